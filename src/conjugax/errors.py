@@ -1,0 +1,27 @@
+"""The errors and warnings that a user can act on. Each message names the cause and the cure."""
+
+__all__ = ["ConjugaxError", "ConjugaxWarning", "DataError", "FileError", "FitError", "ModelError"]
+
+
+class ConjugaxError(Exception):
+    """Base of every error that conjugax raises on purpose."""
+
+
+class DataError(ConjugaxError, ValueError):
+    """The data do not suit the model or the request."""
+
+
+class ModelError(ConjugaxError, ValueError):
+    """A model, method or setting is invalid, or does not support the request."""
+
+
+class FileError(ConjugaxError):
+    """A file cannot be read or written as asked."""
+
+
+class FitError(ConjugaxError, ArithmeticError):
+    """A computation gave no finite result."""
+
+
+class ConjugaxWarning(UserWarning):
+    """The result stands, but conjugax did or saw something that the user should know."""
