@@ -1,0 +1,27 @@
+"""One animal's keypoints over time."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Recording:
+    """One animal's keypoints, with one row for every frame of the input.
+
+    Attributes:
+        name: Unique among the recordings read together, and safe as a file name.
+        keypoints: The names of the P points.
+        positions: (T, P, 2) or (T, P, 3) float64. A missing point is NaN in every coordinate.
+        confidence: (T, P) tracker scores, higher is better and 0 at missing points; None if there are none.
+        fps: Frames per second, if the file states it.
+        source: The file that it was read from.
+    """
+
+    name: str
+    keypoints: tuple[str, ...]
+    positions: np.ndarray = dataclasses.field(repr=False)
+    confidence: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    fps: float | None = None
+    source: Path | None = None
