@@ -1,0 +1,142 @@
+"""The discrete chain as an exponential family."""
+
+from functools import partial
+from types import ModuleType
+from typing import Literal, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from conjugax.chains.discrete import scan
+from conjugax.chains.discrete.arguments import as_length, as_path, as_potentials, require_shape
+from conjugax.chains.discrete.logspace import finite_or_zero, inner, peak
+from conjugax.chains.discrete.padding import within
+from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
+from conjugax.errors import ModelError
+
+_ALGORITHMS = {"auto": scan, "scan": scan}
+
+
+@final
+class DiscreteChain(eqx.Module):
+    """p(x) ∝ exp(initial[x[0]] + Σ transition[x[t], x[t+1]] + Σ evidence[t, x[t]]).
+
+    One object is one sequence; batch with `jax.vmap`. The potentials need not be normalised, and −inf
+    forbids a state or a transition. If that leaves no path, the log normaliser is −inf, the moments are
+    zero and the labels are −1.
+
+    Args:
+        initial: log potentials of the first state, (K,).
+        transition: log potentials as [from, to], (K, K), or (T − 1, K, K) to vary with time.
+        evidence: log potentials of each frame's state, (T, K).
+        length: how many frames are real, from 0 to T. Later potentials are ignored, even NaN, and later
+            probabilities and labels are zero.
+        algorithm: "native" is the C++ kernels, "scan" a JAX loop, and "parallel" an associative scan of
+            depth log T that takes K times the work. "auto" is "native" on a CPU and "scan" elsewhere.
+    """
+
+    initial: Float[Array, " K"]
+    transition: Float[Array, "*steps K K"]
+    evidence: Float[Array, "T K"]
+    length: Int[Array, ""]
+    algorithm: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        initial: ArrayLike,
+        transition: ArrayLike,
+        evidence: ArrayLike,
+        length: ArrayLike | None = None,
+        *,
+        algorithm: Literal["auto", "native", "scan", "parallel"] = "auto",
+    ) -> None:
+        self.evidence, self.initial, self.transition = as_potentials(evidence, initial, transition)
+        frames, states = self.evidence.shape
+        require_shape("initial", self.initial, (states,))
+        require_shape("transition", self.transition, (states, states), (frames - 1, states, states))
+        self.length = as_length(length, frames)
+        if algorithm not in _ALGORITHMS:
+            raise ModelError(f"Unknown algorithm {algorithm!r}. Choose from {', '.join(_ALGORITHMS)}.")
+        self.algorithm = algorithm
+
+    @property
+    def natural(self) -> tuple[Array, Array, Array]:
+        """The natural parameters: (initial, transition, evidence)."""
+        return self.initial, self.transition, self.evidence
+
+    @jax.jit
+    def log_normalizer(self) -> Float[Array, ""]:
+        """The log of the sum over all paths. For a hidden Markov model, the log likelihood."""
+        return _log_normalizer(self._recursions, self.natural, self.length)
+
+    @jax.jit
+    def filter(self) -> DiscreteFilter:
+        """Each frame's state probabilities given the frames up to it, and given those before it."""
+        return self._recursions.filter(*self.natural, self.length)
+
+    @jax.jit
+    def moments(self) -> DiscreteMoments:
+        """State probabilities, expected transition counts and the log normaliser, from one pass."""
+        return self._recursions.moments(*self.natural, self.length)
+
+    def expected_statistics(self) -> tuple[Array, Array, Array]:
+        """The gradient of the log normaliser, shaped like `natural`."""
+        return _statistics(self.moments())
+
+    @jax.jit
+    def log_prob(self, x: Int[ArrayLike, " T"]) -> Float[Array, ""]:
+        """The log probability of a path. It is −inf if a label is not one of the K states."""
+        x, valid = as_path(x, self.evidence, self.length)
+        frames = jnp.arange(len(x))
+        steps = (frames[:-1],) if self.transition.ndim == 3 else ()
+        centred = self._centred()
+        nodes = centred.evidence[frames, x].at[0].add(self.initial[x[0]])
+        pairs = self.transition[*steps, x[:-1], x[1:]]
+        score = within(self.length, nodes).sum() + within(self.length - 1, pairs).sum()
+        return jnp.where(valid, score - finite_or_zero(centred.log_normalizer()), -jnp.inf)
+
+    @jax.jit
+    def entropy(self) -> Float[Array, ""]:
+        """−E[log p(x)], in nats."""
+        centred = self._centred()
+        moments = centred.moments()
+        return moments.log_normalizer - inner(_statistics(moments), centred.natural)
+
+    @jax.jit
+    def mode(self) -> Int[Array, " T"]:
+        """A most probable path (Viterbi)."""
+        return self._recursions.mode(*jax.lax.stop_gradient(self.natural), self.length)
+
+    @jax.jit
+    def sample(self, key: PRNGKeyArray) -> Int[Array, " T"]:
+        """One path drawn from the chain."""
+        uniforms = jax.random.uniform(key, self.evidence.shape[:1], self.evidence.dtype)
+        return self._recursions.sample(*jax.lax.stop_gradient(self.natural), self.length, uniforms)
+
+    @property
+    def _recursions(self) -> ModuleType:
+        return _ALGORITHMS[self.algorithm]
+
+    def _centred(self) -> "DiscreteChain":
+        """The same distribution with each frame's largest evidence at zero, so that less cancels."""
+        evidence = within(self.length, self.evidence)
+        return eqx.tree_at(lambda chain: chain.evidence, self, evidence - peak(evidence, axis=1))
+
+
+def _statistics(moments: DiscreteMoments) -> tuple[Array, Array, Array]:
+    return moments.marginals[0], moments.transitions, moments.marginals
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _log_normalizer(recursions: ModuleType, natural: tuple[Array, ...], length: Array) -> Array:
+    return recursions.log_normalizer(*natural, length)
+
+
+@_log_normalizer.defjvp
+def _log_normalizer_jvp(recursions: ModuleType, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # ∇A is the moments. Differentiating the forward pass would store K² numbers a frame to find the same.
+    natural, length = primals
+    moments = recursions.moments(*natural, length)
+    return moments.log_normalizer, inner(_statistics(moments), tangents[0])

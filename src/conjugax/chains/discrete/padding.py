@@ -1,0 +1,36 @@
+"""Frames past a sequence's length. They carry no evidence and keep the state, so recursions run through."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
+
+
+def within(length: ArrayLike, rows: Array) -> Array:
+    """`rows`, with zeros from row `length` on."""
+    live = jnp.arange(len(rows)) < length
+    return jnp.where(live.reshape(-1, *[1] * (rows.ndim - 1)), rows, 0)
+
+
+def hold(transition: Float[Array, "*steps K K"], live: Array) -> Float[Array, "*steps K K"]:
+    """The transition where a step is `live`; elsewhere, one that keeps the state."""
+    stay = jnp.log(jnp.eye(transition.shape[-1], dtype=transition.dtype))
+    return jnp.where(live[..., None, None], transition, stay)
+
+
+def trim_filter(
+    log_filtered: Array, predicted: Array, log_normalizer: Array, length: Array
+) -> DiscreteFilter:
+    """The filter of the first `length` frames."""
+    return DiscreteFilter(within(length, jnp.exp(log_filtered)), within(length, predicted), log_normalizer)
+
+
+def trim_moments(marginals: Array, counts: Array, log_normalizer: Array, length: Array) -> DiscreteMoments:
+    """The moments of the first `length` frames."""
+    counts = within(length - 1, counts) if counts.ndim == 3 else counts
+    return DiscreteMoments(within(length, marginals), counts, log_normalizer)
+
+
+def trim_path(path: Int[Array, " T"], score: Float[Array, ""], length: Array) -> Int[Array, " T"]:
+    """The labels of the first `length` frames: −1 if the chain's `score` shows that it has no path."""
+    return within(length, jnp.where(jnp.isfinite(score), path, -1)).astype("int32")
