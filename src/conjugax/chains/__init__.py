@@ -1,5 +1,6 @@
 """Chains as exponential families: exact inference over a whole sequence."""
 
 from conjugax.chains.discrete import DiscreteChain
+from conjugax.chains.gaussian import BandedGaussianChain, GaussianChain
 
-__all__ = ["DiscreteChain"]
+__all__ = ["BandedGaussianChain", "DiscreteChain", "GaussianChain"]
