@@ -1,0 +1,57 @@
+"""Bring parameters to one dtype and one batch shape."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from conjugax.errors import ModelError
+
+Parts = tuple[Array, ...]
+"""Natural parameters, statistics or moments: one array for each part of t."""
+
+
+def broadcast_parts(family: str, parts: Sequence[Any], axes: Sequence[str]) -> Parts:
+    """Check each part against its named trailing axes, one letter an axis, and broadcast those before them."""
+    if not isinstance(parts, tuple | list) or len(parts) != len(axes):
+        raise ModelError(f"{family} takes a tuple of {len(axes)} array(s), one for each statistic.")
+    arrays = [jnp.asarray(part) for part in parts]
+    wanted = ", ".join(f"({', '.join(['...', *names])})" for names in axes)
+    given = ", ".join(str(array.shape) for array in arrays)
+    mismatch = ModelError(f"{family} needs the shapes {wanted}, with batch axes that broadcast; got {given}.")
+
+    sizes: dict[str, int] = {}
+    batches, events = [], []
+    for array, names in zip(arrays, axes, strict=True):
+        split = array.ndim - len(names)
+        batch, event = array.shape[:split], array.shape[split:]
+        if split < 0 or any(sizes.setdefault(n, size) != size for n, size in zip(names, event, strict=True)):
+            raise mismatch
+        batches.append(batch)
+        events.append(event)
+    try:
+        batch = jnp.broadcast_shapes(*batches)
+    except ValueError:
+        raise mismatch from None
+
+    dtype = jnp.result_type(float, *arrays)
+    return tuple(
+        jnp.broadcast_to(array.astype(dtype), batch + event)
+        for array, event in zip(arrays, events, strict=True)
+    )
+
+
+def expand(array: Array, count: int) -> Array:
+    """Append `count` axes of length one, so that a batch-shaped array broadcasts against a part."""
+    return array[(..., *(None,) * count)]
+
+
+def nan_unless(valid: Array, value: Array) -> Array:
+    """`value` where valid, else NaN, so that no formula returns a plausible number outside its domain."""
+    # A product, because selecting would leave a derivative of zero, and moments are derivatives.
+    return value * jnp.where(valid, 1, jnp.nan)
+
+
+def positive(value: Array) -> Array:
+    return nan_unless(value > 0, value)
