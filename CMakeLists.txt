@@ -1,0 +1,71 @@
+# Each folder cpp/<name>/ becomes one plain shared library per instruction set, _<name>_<set>.so, and
+# chains/native.py loads the best that the processor can run. Separate libraries keep the sources free of
+# dispatch code, and stop the linker from handing an AVX copy of an inline function to the baseline.
+#
+# `pip install` builds them all. To work on one, with src/ on PYTHONPATH:
+#
+#   make kernels LIBRARY=discrete SETS=avx2
+
+cmake_minimum_required(VERSION 3.20)
+project(conjugax LANGUAGES NONE)
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  message(WARNING "No C++ compiler was found: conjugax will run on its slower JAX path.")
+  return()
+endif()
+enable_language(CXX)
+if(WIN32)
+  message(WARNING "The kernels are not built on Windows: conjugax will run on its slower JAX path.")
+  return()
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_SHARED_MODULE_PREFIX "_")
+set(CMAKE_SHARED_MODULE_SUFFIX ".so")
+
+find_package(Threads REQUIRED)
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
+  OUTPUT_VARIABLE jaxlib OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+set(flags_baseline "")
+set(flags_avx2 -mavx2 -mfma -mbmi -mbmi2)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" CONJUGAX_X86)
+if(NOT CONJUGAX_X86)
+  set(CONJUGAX_SETS baseline)
+elseif(NOT CONJUGAX_SETS)
+  set(CONJUGAX_SETS baseline avx2 avx512)
+endif()
+if(NOT CONJUGAX_LIBRARIES)
+  file(GLOB CONJUGAX_LIBRARIES RELATIVE "${PROJECT_SOURCE_DIR}/cpp" cpp/*)
+  list(REMOVE_ITEM CONJUGAX_LIBRARIES common)
+endif()
+
+add_library(cpu MODULE cpp/common/cpu.cc)
+install(TARGETS cpu DESTINATION conjugax/chains)
+
+foreach(name IN LISTS CONJUGAX_LIBRARIES)
+  file(GLOB sources CONFIGURE_DEPENDS "cpp/${name}/*.cc")
+  if(NOT sources)
+    continue()
+  endif()
+  foreach(set IN LISTS CONJUGAX_SETS)
+    set(target ${name}_${set})
+    add_library(${target} MODULE ${sources})
+    target_include_directories(${target} PRIVATE cpp)
+    target_include_directories(${target} SYSTEM PRIVATE "${jaxlib}/include")
+    # Never -ffast-math: the kernels rely on infinities and NaN.
+    target_compile_options(${target} PRIVATE ${flags_${set}} -ffp-contract=fast -fno-math-errno -Wall -Wextra)
+    target_link_libraries(${target} PRIVATE Threads::Threads)
+    install(TARGETS ${target} DESTINATION conjugax/chains)
+  endforeach()
+endforeach()

@@ -1,0 +1,46 @@
+# `make demo` and `make test` set up .venv themselves. They need Python 3.11 or later and a C++ compiler.
+
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cpp/*/*)
+
+.PHONY: demo test lint kernels clean
+
+demo: .venv/installed
+	rm -rf demo-run
+	$(BIN)/conjugax demo -o demo-run
+
+test: lint
+	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "conjugax needs Python 3.11 or later. Name one: make PYTHON=python3.13" >&2; exit 1; }
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --no-compile --editable .
+	touch $@
+
+# Naming the installed package, and not its folder, adds the extras without compiling it again.
+.venv/tools: .venv/installed
+	$(BIN)/python -m pip install --no-compile 'conjugax[test,lint]'
+	touch $@
+
+# An incremental build into src/, for work on the C++. $(PYTHON) must have jaxlib, and cmake be on the PATH.
+KERNEL_BUILD = build/$(or $(LIBRARY),all)
+kernels:
+	cmake -S . -B $(KERNEL_BUILD) -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$$(command -v $(PYTHON))" \
+	  -DCONJUGAX_LIBRARIES="$(LIBRARY)" -DCONJUGAX_SETS="$(SETS)"
+	cmake --build $(KERNEL_BUILD)
+	cmake --install $(KERNEL_BUILD) --prefix src
+
+clean:
+	rm -rf .venv .cache build dist demo-run src/conjugax/chains/*.so

@@ -1,0 +1,182 @@
+// Vectors as wide as the instruction set being compiled for, on the vector extensions of GCC and Clang.
+// Arithmetic, comparisons, `mask ? a : b` and `v[lane]` are built in; this file adds the rest.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#if defined(__x86_64__)
+// GCC 12 takes the deliberately undefined operands inside its own intrinsics for mistakes.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
+#define CONJUGAX_INLINE inline __attribute__((always_inline))
+
+namespace conjugax::simd {
+
+#if defined(__AVX512F__)
+inline constexpr int kBytes = 64;
+#elif defined(__AVX2__)
+inline constexpr int kBytes = 32;
+#else
+inline constexpr int kBytes = 16;
+#endif
+
+template <class T>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kBytes)));
+};
+
+template <class T>
+using Vec = typename VectorOf<T>::type;
+
+// The type of a vector's lanes.
+template <class V>
+using Lane = std::decay_t<decltype(std::declval<V>()[0])>;
+
+// Integers of the same width as T. Comparisons give these: −1 for true and 0 for false.
+template <class T>
+using Ints = decltype(Vec<T>{} < Vec<T>{});
+
+template <class T>
+inline constexpr int kLanes = kBytes / sizeof(T);
+
+template <class T>
+inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
+
+// How many vectors hold `count` numbers.
+template <class T>
+constexpr int vectors_for(int count) {
+  return (count + kLanes<T> - 1) / kLanes<T>;
+}
+
+template <class T>
+CONJUGAX_INLINE Vec<T> splat(T x) {
+  return x - Vec<T>{};
+}
+
+// 0, 1, 2, ...
+template <class T>
+CONJUGAX_INLINE Ints<T> lane_numbers() {
+  Ints<T> numbers{};
+  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// Loads and stores need no alignment.
+template <class T>
+CONJUGAX_INLINE Vec<T> load(const T* from) {
+  Vec<T> v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class T>
+CONJUGAX_INLINE void store(T* to, Vec<T> v) {
+  typedef T Unaligned __attribute__((vector_size(kBytes), aligned(sizeof(T))));
+  *reinterpret_cast<Unaligned*>(to) = v;
+}
+
+// The first `count` lanes from memory and `rest` in the others. No memory is touched beyond them.
+template <class T>
+CONJUGAX_INLINE Vec<T> load_first(const T* from, int count, T rest) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) return _mm512_mask_loadu_ps(splat(rest), (1u << count) - 1, from);
+  else return _mm512_mask_loadu_pd(splat(rest), (1u << count) - 1, from);
+#elif defined(__AVX2__)
+  const Ints<T> mask = lane_numbers<T>() < count;
+  if constexpr (sizeof(T) == 4) return mask ? Vec<T>(_mm256_maskload_ps(from, __m256i(mask))) : splat(rest);
+  else return mask ? Vec<T>(_mm256_maskload_pd(from, __m256i(mask))) : splat(rest);
+#else
+  Vec<T> v;
+  for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = lane < count ? from[lane] : rest;
+  return v;
+#endif
+}
+
+template <class T>
+CONJUGAX_INLINE void store_first(T* to, int count, Vec<T> v) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(to, (1u << count) - 1, v);
+  else _mm512_mask_storeu_pd(to, (1u << count) - 1, v);
+#elif defined(__AVX2__)
+  if constexpr (sizeof(T) == 4) _mm256_maskstore_ps(to, __m256i(lane_numbers<T>() < count), v);
+  else _mm256_maskstore_pd(to, __m256i(lane_numbers<T>() < count), v);
+#else
+  for (int lane = 0; lane < kLanes<T>; ++lane)
+    if (lane < count) to[lane] = v[lane];
+#endif
+}
+
+// The larger of each pair of lanes, or `b` where either is NaN.
+template <class V>
+CONJUGAX_INLINE V max(V a, V b) {
+  // GCC spends two instructions on the portable form.
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm512_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm512_max_pd(a, b);
+#elif defined(__AVX2__)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_max_pd(a, b);
+#elif defined(__SSE2__)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm_max_pd(a, b);
+#endif
+  return a > b ? a : b;
+}
+
+// Bit i is set where lane i of `a` is at least that of `b`.
+template <class V>
+CONJUGAX_INLINE unsigned at_least(V a, V b) {
+  [[maybe_unused]] constexpr bool kSingle = sizeof(Lane<V>) == 4;
+#if defined(__AVX512F__)
+  if constexpr (kSingle) return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
+  else return _mm512_cmp_pd_mask(a, b, _CMP_GE_OQ);
+#elif defined(__AVX2__)
+  if constexpr (kSingle) return _mm256_movemask_ps(__m256(a >= b));
+  else return _mm256_movemask_pd(__m256d(a >= b));
+#elif defined(__SSE2__)
+  if constexpr (kSingle) return _mm_movemask_ps(__m128(a >= b));
+  else return _mm_movemask_pd(__m128d(a >= b));
+#else
+  unsigned bits = 0;
+  for (int lane = 0; lane < kLanes<Lane<V>>; ++lane) bits |= unsigned(a[lane] >= b[lane]) << lane;
+  return bits;
+#endif
+}
+
+// Lane i trades places with lane i xor Distance.
+template <int Distance, class V, int... Lanes>
+CONJUGAX_INLINE V exchange(V v, std::integer_sequence<int, Lanes...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(v, v, (Lanes ^ Distance)...);
+#else
+  return __builtin_shuffle(v, decltype(v < v){(Lanes ^ Distance)...});
+#endif
+}
+
+// The sum, and the maximum, of all lanes, in every lane.
+template <class V, int Distance = kLanes<Lane<V>> / 2>
+CONJUGAX_INLINE V sum_across(V v) {
+  v += exchange<Distance>(v, std::make_integer_sequence<int, kLanes<Lane<V>>>());
+  if constexpr (Distance > 1) return sum_across<V, Distance / 2>(v);
+  return v;
+}
+
+template <class V, int Distance = kLanes<Lane<V>> / 2>
+CONJUGAX_INLINE V max_across(V v) {
+  v = max(v, exchange<Distance>(v, std::make_integer_sequence<int, kLanes<Lane<V>>>()));
+  if constexpr (Distance > 1) return max_across<V, Distance / 2>(v);
+  return v;
+}
+
+}  // namespace conjugax::simd
