@@ -1,49 +1,105 @@
-"""Reading pose files."""
+"""Reading pose files of every format into recordings."""
 
-import glob
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
 
-import numpy as np
+import h5py
 
+from conjugax.errors import DataError, FileError
+from conjugax.io._duplicates import without_duplicates
+from conjugax.io._files import Inputs, find_sources, name_parts
+from conjugax.io._jabs import jabs_tracks
+from conjugax.io._nwb import nwb_tracks
+from conjugax.io._pandas_hdf import find_frames, read_frame
+from conjugax.io._pose_arrays import array_tracks
+from conjugax.io._pose_tables import table_tracks, text_tracks
 from conjugax.io._recording import Recording
+from conjugax.io._sleap import analysis_tracks, project_tracks
+from conjugax.io._source import OtherContentError, Source, listing, report_notes
+from conjugax.io._text import read_text, scan_table
+from conjugax.io._tracks import Track, clean_tracks
+from conjugax.io._variables import open_variables
 
 
-def find_files(inputs: Any) -> list[Path]:
-    """Expands files, folders and globs."""
-    found: list[Path] = []
-    for item in [inputs] if isinstance(inputs, str | Path) else inputs:
-        if Path(item).is_dir():
-            found += sorted(p for p in Path(item).iterdir() if p.suffix in (".csv", ".h5"))
-        else:
-            found += [Path(p) for p in sorted(glob.glob(str(item))) or [item]]  # noqa: PTH207
-    return found
+def read_poses(inputs: Inputs, *, keypoints: str | Iterable[str] | None = None) -> list[Recording]:
+    """Reads pose files, in any format that docs/pose-files.md lists, into one recording for each animal.
+
+    Whatever is assumed or left out is reported as a `ConjugaxWarning`.
+
+    Args:
+        inputs: A file, a folder or a glob, or a list of them.
+        keypoints: Names for the points of tables and arrays that have none, as a list or joined by commas.
+            Their number settles whether the points are 2-D or 3-D.
+
+    Raises:
+        FileError: A file is damaged or ambiguous, or was named and holds no poses.
+    """
+    names = _check_keypoints(keypoints)
+    sources = find_sources(inputs)
+    files: dict[Source, list[Track]] = {}
+    refusals = []
+    for source in sources:
+        try:
+            with source.reading():
+                files[source] = clean_tracks(source, _read_tracks(source, names))
+        except OtherContentError as refusal:
+            if source.named:
+                raise FileError(str(refusal)) from None
+            refusals.append(refusal)
+            source.notes[:] = ["left out, as no poses were recognised. Give a file by name to see why."]
+            continue
+        if names and set(names) != set(files[source][0].keypoints):
+            source.note(
+                f"it names its own points ({listing(files[source][0].keypoints)}), so --keypoints is not used."
+            )
+    if not files:
+        raise FileError(f"None of the files found holds poses. {refusals[0]}")
+
+    files = without_duplicates(files)
+    labels = name_parts({source: [track.label for track in tracks] for source, tracks in files.items()})
+    report_notes(sources)
+    pairs = [(source, track) for source, tracks in files.items() for track in tracks]
+    return [
+        Recording(name, track.keypoints, track.positions, track.confidence, track.fps, source.path)
+        for name, (source, track) in zip(labels, pairs, strict=True)
+    ]
 
 
-def read_poses(inputs: Any, *, keypoints: Any = None) -> list[Recording]:
-    """Reads plain tables, DeepLabCut files and SLEAP analysis files."""
-    return [_read(path, keypoints) for path in find_files(inputs)]
+def _check_keypoints(keypoints: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    if keypoints is None:
+        return None
+    names = tuple(
+        name.strip() for name in (keypoints.split(",") if isinstance(keypoints, str) else keypoints)
+    )
+    if not all(names) or len(set(names)) < len(names):
+        raise DataError(
+            f"--keypoints has an empty or repeated name ({','.join(names)}). Name each point once."
+        )
+    return names or None
 
 
-def _read(path: Path, keypoints: Any) -> Recording:
-    import h5py
-    import pandas as pd
+def _read_tracks(source: Source, keypoints: tuple[str, ...] | None) -> list[Track]:
+    container = source.container()
+    if container == "text":
+        return text_tracks(scan_table(source, read_text(source)), keypoints)
+    if container == "hdf5":
+        with h5py.File(source.path, "r") as file:
+            if "tracks" in file and "node_names" in file and file["tracks"].ndim == 4:
+                return analysis_tracks(source, file)
+            if "videos_json" in file:
+                return project_tracks(source)
+            if "poseest" in file:
+                return jabs_tracks(source, file["poseest"])
+            if "nwb_version" in file.attrs:
+                return nwb_tracks(source, file)
+            if frames := find_frames(file):
+                return table_tracks(read_frame(source, _pose_frame(source, frames)), keypoints)
+    with open_variables(source, container) as variables:
+        return array_tracks(source, variables, keypoints)
 
-    confidence = None
-    if path.suffix == ".h5":
-        with h5py.File(path) as file:
-            if "node_names" in file:
-                names = tuple(name.decode() for name in file["node_names"])
-                scores = np.nan_to_num(file["point_scores"][0].T)
-                return Recording(path.stem, names, file["tracks"][0].T, scores, None, path)
-        table = pd.read_hdf(path)
-    elif path.read_bytes().startswith(b"scorer"):
-        table = pd.read_csv(path, header=[0, 1, 2], index_col=0)
-    else:
-        values = pd.read_csv(path, header=None).to_numpy(float)
-        names = tuple(keypoints or (f"point{i + 1}" for i in range(values.shape[1] // 3)))
-        return Recording(path.stem, names, values.reshape(len(values), len(names), -1), source=path)
-    names = tuple(table.columns.get_level_values(-2).unique())
-    values = table.to_numpy(float).reshape(len(table), len(names), 3)
-    confidence = np.nan_to_num(values[..., 2])
-    return Recording(path.stem, names, values[..., :2], confidence, None, path)
+
+def _pose_frame(source: Source, frames: dict[str, h5py.Group]) -> h5py.Group:
+    if len(frames) > 1:
+        raise source.error(
+            f"it holds several tables ({listing(frames)}). Save each recording in its own file."
+        )
+    return next(iter(frames.values()))

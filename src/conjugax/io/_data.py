@@ -1,0 +1,97 @@
+"""Reading data files of every format into sequences."""
+
+import dataclasses
+from collections.abc import Iterable
+
+import h5py
+import scipy.sparse
+
+from conjugax.errors import DataError
+from conjugax.io._data_arrays import array_sequences, choose_variables
+from conjugax.io._data_tables import table_sequence
+from conjugax.io._files import Inputs, find_sources, name_parts
+from conjugax.io._ldac import is_ldac, read_ldac
+from conjugax.io._pandas_hdf import find_frames, read_frame
+from conjugax.io._sequence import Columns, Sequence
+from conjugax.io._source import Source, listing, report_notes
+from conjugax.io._text import read_text, scan_table
+from conjugax.io._variables import open_variables
+
+
+def read_sequences(
+    inputs: Inputs, *, variable: str | None = None, columns: str | Iterable[str] | None = None
+) -> list[Sequence]:
+    """Reads data files, in any format that docs/data-files.md lists, into sequences with the same columns.
+
+    Whatever is assumed or left out is reported as a `ConjugaxWarning`.
+
+    Args:
+        inputs: A file, a folder or a glob, or a list of them.
+        variable: The variable to read from a .mat, .npz or .h5 file that has several, such as "DataBySeq.X".
+            A pattern or an HDF5 group reads every array that it covers.
+        columns: The columns to read, in this order, as a list or joined by commas. Unnamed columns go by
+            their numbers, from 1. By default, every column of numbers that is not an index or a time.
+
+    Raises:
+        FileError: A file is damaged or ambiguous, or lacks the variable or a column.
+    """
+    wanted = None if columns is None else tuple(columns.split(",") if isinstance(columns, str) else columns)
+    if wanted == ():
+        raise DataError("--columns is empty. Name at least one column.")
+    files: dict[Source, list[Sequence]] = {}
+    for source in find_sources(inputs):
+        with source.reading():
+            files[source] = _read_file(source, variable, wanted)
+    _agree(files, variable)
+    names = name_parts({source: [part.name for part in parts] for source, parts in files.items()})
+    report_notes(files)
+    pairs = [(source, part) for source, parts in files.items() for part in parts]
+    return [
+        dataclasses.replace(part, name=name, source=source.path)
+        for name, (source, part) in zip(names, pairs, strict=True)
+    ]
+
+
+def _read_file(source: Source, variable: str | None, columns: Columns) -> list[Sequence]:
+    """The file's sequences, each named only by its label within the file."""
+    container = source.container()
+    if variable is not None and container in ("text", "npy"):
+        source.note("it has no variables, so --variable is not used. Choose columns with --columns.")
+        variable = None
+    if container == "text":
+        text = read_text(source)
+        if is_ldac(source, text):
+            return [Sequence("", *read_ldac(source, text, columns))]
+        return [table_sequence(scan_table(source, text).parse(), "", columns)]
+    if container == "hdf5":
+        with h5py.File(source.path, "r") as file:
+            if frames := find_frames(file):
+                keys = choose_variables(source, list(frames), variable, listing(frames, 20))
+                return [
+                    table_sequence(read_frame(source, frames[key]), key if len(keys) > 1 else "", columns)
+                    for key in keys
+                ]
+    with open_variables(source, container) as variables:
+        return array_sequences(source, variables, variable, columns)
+
+
+def _agree(files: dict[Source, list[Sequence]], variable: str | None) -> None:
+    """Gives every file the columns of the first, in its order; for sparse counts, of the widest."""
+    origin = max(files, key=lambda s: files[s][0].values.shape[1] * scipy.sparse.issparse(files[s][0].values))
+    first = files[origin][0]
+    for source, (own, *_) in files.items():
+        if first.columns and own.columns and own.columns != first.columns:
+            with source.reading():
+                source.notes.clear()
+                files[source] = _read_file(source, variable, first.columns)
+            if len(own.columns) > len(first.columns):
+                source.note(f"only the columns that {origin.path} has are read ({listing(first.columns)}).")
+        elif own.values.shape[1:] != first.values.shape[1:]:
+            raise source.error(
+                f"its frames have the shape {own.values.shape[1:]}, and those of {origin.path} have "
+                f"{first.values.shape[1:]}. Give files with the same columns, or choose some with --columns."
+            )
+        elif bool(first.columns) != bool(own.columns):
+            source.note(
+                f"its columns are matched to those of {origin.path} by position, as one file has no names."
+            )

@@ -1,0 +1,29 @@
+"""One sequence of frames, with what its file says about it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+Columns = tuple[str, ...] | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sequence:
+    """One sequence read from a file.
+
+    Attributes:
+        name: Unique among the sequences read together, and safe as a relative file name.
+        values: (T, D) float64 with NaN for missing cells, or (T, ...) where frames have more axes. A SciPy
+            `csr_array` if the file is sparse.
+        columns: The names of the D columns, or None if the file has none.
+        index: The T rows of the index and time columns that were left out of `values`, or None.
+        source: The file that it was read from.
+    """
+
+    name: str
+    values: Any = dataclasses.field(repr=False)
+    columns: Columns = None
+    index: pd.DataFrame | None = dataclasses.field(default=None, repr=False)
+    source: Path | None = None

@@ -1,0 +1,110 @@
+"""An input file: what kind it is, and how its errors and notes reach the user."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from conjugax.errors import ConjugaxError, ConjugaxWarning, FileError
+
+# A file that asks for more numbers than this (8 GiB of float64) is refused before they are allocated.
+MAX_VALUES = 2**30
+
+Container = Literal["text", "hdf5", "npy", "npz", "mat", "mat73"]
+
+_SIGNATURES: dict[bytes, Container] = {
+    b"\x89HDF": "hdf5",
+    b"\x93NUMPY": "npy",
+    b"PK": "npz",
+    b"MATLAB 7.3": "mat73",
+    b"MATLAB 5": "mat",
+}
+# Some HDF5 files start with a block of the user's, and MATLAB 4 files have no signature.
+_SUFFIXES: dict[str, Container] = {
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+    ".slp": "hdf5",
+    ".nwb": "hdf5",
+    ".mat": "mat",
+}
+
+
+class OtherContentError(FileError):
+    """The file is sound but holds something else, so it may be passed over in a folder."""
+
+
+@dataclasses.dataclass(eq=False)
+class Source:
+    """A file to read. `named` is false if it was found in a folder or by a glob."""
+
+    path: Path
+    named: bool = True
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def error(self, text: str) -> FileError:
+        return FileError(f"{self.path}: {text}")
+
+    def other_content(self, text: str) -> OtherContentError:
+        return OtherContentError(f"{self.path}: {text}")
+
+    def check_size(self, values: int) -> None:
+        if values > MAX_VALUES:
+            raise self.error(
+                f"it would take {values:,} numbers to hold, and the limit is {MAX_VALUES:,}. "
+                "Split it into smaller files."
+            )
+
+    def container(self) -> Container:
+        """The kind of file, from its first bytes."""
+        with self.path.open("rb") as stream:
+            start = stream.read(512)
+        suffix = self.path.suffix.lower()
+        if not start:
+            raise self.error("the file is empty. Export it again, or remove it.")
+        if suffix in (".xlsx", ".xls", ".ods"):
+            raise self.other_content("this is a workbook. Save the sheet as CSV.")
+        for signature, kind in _SIGNATURES.items():
+            if start.startswith(signature) and (kind != "npz" or b"\0" in start):
+                return kind
+        return _SUFFIXES.get(suffix, "text") if b"\0" in start else "text"
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turns whatever a file library raises on a damaged file into a `FileError`."""
+        try:
+            yield
+        except (ConjugaxError, Warning):
+            raise
+        except PermissionError as error:
+            raise self.error("there is no permission to read it. Change its permissions.") from error
+        except Exception as error:
+            raise self.error(
+                f"it is damaged, cut short or still being written ({type(error).__name__}: {error}). "
+                "Copy or export it again."
+            ) from error
+
+
+def report_notes(sources: Iterable[Source]) -> None:
+    """Warns once for each distinct note, however many files it concerns."""
+    paths: dict[str, list[Path]] = defaultdict(list)
+    for source in sources:
+        for text in source.notes:
+            paths[text].append(source.path)
+    for text, (first, *others) in paths.items():
+        more = f" (and {listing(path.name for path in others)})" if others else ""
+        warnings.warn(f"{first}{more}: {text}", ConjugaxWarning, stacklevel=3)
+
+
+def listing(names: Iterable[object], limit: int = 6) -> str:
+    """The names for a message, cut short if there are many."""
+    texts = [str(name) for name in names]
+    if len(texts) <= limit + 1:
+        return ", ".join(texts)
+    return f"{', '.join(texts[:limit])} and {len(texts) - limit} more"

@@ -1,0 +1,208 @@
+"""A table from any file: its names, its numbers, and which columns only count rows or tell the time."""
+
+import dataclasses
+import functools
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from conjugax.io._source import Source, listing
+
+MISSING = frozenset(
+    ["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null"]
+)
+
+_UNIT = r"(_(in_)?(s|ms|us|ns|secs?|seconds|min|h|id|idx|index|no|num|number|start))*"
+FRAME_NAME = re.compile(r"frames?(_?(id|idx|index|no|num|number))?|fnum")
+_TIME_NAME = re.compile(rf"(\w+_)?(times?|time_?stamps?|date|datetime|year|frame){_UNIT}")
+_COUNTER_NAME = re.compile(
+    r"(t|index|idx|id|row|step|timestep|sample|bin|seconds|minute|hour|day|week|month|quarter"
+    rf"|trial|session|sequence|recording|subject|animal){_UNIT}"
+)
+_DATE = re.compile(
+    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?![\d,])|\d{4}[-/]\d\d$|\d{1,2}:\d\d|\d{4}[- ]?[QMW]\d"
+    r"|(\d{1,2}[- .]+)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- .]+\d",
+    re.IGNORECASE,
+)
+_STARTS_LIKE_NUMBER = re.compile(r"[-+−(<>$€£ ]*[.,]?\d")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table:
+    """Cells under a header of no rows, one, or several (DeepLabCut). Columns are addressed by position.
+
+    `lines` gives each row's line in a text file, for messages.
+    """
+
+    source: Source
+    header: list[list[str]]
+    cells: pd.DataFrame
+    lines: np.ndarray | None = None
+    decimal: str = "."
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """One name for each column; "" where it has none."""
+        if not self.header:
+            return [""] * self.cells.shape[1]
+        rows = self.header[1:] if len(self.header) > 2 else self.header  # less DeepLabCut's scorer
+        return [
+            "" if column[-1].casefold() == "coords" else "_".join(filter(None, column))
+            for column in zip(*rows, strict=True)
+        ]
+
+    def label(self, column: int) -> str:
+        return self.names[column] or f"column{column + 1}"
+
+    def place(self, row: int) -> str:
+        return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+
+    def rows(self, kept: np.ndarray) -> "Table":
+        lines = None if self.lines is None else self.lines[kept]
+        return dataclasses.replace(self, cells=self.cells[kept].reset_index(drop=True), lines=lines)
+
+    def numbers(self, columns: Sequence[int]) -> np.ndarray:
+        """The columns as (T, len(columns)) float64, with NaN for missing cells."""
+        values = np.empty((len(self.cells), len(columns)))
+        for position, column in enumerate(columns):
+            values[:, position] = self._parse(column)
+            if self.cells[column].dtype.kind not in "biuf":
+                words = self._texts(column)
+                words = words[np.isnan(values[words.index, position])]
+                if len(words):
+                    raise self.source.error(
+                        f"{self.place(words.index[0])} has {words.iloc[0][:40]!r} in the number column "
+                        f"{self.label(column)!r}. Write a plain number such as 1234{self.decimal}5, "
+                        "leave the cell empty if it is missing, or delete the row if it is not data."
+                    )
+        if np.isinf(values).any():
+            row, position = np.argwhere(np.isinf(values))[0]
+            raise self.source.error(
+                f"{self.place(row)} has an infinite value in the column {self.label(columns[position])!r}. "
+                "Correct it, or leave the cell empty if it is missing."
+            )
+        return values
+
+    def is_text(self, column: int) -> bool:
+        """Whether the column holds dates or mostly words, as opposed to numbers with some mistakes."""
+        if self.cells[column].dtype.kind in "biuf":
+            return False
+        texts = self._texts(column)
+        numeric = texts.map(_STARTS_LIKE_NUMBER.match).notna() | ~np.isnan(self._parse(column)[texts.index])
+        return bool(numeric.mean() < 0.5) or self._is_dates(column)
+
+    def index_columns(self) -> list[int]:
+        """The columns that number the rows or tell the time.
+
+        A name alone is not enough, since `time` may be a word count or a reaction time: the values must also
+        be in order. Without a header, only the first column is a candidate.
+        """
+        found, counters, features = [], [], 0
+        for column, name in enumerate(self.names):
+            if column == 0 and self.header and re.fullmatch(r"(unnamed_0\w*)?", fold(name)):
+                found.append(column)
+            elif self.is_text(column):
+                found += [column] if self._is_dates(column) else []
+            elif is_index_name(name) and _is_ordered(self._parse(column)):
+                found.append(column)
+            elif (self.header or column == 0) and is_counter(self._parse(column)):
+                counters.append(column)
+            else:
+                features += 1
+        return sorted(found + counters) if features else found
+
+    def note_irregular_time(self) -> None:
+        """Says so if the rows are not equal steps forward in time, which every model takes them to be."""
+        for column, name in enumerate(self.names):
+            if not any(pattern.fullmatch(fold(name)) for pattern in (FRAME_NAME, _TIME_NAME)):
+                continue
+            if not self.is_text(column):
+                times = self._parse(column)
+            else:  # only ISO dates can be read without guessing the order of day and month
+                dates = pd.to_datetime(self.cells[column], format="ISO8601", errors="coerce", utc=True)
+                times = (dates - dates.min()).dt.total_seconds().to_numpy(float)
+            steps = np.diff(times)
+            if not (steps != 0)[np.isfinite(steps)].any() or not _is_ordered(times):
+                continue
+            odd = (steps < 0) | (steps > 1.5 * abs(np.nanmedian(steps)))
+            if odd.any():
+                self.source.note(
+                    f"{name} {'goes back' if steps[odd.argmax()] < 0 else 'jumps'} at "
+                    f"{self.place(int(odd.argmax()) + 1)}. Rows are still read in file order, as equal steps "
+                    "of one sequence."
+                )
+            return
+
+    def _texts(self, column: int) -> pd.Series:
+        """The cells that are not missing, as stripped text."""
+        texts = self.cells[column].dropna().astype(str).str.strip()
+        return texts[~texts.isin(MISSING)]
+
+    def _is_dates(self, column: int) -> bool:
+        return bool(self._texts(column)[:100].map(_DATE.match).notna().mean() > 0.5)
+
+    def _parse(self, column: int) -> np.ndarray:
+        """The column as numbers, with NaN for anything else."""
+        cells = self.cells[column]
+        if cells.dtype.kind in "biuf":
+            return cells.to_numpy(float)
+        texts = self._texts(column).str.replace("−", "-").str.lower().replace({"true": "1", "false": "0"})
+        if self.decimal == ",":
+            texts = texts.str.translate(str.maketrans(",.", ".,"))
+        return pd.to_numeric(texts, errors="coerce").reindex(cells.index).to_numpy(float)
+
+
+def fold(name: str) -> str:
+    """A name without its case, spacing, punctuation or Unicode form."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name))
+    return re.sub(r"[\s_.\-:()\[\]/]+", "_", spaced.casefold()).strip("_")
+
+
+def is_index_name(name: str) -> bool:
+    return any(pattern.fullmatch(fold(name)) for pattern in (FRAME_NAME, _TIME_NAME, _COUNTER_NAME))
+
+
+def is_counter(values: np.ndarray) -> bool:
+    """Whether the values rise in equal steps, allowing for rounded times once there are enough to be sure."""
+    if len(values) < 5 or not np.isfinite(values).all() or not values[-1] > values[0]:
+        return False
+    line, step = np.linspace(float(values[0]), float(values[-1]), len(values), retstep=True)
+    return bool(np.abs(values - line).max() <= step * (0.25 if len(values) >= 20 else 0.02))
+
+
+def _is_ordered(values: np.ndarray) -> bool:
+    """Whether the values never turn, or rise with a few restarts, as months and stacked trials do."""
+    steps = np.diff(values[np.isfinite(values)])
+    return bool((steps >= 0).all() or (steps <= 0).all() or (steps > 0).mean() >= 0.75)
+
+
+def match_columns(source: Source, names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """The position of each wanted name. An exact match wins; otherwise case and spacing are forgiven."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        exact.setdefault(name, []).append(position)
+        loose.setdefault(fold(name).replace("_", ""), []).append(position)
+    matches = [exact.get(name) or loose.get(fold(name).replace("_", ""), []) for name in wanted]
+    if absent := [repr(name) for name, match in zip(wanted, matches, strict=True) if not match]:
+        raise source.error(
+            f"it has no column {listing(absent)}. Its columns are {listing(names, 20)}. "
+            "Add or rename the column, or correct the name asked for."
+        )
+    taken: dict[int, str] = {}
+    for name, match in zip(wanted, matches, strict=True):
+        if len(match) > 1:
+            raise source.error(
+                f"{name!r} could be any of the columns {listing(position + 1 for position in match)}. "
+                "Give the columns distinct names."
+            )
+        if match[0] in taken:
+            raise source.error(
+                f"{taken[match[0]]!r} and {name!r} both mean its column {match[0] + 1}. "
+                "Ask for each column once, by its exact name."
+            )
+        taken[match[0]] = name
+    return list(taken)

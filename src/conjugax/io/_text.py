@@ -1,0 +1,299 @@
+"""Delimited text as people save it. Every table in a text file is read here."""
+
+import csv
+import dataclasses
+import gzip
+import io
+import re
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from conjugax.io._source import Source
+from conjugax.io._table import MISSING, Table, is_index_name
+
+_NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)|true|false", re.IGNORECASE)
+_DECIMAL = re.compile(r"[-+−]?\d*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
+_HEAD = 100  # rows searched for the header
+_SAMPLE = 40  # rows, spread over the file, that decide the separator and the decimal mark
+
+
+@dataclasses.dataclass(frozen=True)
+class _Row:
+    line: int
+    text: str
+
+    def split(self, separator: str) -> list[str]:
+        cells = next(csv.reader([self.text], delimiter=separator, skipinitialspace=True), [])
+        return [cell.strip() for cell in cells]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TextTable:
+    """A text table whose header is known. Its body is parsed, and can fail, only when asked for."""
+
+    source: Source
+    header: list[list[str]]
+    rows: list[_Row]
+    separator: str
+
+    def parse(self) -> Table:
+        rows = self._without_empty_end()
+        if not rows:
+            raise self.source.error("it has a header but no rows of data. Export it again, or remove it.")
+        header, width = self._check_widths(rows)
+        decimal = self._decimal_mark(rows)
+        cells = pd.read_csv(
+            io.BytesIO("\n".join(row.text for row in rows).encode()),
+            sep=self.separator,
+            decimal=decimal,
+            header=None,
+            names=range(width),
+            usecols=range(width),
+            index_col=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            na_values=MISSING,
+            low_memory=False,
+        )
+        for column, cell in enumerate(rows[-1].split(self.separator)[:width]):
+            if cell.casefold().rstrip(":") in _TOTALS and cells[column].eq(cell).sum() == 1:
+                raise self.source.error(f"line {rows[-1].line} is a {cell!r} row, not data. Delete it.")
+        return Table(self.source, header, cells, np.array([row.line for row in rows]), decimal)
+
+    def _without_empty_end(self) -> list[_Row]:
+        end = len(self.rows)
+        while end and not any(self.rows[end - 1].split(self.separator)):
+            end -= 1
+        if end and end < len(self.rows):
+            self.source.note("the rows of empty cells at its end are not counted as frames.")
+        return self.rows[:end]
+
+    def _check_widths(self, rows: list[_Row]) -> tuple[list[list[str]], int]:
+        """Returns the header and the number of columns. pandas would pad a row that was cut short."""
+        separator, header = self.separator, self.header
+        counts = [
+            len(row.split(separator))
+            if '"' in row.text or separator == " "
+            else row.text.count(separator) + 1
+            for row in rows
+        ]
+        if header:
+            width = max(_filled_width(names) for names in header)
+            if rows[0].text.startswith('"') and _filled_width(rows[0].split(separator)) == width + 1:
+                header, width = [["", *names] for names in header], width + 1  # R's row names
+        else:
+            width = Counter(counts).most_common(1)[0][0]
+            while all(row.text.rstrip().endswith(separator) for row in rows) and not any(
+                any(row.split(separator)[width - 1 :]) for row in rows
+            ):
+                width -= 1
+        for row, count in zip(rows, counts, strict=True):
+            if count < width or (count > width and any(row.split(separator)[width:])):
+                raise self.source.error(
+                    f"line {row.line} ({row.text[:40]!r}) has {count} cells where the table has {width} "
+                    "columns. Complete or delete that line, or name every column in the header."
+                )
+        return [(names + [""] * width)[:width] for names in header], width
+
+    def _decimal_mark(self, rows: list[_Row]) -> str:
+        if self.separator == ",":
+            with_commas = [row for row in rows if '"' in row.text]
+        else:
+            with_commas = [row for row in rows if "," in row.text]
+        cells = [cell for row in _spread(with_commas) for cell in row.split(self.separator)]
+        decimals = [match for cell in cells if (match := _DECIMAL.fullmatch(cell))]
+        commas = [match[0] for match in decimals if match[1] == ","]
+        if not commas or 2 * len(commas) < len(decimals):
+            return "."
+        if self.separator != ";" and all(map(_THOUSANDS.fullmatch, commas)):
+            raise self.source.error(
+                f"the comma in {commas[0]!r} could mark decimals or thousands. "
+                "Save the numbers with a decimal point and no thousands separator."
+            )
+        return ","
+
+
+def read_text(source: Source) -> str:
+    opener = gzip.open if source.path.suffix.lower() == ".gz" else open
+    try:
+        with opener(source.path, "rt", encoding="utf-8-sig") as stream:
+            text: str = stream.read()
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise source.error(
+            "it is not UTF-8 text, nor an HDF5, NumPy or MATLAB file. If it is a table, save it as CSV UTF-8."
+        )
+    if not text.strip():
+        raise source.error("the file is empty. Export it again, or remove it.")
+    return text
+
+
+def scan_table(source: Source, text: str) -> TextTable:
+    """Finds the separator and the header."""
+    rows = [_Row(number, line) for number, line in enumerate(text.rstrip(" \n").split("\n"), 1)]
+    separator = _find_separator([row for row in rows if row.text.strip()])
+    if '"' in text:
+        rows = _join_quoted(source, rows, separator or ",")
+    if separator is None:
+        # In a single column, a blank line between values is how a spreadsheet saves an empty cell.
+        return _single_column(source, rows)
+    if separator == " ":
+        rows = [_Row(row.line, row.text.replace("\t", " ").strip()) for row in rows]
+    rows = [row for row in rows if row.text.strip() or separator in row.text]
+    head = [row.split(separator) for row in rows[:_HEAD]]
+    first, end = _find_header(source, head, [row.split(separator) for row in _spread(rows)])
+    _note_title(source, rows[:first])
+    header = [list(map(_unescape, names)) for names in head[first:end]]
+    if len(header) > 1 and not any(header[-1][1:]):
+        header.pop()  # the index's name
+    return TextTable(source, header, rows[end:], separator)
+
+
+def _single_column(source: Source, rows: list[_Row]) -> TextTable:
+    rows = [_Row(row.line, row.text if row.text.strip() else '""') for row in rows]
+    cells = [row.split("\t")[0] for row in rows[:_HEAD]]
+    start = next(i for i, cell in enumerate([*cells, "end"]) if cell and not cell.startswith("#"))
+    if cells[start + 1 : start + 2] == [""] and all(map(_is_word, cells[start : start + 3 : 2])):
+        start = min(start + 2, len(cells) - 1)  # a title, a blank line, and then the header
+    _note_title(source, rows[:start])
+    header = [[_unescape(cell)] for cell in cells[start : start + 1] if _is_word(cell)]
+    if cells[start : start + 1] == ["0"] and all("." in cell for cell in cells[start + 1 :] if cell):
+        source.note("its first line, 0, is read as data. If it is a header, give the column a name.")
+    return TextTable(source, header, rows[start + len(header) :], "\t")
+
+
+def _find_separator(rows: list[_Row]) -> str | None:
+    """The first separator that splits most rows; None for a single column. Commas may be decimal marks."""
+    sample = _spread([row for row in rows if not row.text.startswith("#")])
+    for separator in "\t;":
+        if 2 * sum(len(row.split(separator)) > 1 for row in sample) > len(sample):
+            return separator
+    words = [row.text.split() for row in sample]
+    numeric = [len(cells) > 1 and not any(_is_word(c) or c.endswith(",") for c in cells) for cells in words]
+    if numeric and 2 * sum(numeric) >= len(sample):
+        return " "
+    return "," if 2 * sum(len(row.split(",")) > 1 for row in sample) >= max(len(sample), 1) else None
+
+
+def _join_quoted(source: Source, rows: list[_Row], separator: str) -> list[_Row]:
+    """Joins the lines that a quoted cell runs over."""
+    reader = csv.reader([*(row.text for row in rows), ""], delimiter=separator, skipinitialspace=True)
+    joined, start = [], 0
+    try:
+        for _ in reader:
+            if reader.line_num > len(rows):
+                break
+            joined.append(
+                _Row(rows[start].line, "\n".join(row.text for row in rows[start : reader.line_num]))
+            )
+            start = reader.line_num
+    except csv.Error:
+        pass  # the open cell outgrew the csv module's limit; reported below
+    if start < len(rows):
+        raise source.error(
+            f'line {rows[start].line} opens a quote (") that never closes. Remove or close it.'
+        )
+    return joined
+
+
+def _find_header(source: Source, head: list[list[str]], sample: list[list[str]]) -> tuple[int, int]:
+    """The range of header rows, empty if there are none. Titles lie above it and data below."""
+    width = Counter(map(len, sample[::-1])).most_common(1)[0][0]
+    columns = list(zip(*(cells for cells in sample if len(cells) == width), strict=True))
+    used = [i for i, column in enumerate(columns) if any(column)]
+    numeric = [i for i in used if 0 < sum(map(_is_number, columns[i])) >= sum(map(_is_word, columns[i]))]
+
+    def names_columns(cells: list[str]) -> bool:
+        under = [cells[i] for i in numeric if i < len(cells)]
+        return not numeric or sum(map(_is_word, under)) > sum(map(_is_number, under))
+
+    def fills(cells: list[str]) -> bool:
+        return len(cells) >= width - (width > 2) and all(cells[i] for i in used if 0 < i < len(cells))
+
+    titles = [not any(cells[1:]) or cells[0].startswith("# ") for cells in head]
+    first = next((i for i, cells in enumerate(head) if fills(cells) and not titles[i]), None)
+    if first is not None and (names_columns(head[first]) or _numbers_columns(source, head[first], sample)):
+        return first, _header_end(head, first)
+
+    # The data begin at the first row that has the table's width and is not a title.
+    start = next((i for i, cells in enumerate(head) if len(cells) >= width and _is_data(cells)), len(head))
+    if start < len(head) - 1 and not any(head[start]) and any(map(any, head[:start])):
+        start += 1  # the empty row under a title
+    above = head[start - 1] if start else []
+    if len(above) == width and above[0].startswith("# ") and names_columns(above):
+        above[0] = above[0][2:]  # as numpy.savetxt writes a header
+        return start - 1, start
+    if len(above) == 1 and width == 2 and above[0][:1] not in "#`" and not above[0].startswith("sep="):
+        raise source.error(
+            f"{above[0][:40]!r} stands above rows of two numbers, so it is either a title or the name of one "
+            "column with decimal commas. Name both columns, or save it with decimal points."
+        )
+    if 2 * sum(map(bool, above)) > len(used):
+        return start - 1, start  # a header that leaves some columns unnamed
+    return start, start
+
+
+def _is_data(cells: list[str]) -> bool:
+    return not cells[0].startswith("#") and (any(map(_is_number, cells)) or not any(map(_is_word, cells)))
+
+
+def _numbers_columns(source: Source, cells: list[str], sample: list[list[str]]) -> bool:
+    """Whether the row is a header of numbers: `time,1,2,3`, or the `,0,1,2` and `0,1,2` that pandas writes."""
+    cells = cells[: _filled_width(cells)]
+    counting = [str(i) for i in range(len(cells))]
+    if cells == ["", *counting[:-1]]:
+        return all(row[0] for row in sample[1:])
+    if is_index_name(cells[0]):
+        return all(row[0] != cells[0] for row in sample[1:])
+    if cells != counting:
+        return False
+    if len(cells) < 4 and not any(_DECIMAL.fullmatch(cell) for row in sample for cell in row):
+        source.note(
+            f"its first row, {','.join(cells)}, is read as data. If it is a header, name the columns."
+        )
+        return False
+    source.note("its first row counts 0, 1, ... and is read as a header, as pandas writes one.")
+    return True
+
+
+def _header_end(head: list[list[str]], first: int) -> int:
+    """A DeepLabCut header runs down to its row of x and y, and pandas may put the index's name below that."""
+    for row in range(first + 1, min(first + 4, len(head))):
+        if {"x", "y"} <= {cell.casefold() for cell in head[row]} and not any(map(_is_number, head[row])):
+            below = head[row + 1] if row + 1 < len(head) else [""]
+            return row + 1 + (_is_word(below[0]) and not any(below[1:]))
+    return first + 1
+
+
+def _note_title(source: Source, rows: list[_Row]) -> None:
+    if titles := [title for row in rows if (title := row.text.strip(',;\t "'))]:
+        source.note(
+            f"the table starts after line {rows[-1].line}; the text above ({titles[0][:40]!r}) is left out."
+        )
+
+
+def _spread(rows: list[_Row]) -> list[_Row]:
+    return rows[:: max(1, len(rows) // _SAMPLE)]
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max((i + 1 for i, cell in enumerate(cells) if cell), default=0)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def _is_word(cell: str) -> bool:
+    return cell not in MISSING and not _is_number(cell)
+
+
+def _unescape(name: str) -> str:
+    """Removes the apostrophe that `write_table` puts before a name that looks like a formula."""
+    return re.sub(r"^'(?=[=+\-@])", "", name)

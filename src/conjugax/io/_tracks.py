@@ -1,0 +1,99 @@
+"""What every pose reader returns, and the rules that all formats share."""
+
+import dataclasses
+
+import numpy as np
+
+from conjugax.io._source import Source, listing
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Track:
+    """One animal in a file. `label` is "" if the file has only one."""
+
+    label: str
+    keypoints: tuple[str, ...]
+    positions: np.ndarray
+    confidence: np.ndarray | None = None
+    fps: float | None = None
+
+
+def split_tracks(
+    source: Source, labels: np.ndarray, frames: np.ndarray, rows: Track, length: int
+) -> list[Track]:
+    """Turns rows, each one animal in one frame, into tracks of `length` frames."""
+    names, first, which = np.unique(labels, return_index=True, return_inverse=True)
+    found = np.isfinite(rows.positions).all(axis=-1).any(axis=-1)
+    kept = _real_tracks(source, list(names), np.bincount(which[found], minlength=len(names)))
+    source.check_size(len(kept) * length * rows.positions[0].size)
+    tracks = []
+    for number in sorted(kept, key=lambda number: first[number]):
+        own = which == number
+        unique, counts = np.unique(frames[own], return_counts=True)
+        if counts.max() > 1:
+            raise source.error(
+                f"frame {unique[counts.argmax()]} holds {counts.max()} animals that nothing tells apart. "
+                "Run the tracker's identity step, or keep one animal per frame."
+            )
+        positions = np.full((length, *rows.positions.shape[1:]), np.nan)
+        positions[frames[own]] = rows.positions[own]
+        confidence = None
+        if rows.confidence is not None:
+            confidence = np.full(positions.shape[:2], np.nan)
+            confidence[frames[own]] = rows.confidence[own]
+        label = str(names[number]) if len(names) > 1 else ""
+        tracks.append(Track(label, rows.keypoints, positions, confidence, rows.fps))
+    return tracks
+
+
+def clean_tracks(source: Source, tracks: list[Track]) -> list[Track]:
+    """Gives missing points one form, and leaves out the tracks that hold no animal."""
+    tracks = [_clean(source, track) for track in tracks]
+    counts = np.array([np.isfinite(track.positions[..., 0]).any(axis=1).sum() for track in tracks])
+    return [tracks[number] for number in _real_tracks(source, [track.label for track in tracks], counts)]
+
+
+def _clean(source: Source, track: Track) -> Track:
+    positions = np.array(track.positions, dtype=float, order="C")
+    if positions.ndim != 3 or positions.shape[1:] not in [
+        (len(track.keypoints), 2),
+        (len(track.keypoints), 3),
+    ]:
+        raise source.error(
+            f"its positions have the shape {positions.shape}, which is not (frames, {len(track.keypoints)} "
+            "points, 2 or 3). Export it again."
+        )
+    if len(set(track.keypoints)) < len(track.keypoints):
+        raise source.error(f"two of its points share a name ({listing(track.keypoints)}). Rename one.")
+    if np.isinf(positions).any():
+        frame, point, _ = np.argwhere(np.isinf(positions))[0]
+        raise source.error(
+            f"{track.keypoints[point]} is infinite in frame {frame}. Correct it, or store NaN if it is missing."
+        )
+    # Trackers write zeros for what they did not find: a point with a score of zero, or a whole animal.
+    at_origin = (positions == 0).all(axis=-1)
+    missing = np.isnan(positions).any(axis=-1)
+    if len(track.keypoints) > 1:
+        missing |= at_origin.all(axis=1, keepdims=True)
+    confidence = None
+    if track.confidence is not None and np.isfinite(track.confidence).any():
+        scores = np.asarray(track.confidence, dtype=float)
+        missing |= at_origin & (scores <= 0)
+        # A point with no score was placed by a person.
+        confidence = np.where(missing, 0.0, np.where(np.isfinite(scores), scores, 1.0))
+    positions[missing] = np.nan
+    fps = track.fps if track.fps and 0 < track.fps < np.inf else None
+    return Track(track.label, track.keypoints, positions, confidence, fps)
+
+
+def _real_tracks(source: Source, labels: list[str], counts: np.ndarray) -> list[int]:
+    """The tracks that are animals, given how many frames each is found in; the rest are stray detections."""
+    if not counts.any():
+        raise source.error("no point is tracked in any frame. Track the video again, or remove the file.")
+    stray = counts < min(100, 0.05 * counts.max())
+    if stray.any():
+        source.note(
+            f"left out the tracks found in {counts[stray].max()} frames or fewer "
+            f"({listing(np.array(labels)[stray])}). If they are pieces of an animal's track, join them first."
+        )
+    return np.flatnonzero(~stray).tolist()
