@@ -1,11 +1,13 @@
 """Checks on what a chain over discrete states is given."""
 
+from collections.abc import Collection
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from conjugax.chains.discrete.padding import within
-from conjugax.errors import DataError
+from conjugax.errors import DataError, ModelError
 
 
 def as_potentials(evidence: ArrayLike, *others: ArrayLike) -> list[Array]:
@@ -24,6 +26,11 @@ def require_shape(name: str, array: Array, *shapes: tuple[int, ...]) -> None:
     if array.shape not in shapes:
         wanted = " or ".join(map(str, shapes))
         raise DataError(f"`{name}` has shape {array.shape}, but the shape of `evidence` calls for {wanted}.")
+
+
+def require_algorithm(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise ModelError(f"Unknown algorithm {name!r}. Choose from {', '.join(known)}.")
 
 
 def as_length(length: ArrayLike | None, frames: int) -> Int[Array, ""]:

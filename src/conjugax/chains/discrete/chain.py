@@ -1,7 +1,5 @@
 """The discrete chain as an exponential family."""
 
-from functools import partial
-from types import ModuleType
 from typing import Literal, final
 
 import equinox as eqx
@@ -9,14 +7,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from conjugax.chains.discrete import scan
-from conjugax.chains.discrete.arguments import as_length, as_path, as_potentials, require_shape
+from conjugax.chains.discrete import kernels, parallel, scan
+from conjugax.chains.discrete.dispatch import Algorithm
+from conjugax.chains.discrete.arguments import (
+    as_length,
+    as_path,
+    as_potentials,
+    require_algorithm,
+    require_shape,
+)
 from conjugax.chains.discrete.logspace import finite_or_zero, inner, peak
 from conjugax.chains.discrete.padding import within
 from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
-from conjugax.errors import ModelError
 
-_ALGORITHMS = {"auto": scan, "scan": scan}
+_REFERENCES = {"auto": scan, "native": scan, "scan": scan, "parallel": parallel}
 
 
 @final
@@ -57,8 +61,7 @@ class DiscreteChain(eqx.Module):
         require_shape("initial", self.initial, (states,))
         require_shape("transition", self.transition, (states, states), (frames - 1, states, states))
         self.length = as_length(length, frames)
-        if algorithm not in _ALGORITHMS:
-            raise ModelError(f"Unknown algorithm {algorithm!r}. Choose from {', '.join(_ALGORITHMS)}.")
+        require_algorithm(algorithm, _REFERENCES)
         self.algorithm = algorithm
 
     @property
@@ -69,21 +72,21 @@ class DiscreteChain(eqx.Module):
     @jax.jit
     def log_normalizer(self) -> Float[Array, ""]:
         """The log of the sum over all paths. For a hidden Markov model, the log likelihood."""
-        return _log_normalizer(self._recursions, self.natural, self.length)
+        return self._algorithm.log_normalizer(self.natural, self.length)
 
     @jax.jit
     def filter(self) -> DiscreteFilter:
         """Each frame's state probabilities given the frames up to it, and given those before it."""
-        return self._recursions.filter(*self.natural, self.length)
+        return self._algorithm.filter(self.natural, self.length)
 
     @jax.jit
     def moments(self) -> DiscreteMoments:
         """State probabilities, expected transition counts and the log normaliser, from one pass."""
-        return self._recursions.moments(*self.natural, self.length)
+        return self._algorithm.moments(self.natural, self.length)
 
     def expected_statistics(self) -> tuple[Array, Array, Array]:
         """The gradient of the log normaliser, shaped like `natural`."""
-        return _statistics(self.moments())
+        return self.moments().statistics()
 
     @jax.jit
     def log_prob(self, x: Int[ArrayLike, " T"]) -> Float[Array, ""]:
@@ -102,41 +105,24 @@ class DiscreteChain(eqx.Module):
         """−E[log p(x)], in nats."""
         centred = self._centred()
         moments = centred.moments()
-        return moments.log_normalizer - inner(_statistics(moments), centred.natural)
+        return moments.log_normalizer - inner(moments.statistics(), centred.natural)
 
     @jax.jit
     def mode(self) -> Int[Array, " T"]:
         """A most probable path (Viterbi)."""
-        return self._recursions.mode(*jax.lax.stop_gradient(self.natural), self.length)
+        return self._algorithm.path("mode", self.natural, self.length)
 
     @jax.jit
     def sample(self, key: PRNGKeyArray) -> Int[Array, " T"]:
         """One path drawn from the chain."""
         uniforms = jax.random.uniform(key, self.evidence.shape[:1], self.evidence.dtype)
-        return self._recursions.sample(*jax.lax.stop_gradient(self.natural), self.length, uniforms)
+        return self._algorithm.path("sample", self.natural, self.length, uniforms)
 
     @property
-    def _recursions(self) -> ModuleType:
-        return _ALGORITHMS[self.algorithm]
+    def _algorithm(self) -> Algorithm:
+        return Algorithm(self.algorithm, kernels, _REFERENCES[self.algorithm])
 
     def _centred(self) -> "DiscreteChain":
         """The same distribution with each frame's largest evidence at zero, so that less cancels."""
         evidence = within(self.length, self.evidence)
         return eqx.tree_at(lambda chain: chain.evidence, self, evidence - peak(evidence, axis=1))
-
-
-def _statistics(moments: DiscreteMoments) -> tuple[Array, Array, Array]:
-    return moments.marginals[0], moments.transitions, moments.marginals
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _log_normalizer(recursions: ModuleType, natural: tuple[Array, ...], length: Array) -> Array:
-    return recursions.log_normalizer(*natural, length)
-
-
-@_log_normalizer.defjvp
-def _log_normalizer_jvp(recursions: ModuleType, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # ∇A is the moments. Differentiating the forward pass would store K² numbers a frame to find the same.
-    natural, length = primals
-    moments = recursions.moments(*natural, length)
-    return moments.log_normalizer, inner(_statistics(moments), tangents[0])

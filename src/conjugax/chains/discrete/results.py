@@ -14,6 +14,10 @@ class DiscreteMoments(NamedTuple):
     """Expected counts as [from, to]: summed over time if the transition is fixed, else one table a step."""
     log_normalizer: Float[Array, ""]
 
+    def statistics(self) -> tuple[Array, Array, Array]:
+        """The same expectations, shaped like the chain's natural parameters."""
+        return self.marginals[0], self.transitions, self.marginals
+
 
 class DiscreteFilter(NamedTuple):
     """State probabilities that use no later frame."""

@@ -1,0 +1,200 @@
+// The forward recursion, at the speed of linear arithmetic and with the range of log space.
+//
+// A step multiplies the filtered weights by the transition matrix. Terms that underflow there are below
+// 1e-53 of the largest in float32, so any sum above 3e-45 is right to rounding. A state whose sum is
+// smaller is *faint*: it is summed again in log space and kept as a logarithm. Nothing is ever dropped, so
+// later evidence can bring a state back from any depth, and only faint states pay for it.
+#pragma once
+
+#include <cmath>
+
+#include "discrete/product.h"
+#include "discrete/sweep.h"
+
+namespace conjugax::discrete {
+
+template <class S>
+class Filter {
+ public:
+  using T = typename S::T;
+  using V = Vec<T>;
+
+  // A positive entry of `prior` is a weight times kUnit. Any other is the log of a faint weight.
+  static constexpr T kUnit = simd::power_of_two<T>(2 * kHeadroom<T>);
+  static constexpr T kFaint = simd::power_of_two<T>(sizeof(T) == 4 ? -44 : -480);
+
+  Filter(S states, const Chain<T>& chain, bool reversed, int64_t steps)
+      : sweep(states, chain, reversed, steps), states(states), prior(states), filtered(states),
+        evidence_(states), exponents_(states), log_filtered_(states), peaks_(states), totals_(states) {
+    log_scale_ = sweep.start(prior);
+  }
+
+  // Runs to the end of the sweep. Each earlier prior is kept in `history`, (frames, states), if there is one.
+  void run(T* history) {
+    const S states = this->states;
+    for (int64_t s = 0; s < sweep.steps && alive(); ++s) {
+      if (history)
+        for (int v = 0; v < states.vectors(); ++v) states.store(sweep.row(history, s), v, prior[v]);
+      observe(s);
+      predict(s);
+    }
+  }
+
+  // Returns to a position that `run` has passed.
+  CONJUGAX_INLINE void recall(const T* history, int64_t position) {
+    unsigned faint = 0;
+    for (int v = 0; v < states.vectors(); ++v) {
+      prior[v] = states.load(sweep.row(history, position), v, kUnit);
+      faint |= simd::at_least(V{}, prior[v]);
+    }
+    faint_ = faint;
+    observe(position);
+  }
+
+  // filtered ∝ prior · exp(evidence), with its largest entry between one and two times 2^kHeadroom.
+  CONJUGAX_INLINE void observe(int64_t position) { faint_ ? observe<true>(position) : observe<false>(position); }
+
+  // prior = filtered · transition.
+  CONJUGAX_INLINE void predict(int64_t step) {
+    const Table<S>& table = sweep.from(step);
+    log_scale_ += table.shift;
+    product<SumProduct<T>>(states, table.linear, filtered, std::numeric_limits<T>::min(), step, totals_);
+    unsigned faint = 0;
+    for (int v = 0; v < states.vectors(); ++v) faint |= faint_lanes(totals_[v]) & states.real_lanes(v);
+    faint_ = faint;
+    if (faint) return sum_faint_states(step);
+    for (int v = 0; v < states.vectors(); ++v) prior[v] = totals_[v];
+  }
+
+  CONJUGAX_INLINE V log_prior(int v) const {
+    return prior[v] > 0 ? simd::log<T>(prior[v], -2 * kHeadroom<T>) : prior[v];
+  }
+
+  // The log of `filtered`, exact even where that has underflowed.
+  const V* log_filtered() {
+    for (int v = 0; v < states.vectors(); ++v)
+      log_filtered_[v] = log_prior(v) + evidence_[v] - T(last_doublings_ * simd::kLog2);
+    return log_filtered_;
+  }
+
+  // p(state before the step | state `later` after it), in log space: for a state that was faint.
+  void origins(int64_t step, int later, const V* log_filtered, V* out) {
+    const V* column = sweep.into(step).log[later];
+    for (int v = 0; v < states.vectors(); ++v) out[v] = log_filtered[v] + column[v];
+    softmax(states, out);
+  }
+
+  // The log of all that the weights have been divided by: −inf once no path is left, NaN after bad input.
+  double log_scale() const { return log_scale_ + doublings_ * simd::kLog2; }
+  bool alive() const { return log_scale_ > -kInfinity<double>; }
+  bool any_faint() const { return faint_; }
+
+  Sweep<S> sweep;
+  const S states;
+  Row<S> prior, filtered;
+
+ private:
+  static CONJUGAX_INLINE unsigned faint_lanes(V sums) { return simd::at_least(splat(kFaint), sums); }
+
+  template <bool Faint>
+  CONJUGAX_INLINE void observe(int64_t position) {
+    using Ints = simd::Ints<T>;
+    const S states = this->states;
+    const T* row = sweep.row(sweep.chain.evidence, position);
+    V *const prior = this->prior, *const filtered = this->filtered, *const evidence = evidence_;
+    V* const exponents = exponents_;
+    const auto log_part = [&](V x, int v) { return Faint ? x + (prior[v] > 0 ? V{} : prior[v]) : x; };
+
+    unsigned invalid = 0;
+    const V peak = states.max([&](int v) {
+      evidence[v] = states.load(row, v, -kInfinity<T>);
+      invalid |= invalid_lanes<T>(evidence[v]);
+      return log_part(evidence[v], v);
+    });
+    // Exponents stay apart from mantissas until the largest is known, so nothing underflows on the way.
+    const Ints largest = states.max([&](int v) {
+      simd::Wide<T> weight = simd::wide_exp<T>(log_part(evidence[v] -= peak, v));
+      weight.mantissa *= Faint ? (prior[v] > 0 ? prior[v] : splat(kUnit)) : prior[v];
+      filtered[v] = weight.mantissa;
+      exponents[v] = V(weight.exponent);
+      return weight.magnitude();
+    });
+    const Ints shift = simd::kExponentBias<T> + kHeadroom<T> - largest;
+    for (int v = 0; v < states.vectors(); ++v)
+      filtered[v] = simd::Wide<T>{filtered[v], Ints(exponents[v])}.narrow(shift);
+
+    last_doublings_ = -shift[0] - kHeadroom<T>;
+    doublings_ += last_doublings_;
+    log_scale_ += invalid ? kNaN<T> : peak[0];
+  }
+
+  __attribute__((noinline)) void sum_faint_states(int64_t step) {
+    // A term this far below the largest is less than a thousandth of its last digit.
+    constexpr T kNegligible = (std::numeric_limits<T>::digits + 10) * simd::kLog2;
+    const S states = this->states;
+    const V* const before = log_filtered();
+    const Table<S>& table = sweep.into(step);
+    for (int v = 0; v < states.vectors(); ++v) prior[v] = totals_[v];
+    states.for_each([&](int v) { return faint_lanes(prior[v]); }, [&](int j) {
+      const V* column = table.log[j];
+      const V peak = finite_or_zero<T>(states.max([&](int v) { return before[v] + column[v]; }));
+      const V total = states.sum([&](int v) {
+        const V terms = before[v] + column[v] - peak;
+        return simd::at_least(terms, splat(-kNegligible)) ? simd::exp<T>(terms) : V{};
+      });
+      scalars(peaks_)[j] = peak[0];
+      scalars(totals_)[j] = total[0];
+    });
+    for (int v = 0; v < states.vectors(); ++v)
+      prior[v] = prior[v] > kFaint ? prior[v] : peaks_[v] + simd::log<T>(totals_[v]);
+  }
+
+  Row<S> evidence_, exponents_, log_filtered_, peaks_, totals_;
+  bool faint_ = true;
+  double log_scale_;
+  int64_t doublings_ = 0, last_doublings_ = 0;
+};
+
+// Writes the middle frame's posterior, given both ends' sweeps up to it, and returns the log normaliser.
+template <class S, class T = typename S::T>
+double join(Filter<S>& first, Filter<S>& second, Vec<typename S::T>* posterior) {
+  if (first.alive()) first.observe(first.sweep.steps);
+  if (!first.alive() || !second.alive()) return first.log_scale() + second.log_scale();
+  const Vec<T>* log_filtered = first.log_filtered();
+  for (int v = 0; v < first.states.vectors(); ++v) posterior[v] = log_filtered[v] + second.log_prior(v);
+  return first.log_scale() + second.log_scale() + softmax(first.states, posterior);
+}
+
+// Writes every frame's state probabilities after and before its evidence, and returns the log normaliser.
+template <class S, class T>
+double filter_frames(S states, const Chain<T>& chain, T* filtered, T* predicted) {
+  Filter<S> filter(states, chain, false, chain.length - 1);
+  Row<S> weights(states);
+  Vec<T> total{};
+  const auto write = [&](T* out, const Vec<T>* row) {
+    total = states.sum([&](int v) { return row[v]; });
+    const Vec<T> scale = total > 0 ? 1 / total : Vec<T>{};
+    for (int v = 0; v < states.vectors(); ++v) states.store(out, v, row[v] * scale);
+  };
+  for (int64_t t = 0; t < chain.length; ++t) {
+    if (t > 0) filter.predict(t - 1);
+    if (filter.any_faint()) {
+      for (int v = 0; v < states.vectors(); ++v)
+        weights[v] = simd::lane_numbers<T>() < states.count() - v * kLanes<T> ? filter.log_prior(v)
+                                                                              : splat(-kInfinity<T>);
+      softmax(states, weights);
+    }
+    write(filter.sweep.row(predicted, t), filter.any_faint() ? weights : filter.prior);
+    filter.observe(t);
+    if (!filter.alive()) {
+      const T rest = std::isnan(filter.log_scale()) ? kNaN<T> : 0;
+      std::fill(filter.sweep.row(filtered, t), filter.sweep.row(filtered, chain.length), rest);
+      std::fill(filter.sweep.row(predicted, t + 1), filter.sweep.row(predicted, chain.length), rest);
+      return filter.log_scale();
+    }
+    write(filter.sweep.row(filtered, t), filter.filtered);
+  }
+  return filter.log_scale() + simd::log<T>(total, -kHeadroom<T>)[0];
+}
+
+}  // namespace conjugax::discrete

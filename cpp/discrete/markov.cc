@@ -1,0 +1,89 @@
+// XLA handlers for DiscreteChain.
+
+#include "discrete/member.h"
+#include "discrete/queries.h"
+
+namespace conjugax::discrete {
+namespace {
+
+struct Inputs {
+  ffi::ThreadPool& pool;
+  Argument initial, transition, evidence, length;
+
+  // Calls query(member, states, chain) for every sequence, with code specialised for few states.
+  template <class Query>
+  ffi::Error for_each(std::initializer_list<Result> results, Query query) const {
+    const int count = extent(evidence, -1);
+    const bool varying = transition.dimensions().size() > evidence.dimensions().size();
+    return for_each_member(pool, evidence, length, count + 64, results, [&](auto member) {
+      using T = typename decltype(member)::T;
+      const Chain<T> chain{member(initial), member(transition), member(evidence), member.length, varying};
+      switch (simd::vectors_for<T>(count)) {
+        case 1: return query(member, States<T, 1>(count), chain);
+        case 2: return query(member, States<T, 2>(count), chain);
+        case 3: return query(member, States<T, 3>(count), chain);
+        default: return query(member, States<T, 0>(count), chain);
+      }
+    });
+  }
+};
+
+ffi::Error log_normalizer_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument evidence,
+                                  Argument length, Result total) {
+  const Inputs inputs{pool, initial, transition, evidence, length};
+  return inputs.for_each({total}, [&](auto member, auto states, auto chain) {
+    *member.output(total, 1) = chain.length ? log_normalizer(member.threads, states, chain) : 0;
+  });
+}
+
+ffi::Error filter_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument evidence,
+                          Argument length, Result filtered, Result predicted, Result total) {
+  const Inputs inputs{pool, initial, transition, evidence, length};
+  return inputs.for_each({filtered, predicted}, [&](auto member, auto states, auto chain) {
+    const int64_t used = chain.length * states.count();
+    auto *after = member.output(filtered, used), *before = member.output(predicted, used);
+    *member.output(total, 1) = chain.length ? filter_frames(states, chain, after, before) : 0;
+  });
+}
+
+ffi::Error moments_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument evidence,
+                           Argument length, Result marginals, Result counts, Result total) {
+  const Inputs inputs{pool, initial, transition, evidence, length};
+  return inputs.for_each({marginals, counts}, [&](auto member, auto states, auto chain) {
+    const int64_t count = states.count(), steps = chain.varying && chain.length ? chain.length - 1 : 0;
+    auto *nodes = member.output(marginals, chain.length * count), *pairs = member.output(counts, steps * count * count);
+    *member.output(total, 1) = chain.length ? moments(member.threads, states, chain, nodes, pairs) : 0;
+  });
+}
+
+ffi::Error mode_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument evidence,
+                        Argument length, Result path) {
+  const Inputs inputs{pool, initial, transition, evidence, length};
+  return inputs.for_each({path}, [&](auto member, auto states, auto chain) {
+    int32_t* labels = member.template output<int32_t>(path, chain.length);
+    if (chain.length) mode(member.threads, states, chain, labels);
+  });
+}
+
+ffi::Error sample_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument evidence,
+                          Argument length, Argument uniforms, Result path) {
+  const Inputs inputs{pool, initial, transition, evidence, length};
+  return inputs.for_each({path}, [&](auto member, auto states, auto chain) {
+    int32_t* labels = member.template output<int32_t>(path, chain.length);
+    if (chain.length) sample(member.threads, states, chain, member(uniforms), labels);
+  });
+}
+
+auto bind() {
+  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>();
+}
+
+}  // namespace
+
+CONJUGAX_HANDLER(markov_log_normalizer, log_normalizer_handler, bind().Ret<Argument>());
+CONJUGAX_HANDLER(markov_filter, filter_handler, bind().Ret<Argument>().Ret<Argument>().Ret<Argument>());
+CONJUGAX_HANDLER(markov_moments, moments_handler, bind().Ret<Argument>().Ret<Argument>().Ret<Argument>());
+CONJUGAX_HANDLER(markov_mode, mode_handler, bind().Ret<Argument>());
+CONJUGAX_HANDLER(markov_sample, sample_handler, bind().Arg<Argument>().Ret<Argument>());
+
+}  // namespace conjugax::discrete

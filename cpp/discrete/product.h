@@ -1,0 +1,122 @@
+// A row times a matrix, in either semiring: nearly all of the arithmetic once there are many states.
+#pragma once
+
+#include "discrete/states.h"
+
+namespace conjugax::discrete {
+
+template <class T_>
+struct SumProduct {
+  using T = T_;
+  static constexpr T kZero = 0;
+  static CONJUGAX_INLINE Vec<T> plus(Vec<T> a, Vec<T> b) { return a + b; }
+  static CONJUGAX_INLINE Vec<T> times(Vec<T> a, T b) { return a * b; }
+};
+
+template <class T_>
+struct MaxSum {
+  using T = T_;
+  static constexpr T kZero = -kInfinity<T>;
+  static CONJUGAX_INLINE Vec<T> plus(Vec<T> a, Vec<T> b) { return simd::max(a, b); }
+  static CONJUGAX_INLINE Vec<T> times(Vec<T> a, T b) { return a + b; }
+};
+
+// A running sum of weighted rows, Width vectors wide, that stays in registers.
+template <class Ring, int Width>
+struct Panel {
+  using T = typename Ring::T;
+  Vec<T> sums[Width];
+
+  CONJUGAX_INLINE Panel() {
+#pragma GCC unroll 8
+    for (int v = 0; v < Width; ++v) sums[v] = splat(Ring::kZero);
+  }
+
+  CONJUGAX_INLINE void add(const Vec<T>* row, T weight) {
+#pragma GCC unroll 8
+    for (int v = 0; v < Width; ++v) sums[v] = Ring::plus(sums[v], Ring::times(row[v], weight));
+  }
+};
+
+inline constexpr int kWidestPanel = 8;
+
+// Calls body(first vector, width as a constant) on nearly equal panels that cover a row.
+template <class S, class Body>
+CONJUGAX_INLINE void for_each_panel(S states, Body body) {
+  if constexpr (S::kVectors > 0) {
+    body(0, std::integral_constant<int, S::kVectors>());
+  } else {
+    int panels = (states.vectors() + kWidestPanel - 1) / kWidestPanel;
+    for (int first = 0, width; panels > 0; first += width, --panels) {
+      width = panels == 1 ? states.vectors() - first : (states.vectors() - first) / panels;
+      switch (width) {
+        case 1: body(first, std::integral_constant<int, 1>()); break;
+        case 2: body(first, std::integral_constant<int, 2>()); break;
+        case 3: body(first, std::integral_constant<int, 3>()); break;
+        case 4: body(first, std::integral_constant<int, 4>()); break;
+        case 5: body(first, std::integral_constant<int, 5>()); break;
+        case 6: body(first, std::integral_constant<int, 6>()); break;
+        case 7: body(first, std::integral_constant<int, 7>()); break;
+        default: body(first, std::integral_constant<int, 8>());
+      }
+    }
+  }
+}
+
+// out = Σ weights[i · stride] · rows[i], over the first `count` rows.
+template <class Ring, class S, class T = typename S::T>
+CONJUGAX_INLINE void dense_product(S states, const Rows<S>& rows, int count, const T* weights, int stride,
+                                   Vec<typename S::T>* out) {
+  for_each_panel(states, [&](int first, auto width) __attribute__((always_inline)) {
+    // A narrow panel keeps several sums, so that each addition need not wait for the last.
+    constexpr int kWidth = decltype(width)::value, kSums = kWidth <= 2 ? 4 : kWidth <= 4 ? 2 : 1;
+    Panel<Ring, kWidth> panels[kSums];
+    int i = 0;
+    for (; i + kSums <= count; i += kSums) {
+#pragma GCC unroll 4
+      for (int p = 0; p < kSums; ++p) panels[p].add(rows[i + p] + first, weights[(i + p) * stride]);
+    }
+#pragma GCC unroll 4
+    for (int p = 0; p < kSums - 1; ++p)
+      if (i + p < count) panels[p].add(rows[i + p] + first, weights[(i + p) * stride]);
+#pragma GCC unroll 8
+    for (int v = 0; v < kWidth; ++v) {
+      const auto sum = [&](int p) { return panels[p].sums[v]; };
+      if constexpr (kSums == 1) out[first + v] = sum(0);
+      if constexpr (kSums == 2) out[first + v] = Ring::plus(sum(0), sum(1));
+      if constexpr (kSums == 4) out[first + v] = Ring::plus(Ring::plus(sum(0), sum(1)), Ring::plus(sum(2), sum(3)));
+    }
+  });
+}
+
+// The same over the states whose weight is at least `cutoff`. Sharp evidence leaves few.
+// Odd steps take the rows in reverse, so that a matrix too large for the cache finds its latest part there.
+template <class Ring, class S, class T = typename S::T>
+void sparse_product(S states, const Rows<S>& rows, const Vec<typename S::T>* weights, T cutoff, int64_t step,
+                    Vec<typename S::T>* out) {
+  for_each_panel(states, [&](int first, auto width) __attribute__((always_inline)) {
+    constexpr int kWidth = decltype(width)::value;
+    Panel<Ring, kWidth> panel;
+    for (int visited = 0; visited < states.vectors(); ++visited) {
+      const int v = step % 2 ? states.vectors() - 1 - visited : visited;
+      const Vec<T>* block = rows[v * kLanes<T>] + first;
+      unsigned bits = simd::at_least(weights[v], splat(cutoff)) & states.real_lanes(v);
+      for (; bits; bits &= bits - 1) {
+        const std::size_t lane = __builtin_ctz(bits);
+        panel.add(block + lane * states.vectors(), scalars(weights + v)[lane]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int v = 0; v < kWidth; ++v) out[first + v] = panel.sums[v];
+  });
+}
+
+// out = weights · matrix. Weights below `cutoff` make no difference, and may be skipped.
+template <class Ring, class S, class T = typename S::T>
+CONJUGAX_INLINE void product(S states, const Rows<S>& matrix, const Vec<typename S::T>* weights, T cutoff,
+                             int64_t step, Vec<typename S::T>* out) {
+  if constexpr (S::kVectors > 0) dense_product<Ring>(states, matrix, states.count(), scalars(weights), 1, out);
+  else sparse_product<Ring>(states, matrix, weights, cutoff, step, out);
+}
+
+}  // namespace conjugax::discrete

@@ -1,0 +1,31 @@
+// The way back out from the middle frame: one path, drawn a state at a time.
+#pragma once
+
+#include "discrete/filter.h"
+
+namespace conjugax::discrete {
+
+// Given the middle frame's state, draws the rest of the filter's sweep with one uniform number a frame.
+template <class S, class T>
+void draw_path(Filter<S>& filter, const T* history, const T* uniforms, int state, int32_t* path) {
+  Sweep<S>& sweep = filter.sweep;
+  const int count = filter.states.count();
+  Row<S> origins(filter.states);
+  for (int64_t s = sweep.steps - 1; s >= 0; --s) {
+    const T total = scalars(filter.prior)[state], uniform = uniforms[sweep.frame(s)];
+    filter.recall(history, s);
+    if (total > 0) {
+      // Staying comes first in the cumulative sum, since it usually settles the draw.
+      const T *filtered = scalars(filter.filtered), *column = scalars(sweep.into(s).linear[state]);
+      const auto swapped = [&](int i) { return i == 0 ? state : i == state ? 0 : i; };
+      const auto weight = [&](int i) { return filtered[swapped(i)] * column[swapped(i)]; };
+      if (uniform * total >= weight(0)) state = swapped(invert_cumulative(count, uniform * total, weight));
+    } else {
+      filter.origins(s, state, filter.log_filtered(), origins);
+      state = invert_cumulative(count, uniform, [&](int i) { return scalars(origins)[i]; });
+    }
+    path[sweep.frame(s)] = state;
+  }
+}
+
+}  // namespace conjugax::discrete

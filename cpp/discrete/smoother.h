@@ -1,0 +1,139 @@
+// The way back out from the middle frame: marginals and expected transition counts.
+//
+//   p(i before a step, j after it) = filtered(i) · transition(i, j) · ratio(j),  ratio = marginal / prior
+//
+// This moves probability about, and never magnifies it, so what underflows here may be dropped.
+#pragma once
+
+#include <vector>
+
+#include "discrete/filter.h"
+
+namespace conjugax::discrete {
+
+template <class S>
+class Smoother {
+ public:
+  using T = typename S::T;
+  using V = Vec<T>;
+
+  // `marginals` holds the filter's history, and is overwritten. If the transitions vary, each step's counts
+  // go straight to `counts`.
+  Smoother(Filter<S>& filter, T* marginals, T* counts)
+      : filter_(filter), sweep_(filter.sweep), states_(filter.states), marginals_(marginals), counts_(counts),
+        marginal_(states_), later_(states_), later_prior_(states_), pairs_(states_),
+        filtered_(states_, kBlock), ratios_(states_, kBlock),
+        totals_(sweep_.chain.varying ? 0 : std::size_t(states_.count()) * width()) {}
+
+  void run(const V* middle) {
+    constexpr T kTiniest = std::numeric_limits<T>::min();
+    const S states = states_;
+    V *const marginal = marginal_, *const later = later_, *const later_prior = later_prior_;
+    for (int v = 0; v < states.vectors(); ++v) marginal[v] = middle[v] * kMass;
+    V scale = splat(1 / kMass);
+
+    for (int64_t s = sweep_.steps - 1; s >= 0; --s) {
+      const bool faint = filter_.any_faint();
+      V *const ratio = ratios_[waiting_], *const filtered = filtered_[waiting_];
+      for (int v = 0; v < states.vectors(); ++v) {
+        const V prior = filter_.prior[v];
+        ratio[v] = marginal[v] * (prior > 0 ? 1 / prior : V{});
+        if (faint) later[v] = marginal[v] * scale, later_prior[v] = prior;
+      }
+      filter_.recall(marginals_, s);
+      product<SumProduct<T>>(states, sweep_.into(s).linear, ratio, kTiniest, s, marginal);
+      // The scale corrects the previous step's rounding, so this step does not wait for its own total.
+      for (int v = 0; v < states.vectors(); ++v) {
+        filtered[v] = filter_.filtered[v];
+        marginal[v] = marginal[v] * filtered[v] * (scale * kMass);
+        ratio[v] *= scale * kCount;
+      }
+      if (sweep_.chain.varying) count_step(s);
+      else if (++waiting_ == kBlock || s == 0) count_block();
+      if (faint) return_from_faint_states(s);
+
+      scale = 1 / states.sum([&](int v) { return marginal[v]; });
+      for (int v = 0; v < states.vectors(); ++v) states.store(sweep_.row(marginals_, s), v, marginal[v] * scale);
+    }
+  }
+
+  // With fixed transitions, this half's expected count.
+  double count(int from, int to) const {
+    return (sweep_.reversed ? totals_[from * width() + to] : totals_[to * width() + from]) / kCount;
+  }
+
+ private:
+  // Probability one, among marginals and among counts: as large as the sums that they enter allow.
+  static constexpr T kMass = simd::power_of_two<T>(30), kCount = simd::power_of_two<T>(20);
+  // Steps whose outer products are summed in T before they join the totals in double.
+  static constexpr int kBlock = 64;
+
+  std::size_t width() const { return states_.vectors() * kLanes<T>; }
+
+  // Adds `pairs_`, the counts into state j times kCount.
+  CONJUGAX_INLINE void record(int64_t step, int j) {
+    const T* pairs = scalars(pairs_);
+    if (sweep_.chain.varying) {
+      const int count = states_.count(), stride = sweep_.reversed ? 1 : count;
+      T* out = sweep_.matrix(counts_, step) + (sweep_.reversed ? j * count : j);
+      for (int i = 0; i < count; ++i) out[i * stride] = pairs[i] / kCount;
+    } else {
+      double* totals = &totals_[j * width()];
+      for (std::size_t i = 0; i < width(); ++i) totals[i] += pairs[i];
+    }
+  }
+
+  __attribute__((noinline)) void count_step(int64_t step) {
+    const Table<S>& table = sweep_.into(step);
+    for (int j = 0; j < states_.count(); ++j) {
+      for (int v = 0; v < states_.vectors(); ++v)
+        pairs_[v] = table.linear[j][v] * scalars(ratios_[0])[j] * filtered_[0][v];
+      record(step, j);
+    }
+  }
+
+  __attribute__((noinline)) void count_block() {
+    const S states = states_;
+    const Table<S>& table = sweep_.into(0);
+    const auto visited = [&](int v) {
+      V largest{};
+      for (int s = 0; s < waiting_; ++s) largest = simd::max(largest, ratios_[s][v]);
+      return ~simd::at_least(V{}, largest);
+    };
+    states.for_each(visited, [&](int j) {
+      dense_product<SumProduct<T>>(states, filtered_, waiting_, scalars(ratios_[0]) + j, width(), pairs_);
+      for (int v = 0; v < states.vectors(); ++v) pairs_[v] *= table.linear[j][v];
+      record(0, j);
+    });
+    waiting_ = 0;
+  }
+
+  // States that were faint before their evidence, and matter after all, pass their probability back here.
+  __attribute__((noinline)) void return_from_faint_states(int64_t step) {
+    constexpr T kNegligible = std::numeric_limits<T>::epsilon() * std::numeric_limits<T>::epsilon();
+    const auto revived = [&](int v) {
+      return simd::at_least(V{}, later_prior_[v]) & simd::at_least(later_[v], splat(kNegligible));
+    };
+    const V* log_filtered = nullptr;
+    states_.for_each(revived, [&](int j) {
+      if (!log_filtered) log_filtered = filter_.log_filtered();
+      filter_.origins(step, j, log_filtered, pairs_);
+      for (int v = 0; v < states_.vectors(); ++v) {
+        marginal_[v] += pairs_[v] * (scalars(later_)[j] * kMass);
+        pairs_[v] *= scalars(later_)[j] * kCount;
+      }
+      record(step, j);
+    });
+  }
+
+  Filter<S>& filter_;
+  Sweep<S>& sweep_;
+  const S states_;
+  T *const marginals_, *const counts_;
+  Row<S> marginal_, later_, later_prior_, pairs_;
+  Rows<S> filtered_, ratios_;
+  int waiting_ = 0;
+  std::vector<double> totals_;
+};
+
+}  // namespace conjugax::discrete

@@ -1,0 +1,88 @@
+// The most probable path. The forward pass keeps scores and no pointers: finding the best predecessor
+// costs more than the maximum does, and the way back needs it for one state only.
+#pragma once
+
+#include "discrete/product.h"
+#include "discrete/sweep.h"
+
+namespace conjugax::discrete {
+
+// The first state at which term(v) is largest.
+template <class S, class Term>
+CONJUGAX_INLINE int argmax(S states, Term term) {
+  const auto largest = states.max(term);
+  for (int v = 0; v < states.vectors(); ++v)
+    if (const unsigned bits = simd::at_least(term(v), largest)) return v * kLanes<typename S::T> + __builtin_ctz(bits);
+  return 0;
+}
+
+template <class S>
+class Viterbi {
+ public:
+  using T = typename S::T;
+  using V = Vec<T>;
+
+  Viterbi(S states, const Chain<T>& chain, bool reversed, int64_t steps)
+      : sweep_(states, chain, reversed, steps), prior_(states), scores_(states) {
+    shifts_ = sweep_.start(prior_);
+  }
+
+  // Runs to the end of the sweep, keeping each earlier frame's scores in `history`, (frames, states).
+  void run(T* history) {
+    const S states = sweep_.states;
+    for (int64_t s = 0; s < sweep_.steps; ++s) {
+      const T best = observe(s);
+      for (int v = 0; v < states.vectors(); ++v) states.store(sweep_.row(history, s), v, scores_[v]);
+      // A state that trails the best by more than the transitions' whole range leads nowhere.
+      const Table<S>& table = sweep_.from(s);
+      product<MaxSum<T>>(states, table.log, scores_, best + table.lowest, s, prior_);
+      shifts_ += table.shift;
+    }
+  }
+
+  // The best state of the middle frame, where `other` ends too; or −1 if there is no path.
+  int join(const Viterbi& other) {
+    observe(sweep_.steps);
+    const auto score = [&](int v) { return scores_[v] + other.prior_[v]; };
+    return shifts_ + other.shifts_ + sweep_.states.max(score)[0] > -kInfinity<T> ? argmax(sweep_.states, score) : -1;
+  }
+
+  void trace(const T* history, int state, int32_t* path) {
+    const S states = sweep_.states;
+    for (int64_t s = sweep_.steps - 1; s >= 0; --s) {
+      const T* scores = sweep_.row(history, s);
+      const V* column = sweep_.into(s).log[state];
+      const auto score = [&](int v) { return states.load(scores, v, -kInfinity<T>) + column[v]; };
+      // Staying is usually best. As a branch, that lets the next frame start before this one is checked.
+      const V stay = splat(scores[state] + scalars(column)[state]);
+      unsigned stays = (1u << kLanes<T>) - 1;
+      for (int v = 0; v < states.vectors(); ++v) stays &= simd::at_least(stay, score(v));
+      if (stays != (1u << kLanes<T>) - 1) state = argmax(states, score);
+      path[sweep_.frame(s)] = state;
+    }
+  }
+
+ private:
+  // Adds the evidence, shifted so that the best score is near zero. Returns a lower bound on that score.
+  CONJUGAX_INLINE T observe(int64_t position) {
+    const S states = sweep_.states;
+    const T* row = sweep_.row(sweep_.chain.evidence, position);
+    V *const prior = prior_, *const scores = scores_;
+    unsigned invalid = 0;
+    const V peak = states.max([&](int v) {
+      scores[v] = states.load(row, v, -kInfinity<T>);
+      invalid |= invalid_lanes<T>(scores[v]);
+      return scores[v] + prior[v];
+    });
+    for (int v = 0; v < states.vectors(); ++v) scores[v] = (scores[v] - peak) + prior[v];
+    shifts_ += invalid ? kNaN<T> : peak[0];
+    if constexpr (S::kVectors > 0) return -kInfinity<T>;
+    return states.max([&](int v) { return scores[v]; })[0];
+  }
+
+  Sweep<S> sweep_;
+  Row<S> prior_, scores_;
+  double shifts_;  // −inf once no path is left, NaN after bad input
+};
+
+}  // namespace conjugax::discrete

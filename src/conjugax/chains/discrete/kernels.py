@@ -1,0 +1,38 @@
+"""The discrete chain's recursions in C++. `cpp/discrete/filter.h` explains the method."""
+
+import jax
+from jaxtyping import Array
+
+from conjugax.chains import native
+from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
+
+
+def log_normalizer(initial: Array, transition: Array, evidence: Array, length: Array) -> Array:
+    results = jax.ShapeDtypeStruct((), evidence.dtype)
+    return native.call("discrete", "markov_log_normalizer", results, initial, transition, evidence, length)
+
+
+def filter(initial: Array, transition: Array, evidence: Array, length: Array) -> DiscreteFilter:
+    results = [jax.ShapeDtypeStruct(shape, evidence.dtype) for shape in (evidence.shape, evidence.shape, ())]
+    return DiscreteFilter(
+        *native.call("discrete", "markov_filter", results, initial, transition, evidence, length)
+    )
+
+
+def moments(initial: Array, transition: Array, evidence: Array, length: Array) -> DiscreteMoments:
+    results = [
+        jax.ShapeDtypeStruct(shape, evidence.dtype) for shape in (evidence.shape, transition.shape, ())
+    ]
+    return DiscreteMoments(
+        *native.call("discrete", "markov_moments", results, initial, transition, evidence, length)
+    )
+
+
+def mode(initial: Array, transition: Array, evidence: Array, length: Array) -> Array:
+    results = jax.ShapeDtypeStruct(evidence.shape[:1], "int32")
+    return native.call("discrete", "markov_mode", results, initial, transition, evidence, length)
+
+
+def sample(initial: Array, transition: Array, evidence: Array, length: Array, uniforms: Array) -> Array:
+    results = jax.ShapeDtypeStruct(evidence.shape[:1], "int32")
+    return native.call("discrete", "markov_sample", results, initial, transition, evidence, length, uniforms)
