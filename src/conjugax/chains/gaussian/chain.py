@@ -25,12 +25,18 @@ from conjugax.chains.gaussian.band import (
     within,
 )
 from conjugax.chains.gaussian.elimination import SCAN, Elimination
+from conjugax.chains.gaussian.kernels import Kernels
 from conjugax.chains.gaussian.parallel import PARALLEL
 from conjugax.chains.gaussian.results import BandedGaussianMoments, GaussianFilter, GaussianMoments
 from conjugax.errors import ModelError
 
 Algorithm = Literal["auto", "native", "scan", "parallel"]
-_ALGORITHMS = {"auto": SCAN, "scan": SCAN, "parallel": PARALLEL}
+_ALGORITHMS: dict[str, Elimination | Kernels] = {
+    "auto": Kernels("auto"),
+    "native": Kernels("native"),
+    "scan": SCAN,
+    "parallel": PARALLEL,
+}
 LOG_TWO_PI = math.log(2 * math.pi)
 
 
@@ -51,7 +57,7 @@ class AbstractGaussianChain(eqx.Module):
             raise ModelError(f"Unknown algorithm {self.algorithm!r}. Choose from {', '.join(_ALGORITHMS)}.")
 
     @property
-    def _solver(self) -> Elimination:
+    def _solver(self) -> Elimination | Kernels:
         return _ALGORITHMS[self.algorithm]
 
     @jax.jit

@@ -51,14 +51,15 @@ def eliminate(
 ) -> tuple[Message, Conditional, Summary]:
     """Integrate out one step, given its column of J and the message from the steps before it."""
     dim = len(linear)
-    precision = jnp.pad(message.precision, (0, dim)).at[:, :dim].add(column)
-    linear = jnp.pad(message.linear, (0, dim)).at[:dim].add(linear)
+    precision = jnp.pad(message.precision, (0, dim))
+    column, diagonal = precision[:, :dim] + column, jnp.diag(column)
+    linear = jnp.pad(message.linear, (0, dim)) + jnp.pad(linear, (0, len(message.linear)))
 
-    root = jnp.linalg.cholesky(precision[:dim, :dim])
-    noise_floor = PIVOT_ROUNDINGS * jnp.finfo(root.dtype).eps * jnp.diag(column)
+    root = jnp.linalg.cholesky(column[:dim])
+    noise_floor = PIVOT_ROUNDINGS * jnp.finfo(root.dtype).eps * diagonal
     root = jnp.where(jnp.all(jnp.diag(root) ** 2 > noise_floor), root, jnp.nan)
     scale = solve_triangular(root, jnp.eye(dim, dtype=root.dtype), lower=True).T
-    coupling, whitened = precision[dim:, :dim] @ scale, linear[:dim] @ scale
+    coupling, whitened = column[dim:] @ scale, linear[:dim] @ scale
 
     return (
         Message(precision[dim:, dim:] - coupling @ coupling.T, linear[dim:] - coupling @ whitened),

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from conjugax.chains.gaussian.band import Band, Message, Summary, decouple, shift, to_columns
+from conjugax.chains.gaussian.band import Band, Message, Summary, decouple, shift, to_columns, within
 from conjugax.chains.gaussian.elimination import Conditional, Elimination, Window, eliminate_all
 
 
@@ -71,7 +71,15 @@ def forward(band: Band) -> tuple[Message, Conditional, Summary]:
     spans = jax.tree.map(lambda x: shift(x, 1), jax.vmap(span)(columns, linear))
     incoming = jax.lax.associative_scan(jax.vmap(join), spans).last
     grouped = jax.vmap(eliminate_all)(incoming, columns, linear)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:steps], grouped)
+    messages, conditionals, shares = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:steps], grouped)
+    # Only `eliminate` checks its pivot, so pass a failure on to the later steps, as the sequential scan does.
+    failed = jnp.isnan(shares.log_determinant)
+    sound = jnp.where(failed.any(), failed.argmax(), steps)
+    return (
+        jax.tree.map(lambda x: within(sound + 1, x, jnp.nan), messages),
+        jax.tree.map(lambda x: within(sound, x, jnp.nan), conditionals),
+        shares,
+    )
 
 
 def backward(conditionals: Conditional) -> Window:
@@ -80,7 +88,7 @@ def backward(conditionals: Conditional) -> Window:
     def companion(conditional: Conditional) -> Affine:
         offset, gain, scale = conditional
         noise = Window(jnp.pad(offset, (0, size - dim)), jnp.pad(scale @ scale.T, (0, size - dim)))
-        return Affine(jnp.eye(size, k=-dim, dtype=gain.dtype).at[:dim].set(gain), noise)
+        return Affine(jnp.concatenate([gain, jnp.eye(size - dim, size, dtype=gain.dtype)]), noise)
 
     windows = jax.lax.associative_scan(jax.vmap(compose), jax.vmap(companion)(conditionals), reverse=True)
     return jax.tree.map(lambda x: shift(x, -1), windows.noise)

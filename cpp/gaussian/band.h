@@ -1,0 +1,42 @@
+// A view of a symmetric block band and a vector, in the layout of chains/gaussian/band.py.
+#pragma once
+
+#include "gaussian/algebra.h"
+
+namespace conjugax::gaussian {
+
+struct Band {
+  Place diagonals, lowers, vectors;
+  int64_t dim, lags, length;
+  // Step t of the view is step origin + direction · t of the arrays.
+  int64_t origin = 0, direction = 1;
+
+  Band reversed() const { return window(length - 1, length, -1); }
+  Band window(int64_t first, int64_t count, int64_t turn = 1) const {
+    return {diagonals, lowers, vectors, dim, lags, count, step(first), direction * turn};
+  }
+
+  // How many later steps are coupled to step t.
+  int reach(int64_t t) const { return std::min(lags, length - 1 - t); }
+
+  Place vector(int64_t t) const { return vectors + step(t) * dim; }
+  Place diagonal(int64_t t) const { return diagonals + step(t) * dim * dim; }
+  // M[t + lag, t], or its transpose if the view runs backward.
+  Place between(int64_t t, int lag) const {
+    return lowers + ((std::max(step(t), step(t + lag)) - 1) * lags + lag - 1) * dim * dim;
+  }
+
+  // Zeroes the entries that touch a step before 0 or from `length` on, in arrays of `steps` steps.
+  void trim(int64_t steps) const {
+    const int64_t block = dim * dim, first = std::max<int64_t>(length, 1);
+    vector(length).clear((steps - length) * dim);
+    diagonal(length).clear((steps - length) * block);
+    (lowers + (first - 1) * lags * block).clear((steps - first) * lags * block);
+    for (int64_t t = 1; t < std::min(lags, length); ++t) (lowers + ((t - 1) * lags + t) * block).clear((lags - t) * block);
+  }
+
+ private:
+  int64_t step(int64_t t) const { return origin + direction * t; }
+};
+
+}  // namespace conjugax::gaussian

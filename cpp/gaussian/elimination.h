@@ -1,0 +1,162 @@
+// The forward pass: block Cholesky elimination of a banded precision J, one step at a time.
+#pragma once
+
+#include <limits>
+
+#include "gaussian/band.h"
+
+namespace conjugax::gaussian {
+
+// What integrating out step t leaves: Z⁻ᵀ x[t] + Σ V[l] x[t + l] − u is a standard normal, for l = 1 … reach.
+struct Factor {
+  const Stack<Matrix>& blocks;
+  int64_t first;
+  Vector u;
+  int reach;
+
+  Matrix Z() const { return blocks[first]; }
+  Matrix V(int lag) const { return blocks[first + lag]; }
+};
+
+// What the steps already integrated out add to J and h on the next L steps. Only blocks with i ≤ j are kept.
+// Index L stays zero: it is the step that enters the window next.
+class Message {
+ public:
+  Message(const Algebra& algebra, int lags)
+      : size_(lags + 1), precision_(algebra.matrices(size_ * size_).zeroed()), linear_(algebra.vectors(size_).zeroed()) {}
+
+  Matrix precision(int i, int j) const { return precision_[i * size_ + j]; }
+  Vector linear(int i) const { return linear_[i]; }
+
+ private:
+  int size_;
+  Stack<Matrix> precision_;
+  Stack<Vector> linear_;
+};
+
+// Integrates out the first `count` steps of a chain, and then replays their factors from last to first.
+//
+// A long chain's factors would take as much memory as J, and writing them out is no faster than finding them
+// again. So it keeps one segment of them, and the message at the start of every segment.
+class Elimination {
+ public:
+  enum class Passes { kForward, kBoth };
+
+  Elimination(const Blocks& blocks, const Band& chain, int64_t count, Passes passes = Passes::kBoth)
+      : algebra(blocks, chain.diagonals.tangent != nullptr),
+        chain(chain),
+        message(algebra, chain.lags),
+        count_(count),
+        replays_(passes == Passes::kBoth),
+        segment_(replays_ ? segment_length() : 1),
+        blocks_(algebra.matrices(segment_ * (chain.lags + 1))),
+        whitened_(algebra.vectors(segment_)),
+        saved_precision_(algebra.matrices(saved_messages() * chain.lags * chain.lags)),
+        saved_linear_(algebra.vectors(saved_messages() * chain.lags)),
+        matrices_(algebra.matrices(2)),
+        vectors_(algebra.vectors(1)) {}
+
+  const Algebra algebra;
+  const Band chain;
+  const Message message;
+
+  // Calls visit(t, factor) after each step.
+  template <class Visit>
+  void forward(Visit visit) const {
+    for (int64_t begin = 0; begin < count_; begin += segment_) {
+      const int64_t end = std::min(begin + segment_, count_);
+      if (replays_ && end < count_) for_saved(begin, [&](auto live, auto saved) { algebra.set(saved, live); });
+      for (int64_t t = begin; t < end; ++t) visit(t, eliminate(t, factor(t, begin)));
+    }
+  }
+
+  template <class Visit>
+  void backward(Visit visit) const {
+    for (int64_t end = count_, begin; end > 0; end = begin) {
+      begin = (end - 1) / segment_ * segment_;
+      if (end < count_) {
+        for_saved(begin, [&](auto live, auto saved) { algebra.set(live, saved); });
+        for (int64_t t = begin; t < end; ++t) eliminate(t, factor(t, begin));
+      }
+      for (int64_t t = end - 1; t >= begin; --t) visit(t, factor(t, begin));
+    }
+  }
+
+ private:
+  // All the factors are kept if they fit in the first size; otherwise a segment fits in a core's own cache.
+  static constexpr int64_t kKeepAllBytes = 4 << 20, kSegmentBytes = 128 << 10, kShortestSegment = 32;
+  // As in chains/gaussian/elimination.py: a pivot within this many roundings of zero is noise.
+  static constexpr double kNoiseFloor = 16 * std::numeric_limits<double>::epsilon();
+
+  int64_t segment_length() const {
+    const int64_t bytes = algebra.matrix_bytes() * (chain.lags + 1);
+    if (count_ * bytes <= kKeepAllBytes) return std::max<int64_t>(count_, 1);
+    return std::max(kSegmentBytes / bytes, kShortestSegment);
+  }
+
+  int64_t saved_messages() const { return replays_ && count_ > 0 ? (count_ - 1) / segment_ : 0; }
+
+  template <class Copy>
+  void for_saved(int64_t begin, Copy copy) const {
+    const int64_t lags = chain.lags, first = begin / segment_ * lags;
+    for (int i = 0; i < lags; ++i) {
+      copy(message.linear(i), saved_linear_[first + i]);
+      for (int j = i; j < lags; ++j) copy(message.precision(i, j), saved_precision_[(first + i) * lags + j]);
+    }
+  }
+
+  Factor factor(int64_t t, int64_t begin) const {
+    return {blocks_, (t - begin) * (chain.lags + 1), whitened_[t - begin], chain.reach(t)};
+  }
+
+  Factor eliminate(int64_t t, const Factor& f) const {
+    const Algebra& a = algebra;
+    const Matrix own = matrices_[0], coupling = matrices_[1], Z = f.Z();
+    const Vector linear = vectors_[0];
+
+    a.load(own, chain.diagonal(t));
+    a.symmetrize(own);
+    a.add(Z, message.precision(0, 0), own);
+    a.whiten(Z);
+    if (!pivots_are_positive(Z, own)) a.poison(Z);
+
+    for (int lag = 1; lag <= f.reach; ++lag) {
+      a.load(coupling, chain.between(t, lag));
+      if (chain.direction > 0) a.set(coupling, coupling.t());
+      if (lag < chain.lags) a.add(coupling, message.precision(0, lag), coupling);
+      a.set(f.V(lag), Z * coupling);
+    }
+    a.load(linear, chain.vector(t));
+    a.add(linear, message.linear(0), linear);
+    a.set(f.u, Z * linear);
+
+    for (int i = 1; i <= f.reach; ++i) {
+      for (int j = i; j <= f.reach; ++j)
+        a.set(message.precision(i - 1, j - 1), message.precision(i, j) - f.V(i).t() * f.V(j));
+      a.set(message.linear(i - 1), message.linear(i) - f.V(i).t() * f.u);
+    }
+    return f;
+  }
+
+  // The pivots are the inverse squares of Z's diagonal. NaN fails the test too.
+  bool pivots_are_positive(Matrix Z, Matrix own) const {
+    bool positive = true;
+    for (int i = 0; i < algebra.dim(); ++i) {
+      const double scale = algebra.entry(Z, i, i);
+      positive &= kNoiseFloor * algebra.entry(own, i, i) * scale * scale < 1;
+    }
+    return positive;
+  }
+
+  const int64_t count_;
+  const bool replays_;
+  const int64_t segment_;
+  const Stack<Matrix> blocks_;
+  const Stack<Vector> whitened_;
+  const Stack<Matrix> saved_precision_;
+  const Stack<Vector> saved_linear_;
+  const Stack<Matrix> matrices_;
+  const Stack<Vector> vectors_;
+};
+
+}  // namespace conjugax::gaussian

@@ -1,0 +1,150 @@
+// The summary, the smoothed moments and the forward messages of a Gaussian chain.
+#pragma once
+
+#include <cmath>
+
+#include "gaussian/substitution.h"
+
+namespace conjugax::gaussian {
+
+// log det J and h'J⁻¹h.
+class Summary {
+ public:
+  double log_determinant() const { return -2 * (log_ + std::log(product_)); }
+  double quadratic() const { return quadratic_; }
+
+  void add(const Algebra& algebra, const Factor& f) {
+    double squares = 0;
+    for (int i = 0; i < algebra.dim(); ++i) {
+      multiply(algebra.entry(f.Z(), i, i));
+      squares += f.u.value[i] * f.u.value[i];
+    }
+    quadratic_ += squares;
+  }
+
+  void add(const Summary& other) {
+    log_ += other.log_;
+    multiply(other.product_);
+    quadratic_ += other.quadratic_;
+  }
+
+ private:
+  // Takes a logarithm only when the product nears the end of its range.
+  void multiply(double scale) {
+    product_ *= scale;
+    if (product_ > 1e-100 && product_ < 1e100) return;
+    log_ += std::log(product_);
+    product_ = 1;
+  }
+
+  double product_ = 1, log_ = 0, quadratic_ = 0;
+};
+
+// Both passes over the first steps of a chain.
+class Smoother {
+ public:
+  Smoother(const Blocks& blocks, const Band& chain, int64_t count, Elimination::Passes passes)
+      : pass(blocks, chain, count, passes), window(pass), gains_(pass.algebra.matrices(chain.lags + 1)) {}
+
+  const Elimination pass;
+  const Window window;
+  Summary summary;
+
+  void forward() {
+    Summary total;  // On the stack, so that two threads never write to one cache line.
+    pass.forward([&](int64_t, const Factor& f) { total.add(pass.algebra, f); });
+    summary = total;
+  }
+
+  // Takahashi's recursion. Given later steps, x[t] has covariance Z'Z and falls by H[l]' x[t + l], H = V'Z.
+  void backward(const Band& out) const {
+    const Algebra& a = pass.algebra;
+    pass.backward([&](int64_t t, const Factor& f) {
+      const Matrix covariance = window.block(t, t);
+      window.substitute(t, f, f.u);
+      for (int lag = 1; lag <= f.reach; ++lag) a.set(gains_[lag], f.V(lag).t() * f.Z());
+      a.set(covariance, f.Z().t() * f.Z());
+      for (int lag = 1; lag <= f.reach; ++lag) {
+        window.subtract_row(window.block(t + lag, t), a.zero(), t, lag, f.reach, gains_);
+        a.set(covariance, covariance - gains_[lag].t() * window.block(t + lag, t));
+      }
+      a.symmetrize(covariance);
+      window.store(out, t);
+    });
+  }
+
+ private:
+  const Stack<Matrix> gains_;
+};
+
+// A chain at least this long is eliminated from both ends. That is no more work than from one, so the choice
+// ignores the number of threads, and so do the results.
+inline constexpr int64_t kLongChain = 256;
+
+// Returns the summary, and writes the moments to `out` unless that is null. The two halves meet in the L
+// middle steps, which separate them. both(task) runs task(0) and task(1), in parallel if it can.
+template <class Both>
+Summary smooth(const Blocks& blocks, const Band& chain, const Band* out, Both both) {
+  const auto passes = out ? Elimination::Passes::kBoth : Elimination::Passes::kForward;
+  const int lags = chain.lags;
+  if (chain.length < kLongChain + lags) {
+    Smoother whole(blocks, chain, chain.length, passes);
+    whole.forward();
+    if (out) whole.backward(*out);
+    return whole.summary;
+  }
+
+  const int64_t before = (chain.length - lags) / 2, after = chain.length - lags - before;
+  Smoother left(blocks, chain, before, passes), right(blocks, chain.reversed(), after, passes);
+  Smoother middle(blocks, chain.window(before, lags), lags, passes);
+  both([&](int64_t side) { (side ? right : left).forward(); });
+
+  const Algebra& a = middle.pass.algebra;
+  const Message &joint = middle.pass.message, &from_left = left.pass.message, &from_right = right.pass.message;
+  const auto mirror = [lags](int i) { return lags - 1 - i; };
+  for (int i = 0; i < lags; ++i) {
+    a.add(joint.linear(i), from_left.linear(i), from_right.linear(mirror(i)));
+    for (int j = i; j < lags; ++j) {
+      a.set(joint.precision(i, j), from_right.precision(mirror(j), mirror(i)).t());
+      a.add(joint.precision(i, j), from_left.precision(i, j), joint.precision(i, j));
+    }
+  }
+  middle.forward();
+  middle.summary.add(left.summary);
+  middle.summary.add(right.summary);
+  if (!out) return middle.summary;
+
+  middle.backward(out->window(before, lags));
+  for (int i = 0; i < lags; ++i) {
+    a.set(left.window.x(before + i), middle.window.x(i));
+    a.set(right.window.x(after + mirror(i)), middle.window.x(i));
+    for (int j = i; j < lags; ++j) {
+      a.set(left.window.block(before + j, before + i), middle.window.block(j, i));
+      a.set(right.window.block(after + mirror(i), after + mirror(j)), middle.window.block(j, i).t());
+    }
+  }
+  both([&](int64_t side) { side ? right.backward(out->reversed()) : left.backward(*out); });
+  return middle.summary;
+}
+
+// Writes the message that arrives at each step, as (T, L, L, D, D) and (T, L, D) arrays that start as zeros.
+inline void messages(const Blocks& blocks, const Band& chain, Place precision, Place linear) {
+  const Elimination pass(blocks, chain, chain.length, Elimination::Passes::kForward);
+  const Algebra& a = pass.algebra;
+  const Stack<Matrix> spare = a.matrices(1);
+  const int64_t lags = chain.lags, dim = chain.dim;
+  pass.forward([&](int64_t t, const Factor& f) {
+    const auto block = [&](int i, int j) { return precision + (((t + 1) * lags + i) * lags + j) * dim * dim; };
+    for (int i = 0; i < f.reach; ++i) {
+      a.store(linear + ((t + 1) * lags + i) * dim, pass.message.linear(i));
+      a.store(block(i, i), pass.message.precision(i, i));
+      for (int j = i + 1; j < f.reach; ++j) {
+        a.set(spare[0], pass.message.precision(i, j).t());
+        a.store(block(i, j), pass.message.precision(i, j));
+        a.store(block(j, i), spare[0]);
+      }
+    }
+  });
+}
+
+}  // namespace conjugax::gaussian
