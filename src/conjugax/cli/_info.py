@@ -8,7 +8,7 @@ import typer
 
 def info(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False) -> None:
     """Show the versions, the devices, and whether the C++ kernels are in use."""
-    from conjugax.report._provenance import environment
+    from conjugax.report._environment import environment
 
     facts = environment()
     if as_json:

@@ -1,24 +1,51 @@
 """What a result was made from, and with."""
 
 import hashlib
-import platform
-from importlib import metadata
+import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
-
+from conjugax.behavior import Segmentation
 from conjugax.errors import FileError
+from conjugax.report._environment import environment
 
 
-def environment() -> dict[str, Any]:
-    """The versions, the devices, and whether the C++ kernels are in use."""
-    packages = ("conjugax", "jax", "jaxlib", "numpy", "scipy")
+def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -> dict[str, Any]:
+    """The contents of run.json. `final_path` says where an input will be once the run is in place."""
+    model, tracks = segmentation.segmenter, segmentation.tracks
+    preparation = model.preparation
+    sources = dict.fromkeys(each.source for each in segmentation.recordings if each.source)
+    paths = {source: str(final_path(source).absolute()) for source in sources}
     return {
-        "versions": {name: metadata.version(name) for name in packages}
-        | {"python": platform.python_version()},
-        "devices": [str(device) for device in jax.devices()],
-        "native": False,
+        "settings": {
+            "kind": model.kind,
+            "fps": model.reading.fps,
+            "median_duration": model.clock.bout,
+            "states": len(model.numbering),
+            "keypoints": model.reading.keypoints,
+            "min_confidence": preparation.min_confidence,
+            "seed": model.seed,
+        },
+        "decisions": {
+            "keypoints": preparation.keypoints,
+            "ignored": preparation.ignored,
+            "steps_per_second": model.clock.rate,
+            "stickiness": model.stickiness,
+        },
+        "median_duration": float(segmentation.bouts()["duration"].median()),
+        "notes": segmentation.notes,
+        "inputs": [{"path": path, "sha256": sha256(source)} for source, path in paths.items()],
+        "recordings": {
+            each.name: {
+                "input": paths[each.source] if each.source else None,
+                "frames": len(each.positions),
+                "fps": tracks[each.name].fps,
+                "body_length": length if math.isfinite(length := tracks[each.name].body_length) else None,
+            }
+            for each in segmentation.recordings
+        },
+        **environment(),
     }
 
 

@@ -1,0 +1,60 @@
+"""Finding the points that the tracker got wrong."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from conjugax.behavior._series import is_seen, quantile
+from conjugax.io import Recording
+
+_LOWEST_CONFIDENCE = 0.1
+_SPIKE_SECONDS = 0.1
+_SPIKE_BODY_LENGTHS = 0.3
+_STRAY_BODY_LENGTHS = 0.5
+_STRAY_DEVIATIONS = 6
+
+
+def confident_points(
+    recording: Recording, keypoints: Sequence[str], min_confidence: float | None
+) -> np.ndarray:
+    """The positions (T, P, D) of `keypoints`, with NaN where the tracker doubted them.
+
+    Trackers score on different scales, so the default threshold is half of what this recording's good points
+    score. For DeepLabCut that is the customary 0.5.
+    """
+    columns = [recording.keypoints.index(name) for name in keypoints]
+    points = np.asarray(recording.positions, float)[:, columns]
+    points[~np.isfinite(points).all(-1)] = np.nan
+    if recording.confidence is not None:
+        confidence = recording.confidence[:, columns]
+        if min_confidence is None:
+            good = quantile(confidence[is_seen(points)], 0.9)
+            min_confidence = float(np.fmax(good / 2, _LOWEST_CONFIDENCE))
+        points[confidence < min_confidence] = np.nan
+    return points
+
+
+def outliers(points: np.ndarray, fps: float) -> np.ndarray:
+    """Which of the points (T, P, D), in body lengths, are far from the body or from their own path."""
+    return _strays(points) | _spikes(points, fps)
+
+
+def _strays(points: np.ndarray) -> np.ndarray:
+    # The rule of Weinreb et al. (2024), with a floor: alone, it rejects real postures of well-tracked points.
+    reach = np.linalg.norm(points - quantile(points, axis=1)[:, None], axis=-1)
+    usual = quantile(reach)
+    deviation = quantile(np.abs(reach - usual))
+    return reach > usual + np.maximum(_STRAY_DEVIATIONS * deviation, _STRAY_BODY_LENGTHS)
+
+
+def _spikes(points: np.ndarray, fps: float) -> np.ndarray:
+    # A running median leaves steady movement alone, however fast it is, and removes brief excursions.
+    window = 2 * round(_SPIKE_SECONDS * fps) + 1
+    spikes = np.zeros(points.shape[:2], bool)
+    for keypoint, seen in enumerate(is_seen(points).T):
+        path = points[seen, keypoint]
+        if len(path) >= window:
+            steady = np.stack([ndimage.median_filter(axis, window, mode="nearest") for axis in path.T], -1)
+            spikes[seen, keypoint] = np.linalg.norm(path - steady, axis=-1) > _SPIKE_BODY_LENGTHS
+    return spikes

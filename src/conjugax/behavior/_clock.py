@@ -1,0 +1,55 @@
+"""The model's own time steps, which let recordings at any frame rate share one model."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from conjugax.behavior._series import interpolate
+from conjugax.errors import DataError
+
+_STEPS_PER_BOUT = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Clock:
+    """Steps per second, and the median bout in seconds, which is the features' unit of time."""
+
+    rate: float
+    bout: float
+
+    @classmethod
+    def suiting(cls, rates: Sequence[float], bout: float) -> "Clock":
+        """Takes every nth frame of the slowest recording, so that a bout has about ten steps.
+
+        More steps would only repeat the same evidence, and take longer.
+        """
+        if min(rates) * bout < 2:
+            raise DataError(
+                f"At {min(rates):g} frames per second, a bout of {bout:g} s has fewer than two frames. "
+                "Check --fps, or give a longer --median-duration."
+            )
+        return cls(min(rates) / max(1, round(min(rates) * bout / _STEPS_PER_BOUT)), bout)
+
+    def step_of(self, frames: int, fps: float) -> np.ndarray:
+        """The step in which each frame falls."""
+        return ((np.arange(frames) + 0.5) * (self.rate / fps)).astype(int)
+
+    def sample(self, values: np.ndarray, fps: float, smoothing: float = 0) -> np.ndarray:
+        """Frames (T, ...) at each step, after a Gaussian filter whose deviation is `smoothing` bouts."""
+        stride = fps / self.rate
+        # Without some smoothing, the frames between steps would be ignored.
+        deviation = max(smoothing * self.bout * fps, (stride - 1) / 2)
+        if deviation > 0.1:
+            values = ndimage.gaussian_filter1d(values, deviation, axis=0, mode="nearest")
+        steps = np.arange(self.step_of(len(values), fps)[-1] + 1)
+        return interpolate(values, np.arange(len(values)), (steps + 0.5) * stride - 0.5)
+
+    def change(self, values: np.ndarray) -> np.ndarray:
+        """The rate of change, per bout, of values at each step."""
+        return np.gradient(values, axis=0) * self.rate * self.bout
+
+    def average(self, values: np.ndarray, bouts: float) -> np.ndarray:
+        """A Gaussian running mean of values at each step, with a deviation of so many bouts."""
+        return ndimage.gaussian_filter1d(values, bouts * self.bout * self.rate, axis=0, mode="reflect")

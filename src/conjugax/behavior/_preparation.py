@@ -1,0 +1,107 @@
+"""From recordings as trackers write them to tracks that can be compared."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from conjugax.behavior._body import Body, learn_body, vertical_axis
+from conjugax.behavior._cleaning import confident_points, outliers
+from conjugax.behavior._keypoints import choose_keypoints
+from conjugax.behavior._notes import note
+from conjugax.behavior._reading import origin
+from conjugax.behavior._series import is_seen, quantile
+from conjugax.behavior._track import Track, complete, follow
+from conjugax.errors import DataError
+from conjugax.io import Recording
+
+_SAME_UNITS = 3
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Preparation:
+    """What a set of recordings showed about the animal, kept so that later ones are prepared alike.
+
+    Attributes:
+        keypoints: The keypoints in use.
+        ignored: Why each other keypoint is left out.
+        min_confidence: The user's threshold, or None for each recording's own.
+        axes: The order in which to take the coordinates, so that the vertical comes last.
+        body: The usual shape.
+        front_is_known: Whether the animal's travel showed which end is its front.
+        fixed_length: The unit of length for a single keypoint, which has no size of its own; else None.
+    """
+
+    keypoints: tuple[str, ...]
+    ignored: dict[str, str]
+    min_confidence: float | None
+    axes: tuple[int, ...]
+    body: Body
+    front_is_known: bool
+    fixed_length: float | None
+
+    def track(self, recording: Recording, fps: float) -> Track:
+        if absent := [name for name in self.keypoints if name not in recording.keypoints]:
+            raise DataError(
+                f"{origin(recording)}: the run uses the keypoints {', '.join(absent)}, but this recording has "
+                f"only {', '.join(recording.keypoints)}. Rename its keypoints, or segment it in a new run."
+            )
+        _require_dimensions(recording, len(self.axes), "the run's recordings")
+        points = confident_points(recording, self.keypoints, self.min_confidence)[..., self.axes]
+        missing = ~is_seen(points)
+        length = self._length(recording, points)
+        points /= length
+        outlying = outliers(points, fps)
+        points[outlying] = np.nan
+        points = complete(points, self.body, fps)
+        return Track(fps, length, points, *follow(points, self.body, fps), missing, outlying)
+
+    def _length(self, recording: Recording, points: np.ndarray) -> float:
+        if self.fixed_length is None:
+            return self.body.length_in(points)
+        ratio = _roaming_length(points) / self.fixed_length
+        if ratio > _SAME_UNITS or ratio < 1 / _SAME_UNITS:
+            note(
+                f"{origin(recording)}: the animal ranges {ratio:.3g} times as far as is usual in this run. One "
+                "keypoint gives no body size to scale by, so check that all recordings are in the same units."
+            )
+        return self.fixed_length
+
+
+def learn_preparation(
+    recordings: Sequence[Recording],
+    rates: Sequence[float],
+    ignore: Sequence[str] = (),
+    min_confidence: float | None = None,
+) -> Preparation:
+    dimensions = recordings[0].positions.shape[-1]
+    for recording in recordings:
+        _require_dimensions(recording, dimensions, origin(recordings[0]))
+    keypoints, ignored = choose_keypoints(recordings, ignore, min_confidence)
+    points = [confident_points(recording, keypoints, min_confidence) for recording in recordings]
+    axes: tuple[int, ...] = (0, 1)
+    if dimensions == 3:
+        # A cyclic order keeps left and right as they are.
+        axes = tuple((vertical_axis(points) + shift) % 3 for shift in (1, 2, 0))
+        points = [each[..., axes] for each in points]
+
+    if len(keypoints) > 1:
+        return Preparation(keypoints, ignored, min_confidence, axes, *learn_body(points, rates), None)
+    length = float(quantile(np.array([_roaming_length(each) for each in points])))
+    if not length > 0:
+        raise DataError(f"{origin(recordings[0])}: the only keypoint, {keypoints[0]}, never moves.")
+    point = Body(np.zeros((1, dimensions)), np.ones(1), np.zeros((1, 1)))
+    return Preparation(keypoints, ignored, min_confidence, axes, point, False, length)
+
+
+def _require_dimensions(recording: Recording, dimensions: int, others: str) -> None:
+    if recording.positions.shape[-1] != dimensions:
+        raise DataError(
+            f"{origin(recording)} is in {recording.positions.shape[-1]}-D, unlike {others} ({dimensions}-D). "
+            "Segment 2-D and 3-D recordings separately."
+        )
+
+
+def _roaming_length(points: np.ndarray) -> float:
+    """Stands in for the length of a single point: an animal commonly strays about three lengths from home."""
+    return float(quantile(np.linalg.norm(points - quantile(points), axis=-1).ravel(), 0.9)) / 3

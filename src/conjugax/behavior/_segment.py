@@ -1,0 +1,159 @@
+"""The pipeline from recordings to syllables."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from conjugax.behavior._bouts import NO_ANIMAL, bouts, smooth_median
+from conjugax.behavior._checks import affordable_states, check_duration, check_length
+from conjugax.behavior._clock import Clock
+from conjugax.behavior._kinds import Kind, kind_named
+from conjugax.behavior._notes import keeping, some_of
+from conjugax.behavior._preparation import Preparation, learn_preparation
+from conjugax.behavior._projection import Projection, learn_projection
+from conjugax.behavior._reading import Inputs, Reading
+from conjugax.behavior._segmenter import Progress, Segmentation, Segmenter, no_progress, prepare
+from conjugax.behavior._stickiness import Round, Search, search_stickiness
+from conjugax.behavior._track import Track
+from conjugax.errors import ConjugaxWarning, DataError, ModelError
+from conjugax.fitting import Fitted, fit
+
+
+def segment(
+    inputs: Inputs,
+    *,
+    fps: float | None = None,
+    median_duration: float = 0.4,
+    kind: str = "kinematic",
+    states: int = 25,
+    ignore: str | Iterable[str] = (),
+    keypoints: str | Iterable[str] | None = None,
+    min_confidence: float | None = None,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> Segmentation:
+    """Fits one set of syllables to all the recordings, and labels every frame. See docs/syllables.md.
+
+    Args:
+        inputs: Pose files, folders or globs, or `conjugax.io.Recording`s; one, or a list.
+        fps: Frames per second. By default, the rate that each file states.
+        median_duration: The median bout to aim for, in seconds.
+        kind: "kinematic" or "arhmm".
+        states: The most syllables to find.
+        ignore: Keypoints to leave out, as a list or joined by commas.
+        keypoints: The names of the points in tables with no header, likewise.
+        min_confidence: The score below which a point is missing. By default, half a recording's good scores.
+        seed: The same seed and recordings give the same syllables.
+        progress: Called with a stage's name, the work done and the total.
+    """
+    recipe = kind_named(kind)
+    _check_settings(median_duration, states, min_confidence, seed)
+    reading = Reading(None if keypoints is None else _names(keypoints), fps, overrules=True)
+    notes: list[str] = []
+    with keeping(notes):
+        progress("Reading", 0, 1)
+        recordings = reading.read(inputs)
+        progress("Reading", 1, 1)
+        rates = [reading.rate(recording) for recording in recordings]
+        reading = dataclasses.replace(reading, overrules=any(map(reading.contradicts, recordings)))
+        clock = Clock.suiting(rates, median_duration)
+
+        progress("Preparing", 0, len(recordings))
+        preparation = learn_preparation(recordings, rates, _names(ignore), min_confidence)
+        if len(preparation.keypoints) < recipe.min_keypoints:
+            raise DataError(
+                f"--kind {kind} models the pose, and one keypoint has none. Use the default kind."
+            )
+        tracks = prepare(preparation, recordings, rates, progress)
+        projection, features = _learn_features(recipe, tracks, preparation, clock)
+        states = affordable_states(states, sum(map(len, features)), clock)
+
+    with keeping(notes):
+        search = _fit(recipe, features, states, clock, seed, progress)
+        segmenter = Segmenter(
+            kind=kind,
+            fitted=search.fit,
+            numbering=np.arange(states),
+            seed=int(seed),
+            reading=reading,
+            preparation=preparation,
+            clock=clock,
+            projection=projection,
+            rounds=tuple(search.rounds),
+            chosen=search.chosen,
+        )
+        result = _by_usage(
+            Segmentation(segmenter, recordings, tracks, segmenter._label(tracks, progress), notes)
+        )
+        check_duration(result.bouts()["duration"].median(), segmenter.stickiness, clock)
+    return result
+
+
+def _names(names: str | Iterable[str]) -> list[str]:
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
+
+
+def _check_settings(duration: float, states: int, min_confidence: float | None, seed: int) -> None:
+    if not 0 < duration < math.inf:
+        raise ModelError(f"--median-duration must be a positive number of seconds, not {duration:g}.")
+    if states < 2:
+        raise ModelError(f"--states must be at least 2, not {states}.")
+    if min_confidence is not None and not math.isfinite(min_confidence):
+        raise ModelError(f"--min-confidence must be a number, not {min_confidence}.")
+    if not 0 <= seed < 2**31:
+        raise ModelError(f"--seed must be from 0 to {2**31 - 1}, not {seed}.")
+
+
+def _learn_features(
+    kind: Kind, tracks: Mapping[str, Track], preparation: Preparation, clock: Clock
+) -> tuple[Projection, list[np.ndarray]]:
+    stretches = [
+        blocks for track in tracks.values() for _, blocks in kind.stretches(track, preparation.body, clock)
+    ]
+    check_length(sum(len(next(iter(blocks.values()))) for blocks in stretches), clock, list(tracks))
+    projection = learn_projection(stretches, kind.components, kind.variance)
+    if projection.matrix.size == 0:
+        raise DataError(f"{some_of(list(tracks))}: the pose never changes, so there is nothing to segment.")
+    return projection, [projection(blocks) for blocks in stretches]
+
+
+def _fit(
+    kind: Kind, features: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Progress
+) -> Search[Fitted]:
+    seeds = np.random.default_rng(seed)
+
+    def advance(stickiness: float, previous: Fitted | None) -> tuple[Fitted, Round]:
+        with warnings.catch_warnings():
+            # A round stops short of convergence by design, and spare states are allowed.
+            warnings.simplefilter("ignore", ConjugaxWarning)
+            fitted = fit(
+                kind.model(states, stickiness),
+                features,
+                method=kind.method,
+                seed=int(seeds.integers(2**31)),
+                init=previous,
+                keep_outliers=True,
+            )
+        lengths = np.concatenate([bouts(path)[2] for path in fitted.states(features)])
+        return fitted, Round(
+            stickiness, smooth_median(lengths) / clock.rate, fitted.log_likelihood(features).per_frame
+        )
+
+    return search_stickiness(advance, clock.bout, functools.partial(progress, "Fitting"))
+
+
+def _by_usage(result: Segmentation) -> Segmentation:
+    """Renumbers the syllables, the most used first."""
+    numbering = np.argsort(np.argsort(-result.usage(), kind="stable"))
+    return dataclasses.replace(
+        result,
+        segmenter=dataclasses.replace(result.segmenter, numbering=numbering),
+        syllables={
+            name: np.where(states == NO_ANIMAL, NO_ANIMAL, numbering[states])
+            for name, states in result.syllables.items()
+        },
+    )

@@ -1,0 +1,72 @@
+"""A recording made whole: in body lengths, without its outliers, and with its gaps filled."""
+
+import dataclasses
+
+import numpy as np
+from scipy import ndimage
+
+from conjugax.behavior._body import Body, egocentric, rotate
+from conjugax.behavior._series import bridge_gaps, is_seen, spans
+
+_LONGEST_BRIDGE_SECONDS = 0.25
+_TRAVEL_SECONDS = 0.1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Track:
+    """One prepared recording.
+
+    Attributes:
+        fps: Frames per second.
+        body_length: In the recording's units; NaN if the animal is never seen.
+        points: (T, P, D) in body lengths, with the vertical last. A frame is complete, or NaN for no animal.
+        centre: (T, D) in body lengths.
+        heading: (T,) in radians anticlockwise from +x.
+        missing: (T, P) where the tracker gave no position, or doubted it.
+        outlying: (T, P) where its position was rejected.
+    """
+
+    fps: float
+    body_length: float
+    points: np.ndarray
+    centre: np.ndarray
+    heading: np.ndarray
+    missing: np.ndarray
+    outlying: np.ndarray
+
+    @property
+    def present(self) -> np.ndarray:
+        """The frames (T,) that have an animal."""
+        return is_seen(self.points[:, 0])
+
+    @property
+    def filled(self) -> np.ndarray:
+        """The points (T, P) that were not measured."""
+        return self.missing | self.outlying
+
+
+def complete(points: np.ndarray, body: Body, fps: float) -> np.ndarray:
+    """Fills the gaps in (T, P, D), and blanks the frames that have too few points to place the body."""
+    points = bridge_gaps(points, longest=int(_LONGEST_BRIDGE_SECONDS * fps))
+    count = points.shape[1]
+    points[is_seen(points).sum(1) < max(min(count, 2), count / 4)] = np.nan
+    # Over a long gap a straight line would leave the animal behind, so the point is carried with the body.
+    centre, heading = body.place(points)
+    poses = bridge_gaps(egocentric(points, centre, heading))
+    carried = rotate(np.where(np.isnan(poses), body.shape, poses), heading) + centre[:, None]
+    hidden = ~is_seen(points) & is_seen(points).any(1, keepdims=True)
+    points[hidden] = carried[hidden]
+    return points
+
+
+def follow(points: np.ndarray, body: Body, fps: float) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the continuous heading of completed points. A single point faces the way it travels."""
+    centre, heading = np.full_like(points[:, 0], np.nan), np.full(len(points), np.nan)
+    for span in spans(is_seen(points[:, 0])):
+        centre[span], angle = body.place(points[span])
+        if points.shape[1] == 1:
+            steps = np.diff(centre[span], axis=0, prepend=centre[span][:1])
+            travel = ndimage.gaussian_filter1d(steps, _TRAVEL_SECONDS * fps, axis=0, mode="nearest")
+            angle = np.arctan2(travel[:, 1], travel[:, 0])
+        heading[span] = np.unwrap(angle)
+    return centre, heading

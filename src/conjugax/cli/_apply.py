@@ -1,0 +1,38 @@
+"""`conjugax apply`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from conjugax.cli._syllable_options import Files, Output, Overwrite, print_summary
+from conjugax.cli._terminal import progress
+from conjugax.errors import FileError
+
+
+def apply(
+    run: Annotated[
+        Path, typer.Argument(metavar="RUN", help="The folder that `segment` wrote, or its model.cjx.")
+    ],
+    files: Files,
+    output: Output,
+    fps: Annotated[
+        float | None, typer.Option(help="Frames per second.  [default: each file's own, or else the run's]")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Label new recordings with the syllables of a saved run."""
+    from conjugax.behavior import Segmenter
+    from conjugax.report._provenance import sha256
+    from conjugax.report._run import LABEL_ENTRIES, MODEL, new_run
+    from conjugax.report._summary import summary
+
+    model = run if run.is_file() else run / MODEL
+    if not model.is_file():
+        raise FileError(
+            f"{run} is not a run: there is no {model}. Name the folder that `conjugax segment` wrote."
+        )
+    with new_run(output, LABEL_ENTRIES, overwrite) as labels, progress() as advance:
+        result = Segmenter.load(model).apply(files, fps=fps, progress=advance)
+        labels.write(result, "apply", model={"path": str(model.absolute()), "sha256": sha256(model)})
+    print_summary(summary(result), output)

@@ -1,0 +1,29 @@
+"""`conjugax demo`."""
+
+from conjugax.cli._syllable_options import Kind, Output, Overwrite, Seed, print_summary
+from conjugax.cli._terminal import progress
+
+_FPS = 30
+
+
+def demo(output: Output, kind: Kind = "kinematic", seed: Seed = 0, overwrite: Overwrite = False) -> None:
+    """Simulate two groups of mice with known syllables, segment them, and score the result."""
+    from conjugax import behavior, simulate
+    from conjugax.behavior._cohort import COHORT_ENTRIES, write_cohort
+    from conjugax.report._run import RUN_ENTRIES, command_of, new_run
+    from conjugax.report._summary import summary
+
+    overwrite = overwrite or command_of(output) == "demo"
+    with new_run(output, RUN_ENTRIES + COHORT_ENTRIES, overwrite) as run, progress() as advance:
+        mice = simulate.mice(fps=_FPS, seed=seed)
+        files = write_cohort(mice, run.staging)
+        result = behavior.segment(files, fps=_FPS, kind=kind, states=12, seed=seed, progress=advance)
+        scores = behavior.agreement(
+            [result.syllables[each.name] for each in mice], [each.syllables for each in mice]
+        )
+        run.write(result, "demo", recovery=scores)
+    recovery = (
+        f"the {len(simulate.Mouse.syllable_names)} true syllables are recovered with accuracy "
+        f"{scores['accuracy']:.2f} and normalised mutual information {scores['nmi']:.2f}, where 1 is perfect"
+    )
+    print_summary(summary(result) | {"Recovery": recovery}, output)

@@ -1,0 +1,51 @@
+"""`conjugax segment`."""
+
+from typing import Annotated
+
+import typer
+
+from conjugax.cli._syllable_options import Files, Kind, Output, Overwrite, Seed, print_summary
+from conjugax.cli._terminal import progress
+
+
+def segment(
+    files: Files,
+    output: Output,
+    fps: Annotated[
+        float | None, typer.Option(help="Frames per second, if the files do not state it.")
+    ] = None,
+    median_duration: Annotated[float, typer.Option(help="The median bout to aim for, in seconds.")] = 0.4,
+    kind: Kind = "kinematic",
+    states: Annotated[int, typer.Option(help="The most syllables to find.")] = 25,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="PART,...", help="Keypoints to leave out.")
+    ] = None,
+    keypoints: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="Names for the points of a table with no header.")
+    ] = None,
+    min_confidence: Annotated[
+        float | None, typer.Option(help="Treat points scored below this as missing.  [default: automatic]")
+    ] = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find behavioural syllables in pose recordings, and write a report."""
+    from conjugax import behavior
+    from conjugax.report._run import RUN_ENTRIES, new_run
+    from conjugax.report._summary import summary
+
+    with new_run(output, RUN_ENTRIES, overwrite) as run, progress() as advance:
+        result = behavior.segment(
+            files,
+            fps=fps,
+            median_duration=median_duration,
+            kind=kind,
+            states=states,
+            ignore=",".join(ignore or ()),
+            keypoints=keypoints,
+            min_confidence=min_confidence,
+            seed=seed,
+            progress=advance,
+        )
+        run.write(result, "segment")
+    print_summary(summary(result), output)

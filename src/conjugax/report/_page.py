@@ -1,0 +1,143 @@
+"""The report: one HTML file that needs no other, and runs no script."""
+
+import os
+from importlib import metadata
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.colors import to_hex
+
+from conjugax.atomic import replacing
+from conjugax.behavior import Segmentation
+from conjugax.behavior._series import thinned
+from conjugax.report import _charts as charts
+from conjugax.report._drawing import views
+from conjugax.report._movement import Movement, bones, typical_movements
+from conjugax.report._summary import COMMON, seconds, spoken, summary
+
+_STRIP_PIXELS = 2000
+_CLOSE_UP_BOUTS = 75
+
+
+def write_report(segmentation: Segmentation, path: str | os.PathLike[str]) -> None:
+    """Writes ethograms, usage, durations, transitions, typical movements, tracking quality and convergence."""
+    movements = typical_movements(segmentation)
+    count = len(segmentation.segmenter.numbering)
+    colours = charts.palette(
+        np.array([movements[each].speed if each in movements else 0 for each in range(count)])
+    )
+    with charts.house_style():
+        content = {
+            "version": metadata.version("conjugax"),
+            "headline": _headline(segmentation),
+            "notes": segmentation.notes,
+            "summary": summary(segmentation),
+            "syllables": _syllables(segmentation, movements, colours),
+            "recordings": _recordings(segmentation, colours),
+            "keypoints": _keypoints(segmentation),
+            "close_up": _close_up(segmentation, colours),
+            "charts": _charts(segmentation, colours),
+            "count": count,
+        }
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("conjugax.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"percent": "{:.1%}".format, "spoken": spoken}
+    page = templates.get_template("report.html").render(content)
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _headline(segmentation: Segmentation) -> dict[str, str]:
+    bouts, count = segmentation.bouts(), len(segmentation.tracks)
+    return {
+        f"in {count} recording{'s' * (count != 1)}": spoken(seconds(segmentation)),
+        f"syllables above {COMMON:.1%} of the time": str(np.count_nonzero(segmentation.usage() >= COMMON)),
+        "bouts": f"{len(bouts):,}",
+        "median bout": f"{bouts['duration'].median():.2f} s",
+    }
+
+
+def _syllables(
+    segmentation: Segmentation, movements: dict[int, Movement], colours: np.ndarray
+) -> list[dict[str, Any]]:
+    drawings = views(movements, bones(segmentation.segmenter.preparation.body))
+    usage, durations = segmentation.usage(), segmentation.bouts().groupby("syllable")["duration"]
+    medians, counts = durations.median(), durations.size()
+    return [
+        {
+            "number": number,
+            "colour": to_hex(colours[number]),
+            "usage": usage[number],
+            "bouts": counts[number],
+            "duration": medians[number],
+            "movement": movement,
+            "views": drawings[number],
+        }
+        for number, movement in movements.items()
+    ]
+
+
+def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[str, Any]]:
+    longest = max(len(track.points) / track.fps for track in segmentation.tracks.values())
+    usages = {}
+    for name, syllables in segmentation.syllables.items():
+        counts = np.bincount(syllables[syllables >= 0], minlength=len(colours) - 1)
+        usages[name] = counts / max(counts.sum(), 1)
+    fullest = np.max(list(usages.values()))
+    rows = []
+    for name, track in segmentation.tracks.items():
+        syllables, seen = segmentation.syllables[name], track.present.any()
+        rows.append(
+            {
+                "name": name,
+                "seconds": len(syllables) / track.fps,
+                "width": len(syllables) / track.fps / longest,
+                "ethogram": charts.strip(colours[thinned(syllables, _STRIP_PIXELS)]) if seen else None,
+                "usage": charts.strip(charts.shades(usages[name] / fullest)),
+                "fullest": fullest,
+                "absent": np.mean(syllables < 0) if seen else 1.0,
+                "missing": track.missing[track.present].mean() if seen else None,
+                "outlying": track.outlying[track.present].mean() if seen else None,
+                "body_length": track.body_length if seen else None,
+            }
+        )
+    return rows
+
+
+def _keypoints(segmentation: Segmentation) -> list[tuple[str, float, float]]:
+    tracks = segmentation.tracks.values()
+    missing = np.concatenate([track.missing[track.present] for track in tracks]).mean(0)
+    outlying = np.concatenate([track.outlying[track.present] for track in tracks]).mean(0)
+    return list(zip(segmentation.segmenter.preparation.keypoints, missing, outlying, strict=True))
+
+
+def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
+    """The middle of the recording that has the most labelled frames."""
+    name, syllables = max(segmentation.syllables.items(), key=lambda item: np.count_nonzero(item[1] >= 0))
+    fps = segmentation.tracks[name].fps
+    frames = round(_CLOSE_UP_BOUTS * segmentation.segmenter.clock.bout * fps)
+    labelled = np.flatnonzero(syllables >= 0)
+    start = max(0, labelled[len(labelled) // 2] - frames // 2)
+    return {"name": name, "chart": charts.close_up(syllables[start : start + frames], start, fps, colours)}
+
+
+def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
+    model = segmentation.segmenter
+    target, rounds = model.clock.bout, model.rounds
+    return {
+        "usage": charts.usage(segmentation.usage(), colours),
+        "durations": charts.durations(
+            segmentation.bouts()["duration"].to_numpy(), 1 / model.clock.rate, target
+        ),
+        "transitions": charts.transitions(segmentation.transitions()),
+        "fit": charts.by_round(
+            [each.log_likelihood for each in rounds], "Log likelihood per step", model.chosen
+        ),
+        "search": charts.by_round([each.median for each in rounds], "Median bout (s)", model.chosen, target),
+    }

@@ -1,0 +1,71 @@
+"""What a segmentation decided and found, in words for the terminal and the report."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from conjugax.behavior import Segmentation
+from conjugax.behavior._kinds import kind_named
+from conjugax.behavior._preparation import Preparation
+
+COMMON = 0.005
+
+
+def summary(segmentation: Segmentation) -> dict[str, str]:
+    model, tracks = segmentation.segmenter, segmentation.tracks.values()
+    preparation, usage = model.preparation, segmentation.usage()
+    labelled = np.concatenate(list(segmentation.syllables.values())) >= 0
+    missing = np.concatenate([track.missing[track.present] for track in tracks]).mean()
+    outlying = np.concatenate([track.outlying[track.present] for track in tracks]).mean()
+    length = _range(track.body_length for track in tracks)
+    reasons = {
+        reason: ", ".join(name for name, why in preparation.ignored.items() if why == reason)
+        for reason in preparation.ignored.values()
+    }
+    lines = {
+        "Recordings": f"{len(tracks)}, lasting {spoken(seconds(segmentation))} in all, "
+        f"at {_range(track.fps for track in tracks)} frames per second",
+        "Keypoints": f"{', '.join(preparation.keypoints)} ({len(preparation.axes)}-D)",
+        "Left out": "; ".join(f"{names} ({reason})" for reason, names in reasons.items()),
+        "Body axis": _axis(preparation),
+        "Vertical": "xyz"[preparation.axes[2]] if len(preparation.axes) == 3 else "",
+        "Body length": f"{length} in the recordings' units"
+        + ("" if preparation.fixed_length is None else ", guessed from how far the animal ranges"),
+        "Tracking": f"filled in {missing:.1%} of points as missing or doubtful and {outlying:.1%} as outliers; "
+        f"{1 - labelled.mean():.1%} of frames have no animal",
+        "Model": f"{model.kind}: a {kind_named(model.kind).description}, with {len(usage)} states, "
+        f"{model.projection.matrix.shape[1]} features and {model.clock.rate:.4g} steps a second; seed {model.seed}",
+        "Duration": f"the median bout is {segmentation.bouts()['duration'].median():.2f} s, "
+        f"for a target of {model.clock.bout:g} s, at stickiness {model.stickiness:.2g}",
+        "Syllables": f"{np.count_nonzero(usage)} in use, of which {np.count_nonzero(usage >= COMMON)} "
+        f"each hold {COMMON:.1%} of the time or more",
+    }
+    return {heading: text for heading, text in lines.items() if text}
+
+
+def seconds(segmentation: Segmentation) -> float:
+    return sum(len(track.points) / track.fps for track in segmentation.tracks.values())
+
+
+def spoken(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _axis(preparation: Preparation) -> str:
+    if len(preparation.keypoints) == 1:
+        return "one keypoint has none, so the heading is its direction of travel"
+    along = preparation.body.shape[:, 0]
+    ends = (
+        f"from {preparation.keypoints[along.argmin()]} at the back to {preparation.keypoints[along.argmax()]}"
+    )
+    if preparation.front_is_known:
+        return f"{ends} at the front, which is the way the animal travels"
+    return f"{ends} at the front, assumed from the keypoints' order, as the animal travels no clear way"
+
+
+def _range(values: Iterable[float]) -> str:
+    known = [value for value in values if np.isfinite(value)]
+    low, high = f"{min(known):.4g}", f"{max(known):.4g}"
+    return low if low == high else f"{low} to {high}"

@@ -1,0 +1,188 @@
+"""Preparation, against rigid bodies whose position, heading and size are known exactly."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from conjugax import simulate
+from conjugax.behavior._preparation import learn_preparation
+from conjugax.behavior._series import bridge_gaps, quantile
+from conjugax.errors import ConjugaxWarning, DataError
+from conjugax.io import Recording
+
+FPS = 30
+MOUSE = {"a": (0, 2), "b": (-5, 0), "c": (5, 0), "d": (0, -2), "e": (3, 0)}  # c is the nose and b the tail.
+
+
+def circling(shape=MOUSE, frames=600, name="one"):
+    """A rigid body that walks head first round a circle, and its heading."""
+    heading = np.arange(frames) / FPS
+    body = np.array([complex(*point) for point in shape.values()])
+    points = (body - 30j) * np.exp(1j * heading)[:, None] + (100 + 50j)
+    return Recording(name, tuple(shape), np.stack([points.real, points.imag], -1)), heading
+
+
+def prepared(*recordings, **options):
+    preparation = learn_preparation(recordings, [FPS] * len(recordings), **options)
+    return preparation, [preparation.track(each, FPS) for each in recordings]
+
+
+def with_points(recording, **more):
+    extra = [np.broadcast_to(point, (len(recording.positions), 2))[:, None] for point in more.values()]
+    positions = np.concatenate([recording.positions, *extra], 1)
+    return Recording(recording.name, recording.keypoints + tuple(more), positions)
+
+
+def angle_between(one, other):
+    return np.abs(np.angle(np.exp(1j * (one - other))))
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [MOUSE, {"tail": (-5, 0), "nose": (5, 0)}, {"wing": (0, 5), "other": (0, -5), "head": (2, 0)}],
+    ids=["mouse", "tail listed first", "wider than long"],
+)
+def test_heading_and_length_need_no_names(shape):
+    recording, heading = circling(shape)
+    preparation, (track,) = prepared(recording)
+    assert preparation.front_is_known
+    assert angle_between(track.heading, heading).max() < 0.03
+    assert track.body_length == pytest.approx(10)
+
+
+def test_an_animal_that_never_travels_has_no_known_front():
+    recording, _ = circling()
+    still = recording.positions[:1] + np.random.default_rng(0).normal(0, 0.05, recording.positions.shape)
+    preparation, _ = prepared(dataclasses.replace(recording, positions=still))
+    assert not preparation.front_is_known
+
+
+def test_each_recording_is_scaled_by_its_own_body():
+    recording, _ = circling()
+    _, (pixels, metres) = prepared(
+        recording, Recording("two", recording.keypoints, recording.positions / 1e3)
+    )
+    assert metres.body_length == pytest.approx(0.01)
+    np.testing.assert_allclose(metres.points, pixels.points)
+
+
+def test_a_long_hidden_keypoint_travels_with_the_body():
+    recording, _ = circling()
+    truth = recording.positions.copy()
+    recording.positions[100:400, 2] = np.nan
+    _, (track,) = prepared(recording)
+    np.testing.assert_allclose(track.points * track.body_length, truth, atol=1e-6)
+    assert track.missing.sum() == 300
+
+
+def test_doubted_leaping_and_straying_points_are_replaced():
+    recording, _ = circling()
+    truth = recording.positions.copy()
+    confidence = np.full(truth.shape[:2], 0.95)
+    recording.positions[50, 0] += 1
+    confidence[50, 0] = 0.3
+    recording.positions[100, 2] = truth[100, 1]  # The nose is mistaken for the tail.
+    recording.positions[200:260, 1] += 50
+    _, (track,) = prepared(dataclasses.replace(recording, confidence=confidence))
+    np.testing.assert_allclose(track.points * track.body_length, truth, atol=0.03)
+    assert (track.missing.sum(), track.outlying.sum()) == (1, 61)
+
+
+def test_confidence_may_be_on_any_scale_or_cut_by_the_user():
+    recording, _ = circling()
+    confidence = np.full(recording.positions.shape[:2], 90.0)
+    confidence[7, 1], confidence[9, 1] = 20, 60
+    recording = dataclasses.replace(recording, confidence=confidence)
+    assert prepared(recording)[1][0].missing.sum() == 1
+    assert prepared(recording, min_confidence=70)[1][0].missing.sum() == 2
+
+
+def test_only_brief_absences_are_bridged():
+    recording, _ = circling()
+    for frames in (slice(0, 2), slice(100, 104), slice(200, 230)):
+        recording.positions[frames] = np.nan
+    _, (track,) = prepared(recording)
+    assert np.flatnonzero(~track.present).tolist() == [0, 1, *range(200, 230)]
+
+
+def test_landmarks_rare_points_and_ignored_points_are_left_out():
+    recording, _ = circling()
+    jitter = np.random.default_rng(0).normal(0, 0.1, (600, 2))
+    rare = np.where(np.arange(600)[:, None] < 30, recording.positions[:, 0] + 1, np.nan)
+    corners = {f"corner{number}": jitter + 40 * number for number in range(8)}
+    preparation, _ = prepared(with_points(recording, rare=rare, **corners), ignore=["e"])
+    assert preparation.keypoints == ("a", "b", "c", "d")
+    assert preparation.ignored == {"e": "ignored on request", "rare": "rarely tracked"} | dict.fromkeys(
+        corners, "fixed landmark"
+    )
+
+
+def test_the_still_parts_of_a_resting_animal_are_no_landmarks():
+    positions = np.repeat(circling()[0].positions[:1], 600, 0)
+    positions[:, 1, 1] += np.sin(np.arange(600))
+    positions[:, 2, 1] += np.cos(np.arange(600))
+    assert prepared(Recording("resting", tuple(MOUSE), positions))[0].ignored == {}
+
+
+def test_keypoints_are_matched_by_name():
+    recording, _ = circling()
+    backwards = Recording("two", recording.keypoints[::-1], recording.positions[:, ::-1])
+    with pytest.warns(ConjugaxWarning, match="only the keypoints that all recordings have"):
+        preparation, (one, two) = prepared(recording, with_points(backwards, f=recording.positions[:, 0] + 1))
+    assert preparation.ignored == {"f": "not in every recording"}
+    np.testing.assert_array_equal(one.points, two.points)
+
+
+@pytest.mark.parametrize("vertical", [0, 1, 2])
+def test_the_vertical_is_found_in_three_dimensions(vertical):
+    recording, heading = circling()
+    heights = np.broadcast_to(np.array([0, 1, 2, 0, 2.0])[:, None], (600, 5, 1))
+    turn = Rotation.from_rotvec(np.ones(3) / 3**0.5 * (vertical + 1) * 2 * np.pi / 3).as_matrix()
+    preparation, (track,) = prepared(
+        Recording("one", tuple(MOUSE), np.dstack([recording.positions, heights]) @ turn.T)
+    )
+    assert preparation.axes[2] == vertical
+    assert angle_between(track.heading, heading).max() < 0.03
+
+
+def test_a_single_keypoint_faces_the_way_it_travels_and_cannot_check_its_units():
+    recording, heading = circling({"centre": (0, 0)})
+    preparation, (track,) = prepared(recording)
+    assert angle_between(track.heading, heading)[10:-10].max() < 0.03
+    with pytest.warns(ConjugaxWarning, match="same units"):
+        preparation.track(Recording("metres", ("centre",), recording.positions / 1e3), FPS)
+
+
+def test_simulated_tracking_mistakes_are_removed():
+    mouse = simulate.mice(per_group=1, seconds=60)[0]
+    _, (track,) = prepared(Recording("one", mouse.keypoints, mouse.positions, mouse.confidence))
+    assert np.nanmax(np.linalg.norm(np.diff(mouse.positions / track.body_length, axis=0), axis=-1)) > 2
+    assert np.linalg.norm(np.diff(track.points, axis=0), axis=-1).max() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("other", "options", "message"),
+    [
+        (None, {"ignore": ["tail"]}, "Cannot ignore 'tail'.*a, b, c"),
+        (None, {"ignore": list(MOUSE)}, "every keypoint"),
+        (Recording("two", tuple("vwxyz"), np.ones((9, 5, 2))), {}, "share too few keypoints.*two has v"),
+        (Recording("two", tuple(MOUSE), np.ones((9, 5, 3))), {}, "two is in 3-D"),
+    ],
+)
+def test_mistakes_are_named(other, options, message):
+    with pytest.raises(DataError, match=message):
+        prepared(circling()[0], *[other] if other else [], **options)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_quantiles_and_interpolation_agree_with_numpy(seed):
+    random = np.random.default_rng(seed)
+    values = random.normal(size=(40, 6, 2))
+    values[random.random((40, 6)) < 0.3] = np.nan
+    share = random.random()
+    np.testing.assert_allclose(quantile(values, share), np.nanquantile(values, share, axis=0))
+    series = values[:, 3, 1]
+    known = np.flatnonzero(~np.isnan(series))
+    np.testing.assert_allclose(bridge_gaps(values)[:, 3, 1], np.interp(np.arange(40), known, series[known]))

@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import pytest
+
+from conjugax.errors import FileError
+from conjugax.report._folder import staged
+
+ENTRIES = ("labels", "page")
+
+
+def write(folder, text, overwrite=False, during=lambda: None):
+    with staged(folder, ENTRIES, overwrite) as staging:
+        (staging / "labels").mkdir()
+        (staging / "labels" / text).write_text(text)
+        (staging / "page").write_text(text)
+        during()
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.is_file() and path.read_text() for path in folder.rglob("*")}
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def test_overwriting_replaces_the_results_and_nothing_else(tmp_path):
+    (tmp_path / "mine").write_text("mine")
+    write(tmp_path, "old")
+    with pytest.raises(FileError, match=r"already holds labels, page.*--overwrite"):
+        write(tmp_path, "new", during=interrupt)
+    write(tmp_path, "new", overwrite=True)
+    assert contents(tmp_path) == {"mine": "mine", "labels": False, "labels/new": "new", "page": "new"}
+
+
+def test_an_interrupted_run_leaves_nothing(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        write(tmp_path / "deep" / "run", "new", during=interrupt)
+    assert contents(tmp_path) == {}
+
+
+@pytest.mark.parametrize("failing", range(4))
+def test_a_failed_move_puts_the_old_results_back(tmp_path, monkeypatch, failing):
+    write(tmp_path, "old")
+    before, calls, rename = contents(tmp_path), iter(range(99)), Path.rename
+
+    def fail_once(source, target):
+        if next(calls) == failing:
+            raise OSError("disk full")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", fail_once)
+    with pytest.raises(FileError, match="disk full"):
+        write(tmp_path, "new", overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_run_that_finished_meanwhile_is_kept(tmp_path):
+    with pytest.raises(FileError, match="already holds"):
+        write(tmp_path / "run", "slow", during=lambda: write(tmp_path / "run", "quick"))
+    assert (tmp_path / "run" / "page").read_text() == "quick"
+
+
+@pytest.mark.parametrize(("name", "message"), [("file", "is a file"), ("file/run", "cannot write")])
+def test_a_file_in_the_way_is_refused_before_the_work(tmp_path, name, message):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(FileError, match=message):
+        write(tmp_path / name, "new", overwrite=True, during=interrupt)
+    assert contents(tmp_path) == {"file": "mine"}
