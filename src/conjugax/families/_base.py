@@ -21,9 +21,9 @@ class AbstractFamily(eqx.Module):
     """A batch of distributions p(x) = h(x) exp(<η, t(x)> − A(η)), held by their natural parameters η.
 
     `natural` is a tuple with one array for each part of t. Leading axes are batch axes, and are broadcast
-    together on construction. Outside the domain results are NaN and `in_domain()` is false. The constructor
-    checks shapes only; `from_standard`, `from_moments` and `maximum_likelihood` also check values, unless
-    they are being traced.
+    together on construction. Outside the domain `in_domain()` is false, and A and all that rests on it is
+    not finite. The constructor checks shapes only; `from_standard`, `from_moments` and `maximum_likelihood`
+    also check values, unless they are being traced.
     """
 
     natural: Parts
@@ -183,7 +183,7 @@ class AbstractFamily(eqx.Module):
         weights = jnp.ones_like(supported) if weights is None else jnp.asarray(weights)
         if supported.ndim == 0 or weights.shape[:1] != supported.shape[:1] or weights.ndim > supported.ndim:
             raise DataError(
-                f"Observations of batch shape {supported.shape} do not suit weights of shape {weights.shape}: "
+                f"Values of batch shape {supported.shape} do not suit weights of shape {weights.shape}: "
                 "both need a first axis with one entry for each observation, and the weights no extra axes."
             )
         statistics = self._masked_statistics(x, supported)

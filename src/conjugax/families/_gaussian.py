@@ -9,8 +9,9 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families._base import Shape
 from conjugax.families._location import AbstractLocationFamily
-from conjugax.families._matrices import inverse, log_det_from_factor, solve_lower, symmetric
+from conjugax.families._matrices import inverse, log_det_from_factor, symmetric
 from conjugax.families._parameters import Parts, broadcast_parts
+from conjugax.families._triangular import cholesky, solve_lower
 
 
 @final
@@ -47,7 +48,7 @@ class Gaussian(AbstractLocationFamily):
 
     def _whiten(self) -> tuple[Array, Array]:
         """L and the column L⁻¹h, where J = LL'."""
-        factor = jnp.linalg.cholesky(self.precision)
+        factor = cholesky(self.precision)
         return factor, solve_lower(factor, self.natural[0][..., None])
 
     def statistics(self, x: ArrayLike) -> Parts:

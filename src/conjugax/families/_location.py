@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from conjugax.families._base import AbstractFamily
+from conjugax.families._parameters import nan_unless
 
 
 class AbstractLocationFamily(AbstractFamily):
@@ -37,7 +38,7 @@ class AbstractLocationFamily(AbstractFamily):
         return AbstractFamily.log_prob(self._centered(), residual) + jnp.where(supported, 0, -jnp.inf)
 
     def entropy(self) -> Array:
-        return AbstractFamily.entropy(self._centered())
+        return nan_unless(self.in_domain(), AbstractFamily.entropy(self._centered()))
 
     def kl(self, other: Self) -> Array:
         self._check_comparable(other)

@@ -1,19 +1,12 @@
 """Batched algebra on positive definite matrices. A matrix that is not positive definite gives NaN."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from conjugax.families._parameters import expand, nan_unless
+from conjugax.families._triangular import cholesky, solve_lower
 
 Square = Float[Array, "*batch d d"]
-
-
-def solve_lower(factor: Square, right: Float[Array, "... d m"], *, transpose: bool = False) -> Array:
-    """L⁻¹B, or L'⁻¹B, for a lower triangular L."""
-    batch = jnp.broadcast_shapes(factor.shape[:-2], right.shape[:-2])
-    factor, right = (jnp.broadcast_to(matrix, batch + matrix.shape[-2:]) for matrix in (factor, right))
-    return jax.lax.linalg.triangular_solve(factor, right, left_side=True, lower=True, transpose_a=transpose)
 
 
 def inverse_from_factor(factor: Square) -> Square:
@@ -28,11 +21,11 @@ def log_det_from_factor(factor: Square) -> Float[Array, "*batch"]:
 
 
 def inverse(matrix: Square) -> Square:
-    return inverse_from_factor(jnp.linalg.cholesky(matrix))
+    return inverse_from_factor(cholesky(matrix))
 
 
 def log_det(matrix: Square) -> Float[Array, "*batch"]:
-    return log_det_from_factor(jnp.linalg.cholesky(matrix))
+    return log_det_from_factor(cholesky(matrix))
 
 
 def is_symmetric(matrix: Square) -> Bool[Array, "*batch"]:

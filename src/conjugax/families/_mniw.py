@@ -14,10 +14,10 @@ from conjugax.families._matrices import (
     is_positive_definite,
     log_det,
     log_det_from_factor,
-    solve_lower,
     symmetric,
 )
 from conjugax.families._parameters import Parts, broadcast_parts, expand
+from conjugax.families._triangular import cholesky, solve_lower
 from conjugax.families._wishart import Wishart
 
 Regression = tuple[Float[Array, "... n p"], Float[Array, "... n n"]]
@@ -71,7 +71,7 @@ class MNIW(AbstractFamily):
     def _factorize(self) -> tuple[Array, Array, Wishart]:
         """K and K'M', where V = KK', and the marginal law of Λ."""
         column_precision, cross, second, count = self.natural
-        factor = jnp.linalg.cholesky(column_precision)
+        factor = cholesky(column_precision)
         whitened = solve_lower(factor, cross.mT)
         noise = Wishart._from_scatter(second - whitened.mT @ whitened, count - (sum(self._sizes) + 1))
         return factor, whitened, noise

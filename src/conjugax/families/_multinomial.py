@@ -69,7 +69,7 @@ class Multinomial(AbstractFamily):
 
     def kl(self, other: Self) -> Array:
         """KL(self ‖ other), which is infinite if the numbers of trials differ."""
-        return super().kl(other) + jnp.where(self.trials == other.trials, 0, jnp.inf)
+        return AbstractFamily.kl(self, other) + jnp.where(self.trials == other.trials, 0, jnp.inf)
 
     def sample(self, key: PRNGKeyArray, shape: Shape = ()) -> Array:
         trials, probabilities = jax.lax.stop_gradient((self.trials, self.probabilities))

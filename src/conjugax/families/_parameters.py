@@ -13,7 +13,7 @@ Parts = tuple[Array, ...]
 
 
 def broadcast_parts(family: str, parts: Sequence[Any], axes: Sequence[str]) -> Parts:
-    """Check each part against its named trailing axes, one letter an axis, and broadcast those before them."""
+    """Check each part against its trailing axes, named by a letter each, and broadcast the batch axes."""
     if not isinstance(parts, tuple | list) or len(parts) != len(axes):
         raise ModelError(f"{family} takes a tuple of {len(axes)} array(s), one for each statistic.")
     arrays = [jnp.asarray(part) for part in parts]

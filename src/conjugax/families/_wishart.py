@@ -16,11 +16,11 @@ from conjugax.families._matrices import (
     is_positive_definite,
     log_det,
     log_det_from_factor,
-    solve_lower,
     symmetric,
 )
 from conjugax.families._newton import positive_root
 from conjugax.families._parameters import Parts, broadcast_parts, expand, nan_unless, positive
+from conjugax.families._triangular import cholesky, solve_lower
 
 
 @final
@@ -45,7 +45,7 @@ class Wishart(AbstractFamily):
     @classmethod
     def _from_moments(cls, moments: Parts) -> Self:
         mean, mean_log_det = moments
-        factor = jnp.linalg.cholesky(mean)
+        factor = cholesky(mean)
         dof = dof_from_gap(log_det_from_factor(factor) - mean_log_det, mean.shape[-1])
         return cls._from_scatter(expand(dof, 2) * inverse_from_factor(factor), dof)
 
@@ -77,7 +77,7 @@ class Wishart(AbstractFamily):
 
     def expected_statistics(self) -> Parts:
         # ∇A written out: differentiating a Cholesky factorisation is slower to compile and to run.
-        dof, factor = self.dof, jnp.linalg.cholesky(self._scatter)
+        dof, factor = self.dof, cholesky(self._scatter)
         digammas = digamma(_concentrations(dof, self._size)).sum(-1)
         mean_log_det = digammas + self._size * math.log(2) - log_det_from_factor(factor)
         return expand(dof, 2) * inverse_from_factor(factor), mean_log_det
@@ -93,7 +93,7 @@ class Wishart(AbstractFamily):
         )
         diagonal = jnp.exp(log_chi_squares / 2)[..., None] * jnp.eye(self._size, dtype=self.dtype)
         bartlett = jnp.tril(normal, -1) + diagonal
-        factor = jnp.linalg.cholesky(self._scatter)
+        factor = cholesky(self._scatter)
         root = solve_lower(factor, bartlett, transpose=True)
         return (root @ root.mT, log_chi_squares.sum(-1) - log_det_from_factor(factor)), bartlett, factor
 
