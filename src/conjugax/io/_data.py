@@ -35,7 +35,9 @@ def read_sequences(
     Raises:
         FileError: A file is damaged or ambiguous, or lacks the variable or a column.
     """
-    wanted = None if columns is None else tuple(columns.split(",") if isinstance(columns, str) else columns)
+    if isinstance(columns, str):
+        columns = [name.strip() for name in columns.split(",") if name.strip()]
+    wanted = None if columns is None else tuple(columns)
     if wanted == ():
         raise DataError("--columns is empty. Name at least one column.")
     files: dict[Source, list[Sequence]] = {}

@@ -10,9 +10,8 @@ from conjugax.io._table import Table, is_index_name, match_columns
 def table_sequence(table: Table, label: str, columns: Columns) -> Sequence:
     source, width = table.source, table.cells.shape[1]
     index = table.index_columns()
-    if index:  # a row without even an index is a spacer, not a frame
-        table = table.rows(table.cells.notna().any(axis=1).to_numpy())
-        index = table.index_columns()
+    if index and (compact := table.without_spacers()) is not table:
+        table, index = compact, compact.index_columns()
     labels = [table.label(column) for column in range(width)]
     words = [column for column in range(width) if column not in index and table.is_text(column)]
     chosen = sorted(set(range(width)) - {*index, *words})
@@ -60,14 +59,14 @@ def _note_choice(table: Table, chosen: list[int], index: list[int], words: list[
 
 
 def match_unnamed(source: Source, width: int, default: list[int], columns: tuple[str, ...]) -> list[int]:
-    """The positions meant by `columns` where the file has no names: their numbers, or else the file's order."""
+    """Where the file has no names, `columns` are numbers from 1, or else stand in the file's order."""
     numbers = [int(name) - 1 for name in columns if name.strip().isdecimal()]
     if len(set(numbers)) == len(columns) and all(0 <= number < width for number in numbers):
         return numbers
     if len(columns) not in (len(default), width):
         raise source.error(
-            f"its {width} columns have no names, and cannot be the {len(columns)} wanted ({listing(columns)}). "
-            f"Name the columns in the file, or choose them by number, from 1 to {width}, with --columns."
+            f"its {width} columns have no names, and cannot be the {len(columns)} wanted "
+            f"({listing(columns)}). Name the columns in the file, or choose them by number with --columns."
         )
     source.note(f"its columns have no names, and are taken in order as {listing(columns)}.")
     return default if len(columns) == len(default) else list(range(width))

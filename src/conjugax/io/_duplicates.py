@@ -1,7 +1,7 @@
 """Trackers leave several files for one video. This keeps each recording from being counted twice."""
 
-import hashlib
 import re
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +38,9 @@ def without_duplicates(files: dict[Source, list[Track]]) -> dict[Source, list[Tr
         kept.append(source)
 
     remaining = {source: tracks for source, tracks in files.items() if source not in dropped}
-    seen: dict[bytes, Source] = {}
+    seen: dict[int, Source] = {}
     for source, tracks in remaining.items():
-        original = seen.setdefault(hashlib.sha256(tracks[0].positions.data).digest(), source)
+        original = seen.setdefault(zlib.crc32(tracks[0].positions.data), source)
         if original is not source:
             source.note(
                 f"it has the same points as {original.path}. Both are read; remove one if it is a copy."

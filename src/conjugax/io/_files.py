@@ -105,7 +105,7 @@ def name_parts(files: dict[Source, list[str]]) -> list[str]:
     paths = [Path(os.path.abspath(source.path)) for source in files]  # noqa: PTH100 (links keep their names)
     routes = [(*path.parent.parts[1:], path.stem) for path in paths]
     keys = [tuple(map(_fold, route)) for route in routes]
-    twins = Counter(keys)
+    twins = Counter(key for key, _ in set(zip(keys, (path.suffix for path in paths), strict=True)))
     tails = Counter(key[-depth:] for key in twins for depth in range(1, len(key) + 1))
     names: dict[str, str] = {}
     for (source, labels), route, key in zip(files.items(), routes, keys, strict=True):

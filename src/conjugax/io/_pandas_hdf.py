@@ -66,7 +66,7 @@ def _table_layout(source: Source, group: h5py.Group) -> tuple[Any, list[Label], 
     table = group["table"]
     source.check_size(table.size * table.dtype.itemsize // 8)
     rows = table[()]
-    columns = {}
+    columns: dict[Label, Any] = {}
     for field in _unpickle(group.attrs["values_cols"]):
         block = _decode(rows[field], table.attrs.get(f"{field}_dtype", ""))
         if as_text(table.attrs.get(f"{field}_meta", "")) == "category":
@@ -80,7 +80,7 @@ def _table_layout(source: Source, group: h5py.Group) -> tuple[Any, list[Label], 
 def _fixed_layout(source: Source, group: h5py.Group) -> tuple[Any, list[Label], dict[Label, Any]]:
     if "shape" in group.get("axis1", group).attrs:  # how pandas marks an empty axis
         return [], [], {}
-    columns = {}
+    columns: dict[Label, Any] = {}
     for number in range(group.attrs["nblocks"]):
         stored = group[f"block{number}_values"]
         source.check_size(stored.size)

@@ -166,6 +166,8 @@ def _ends_with_scores(values: np.ndarray) -> bool:
     """Whether the last of each point's numbers varies within [0, 1] while all the others span far more."""
     if values.shape[-1] < 3:
         return False
-    rows = values.reshape(-1, values.shape[-1])
-    low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
-    return bool(low[-1] >= 0 and 0 < high[-1] <= 1 and (high - low)[:-1].min() > 20)
+    last = values[..., -1]
+    if (last < 0).any() or (last > 1).any() or not (last > 0).any():
+        return False
+    rows = values[..., :-1].reshape(-1, values.shape[-1] - 1)
+    return bool((np.fmax.reduce(rows) - np.fmin.reduce(rows)).min() > 20)

@@ -14,16 +14,15 @@ from conjugax.io._tracks import Track, split_tracks
 
 _SCORES = ("likelihood", "confidence", "conf", "score", "probability", "prob", "p")
 _FIELD = rf"(?P<field>[xyz]|{'|'.join(_SCORES)})"
-_SPELLINGS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        rf"(?P<point>.+?)[ _.:/-]+{_FIELD}",
-        rf"{_FIELD}[ _.:/-]+(?P<point>.+)",
-        rf"{_FIELD}(?P<point>\d*)",
-        rf"(?P<point>.+?){_FIELD}",
-        rf"{_FIELD}(?P<point>.+)",
-    )
-]
+_SEPARATED = (
+    re.compile(rf"(?P<point>.+?)[ _.:/-]+{_FIELD}", re.IGNORECASE),
+    re.compile(rf"{_FIELD}[ _.:/-]+(?P<point>.+)", re.IGNORECASE),
+    re.compile(rf"{_FIELD}(?P<point>\d*)", re.IGNORECASE),
+)
+_JOINED = (
+    re.compile(rf"(?P<point>.+?){_FIELD}", re.IGNORECASE),
+    re.compile(rf"{_FIELD}(?P<point>.+)", re.IGNORECASE),
+)
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
 _TRACK_NAME = re.compile(r"(track|individual|identity|animal|subject)s?(_(id|name))?")
 # What Anipose and SLEAP write beside the points.
@@ -31,6 +30,8 @@ _BOOKKEEPING = re.compile(r".+_(error|ncams)|m_[0-2]{2}|center_[0-2]|(instance|t
 
 # The column of each field ("x", "y", "z", "score") of each point of each individual.
 Layout = dict[str, dict[str, dict[str, int]]]
+# The individual, point and field of each column.
+Meanings = dict[int, tuple[str, str, str]]
 
 
 def text_tracks(text: TextTable, keypoints: tuple[str, ...] | None) -> list[Track]:
@@ -53,9 +54,8 @@ def table_tracks(table: Table, keypoints: tuple[str, ...] | None) -> list[Track]
         raise table.source.other_content(
             "it holds images labelled for training, not a recording. Give the result of analysing a video."
         )
-    table = (
-        table.rows(table.cells.notna().any(axis=1).to_numpy()) if _frame_column(table) is not None else table
-    )
+    if _frame_column(table) is not None:
+        table = table.without_spacers()
     if len(layout) > 1 and (landmarks := layout.pop("single", None)):
         table.source.note(f"left out the points that belong to no animal ({listing(landmarks)}).")
     tracks = [_read_points(table, name if len(layout) > 1 else "", points) for name, points in layout.items()]
@@ -65,44 +65,51 @@ def table_tracks(table: Table, keypoints: tuple[str, ...] | None) -> list[Track]
 
 def _layout(source: Source, header: list[list[str]]) -> Layout:
     """Finds the points in a header; empty if no point has both an x and a y."""
-    if len(header) > 1:
-        individuals = header[-3] if len(header) > 3 or "individuals" in header[0] else [""] * len(header[-1])
-        readings = [list(zip(individuals, header[-2], header[-1], strict=False))]
-    else:
-        names = [_UNIT.sub("", name) for row in header for name in row]
-        readings = [
-            [
-                ("", m["point"], m["field"]) if (m := spelling.fullmatch(name)) else ("", "", "")
-                for name in names
-            ]
-            for spelling in _SPELLINGS
-        ]
-
-    def complete(reading: list[tuple[str, str, str]]) -> int:
-        xs, ys = ({fold(point) for _, point, field in reading if field.lower() == axis} for axis in "xy")
-        return len(xs & ys)
-
-    best = max(readings, key=complete)
-    if not complete(best):
+    if not header:
         return {}
+    meanings = _stacked_meanings(header) if len(header) > 1 else _spelled_meanings(header[0])
     layout: Layout = {}
-    spelled: dict[str, str] = {}
-    for column, (individual, point, field) in enumerate(best):
-        field = "score" if field.lower() in _SCORES else field.lower()
+    for column, (individual, point, field) in meanings.items():
+        field = "score" if field in _SCORES else field
         if field in ("x", "y", "z", "score"):
-            point = unicodedata.normalize("NFC", f"point{point or 1}" if _is_bare(header, point) else point)
-            point = point if len(header) > 1 else spelled.setdefault(point.casefold(), point)
-            fields = layout.setdefault(individual, {}).setdefault(point, {})
+            fields = layout.setdefault(individual, {}).setdefault(unicodedata.normalize("NFC", point), {})
             if fields.setdefault(field, column) != column:
                 raise source.error(f"two columns hold the {field} of {point!r}. Delete or rename one.")
+    if not any({"x", "y"} <= set(fields) for points in layout.values() for fields in points.values()):
+        return {}
     return {
         individual: {point: fields for point, fields in points.items() if set(fields) != {"score"}}
         for individual, points in layout.items()
     }
 
 
-def _is_bare(header: list[list[str]], point: str) -> bool:
-    return len(header) == 1 and (not point or point.isdigit())
+def _stacked_meanings(header: list[list[str]]) -> Meanings:
+    """DeepLabCut's rows: the scorer, the individuals if there are several, the points, and the fields."""
+    pairs = list(zip(header[-2], map(str.lower, header[-1]), strict=False))
+    located = [pair for pair in pairs if pair[1] == "x"]
+    several = len(header) > 3 or (len(header) == 3 and len(set(located)) < len(located))
+    individuals = header[-3] if several else [""] * len(pairs)
+    return {column: (who, *pair) for column, (who, pair) in enumerate(zip(individuals, pairs, strict=False))}
+
+
+def _spelled_meanings(names: list[str]) -> Meanings:
+    """Reads one row of names in the spelling, such as nose_x or x_nose, that gives the most points."""
+    best: Meanings = {}
+    most = 0
+    for spelling in (*_SEPARATED, *_JOINED):
+        meanings: Meanings = {}
+        cased: dict[str, str] = {}
+        for column, name in enumerate(names):
+            if match := spelling.fullmatch(_UNIT.sub("", name)):
+                point = match["point"].strip(" _.")
+                point = f"point{point or 1}" if not point or point.isdigit() else point
+                meanings[column] = ("", cased.setdefault(point.casefold(), point), match["field"].lower())
+        xs, ys = ({point for _, point, field in meanings.values() if field == axis} for axis in "xy")
+        if spelling in _JOINED:  # `index` is not the x of a point called `inde`
+            meanings = {column: meaning for column, meaning in meanings.items() if meaning[1] in xs & ys}
+        if len(xs & ys) > most:
+            best, most = meanings, len(xs & ys)
+    return best
 
 
 def _read_points(table: Table, label: str, points: dict[str, dict[str, int]]) -> Track:
@@ -138,50 +145,58 @@ def _frame_column(table: Table) -> int | None:
 
 def _place_rows(table: Table, rows: Track) -> list[Track]:
     """Puts each row at its frame, and in its track if a column names one."""
-    source, column = table.source, _frame_column(table)
-    labels = np.full(len(table.cells), "")
-    for candidate, name in enumerate(table.names):
-        if _TRACK_NAME.fullmatch(fold(name)) and table.cells[candidate].nunique(dropna=False) > 1:
-            if column is None:
-                raise source.error(f"its column {name!r} names several animals. Add a `frame` column.")
-            labels = np.array(table.cells[candidate].astype(object).fillna("untracked"), dtype=str)
-            break
+    column, labels = _frame_column(table), _track_labels(table)
     if column is None:
+        if labels is not None:
+            raise table.source.error("its rows belong to several animals. Add a `frame` column.")
         table.note_irregular_time()
         return [rows]
-
-    numbers = table.numbers([column])[:, 0]
-    invalid = ~((numbers >= 0) & (numbers < 2**53) & (numbers % 1 == 0))
-    if invalid.any():
-        raise source.error(
-            f"{table.place(int(invalid.argmax()))} has no valid frame number. Give it a whole number, or delete it."
-        )
-    frames = numbers.astype(np.int64)
-    if not labels[0] and (back := np.flatnonzero(np.diff(frames) <= 0)).size:
-        raise source.error(
-            f"the frame number goes from {frames[back[0]]} to {frames[back[0] + 1]} at {table.place(back[0] + 1)}. "
-            "Keep one recording per file, sorted by frame, or name each row's animal in a `track` column."
-        )
-    # SLEAP writes a row only where it found an animal, and counts from the start of the video.
-    sparse = fold(table.names[column]) == "frame_idx"
-    start = 0 if sparse else int(frames.min())
-    steps = np.unique(np.diff(np.unique(frames)))
-    step = int(steps[0]) if len(steps) == 1 and len(frames) > 2 and not sparse else 1
-    if start > 1 or step > 1:
-        source.note(f"its frames {start}, {start + step}, ... are counted as 0, 1, ... in the results.")
-    frames = (frames - start) // step
-    length = int(frames.max()) + 1
-    if absent := length - len(np.unique(frames)):
-        source.note(f"{absent} of its {length} frames have no row, and count as missing.")
-    if not absent and not labels[0]:
-        return [rows]
-    if rows.label and np.isnan(rows.positions).all():
-        return [rows]  # left out later, with the other empty tracks
-    tracks = split_tracks(source, labels, frames, rows, length)
+    frames = _frames(table, column, stacked=labels is not None)
+    if labels is None:
+        if frames[-1] < len(frames) or np.isnan(rows.positions).all():
+            return [rows]
+        labels = np.zeros(len(frames))
     return [
         dataclasses.replace(track, label="_".join(filter(None, [rows.label, track.label])))
-        for track in tracks
+        for track in split_tracks(table.source, labels, frames, rows, int(frames.max()) + 1)
     ]
+
+
+def _track_labels(table: Table) -> np.ndarray | None:
+    for column, name in enumerate(table.names):
+        if _TRACK_NAME.fullmatch(fold(name)) and table.cells[column].nunique(dropna=False) > 1:
+            return np.array(table.cells[column].astype(object).fillna("untracked"), dtype=str)
+    return None
+
+
+def _frames(table: Table, column: int, stacked: bool) -> np.ndarray:
+    """Each row's frame, counted from 0. Frames repeat only if several animals are `stacked`."""
+    source, numbers = table.source, table.numbers([column])[:, 0]
+    invalid = ~((np.abs(numbers) < 2**53) & (numbers % 1 == 0))
+    if invalid.any():
+        place = table.place(int(invalid.argmax()))
+        raise source.error(f"{place} has no valid frame number. Give it a whole number, or delete it.")
+    frames = numbers.astype(np.int64)
+    if not stacked and (back := np.flatnonzero(np.diff(frames) <= 0)).size:
+        row = int(back[0]) + 1
+        raise source.error(
+            f"the frame number goes from {frames[row - 1]} to {frames[row]} at {table.place(row)}. Keep one "
+            "recording per file, with one row per frame in order, or name the animals in a `track` column."
+        )
+    distinct, ranks = np.unique(frames, return_inverse=True)
+    # SLEAP writes a row only where it found an animal, and counts from the start of the video.
+    if fold(table.names[column]) != "frame_idx" or distinct[0] < 0:
+        thinned = len(distinct) > 1 and np.diff(distinct).min() > 1
+        if thinned or distinct[0] not in (0, 1):
+            source.note(f"its frames {listing(distinct[:2])}, ... are counted as 0, 1, ... in the results.")
+        frames = ranks if thinned else frames - distinct[0]
+    length = int(frames.max()) + 1
+    if length > max(1_000_000, 100 * len(distinct)):
+        place = table.place(int(frames.argmax()))
+        raise source.error(f"the frame number at {place} lies far beyond its {len(frames)} rows. Correct it.")
+    if length > len(distinct):
+        source.note(f"{length - len(distinct)} of its {length} frames have no row, and count as missing.")
+    return frames
 
 
 def _note_unused(table: Table, layout: Layout) -> None:
@@ -210,7 +225,7 @@ def _unnamed_table(table: Table, keypoints: tuple[str, ...] | None) -> list[Trac
     else:
         index = table.index_columns()
         columns = [column for column in range(width) if column not in index and not table.is_text(column)]
-    if described and len(columns) not in [size * len(keypoints or ()) or None for size in (2, 3, 4)]:
+    if described and not (keypoints and len(columns) / len(keypoints) in (2, 3, 4)):
         raise _no_points(table.source, table.header)
     if left_out := sorted(set(range(width)) - set(columns)):
         table.source.note(f"left out {listing(map(table.label, left_out))}, as row numbers, times or text.")
@@ -223,6 +238,6 @@ def _is_numbered(header: list[list[str]]) -> bool:
 
 def _no_points(source: Source, header: list[list[str]]) -> Exception:
     return source.other_content(
-        f"its columns ({listing(filter(None, header[-1]))}) do not name points. Name them like nose_x, nose_y, "
-        "or add --keypoints a,b,... with one name for every 2 or 3 number columns."
+        f"its columns ({listing(filter(None, header[-1]))}) do not name points. Name them like nose_x, "
+        "nose_y, or add --keypoints a,b,... with one name for every 2 or 3 number columns."
     )

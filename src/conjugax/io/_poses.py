@@ -47,10 +47,8 @@ def read_poses(inputs: Inputs, *, keypoints: str | Iterable[str] | None = None) 
             refusals.append(refusal)
             source.notes[:] = ["left out, as no poses were recognised. Give a file by name to see why."]
             continue
-        if names and set(names) != set(files[source][0].keypoints):
-            source.note(
-                f"it names its own points ({listing(files[source][0].keypoints)}), so --keypoints is not used."
-            )
+        if names and set(names) != set(own := files[source][0].keypoints):
+            source.note(f"it names its own points ({listing(own)}), so --keypoints is not used.")
     if not files:
         raise FileError(f"None of the files found holds poses. {refusals[0]}")
 

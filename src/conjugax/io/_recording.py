@@ -11,7 +11,7 @@ class Recording:
     """One animal's keypoints, with one row for every frame of the input.
 
     Attributes:
-        name: Unique among the recordings read together, and safe as a relative path. Folders are joined by `/`.
+        name: Unique among the recordings read together, and safe as a relative path (`day1/mouse3`).
         keypoints: The names of the P points.
         positions: (T, P, 2) or (T, P, 3) float64. A missing point is NaN in every coordinate.
         confidence: (T, P) tracker scores, higher is better and 0 at missing points; None if there are none.

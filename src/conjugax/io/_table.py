@@ -5,6 +5,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ _DATE = re.compile(
     r"|(\d{1,2}[- .]+)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- .]+\d",
     re.IGNORECASE,
 )
+_TRUTH = {"true": "1", "false": "0"}
 _STARTS_LIKE_NUMBER = re.compile(r"[-+−(<>$€£ ]*[.,]?\d")
 
 
@@ -55,12 +57,16 @@ class Table:
         ]
 
     def label(self, column: int) -> str:
-        return self.names[column] or f"column{column + 1}"
+        return self.names[column] or ("index" if self.header and not column else f"column{column + 1}")
 
     def place(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
 
-    def rows(self, kept: np.ndarray) -> "Table":
+    def without_spacers(self) -> "Table":
+        """Drops the wholly empty rows. Where rows carry an index, one without it is not a frame."""
+        kept = self.cells.notna().any(axis=1).to_numpy()
+        if kept.all():
+            return self
         lines = None if self.lines is None else self.lines[kept]
         return dataclasses.replace(self, cells=self.cells[kept].reset_index(drop=True), lines=lines)
 
@@ -69,15 +75,13 @@ class Table:
         values = np.empty((len(self.cells), len(columns)))
         for position, column in enumerate(columns):
             values[:, position] = self._parse(column)
-            if self.cells[column].dtype.kind not in "biuf":
-                words = self._texts(column)
-                words = words[np.isnan(values[words.index, position])]
-                if len(words):
-                    raise self.source.error(
-                        f"{self.place(words.index[0])} has {words.iloc[0][:40]!r} in the number column "
-                        f"{self.label(column)!r}. Write a plain number such as 1234{self.decimal}5, "
-                        "leave the cell empty if it is missing, or delete the row if it is not data."
-                    )
+            if column in self._words and (wrong := self._words[column].wrong).any():
+                row = int(wrong.argmax())
+                raise self.source.error(
+                    f"{self.place(row)} has {str(self.cells[column].iloc[row]).strip()[:40]!r} in the number "
+                    f"column {self.label(column)!r}. Write a plain number such as 1234{self.decimal}5, "
+                    "leave the cell empty if it is missing, or delete the row if it is not data."
+                )
         if np.isinf(values).any():
             row, position = np.argwhere(np.isinf(values))[0]
             raise self.source.error(
@@ -88,11 +92,7 @@ class Table:
 
     def is_text(self, column: int) -> bool:
         """Whether the column holds dates or mostly words, as opposed to numbers with some mistakes."""
-        if self.cells[column].dtype.kind in "biuf":
-            return False
-        texts = self._texts(column)
-        numeric = texts.map(_STARTS_LIKE_NUMBER.match).notna() | ~np.isnan(self._parse(column)[texts.index])
-        return bool(numeric.mean() < 0.5) or self._is_dates(column)
+        return column in self._words and self._words[column].kind != "numbers"
 
     def index_columns(self) -> list[int]:
         """The columns that number the rows or tell the time.
@@ -105,7 +105,7 @@ class Table:
             if column == 0 and self.header and re.fullmatch(r"(unnamed_0\w*)?", fold(name)):
                 found.append(column)
             elif self.is_text(column):
-                found += [column] if self._is_dates(column) else []
+                found += [column] if self._words[column].kind == "dates" else []
             elif is_index_name(name) and _is_ordered(self._parse(column)):
                 found.append(column)
             elif (self.header or column == 0) and is_counter(self._parse(column)):
@@ -136,23 +136,43 @@ class Table:
                 )
             return
 
-    def _texts(self, column: int) -> pd.Series:
-        """The cells that are not missing, as stripped text."""
-        texts = self.cells[column].dropna().astype(str).str.strip()
-        return texts[~texts.isin(MISSING)]
-
-    def _is_dates(self, column: int) -> bool:
-        return bool(self._texts(column)[:100].map(_DATE.match).notna().mean() > 0.5)
-
     def _parse(self, column: int) -> np.ndarray:
         """The column as numbers, with NaN for anything else."""
-        cells = self.cells[column]
-        if cells.dtype.kind in "biuf":
-            return cells.to_numpy(float)
-        texts = self._texts(column).str.replace("−", "-").str.lower().replace({"true": "1", "false": "0"})
-        if self.decimal == ",":
-            texts = texts.str.translate(str.maketrans(",.", ".,"))
-        return pd.to_numeric(texts, errors="coerce").reindex(cells.index).to_numpy(float)
+        return self._words[column].values if column in self._words else self.cells[column].to_numpy(float)
+
+    @functools.cached_property
+    def _words(self) -> dict[int, "_Words"]:
+        """The columns that pandas did not read as numbers."""
+        return {
+            column: _read_words(self.cells[column], self.decimal)
+            for column, dtype in enumerate(self.cells.dtypes)
+            if dtype.kind not in "biuf"
+        }
+
+
+class _Words(NamedTuple):
+    kind: Literal["numbers", "dates", "text"]
+    values: np.ndarray
+    wrong: np.ndarray  # the cells that are neither numbers nor missing
+
+
+def _read_words(cells: pd.Series, decimal: str) -> _Words:
+    codes, distinct = pd.factorize(cells.astype(object).where(cells.notna(), ""))
+    texts = [str(text).strip() for text in distinct]
+    marks = str.maketrans("−,.", "-.,") if decimal == "," else str.maketrans("−", "-")
+    plain = [_TRUTH.get(text.lower()) or text.translate(marks) for text in texts]
+    values = pd.to_numeric(pd.Series(plain, dtype=object), errors="coerce").to_numpy(float)
+    present = np.array([text not in MISSING for text in texts])[codes]
+    sample = codes[present][:: max(1, present.sum() // 200)]
+    dates = sum(bool(_DATE.match(texts[code])) for code in sample)
+    numbers = sum(
+        bool(_STARTS_LIKE_NUMBER.match(texts[code])) or not np.isnan(values[code]) for code in sample
+    )
+    return _Words(
+        "dates" if 2 * dates > len(sample) else "text" if 2 * numbers < len(sample) else "numbers",
+        values[codes],
+        present & np.isnan(values[codes]),
+    )
 
 
 def fold(name: str) -> str:

@@ -6,14 +6,15 @@ import gzip
 import io
 import re
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from conjugax.io._source import Source
+from conjugax.io._source import Source, listing
 from conjugax.io._table import MISSING, Table, is_index_name
 
-_NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)|true|false", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?((\d[\d.,'\s]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)|true|false", re.IGNORECASE)
 _DECIMAL = re.compile(r"[-+−]?\d*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
@@ -21,8 +22,7 @@ _HEAD = 100  # rows searched for the header
 _SAMPLE = 40  # rows, spread over the file, that decide the separator and the decimal mark
 
 
-@dataclasses.dataclass(frozen=True)
-class _Row:
+class _Row(NamedTuple):
     line: int
     text: str
 
@@ -88,9 +88,11 @@ class TextTable:
                 header, width = [["", *names] for names in header], width + 1  # R's row names
         else:
             width = Counter(counts).most_common(1)[0][0]
-            while all(row.text.rstrip().endswith(separator) for row in rows) and not any(
-                any(row.split(separator)[width - 1 :]) for row in rows
+            ends = (row.text.rstrip() for row in rows)
+            if all(end.endswith(separator) for end in ends) and not all(
+                row.text.replace(" ", "").endswith(2 * separator) for row in rows
             ):
+                self.source.note("every row ends with a separator, which is not taken as one more column.")
                 width -= 1
         for row, count in zip(rows, counts, strict=True):
             if count < width or (count > width and any(row.split(separator)[width:])):
@@ -136,8 +138,8 @@ def read_text(source: Source) -> str:
 
 def scan_table(source: Source, text: str) -> TextTable:
     """Finds the separator and the header."""
-    rows = [_Row(number, line) for number, line in enumerate(text.rstrip(" \n").split("\n"), 1)]
-    separator = _find_separator([row for row in rows if row.text.strip()])
+    rows = list(map(_Row._make, enumerate(text.rstrip(" \n").split("\n"), 1)))
+    separator = _find_separator(rows)
     if '"' in text:
         rows = _join_quoted(source, rows, separator or ",")
     if separator is None:
@@ -170,7 +172,7 @@ def _single_column(source: Source, rows: list[_Row]) -> TextTable:
 
 def _find_separator(rows: list[_Row]) -> str | None:
     """The first separator that splits most rows; None for a single column. Commas may be decimal marks."""
-    sample = _spread([row for row in rows if not row.text.startswith("#")])
+    sample = _spread([row for row in rows if row.text.strip() and not row.text.startswith("# ")])
     for separator in "\t;":
         if 2 * sum(len(row.split(separator)) > 1 for row in sample) > len(sample):
             return separator
@@ -214,7 +216,7 @@ def _find_header(source: Source, head: list[list[str]], sample: list[list[str]])
         return not numeric or sum(map(_is_word, under)) > sum(map(_is_number, under))
 
     def fills(cells: list[str]) -> bool:
-        return len(cells) >= width - (width > 2) and all(cells[i] for i in used if 0 < i < len(cells))
+        return cells[0] == "scorer" or all(i < len(cells) and cells[i] for i in used if i)
 
     titles = [not any(cells[1:]) or cells[0].startswith("# ") for cells in head]
     first = next((i for i, cells in enumerate(head) if fills(cells) and not titles[i]), None)
@@ -229,37 +231,40 @@ def _find_header(source: Source, head: list[list[str]], sample: list[list[str]])
     if len(above) == width and above[0].startswith("# ") and names_columns(above):
         above[0] = above[0][2:]  # as numpy.savetxt writes a header
         return start - 1, start
-    if len(above) == 1 and width == 2 and above[0][:1] not in "#`" and not above[0].startswith("sep="):
+    if 2 * sum(map(bool, above)) > len(used) and not any(map(_is_number, above)):
+        return start - 1, start  # a header that leaves some columns unnamed, as R's does
+    whole = not any(_DECIMAL.fullmatch(cell) for cells in sample for cell in cells)
+    if whole and 2 * len(above) == width and all(above) and not above[0].startswith(("#", "sep=")):
         raise source.error(
-            f"{above[0][:40]!r} stands above rows of two numbers, so it is either a title or the name of one "
-            "column with decimal commas. Name both columns, or save it with decimal points."
+            f"{','.join(above)[:40]!r} stands above twice as many whole numbers, so it is either a title or "
+            "a header over decimal commas. Name every column, or save the file with decimal points."
         )
-    if 2 * sum(map(bool, above)) > len(used):
-        return start - 1, start  # a header that leaves some columns unnamed
     return start, start
 
 
 def _is_data(cells: list[str]) -> bool:
-    return not cells[0].startswith("#") and (any(map(_is_number, cells)) or not any(map(_is_word, cells)))
+    return not cells[0].startswith("# ") and (any(map(_is_number, cells)) or not any(map(_is_word, cells)))
 
 
 def _numbers_columns(source: Source, cells: list[str], sample: list[list[str]]) -> bool:
-    """Whether the row is a header of numbers: `time,1,2,3`, or the `,0,1,2` and `0,1,2` that pandas writes."""
+    """Whether the row is a header of numbers: `time,1,2,3`, or pandas' `,0,1,2` and `0,1,2`."""
     cells = cells[: _filled_width(cells)]
     counting = [str(i) for i in range(len(cells))]
     if cells == ["", *counting[:-1]]:
         return all(row[0] for row in sample[1:])
     if is_index_name(cells[0]):
         return all(row[0] != cells[0] for row in sample[1:])
-    if cells != counting:
-        return False
-    if len(cells) < 4 and not any(_DECIMAL.fullmatch(cell) for row in sample for cell in row):
+    fractional = any(_DECIMAL.fullmatch(cell) for row in sample for cell in row)
+    if cells == counting and (fractional or len(cells) >= 4):
+        source.note("its first row counts 0, 1, ... and is read as a header, as pandas writes one.")
+        return True
+    numbers = [int(cell) for cell in cells if cell.isdecimal()]
+    rising = len(numbers) >= max(2, len(cells) - 1) and numbers == sorted(set(numbers))
+    if cells == counting or (rising and len(numbers) >= (3 if fractional else 8)):
         source.note(
-            f"its first row, {','.join(cells)}, is read as data. If it is a header, name the columns."
+            f"its first row ({listing(cells)}) is read as data. If it is a header, put letters in the names."
         )
-        return False
-    source.note("its first row counts 0, 1, ... and is read as a header, as pandas writes one.")
-    return True
+    return False
 
 
 def _header_end(head: list[list[str]], first: int) -> int:
@@ -273,9 +278,7 @@ def _header_end(head: list[list[str]], first: int) -> int:
 
 def _note_title(source: Source, rows: list[_Row]) -> None:
     if titles := [title for row in rows if (title := row.text.strip(',;\t "'))]:
-        source.note(
-            f"the table starts after line {rows[-1].line}; the text above ({titles[0][:40]!r}) is left out."
-        )
+        source.note(f"the text above the table ({titles[0][:40]!r}, to line {rows[-1].line}) is left out.")
 
 
 def _spread(rows: list[_Row]) -> list[_Row]:

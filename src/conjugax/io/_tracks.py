@@ -68,22 +68,33 @@ def _clean(source: Source, track: Track) -> Track:
     if np.isinf(positions).any():
         frame, point, _ = np.argwhere(np.isinf(positions))[0]
         raise source.error(
-            f"{track.keypoints[point]} is infinite in frame {frame}. Correct it, or store NaN if it is missing."
+            f"{track.keypoints[point]} is infinite in frame {frame}. Store NaN if it is missing."
         )
-    # Trackers write zeros for what they did not find: a point with a score of zero, or a whole animal.
-    at_origin = (positions == 0).all(axis=-1)
-    missing = np.isnan(positions).any(axis=-1)
-    if len(track.keypoints) > 1:
-        missing |= at_origin.all(axis=1, keepdims=True)
+    missing = np.isnan(positions).any(axis=-1) | _placeholders(source, positions, track.confidence)
     confidence = None
     if track.confidence is not None and np.isfinite(track.confidence).any():
         scores = np.asarray(track.confidence, dtype=float)
-        missing |= at_origin & (scores <= 0)
         # A point with no score was placed by a person.
         confidence = np.where(missing, 0.0, np.where(np.isfinite(scores), scores, 1.0))
     positions[missing] = np.nan
     fps = track.fps if track.fps and 0 < track.fps < np.inf else None
     return Track(track.label, track.keypoints, positions, confidence, fps)
+
+
+def _placeholders(source: Source, positions: np.ndarray, confidence: np.ndarray | None) -> np.ndarray:
+    """The points that a tracker wrote as zeros because it did not find them."""
+    at_origin = (positions == 0).all(axis=-1)
+    if not at_origin.any():
+        return at_origin
+    unscored = at_origin & (False if confidence is None else confidence <= 0)
+    # A point that never leaves the origin is the centre of the coordinates, unless all the others join it.
+    centre = (at_origin | np.isnan(positions[..., 0])).all(axis=0)
+    absent = at_origin.all(axis=1, keepdims=True) & (positions.shape[1] > 1)
+    likely = at_origin & ~unscored & (~centre | absent)
+    if likely.sum() < 2:  # once may be where a track starts
+        return unscored
+    source.note("points that lie exactly at zero are read as missing, which is how trackers mark them.")
+    return unscored | likely
 
 
 def _real_tracks(source: Source, labels: list[str], counts: np.ndarray) -> list[int]:

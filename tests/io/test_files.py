@@ -1,0 +1,126 @@
+"""Finding files, naming recordings, and what really lies in a folder."""
+
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from conjugax import io
+from conjugax.errors import ConjugaxWarning, FileError
+
+
+@pytest.fixture
+def put(tmp_path):
+    seeds = itertools.count()
+
+    def write(name, text=None, seed=None):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        points = np.random.default_rng(next(seeds) if seed is None else seed).uniform(1, 99, size=(6, 2))
+        frame = pd.DataFrame(points, columns=["a_x", "a_y"])
+        if text is not None:
+            path.write_text(text)
+        elif path.suffix == ".h5":
+            frame.to_hdf(path, key="df")
+        else:
+            frame.to_csv(path, index=False, float_format="%.4f")
+        return path
+
+    return write
+
+
+def names(inputs):
+    return [recording.name for recording in io.read_poses(inputs)]
+
+
+def test_a_folder_gives_its_data_files_in_order(tmp_path, put):
+    wanted = [put("B.CSV"), put("a.csv"), put("day [2]/c.tsv"), put("z.txt", "1.5 2\n3 nan\n")]
+    for other in ["a.mp4", "a_meta.pickle", "._a.csv", ".cache/x.csv", "run/run.json", "run/syllables/a.csv"]:
+        put(other)
+    put("LICENSE.txt", "Copyright 2024\n")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert io.find_files(tmp_path) == wanted
+    assert io.find_files(tmp_path / "day [2]") == wanted[2:3]
+    assert io.find_files([wanted[3], tmp_path / "*.csv"]) == [wanted[3], wanted[1]]
+    assert io.find_files(tmp_path / "a*") == wanted[1:2]
+
+
+def test_a_file_given_twice_is_read_once(tmp_path, put):
+    path = put("day/a.csv")
+    (tmp_path / "link.csv").symlink_to(path)
+    assert names([path, str(tmp_path / "day/../day/a.csv"), tmp_path]) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("b.csv", "no such"), ("*.h5", "no such"), ("videos", "holds no")]
+)
+def test_inputs_that_match_nothing(tmp_path, put, name, cause):
+    put("videos/a.mp4")
+    with pytest.raises(FileError, match=cause):
+        io.find_files([put("a.csv"), tmp_path / name])
+
+
+def test_names_take_only_the_folders_that_they_need(put):
+    files = ["x/day1/m.csv", "y/day1/m.csv", "x/day2/m.csv", "x/day2/other.v2.csv"]
+    assert names([put(file) for file in files]) == ["x/day1/m", "y/day1/m", "day2/m", "other.v2"]
+
+
+def test_names_never_collide(put):
+    pair = put("a.csv", "track,frame,x,y\nm/1,0,1,2\nM:1,0,3,4\n")
+    with pytest.warns(ConjugaxWarning, match="is taken"):
+        assert names([pair, put("a_m_1.csv")]) == ["a_m_1", "a_M_1_2", "a_m_1_3"]
+
+
+def test_two_exports_of_one_recording_count_once(tmp_path, put):
+    put("a.csv", seed=0), put("a.h5", seed=0)
+    with pytest.warns(ConjugaxWarning, match="a.csv: left out, as the .h5 file"):
+        assert names(tmp_path) == ["a"]
+
+
+def test_different_recordings_with_one_name_are_both_kept(tmp_path, put):
+    put("a.csv"), put("a.h5")
+    with pytest.warns(ConjugaxWarning, match="the points differ"):
+        assert names(tmp_path) == ["a_csv", "a_h5"]
+
+
+def test_the_filtered_version_is_preferred_unless_both_are_named(tmp_path, put):
+    stem = "vDLC_resnet50_xshuffle1_100"
+    raw, filtered = put(f"{stem}.h5", seed=0), put(f"{stem}_filtered.h5", seed=1)
+    put(f"{stem}.csv", seed=0), put(f"{stem}_filtered.csv", seed=1)
+    with pytest.warns(ConjugaxWarning, match="left out"):
+        assert names(tmp_path) == [f"{stem}_filtered"]
+    with pytest.warns(ConjugaxWarning, match="same video"):
+        assert names([raw, filtered]) == [stem, f"{stem}_filtered"]
+
+
+def test_a_copy_under_another_name_is_reported(tmp_path, put):
+    put("a.csv", seed=0), put("backup/b.csv", seed=0)
+    with pytest.warns(ConjugaxWarning, match="b.csv: it has the same points as .*a.csv"):
+        assert names(tmp_path) == ["a", "b"]
+
+
+def test_other_tables_are_passed_over_in_a_folder_but_not_by_name(tmp_path, put):
+    put("a.csv"), put("labels.csv", "frame,freezing\n0,1\n1,0\n"), put("times.csv", "0.1\n0.2\n")
+    groups = put("groups.csv", "recording,group\na,control\n")
+    with pytest.warns(ConjugaxWarning, match=r"groups.csv \(and labels.csv, times.csv\): left out"):
+        assert names(tmp_path) == ["a"]
+    with pytest.raises(FileError, match="do not name points"):
+        names([tmp_path, groups])
+    with pytest.raises(FileError, match="None of the files"):
+        names(tmp_path / "g*")
+
+
+@pytest.mark.parametrize("text", ["", "a_x,a_y\n", "a_x,a_y\n1,2\n3", "1,2,3,4,5,6\n"])
+def test_a_bad_pose_file_in_a_folder_is_an_error(tmp_path, put, text):
+    put("a.csv"), put("b.csv", text)
+    with pytest.raises(FileError, match=r"b\.csv"):
+        names(tmp_path)
+
+
+def test_reading_a_table_loads_no_heavy_library(put):
+    script = "import sys, conjugax.io as io; io.read_poses(sys.argv[1]); print(*sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", script, put("a.h5")], text=True)
+    assert not {"jax", "sleap_io", "tables"} & set(output.split())
