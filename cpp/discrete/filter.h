@@ -8,8 +8,8 @@
 
 #include <cmath>
 
+#include "discrete/likelihoods.h"
 #include "discrete/product.h"
-#include "discrete/sweep.h"
 
 namespace conjugax::discrete {
 
@@ -25,7 +25,7 @@ class Filter {
 
   Filter(S states, const Chain<T>& chain, bool reversed, int64_t steps)
       : sweep(states, chain, reversed, steps), states(states), prior(states), filtered(states),
-        evidence_(states), exponents_(states), log_filtered_(states), peaks_(states), totals_(states) {
+        likelihoods_(sweep), weights_(states.vectors()), sums_(states), log_filtered_(states) {
     log_scale_ = sweep.start(prior);
   }
 
@@ -52,18 +52,26 @@ class Filter {
   }
 
   // filtered ∝ prior · exp(evidence), with its largest entry between one and two times 2^kHeadroom.
-  CONJUGAX_INLINE void observe(int64_t position) { faint_ ? observe<true>(position) : observe<false>(position); }
+  CONJUGAX_INLINE void observe(int64_t position) {
+    position_ = position;
+    if (faint_) return observe_faint();
+    const auto likelihoods = likelihoods_[position];
+    const V* const prior = this->prior;
+    normalize(likelihoods.peak, [&](int v) {
+      return simd::Wide<T>{likelihoods.relative[v].mantissa * prior[v], likelihoods.relative[v].exponent};
+    });
+  }
 
   // prior = filtered · transition.
   CONJUGAX_INLINE void predict(int64_t step) {
     const Table<S>& table = sweep.from(step);
     log_scale_ += table.shift;
-    product<SumProduct<T>>(states, table.linear, filtered, std::numeric_limits<T>::min(), step, totals_);
+    product<SumProduct<T>>(states, table.linear, filtered, std::numeric_limits<T>::min(), step, sums_);
     unsigned faint = 0;
-    for (int v = 0; v < states.vectors(); ++v) faint |= faint_lanes(totals_[v]) & states.real_lanes(v);
+    for (int v = 0; v < states.vectors(); ++v) faint |= faint_lanes(v);
+    if (faint) sum_faint_states(table);
+    else std::swap(prior, sums_);
     faint_ = faint;
-    if (faint) return sum_faint_states(step);
-    for (int v = 0; v < states.vectors(); ++v) prior[v] = totals_[v];
   }
 
   CONJUGAX_INLINE V log_prior(int v) const {
@@ -73,7 +81,7 @@ class Filter {
   // The log of `filtered`, exact even where that has underflowed.
   const V* log_filtered() {
     for (int v = 0; v < states.vectors(); ++v)
-      log_filtered_[v] = log_prior(v) + evidence_[v] - T(last_doublings_ * simd::kLog2);
+      log_filtered_[v] = log_prior(v) + (evidence(v) - peak_) - T(last_doublings_ * simd::kLog2);
     return log_filtered_;
   }
 
@@ -94,62 +102,55 @@ class Filter {
   Row<S> prior, filtered;
 
  private:
-  static CONJUGAX_INLINE unsigned faint_lanes(V sums) { return simd::at_least(splat(kFaint), sums); }
+  CONJUGAX_INLINE V evidence(int v) const {
+    return states.load(sweep.row(sweep.chain.evidence, position_), v, -kInfinity<T>);
+  }
 
-  template <bool Faint>
-  CONJUGAX_INLINE void observe(int64_t position) {
-    using Ints = simd::Ints<T>;
+  CONJUGAX_INLINE unsigned faint_lanes(int v) const {
+    return simd::at_least(splat(kFaint), sums_[v]) & states.real_lanes(v);
+  }
+
+  // filtered ∝ weight(v) · exp(peak). Exponents stay apart from mantissas until the largest is known, so
+  // nothing underflows on the way.
+  template <class Weight>
+  CONJUGAX_INLINE void normalize(T peak, Weight weight) {
     const S states = this->states;
-    const T* row = sweep.row(sweep.chain.evidence, position);
-    V *const prior = this->prior, *const filtered = this->filtered, *const evidence = evidence_;
-    V* const exponents = exponents_;
-    const auto log_part = [&](V x, int v) { return Faint ? x + (prior[v] > 0 ? V{} : prior[v]) : x; };
+    V* const filtered = this->filtered;
+    const auto shift = simd::kExponentBias<T> + kHeadroom<T> - states.max([&](int v) { return weight(v).magnitude(); });
+    for (int v = 0; v < states.vectors(); ++v) filtered[v] = weight(v).narrow(shift);
+    doublings_ += last_doublings_ = -shift[0] - kHeadroom<T>;
+    log_scale_ += peak_ = peak;
+  }
 
+  // A faint state's logarithm joins its evidence, which may well be enough to bring it back.
+  __attribute__((noinline)) void observe_faint() {
+    const auto depth = [&](int v) { return prior[v] > 0 ? V{} : prior[v]; };
     unsigned invalid = 0;
     const V peak = states.max([&](int v) {
-      evidence[v] = states.load(row, v, -kInfinity<T>);
-      invalid |= invalid_lanes<T>(evidence[v]);
-      return log_part(evidence[v], v);
+      invalid |= invalid_lanes<T>(evidence(v));
+      return evidence(v) + depth(v);
     });
-    // Exponents stay apart from mantissas until the largest is known, so nothing underflows on the way.
-    const Ints largest = states.max([&](int v) {
-      simd::Wide<T> weight = simd::wide_exp<T>(log_part(evidence[v] -= peak, v));
-      weight.mantissa *= Faint ? (prior[v] > 0 ? prior[v] : splat(kUnit)) : prior[v];
-      filtered[v] = weight.mantissa;
-      exponents[v] = V(weight.exponent);
-      return weight.magnitude();
-    });
-    const Ints shift = simd::kExponentBias<T> + kHeadroom<T> - largest;
-    for (int v = 0; v < states.vectors(); ++v)
-      filtered[v] = simd::Wide<T>{filtered[v], Ints(exponents[v])}.narrow(shift);
-
-    last_doublings_ = -shift[0] - kHeadroom<T>;
-    doublings_ += last_doublings_;
-    log_scale_ += invalid ? kNaN<T> : peak[0];
+    for (int v = 0; v < states.vectors(); ++v) {
+      weights_[v] = simd::wide_exp<T>(evidence(v) - peak + depth(v));
+      weights_[v].mantissa *= prior[v] > 0 ? prior[v] : splat(kUnit);
+    }
+    normalize(invalid ? kNaN<T> : peak[0], [&](int v) { return weights_[v]; });
   }
 
-  __attribute__((noinline)) void sum_faint_states(int64_t step) {
-    // A term this far below the largest is less than a thousandth of its last digit.
-    constexpr T kNegligible = (std::numeric_limits<T>::digits + 10) * simd::kLog2;
-    const S states = this->states;
-    const V* const before = log_filtered();
-    const Table<S>& table = sweep.into(step);
-    for (int v = 0; v < states.vectors(); ++v) prior[v] = totals_[v];
-    states.for_each([&](int v) { return faint_lanes(prior[v]); }, [&](int j) {
-      const V* column = table.log[j];
-      const V peak = finite_or_zero<T>(states.max([&](int v) { return before[v] + column[v]; }));
-      const V total = states.sum([&](int v) {
-        const V terms = before[v] + column[v] - peak;
-        return simd::at_least(terms, splat(-kNegligible)) ? simd::exp<T>(terms) : V{};
-      });
-      scalars(peaks_)[j] = peak[0];
-      scalars(totals_)[j] = total[0];
-    });
-    for (int v = 0; v < states.vectors(); ++v)
-      prior[v] = prior[v] > kFaint ? prior[v] : peaks_[v] + simd::log<T>(totals_[v]);
+  __attribute__((noinline)) void sum_faint_states(const Table<S>& table) {
+    const T* const before = scalars(log_filtered());
+    for (int v = 0; v < states.vectors(); ++v) {
+      const unsigned faint = faint_lanes(v);
+      const auto term = [&](int i) { return table.log[i][v] + before[i]; };
+      prior[v] = faint ? (sums_[v] > kFaint ? sums_[v] : log_sum_of<T>(states.count(), term, faint)) : sums_[v];
+    }
   }
 
-  Row<S> evidence_, exponents_, log_filtered_, peaks_, totals_;
+  Likelihoods<S> likelihoods_;
+  Scratch<simd::Wide<T>> weights_;
+  Row<S> sums_, log_filtered_;
+  int64_t position_ = 0;
+  T peak_ = 0;
   bool faint_ = true;
   double log_scale_;
   int64_t doublings_ = 0, last_doublings_ = 0;

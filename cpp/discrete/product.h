@@ -119,4 +119,31 @@ CONJUGAX_INLINE void product(S states, const Rows<S>& matrix, const Vec<typename
   else sparse_product<Ring>(states, matrix, weights, cutoff, step, out);
 }
 
+// The maximum of term(0), ..., term(count − 1), lane by lane.
+template <class T, class Term>
+CONJUGAX_INLINE Vec<T> max_of(int count, Term term) {
+  Vec<T> a = splat(-kInfinity<T>), b = a, c = a, d = a;
+  int i = 0;
+  for (; i + 4 <= count; i += 4) {
+    a = simd::max(a, term(i)), b = simd::max(b, term(i + 1));
+    c = simd::max(c, term(i + 2)), d = simd::max(d, term(i + 3));
+  }
+  for (; i < count; ++i) a = simd::max(a, term(i));
+  return simd::max(simd::max(a, b), simd::max(c, d));
+}
+
+// A term this far below the largest of a sum is less than a thousandth of its last digit.
+template <class T>
+inline constexpr T kNegligibleNats = (std::numeric_limits<T>::digits + 10) * simd::kLog2;
+
+// log Σ exp term(i), lane by lane, in the lanes that are `wanted`.
+template <class T, class Term>
+CONJUGAX_INLINE Vec<T> log_sum_of(int count, Term term, unsigned wanted = ~0u) {
+  const Vec<T> peak = finite_or_zero<T>(max_of<T>(count, term)), cutoff = peak - kNegligibleNats<T>;
+  Vec<T> total{};
+  for (int i = 0; i < count; ++i)
+    if (const Vec<T> x = term(i); simd::at_least(x, cutoff) & wanted) total += simd::exp<T>(x - peak);
+  return peak + simd::log<T>(total);
+}
+
 }  // namespace conjugax::discrete

@@ -31,6 +31,9 @@ class Smoother {
     V *const marginal = marginal_, *const later = later_, *const later_prior = later_prior_;
     for (int v = 0; v < states.vectors(); ++v) marginal[v] = middle[v] * kMass;
     V scale = splat(1 / kMass);
+    const auto write = [&](int64_t position) {
+      for (int v = 0; v < states.vectors(); ++v) states.store(sweep_.row(marginals_, position), v, marginal[v] * scale);
+    };
 
     for (int64_t s = sweep_.steps - 1; s >= 0; --s) {
       const bool faint = filter_.any_faint();
@@ -41,6 +44,8 @@ class Smoother {
         if (faint) later[v] = marginal[v] * scale, later_prior[v] = prior;
       }
       filter_.recall(marginals_, s);
+      // Written only now, because the load above spans this row too and would have had to wait for it.
+      if (s + 1 < sweep_.steps) write(s + 1);
       product<SumProduct<T>>(states, sweep_.into(s).linear, ratio, kTiniest, s, marginal);
       // The scale corrects the previous step's rounding, so this step does not wait for its own total.
       for (int v = 0; v < states.vectors(); ++v) {
@@ -53,8 +58,8 @@ class Smoother {
       if (faint) return_from_faint_states(s);
 
       scale = 1 / states.sum([&](int v) { return marginal[v]; });
-      for (int v = 0; v < states.vectors(); ++v) states.store(sweep_.row(marginals_, s), v, marginal[v] * scale);
     }
+    if (sweep_.steps > 0) write(0);
   }
 
   // With fixed transitions, this half's expected count.

@@ -54,6 +54,11 @@ struct Place {
     return {value ? value + count * bytes : nullptr, tangent ? tangent + count * bytes : nullptr, bytes};
   }
 
+  void prefetch(int64_t count) const {
+    for (const char* part : {value, tangent})
+      for (int64_t at = 0; part && at < count * bytes; at += 64) __builtin_prefetch(part + at, 0, 2);
+  }
+
   void clear(int64_t count) const {
     for (char* part : {value, tangent})
       if (part && count > 0) std::memset(part, 0, count * bytes);

@@ -8,12 +8,14 @@ namespace conjugax::gaussian {
 struct Band {
   Place diagonals, lowers, vectors;
   int64_t dim, lags, length;
+  // Whether `lowers` holds one step's blocks, which serve for all.
+  bool shared = false;
   // Step t of the view is step origin + direction · t of the arrays.
   int64_t origin = 0, direction = 1;
 
   Band reversed() const { return window(length - 1, length, -1); }
   Band window(int64_t first, int64_t count, int64_t turn = 1) const {
-    return {diagonals, lowers, vectors, dim, lags, count, step(first), direction * turn};
+    return {diagonals, lowers, vectors, dim, lags, count, shared, step(first), direction * turn};
   }
 
   // How many later steps are coupled to step t.
@@ -23,7 +25,8 @@ struct Band {
   Place diagonal(int64_t t) const { return diagonals + step(t) * dim * dim; }
   // M[t + lag, t], or its transpose if the view runs backward.
   Place between(int64_t t, int lag) const {
-    return lowers + ((std::max(step(t), step(t + lag)) - 1) * lags + lag - 1) * dim * dim;
+    const int64_t row = shared ? 0 : std::max(step(t), step(t + lag)) - 1;
+    return lowers + (row * lags + lag - 1) * dim * dim;
   }
 
   // Zeroes the entries that touch a step before 0 or from `length` on, in arrays of `steps` steps.

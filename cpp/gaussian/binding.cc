@@ -20,13 +20,9 @@ struct Sequence {
   Band chain;
   std::vector<Place> extras, results;
 
-  Band band(const Place* places) const {
-    return {places[0], places[1], places[2], chain.dim, chain.lags, chain.length};
-  }
-
   // The first three results, with zeros where the chain has no entry.
   Band result_band() const {
-    const Band out = band(results.data());
+    const Band out{results[0], results[1], results[2], chain.dim, chain.lags, chain.length};
     out.trim(steps);
     return out;
   }
@@ -110,7 +106,8 @@ ffi::Error for_each_sequence(ffi::ThreadPool pool, ffi::AnyBuffer length, ffi::A
         return Place{reinterpret_cast<char*>(batch.member<T>(buffer, index)), nullptr, sizeof(T)};
       };
       const int64_t real = std::clamp<int64_t>(*batch.member<int32_t>(length, index), 0, steps);
-      Sequence s{*blocks, threads, steps, {place(diagonal), place(lower), place(linear), dim, lags, real}, {}, {}};
+      const Band chain{place(diagonal), place(lower), place(linear), dim, lags, real, extent(lower, -4) == 1};
+      Sequence s{*blocks, threads, steps, chain, {}, {}};
       for (std::size_t i = 0; i < extras.size(); ++i) s.extras.push_back(place(*extras.get<ffi::AnyBuffer>(i)));
       for (std::size_t i = 0; i < results.size(); ++i) s.results.push_back(place(result(i)));
       Kernel(s);

@@ -15,8 +15,6 @@ namespace conjugax::gaussian {
 
 class Blocks {
  public:
-  static constexpr int kLanes = simd::kLanes<double>;
-
   static std::unique_ptr<const Blocks> of_size(int dim);
   virtual ~Blocks() = default;
 
@@ -45,23 +43,35 @@ class Blocks {
   virtual void whiten(double* a) const = 0;
 
  protected:
-  explicit Blocks(int dim) : dim(dim), width(simd::vectors_for<double>(dim) * kLanes) {}
+  Blocks(int dim, int width) : dim(dim), width(width) {}
+};
+
+template <class T, int Count>
+struct Lanes {
+  typedef T type __attribute__((vector_size(Count * sizeof(T))));
 };
 
 // D is known at compile time, or is 0 for any size.
 template <int D>
 class SizedBlocks final : public Blocks {
-  using Vec = simd::Vec<double>;
+  // Wide vectors pay only if they need no more padding than narrow ones.
+  static constexpr int kLanes = std::min(simd::kLanes<double>, D == 1 || D == 2 ? 2 : (D + 3) / 4 % 2 ? 4 : 8);
+  using Vec = typename Lanes<double, kLanes>::type;
+  using Ints = decltype(Vec{} < Vec{});
+  using EachLane = std::make_integer_sequence<int, kLanes>;
+  struct Tile {
+    Vec rows[kLanes];
+  };
   template <int N>
   using Constant = std::integral_constant<int, N>;
 
   // A product's accumulators fill three quarters of the registers.
-  static constexpr int kVectors = simd::vectors_for<double>(D), kAccumulators = kLanes == 8 ? 24 : 12;
+  static constexpr int kVectors = (D + kLanes - 1) / kLanes, kAccumulators = simd::kBytes == 64 ? 24 : 12;
   static constexpr int kTileVectors = kVectors == 1 || kVectors == 3 ? kVectors : 2;
   static constexpr int kTileRows = std::min(kAccumulators / kTileVectors, D ? 10 : 6);
 
  public:
-  explicit SizedBlocks(int dim) : Blocks(dim) {}
+  explicit SizedBlocks(int dim) : Blocks(dim, (dim + kLanes - 1) / kLanes * kLanes) {}
 
   void load(double* out, const float* from, int rows) const override { load_rows(out, from, rows); }
   void load(double* out, const double* from, int rows) const override { load_rows(out, from, rows); }
@@ -107,17 +117,16 @@ class SizedBlocks final : public Blocks {
   }
 
   void mix_with_transpose(double* out, double keep, double flip, const double* a) const override {
-    for (int u = 0; u < vectors(); ++u) {
-      for (int v = 0; v <= u; ++v) {
-        Vec below[kLanes], above[kLanes] = {};
-        load_transposed(below, a, v, u);
-        if (v < u) load_transposed(above, a, u, v);
-        for (int lane = 0; lane < kLanes; ++lane) {
-          const int i = u * kLanes + lane, j = v * kLanes + lane;
-          if (i < size()) at(out, i, v) = keep * at(a, i, v) + flip * below[lane];
-          if (v < u) at(out, j, u) = keep * at(a, j, u) + flip * above[lane];
-        }
+    const int count = vectors();
+#pragma GCC unroll 4
+    for (int u = 0; u < count; ++u) {
+#pragma GCC unroll 4
+      for (int v = 0; v < u; ++v) {
+        const Tile below = transposed_tile(a, v, u), above = transposed_tile(a, u, v);
+        mix_tile(out, u, v, keep, a, flip, below);
+        mix_tile(out, v, u, keep, a, flip, above);
       }
+      mix_tile(out, u, u, keep, a, flip, transposed_tile(a, u, u));
     }
   }
 
@@ -130,10 +139,13 @@ class SizedBlocks final : public Blocks {
   // Gauss–Jordan on [S | I], in one block: once a column of S is cleared, that of the inverse takes its place.
   // The square roots only scale finished rows, which keeps them off the critical path.
   void whiten(double* a) const override {
-    for (int k = 0; k < size(); ++k) {
+    const int count = size();
+#pragma GCC unroll 16
+    for (int k = 0; k < count; ++k) {
       const double reciprocal = 1 / a[k * stride() + k];
-      for (int v = 0; v < vectors(); ++v) at(a, k, v) = columns(v) == k ? simd::splat(1.0) : at(a, k, v);
-      for (int i = k + 1; i < size(); ++i) {
+      for (int v = 0; v < vectors(); ++v) at(a, k, v) = columns(v) == k ? Vec{} + 1 : at(a, k, v);
+#pragma GCC unroll 16
+      for (int i = k + 1; i < count; ++i) {
         const double multiple = a[i * stride() + k] * reciprocal;
         for (int v = 0; v < vectors(); ++v)
           at(a, i, v) = (columns(v) == k ? Vec{} : at(a, i, v)) - multiple * at(a, k, v);
@@ -145,12 +157,17 @@ class SizedBlocks final : public Blocks {
 
  private:
   int size() const { return D ? D : dim; }
-  int vectors() const { return simd::vectors_for<double>(size()); }
+  int vectors() const { return (size() + kLanes - 1) / kLanes; }
   int stride() const { return vectors() * kLanes; }
 
   Vec& at(double* a, int row, int v) const { return reinterpret_cast<Vec*>(a)[row * vectors() + v]; }
   Vec at(const double* a, int row, int v) const { return reinterpret_cast<const Vec*>(a)[row * vectors() + v]; }
-  static simd::Ints<double> columns(int v) { return simd::lane_numbers<double>() + v * kLanes; }
+
+  template <int... Lane>
+  static Ints numbers(std::integer_sequence<int, Lane...>) {
+    return Ints{Lane...};
+  }
+  static Ints columns(int v) { return numbers(EachLane()) + v * kLanes; }
 
   // Covers `count` items, which is Count if that is not 0, with calls of body(first, Constant<how many>).
   template <int Count, int Step, class Body>
@@ -186,17 +203,27 @@ class SizedBlocks final : public Blocks {
   }
 
   // One stage of a transposition: swaps the off-diagonal halves of every 2 × 2 group at this distance.
-  template <int Distance, int... Lanes>
-  static CONJUGAX_INLINE void interleave(Vec& a, Vec& b, std::integer_sequence<int, Lanes...>) {
-    const Vec low{(Lanes & Distance ? b : a)[Lanes & ~Distance]...};
-    b = Vec{(Lanes & Distance ? b : a)[Lanes | Distance]...};
+  template <int Distance, int... Lane>
+  static CONJUGAX_INLINE void interleave(Vec& a, Vec& b, std::integer_sequence<int, Lane...>) {
+    const Vec low = shuffle<(Lane & Distance ? kLanes + Lane - Distance : Lane)...>(a, b);
+    b = shuffle<(Lane & Distance ? kLanes + Lane : Lane + Distance)...>(a, b);
     a = low;
+  }
+
+  template <int... Index>
+  static CONJUGAX_INLINE Vec shuffle(Vec a, Vec b) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, Index...);
+#else
+    return __builtin_shuffle(a, b, Ints{Index...});
+#endif
   }
 
   template <int Distance = 1>
   static CONJUGAX_INLINE void transpose(Vec* tile) {
+#pragma GCC unroll 8
     for (int i = 0; i < kLanes; ++i)
-      if (!(i & Distance)) interleave<Distance>(tile[i], tile[i + Distance], std::make_integer_sequence<int, kLanes>());
+      if (!(i & Distance)) interleave<Distance>(tile[i], tile[i + Distance], EachLane());
     if constexpr (2 * Distance < kLanes) transpose<2 * Distance>(tile);
   }
 
@@ -204,51 +231,53 @@ class SizedBlocks final : public Blocks {
   template <int Distance = 1>
   static CONJUGAX_INLINE Vec sum_each(Vec* terms) {
     for (int i = 0; i < kLanes; i += 2 * Distance) {
-      interleave<Distance>(terms[i], terms[i + Distance], std::make_integer_sequence<int, kLanes>());
+      interleave<Distance>(terms[i], terms[i + Distance], EachLane());
       terms[i] += terms[i + Distance];
     }
     if constexpr (2 * Distance < kLanes) return sum_each<2 * Distance>(terms);
     return terms[0];
   }
 
-  CONJUGAX_INLINE void load_transposed(Vec* tile, const double* a, int u, int v) const {
-    for (int lane = 0; lane < kLanes; ++lane) tile[lane] = u * kLanes + lane < size() ? at(a, u * kLanes + lane, v) : Vec{};
-    transpose(tile);
+  CONJUGAX_INLINE Tile transposed_tile(const double* a, int u, int v) const {
+    Tile tile;
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes; ++i) tile.rows[i] = u * kLanes + i < size() ? at(a, u * kLanes + i, v) : Vec{};
+    transpose(tile.rows);
+    return tile;
+  }
+
+  CONJUGAX_INLINE void mix_tile(double* out, int u, int v, double keep, const double* a, double flip,
+                                const Tile& tile) const {
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes; ++i)
+      if (const int row = u * kLanes + i; row < size()) at(out, row, v) = keep * at(a, row, v) + flip * tile.rows[i];
   }
 
   template <class T>
   CONJUGAX_INLINE void load_rows(double* out, const T* from, int rows) const {
-    for (int i = 0; i < rows; ++i, from += size())
-      for (int v = 0; v < vectors(); ++v)
-        at(out, i, v) = widen(simd::load_first<T>(from + v * kLanes, std::min(kLanes, size() - v * kLanes), 0));
+    for (int i = 0; i < rows; ++i, from += size()) {
+      for (int v = 0; v < vectors(); ++v) {
+        typename Lanes<T, kLanes>::type part;
+        if (const int count = size() - v * kLanes; count >= kLanes) {
+          std::memcpy(&part, from + v * kLanes, sizeof part);
+        } else {
+          const simd::Vec<T> first = simd::load_first<T>(from + v * kLanes, count, 0);
+          std::memcpy(&part, &first, sizeof part);
+        }
+        at(out, i, v) = __builtin_convertvector(part, Vec);
+      }
+    }
   }
 
   template <class T>
   CONJUGAX_INLINE void store_rows(T* to, const double* a, int rows) const {
-    for (int i = 0; i < rows; ++i, to += size())
-      for (int v = 0; v < vectors(); ++v)
-        simd::store_first<T>(to + v * kLanes, std::min(kLanes, size() - v * kLanes), narrow<T>(at(a, i, v)));
-  }
-
-  // Floats occupy the first half of their vector.
-  typedef float Half __attribute__((vector_size(sizeof(Vec) / 2)));
-
-  static Vec widen(Vec v) { return v; }
-  static Vec widen(simd::Vec<float> v) {
-    Half half;
-    std::memcpy(&half, &v, sizeof half);
-    return __builtin_convertvector(half, Vec);
-  }
-
-  template <class T>
-  static simd::Vec<T> narrow(Vec v) {
-    if constexpr (std::is_same_v<T, double>) return v;
-    else return pad(__builtin_convertvector(v, Half), std::make_integer_sequence<int, kLanes>());
-  }
-
-  template <int... Lanes>
-  static simd::Vec<float> pad(Half half, std::integer_sequence<int, Lanes...>) {
-    return simd::Vec<float>{half[Lanes]...};
+    for (int i = 0; i < rows; ++i, to += size()) {
+      for (int v = 0; v < vectors(); ++v) {
+        const auto part = __builtin_convertvector(at(a, i, v), typename Lanes<T, kLanes>::type);
+        if (const int count = size() - v * kLanes; count >= kLanes) std::memcpy(to + v * kLanes, &part, sizeof part);
+        else for (int lane = 0; lane < count; ++lane) to[v * kLanes + lane] = part[lane];
+      }
+    }
   }
 };
 

@@ -117,6 +117,7 @@ class Elimination {
     a.load(own, chain.diagonal(t));
     a.symmetrize(own);
     a.add(Z, message.precision(0, 0), own);
+    if (t + 2 < chain.length) chain.diagonal(t + 2).prefetch(chain.dim * chain.dim);
     a.whiten(Z);
     if (!pivots_are_positive(Z, own)) a.poison(Z);
 
@@ -124,6 +125,7 @@ class Elimination {
       a.load(coupling, chain.between(t, lag));
       if (chain.direction > 0) a.set(coupling, coupling.t());
       if (lag < chain.lags) a.add(coupling, message.precision(0, lag), coupling);
+      if (t + 2 + lag < chain.length) chain.between(t + 2, lag).prefetch(chain.dim * chain.dim);
       a.set(f.V(lag), Z * coupling);
     }
     a.load(linear, chain.vector(t));

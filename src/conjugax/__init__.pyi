@@ -1,3 +1,14 @@
 from . import chains as chains
 from . import errors as errors
 from . import families as families
+from .fitting import Fitted as Fitted
+from .fitting import fit as fit
+from .fitting import load as load
+from .inference import EM as EM
+from .inference import SVI as SVI
+from .inference import Gibbs as Gibbs
+from .inference import MeanField as MeanField
+from .models import ARHMM as ARHMM
+from .models import HMM as HMM
+from .models import emissions as emissions
+from .models import transitions as transitions

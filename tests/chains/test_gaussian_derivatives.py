@@ -155,3 +155,20 @@ def test_the_filter_is_differentiable():
     mean = jax.jit(lambda *point: [BandedGaussianChain(*point, algorithm="native").filter().mean])
     gradient = jax.jit(jax.grad(lambda point: mean(*point)[0].sum()))(point)
     np.testing.assert_allclose(inner(gradient, direction), difference(mean, direction, 1e-5)(*point)[0].sum())
+
+
+@needs_kernels
+@pytest.mark.parametrize("steps", [1, 270])
+def test_a_lower_block_shared_by_all_steps(steps):
+    bands, linear = random_potentials(14, steps, 1, 2)
+    diagonal, lower = bands[:, 0] + np.eye(2), np.array([[0.1, 0.3], [-0.2, 0.4]])
+
+    def loss(lower):
+        chain = GaussianChain(diagonal, lower, linear, algorithm="native")
+        values = *chain.moments(), chain.sample(KEY), chain.log_prob(linear), chain.filter().mean
+        return sum(jnp.sum(jnp.sin(x)) for x in values[:-1]), (values, chain.expected_statistics()[1])
+
+    run = jax.jit(jax.grad(loss, has_aux=True))
+    gradient, (values, statistic) = run(lower)
+    gradients, (expected, statistics) = run(np.tile(lower, (steps - 1, 1, 1)))
+    assert_all_close([gradient, statistic, *values], [gradients.sum(0), statistics.sum(0), *expected])

@@ -33,7 +33,7 @@ class Body:
     def place(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The centre (T, D) and heading (T,) that best lay the shape on each frame's visible points.
 
-        This is weighted Procrustes analysis, in which the best planar rotation is the angle of one complex sum.
+        This is weighted Procrustes analysis, where the best planar rotation is the angle of a complex sum.
         """
         weights = self.weights * is_seen(points)
         weights /= np.maximum(weights.sum(1, keepdims=True), np.finfo(float).tiny)
@@ -45,7 +45,7 @@ class Body:
 
 
 def rotate(vectors: np.ndarray, angle: np.ndarray | float) -> np.ndarray:
-    """Turns `vectors` (..., D) anticlockwise about the vertical. `angle` broadcasts against their leading axes."""
+    """Turns `vectors` (..., D) anticlockwise about the vertical. `angle` matches their leading axes."""
     angle = np.reshape(angle, np.shape(angle) + (1,) * (vectors.ndim - 1 - np.ndim(angle)))
     turned = _planar(vectors) * np.exp(1j * angle)
     return np.concatenate([turned.real[..., None], turned.imag[..., None], vectors[..., 2:]], -1)

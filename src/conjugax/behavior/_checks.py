@@ -39,8 +39,8 @@ def check_tracking(tracks: Mapping[str, Track], keypoints: Sequence[str]) -> Non
 def check_length(steps: int, clock: Clock, names: Sequence[str]) -> None:
     if steps < _FEWEST_STEPS:
         raise DataError(
-            f"{some_of(names)}: the animal is tracked for {steps / clock.rate:.2g} s in all, which is too short "
-            f"to find bouts of {clock.bout:g} s. Give longer or more recordings, and check --fps."
+            f"{some_of(names)}: the animal is tracked for {steps / clock.rate:.2g} s in all, which is "
+            f"too short to find bouts of {clock.bout:g} s. Give longer or more recordings, and check --fps."
         )
 
 
@@ -66,8 +66,8 @@ def check_resemblance(features: Mapping[str, Sequence[np.ndarray]]) -> None:
     ]
     if unlike:
         note(
-            f"The poses or movements in {some_of(unlike)} are far from the run's usual ones, so the syllables "
-            "there may mean little. Check the order of the keypoints, the frame rate and the camera's view."
+            f"The poses or movements in {some_of(unlike)} are far from the run's usual ones, so their "
+            "syllables may mean little. Check the keypoints' order, the frame rate and the camera's view."
         )
 
 

@@ -22,7 +22,7 @@ def choose_keypoints(
     names = list(dict.fromkeys(name for recording in recordings for name in recording.keypoints))
     if unknown := [name for name in ignore if name not in names]:
         raise DataError(
-            f"Cannot ignore {', '.join(map(repr, unknown))}: the recordings' keypoints are {', '.join(names)}."
+            f"Cannot ignore {', '.join(map(repr, unknown))}: the keypoints are {', '.join(names)}."
         )
     ignored = dict.fromkeys(ignore, "ignored on request")
     if set(names) <= set(ignored):
@@ -74,6 +74,6 @@ def _landmarks(samples: list[np.ndarray]) -> np.ndarray:
         others = points[:, moving]
         extent = np.linalg.norm(others - quantile(others, axis=1)[:, None], axis=-1)
         # The still parts of a resting or head-fixed animal are no landmarks, so such a recording abstains.
-        if quantile(ranges[moving]) > quantile(extent.ravel()):
+        if quantile(ranges[moving], 0.25) > quantile(extent.ravel(), 0.9):
             votes += (fixed.astype(int) - moving) * is_seen(points).sum(0)
     return votes > 0

@@ -3,14 +3,22 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from conjugax.behavior._body import Body
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._features import Blocks, aligned_pose, kinematics
-from conjugax.behavior._series import spans
+from conjugax.behavior._series import spans, thinned
 from conjugax.behavior._track import Track
 from conjugax.errors import ModelError
 from conjugax.inference import EM, Gibbs
-from conjugax.models import ARHMM, HMM, Gaussian, Sticky, StickyHDP
+from conjugax.models import ARHMM, HMM
+from conjugax.models.emissions import Gaussian
+from conjugax.models.kmeans import kmeans
+from conjugax.models.model import AbstractModel
+from conjugax.models.transitions import Sticky, StickyHDP
+
+_CLUSTERED_STEPS = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +30,11 @@ class Kind:
         features: Blocks of features for a stretch of a track.
         components: The most principal components to keep of each block.
         variance: The share of a block's variance beyond which no more are kept.
+        jitter: The deviation of the noise added to the components while fitting. It acts as a floor on each
+            state's variance: without it, states go to fine distinctions within stillness, and to the smoothed
+            ramps between movements.
+        start: The first parameters, given the components, the number of states and a random generator; or
+            None to leave that to the model.
         model: The model, given its number of states and its stickiness.
         method: The inference for one round of the stickiness search.
         min_keypoints: The smallest skeleton that it can describe.
@@ -32,7 +45,9 @@ class Kind:
     features: Callable[[Track, slice, Body, Clock], Blocks]
     components: Mapping[str, int]
     variance: float
-    model: Callable[[int, float], HMM]
+    jitter: float
+    start: Callable[[np.ndarray, int, np.random.Generator], dict[str, np.ndarray]] | None
+    model: Callable[[int, float], AbstractModel]
     method: EM | Gibbs
     min_keypoints: int
     min_steps: int
@@ -44,6 +59,18 @@ class Kind:
             for span in spans(track.present)
             if clock.step_of(span.stop - span.start, track.fps)[-1] + 1 >= self.min_steps
         ]
+
+
+def _from_clusters(features: np.ndarray, states: int, random: np.random.Generator) -> dict[str, np.ndarray]:
+    sample = thinned(features, _CLUSTERED_STEPS)
+    members = np.eye(states)[kmeans(sample, states, random)]
+    means = members.T @ sample / np.maximum(members.sum(0), 1)[:, None]
+    return {
+        "initial": np.full(states, 1 / states),
+        "transition": 0.9 * np.eye(states) + 0.1 / states,
+        "means": means,
+        "variances": np.tile(np.var(sample - members @ means, 0), (states, 1)),
+    }
 
 
 KINDS = {
@@ -60,6 +87,8 @@ KINDS = {
             "sustained_energy": 1,
         },
         variance=1.0,
+        jitter=0.3,
+        start=_from_clusters,
         model=lambda states, stickiness: HMM(
             states, transition=Sticky(stickiness=stickiness), emission=Gaussian(covariance="diagonal")
         ),
@@ -72,8 +101,10 @@ KINDS = {
         aligned_pose,
         {"pose": 10},
         variance=0.9,
+        jitter=0.01,
+        start=None,
         model=lambda states, stickiness: ARHMM(states, 3, transition=StickyHDP(stickiness=stickiness)),
-        method=Gibbs(iterations=8),
+        method=Gibbs(iterations=8, draws=0),
         min_keypoints=2,
         min_steps=4,
     ),

@@ -43,8 +43,8 @@ class Preparation:
     def track(self, recording: Recording, fps: float) -> Track:
         if absent := [name for name in self.keypoints if name not in recording.keypoints]:
             raise DataError(
-                f"{origin(recording)}: the run uses the keypoints {', '.join(absent)}, but this recording has "
-                f"only {', '.join(recording.keypoints)}. Rename its keypoints, or segment it in a new run."
+                f"{origin(recording)}: the run uses the keypoints {', '.join(absent)}, but this recording "
+                f"has only {', '.join(recording.keypoints)}. Rename its keypoints, or segment it in a new run."
             )
         _require_dimensions(recording, len(self.axes), "the run's recordings")
         points = confident_points(recording, self.keypoints, self.min_confidence)[..., self.axes]
@@ -62,8 +62,8 @@ class Preparation:
         ratio = _roaming_length(points) / self.fixed_length
         if ratio > _SAME_UNITS or ratio < 1 / _SAME_UNITS:
             note(
-                f"{origin(recording)}: the animal ranges {ratio:.3g} times as far as is usual in this run. One "
-                "keypoint gives no body size to scale by, so check that all recordings are in the same units."
+                f"{origin(recording)}: the animal ranges {ratio:.3g} times as far as is usual in this run. "
+                "One keypoint gives no body size to scale by, so check that all files are in the same units."
             )
         return self.fixed_length
 

@@ -23,7 +23,7 @@ class Projection:
     def __call__(self, blocks: Blocks) -> np.ndarray:
         """The components (S, N), clipped so that a tracking failure cannot claim a syllable of its own."""
         components = (np.hstack(list(blocks.values())) - self.mean) @ self.matrix
-        return np.clip(components, -_LIMIT, _LIMIT).astype(np.float32)
+        return np.clip(components, -_LIMIT, _LIMIT)
 
 
 def learn_projection(stretches: Sequence[Blocks], most: Mapping[str, int], variance: float) -> Projection:

@@ -53,8 +53,8 @@ class Reading:
             return float(recording.fps or 0)
         if self.contradicts(recording):
             note(
-                f"{origin(recording)} states {recording.fps:g} frames per second, but --fps says {self.fps:g}. "
-                f"Using {self.fps:g}."
+                f"{origin(recording)} states {recording.fps:g} frames per second, but --fps says "
+                f"{self.fps:g}. Using {self.fps:g}."
             )
         return float(self.fps)
 

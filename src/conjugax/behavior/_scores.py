@@ -20,8 +20,8 @@ def agreement(syllables: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> 
 
     Returns:
         `nmi`: the mutual information of all frames, over the mean of the two entropies.
-        `accuracy`: the mean recall of the labels, when each recording is predicted from the others. A syllable
-        predicts the label of which it holds the largest share in those others.
+        `accuracy`: the mean recall of the labels, when each recording is predicted from the others. A
+        syllable predicts the label of which it holds the largest share in those others.
     """
     if len(syllables) < 2 or [len(each) for each in syllables] != [len(each) for each in labels]:
         raise DataError("Scoring needs two or more recordings, each with as many labels as syllables.")

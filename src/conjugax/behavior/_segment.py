@@ -124,7 +124,9 @@ def _learn_features(
 def _fit(
     kind: Kind, features: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Progress
 ) -> Search[Fitted]:
-    seeds = np.random.default_rng(seed)
+    random = np.random.default_rng(seed)
+    jittered = [(each + random.normal(0, kind.jitter, each.shape)).astype(np.float32) for each in features]
+    start = kind.start(np.vstack(jittered), states, random) if kind.start else None
 
     def advance(stickiness: float, previous: Fitted | None) -> tuple[Fitted, Round]:
         with warnings.catch_warnings():
@@ -132,15 +134,15 @@ def _fit(
             warnings.simplefilter("ignore", ConjugaxWarning)
             fitted = fit(
                 kind.model(states, stickiness),
-                features,
+                jittered,
                 method=kind.method,
-                seed=int(seeds.integers(2**31)),
-                init=previous,
+                seed=int(random.integers(2**31)),
+                init=previous or start,
                 keep_outliers=True,
             )
         lengths = np.concatenate([bouts(path)[2] for path in fitted.states(features)])
         return fitted, Round(
-            stickiness, smooth_median(lengths) / clock.rate, fitted.log_likelihood(features).per_frame
+            stickiness, smooth_median(lengths) / clock.rate, fitted.log_likelihood(jittered).per_frame
         )
 
     return search_stickiness(advance, clock.bout, functools.partial(progress, "Fitting"))

@@ -60,7 +60,7 @@ class Segmenter:
     def apply(
         self, inputs: Inputs, *, fps: float | None = None, progress: Progress = no_progress
     ) -> "Segmentation":
-        """Labels recordings in this run's numbering. Their units and keypoint order may differ from the run's.
+        """Labels recordings in this run's numbering. Their units and keypoint order may differ from its own.
 
         Args:
             inputs: As for `segment`.
@@ -95,22 +95,25 @@ class Segmenter:
         return from_section(cls, fitted.sections[_SECTION], path, fitted=fitted)
 
     def _label(self, tracks: Mapping[str, Track], progress: Progress) -> dict[str, np.ndarray]:
-        # One recording at a time, so that its labels cannot depend on which others come with it.
-        syllables, features = {}, {}
+        kind, body = kind_named(self.kind), self.preparation.body
+        places: list[tuple[str, slice]] = []
+        features: dict[str, list[np.ndarray]] = {}
         for name, track in tracks.items():
-            progress("Labelling", len(syllables), len(tracks))
-            stretches = kind_named(self.kind).stretches(track, self.preparation.body, self.clock)
+            progress("Labelling", len(features), len(tracks) + 1)
+            stretches = kind.stretches(track, body, self.clock)
+            places += [(name, span) for span, _ in stretches]
             features[name] = [self.projection(blocks) for _, blocks in stretches]
-            paths = self.fitted.states(features[name]) if stretches else []
-            syllables[name] = np.full(len(track.points), NO_ANIMAL)
-            for (span, _), path in zip(stretches, paths, strict=True):
-                syllables[name][span] = self.numbering[
-                    path[self.clock.step_of(span.stop - span.start, track.fps)]
-                ]
-        progress("Labelling", len(tracks), len(tracks))
-        if not any(features.values()):
+        if not places:
             raise DataError(f"{some_of(list(tracks))}: no animal is tracked for long enough to label.")
         check_resemblance(features)
+
+        # In float64, so that the rounding of one batch or another cannot tip a near tie between two paths.
+        paths = self.fitted.states([stretch for stretches in features.values() for stretch in stretches])
+        syllables = {name: np.full(len(track.points), NO_ANIMAL) for name, track in tracks.items()}
+        for (name, span), path in zip(places, paths, strict=True):
+            steps = self.clock.step_of(span.stop - span.start, tracks[name].fps)
+            syllables[name][span] = self.numbering[path[steps]]
+        progress("Labelling", 1, 1)
         return syllables
 
     def _check_rates(self, recordings: Sequence[Recording], rates: Sequence[float]) -> None:
@@ -156,7 +159,7 @@ class Segmentation:
         )
 
     def bouts(self) -> pd.DataFrame:
-        """Every bout's `recording`, `syllable`, first `frame`, number of `frames` and `duration` in seconds."""
+        """Each bout's `recording`, `syllable`, first `frame`, number of `frames` and `duration` (s)."""
         tables = []
         for name, syllables in self.syllables.items():
             syllable, start, length = bouts(syllables)

@@ -20,7 +20,7 @@ def is_seen(points: np.ndarray) -> np.ndarray:
 
 
 def interpolate(values: np.ndarray, known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """`values` (N, ...) at the times `known`, taken linearly to the times `wanted` and held beyond the ends."""
+    """`values` (N, ...) at the times `known`, taken linearly to the times `wanted`, and held at the ends."""
     place = np.interp(wanted, known, np.arange(len(known)))
     before = place.astype(int)
     after = np.minimum(before + 1, len(known) - 1)
@@ -48,7 +48,7 @@ def bridge_gaps(points: np.ndarray, longest: int | None = None) -> np.ndarray:
 
 
 def quantile(values: np.ndarray, share: float = 0.5, axis: int = 0) -> np.ndarray:
-    """`np.nanquantile`, but a hundred times faster on many short slices, and silent on empty ones."""
+    """`np.nanquantile`, but vectorised over many short slices, and silent on empty ones."""
     if values.shape[axis] == 0:
         return np.full(np.delete(values.shape, axis), np.nan)
     ordered = np.sort(values, axis)  # NaN sorts last.

@@ -1,7 +1,7 @@
 """The section of the model file that says how recordings are prepared.
 
-It mirrors the fields of `Segmenter`: arrays go under dotted names, and all else is JSON. So those fields are a
-file format. To change them, or what the features compute, raise `VERSION` and keep reading the older ones.
+It mirrors the fields of `Segmenter`: arrays go under dotted names, and all else is JSON. So those fields are
+a file format. To change them, or what the features compute, raise `VERSION` and keep reading the older ones.
 """
 
 import dataclasses

@@ -2,5 +2,6 @@
 
 from conjugax.chains.discrete import DiscreteChain
 from conjugax.chains.gaussian import BandedGaussianChain, GaussianChain
+from conjugax.chains.semi_markov import SemiMarkovChain
 
-__all__ = ["BandedGaussianChain", "DiscreteChain", "GaussianChain"]
+__all__ = ["BandedGaussianChain", "DiscreteChain", "GaussianChain", "SemiMarkovChain"]

@@ -76,6 +76,12 @@ def _transpose(cotangents: Sequence[Any], *args: Any, operator: LinearMap, split
     return [None] * split + [x if keep else None for x, keep in zip(results, wanted, strict=True)]
 
 
+def _repeat(x: Array, count: int) -> Array:
+    # Not a broadcast, whose transpose is a sum over a short leading axis: XLA's CPU back end (0.10) takes 80
+    # times as long for that as for the same sum written as a product.
+    return jnp.tensordot(jnp.ones(count, x.dtype), x, axes=0, precision="highest")
+
+
 def _batch(
     args: Arrays, axes: Sequence[int | None], *, operator: LinearMap, split: int
 ) -> tuple[Arrays, list]:
@@ -83,7 +89,7 @@ def _batch(
     size = next(x.shape[axis] for x, axis in zip(args, axes, strict=True) if axis is not None)
     mapped = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(args, axes, strict=True)]
     vector = [
-        jnp.broadcast_to(x, (size, *x.shape)) if axis is None else x
+        _repeat(x, size) if axis is None else x
         for x, axis in zip(mapped[split:], axes[split:], strict=True)
     ]
     point_axes = tuple(None if axis is None else 0 for axis in axes[:split])

@@ -14,7 +14,7 @@ from conjugax.errors import ConjugaxError, ConjugaxWarning
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs one command and exits: with status 0 on success, and with 2 and one message on a user's mistake."""
+    """Runs one command and exits: with status 0, or with 2 and one message on a user's mistake."""
     _cache_compilations()
     with warnings.catch_warnings():
         _show_warnings_as_notes()

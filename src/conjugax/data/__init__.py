@@ -1,0 +1,1 @@
+"""Users' sequences, checked, standardised and padded into batches."""

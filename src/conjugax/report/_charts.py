@@ -37,7 +37,7 @@ def house_style() -> Iterator[None]:
 def palette(speeds: np.ndarray) -> np.ndarray:
     """RGBA for each syllable, from dark for the slowest to light for the fastest, and clear for -1.
 
-    No set of 25 hues can be told apart, so colour carries an order. Viridis keeps it for colour-blind readers.
+    No set of 25 hues can be told apart, so colour carries an order. Viridis is colour-blind safe.
     """
     rank = np.argsort(np.argsort(speeds)) / (len(speeds) - 1)
     return np.vstack([mpl.colormaps["viridis"](0.95 * rank), np.zeros(4)])

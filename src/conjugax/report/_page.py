@@ -21,7 +21,7 @@ _CLOSE_UP_BOUTS = 75
 
 
 def write_report(segmentation: Segmentation, path: str | os.PathLike[str]) -> None:
-    """Writes ethograms, usage, durations, transitions, typical movements, tracking quality and convergence."""
+    """Writes the page of typical movements, ethograms, usage, durations, transitions and quality."""
     movements = typical_movements(segmentation)
     count = len(segmentation.segmenter.numbering)
     colours = charts.palette(

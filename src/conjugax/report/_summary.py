@@ -31,10 +31,11 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         "Vertical": "xyz"[preparation.axes[2]] if len(preparation.axes) == 3 else "",
         "Body length": f"{length} in the recordings' units"
         + ("" if preparation.fixed_length is None else ", guessed from how far the animal ranges"),
-        "Tracking": f"filled in {missing:.1%} of points as missing or doubtful and {outlying:.1%} as outliers; "
+        "Tracking": f"filled in {missing:.1%} of points as missing and {outlying:.1%} as outliers; "
         f"{1 - labelled.mean():.1%} of frames have no animal",
         "Model": f"{model.kind}: a {kind_named(model.kind).description}, with {len(usage)} states, "
-        f"{model.projection.matrix.shape[1]} features and {model.clock.rate:.4g} steps a second; seed {model.seed}",
+        f"{model.projection.matrix.shape[1]} features and {model.clock.rate:.4g} steps a second; "
+        f"seed {model.seed}",
         "Duration": f"the median bout is {segmentation.bouts()['duration'].median():.2f} s, "
         f"for a target of {model.clock.bout:g} s, at stickiness {model.stickiness:.2g}",
         "Syllables": f"{np.count_nonzero(usage)} in use, of which {np.count_nonzero(usage >= COMMON)} "

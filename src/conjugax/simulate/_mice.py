@@ -1,7 +1,7 @@
 """Mice in a round arena, seen from above, that perform known syllables.
 
-The movements are scripted in continuous time and are no model's own samples. So recovering them is a fair test,
-and one seed shows the same behaviour at any frame rate.
+The movements are scripted in continuous time and are no model's own samples. So recovering them is a fair
+test, and one seed shows the same behaviour at any frame rate.
 """
 
 import dataclasses

@@ -16,8 +16,8 @@ from conjugax.chains.discrete.arguments import (
     require_algorithm,
     require_shape,
 )
-from conjugax.chains.discrete.logspace import finite_or_zero, inner, peak
-from conjugax.chains.discrete.padding import within
+from conjugax.chains.discrete.logspace import finite_or_zero
+from conjugax.chains.discrete.padding import centred, within
 from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
 
 _REFERENCES = {"auto": scan, "native": scan, "scan": scan, "parallel": parallel}
@@ -94,18 +94,17 @@ class DiscreteChain(eqx.Module):
         x, valid = as_path(x, self.evidence, self.length)
         frames = jnp.arange(len(x))
         steps = (frames[:-1],) if self.transition.ndim == 3 else ()
-        centred = self._centred()
-        nodes = centred.evidence[frames, x].at[0].add(self.initial[x[0]])
-        pairs = self.transition[*steps, x[:-1], x[1:]]
+        initial, transition, evidence = potentials = self._centred()
+        nodes = evidence[frames, x].at[0].add(initial[x[0]])
+        pairs = transition[*steps, x[:-1], x[1:]]
         score = within(self.length, nodes).sum() + within(self.length - 1, pairs).sum()
-        return jnp.where(valid, score - finite_or_zero(centred.log_normalizer()), -jnp.inf)
+        total = self._algorithm.log_normalizer(potentials, self.length)
+        return jnp.where(valid, score - finite_or_zero(total), -jnp.inf)
 
     @jax.jit
     def entropy(self) -> Float[Array, ""]:
         """−E[log p(x)], in nats."""
-        centred = self._centred()
-        moments = centred.moments()
-        return moments.log_normalizer - inner(moments.statistics(), centred.natural)
+        return self._algorithm.entropy(self._centred(), self.length)
 
     @jax.jit
     def mode(self) -> Int[Array, " T"]:
@@ -122,7 +121,5 @@ class DiscreteChain(eqx.Module):
     def _algorithm(self) -> Algorithm:
         return Algorithm(self.algorithm, kernels, _REFERENCES[self.algorithm])
 
-    def _centred(self) -> "DiscreteChain":
-        """The same distribution with each frame's largest evidence at zero, so that less cancels."""
-        evidence = within(self.length, self.evidence)
-        return eqx.tree_at(lambda chain: chain.evidence, self, evidence - peak(evidence, axis=1))
+    def _centred(self) -> tuple[Array, Array, Array]:
+        return self.initial, self.transition, centred(self.length, self.evidence)

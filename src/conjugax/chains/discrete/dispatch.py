@@ -34,6 +34,10 @@ class Algorithm:
     def moments(self, potentials: tuple[Array, ...], length: Array) -> Any:
         return _moments(self, potentials, length)
 
+    def entropy(self, potentials: tuple[Array, ...], length: Array) -> Array:
+        moments = self.moments(potentials, length)
+        return moments.log_normalizer - inner(moments.statistics(), potentials)
+
     def path(self, query: str, potentials: tuple[Array, ...], length: Array, *uniforms: Array) -> Array:
         return self.run(query, *jax.lax.stop_gradient(potentials), length, *uniforms)
 

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from conjugax.chains.discrete.logspace import peak
 from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
 
 
@@ -10,6 +11,12 @@ def within(length: ArrayLike, rows: Array) -> Array:
     """`rows`, with zeros from row `length` on."""
     live = jnp.arange(len(rows)) < length
     return jnp.where(live.reshape(-1, *[1] * (rows.ndim - 1)), rows, 0)
+
+
+def centred(length: Array, evidence: Array) -> Array:
+    """Evidence for the same distribution with each frame's largest at zero, so that less cancels in sums."""
+    evidence = within(length, evidence)
+    return evidence - peak(evidence, axis=1)
 
 
 def hold(transition: Float[Array, "*steps K K"], live: Array) -> Float[Array, "*steps K K"]:

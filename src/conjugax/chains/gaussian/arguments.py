@@ -18,8 +18,7 @@ def as_potentials(linear: ArrayLike, *precision: ArrayLike) -> list[Array]:
     return [x.astype(dtype) for x in arrays]
 
 
-def require_shape(name: str, array: ArrayLike, shape: tuple[int, ...]) -> None:
-    if jnp.shape(array) != shape:
-        raise DataError(
-            f"`{name}` has shape {jnp.shape(array)}, but the shape of `linear` calls for {shape}."
-        )
+def require_shape(name: str, array: ArrayLike, *shapes: tuple[int, ...]) -> None:
+    if (shape := jnp.shape(array)) not in shapes:
+        wanted = " or ".join(map(str, shapes))
+        raise DataError(f"`{name}` has shape {shape}, but the shape of `linear` calls for {wanted}.")

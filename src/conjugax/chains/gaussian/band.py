@@ -13,7 +13,7 @@ class Band(NamedTuple):
 
     diagonal: Float[Array, "T D D"]
     lower: Float[Array, "T-1 L D D"]
-    """`lower[t - 1, l - 1]` is M[t, t - l]."""
+    """`lower[t - 1, l - 1]` is M[t, t - l]. In a chain's potentials, one row may serve for every t."""
     vector: Float[Array, "T D"]
 
     @property
@@ -58,8 +58,13 @@ def within(length: Length, steps: Array, fill: Array | float = 0.0) -> Array:
     return jnp.where(jnp.expand_dims(inside, range(1, steps.ndim)), steps, fill)
 
 
+def spread(band: Band) -> Band:
+    """Give every step its own row of `lower`."""
+    return band._replace(lower=jnp.broadcast_to(band.lower, (len(band.vector) - 1, *band.lower.shape[1:])))
+
+
 def trim(band: Band, length: Length) -> Band:
-    """Zero every entry that touches a step before 0 or from `length` on."""
+    """Spread the band, and zero every entry that touches a step before 0 or from `length` on."""
     step = jnp.arange(1, len(band.vector))[:, None, None, None]
     lag = jnp.arange(1, band.lags + 1)[:, None, None]
     lower = jnp.where((step < length) & (step >= lag), band.lower, 0)

@@ -155,7 +155,7 @@ class GaussianChain(AbstractGaussianChain):
 
     Args:
         diagonal: J[t, t]. Only the symmetric part counts.
-        lower: J[t + 1, t].
+        lower: J[t + 1, t], of shape (T - 1, D, D), or (D, D) if it is the same at every step.
         linear: h.
         length: the number of real steps, from 0 to T. The potentials that touch a later step are ignored, and
             its moments and samples are zero.
@@ -165,7 +165,7 @@ class GaussianChain(AbstractGaussianChain):
     """
 
     diagonal: Float[Array, "T D D"]
-    lower: Float[Array, "T-1 D D"]
+    lower: Float[Array, "*pairs D D"]
     linear: Float[Array, "T D"]
     length: Int[Array, ""]
     algorithm: str = eqx.field(static=True)
@@ -173,7 +173,7 @@ class GaussianChain(AbstractGaussianChain):
     def __init__(
         self,
         diagonal: Float[ArrayLike, "T D D"],
-        lower: Float[ArrayLike, "T-1 D D"],
+        lower: Float[ArrayLike, "*pairs D D"],
         linear: Float[ArrayLike, "T D"],
         length: Int[ArrayLike, ""] | None = None,
         *,
@@ -182,22 +182,25 @@ class GaussianChain(AbstractGaussianChain):
         self.linear, self.diagonal, self.lower = as_potentials(linear, diagonal, lower)
         steps, dim = self.linear.shape
         require_shape("diagonal", self.diagonal, (steps, dim, dim))
-        require_shape("lower", self.lower, (steps - 1, dim, dim))
+        require_shape("lower", self.lower, (steps - 1, dim, dim), (dim, dim))
         self.length = as_length(length, steps)
         self.algorithm = algorithm
 
     @property
-    def natural(self) -> tuple[Float[Array, "T D D"], Float[Array, "T-1 D D"], Float[Array, "T D"]]:
+    def natural(self) -> tuple[Float[Array, "T D D"], Float[Array, "*pairs D D"], Float[Array, "T D"]]:
         """`(diagonal, lower, linear)`, which pair with -x[t]x[t]'/2, -x[t + 1]x[t]' and x[t]."""
         return self.diagonal, self.lower, self.linear
 
     @jax.jit
     def expected_statistics(
         self,
-    ) -> tuple[Float[Array, "T D D"], Float[Array, "T-1 D D"], Float[Array, "T D"]]:
-        """E[-x[t]x[t]'/2], E[-x[t + 1]x[t]'] and E[x[t]]: the log normaliser's gradient in `natural`."""
+    ) -> tuple[Float[Array, "T D D"], Float[Array, "*pairs D D"], Float[Array, "T D"]]:
+        """E[-x[t]x[t]'/2], E[-x[t + 1]x[t]'] and E[x[t]]: the log normaliser's gradient in `natural`.
+
+        If the steps share `lower`, its statistic is summed over them.
+        """
         diagonal, lower, mean = self._statistics()
-        return diagonal, lower[:, 0], mean
+        return diagonal, lower[:, 0] if self.lower.ndim == 3 else lower[:, 0].sum(axis=0), mean
 
     @jax.jit
     def moments(self) -> GaussianMoments:
@@ -207,7 +210,7 @@ class GaussianChain(AbstractGaussianChain):
 
     @property
     def _band(self) -> Band:
-        return Band(self.diagonal, self.lower[:, None], self.linear)
+        return Band(self.diagonal, self.lower.reshape(-1, 1, *self.diagonal.shape[1:]), self.linear)
 
 
 @final

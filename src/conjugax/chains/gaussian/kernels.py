@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from conjugax.chains import native
-from conjugax.chains.gaussian.band import Band, Length, Message, Summary, multiply, trim
+from conjugax.chains.gaussian.band import Band, Length, Message, Summary, multiply, spread, trim
 from conjugax.chains.gaussian.elimination import SCAN
 from conjugax.chains.linear_map import Arrays, LinearMap, transposed
 
@@ -64,7 +64,7 @@ def _summary(kernels: Kernels, band: Band, length: Length) -> Summary:
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _moments(kernels: Kernels, band: Band, length: Length) -> tuple[Band, Summary]:
     def kernel(band: Band, length: Length) -> tuple[Band, Summary]:
-        return _call("moments", (band, _like_summary(band)), length, *band)
+        return _call("moments", (spread(band), _like_summary(band)), length, *band)
 
     return kernels.run(kernel, SCAN.moments, band, length)
 
@@ -111,7 +111,7 @@ def _moments_jvp(kernels: Kernels, primals: tuple, tangents: tuple) -> tuple[tup
     change = trim(tangents[0], length)
     # dm = J⁻¹(dh − dJ m). With the mean's share taken out here, the kernel can work at h = 0.
     centred = change._replace(vector=change.vector - multiply(change, moments.vector))
-    covariance, twice_cross, mean = _curvature(kernels)((length, *band), centred)
+    covariance, twice_cross, mean = _curvature(kernels)((length, *spread(band)), centred)
     return (moments, summary), (Band(covariance, twice_cross / 2, mean), _summary_change(moments, change))
 
 
@@ -140,6 +140,7 @@ def _curvature(kernels: Kernels) -> LinearMap:
 def _sample_jvp(kernels: Kernels, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # The noise comes from a key, so it has no tangent.
     band, noise, length = primals
+    point = length, *spread(band), noise
 
     def tangent(point: Arrays, change: Arrays) -> Arrays:
         return _call("sample_tangent", [point[-1]], *point, *change)
@@ -153,10 +154,10 @@ def _sample_jvp(kernels: Kernels, primals: tuple, tangents: tuple) -> tuple[Arra
 
     derivative = LinearMap(
         partial(kernels.run, tangent, reference),
-        partial(kernels.run, cotangent, transposed(reference, [jax.typeof(x) for x in band])),
+        partial(kernels.run, cotangent, transposed(reference, [jax.typeof(x) for x in point[1:4]])),
         reference,
     )
-    return kernels.sample(band, noise, length), derivative((length, *band, noise), tangents[0])[0]
+    return kernels.sample(band, noise, length), derivative(point, spread(tangents[0]))[0]
 
 
 @_messages.defjvp

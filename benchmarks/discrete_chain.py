@@ -1,0 +1,139 @@
+"""DiscreteChain beside dynamax and hmmlearn, with the results checked equal.
+
+python -m benchmarks.discrete_chain [peers] [regimes] [semi-markov] [long]
+"""
+
+import sys
+
+import jax
+import numpy as np
+
+from benchmarks.timing import milliseconds, print_header, print_machine, print_row, timed
+from conjugax.chains import DiscreteChain
+
+
+def sticky_problem(frames, states, seed=0):
+    """Probabilities and log evidence mild enough for every peer: bouts of 20 frames, a few nats a frame."""
+    rng = np.random.default_rng(seed)
+    transition = 0.95 * np.eye(states) + 0.05 * rng.dirichlet(np.full(states, 5.0), states)
+    evidence = rng.normal(size=(frames, states))
+    evidence[np.arange(frames), rng.integers(states, size=frames).repeat(20)[:frames]] += 2
+    return np.full(states, 1 / states), transition, evidence
+
+
+def as_chain(initial, transition, evidence, dtype="float32", **options):
+    return DiscreteChain(
+        *(x.astype(dtype) for x in (np.log(initial), np.log(transition), evidence)), **options
+    )
+
+
+def hmmlearn_moments(initial, transition, evidence):
+    """hmmlearn's faster, scaled E step, without its emission model."""
+    from hmmlearn import _hmmc
+
+    likelihoods = np.exp(evidence)
+    total, forward, scales = _hmmc.forward_scaling(initial, transition, likelihoods)
+    backward = _hmmc.backward_scaling(initial, transition, likelihoods, scales)
+    marginals = forward * backward
+    marginals /= marginals.sum(1, keepdims=True)
+    return marginals, _hmmc.compute_scaling_xi_sum(forward, transition, backward, likelihoods), total
+
+
+def check_moments(ours, theirs):
+    np.testing.assert_allclose(ours[0], theirs[0], atol=1e-4)
+    np.testing.assert_allclose(ours[1], theirs[1], rtol=2e-3, atol=1e-3)
+    np.testing.assert_allclose(ours[2], theirs[2], rtol=1e-4)
+
+
+def check_draw(path, moments):
+    """A draw agrees with the marginals as often as it should, and switches state as often."""
+    marginals, path = np.asarray(moments.marginals, float), np.asarray(path)
+    agreement = marginals[np.arange(len(path)), path].mean()
+    np.testing.assert_allclose(agreement, (marginals**2).sum(1).mean(), atol=0.015)
+    np.testing.assert_allclose((path[1:] == path[:-1]).sum(), np.trace(moments.transitions), rtol=0.005)
+
+
+def peers(frames=100_000):
+    from dynamax import hidden_markov_model as dynamax
+    from hmmlearn import _hmmc
+
+    @jax.jit
+    def dynamax_moments(*problem):
+        posterior = dynamax.hmm_smoother(*problem)
+        return posterior.smoothed_probs, posterior.trans_probs, posterior.marginal_loglik
+
+    def row(query, states, ours, double, *theirs):
+        fastest = min(seconds for seconds in theirs if seconds)
+        times = (milliseconds(seconds) if seconds else "-" for seconds in (ours, double, *theirs))
+        print_row(query, states, *times, f"{fastest / ours:.1f}")
+
+    print_header("Query", "K", "float32, ms", "float64, ms", "dynamax, ms", "hmmlearn, ms", "Ratio")
+    key = jax.random.key(0)
+    for states in (10, 37, 100):
+        problem = sticky_problem(frames, states)
+        chain, on_device = as_chain(*problem), jax.device_put(problem)
+        with jax.enable_x64(True):
+            double = as_chain(*problem, "float64")
+            doubles = timed(double.moments), timed(double.mode), timed(double.sample, key)
+
+        (moments, ours), (first, jitted) = timed(chain.moments), timed(dynamax_moments, *on_device)
+        second, compiled = timed(hmmlearn_moments, *problem)
+        for other in (doubles[0][0], first, second):
+            check_moments(moments, other)
+        row("Forward-backward", states, ours, doubles[0][1], jitted, compiled)
+
+        (path, ours), (first, jitted) = timed(chain.mode), timed(dynamax.hmm_posterior_mode, *on_device)
+        (_, second), compiled = timed(_hmmc.viterbi, *problem)
+        np.testing.assert_array_equal(doubles[1][0], second)
+        assert np.mean(path == second) > 0.9999 and np.mean(path == first) > 0.99
+        row("Viterbi", states, ours, doubles[1][1], jitted, compiled)
+
+        path, ours = timed(chain.sample, key)
+        (_, first), jitted = timed(dynamax.hmm_posterior_sample, key, *on_device)
+        for draw in (path, doubles[2][0], first):
+            check_draw(draw, moments)
+        row("Sampling", states, ours, doubles[2][1], jitted, None)
+
+
+def regimes(batch=6, frames=12_288):
+    """The inputs that make scaled recursions slow or wrong, each checked against the log-space scan."""
+    rng = np.random.default_rng(0)
+    print_header("Switching probabilities", "Evidence, nats", "K", "Moments, ms", "Viterbi, ms", "Sample, ms")
+    for states in (25, 100):
+        for rarest, spread in ((3, 3), (40, 300), (400, 300)):
+            transition = -np.log(10) * rng.uniform(min(8, rarest - 1), rarest, (states, states))
+            np.fill_diagonal(transition, 0)
+            evidence = -spread * rng.random((batch, frames // 16, states)).repeat(16, 1)
+            evidence = jax.device_put(evidence + rng.normal(size=evidence.shape))
+
+            def batched(query, algorithm="auto", transition=transition):
+                initial = np.zeros(len(transition))
+                return jax.jit(
+                    jax.vmap(lambda e: query(DiscreteChain(initial, transition, e, algorithm=algorithm)))
+                )
+
+            queries = DiscreteChain.moments, DiscreteChain.mode, lambda chain: chain.sample(jax.random.key(0))
+            results = [timed(batched(query), evidence) for query in queries]
+            check_moments([x[:1] for x in results[0][0]], batched(queries[0], "scan")(evidence[:1]))
+            times = (milliseconds(seconds) for _, seconds in results)
+            print_row(f"down to 1e-{rarest}", spread, states, *times)
+
+
+def long(frames=10_000_000, states=10):
+    """How far float32 strays from float64 on one very long sequence."""
+    problem = sticky_problem(frames, states)
+    single, seconds = timed(as_chain(*problem).moments, repeats=3)
+    with jax.enable_x64(True):
+        double = jax.device_get(as_chain(*problem, "float64").moments())
+    marginals, counts, total = jax.device_get(single)
+    print_header("Frames", "Time, ms", "Marginals, absolute", "Counts, relative", "Log normaliser, relative")
+    errors = marginals - double.marginals, counts / double.transitions - 1, total / double.log_normalizer - 1
+    print_row(f"{frames:,}", milliseconds(seconds), *(f"{np.abs(error).max():.0e}" for error in errors))
+
+
+if __name__ == "__main__":
+    sections = {"peers": peers, "regimes": regimes, "long": long}
+    print_machine()
+    for name in sys.argv[1:] or sections:
+        sections[name]()
+        print()

@@ -1,0 +1,199 @@
+"""GaussianChain beside statsmodels and dynamax: python -m benchmarks.gaussian_chain [TABLE...].
+
+Every library starts from the same state-space model and observations, so conjugax's times include building
+J and h. A row is printed only if the libraries' results agree.
+"""
+
+import argparse
+import multiprocessing
+import resource
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.timing import milliseconds, print_header, print_machine, print_row, timed
+from conjugax.chains import BandedGaussianChain, GaussianChain
+
+DIMS = (4, 10, 16)
+
+
+class Model(NamedTuple):
+    """x[0] ~ N(0, I) and x[t + 1] ~ N(dynamics · x[t], noise)."""
+
+    dynamics: np.ndarray
+    noise: np.ndarray
+
+
+def random_model(rng, dim):
+    return Model(0.95 * np.linalg.qr(rng.normal(size=(dim, dim)))[0], np.cov(rng.normal(size=(dim, 4 * dim))))
+
+
+def as_chain(model, precision, linear):
+    """The model's posterior, given the evidence's precision, for all steps or each, and its linear term."""
+    steps, dim = linear.shape
+    inverse, step = jnp.linalg.inv(model.noise), jnp.arange(steps)[:, None, None]
+    diagonal = jnp.where(step > 0, precision + inverse, precision + jnp.eye(dim, dtype=linear.dtype))
+    diagonal = jnp.where(step < steps - 1, diagonal + model.dynamics.T @ inverse @ model.dynamics, diagonal)
+    return GaussianChain(diagonal, -inverse @ model.dynamics, linear, algorithm="native")
+
+
+def pair_moment(mean, cross_covariance):
+    """E[x[t] x[t + 1]'], which is what dynamax returns."""
+    return cross_covariance.mT + jnp.einsum("ti,tj->tij", mean[:-1], mean[1:])
+
+
+def dynamax_smoother(model, loading, covariance, y):
+    from dynamax.linear_gaussian_ssm.inference import lgssm_smoother, make_lgssm_params
+
+    dim = len(model.noise)
+    params = make_lgssm_params(jnp.zeros(dim), jnp.eye(dim), *model, loading, covariance)
+    posterior = lgssm_smoother(params, y)
+    return posterior.smoothed_means, posterior.smoothed_covariances, posterior.smoothed_cross_covariances
+
+
+def statsmodels_smoother(model, loading, y):
+    from statsmodels.tsa.statespace import kalman_smoother as kalman
+
+    dim = len(model.noise)
+    wanted = kalman.SMOOTHER_STATE | kalman.SMOOTHER_STATE_COV | kalman.SMOOTHER_STATE_AUTOCOV
+    smoother = kalman.KalmanSmoother(dim, dim, smoother_output=wanted)
+    smoother.bind(y)
+    smoother["transition"], smoother["state_cov"], smoother["selection"] = *model, np.eye(dim)
+    smoother["design"], smoother["obs_cov"] = loading, np.eye(dim)
+    smoother.initialize_known(np.zeros(dim), np.eye(dim))
+
+    def smooth():
+        result = smoother.smooth()
+        moments = result.smoothed_state, result.smoothed_state_cov, result.smoothed_state_autocov[..., :-1]
+        return [np.moveaxis(x, -1, 0) for x in moments]
+
+    return smooth
+
+
+@jax.jit
+def conjugax_smoother(model, loading, y):
+    return as_chain(model, loading.T @ loading, y @ loading).moments()[:3]
+
+
+def smoothing_problem(dim, steps):
+    rng = np.random.default_rng(dim)
+    return random_model(rng, dim), rng.normal(size=(dim, dim)) / np.sqrt(dim), rng.normal(size=(steps, dim))
+
+
+def disagreement(ours, theirs, tolerance):
+    """The largest difference, relative to each array's largest entry."""
+    pairs = zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True)
+    error = np.max([np.max(np.abs(np.asarray(a) - np.asarray(b))) / np.max(np.abs(b)) for a, b in pairs])
+    if not error < tolerance:
+        raise SystemExit(f"The results differ by {error:.1e}, more than {tolerance:.0e}.")
+    return error
+
+
+@jax.enable_x64(True)
+def smoothing():
+    """Means, covariances and cross-covariances of one sequence of 100,000 steps, in float64."""
+    print_header("D", "conjugax, ms", "statsmodels, ms", "ratio", "dynamax, ms", "ratio", "largest difference")
+    for dim in DIMS:
+        model, loading, y = smoothing_problem(dim, 100_000)
+        ours, seconds = timed(conjugax_smoother, *jax.device_put((model, loading, y)))
+        theirs, statsmodels = timed(statsmodels_smoother(model, loading, y))
+        error = disagreement(ours, theirs, 1e-7)
+        theirs, dynamax = timed(jax.jit(dynamax_smoother), *jax.device_put((model, loading, np.eye(dim), y)))
+        error = max(error, disagreement((*ours[:2], pair_moment(ours[0], ours[2])), theirs, 1e-7))
+        peers = [cell for peer in (statsmodels, dynamax) for cell in (milliseconds(peer), f"{peer / seconds:.1f}")]
+        print_row(dim, milliseconds(seconds), *peers, f"{error:.0e}")
+
+
+def conjugax_moments(model, y, variance):
+    mean, covariance, cross = as_chain(model, jax.vmap(jnp.diag)(1 / variance), y / variance).moments()[:3]
+    return mean, covariance, pair_moment(mean, cross)
+
+
+def dynamax_moments(model, y, variance):
+    identity = jnp.eye(y.shape[1])
+    return dynamax_smoother(model, identity, identity * variance[..., None], y)
+
+
+def gradient_of(moments):
+    """The gradient of a loss on all three moments, in the dynamics and in each step's evidence."""
+
+    def loss(dynamics, y, variance, noise):
+        results = jax.vmap(moments, (None, 0, 0))(Model(dynamics, noise), y, variance)
+        return sum(jnp.sum(x**2) for x in results)
+
+    return jax.jit(jax.grad(loss, argnums=(0, 1, 2)))
+
+
+def gradient_problem(dim):
+    rng = np.random.default_rng(dim)
+    model, shape = random_model(rng, dim), (32, 250, dim)
+    return jax.device_put((model.dynamics, rng.normal(size=shape), rng.uniform(0.5, 2, shape), model.noise))
+
+
+def gradient():
+    """The gradient through the moments of 32 sequences of 250 steps, each step with its own evidence."""
+    print_header("D", "type", "conjugax, ms", "dynamax, ms", "ratio", "largest difference")
+    for dtype, tolerance in (("float32", 1e-3), ("float64", 1e-7)):
+        for dim in DIMS:
+            with jax.enable_x64(dtype == "float64"):
+                ours, seconds = timed(gradient_of(conjugax_moments), *gradient_problem(dim))
+                theirs, dynamax = timed(gradient_of(dynamax_moments), *gradient_problem(dim))
+            error = disagreement(ours, theirs, tolerance)
+            print_row(dim, dtype, *map(milliseconds, (seconds, dynamax)), f"{dynamax / seconds:.1f}", f"{error:.0e}")
+
+
+def smoothing_cost(dim, steps):
+    """Seconds, and the megabytes by which smoothing raises this process's peak."""
+    with jax.enable_x64(True):
+        problem = jax.block_until_ready(jax.device_put(smoothing_problem(dim, steps)))
+        smooth = conjugax_smoother.lower(*problem).compile()
+
+        def run():
+            jax.block_until_ready(smooth(*problem))
+
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        _, seconds = timed(run)
+    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
+
+
+def scaling():
+    """Smoothing at ten times the length, in float64, each in a fresh process. Memory is as Linux counts it."""
+    print_header("D", "100,000 steps, ms", "1,000,000 steps, ms", "ratio", "100,000 steps, MB", "1,000,000 steps, MB", "ratio")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+        for dim in DIMS:
+            (short, small), (long, large) = fresh.map(smoothing_cost, (dim, dim), (100_000, 1_000_000))
+            times = milliseconds(short), milliseconds(long), f"{long / short:.1f}"
+            print_row(dim, *times, f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.1f}")
+
+
+def banded():
+    """One sequence of 72,000 steps with three lags, in float32: the kernels beside the JAX scan."""
+    print_header("D", "query", "native, ms", "scan, ms", "ratio", "largest difference")
+    queries = {"sample": lambda chain: chain.sample(jax.random.key(0)), "moments": lambda chain: chain.moments()[:2]}
+    for dim in (4, 10):
+        rng = np.random.default_rng(dim)
+        bands = rng.normal(size=(72_000, 4, dim, dim)) / np.sqrt(dim)
+        bands[:, 0] += 12 * np.eye(dim)
+        linear = rng.normal(size=(72_000, dim))
+        for name, query in queries.items():
+            ours, seconds = timed(jax.jit(query), BandedGaussianChain(bands, linear, algorithm="native"))
+            theirs, scan = timed(jax.jit(query), BandedGaussianChain(bands, linear, algorithm="scan"))
+            error = disagreement(ours, theirs, 1e-5)
+            print_row(dim, name, *map(milliseconds, (seconds, scan)), f"{scan / seconds:.1f}", f"{error:.0e}")
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (scaling, smoothing, gradient, banded)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(tables)}; default: all")
+    names = parser.parse_args().tables or tables
+    if unknown := set(names) - set(tables):
+        parser.error(f"no such table: {', '.join(unknown)}")
+    print_machine()
+    for name in names:
+        print(tables[name].__doc__, end="\n\n")
+        tables[name]()
+        print()

@@ -1,0 +1,62 @@
+"""The form in which data reach blocks and factors."""
+
+import dataclasses
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+
+class Gaps(NamedTuple):
+    """Upper bounds on what any one sequence lacks. They are static, so complete data pay nothing for gaps."""
+
+    frames: int = 0  # frames that lack at least one cell
+    partial: int = 0  # frames that lack some cells but not all
+    width: int = 0  # cells that one partial frame lacks
+
+
+class Batch(eqx.Module):
+    """Sequences padded to one length.
+
+    Attributes:
+        values: the frames, with zero in missing cells and in the padding.
+        observed: false in missing cells and in the padding.
+        lengths: the frames in each sequence; zero for a row that only fills the batch.
+        weights: how much each frame counts towards the global blocks; zero in the padding.
+        inputs: known covariates, if any.
+        labels: known states, with -1 for unknown, if any.
+        noise: known variances of the cells, if any.
+        windowed: whether weights vary along a sequence, as they do in buffered windows.
+    """
+
+    values: Float[Array, "batch time features"]
+    observed: Bool[Array, "batch time features"]
+    lengths: Int[Array, " batch"]
+    weights: Float[Array, "batch time"]
+    inputs: Float[Array, "batch time inputs"] | None = None
+    labels: Int[Array, "batch time"] | None = None
+    noise: Float[Array, "batch time features"] | None = None
+    gaps: Gaps = eqx.field(static=True, default=Gaps())
+    windowed: bool = eqx.field(static=True, default=False)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape[0], self.values.shape[1]
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.values.dtype
+
+    @property
+    def mask(self) -> Bool[Array, "batch time"]:
+        """False in the padding."""
+        return jnp.arange(self.shape[1]) < self.lengths[:, None]
+
+    def unweighted(self) -> "Batch":
+        return dataclasses.replace(self, weights=self.mask.astype(self.dtype))
+
+    def total(self, terms: Float[Array, "batch *time"]) -> Float[Array, ""]:
+        """The weighted sum of one term a frame, or of one a sequence, which has its first frame's weight."""
+        weights = self.weights if terms.ndim == 2 else self.weights[:, 0]
+        return jnp.sum(weights * jnp.where(weights > 0, terms, 0), dtype=float)

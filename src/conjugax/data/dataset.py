@@ -1,0 +1,195 @@
+"""Sequences and their covariates, served as standardised, padded batches of few distinct shapes."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from conjugax.data.batch import Batch, Gaps
+from conjugax.data.schema import Schema
+from conjugax.data.sequences import Rows, Sequences, read
+from conjugax.data.survey import Survey
+
+_BATCH_FRAMES = 2**17
+_CHEAP_FRAMES = 2**14  # padding up to this size costs less than compiling for another shape
+_RESIDENT_CELLS = 2**27  # larger data are read again in every pass
+
+
+class Piece(NamedTuple):
+    """Some frames of one sequence. Those within `margins` of its two ends only give context."""
+
+    sequence: int
+    rows: Rows
+    margins: tuple[int, int] = (0, 0)
+
+    @property
+    def size(self) -> int:
+        return self.rows.stop - self.rows.start if isinstance(self.rows, slice) else len(self.rows)
+
+
+class Layout(NamedTuple):
+    """The pieces that make one batch, and its static shape."""
+
+    pieces: Sequence[Piece]
+    shape: tuple[int, int]
+    gaps: Gaps
+    windowed: bool = False
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """Iterating gives batches that hold every frame once.
+
+    Attributes:
+        covariates: any of `inputs`, `labels`, `noise` and `weights`, frame for frame beside `sequences`.
+        independent: whether the frames are independent rows, so that a sequence may be cut anywhere.
+        selection: the pieces to serve, if not everything.
+    """
+
+    sequences: Sequences
+    covariates: Mapping[str, Sequences]
+    schema: Schema
+    survey: Survey
+    independent: bool = False
+    selection: Sequence[Piece] | None = None
+
+    @functools.cached_property
+    def pieces(self) -> Sequence[Piece]:
+        if self.selection is not None:
+            return self.selection
+        return [
+            Piece(index, slice(start, min(start + step, length)))
+            for index, length in enumerate(self.sequences.lengths)
+            for step in [math.ceil(length / math.ceil(length / _BATCH_FRAMES)) if self.independent else length]
+            for start in range(0, length, step)
+        ]
+
+    @functools.cached_property
+    def num_frames(self) -> int:
+        return sum(piece.size for piece in self.pieces)
+
+    @functools.cached_property
+    def total_weight(self) -> float:
+        if "weights" not in self.covariates:
+            return self.num_frames
+        return sum(float(self.frames(piece, "weights").sum()) for piece in self.pieces)
+
+    @functools.cached_property
+    def log_jacobian(self) -> float:
+        """What turns a log density of all the standardised data into one in the user's units."""
+        counts = self.survey.counts
+        if "weights" in self.covariates:
+            counts = sum(self.frames(piece, "weights")[:, 0] @ ~np.isnan(self.frames(piece)) for piece in self.pieces)
+        return -float(counts @ np.log(self.schema.scaling.scale))
+
+    @functools.cached_property
+    def layouts(self) -> list[Layout]:
+        layouts = []
+        for bucket in _buckets(self.pieces):
+            time = padded_length(bucket[0].size)
+            count = math.ceil(len(bucket) / max(1, _BATCH_FRAMES // time))
+            shape = math.ceil(len(bucket) / count), time
+            gaps = self.gaps(bucket, time)
+            layouts += [Layout(bucket[at : at + shape[0]], shape, gaps) for at in range(0, len(bucket), shape[0])]
+        return layouts
+
+    @functools.cached_property
+    def _resident(self) -> list[Batch] | None:
+        small = self.num_frames * self.schema.features <= _RESIDENT_CELLS
+        return list(map(self.load, self.layouts)) if small else None
+
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(self._resident or map(self.load, self.layouts))
+
+    def select(self, pieces: Sequence[Piece]) -> "Dataset":
+        return dataclasses.replace(self, selection=pieces)
+
+    def without(self, *covariates: str) -> "Dataset":
+        kept = {name: values for name, values in self.covariates.items() if name not in covariates}
+        return dataclasses.replace(self, covariates=kept)
+
+    def gaps(self, pieces: Iterable[Piece], time: int) -> Gaps:
+        frames, partial, width = self.survey.gaps[[piece.sequence for piece in pieces]].max(0).tolist()
+        frames, partial = (min(time, padded_length(count)) if count else 0 for count in (frames, partial))
+        return Gaps(frames, partial, width)
+
+    def frames(self, piece: Piece, covariate: str | None = None) -> np.ndarray:
+        """A piece of the sequences or of a covariate, in standardised units, with NaN where it is missing."""
+        sequences = self.sequences if covariate is None else self.covariates[covariate]
+        values = read(sequences.sources[piece.sequence], piece.rows)
+        if covariate == "noise":
+            return values / self.schema.scaling.scale**2
+        scaling = {None: self.schema.scaling, "inputs": self.schema.input_scaling}.get(covariate)
+        return values if scaling is None else scaling.apply(values)
+
+    def load(self, layout: Layout) -> Batch:
+        def stack(covariate: str | None, width: int, fill: float) -> np.ndarray:
+            array = np.full((*layout.shape, width), fill, self.sequences.dtype)
+            for row, piece in zip(array, layout.pieces, strict=False):
+                row[: piece.size] = self.frames(piece, covariate)
+            return array
+
+        values = stack(None, self.sequences.width, np.nan)
+        lengths, weights = np.zeros(layout.shape[0], np.int32), np.zeros(layout.shape, values.dtype)
+        for row, piece in enumerate(layout.pieces):
+            lengths[row] = piece.size
+            weights[row, piece.margins[0] : piece.size - piece.margins[1]] = 1
+        known = {}
+        if "weights" in self.covariates:
+            weights *= stack("weights", 1, 0)[..., 0]
+        if "inputs" in self.covariates:
+            known["inputs"] = stack("inputs", self.schema.inputs, 0)
+        if "labels" in self.covariates:
+            known["labels"] = np.nan_to_num(stack("labels", 1, -1)[..., 0], nan=-1).astype(np.int32)
+        if "noise" in self.covariates:
+            known["noise"] = np.nan_to_num(stack("noise", values.shape[-1], 1), nan=1)
+        observed = ~np.isnan(values)
+        arrays = dict(values=np.where(observed, values, 0), observed=observed, lengths=lengths, weights=weights)
+        return Batch(**jax.device_put(arrays | known), gaps=layout.gaps, windowed=layout.windowed)
+
+    def pad(self, arrays: Sequence[np.ndarray], fill: float = 0) -> list[np.ndarray]:
+        """From one array for each of `pieces` to one (batch, time, ...) array for each batch."""
+        position = {id(piece): index for index, piece in enumerate(self.pieces)}
+        padded = [np.full(layout.shape + arrays[0].shape[1:], fill, arrays[0].dtype) for layout in self.layouts]
+        for array, layout in zip(padded, self.layouts, strict=True):
+            for row, piece in zip(array, layout.pieces, strict=False):
+                row[: piece.size] = arrays[position[id(piece)]]
+        return padded
+
+    def unpad(self, padded: Iterable[np.ndarray]) -> list[np.ndarray]:
+        """The inverse of `pad`."""
+        rows = {
+            id(piece): row[: piece.size]
+            for array, layout in zip(padded, self.layouts, strict=True)
+            for row, piece in zip(np.asarray(array), layout.pieces, strict=False)
+        }
+        return [rows[id(piece)] for piece in self.pieces]
+
+    def join(self, padded: Iterable[np.ndarray]) -> list[np.ndarray]:
+        """From one (batch, time, ...) array for each batch to one array for each sequence."""
+        parts: list[list[np.ndarray]] = [[] for _ in self.sequences.sources]
+        for piece, rows in zip(self.pieces, self.unpad(padded), strict=True):
+            parts[piece.sequence].append(rows)
+        return [np.concatenate(rows) for rows in parts]
+
+
+def padded_length(length: int) -> int:
+    """Rounds up to one of four lengths an octave, so that similar data share compiled programs."""
+    step = max(8, 2 ** (length.bit_length() - 3))
+    return step * math.ceil(length / step)
+
+
+def _buckets(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    """Groups pieces, longest first, so that at most about half of any large group is padding."""
+    buckets: list[list[Piece]] = []
+    for piece in sorted(pieces, key=lambda piece: -piece.size):
+        longest = buckets[-1][0].size if buckets else 0
+        if longest and (2 * piece.size > longest or longest * (len(buckets[-1]) + 1) <= _CHEAP_FRAMES):
+            buckets[-1].append(piece)
+        else:
+            buckets.append([piece])
+    return buckets

@@ -1,0 +1,146 @@
+"""What a user passes as data, brought to one form without reading more of it than is needed."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import scipy.sparse
+
+from conjugax.errors import DataError
+
+Rows = slice | np.ndarray
+_CELLS_PER_READ = 2**22
+
+
+class Source(Protocol):
+    """Anything with a length and slices: an array, a memory map, an HDF5 data set, a sparse matrix."""
+
+    def __getitem__(self, rows: Any, /) -> Any: ...
+
+
+def length(source: Any) -> int:
+    return source.shape[0] if hasattr(source, "shape") else len(source)
+
+
+def read(source: Source, rows: Rows) -> np.ndarray:
+    """Some frames as a new (frames, features) float64 array."""
+    frames = source[rows]
+    frames = frames.toarray() if scipy.sparse.issparse(frames) else frames
+    frames = np.ma.filled(frames.astype(float), np.nan) if np.ma.isMaskedArray(frames) else frames
+    frames = np.array(frames, dtype=np.float64)
+    return frames[:, None] if frames.ndim == 1 else frames
+
+
+@dataclasses.dataclass(frozen=True)
+class Sequences:
+    """One or more sequences with the same columns.
+
+    Attributes:
+        name: what messages call them.
+        many: whether the user gave a list, and so expects lists back.
+        flat: whether the frames were bare numbers, shape (T,).
+    """
+
+    name: str
+    sources: tuple[Source, ...]
+    width: int
+    dtype: np.dtype
+    columns: tuple[str, ...] | None
+    many: bool
+    flat: bool
+
+    @classmethod
+    def of(cls, data: Any, name: str = "data", columns: Sequence[str] | None = None) -> "Sequences":
+        """Takes an array, a data frame, a lazy array or a list of them. Data frames are matched by name."""
+        many = isinstance(data, list | tuple) and not (data and all(map(_is_cell, data)))
+        items = list(data) if many else [data]
+        if not items:
+            raise DataError(f"The list of {name} is empty; give at least one sequence.")
+        if columns is None and hasattr(items[0], "columns"):
+            columns = [str(column) for column in items[0].columns]
+        places = [f"{name}[{index}]" if many else name for index in range(len(items))]
+        sources = [_as_source(item, place, columns) for item, place in zip(items, places, strict=True)]
+        heads = [_first_frame(source, place) for source, place in zip(sources, places, strict=True)]
+        for head, place in zip(heads, places, strict=True):
+            if head.size != heads[0].size:
+                raise DataError(
+                    f"{place} has {head.size} columns but {places[0]} has {heads[0].size}; "
+                    "every sequence needs the same columns."
+                )
+        single = all(head.dtype in (np.float32, np.float16) for head in heads)
+        dtype = np.dtype(np.float32 if single else np.float64)
+        names = tuple(columns) if columns is not None else None
+        return cls(name, tuple(sources), heads[0].size, dtype, names, many, heads[0].ndim == 1)
+
+    @property
+    def lengths(self) -> list[int]:
+        return [length(source) for source in self.sources]
+
+    def pieces(self) -> Iterator[tuple[int, int, np.ndarray]]:
+        """Every frame once, as (sequence, first frame, frames), in pieces of bounded size."""
+        step = max(1, _CELLS_PER_READ // self.width)
+        for index, source in enumerate(self.sources):
+            for start in range(0, length(source), step):
+                yield index, start, read(source, slice(start, start + step))
+
+    def column(self, index: int) -> str:
+        return repr(self.columns[index]) if self.columns else str(index)
+
+    def place(self, sequence: int, frame: int, column: int) -> str:
+        where = f"{self.name}[{sequence}]" if self.many else self.name
+        return f"{where}, frame {frame}, column {self.column(column)}"
+
+
+def _is_cell(item: Any) -> bool:
+    return item is None or isinstance(item, numbers.Number | np.generic)
+
+
+def _as_source(item: Any, place: str, columns: Sequence[str] | None) -> Source:
+    if scipy.sparse.issparse(item):
+        return scipy.sparse.csr_array(item)
+    if isinstance(item, str | bytes | dict) or not hasattr(item, "__getitem__") or _is_cell(item):
+        raise DataError(f"{place} is a {type(item).__name__}; give an array, a data frame or a list of them.")
+    if hasattr(item, "iloc"):
+        return _from_pandas(item, place, columns)
+    if isinstance(item, list | tuple) or hasattr(item, "__array_namespace__"):
+        try:
+            return np.asanyarray(item, dtype=float if isinstance(item, list | tuple) else None)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"{place} is not a table of numbers: {error}") from error
+    return item
+
+
+def _from_pandas(table: Any, place: str, columns: Sequence[str] | None) -> np.ndarray:
+    if table.ndim == 2:
+        names = [str(column) for column in table.columns]
+        if columns is not None and names != list(columns):
+            if absent := [column for column in columns if names.count(column) != 1]:
+                raise DataError(f"{place} needs one column named {absent[0]!r}; it has {', '.join(names)}.")
+            table = table.iloc[:, [names.index(column) for column in columns]]
+    kinds = table.dtypes.items() if table.ndim == 2 else [(table.name, table.dtype)]
+    dtypes = []
+    for column, dtype in kinds:
+        if dtype.kind not in "biuf":
+            raise DataError(f"Column {column!r} of {place} holds {dtype}, not numbers; drop or convert it.")
+        dtypes.append(dtype)
+    single = all(dtype == np.float32 for dtype in dtypes)
+    return table.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
+
+
+def _first_frame(source: Any, place: str) -> np.ndarray:
+    if getattr(source, "shape", None) == () or length(source) == 0:
+        raise DataError(f"{place} has no frames.")
+    head = source[0:1]
+    head = head.toarray() if scipy.sparse.issparse(head) else np.asarray(head)
+    if head.dtype.kind not in "biuf":
+        raise DataError(f"{place} holds {head.dtype}, not real numbers.")
+    if head.ndim > 2:
+        raise DataError(
+            f"{place} has frames of shape {head.shape[1:]}, but the model takes a vector a frame. Pass "
+            "list(array) if the first axis counts sequences, or array.reshape(len(array), -1) if it is time."
+        )
+    if head.size == 0:
+        raise DataError(f"{place} has no columns.")
+    return head

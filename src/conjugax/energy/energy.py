@@ -1,0 +1,178 @@
+"""The energy, and inference over its local blocks."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.factors import AbstractFactor, Prior
+from conjugax.energy.global_blocks import AbstractConjugate, AbstractGlobal, Optimized
+from conjugax.energy.local_blocks import AbstractLocal
+from conjugax.energy.messages import add, filled
+from conjugax.errors import ModelError
+
+LOCAL_SWEEPS = 100
+_LOCAL_TOLERANCE = 1e-6  # nats a frame
+
+
+@final
+class Energy(eqx.Module):
+    """log p(data, blocks) = Σ factors + Σ the blocks' own priors.
+
+    Args:
+        blocks: by name. Local blocks are updated in the order given; put the largest chain of states last,
+            because the bound takes the last one's log normaliser and so needs no entropy for it.
+        factors: the terms that join them.
+    """
+
+    globals: dict[str, AbstractGlobal]
+    locals: dict[str, AbstractLocal]
+    factors: tuple[AbstractFactor, ...]
+    priors: tuple[Prior, ...]
+    order: tuple[str, ...] = eqx.field(static=True)  # JAX sorts the keys of a dict
+
+    def __init__(
+        self, blocks: Mapping[str, AbstractGlobal | AbstractLocal], factors: Sequence[AbstractFactor | Prior]
+    ) -> None:
+        self.globals = {name: block for name, block in blocks.items() if isinstance(block, AbstractGlobal)}
+        self.locals = {name: block for name, block in blocks.items() if isinstance(block, AbstractLocal)}
+        self.factors = tuple(factor for factor in factors if not isinstance(factor, Prior))
+        self.priors = tuple(factor for factor in factors if isinstance(factor, Prior))
+        self.order = tuple(blocks)
+        if strays := blocks.keys() - self.globals.keys() - self.locals.keys():
+            raise ModelError(f"{min(strays)!r} is not a block; wrap a family in Global or Local.")
+        for factor in factors:
+            known = self.globals if isinstance(factor, Prior) else blocks
+            if unknown := set(factor.blocks) - known.keys():
+                raise ModelError(f"A factor names {min(unknown)!r}, but can use only {', '.join(known)}.")
+            if len(set(factor.blocks)) < len(factor.blocks):
+                raise ModelError(f"A factor names a block twice: {', '.join(factor.blocks)}.")
+
+    @property
+    def stages(self) -> list[tuple[str, ...]]:
+        """The conjugate global blocks, in groups that share no factor and so can be updated at once."""
+        stages: list[list[str]] = [[]]
+        for name in self._named(AbstractConjugate):
+            terms: tuple[Any, ...] = (*self.factors, *self.priors)
+            neighbours = {other for term in terms if name in term.blocks for other in term.blocks}
+            if not any(map(neighbours.isdisjoint, stages)):
+                stages.append([])
+            next(filter(neighbours.isdisjoint, stages)).append(name)
+        return list(map(tuple, stages))
+
+    @property
+    def optimized(self) -> tuple[str, ...]:
+        return self._named(Optimized)
+
+    def _named(self, kind: type) -> tuple[str, ...]:
+        blocks = self.globals | self.locals
+        return tuple(name for name in self.order if isinstance(blocks[name], kind))
+
+    def start(self) -> dict[str, PyTree]:
+        return {name: block.start() for name, block in self.globals.items()}
+
+    def points(self, values: Mapping[str, PyTree]) -> dict[str, Belief]:
+        return {name: block.point(values[name]) for name, block in self.globals.items()}
+
+    def estimates(self, beliefs: Beliefs) -> dict[str, PyTree]:
+        return {name: block.estimate(beliefs[name]) for name, block in self.globals.items()}
+
+    def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
+        """The gradient of the factors' sum in the statistics of one block."""
+        factors = [factor for factor in self.factors if name in factor.blocks]
+        keys = split(key, len(factors))
+        messages = [factor.message(name, beliefs, batch, key) for factor, key in zip(factors, keys, strict=True)]
+        return filled(add(messages), beliefs[name].statistics)
+
+    def prior_message(self, name: str, beliefs: Beliefs) -> PyTree:
+        return add(prior.message(name, beliefs) for prior in self.priors if name in prior.blocks)
+
+    def global_bound(self, beliefs: Beliefs) -> Float[Array, ""]:
+        """The part of the objective that does not grow with the data."""
+        terms = [beliefs[name].bound for name in self.globals] + [prior.log_density(beliefs) for prior in self.priors]
+        return functools.reduce(jnp.add, terms, jnp.zeros(()))
+
+    def infer(
+        self,
+        beliefs: Beliefs,
+        batch: Batch,
+        start: Mapping[str, PyTree] | None = None,
+        sweeps: ArrayLike = LOCAL_SWEEPS,
+        key: PRNGKeyArray | None = None,
+    ) -> "Inferred":
+        """Updates the local blocks in turn, given the global ones, until the bound settles.
+
+        One local block is exact after one sweep. With a `key` the blocks are drawn instead, `sweeps` times.
+
+        Args:
+            start: statistics of the local blocks to carry on from.
+        """
+        start = start or {name: block.start(batch) for name, block in self.locals.items()}
+        sweep = functools.partial(self._sweep, beliefs, batch)
+        if len(self.locals) <= 1:
+            found, bound = sweep(start, key)
+            return Inferred(self, {**beliefs, **found}, batch, bound)
+
+        def unsettled(loop: tuple) -> Array:
+            count, _, bound, before = loop
+            slack = _LOCAL_TOLERANCE * batch.weights.sum() + 4 * jnp.finfo(batch.dtype).eps * jnp.abs(bound)
+            return (count < sweeps) & ((count < 2) | (key is not None) | (jnp.abs(bound - before) > slack))
+
+        def again(loop: tuple) -> tuple:
+            count, found, bound, _ = loop
+            statistics = {name: belief.statistics for name, belief in found.items()}
+            return count + 1, *sweep(statistics, None if key is None else jax.random.fold_in(key, count)), bound
+
+        blank, zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(sweep, start, key))
+        first = {name: eqx.tree_at(lambda b: b.statistics, blank[name], start[name]) for name in blank}
+        _, found, bound, _ = jax.lax.while_loop(unsettled, again, (0, first, zero, zero))
+        return Inferred(self, {**beliefs, **found}, batch, bound)
+
+    def _sweep(
+        self, shared: Beliefs, batch: Batch, start: Mapping[str, PyTree], key: PRNGKeyArray | None
+    ) -> tuple[dict[str, Belief], Array]:
+        names, plain = self._named(AbstractLocal), batch.unweighted()
+        beliefs = {**shared, **{name: Belief(statistics) for name, statistics in start.items()}}
+        for name, own_key in zip(names, split(key, len(names)), strict=True):
+            message_key, draw_key = split(own_key, 2)
+            message, block = self.message(name, beliefs, plain, message_key), self.locals[name]
+            beliefs[name] = block.expect(message, batch) if key is None else block.sample(message, batch, draw_key)
+
+        # The block updated last has A(η) = <η, μ> + entropy, which spares a pass and a large cancellation.
+        last = names[-1] if names else None
+        terms = [beliefs[name].log_normalizer if name == last else beliefs[name].bound for name in names]
+        terms += [
+            factor.offset(last, beliefs, plain) if last in factor.blocks else factor.log_density(beliefs, plain)
+            for factor in self.factors
+        ]
+        bound = sum(map((plain if batch.windowed else batch).total, terms))
+        return {name: beliefs[name] for name in names}, jnp.asarray(bound)
+
+
+class Inferred(NamedTuple):
+    """Beliefs about every block given one batch, and the bound on its log likelihood."""
+
+    energy: Energy
+    beliefs: Beliefs
+    batch: Batch
+    bound: Float[Array, ""]
+
+    @property
+    def values(self) -> dict[str, PyTree]:
+        """The global blocks' values, where they are points."""
+        return {name: self.beliefs[name].value for name in self.energy.globals}
+
+    @property
+    def statistics(self) -> dict[str, PyTree]:
+        """The local blocks' statistics."""
+        return {name: self.beliefs[name].statistics for name in self.energy.locals}
+
+
+def split(key: PRNGKeyArray | None, count: int) -> Sequence[Any]:
+    return [None] * count if key is None else list(jax.random.split(key, count))

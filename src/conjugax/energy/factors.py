@@ -1,0 +1,121 @@
+"""The terms of an energy."""
+
+import abc
+from collections.abc import Callable
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.messages import weigh
+
+
+class AbstractFactor(eqx.Module):
+    """A term of the log joint density, affine in the statistics of each block that it names.
+
+    A factor may also integrate out variables of its own, such as missing cells. It is then convex rather than
+    affine; its gradient is still the expected statistics, so updates still never lower the bound.
+    """
+
+    blocks: eqx.AbstractVar[tuple[str, ...]]
+
+    @abc.abstractmethod
+    def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
+        """The expected value of the term: one number for each frame, or for each sequence."""
+
+    def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
+        """The gradient of the weighted term in the statistics of one block.
+
+        An override may return None for parts that are zero. Gibbs passes a `key`, with which a factor that has
+        variables of its own must draw them rather than average over them.
+        """
+        return jax.grad(lambda statistics: batch.total(self._at(name, statistics, beliefs, batch)))(
+            beliefs[name].statistics
+        )
+
+    def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
+        """What is left of `log_density` after <message, statistics> of one local block."""
+        statistics = beliefs[name].statistics
+        term, linear = jax.jvp(lambda point: self._at(name, point, beliefs, batch), (statistics,), (statistics,))
+        return term - linear
+
+    def _at(self, name: str, statistics: PyTree, beliefs: Beliefs, batch: Batch) -> Array:
+        return self.log_density({**beliefs, name: Belief(statistics)}, batch)
+
+
+@final
+class Factor(AbstractFactor):
+    """A factor from a function `(batch, *statistics of each block) -> (batch, time) or (batch,)`."""
+
+    function: Callable[..., Array]
+    blocks: tuple[str, ...] = eqx.field(static=True, converter=tuple)
+
+    def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
+        return self.function(batch, *(beliefs[name].statistics for name in self.blocks))
+
+
+@final
+class Prior(eqx.Module):
+    """A term among global blocks alone, counted once: a function `(*statistics of each block) -> array`, summed."""
+
+    function: Callable[..., Array]
+    blocks: tuple[str, ...] = eqx.field(static=True, converter=tuple)
+
+    def log_density(self, beliefs: Beliefs) -> Float[Array, ""]:
+        return jnp.sum(self.function(*(beliefs[name].statistics for name in self.blocks)))
+
+    def message(self, name: str, beliefs: Beliefs) -> PyTree:
+        return jax.grad(lambda statistics: self.log_density({**beliefs, name: Belief(statistics)}))(
+            beliefs[name].statistics
+        )
+
+
+class AbstractEvidence(AbstractFactor):
+    """Σ_k [state = k] evidence_k: a term that each frame's state selects. The first block is the states."""
+
+    @abc.abstractmethod
+    def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
+        """Each frame's expected log density under each state."""
+
+    def parameter_message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None) -> PyTree:
+        """`message`, for any block but the states."""
+        return super().message(name, beliefs, batch)
+
+    def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
+        return weigh(self.evidence(beliefs, batch), beliefs[self.blocks[0]].statistics.states).sum(-1)
+
+    def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
+        if name != self.blocks[0]:
+            return self.parameter_message(name, beliefs, batch, key)
+        # Local messages are unweighted, and the block ignores its padding, so the evidence goes as it is.
+        nothing = jax.tree.map(lambda _: None, beliefs[name].statistics)
+        return nothing._replace(states=self.evidence(beliefs, batch))
+
+    def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
+        return jnp.zeros(batch.shape[0]) if name == self.blocks[0] else super().offset(name, beliefs, batch)
+
+    def fill(self, beliefs: Beliefs, batch: Batch, means: Float[Array, "batch time D"]) -> Float[Array, "batch time D"]:
+        """`means`, corrected for what a frame's observed cells say about its missing ones beyond the state."""
+        return means
+
+    def responsibilities(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
+        """How much each frame counts towards each state's parameters."""
+        return beliefs[self.blocks[0]].statistics.states * batch.weights[..., None]
+
+
+@final
+class KnownLabels(AbstractEvidence):
+    """Forbids every state but the given one, in the frames whose label is known."""
+
+    blocks: tuple[str, ...] = eqx.field(static=True, default=("states",))
+
+    def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
+        states = beliefs[self.blocks[0]].statistics.states
+        if batch.labels is None:
+            return jnp.zeros_like(states)
+        labels = batch.labels[..., None]
+        return jnp.where((labels < 0) | (labels == jnp.arange(states.shape[-1])), 0, -jnp.inf).astype(states.dtype)

@@ -1,0 +1,168 @@
+"""The front door."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.prepare import for_query, for_training
+from conjugax.energy.energy import Energy
+from conjugax.errors import ConjugaxWarning, FitError, ModelError
+from conjugax.fitting.fitted import Fitted, ask, double_precision, key_of, likelihood
+from conjugax.inference import EM, SVI, Gibbs, MeanField
+from conjugax.inference.gibbs import split_r_hat
+from conjugax.inference.loop import Run, run
+from conjugax.inference.method import AbstractMethod
+from conjugax.models.model import AbstractModel, Values
+from conjugax.models.parameters import Params, checked, relabel
+from conjugax.models.search import matching
+from conjugax.settings import check_count
+
+_MIXED = 1.1  # split R-hat
+
+
+@double_precision()
+def fit(
+    model: AbstractModel,
+    data: Any,
+    *,
+    method: AbstractMethod | None = None,
+    seed: int = 0,
+    inputs: Any = None,
+    labels: Any = None,
+    weights: Any = None,
+    noise: Any = None,
+    init: Fitted | Mapping[str, Any] | None = None,
+    validation: Any = None,
+    restarts: int = 1,
+    keep_outliers: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> Fitted:
+    """Fits a model to one sequence or to a list of them.
+
+    Args:
+        model: such as `HMM(num_states=5)`.
+        data: an array or data frame (T, D) or (T,), anything with a length and slices, or a list of those.
+            NaN is a missing cell. float32 is computed in float32, and all else in float64.
+        method: `EM`, `MeanField`, `SVI` or `Gibbs`; each model has a default.
+        seed: the same seed gives the same result.
+        inputs: known covariates, (T, U) beside each sequence.
+        labels: known states, (T,) beside each sequence, with −1 or NaN where unknown.
+        weights: how many times each sequence counts or, for a model of independent rows, each row.
+        noise: known variances of the cells, (T, D) or (T,) beside each sequence.
+        init: an earlier fit, or params, to start from.
+        validation: held-out data, or a dict of `data` and its `inputs` or `noise`. The fit stops early when their
+            likelihood stops rising, and keeps the parameters that scored best.
+        restarts: how many initialisations to try. The best by validation, or else by the objective, is kept.
+        keep_outliers: fit gross outliers too, rather than treat them as missing with a warning.
+        progress: called with the iterations done and the most that there can be.
+    """
+    if not isinstance(model, AbstractModel):
+        raise ModelError(f"The first argument must be a model, such as HMM(num_states=3); got {type(model).__name__}.")
+    check_count("restarts", restarts)
+    method, key = model.default_method if method is None else method, key_of(seed)
+    covariates = {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise}
+    dataset = for_training(model.needs, data, covariates, keep_outliers)
+    energy = model.energy(dataset.schema)
+    _check_method(method, model, energy)
+    chains = method.chains if isinstance(method, Gibbs) else 1
+    if restarts > 1 and (chains > 1 or init is not None):
+        raise ModelError("restarts tries several initialisations, so it does not go with `init` or with several chains.")
+
+    given, validate = None if init is None else _given_start(model, init, dataset), _validator(model, dataset, validation)
+    runs, total = [], chains * restarts * method.iterations
+    for index in range(chains * restarts):
+        start_key, run_key = jax.random.split(jax.random.fold_in(key, index))
+        report = None if progress is None else _offset(progress, index * method.iterations, total)
+        runs.append(run(method, energy, dataset, given or model.initialize(dataset, start_key), run_key, validate, report))
+    if progress is not None:
+        progress(total, total)
+
+    best = max(runs, key=lambda run: max(run.validation_history, default=run.history[-1]))
+    states = _states(model, best.values, dataset)
+    fitted = Fitted(
+        model,
+        _params(model, best.values, dataset),
+        dataclasses.replace(dataset.schema, gaps=False),
+        method,
+        np.array(best.history) + dataset.log_jacobian,
+        np.array(best.validation_history),
+        best.converged,
+        None if states is None else np.bincount(states, minlength=model.needs.num_labels) / len(states),
+    )
+    if isinstance(method, Gibbs):
+        fitted = _with_draws(fitted, method, runs if chains > 1 else [best], dataset, states)
+    if fitted.unused_states and model.warns_of_unused_states:
+        warnings.warn(
+            f"{len(fitted.unused_states)} of the {model.needs.num_labels} states are unused: "
+            f"{', '.join(map(str, fitted.unused_states))}. The data support fewer than were allowed.",
+            ConjugaxWarning,
+            stacklevel=3,
+        )
+    return fitted
+
+
+def _check_method(method: AbstractMethod, model: AbstractModel, energy: Energy) -> None:
+    objection = method.objection(energy) if isinstance(method, AbstractMethod) else "it is not a method"
+    if objection is not None:
+        usable = [f"{kind.__name__}()" for kind in (EM, MeanField, SVI, Gibbs) if kind().objection(energy) is None]
+        name = type(method).__name__ if isinstance(method, AbstractMethod) else repr(method)
+        raise ModelError(f"{name} cannot fit this {type(model).__name__}: {objection}. These can: {', '.join(usable)}.")
+
+
+def _given_start(model: AbstractModel, init: Fitted | Mapping[str, Any], data: Dataset) -> Values:
+    params = init.params if isinstance(init, Fitted) else init
+    if not isinstance(params, Mapping):
+        raise ModelError(f"init must be a Fitted or a dict of params, not {type(init).__name__}.")
+    if isinstance(init, Fitted) and None not in (init.columns, data.schema.columns) and init.columns != data.schema.columns:
+        raise ModelError(f"init was fitted on the columns {init.columns}; give the data those, in that order.")
+    if (declared := model.parameters()) is not None:
+        params, _ = checked(declared, params, {**data.schema.sizes, **model.sizes()})
+    return model.from_params(params, data.schema)
+
+
+def _validator(model: AbstractModel, training: Dataset, validation: Any) -> Callable[[Values], float] | None:
+    if validation is None:
+        return None
+    covariates = dict(validation) if isinstance(validation, dict) else {"data": validation}
+    if "data" not in covariates:
+        raise ModelError("A dict given as validation needs the key 'data'.")
+    data = for_query(model.needs, training.schema, covariates.pop("data"), covariates)
+    energy = model.energy(data.schema)
+    return lambda values: likelihood(model, values, data, energy).per_frame
+
+
+def _offset(progress: Callable[[int, int], None], before: int, total: int) -> Callable[[int], None]:
+    return lambda done: progress(before + done, total)
+
+
+def _params(model: AbstractModel, values: Values, data: Dataset) -> Params:
+    params = {name: np.array(array) for name, array in model.to_params(jax.device_get(values), data.schema).items()}
+    if broken := [name for name, array in params.items() if not np.isfinite(array).all()]:
+        raise FitError(f"The fitted {broken[0]!r} is not finite. Pass the data as float64, or use a smaller model.")
+    return params
+
+
+def _states(model: AbstractModel, values: Values, data: Dataset) -> np.ndarray | None:
+    return np.concatenate(data.join(ask("states", model, values, data))) if model.needs.num_labels else None
+
+
+def _with_draws(fitted: Fitted, method: Gibbs, runs: Sequence[Run], data: Dataset, states: np.ndarray | None) -> Fitted:
+    """Stacks the chains' draws, with each chain's states renumbered to agree with `states`."""
+    model, chains = fitted.model, []
+    traces = np.array([run.history for run in runs]) + data.log_jacobian
+    for chain in runs if method.kept() else ():
+        draws = [_params(model, values, data) for values in chain.draws]
+        stacked = {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
+        if len(runs) > 1 and states is not None and (own := _states(model, chain.values, data)) is not None:
+            stacked = relabel(model.parameters() or {}, stacked, matching(own, states, model.needs.num_labels), lead=1)
+        chains.append(stacked)
+    draws_by_name = {name: np.stack([chain[name] for chain in chains]) for name in (chains[0] if chains else ())}
+    if chains:
+        draws_by_name["log_likelihood"] = traces[:, sorted(method.kept())]
+    settled = traces[:, method.first_kept :]
+    return dataclasses.replace(fitted, draws=draws_by_name, converged=bool(settled.shape[1] >= 4 and split_r_hat(settled) < _MIXED))

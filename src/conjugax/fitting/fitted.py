@@ -1,0 +1,250 @@
+"""A model with its parameters, and the questions that it answers."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.prepare import for_query, future_inputs_of
+from conjugax.data.schema import Schema
+from conjugax.data.sequences import read
+from conjugax.energy.energy import Energy
+from conjugax.errors import DataError, FitError, ModelError
+from conjugax.fitting import model_file, queries
+from conjugax.fitting.record import Record
+from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section
+from conjugax.inference.gibbs import split_r_hat
+from conjugax.inference.method import points
+from conjugax.inference.sweep import evaluate
+from conjugax.models.model import AbstractModel, Values
+from conjugax.models.parameters import checked
+from conjugax.settings import check_count
+
+
+@contextlib.contextmanager
+def double_precision() -> Iterator[None]:
+    """Global blocks are float64 and frames keep their type. Only the outermost call may enter this."""
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
+
+
+def key_of(seed: int) -> PRNGKeyArray:
+    check_count("seed", seed, least=0, most=2**63 - 1)
+    return jax.random.key(seed)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fitted(Record):
+    """What `fit` and `load` return. See `Record` for its attributes.
+
+    A query takes one sequence and returns one result, or a list and returns a list. NaN is a missing cell.
+    Results are NumPy arrays in the user's units. Each query also takes, by keyword, whichever of `inputs`,
+    `labels` and `noise` the model does, in the same form as the data.
+    """
+
+    @classmethod
+    def from_params(cls, model: AbstractModel, params: Mapping[str, Any]) -> Self:
+        """A model with known parameters, named and shaped as in `params`."""
+        if (declared := model.parameters()) is None:
+            raise ModelError(f"{type(model).__name__} does not declare its `parameters`, so they cannot be checked.")
+        arrays, sizes = checked(declared, params, model.sizes())
+        return cls(model, arrays, Schema.unscaled(sizes["features"], sizes.get("inputs", 0), sizes.get("categories", 0)))
+
+    def __repr__(self) -> str:
+        fit = f", {type(self.method).__name__} {'converged' if self.converged else 'stopped'} after {len(self.history)} iterations"
+        return f"<Fitted {type(self.model).__name__} of {self.schema.features} columns{fit if self.method else ''}>"
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The names of the columns that it was fitted on, if they had any."""
+        return self.schema.columns
+
+    @property
+    def unused_states(self) -> list[int]:
+        """The states that no training frame was given."""
+        return [] if self.usage is None else np.flatnonzero(self.usage == 0).tolist()
+
+    @double_precision()
+    def states(self, data: Any, **covariates: Any) -> Any:
+        """One label for each frame, (T,). Each model says how it is chosen."""
+        dataset = self._dataset(data, covariates)
+        return _as_given(dataset, [labels.astype(np.int64) for labels in dataset.join(self._ask("states", dataset))])
+
+    @double_precision()
+    def posterior(self, data: Any, **covariates: Any) -> Any:
+        """A `Posterior`: state probabilities and latent moments, given the whole sequence."""
+        dataset = self._dataset(data, covariates)
+        answers = self._ask("posterior", dataset)
+        parts = {name: dataset.join(answer[name] for answer in answers) for name in answers[0]}
+        indices = range(len(dataset.sequences.sources))
+        return _as_given(dataset, [Posterior(**{name: parts[name][index] for name in parts}) for index in indices])
+
+    @double_precision()
+    def log_likelihood(self, data: Any, **covariates: Any) -> LogLikelihood:
+        """log p(data | params), pooled over a list. It is −inf for data that the model rules out."""
+        return likelihood(self.model, self._values, self._dataset(data, covariates))
+
+    @double_precision()
+    def predict(self, data: Any, **covariates: Any) -> Any:
+        """Each frame's expected value given only the frames before it, shaped like the data."""
+        dataset = self._dataset(data, covariates)
+        return _as_given(dataset, [self._frames(part, dataset) for part in dataset.join(self._ask("predict", dataset))])
+
+    @double_precision()
+    def impute(self, data: Any, **covariates: Any) -> Any:
+        """The data, with each missing cell replaced by its expected value given all the observed ones."""
+        dataset = self._dataset(data, covariates)
+        results = []
+        for source, part in zip(dataset.sequences.sources, dataset.join(self._ask("impute", dataset)), strict=True):
+            filled = self._frames(part, dataset)
+            given = read(source, slice(0, len(filled))).reshape(filled.shape)
+            results.append(np.where(np.isnan(given), filled, given).astype(filled.dtype))
+        return _as_given(dataset, results)
+
+    @double_precision()
+    def forecast(
+        self, data: Any, steps: int, *, draws: int = 1000, seed: int = 0, future_inputs: Any = None, **covariates: Any
+    ) -> Any:
+        """A `Forecast` of the `steps` frames after the data.
+
+        The mean and variance are exact where the model has a closed form, and otherwise those of the draws.
+
+        Args:
+            future_inputs: the inputs of the coming frames, (steps, U), for a model that has inputs.
+        """
+        check_count("steps", steps)
+        check_count("draws", draws)
+        if self.model.needs.independent:
+            raise ModelError(f"The rows of a {type(self.model).__name__} have no order; use `sample` for new ones.")
+        dataset, key = self._dataset(data, covariates), key_of(seed)
+        inputs = future_inputs_of(self.schema, future_inputs, [steps] * len(dataset.pieces), "future_inputs")
+        energy, forecasts = self.model.energy(dataset.schema), {}
+        for index, (layout, batch) in enumerate(zip(dataset.layouts, dataset, strict=True)):
+            coming = np.resize([inputs[piece.sequence] for piece in layout.pieces], (batch.shape[0], *inputs[0].shape))
+            arguments = self.model, energy, self._values, batch, coming, draws, jax.random.fold_in(key, index)
+            for piece, *parts in zip(layout.pieces, *_succeeded(*queries.forecast(*arguments)), strict=False):
+                mean, futures = (self._frames(part, dataset) for part in (parts[0], parts[2]))
+                variance = (parts[1] * self.schema.scaling.scale**2).reshape(mean.shape).astype(mean.dtype)
+                forecasts[piece.sequence] = Forecast(mean, variance, futures)
+        return _as_given(dataset, [forecasts[index] for index in sorted(forecasts)])
+
+    @double_precision()
+    def sample(
+        self, steps: int | None = None, *, seed: int = 0, states: Any = None, inputs: Any = None, return_states: bool = False
+    ) -> Any:
+        """A new sequence, (steps, D).
+
+        Args:
+            steps: its length, if `states` or `inputs` do not give that.
+            states: the state of every frame, (steps,), or one state for them all.
+            inputs: (steps, U), for a model that has inputs.
+            return_states: return the pair (frames, states).
+        """
+        if steps is None:
+            steps = next((len(given) for given in (states, inputs) if np.ndim(given)), None)
+        check_count("steps", steps)
+        assert steps is not None
+        (coming,) = future_inputs_of(self.schema, inputs, [steps], "inputs")
+        frames, labels = queries.simulate(self.model, self._values, coming, self._path(states, steps), key_of(seed))
+        if return_states and labels is None:
+            raise ModelError(f"{type(self.model).__name__} has no discrete states to return.")
+        frames = _finite(self.schema.scaling.undo(np.asarray(frames)))
+        frames = frames if self.model.needs.support in ("real", "positive") else frames.astype(np.int64)
+        frames = frames[:, 0] if self.schema.flat else frames
+        return (frames, np.asarray(labels, np.int64)) if return_states else frames
+
+    def r_hat(self) -> dict[str, np.ndarray]:
+        """Split R-hat of everything in `draws`. Values above about 1.1 mean that the chains have not mixed."""
+        return {name: split_r_hat(draws) for name, draws in self._draws().items()}
+
+    def to_arviz(self) -> Any:
+        """`draws` as ArviZ inference data. It needs the extra `conjugax[arviz]`."""
+        from conjugax.fitting.arviz_export import to_arviz
+
+        return to_arviz(self._draws(), self.model.parameters() or {})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a model file, whole or not at all."""
+        model_file.write(self, path)
+
+    def with_section(self, name: str, section: Section) -> Self:
+        """A copy that carries `section` in its model file, and has it in `sections` when loaded."""
+        return dataclasses.replace(self, sections={**self.sections, name: section})
+
+    @functools.cached_property
+    def _values(self) -> Values:
+        return jax.device_put(self.model.from_params(self.params, self.schema))
+
+    def _dataset(self, data: Any, covariates: Mapping[str, Any]) -> Dataset:
+        if "weights" in covariates:
+            raise ModelError("Only `fit` takes weights.")
+        return for_query(self.model.needs, self.schema, data, covariates)
+
+    def _ask(self, query: str, dataset: Dataset) -> list[Any]:
+        return ask(query, self.model, self._values, dataset)
+
+    def _frames(self, standardised: np.ndarray, dataset: Dataset) -> np.ndarray:
+        frames = _finite(self.schema.scaling.undo(standardised).astype(dataset.sequences.dtype))
+        return frames[..., 0] if dataset.sequences.flat else frames
+
+    def _path(self, states: Any, steps: int) -> np.ndarray:
+        if states is None:
+            return np.full(steps, -1)
+        if not (count := self.model.needs.num_labels):
+            raise ModelError(f"{type(self.model).__name__} has no single discrete state to clamp.")
+        if np.shape(states) not in ((), (steps,)) or not np.isin(states, np.arange(count)).all():
+            raise DataError(f"states must be one state from 0 to {count - 1}, or {steps} of them.")
+        return np.broadcast_to(states, steps).astype(int)
+
+    def _draws(self) -> Mapping[str, np.ndarray]:
+        if not self.draws or self.draws["log_likelihood"].shape[1] < 4:
+            raise ModelError("This needs at least four draws a chain; fit with method=Gibbs().")
+        return self.draws
+
+
+def load(path: str | os.PathLike[str], *, like: AbstractModel | None = None) -> Fitted:
+    """Reads a model file. It runs no code from the file, so a model of your own is registered or given as `like`."""
+    return Fitted(**vars(model_file.read(path, like)))
+
+
+def ask(query: str, model: AbstractModel, values: Values, data: Dataset) -> list[Any]:
+    """The answer for each batch, on the host."""
+    energy = model.energy(data.schema)
+    return [_succeeded(*queries.answer(query, model, energy, values, batch)) for batch in data]
+
+
+def likelihood(model: AbstractModel, values: Values, data: Dataset, energy: Energy | None = None) -> LogLikelihood:
+    if not data.survey.frames:
+        raise DataError("Every cell of the data is missing, so there is nothing to score.")
+    energy = energy or model.energy(data.schema)
+    total = evaluate(energy, points(energy, values), data) + data.log_jacobian
+    _finite(np.float64(0 if total == -math.inf else total))
+    return LogLikelihood(total, total / data.survey.frames, data.survey.frames, "exact" if len(energy.locals) <= 1 else "bound")
+
+
+def _succeeded(answer: Any, bound: jax.Array) -> Any:
+    if float(bound) == -math.inf:
+        raise DataError("The model gives these data, with any labels, a probability of zero, so nothing follows from them.")
+    _finite(np.asarray(bound))
+    return jax.device_get(answer)
+
+
+def _finite(result: Any) -> Any:
+    if not np.isfinite(result).all():
+        raise FitError(
+            "The result is not finite. The model's dynamics may be unstable over so many steps, or the data may lie "
+            "too far from those that it was fitted on; if they are float32, try float64."
+        )
+    return result
+
+
+def _as_given(dataset: Dataset, results: list[Any]) -> Any:
+    return results if dataset.sequences.many else results[0]

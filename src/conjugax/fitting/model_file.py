@@ -1,0 +1,124 @@
+"""The model file: safetensors, with a JSON description in its metadata. See docs/model-file.md."""
+
+import importlib.metadata
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from conjugax.atomic import replacing
+from conjugax.data.schema import Scaling, Schema
+from conjugax.errors import FileError, ModelError
+from conjugax.fitting.record import Record
+from conjugax.fitting.results import Section
+from conjugax.models.model import AbstractModel
+from conjugax.models.parameters import checked
+from conjugax.registry import describe, rebuild
+
+FORMAT_VERSION = 1
+_SCHEMA_FIELDS = ("categories", "trials", "columns", "input_columns", "flat")
+
+
+def write(record: Record, path: str | os.PathLike[str]) -> None:
+    schema = record.schema
+    groups: dict[str, Mapping[str, Any]] = {
+        "params": record.params,
+        "draws": record.draws,
+        "data": {
+            **schema.scaling._asdict(),
+            **{f"input_{name}": part for name, part in schema.input_scaling._asdict().items()},
+            "local_variance": schema.local_variance,
+            "mean_count": schema.mean_count,
+        },
+        "fit": {"history": record.history, "validation_history": record.validation_history, "usage": record.usage},
+        **{f"sections/{name}": section.arrays for name, section in record.sections.items()},
+    }
+    arrays = {
+        f"{group}/{name}": np.array(array, order="C")
+        for group, members in groups.items()
+        for name, array in members.items()
+        if array is not None
+    }
+    description = {
+        "model": describe(record.model),
+        "data": {name: getattr(schema, name) for name in _SCHEMA_FIELDS},
+        "fit": {"method": describe(record.method), "converged": record.converged},
+        "sections": {name: {"version": s.version, "settings": s.settings} for name, s in record.sections.items()},
+    }
+    metadata = {name: json.dumps(part) for name, part in description.items()}
+    metadata |= {"format": "conjugax", "format_version": str(FORMAT_VERSION), "written_by": importlib.metadata.version("conjugax")}
+    with replacing(path) as temporary:
+        temporary.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def read(path: str | os.PathLike[str], like: AbstractModel | None = None) -> Record:
+    if not Path(path).is_file():
+        raise FileError(f"{path}: there is no such model file.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            _check_format(metadata, path)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+        return _record(metadata, arrays, like)
+    except OSError as error:
+        raise FileError(f"{path}: cannot read it ({error.strerror or error}).") from error
+    except safetensors.SafetensorError as error:
+        raise FileError(f"{path}: this is not a model file, or it is cut short ({error}). Copy or fit it again.") from error
+    except ModelError as error:
+        raise FileError(f"{path}: cannot load it: {error}") from error
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise FileError(f"{path}: the model file is damaged ({error!r}). Copy or fit it again.") from error
+
+
+def _check_format(metadata: Mapping[str, str], path: str | os.PathLike[str]) -> None:
+    if metadata.get("format") != "conjugax":
+        raise FileError(f"{path}: this safetensors file is not a conjugax model.")
+    if (version := int(metadata["format_version"])) > FORMAT_VERSION:
+        raise FileError(
+            f"{path}: it has format version {version}, and this conjugax reads up to {FORMAT_VERSION}. Upgrade conjugax."
+        )
+
+
+def _record(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray], like: AbstractModel | None) -> Record:
+    def group(prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+
+    described, fields, fit, sections = (json.loads(metadata[name]) for name in ("model", "data", "fit", "sections"))
+    model, schema, params = like or rebuild(described), _schema(group("data"), fields), group("params")
+    if not isinstance(model, AbstractModel):
+        raise ValueError("it describes no model")
+    if (declared := model.parameters()) is not None:
+        params, _ = checked(declared, params, {**schema.sizes, **model.sizes()})
+    elif not all(np.isfinite(array).all() for array in params.values()):
+        raise ValueError("a parameter is not finite")
+    return Record(
+        model,
+        params,
+        schema,
+        rebuild(fit["method"]),
+        arrays["fit/history"],
+        arrays["fit/validation_history"],
+        bool(fit["converged"]),
+        arrays.get("fit/usage"),
+        group("draws"),
+        {name: Section(s["version"], s["settings"], group(f"sections/{name}")) for name, s in sections.items()},
+    )
+
+
+def _schema(arrays: Mapping[str, np.ndarray], fields: Mapping[str, Any]) -> Schema:
+    scalings = [Scaling(arrays[f"{prefix}center"], arrays[f"{prefix}scale"]) for prefix in ("", "input_")]
+    names = [None if fields[name] is None else tuple(map(str, fields[name])) for name in ("columns", "input_columns")]
+    for (center, scale), columns in zip(scalings, names, strict=True):
+        sound = center.shape == scale.shape == (len(columns or center),) and np.isfinite([center, scale]).all()
+        if not sound or np.any(scale <= 0):
+            raise ValueError("the scaling of the data is invalid")
+    for name in ("local_variance", "mean_count"):
+        if arrays[name].shape != arrays["center"].shape or not np.all((arrays[name] > 0) & np.isfinite(arrays[name])):
+            raise ValueError(f"{name} is invalid")
+    counts = int(fields["categories"]), int(fields["trials"])
+    return Schema(*scalings[:2], arrays["local_variance"], arrays["mean_count"], *counts, *names[:2], bool(fields["flat"]))

@@ -1,0 +1,43 @@
+"""What queries return."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+
+class LogLikelihood(NamedTuple):
+    """In nats, in the user's units; higher is better.
+
+    Attributes:
+        frames: those with at least one observed cell, which `per_frame` divides by.
+        kind: whether `total` is exact, a lower bound or a Monte Carlo estimate.
+    """
+
+    total: float
+    per_frame: float
+    frames: int
+    kind: Literal["exact", "bound", "estimate"]
+
+
+class Posterior(NamedTuple):
+    """The latent variables of each frame, given the whole sequence. What a model lacks is None."""
+
+    probabilities: np.ndarray | None = None  # of the states, (T, K)
+    mean: np.ndarray | None = None  # of the continuous latent, (T, M)
+    covariance: np.ndarray | None = None  # (T, M, M)
+
+
+class Forecast(NamedTuple):
+    """The coming frames: `mean` and `variance` (steps, D), and whole simulated futures (draws, steps, D)."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    draws: np.ndarray
+
+
+class Section(NamedTuple):
+    """Something that travels in a model file beside the model, with a version of its own."""
+
+    version: int
+    settings: dict[str, Any]  # JSON
+    arrays: dict[str, np.ndarray]

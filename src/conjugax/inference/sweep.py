@@ -1,0 +1,173 @@
+"""One pass over an energy's blocks. Every method is this sweep, with its own way to update a global block."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.energy import LOCAL_SWEEPS, Energy, split
+from conjugax.energy.messages import add
+from conjugax.inference.optimize import optimize
+
+Update = Literal["expect", "maximize", "sample"]
+Statistics = Mapping[str, PyTree]
+
+_WARM_SWEEPS = 2
+
+
+class State(NamedTuple):
+    """Where a fit stands.
+
+    Attributes:
+        beliefs: about the global blocks.
+        locals: the local blocks' statistics for each batch, if the next sweep needs them.
+        messages: what each conjugate block last received from the data.
+    """
+
+    beliefs: Beliefs
+    locals: Sequence[Statistics] | None = None
+    messages: Statistics | None = None
+
+
+class Blend(NamedTuple):
+    """A stochastic step: message ← (1 − step) × the last message + step × scale × this minibatch's."""
+
+    step: float
+    scale: float
+
+
+def sweep(
+    energy: Energy,
+    state: State,
+    batches: Iterable[Batch],
+    update: Update,
+    key: PRNGKeyArray | None = None,
+    blend: Blend | None = None,
+    keep_locals: bool = False,
+) -> tuple[State, Array]:
+    """Updates the local blocks, then the global ones. Also returns the objective between the two."""
+    first, *later = energy.stages
+    carried = len(energy.locals) > 1
+    keep = keep_locals or carried or bool(later or energy.optimized)
+    sweeps = np.int32(LOCAL_SWEEPS if state.locals is None else _WARM_SWEEPS)
+    if key is not None:
+        sweeps = np.int32(10 if state.locals is None else 1)
+
+    found, total = [], None
+    for index, batch in enumerate(batches):
+        start = (state.locals[index] if state.locals else _start(energy, batch)) if carried else None
+        statistics, sums = _infer(energy, state.beliefs, batch, start, sweeps, first, keep, _fold(key, 0, index))
+        found.append(statistics)
+        total = sums if total is None else _add(total, sums)
+    assert total is not None
+    bound, messages = total
+
+    state, prior = _update(energy, state._replace(locals=None), messages, update, _fold(key, 1), blend)
+    state = update_globals(energy, state, batches, found, update, later, key, blend)
+    return state._replace(locals=found if keep else None), bound + prior
+
+
+def update_globals(
+    energy: Energy,
+    state: State,
+    batches: Iterable[Batch],
+    found: Sequence[Statistics],
+    update: Update,
+    stages: Sequence[tuple[str, ...]],
+    key: PRNGKeyArray | None = None,
+    blend: Blend | None = None,
+) -> State:
+    """Updates some stages of conjugate blocks, then the optimised ones, with the local blocks held fixed."""
+    for number, names in enumerate(stages, 1):
+        parts = (
+            _messages(energy, state.beliefs, batch, statistics, names, _fold(key, 2 * number, index))
+            for index, (batch, statistics) in enumerate(zip(batches, found, strict=True))
+        )
+        state, _ = _update(energy, state, functools.reduce(_add, parts), update, _fold(key, 2 * number + 1), blend)
+    for name in energy.optimized:
+        belief = optimize(energy, name, state.beliefs, batches, found, *(blend or (1.0, 1.0)))
+        state = state._replace(beliefs={**state.beliefs, name: belief})
+    return state
+
+
+def evaluate(energy: Energy, beliefs: Beliefs, batches: Iterable[Batch]) -> float:
+    """The log likelihood of the batches given the global blocks, or the mean-field bound on it."""
+    return sum(float(_bound(energy, beliefs, batch)) for batch in batches)
+
+
+@eqx.filter_jit
+def _bound(energy: Energy, beliefs: Beliefs, batch: Batch) -> Array:
+    return energy.infer(beliefs, batch).bound
+
+
+@eqx.filter_jit
+def _start(energy: Energy, batch: Batch) -> Statistics:
+    return {name: block.start(batch) for name, block in energy.locals.items()}
+
+
+@eqx.filter_jit
+def _infer(
+    energy: Energy,
+    beliefs: Beliefs,
+    batch: Batch,
+    start: Statistics | None,
+    sweeps: ArrayLike,
+    names: tuple[str, ...],
+    keep: bool,
+    key: PRNGKeyArray | None,
+) -> tuple[Any, tuple[Array, Statistics]]:
+    local_key, *keys = split(key, 1 + len(names))
+    inferred = energy.infer(beliefs, batch, start, sweeps, local_key)
+    messages = {name: energy.message(name, inferred.beliefs, batch, key) for name, key in zip(names, keys, strict=True)}
+    return inferred.statistics if keep else None, (inferred.bound, messages)
+
+
+@eqx.filter_jit
+def _messages(
+    energy: Energy, shared: Beliefs, batch: Batch, found: Statistics, names: tuple[str, ...], key: PRNGKeyArray | None
+) -> Statistics:
+    beliefs = {**shared, **{name: Belief(statistics) for name, statistics in found.items()}}
+    keys = split(key, len(names))
+    return {name: energy.message(name, beliefs, batch, key) for name, key in zip(names, keys, strict=True)}
+
+
+def _update(
+    energy: Energy, state: State, messages: Statistics, update: Update, key: PRNGKeyArray | None, blend: Blend | None
+) -> tuple[State, Array]:
+    if blend is not None and state.messages is not None:
+        messages = _blend({name: state.messages[name] for name in messages}, messages, *blend)
+    beliefs, prior = _apply(energy, state.beliefs, messages, update, key)
+    return state._replace(beliefs=beliefs, messages={**(state.messages or {}), **messages}), prior
+
+
+@eqx.filter_jit
+def _apply(
+    energy: Energy, beliefs: Beliefs, messages: Statistics, update: Update, key: PRNGKeyArray | None
+) -> tuple[Beliefs, Array]:
+    updated = dict(beliefs)
+    for (name, message), own_key in zip(messages.items(), split(key, len(messages)), strict=True):
+        arguments = add([message, energy.prior_message(name, beliefs)]), beliefs[name]
+        updated[name] = getattr(energy.globals[name], update)(*arguments, *([] if key is None else [own_key]))
+    # A draw's prior density says little and swings widely, so Gibbs reports the likelihood alone.
+    return updated, energy.global_bound(beliefs) if key is None else jnp.zeros(())
+
+
+@jax.jit
+def _blend(old: PyTree, new: PyTree, step: float, scale: float) -> PyTree:
+    return jax.tree.map(lambda old, new: (1 - step) * old + step * scale * new, old, new)
+
+
+@jax.jit
+def _add(first: PyTree, second: PyTree) -> PyTree:
+    return jax.tree.map(jnp.add, first, second)
+
+
+def _fold(key: PRNGKeyArray | None, *numbers: int) -> PRNGKeyArray | None:
+    return None if key is None else functools.reduce(jax.random.fold_in, numbers, key)

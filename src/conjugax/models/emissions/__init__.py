@@ -1,0 +1,16 @@
+"""What a frame looks like in each state. Pass one as a model's `emission`."""
+
+from conjugax.models.emissions.autoregressive import Autoregressive
+from conjugax.models.emissions.discrete import Bernoulli, Categorical, Multinomial, Poisson
+from conjugax.models.emissions.linear import Gaussian, LinearRegression, StudentT
+
+__all__ = [
+    "Autoregressive",
+    "Bernoulli",
+    "Categorical",
+    "Gaussian",
+    "LinearRegression",
+    "Multinomial",
+    "Poisson",
+    "StudentT",
+]

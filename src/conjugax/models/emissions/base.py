@@ -1,0 +1,77 @@
+"""What an emission is."""
+
+import abc
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.data.schema import Schema
+from conjugax.data.survey import Support
+from conjugax.energy.chunks import flatten, map_chunks
+from conjugax.energy.design import Design
+from conjugax.energy.energy import Inferred
+from conjugax.energy.factors import AbstractEvidence
+from conjugax.models.component import AbstractComponent, Factors
+from conjugax.models.model import Frames, Values
+
+Probabilities = Float[Array, "batch time K"]
+
+
+class AbstractEmission(AbstractComponent):
+    """The law of a frame given its state and its regressors. Its parameters are the block `emission`."""
+
+    support: eqx.AbstractVar[Support]
+
+    @property
+    def design(self) -> Design:
+        return Design(0, self.inputs != "unused")
+
+    @property
+    @abc.abstractmethod
+    def factor(self) -> AbstractEvidence: ...
+
+    def factors(self, schema: Schema) -> Factors:
+        return (self.factor,)
+
+    @abc.abstractmethod
+    def moments(self, values: Values, regressors: Float[Array, " p"]) -> tuple[Float[Array, "K D"], Float[Array, "K D"]]:
+        """Each state's mean and variance of one frame."""
+
+    @abc.abstractmethod
+    def sample(self, values: Values, state: Int[Array, ""], regressors: Float[Array, " p"], key: PRNGKeyArray) -> Float[Array, " D"]:
+        """Draws one frame."""
+
+    def embed(self, frames: np.ndarray, schema: Schema) -> np.ndarray:
+        """Complete frames as vectors between which Euclidean distance makes sense, for initialisation."""
+        return frames
+
+    def expected(self, values: Values, batch: Batch, probabilities: Probabilities) -> Frames:
+        """Each frame's mean when its state has these probabilities."""
+        mean = jax.vmap(lambda states, regressors: states @ self.moments(values, regressors)[0])
+        cells = probabilities.shape[-1] * batch.values.shape[-1]
+        rows = flatten(probabilities), flatten(self.design.regressors(batch))
+        return map_chunks(mean, *rows, cells=cells).reshape(batch.values.shape)
+
+    def predict(self, inferred: Inferred, filter_states: Callable[[Probabilities], Probabilities]) -> Frames:
+        """`filter_states` turns evidence into each frame's state probabilities given the frames before it."""
+        evidence = self.factor.evidence(inferred.beliefs, inferred.batch)
+        return self.expected(inferred.values, inferred.batch, filter_states(evidence))
+
+    def impute(self, inferred: Inferred) -> Frames:
+        means = self.expected(inferred.values, inferred.batch, inferred.beliefs["states"].statistics.states)
+        return self.factor.fill(inferred.beliefs, inferred.batch, means)
+
+    def begin(self, values: Values) -> PyTree:
+        """What `step` carries before the first frame."""
+        return None
+
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> PyTree:
+        """A draw of what `step` carries after the last frame of each sequence."""
+        return None
+
+    def step(self, values: Values, carry: PyTree, state: Array, inputs: Array, key: PRNGKeyArray) -> tuple[PyTree, Array]:
+        return carry, self.sample(values, state, self.design.of_frame(inputs), key)

@@ -1,0 +1,101 @@
+"""Models in which a discrete state picks how each frame is emitted: a transition composed with an emission."""
+
+import functools
+from collections.abc import Mapping
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.prepare import Needs
+from conjugax.data.schema import Schema
+from conjugax.energy.energy import Energy, Inferred
+from conjugax.energy.factors import KnownLabels
+from conjugax.errors import ModelError
+from conjugax.models.emissions.base import AbstractEmission
+from conjugax.models.model import AbstractModel, Frames, Values
+from conjugax.models.parameters import Parameter, Params
+from conjugax.models.search import search_start
+from conjugax.models.transitions.base import AbstractTransition
+from conjugax.settings import MAX_STATES, check_count
+
+
+class AbstractSwitching(AbstractModel):
+    """`states` gives the jointly most probable states: the Viterbi path of a chain."""
+
+    num_states: eqx.AbstractVar[int]
+    transition: eqx.AbstractVar[AbstractTransition]
+    emission: eqx.AbstractVar[AbstractEmission]
+
+    def __check_init__(self) -> None:
+        check_count("num_states", self.num_states, most=MAX_STATES)
+        if self.emission.design.lags and self.transition.independent:
+            raise ModelError(f"The rows of a {type(self).__name__} have no order, so its emission cannot have lags.")
+
+    @property
+    def needs(self) -> Needs:
+        uses = {self.transition.inputs, self.emission.inputs}
+        return Needs(
+            self.emission.support,
+            standardize=True,
+            independent=self.transition.independent,
+            accepts=("inputs",) * ("optional" in uses),
+            requires=("inputs",) * ("required" in uses),
+            num_labels=self.num_states,
+            categories=self.emission.sizes().get("categories"),
+        )
+
+    def energy(self, schema: Schema) -> Energy:
+        parts = self.emission, self.transition  # so the states come last
+        blocks = {name: block for part in parts for name, block in part.blocks(self.num_states, schema).items()}
+        return Energy(blocks, [*self.emission.factors(schema), *self.transition.factors(schema), KnownLabels()])
+
+    def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        return search_start(self.energy, self.emission, self.num_states, data, key)
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {**self.transition.parameters(), **self.emission.parameters()}
+
+    def sizes(self) -> Mapping[str, int]:
+        return {"states": self.num_states, **self.transition.sizes(), **self.emission.sizes()}
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        return {**self.transition.to_params(values, schema), **self.emission.to_params(values, schema)}
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        return {**self.transition.from_params(params, schema), **self.emission.from_params(params, schema)}
+
+    def predict(self, inferred: Inferred) -> Frames:
+        known = KnownLabels().evidence(inferred.beliefs, inferred.batch)
+        return self.emission.predict(inferred, lambda evidence: self.transition.predicted(inferred, evidence + known))
+
+    def impute(self, inferred: Inferred) -> Frames:
+        return self.emission.impute(inferred)
+
+    def begin(self, values: Values, key: PRNGKeyArray) -> PyTree:
+        return self.transition.begin(values), self.emission.begin(values)
+
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> PyTree:
+        state_key, frame_key = jax.random.split(key)
+        return self.transition.resume(inferred, state_key), self.emission.resume(inferred, frame_key)
+
+    def step(self, values: Values, carry: PyTree, inputs: Array, state: Array, key: PRNGKeyArray) -> tuple[PyTree, Array, Array]:
+        state_key, frame_key = jax.random.split(key)
+        states, drawn = self.transition.step(values, carry[0], inputs, state_key)
+        state = jnp.where(state < 0, drawn, state)
+        frames, frame = self.emission.step(values, carry[1], state, inputs, frame_key)
+        return (states, frames), frame, state
+
+    def forecast_moments(self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]) -> tuple[Frames, Frames] | None:
+        if self.emission.design.lags or (probabilities := self.transition.ahead(inferred, inputs)) is None:
+            return None
+
+        @functools.partial(jnp.vectorize, signature="(k),(u)->(d),(d)")
+        def mixture(probabilities: Array, inputs: Array) -> tuple[Array, Array]:
+            means, variances = self.emission.moments(inferred.values, self.emission.design.of_frame(inputs))
+            mean = probabilities @ means
+            return mean, probabilities @ (variances + (means - mean) ** 2)
+
+        return mixture(probabilities, inputs)

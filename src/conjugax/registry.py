@@ -1,0 +1,56 @@
+"""Names for the classes that a model file may mention, so that loading one never imports anything."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from conjugax.errors import ModelError
+
+_Class = TypeVar("_Class", bound=type)
+_CLASSES: dict[str, type] = {}
+
+
+def register(name: str) -> Callable[[_Class], _Class]:
+    """Class decorator that lets model files refer to a model, or a part of one, by `name`."""
+
+    def decorate(cls: _Class) -> _Class:
+        earlier = _CLASSES.get(name, cls)
+        # Running a notebook cell again defines the same class anew, which is no clash.
+        if (earlier.__module__, earlier.__qualname__) != (cls.__module__, cls.__qualname__):
+            raise ModelError(f"The name {name!r} is taken by {earlier.__qualname__}; register another.")
+        _CLASSES[name] = cls
+        cls._registered_name = name  # type: ignore[attr-defined]
+        return cls
+
+    return decorate
+
+
+def describe(value: Any) -> Any:
+    """The JSON form of a model: its registered name and its fields. An unregistered class has no fields."""
+    if dataclasses.is_dataclass(value):
+        name = vars(type(value)).get("_registered_name")
+        if name is None:
+            return {"unregistered": type(value).__qualname__}
+        fields = {field.name: describe(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {"name": name, "fields": fields}
+    if isinstance(value, tuple | list):
+        return [describe(item) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    return {"unregistered": type(value).__qualname__}
+
+
+def rebuild(description: Any) -> Any:
+    """The inverse of `describe`."""
+    if isinstance(description, list):
+        return tuple(rebuild(item) for item in description)
+    if not isinstance(description, dict):
+        return description
+    name = description.get("name", description.get("unregistered"))
+    if "unregistered" in description or name not in _CLASSES:
+        raise ModelError(f"its model uses {name!r}, which is not registered; pass that model as `like=`")
+    return _CLASSES[name](**{key: rebuild(field) for key, field in description["fields"].items()})

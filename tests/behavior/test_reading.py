@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from conjugax.behavior._reading import Reading
+from conjugax.errors import ConjugaxWarning, DataError
+from conjugax.io import Recording
+
+
+def stating(fps):
+    return Recording("one", ("nose",), np.zeros((3, 1, 2)), fps=fps)
+
+
+def test_a_runs_rate_serves_only_files_that_state_none():
+    reading = Reading(None, 30, overrules=False)
+    assert [reading.rate(stating(fps)) for fps in (None, 29.97, 60)] == [30, 30, 60]
+
+
+def test_overruling_a_files_rate_is_reported():
+    with pytest.warns(ConjugaxWarning, match="states 60 frames per second, but --fps says 30"):
+        assert Reading(None, 30, overrules=True).rate(stating(60)) == 30
+
+
+def test_recordings_need_their_own_names():
+    with pytest.raises(DataError, match="2 recordings are named 'one'"):
+        Reading(None, 30, overrules=True).read([stating(None), stating(None)])
