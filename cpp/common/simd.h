@@ -31,6 +31,8 @@ inline constexpr int kBytes = 32;
 inline constexpr int kBytes = 16;
 #endif
 
+inline constexpr int kRegisters = kBytes == 64 ? 32 : 16;
+
 template <class T>
 struct VectorOf {
   typedef T type __attribute__((vector_size(kBytes)));
@@ -115,6 +117,22 @@ CONJUGAX_INLINE void store_first(T* to, int count, Vec<T> v) {
   for (int lane = 0; lane < kLanes<T>; ++lane)
     if (lane < count) to[lane] = v[lane];
 #endif
+}
+
+// The same vector, loaded once. Left to itself, GCC reads it from memory again for each use.
+template <class V>
+CONJUGAX_INLINE V in_register(V v) {
+#if defined(__x86_64__)
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
+// Adds each lane to a total kept in double.
+template <class V>
+CONJUGAX_INLINE void accumulate(double* totals, V v) {
+  typedef double Totals __attribute__((vector_size(kLanes<Lane<V>> * sizeof(double)), aligned(sizeof(double))));
+  *reinterpret_cast<Totals*>(totals) += __builtin_convertvector(v, Totals);
 }
 
 // The larger of each pair of lanes, or `b` where either is NaN.

@@ -33,8 +33,11 @@ class Filter {
   void run(T* history) {
     const S states = this->states;
     for (int64_t s = 0; s < sweep.steps && alive(); ++s) {
-      if (history)
+      sweep.prefetch(sweep.chain.evidence, s + kLookAhead);
+      if (history) {
+        sweep.prefetch(history, s + kLookAhead);
         for (int v = 0; v < states.vectors(); ++v) states.store(sweep.row(history, s), v, prior[v]);
+      }
       observe(s);
       predict(s);
     }
@@ -42,6 +45,8 @@ class Filter {
 
   // Returns to a position that `run` has passed.
   CONJUGAX_INLINE void recall(const T* history, int64_t position) {
+    sweep.prefetch(sweep.chain.evidence, position - kLookAhead);
+    sweep.prefetch(history, position - kLookAhead);
     unsigned faint = 0;
     for (int v = 0; v < states.vectors(); ++v) {
       prior[v] = states.load(sweep.row(history, position), v, kUnit);

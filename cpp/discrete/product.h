@@ -63,10 +63,10 @@ CONJUGAX_INLINE void for_each_panel(S states, Body body) {
   }
 }
 
-// out = Σ weights[i · stride] · rows[i], over the first `count` rows.
+// out = Σ weights[i] · rows[i].
 template <class Ring, class S, class T = typename S::T>
-CONJUGAX_INLINE void dense_product(S states, const Rows<S>& rows, int count, const T* weights, int stride,
-                                   Vec<typename S::T>* out) {
+CONJUGAX_INLINE void dense_product(S states, const Rows<S>& rows, const T* weights, Vec<typename S::T>* out) {
+  const int count = states.count();
   for_each_panel(states, [&](int first, auto width) __attribute__((always_inline)) {
     // A narrow panel keeps several sums, so that each addition need not wait for the last.
     constexpr int kWidth = decltype(width)::value, kSums = kWidth <= 2 ? 4 : kWidth <= 4 ? 2 : 1;
@@ -74,11 +74,11 @@ CONJUGAX_INLINE void dense_product(S states, const Rows<S>& rows, int count, con
     int i = 0;
     for (; i + kSums <= count; i += kSums) {
 #pragma GCC unroll 4
-      for (int p = 0; p < kSums; ++p) panels[p].add(rows[i + p] + first, weights[(i + p) * stride]);
+      for (int p = 0; p < kSums; ++p) panels[p].add(rows[i + p] + first, weights[i + p]);
     }
 #pragma GCC unroll 4
     for (int p = 0; p < kSums - 1; ++p)
-      if (i + p < count) panels[p].add(rows[i + p] + first, weights[(i + p) * stride]);
+      if (i + p < count) panels[p].add(rows[i + p] + first, weights[i + p]);
 #pragma GCC unroll 8
     for (int v = 0; v < kWidth; ++v) {
       const auto sum = [&](int p) { return panels[p].sums[v]; };
@@ -115,8 +115,39 @@ void sparse_product(S states, const Rows<S>& rows, const Vec<typename S::T>* wei
 template <class Ring, class S, class T = typename S::T>
 CONJUGAX_INLINE void product(S states, const Rows<S>& matrix, const Vec<typename S::T>* weights, T cutoff,
                              int64_t step, Vec<typename S::T>* out) {
-  if constexpr (S::kVectors > 0) dense_product<Ring>(states, matrix, states.count(), scalars(weights), 1, out);
+  if constexpr (S::kVectors > 0) dense_product<Ring>(states, matrix, scalars(weights), out);
   else sparse_product<Ring>(states, matrix, weights, cutoff, step, out);
+}
+
+// Calls emit(j, v, Σ left[s][j] · right[s][v]), summed over the first `steps` rows, for each of the `count`
+// states j that are `chosen`. As many states as the registers allow share each load from `right`.
+template <class S, class Emit, class T = typename S::T>
+CONJUGAX_INLINE void outer_products(S states, const Rows<S>& left, const Rows<S>& right, int steps, const int* chosen,
+                                    int count, Emit emit) {
+  for_each_panel(states, [&](int first, auto width) __attribute__((always_inline)) {
+    constexpr int kWidth = decltype(width)::value, kGroup = std::min(4, (simd::kRegisters - 1) / (kWidth + 1));
+    for (int begin = 0; begin < count; begin += kGroup) {
+      Panel<SumProduct<T>, kWidth> panels[kGroup];
+      const auto state = [&](int p) { return chosen[std::min(begin + p, count - 1)]; };
+      for (int s = 0; s < steps; ++s) {
+        Vec<T> weights[kGroup];
+#pragma GCC unroll 4
+        for (int p = 0; p < kGroup; ++p) weights[p] = splat(scalars(left[s])[state(p)]);
+#pragma GCC unroll 8
+        for (int v = 0; v < kWidth; ++v) {
+          const Vec<T> shared = simd::in_register(right[s][first + v]);
+#pragma GCC unroll 4
+          for (int p = 0; p < kGroup; ++p) panels[p].sums[v] += shared * weights[p];
+        }
+      }
+#pragma GCC unroll 4
+      for (int p = 0; p < kGroup; ++p) {
+#pragma GCC unroll 8
+        for (int v = 0; v < kWidth; ++v)
+          if (begin + p < count) emit(state(p), first + v, panels[p].sums[v]);
+      }
+    }
+  });
 }
 
 // The maximum of term(0), ..., term(count − 1), lane by lane.

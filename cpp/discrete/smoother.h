@@ -22,7 +22,7 @@ class Smoother {
   Smoother(Filter<S>& filter, T* marginals, T* counts)
       : filter_(filter), sweep_(filter.sweep), states_(filter.states), marginals_(marginals), counts_(counts),
         marginal_(states_), later_(states_), later_prior_(states_), pairs_(states_),
-        filtered_(states_, kBlock), ratios_(states_, kBlock),
+        filtered_(states_, kBlock), ratios_(states_, kBlock), visited_(states_.count()),
         totals_(sweep_.chain.varying ? 0 : std::size_t(states_.count()) * width()) {}
 
   void run(const V* middle) {
@@ -83,8 +83,7 @@ class Smoother {
       T* out = sweep_.matrix(counts_, step) + (sweep_.reversed ? j * count : j);
       for (int i = 0; i < count; ++i) out[i * stride] = pairs[i] / kCount;
     } else {
-      double* totals = &totals_[j * width()];
-      for (std::size_t i = 0; i < width(); ++i) totals[i] += pairs[i];
+      for (int v = 0; v < states_.vectors(); ++v) simd::accumulate(&totals_[j * width() + v * kLanes<T>], pairs_[v]);
     }
   }
 
@@ -100,15 +99,15 @@ class Smoother {
   __attribute__((noinline)) void count_block() {
     const S states = states_;
     const Table<S>& table = sweep_.into(0);
-    const auto visited = [&](int v) {
+    const auto is_visited = [&](int v) {
       V largest{};
       for (int s = 0; s < waiting_; ++s) largest = simd::max(largest, ratios_[s][v]);
       return ~simd::at_least(V{}, largest);
     };
-    states.for_each(visited, [&](int j) {
-      dense_product<SumProduct<T>>(states, filtered_, waiting_, scalars(ratios_[0]) + j, width(), pairs_);
-      for (int v = 0; v < states.vectors(); ++v) pairs_[v] *= table.linear[j][v];
-      record(0, j);
+    int count = 0;
+    states.for_each(is_visited, [&](int j) { visited_[count++] = j; });
+    outer_products(states, ratios_, filtered_, waiting_, visited_.data(), count, [&](int j, int v, V sum) {
+      simd::accumulate(&totals_[j * width() + v * kLanes<T>], sum * table.linear[j][v]);
     });
     waiting_ = 0;
   }
@@ -137,6 +136,7 @@ class Smoother {
   T *const marginals_, *const counts_;
   Row<S> marginal_, later_, later_prior_, pairs_;
   Rows<S> filtered_, ratios_;
+  Scratch<int> visited_;
   int waiting_ = 0;
   std::vector<double> totals_;
 };

@@ -13,6 +13,9 @@ namespace conjugax::discrete {
 template <class T>
 inline constexpr int kHeadroom = sizeof(T) == 4 ? 52 : 480;
 
+// How many frames ahead of their use rows are prefetched.
+inline constexpr int kLookAhead = 20;
+
 // One sequence's log potentials, as XLA holds them.
 template <class T>
 struct Chain {
@@ -88,6 +91,13 @@ class Sweep {
   template <class U>
   U* row(U* array, int64_t position) const {
     return array + frame(position) * states.count();
+  }
+
+  // Starts to load a position's row, if the sweep has one. Long rows outrun the processor's own prefetching,
+  // above all on the way back.
+  CONJUGAX_INLINE void prefetch(const T* array, int64_t position) const {
+    if (S::kVectors == 1 || position < 0 || position > steps) return;
+    for (int k = 0; k < states.count(); k += 64 / sizeof(T)) __builtin_prefetch(row(array, position) + k, 0, 2);
   }
 
   // A step's matrix in an array shaped like the transitions.
