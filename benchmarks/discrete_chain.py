@@ -1,15 +1,21 @@
-"""DiscreteChain beside dynamax and hmmlearn, with the results checked equal.
+"""DiscreteChain beside dynamax and hmmlearn, and SemiMarkovChain, with the results checked equal."""
 
-python -m benchmarks.discrete_chain [peers] [regimes] [semi-markov] [long]
-"""
-
-import sys
+import argparse
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import numpy as np
+from scipy.stats import nbinom
 
-from benchmarks.timing import milliseconds, print_header, print_machine, print_row, timed
-from conjugax.chains import DiscreteChain
+from benchmarks.timing import milliseconds, peak_megabytes, print_header, print_machine, print_row, timed
+from conjugax.chains import DiscreteChain, SemiMarkovChain
+
+QUERIES = {
+    "Forward-backward": lambda chain: chain.moments(),
+    "Viterbi": lambda chain: chain.mode(),
+    "Sampling": lambda chain: chain.sample(jax.random.key(0)),
+}
 
 
 def sticky_problem(frames, states, seed=0):
@@ -112,14 +118,60 @@ def regimes(batch=6, frames=12_288):
                     jax.vmap(lambda e: query(DiscreteChain(initial, transition, e, algorithm=algorithm)))
                 )
 
-            queries = DiscreteChain.moments, DiscreteChain.mode, lambda chain: chain.sample(jax.random.key(0))
+            queries = list(QUERIES.values())
             results = [timed(batched(query), evidence) for query in queries]
             check_moments([x[:1] for x in results[0][0]], batched(queries[0], "scan")(evidence[:1]))
             times = (milliseconds(seconds) for _, seconds in results)
             print_row(f"down to 1e-{rarest}", spread, states, *times)
 
 
-def long(frames=10_000_000, states=10):
+def semi_markov_problem(frames, states, longest, **options):
+    """The sticky problem's evidence, with visits of about 20 frames."""
+    initial, transition, evidence = sticky_problem(frames, states)
+    duration = nbinom.logpmf(np.arange(longest), 4, 4 / 23) + np.zeros((states, 1))
+    return SemiMarkovChain(np.log(initial), np.log(transition), duration, evidence, **options)
+
+
+def semi_markov(frames=20_000):
+    """The kernels beside the JAX scan. Neither peer has this chain."""
+    print_header("Query", "K", "D", "Kernels, ms", "Scan, ms", "Ratio")
+    for states, longest in ((10, 50), (37, 100)):
+        chains = [semi_markov_problem(frames, states, longest, algorithm=name) for name in ("native", "scan")]
+        for name, query in QUERIES.items():
+            (ours, fast), (theirs, slow) = (timed(query, chain, budget=0.5) for chain in chains)
+            if name == "Forward-backward":
+                check_moments(*((x.marginals, x.durations, x.log_normalizer) for x in (ours, theirs)))
+            else:
+                assert np.mean(ours == theirs) > 0.99
+            print_row(name, states, longest, milliseconds(fast), milliseconds(slow), f"{slow / fast:.1f}")
+
+
+def cost(query, states, longest, frames):
+    """(seconds, megabytes) of one query, on a semi-Markov chain if `longest` is given."""
+    chain = (
+        semi_markov_problem(frames, states, longest) if longest else as_chain(*sticky_problem(frames, states))
+    )
+    compiled = jax.jit(QUERIES[query]).lower(jax.block_until_ready(chain)).compile()
+    megabytes = peak_megabytes(compiled, chain)
+    return timed(compiled, chain, repeats=9)[1], megabytes
+
+
+def scaling():
+    """Time and memory at ten times the length, each in a fresh process."""
+    print_header("Query", "K", "D", "1e5 frames, ms", "1e6, ms", "Ratio", "1e5, MB", "1e6, MB", "Ratio")
+    cases = [("Forward-backward", states, None) for states in (10, 37, 100)]
+    cases += [("Viterbi", 100, None), ("Sampling", 100, None), ("Forward-backward", 10, 50)]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+        for query, states, longest in cases:
+            (short, small), (long, large) = (
+                fresh.submit(cost, query, states, longest, frames).result() for frames in (10**5, 10**6)
+            )
+            times = milliseconds(short), milliseconds(long), f"{long / short:.1f}"
+            sizes = f"{small:.1f}", f"{large:.1f}", f"{large / small:.1f}"
+            print_row(query, states, longest or "-", *times, *sizes)
+
+
+def rounding(frames=10_000_000, states=10):
     """How far float32 strays from float64 on one very long sequence."""
     problem = sticky_problem(frames, states)
     single, seconds = timed(as_chain(*problem).moments, repeats=3)
@@ -132,8 +184,11 @@ def long(frames=10_000_000, states=10):
 
 
 if __name__ == "__main__":
-    sections = {"peers": peers, "regimes": regimes, "long": long}
+    tables = {table.__name__: table for table in (peers, scaling, regimes, semi_markov, rounding)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", nargs="?", choices=tables, help="default: all")
+    chosen = parser.parse_args().table
     print_machine()
-    for name in sys.argv[1:] or sections:
-        sections[name]()
+    for name in [chosen] if chosen else tables:
+        tables[name]()
         print()

@@ -4,6 +4,7 @@ import os
 import platform
 import statistics
 import time
+from pathlib import Path
 
 import jax
 
@@ -22,6 +23,21 @@ def timed(function, *args, repeats=15, budget=1.5):
         jax.block_until_ready(function(*args))
         seconds.append(time.perf_counter() - start)
     return result, statistics.median(seconds)
+
+
+def peak_megabytes(function, *args):
+    """How far one call raises the process's resident memory. Linux only.
+
+    Compile first, and use a fresh process, in which the allocator holds nothing to reuse.
+    """
+
+    def peak():
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+    Path("/proc/self/clear_refs").write_text("5")  # lowers the recorded peak to the present size
+    before = peak()
+    jax.block_until_ready(function(*args))
+    return peak() - before
 
 
 def milliseconds(seconds):

@@ -9,13 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from conjugax.chains import DiscreteChain
 from conjugax.errors import DataError, ModelError
-from tests.chains.discrete_oracles import NATIVE, enumerate_markov, forward_backward
+from tests.chains.discrete_oracles import NATIVE, enumerate_markov, forward_backward, quick_jit
 
 T, K = 6, 3
 every_algorithm = pytest.mark.parametrize("algorithm", [NATIVE, "scan", "parallel"])
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(quick_jit, static_argnums=0)
 def _answers(algorithm, initial, transition, evidence, length, path):
     chain = DiscreteChain(initial, transition, evidence, length, algorithm=algorithm)
     return {
@@ -108,22 +108,49 @@ def test_a_forbidden_or_unknown_label_has_probability_zero(algorithm, path):
     assert answers(algorithm, *potentials(0), path=path)["log_prob"] == -np.inf
 
 
-@every_algorithm
-@pytest.mark.parametrize("nats", [50, 120, 800, 1e6])
-@pytest.mark.parametrize(("frame", "state"), [(1, 2), (4, 0)])
-def test_an_outlier_that_favours_an_unreachable_state_changes_nothing(algorithm, nats, frame, state):
+def left_to_right(frame, state, nats):
+    """A chain that must run from its first state to its last, with an outlier; and its answers without it."""
     with np.errstate(divide="ignore"):
         initial, transition = np.log([1, 0, 0]), np.log([[0.6, 0.4, 0], [0, 0.6, 0.4], [0, 0, 1]])
     evidence = potentials(1)[2]
-    evidence[-1, :2] = -np.inf  # so that the chain must end in its last state
+    evidence[-1, :2] = -np.inf
     exact = enumerate_markov(initial, transition, evidence)
     evidence[frame, state] += nats
-    found = answers(algorithm, initial, transition, evidence)
+    return (initial, transition, evidence), exact
+
+
+TOO_EARLY, TOO_LATE = (1, 2), (4, 0)
+
+
+@every_algorithm
+@pytest.mark.parametrize("nats", [50, 120, 800])
+@pytest.mark.parametrize("outlier", [TOO_EARLY, TOO_LATE])
+def test_an_outlier_that_favours_an_unreachable_state_changes_nothing(algorithm, nats, outlier):
+    arrays, exact = left_to_right(*outlier, nats)
+    found = answers(algorithm, *arrays)
     assert_allclose(found["log_normalizer"], exact.log_normalizer, atol=2e-4)
     assert_allclose(found["moments"].marginals, exact.marginals, atol=1e-4)
     assert_allclose(found["moments"].transitions, exact.pairs.sum(0), atol=2e-4)
     assert_array_equal(found["mode"], exact.mode)
     exact.assert_drawn(found["draws"])
+
+
+@every_algorithm
+@pytest.mark.usefixtures("x64")
+def test_an_outlier_of_a_million_nats_costs_only_rounding(algorithm):
+    # A message that deep has no decimals left in float32, so this is a test for float64.
+    moments = quick_jit(lambda arrays: DiscreteChain(*arrays, algorithm=algorithm).moments())
+    for outlier in (TOO_EARLY, TOO_LATE):
+        arrays, exact = left_to_right(*outlier, 1e6)
+        expected = exact.marginals, exact.pairs.sum(0), exact.log_normalizer
+        for found, wanted in zip(moments(arrays), expected, strict=True):
+            assert_allclose(found, wanted, atol=1e-9)
+
+
+@pytest.mark.parametrize("algorithm", [NATIVE, "scan"])
+def test_a_state_that_the_filter_has_ruled_out_costs_no_digits(algorithm):
+    arrays, exact = left_to_right(*TOO_EARLY, 1e6)
+    assert_allclose(answers(algorithm, *arrays)["moments"].marginals, exact.marginals, atol=1e-5)
 
 
 @every_algorithm
@@ -147,11 +174,10 @@ def test_one_frame_or_one_state(algorithm, frames, states):
         np.arange(frames * states).reshape(frames, -1),
     )
     chain, exact = DiscreteChain(*arrays, algorithm=algorithm), enumerate_markov(*arrays)
-    for found, expected in zip(
-        chain.moments(), (exact.marginals, exact.pairs, exact.log_normalizer), strict=True
-    ):
+    moments, mode = quick_jit(lambda chain: (chain.moments(), chain.mode()))(chain)
+    for found, expected in zip(moments, (exact.marginals, exact.pairs, exact.log_normalizer), strict=True):
         assert_allclose(found, expected, atol=1e-6)
-    assert_array_equal(chain.mode(), exact.mode)
+    assert_array_equal(mode, exact.mode)
 
 
 @pytest.mark.parametrize("algorithm", [NATIVE, "scan"])

@@ -13,6 +13,7 @@ from tests.chains.discrete_oracles import (
     enumerate_markov,
     forward_backward,
     needs_kernels,
+    quick_jit,
 )
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -49,13 +50,17 @@ def flat(arrays):
 def test_the_log_normaliser_has_the_moments_for_gradient_and_their_covariance_for_hessian(algorithm, varying):
     point, direction = problem(varying)
     gradient = jax.grad(lambda p: DiscreteChain(*p, LENGTH, algorithm=algorithm).log_normalizer())
-    first, forward = jax.jit(lambda p: jax.jvp(gradient, (p,), (direction,)))(point)
-    (reverse,) = jax.jit(lambda p: jax.vjp(gradient, p)[1](direction))(point)
+
+    @quick_jit
+    def derivatives(p):
+        statistics = DiscreteChain(*p, LENGTH, algorithm=algorithm).expected_statistics()
+        return statistics, *jax.jvp(gradient, (p,), (direction,)), *jax.vjp(gradient, p)[1](direction)
+
+    statistics, first, forward, reverse = derivatives(point)
 
     slope = central_difference(lambda p: exact(p).log_normalizer, point, direction)
     assert_allclose(flat(first) @ flat(direction), slope, rtol=1e-7)
     assert_allclose(flat(first), exact_statistics(point), atol=1e-12)
-    statistics = DiscreteChain(*point, LENGTH, algorithm=algorithm).expected_statistics()
     assert_allclose(flat(statistics), exact_statistics(point), atol=1e-12)
     for second in (forward, reverse):
         assert_allclose(flat(second), central_difference(exact_statistics, point, direction), atol=1e-8)
@@ -78,7 +83,7 @@ def test_entropy_filter_and_log_prob_have_gradients():
         filtered = enumerate_markov(p[0], p[1], p[2][:3]).marginals[2, 1]
         return exact(p).entropy + 2 * exact(p).log_probs.max() + 3 * filtered
 
-    gradient = jax.jit(jax.grad(found))(point)
+    gradient = quick_jit(jax.grad(found))(point)
     assert_allclose(
         flat(gradient) @ flat(direction), central_difference(expected, point, direction), rtol=1e-7
     )
@@ -87,7 +92,7 @@ def test_entropy_filter_and_log_prob_have_gradients():
 def test_an_impossible_sequence_has_zero_gradient():
     point, _ = problem()
     point[2][1] = -np.inf
-    assert not flat(jax.grad(lambda p: DiscreteChain(*p, LENGTH).log_normalizer())(point)).any()
+    assert not flat(quick_jit(jax.grad(lambda p: DiscreteChain(*p, LENGTH).log_normalizer()))(point)).any()
 
 
 @pytest.mark.parametrize("algorithm", [NATIVE, "scan"])
@@ -105,7 +110,8 @@ def test_nested_vmaps_over_different_arguments(algorithm):
             lambda a: DiscreteChain(initial, a, evidence, length, algorithm=algorithm).log_normalizer()
         )(transition)
 
-    found = jax.vmap(jax.vmap(gradient, (None, 0, 0)), (0, None, None))(transitions, evidence, lengths)
+    nested = quick_jit(jax.vmap(jax.vmap(gradient, (None, 0, 0)), (0, None, None)))
+    found = nested(transitions, evidence, lengths)
     for i, j in np.ndindex(2, 3):
         pairs = forward_backward(initial, transitions[i], evidence[j, : lengths[j]])[3]
         assert_allclose(found[i, j], pairs.sum(0), atol=1e-12)
@@ -132,6 +138,6 @@ def test_results_do_not_depend_on_the_batch_or_the_padding():
         chain = DiscreteChain(np.zeros(20), transition, evidence, length)
         return chain.moments().marginals, chain.mode(), chain.sample(key)
 
-    together = jax.vmap(results)(evidence, np.array([2000, 150, 900]))
-    for batched, alone in zip(together, results(evidence[1, :150], 150), strict=True):
+    together = quick_jit(jax.vmap(results))(evidence, np.array([2000, 150, 900]))
+    for batched, alone in zip(together, quick_jit(results)(evidence[1, :150], 150), strict=True):
         assert_array_equal(batched[1, :150], alone)

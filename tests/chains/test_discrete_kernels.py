@@ -1,18 +1,22 @@
 """Each build of the C++ kernels, at sizes that reach every code path, on mild and extreme potentials."""
 
-from functools import cache
+from functools import cache, partial
 
+import jax
 import numpy as np
 import pytest
 from hmmlearn.hmm import CategoricalHMM
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import entr, rel_entr
 
 from conjugax.chains import DiscreteChain, native
 from conjugax.chains.discrete import kernels
-from tests.chains.discrete_oracles import forward_backward, score
+from conjugax.chains.semi_markov import kernels as visits
+from tests.chains.discrete_oracles import forward_backward, quick_jit, score
 
 # (spread of the evidence in nats, spread of the transitions, share of transitions forbidden)
 REGIMES = [(1, 1, 0), (200, 30, 0), (300, 600, 0), (3, 1, 0.8), (300, 1, 0.8)]
+DRAWS = 100
 
 
 @pytest.fixture(params=native.INSTRUCTION_SETS)
@@ -41,23 +45,38 @@ def case(states, varying, regime):
     ("states", "varying"), [(2, False), (7, True), (16, False), (19, True), (37, False), (150, False)]
 )
 def test_kernels_agree_with_log_space(dtype, tolerance, states, varying):
+    # Compiled here, since a compiled call stays with the instruction set that it was traced under.
+    @quick_jit
+    def queries(arguments, uniforms):
+        draws = jax.vmap(partial(kernels.sample, *arguments))(uniforms)
+        return kernels.moments(*arguments), kernels.filter(*arguments), kernels.mode(*arguments), draws
+
     for regime in REGIMES:
         arrays, (total, filtered, marginals, pairs, best) = case(states, varying, regime)
-        frames = np.arange(len(marginals))
-        arguments = *(x.astype(dtype) for x in arrays), np.int32(len(frames))
-        moments, forward = kernels.moments(*arguments), kernels.filter(*arguments)
+        arguments = *(x.astype(dtype) for x in arrays), np.int32(len(marginals))
+        uniforms = np.random.default_rng(0).random((DRAWS, len(marginals)), dtype)
+        moments, forward, mode, draws = jax.device_get(queries(arguments, uniforms))
         assert moments.marginals.dtype == dtype
         assert_allclose([moments.log_normalizer, forward.log_normalizer], total, rtol=tolerance / 100)
         assert_allclose(moments.marginals, marginals, atol=tolerance)
         assert_allclose(moments.transitions, pairs if varying else pairs.sum(0), tolerance, tolerance)
         assert_allclose(forward.filtered, filtered, atol=tolerance)
-        assert_allclose(score(*arrays, kernels.mode(*arguments)), best, atol=tolerance)
+        assert_allclose(score(*arrays, mode), best, atol=tolerance)
+        assert_drawn(draws, pairs)
 
-        # Each step of a draw is as probable as it should be: never negligible, and typical on average.
-        path = np.asarray(kernels.sample(*arguments, np.random.default_rng(0).random(len(frames), dtype)))
-        surprise = -np.log(pairs[frames[:-1], path[:-1], path[1:]])
-        expected = -(pairs * np.log(np.maximum(pairs, 1e-300))).sum((1, 2))
-        assert abs(surprise.mean() - expected.mean()) < 8 / np.sqrt(len(frames))
+
+def assert_drawn(draws, pairs):
+    """The steps of the paths follow `pairs`, their exact probabilities as [t, from, to]."""
+    steps = np.arange(len(pairs)), draws[:, :-1], draws[:, 1:]
+    shares = np.zeros_like(pairs)
+    np.add.at(shares, steps, 1 / DRAWS)
+    # None comes up too often or too seldom, by Chernoff's bound.
+    shares, chances = np.minimum([shares, pairs], 1 - 1e-9)
+    divergence = rel_entr(shares, chances) + rel_entr(1 - shares, 1 - chances)
+    assert DRAWS * divergence.max() < np.log(1e5 * pairs.size)
+    # And together they are as surprising as they should be. The floor is for events too rare to have come up.
+    surprise = -np.log(pairs[steps]).sum(1)
+    assert abs(surprise.mean() - entr(pairs).sum()) < 4 * surprise.std() / np.sqrt(DRAWS) + 30 / DRAWS
 
 
 @pytest.mark.usefixtures("x64")
@@ -85,3 +104,33 @@ def test_extreme_random_numbers_never_draw_a_forbidden_state(uniform):
     evidence = np.tile(np.float32([-np.inf, 0.1, 0.7, -0.3, -np.inf]), (50, 1))
     arguments = np.zeros(5, "float32"), np.zeros((5, 5), "float32"), evidence, np.int32(50)
     assert_array_equal(np.isin(kernels.sample(*arguments, np.full(50, uniform, "float32")), [1, 2, 3]), True)
+
+
+@pytest.mark.usefixtures("instruction_set", "x64")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-4), ("float64", 1e-9)])
+def test_semi_markov_kernels_with_geometric_visits_are_the_markov_chain(dtype, tolerance):
+    # No visit can outlast the data, so a cap of that length loses nothing. The last duration holds the tail.
+    rng, frames, states = np.random.default_rng(0), 70, 19
+    initial, evidence = rng.normal(size=states), 3 * rng.normal(size=(frames, states))
+    stay, others = rng.uniform(0.5, 0.95, (states, 1)), 1 - np.eye(states)
+    switch = rng.random((states, states)) * others
+    survival = stay ** np.arange(frames)
+    duration = survival * np.append(np.tile(1 - stay, frames - 1), np.ones((states, 1)), 1)
+    with np.errstate(divide="ignore"):
+        markov = initial, np.log(stay * np.eye(states) + (1 - stay) * switch), evidence
+        arrays = initial, np.log(switch), np.log(duration), np.log(survival), evidence
+    total, filtered, marginals, pairs, best = forward_backward(*markov)
+
+    @quick_jit
+    def queries(arguments, uniforms):
+        draws = jax.vmap(partial(visits.sample, *arguments))(uniforms)
+        return visits.moments(*arguments), visits.filter(*arguments), visits.mode(*arguments), draws
+
+    arguments = *(x.astype(dtype) for x in arrays), np.int32(frames)
+    moments, forward, mode, draws = jax.device_get(queries(arguments, rng.random((DRAWS, frames, 2), dtype)))
+    assert_allclose([moments.log_normalizer, forward.log_normalizer], total, atol=tolerance)
+    assert_allclose(moments.marginals, marginals, atol=tolerance)
+    assert_allclose(moments.transitions, pairs.sum(0) * others, atol=tolerance)
+    assert_allclose(forward.filtered, filtered, atol=tolerance)
+    assert_allclose(score(*markov, mode), best, atol=tolerance)
+    assert_drawn(draws, pairs)

@@ -9,13 +9,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from conjugax.chains import SemiMarkovChain
 from conjugax.errors import DataError
-from tests.chains.discrete_oracles import NATIVE, central_difference, enumerate_semi_markov, forward_backward
+from tests.chains.discrete_oracles import (
+    NATIVE,
+    central_difference,
+    enumerate_semi_markov,
+    forward_backward,
+    quick_jit,
+)
 
 T, K, D = 5, 3, 3
 every_algorithm = pytest.mark.parametrize("algorithm", [NATIVE, "scan"])
+quick_moments = quick_jit(SemiMarkovChain.moments)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(quick_jit, static_argnums=0)
 def _answers(algorithm, arrays, length, path):
     chain = SemiMarkovChain(*arrays, length, algorithm=algorithm)
     return {
@@ -124,7 +131,7 @@ def test_agrees_with_the_markov_chain_on_state_and_frames_left(algorithm, spread
     )
     entries = pairs.sum(0).reshape(expanded.shape)[:, 0]
 
-    moments = SemiMarkovChain(initial, transition, duration, evidence, algorithm=algorithm).moments()
+    moments = quick_moments(SemiMarkovChain(initial, transition, duration, evidence, algorithm=algorithm))
     assert_allclose(moments.log_normalizer, total, rtol=1e-6)
     assert_allclose(moments.marginals, marginals.reshape(frames, states, longest).sum(2), atol=1e-4)
     assert_allclose(moments.transitions, entries.sum(2), atol=3e-4)
@@ -142,7 +149,7 @@ def test_first_and_second_derivatives():
             *(p + step * d for p, d in zip(point, direction, strict=True))
         ).log_normalizer()
 
-    first, second = jax.jit(jax.value_and_grad(jax.grad(along)))(0.0)
+    first, second = quick_jit(jax.value_and_grad(jax.grad(along)))(0.0)
 
     def slope(at):
         return central_difference(lambda p: enumerate_semi_markov(*p).log_normalizer, at, direction, 1e-4)

@@ -89,8 +89,7 @@ def _batch(
     size = next(x.shape[axis] for x, axis in zip(args, axes, strict=True) if axis is not None)
     mapped = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(args, axes, strict=True)]
     vector = [
-        _repeat(x, size) if axis is None else x
-        for x, axis in zip(mapped[split:], axes[split:], strict=True)
+        _repeat(x, size) if axis is None else x for x, axis in zip(mapped[split:], axes[split:], strict=True)
     ]
     point_axes = tuple(None if axis is None else 0 for axis in axes[:split])
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from conjugax.chains.discrete import kernels, parallel, scan
-from conjugax.chains.discrete.dispatch import Algorithm
 from conjugax.chains.discrete.arguments import (
     as_length,
     as_path,
@@ -16,6 +15,7 @@ from conjugax.chains.discrete.arguments import (
     require_algorithm,
     require_shape,
 )
+from conjugax.chains.discrete.dispatch import Algorithm
 from conjugax.chains.discrete.logspace import finite_or_zero
 from conjugax.chains.discrete.padding import centred, within
 from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
