@@ -9,6 +9,11 @@
 cmake_minimum_required(VERSION 3.20)
 project(conjugax LANGUAGES NONE)
 
+option(CONJUGAX_KERNELS "Build the C++ kernels" ON)
+if(NOT CONJUGAX_KERNELS)
+  return()
+endif()
+
 include(CheckLanguage)
 check_language(CXX)
 if(NOT CMAKE_CXX_COMPILER)
