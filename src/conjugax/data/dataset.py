@@ -64,7 +64,9 @@ class Dataset:
         return [
             Piece(index, slice(start, min(start + step, length)))
             for index, length in enumerate(self.sequences.lengths)
-            for step in [math.ceil(length / math.ceil(length / _BATCH_FRAMES)) if self.independent else length]
+            for step in [
+                math.ceil(length / math.ceil(length / _BATCH_FRAMES)) if self.independent else length
+            ]
             for start in range(0, length, step)
         ]
 
@@ -83,7 +85,9 @@ class Dataset:
         """What turns a log density of all the standardised data into one in the user's units."""
         counts = self.survey.counts
         if "weights" in self.covariates:
-            counts = sum(self.frames(piece, "weights")[:, 0] @ ~np.isnan(self.frames(piece)) for piece in self.pieces)
+            counts = sum(
+                self.frames(piece, "weights")[:, 0] @ ~np.isnan(self.frames(piece)) for piece in self.pieces
+            )
         return -float(counts @ np.log(self.schema.scaling.scale))
 
     @functools.cached_property
@@ -94,7 +98,9 @@ class Dataset:
             count = math.ceil(len(bucket) / max(1, _BATCH_FRAMES // time))
             shape = math.ceil(len(bucket) / count), time
             gaps = self.gaps(bucket, time)
-            layouts += [Layout(bucket[at : at + shape[0]], shape, gaps) for at in range(0, len(bucket), shape[0])]
+            layouts += [
+                Layout(bucket[at : at + shape[0]], shape, gaps) for at in range(0, len(bucket), shape[0])
+            ]
         return layouts
 
     @functools.cached_property
@@ -148,13 +154,20 @@ class Dataset:
         if "noise" in self.covariates:
             known["noise"] = np.nan_to_num(stack("noise", values.shape[-1], 1), nan=1)
         observed = ~np.isnan(values)
-        arrays = dict(values=np.where(observed, values, 0), observed=observed, lengths=lengths, weights=weights)
+        arrays = {
+            "values": np.where(observed, values, 0),
+            "observed": observed,
+            "lengths": lengths,
+            "weights": weights,
+        }
         return Batch(**jax.device_put(arrays | known), gaps=layout.gaps, windowed=layout.windowed)
 
     def pad(self, arrays: Sequence[np.ndarray], fill: float = 0) -> list[np.ndarray]:
         """From one array for each of `pieces` to one (batch, time, ...) array for each batch."""
         position = {id(piece): index for index, piece in enumerate(self.pieces)}
-        padded = [np.full(layout.shape + arrays[0].shape[1:], fill, arrays[0].dtype) for layout in self.layouts]
+        padded = [
+            np.full(layout.shape + arrays[0].shape[1:], fill, arrays[0].dtype) for layout in self.layouts
+        ]
         for array, layout in zip(padded, self.layouts, strict=True):
             for row, piece in zip(array, layout.pieces, strict=False):
                 row[: piece.size] = arrays[position[id(piece)]]

@@ -39,7 +39,9 @@ class Needs(NamedTuple):
     categories: int | None = None
 
 
-def for_training(needs: Needs, data: Any, covariates: Mapping[str, Any], keep_outliers: bool = False) -> Dataset:
+def for_training(
+    needs: Needs, data: Any, covariates: Mapping[str, Any], keep_outliers: bool = False
+) -> Dataset:
     sequences = Sequences.of(data)
     found = survey(sequences, needs.support)
     if not found.counts.all():
@@ -51,7 +53,9 @@ def for_training(needs: Needs, data: Any, covariates: Mapping[str, Any], keep_ou
             if (repaired := repair(sequences, found)) is not sequences:
                 sequences, found = repaired, survey(repaired)
         scaling = _scaling(found)
-        variance = schema.local_variance if needs.independent else _local_variance(found.steps / scaling.scale)
+        variance = (
+            schema.local_variance if needs.independent else _local_variance(found.steps / scaling.scale)
+        )
         schema = dataclasses.replace(schema, scaling=scaling, local_variance=variance)
     elif needs.support == "category":
         _check_categories(found, needs.categories or _MAX_CATEGORIES)
@@ -66,7 +70,9 @@ def for_training(needs: Needs, data: Any, covariates: Mapping[str, Any], keep_ou
     if inputs := known.get("inputs"):
         scaling = _scaling(survey(inputs)) if needs.standardize else Scaling.identity(inputs.width)
         schema = dataclasses.replace(schema, input_scaling=scaling, input_columns=inputs.columns)
-    schema = dataclasses.replace(schema, columns=sequences.columns, flat=sequences.flat, gaps=bool(found.gaps.any()))
+    schema = dataclasses.replace(
+        schema, columns=sequences.columns, flat=sequences.flat, gaps=bool(found.gaps.any())
+    )
     return Dataset(sequences, known, schema, found, needs.independent)
 
 
@@ -90,14 +96,18 @@ def future_inputs_of(schema: Schema, inputs: Any, lengths: list[int], name: str)
     if given is None:
         return [np.zeros((length, 0)) for length in lengths]
     if given.lengths != lengths:
-        raise DataError(f"The {name} need one row for each step of each sequence: {lengths}, not {given.lengths}.")
+        raise DataError(
+            f"The {name} need one row for each step of each sequence: {lengths}, not {given.lengths}."
+        )
     _check_complete(given)
     return [schema.input_scaling.apply(read(source, slice(0, lengths[0]))) for source in given.sources]
 
 
 def _check_width(schema: Schema, inputs: Sequences | None, name: str) -> None:
     if (width := inputs.width if inputs else 0) != schema.inputs:
-        raise DataError(f"The model needs {schema.inputs or 'no'} columns of {name}, but was given {width or 'none'}.")
+        raise DataError(
+            f"The model needs {schema.inputs or 'no'} columns of {name}, but was given {width or 'none'}."
+        )
 
 
 def _check_categories(found: Survey, count: int) -> None:
@@ -155,7 +165,10 @@ def _mismatch(values: Sequences, data: Sequences) -> str:
 def _sequence_weights(weights: Any, data: Sequences) -> list[np.ndarray]:
     weights = list(weights) if np.iterable(weights) else [weights]
     if len(weights) != len(data.sources) or any(np.ndim(weight) for weight in weights):
-        raise DataError(f"Frames of a sequence depend on each other, so give one weight for each of the {len(data.sources)} sequences.")
+        raise DataError(
+            f"Frames of a sequence depend on each other, so give one weight for each of the "
+            f"{len(data.sources)} sequences."
+        )
     return [np.broadcast_to(weight, length) for weight, length in zip(weights, data.lengths, strict=True)]
 
 

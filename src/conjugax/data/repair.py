@@ -49,7 +49,9 @@ def set_aside_outliers(sequences: Sequences, found: Survey) -> Sequences:
     for index, start, values in sequences.pieces():
         beyond = (values < low) | (values > high)
         sustained = scipy.ndimage.binary_opening(beyond, np.ones((_LONGEST_GLITCH + 1, 1)))
-        blanks[index] = np.concatenate([blanks[index], np.argwhere(beyond & ~sustained) + np.array([start, 0])])
+        blanks[index] = np.concatenate(
+            [blanks[index], np.argwhere(beyond & ~sustained) + np.array([start, 0])]
+        )
     if not (count := sum(map(len, blanks))):
         return sequences
     index = next(index for index, cells in enumerate(blanks) if len(cells))
@@ -60,7 +62,9 @@ def set_aside_outliers(sequences: Sequences, found: Survey) -> Sequences:
         stacklevel=4,
     )
     silent = np.zeros((1, sequences.width))
-    sources = [_Repaired(source, cells, silent) for source, cells in zip(sequences.sources, blanks, strict=True)]
+    sources = [
+        _Repaired(source, cells, silent) for source, cells in zip(sequences.sources, blanks, strict=True)
+    ]
     return dataclasses.replace(sequences, sources=tuple(sources))
 
 

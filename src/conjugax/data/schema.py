@@ -53,7 +53,13 @@ class Schema:
 
     @classmethod
     def unscaled(cls, features: int, inputs: int = 0, categories: int = 0) -> "Schema":
-        return cls(Scaling.identity(features), Scaling.identity(inputs), np.ones(features), np.ones(features), categories)
+        return cls(
+            Scaling.identity(features),
+            Scaling.identity(inputs),
+            np.ones(features),
+            np.ones(features),
+            categories,
+        )
 
     @property
     def features(self) -> int:

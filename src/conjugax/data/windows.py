@@ -21,7 +21,9 @@ def subsample(data: Dataset, frames: int, rng: np.random.Generator) -> Dataset:
     windows = _windows(data, _SAMPLE_WINDOW, 0)
     count = math.ceil(len(windows) * frames / data.num_frames)
     # One from each stratum, so that no recording or period is passed over by chance.
-    return data.select([windows[rng.choice(stratum)] for stratum in np.array_split(range(len(windows)), count)])
+    return data.select(
+        [windows[rng.choice(stratum)] for stratum in np.array_split(range(len(windows)), count)]
+    )
 
 
 def minibatches(

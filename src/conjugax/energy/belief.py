@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import equinox as eqx
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 
 class Belief(eqx.Module):
@@ -18,10 +18,10 @@ class Belief(eqx.Module):
     """
 
     statistics: PyTree
-    value: PyTree | None = None
-    natural: PyTree | None = None
-    bound: Array | None = None
-    log_normalizer: Array | None = None
+    value: PyTree = None
+    natural: PyTree = None
+    bound: PyTree = None
+    log_normalizer: PyTree = None
 
 
 Beliefs = Mapping[str, Belief]

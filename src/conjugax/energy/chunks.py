@@ -24,7 +24,9 @@ def sum_chunks(function: Callable[..., PyTree], *rows: Array, cells: int) -> PyT
     chunks = _chunked(rows, cells)
     shapes = jax.eval_shape(function, *(chunk[0] for chunk in chunks))
     zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, float), shapes)
-    return jax.lax.scan(lambda total, chunk: (jax.tree.map(jnp.add, total, function(*chunk)), None), zeros, chunks)[0]
+    return jax.lax.scan(
+        lambda total, chunk: (jax.tree.map(jnp.add, total, function(*chunk)), None), zeros, chunks
+    )[0]
 
 
 def flatten(array: Array) -> Array:

@@ -32,7 +32,11 @@ def complete(
     # Each vector is a whitened residual stacked on the change to the missing cells that causes it. The last is
     # the frame itself.
     whitened = jnp.einsum("knq,sq->snk", projector, jnp.concatenate([select, row[None]]))
-    changes = jnp.broadcast_to(jnp.eye(width + 1, width, dtype=row.dtype)[..., None], (width + 1, width, num_states))
+    changes = jnp.broadcast_to(
+        jnp.eye(width + 1, width, dtype=row.dtype)[..., None], (width + 1, width, num_states)
+    )
+
+    slots: Array = jnp.arange(width)
 
     def eliminate(vectors: Array, slot: Array) -> tuple[Array, tuple[Array, Array]]:
         norm = jnp.sqrt(jnp.where(used[slot], jnp.sum(vectors[slot, :n] ** 2, 0), 1))
@@ -40,7 +44,7 @@ def complete(
         overlap = jnp.sum(vectors[:, :n] * unit[:n], 1, keepdims=True)
         return vectors - overlap * unit, (unit[n:], jnp.log(norm))
 
-    vectors, (units, log_norms) = jax.lax.scan(eliminate, jnp.concatenate([whitened, changes], 1), jnp.arange(width))
+    vectors, (units, log_norms) = jax.lax.scan(eliminate, jnp.concatenate([whitened, changes], 1), slots)
     return Completion(
         row + vectors[-1, n:].T @ select,
         jnp.einsum("smk,mq->ksq", units, select),

@@ -25,7 +25,9 @@ class Design(NamedTuple):
         parts += [batch.inputs] if self.inputs and batch.inputs is not None else []
         return jnp.concatenate([*parts, jnp.ones((*batch.shape, 1), batch.dtype)], -1)
 
-    def of_frame(self, inputs: Float[Array, " inputs"], past: Float[Array, "lags D"] | None = None) -> Float[Array, " p"]:
+    def of_frame(
+        self, inputs: Float[Array, " inputs"], past: Float[Array, "lags D"] | None = None
+    ) -> Float[Array, " p"]:
         """The regressors of one frame, from its inputs and the frames before it, latest first."""
         parts = ([] if past is None else [past.ravel()]) + [inputs] * self.inputs
         return jnp.concatenate([*parts, jnp.ones(1, inputs.dtype)])

@@ -22,7 +22,7 @@ class DiagonalRegression(AbstractEvidence):
     """
 
     design: Design = eqx.field(static=True, default=Design())
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states", "emission"))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "emission"))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         projector, spread, log_scale = whiten(beliefs[self.blocks[1]], batch.dtype)
@@ -39,9 +39,13 @@ class DiagonalRegression(AbstractEvidence):
 
         return map_chunks(evidence, *self._rows(batch), cells=root.size).reshape(*batch.shape, -1)
 
-    def parameter_message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None) -> PyTree:
+    def parameter_message(
+        self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None
+    ) -> PyTree:
         def gram(regressors: Array, values: Array, observed: Array, shares: Array) -> Array:
-            rows = jnp.concatenate([regressors[..., None] * observed[:, None], (values * observed)[:, None]], 1)
+            rows = jnp.concatenate(
+                [regressors[..., None] * observed[:, None], (values * observed)[:, None]], 1
+            )
             return jnp.einsum("rk,rijd->kdij", shares, rows[:, :, None] * rows[:, None])
 
         rows, shares = self._rows(batch), flatten(self.responsibilities(beliefs, batch))

@@ -17,7 +17,7 @@ from conjugax.energy.factors import AbstractEvidence
 class BernoulliEvidence(AbstractEvidence):
     """Independent bits, with a beta block (K, D)."""
 
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states", "emission"))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "emission"))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         log_on, log_off = beliefs[self.blocks[1]].statistics
@@ -28,12 +28,14 @@ class BernoulliEvidence(AbstractEvidence):
 class PoissonEvidence(AbstractEvidence):
     """Independent counts, with a gamma block (K, D)."""
 
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states", "emission"))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "emission"))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         log_rates, rates = beliefs[self.blocks[1]].statistics
         counts = batch.values.astype(float)  # large counts cancel against their factorials
-        evidence = _score(counts, log_rates) - batch.observed @ rates.T - gammaln(counts + 1).sum(-1, keepdims=True)
+        evidence = (
+            _score(counts, log_rates) - batch.observed @ rates.T - gammaln(counts + 1).sum(-1, keepdims=True)
+        )
         return evidence.astype(batch.dtype)
 
 
@@ -41,7 +43,7 @@ class PoissonEvidence(AbstractEvidence):
 class CategoricalEvidence(AbstractEvidence):
     """Independent categories, with a Dirichlet block (K, D, C)."""
 
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states", "emission"))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "emission"))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         (log_probabilities,) = beliefs[self.blocks[1]].statistics
@@ -58,18 +60,24 @@ class MultinomialEvidence(AbstractEvidence):
     in the missing cells gives, so those counts complete the statistics.
     """
 
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states", "emission"))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "emission"))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         (log_probabilities,) = beliefs[self.blocks[1]].statistics
         counts = batch.values.astype(float)
         totals = counts.sum(-1, keepdims=True)
-        evidence = _score(counts, log_probabilities) + gammaln(totals + 1) - gammaln(counts + 1).sum(-1, keepdims=True)
+        evidence = (
+            _score(counts, log_probabilities)
+            + gammaln(totals + 1)
+            - gammaln(counts + 1).sum(-1, keepdims=True)
+        )
         if batch.gaps.partial:
             evidence -= totals * jnp.log(_observed_mass(log_probabilities, batch))
         return evidence.astype(batch.dtype)
 
-    def parameter_message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None) -> PyTree:
+    def parameter_message(
+        self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None
+    ) -> PyTree:
         (log_probabilities,) = beliefs[name].statistics
         shares = self.responsibilities(beliefs, batch).astype(float)
         counts = jnp.einsum("btk,btd->kd", shares, batch.values)
@@ -77,7 +85,9 @@ class MultinomialEvidence(AbstractEvidence):
             exposure = batch.values.sum(-1, dtype=float)
             if key is not None:
                 exposure_key, count_key = jax.random.split(key)
-                exposure = jnp.where(exposure > 0, jax.random.gamma(exposure_key, jnp.maximum(exposure, 1)), 0)
+                exposure = jnp.where(
+                    exposure > 0, jax.random.gamma(exposure_key, jnp.maximum(exposure, 1)), 0
+                )
             exposure = shares * exposure[..., None] / _observed_mass(log_probabilities, batch)
             unseen = jnp.einsum("btk,btd->kd", exposure, ~batch.observed) * jnp.exp(log_probabilities)
             counts += unseen if key is None else jax.random.poisson(count_key, unseen)
@@ -87,7 +97,9 @@ class MultinomialEvidence(AbstractEvidence):
         """`means`, with the frames that have some counts filled in proportion to them."""
         (log_probabilities,) = beliefs[self.blocks[1]].statistics
         totals = batch.values.sum(-1, keepdims=True)
-        exposure = beliefs[self.blocks[0]].statistics.states * totals / _observed_mass(log_probabilities, batch)
+        exposure = (
+            beliefs[self.blocks[0]].statistics.states * totals / _observed_mass(log_probabilities, batch)
+        )
         return jnp.where(batch.observed.any(-1, keepdims=True), exposure @ jnp.exp(log_probabilities), means)
 
 

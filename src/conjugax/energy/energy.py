@@ -87,7 +87,9 @@ class Energy(eqx.Module):
         """The gradient of the factors' sum in the statistics of one block."""
         factors = [factor for factor in self.factors if name in factor.blocks]
         keys = split(key, len(factors))
-        messages = [factor.message(name, beliefs, batch, key) for factor, key in zip(factors, keys, strict=True)]
+        messages = [
+            factor.message(name, beliefs, batch, key) for factor, key in zip(factors, keys, strict=True)
+        ]
         return filled(add(messages), beliefs[name].statistics)
 
     def prior_message(self, name: str, beliefs: Beliefs) -> PyTree:
@@ -95,7 +97,9 @@ class Energy(eqx.Module):
 
     def global_bound(self, beliefs: Beliefs) -> Float[Array, ""]:
         """The part of the objective that does not grow with the data."""
-        terms = [beliefs[name].bound for name in self.globals] + [prior.log_density(beliefs) for prior in self.priors]
+        terms = [beliefs[name].bound for name in self.globals] + [
+            prior.log_density(beliefs) for prior in self.priors
+        ]
         return functools.reduce(jnp.add, terms, jnp.zeros(()))
 
     def infer(
@@ -127,7 +131,11 @@ class Energy(eqx.Module):
         def again(loop: tuple) -> tuple:
             count, found, bound, _ = loop
             statistics = {name: belief.statistics for name, belief in found.items()}
-            return count + 1, *sweep(statistics, None if key is None else jax.random.fold_in(key, count)), bound
+            return (
+                count + 1,
+                *sweep(statistics, None if key is None else jax.random.fold_in(key, count)),
+                bound,
+            )
 
         blank, zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(sweep, start, key))
         first = {name: eqx.tree_at(lambda b: b.statistics, blank[name], start[name]) for name in blank}
@@ -142,13 +150,17 @@ class Energy(eqx.Module):
         for name, own_key in zip(names, split(key, len(names)), strict=True):
             message_key, draw_key = split(own_key, 2)
             message, block = self.message(name, beliefs, plain, message_key), self.locals[name]
-            beliefs[name] = block.expect(message, batch) if key is None else block.sample(message, batch, draw_key)
+            beliefs[name] = (
+                block.expect(message, batch) if key is None else block.sample(message, batch, draw_key)
+            )
 
         # The block updated last has A(η) = <η, μ> + entropy, which spares a pass and a large cancellation.
         last = names[-1] if names else None
         terms = [beliefs[name].log_normalizer if name == last else beliefs[name].bound for name in names]
         terms += [
-            factor.offset(last, beliefs, plain) if last in factor.blocks else factor.log_density(beliefs, plain)
+            factor.offset(last, beliefs, plain)
+            if last in factor.blocks
+            else factor.log_density(beliefs, plain)
             for factor in self.factors
         ]
         bound = sum(map((plain if batch.windowed else batch).total, terms))

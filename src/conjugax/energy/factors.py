@@ -40,7 +40,9 @@ class AbstractFactor(eqx.Module):
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
         """What is left of `log_density` after <message, statistics> of one local block."""
         statistics = beliefs[name].statistics
-        term, linear = jax.jvp(lambda point: self._at(name, point, beliefs, batch), (statistics,), (statistics,))
+        term, linear = jax.jvp(
+            lambda point: self._at(name, point, beliefs, batch), (statistics,), (statistics,)
+        )
         return term - linear
 
     def _at(self, name: str, statistics: PyTree, beliefs: Beliefs, batch: Batch) -> Array:
@@ -81,7 +83,9 @@ class AbstractEvidence(AbstractFactor):
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         """Each frame's expected log density under each state."""
 
-    def parameter_message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None) -> PyTree:
+    def parameter_message(
+        self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None
+    ) -> PyTree:
         """`message`, for any block but the states."""
         return super().message(name, beliefs, batch)
 
@@ -98,7 +102,9 @@ class AbstractEvidence(AbstractFactor):
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
         return jnp.zeros(batch.shape[0]) if name == self.blocks[0] else super().offset(name, beliefs, batch)
 
-    def fill(self, beliefs: Beliefs, batch: Batch, means: Float[Array, "batch time D"]) -> Float[Array, "batch time D"]:
+    def fill(
+        self, beliefs: Beliefs, batch: Batch, means: Float[Array, "batch time D"]
+    ) -> Float[Array, "batch time D"]:
         """`means`, corrected for what a frame's observed cells say about its missing ones beyond the state."""
         return means
 
@@ -111,11 +117,13 @@ class AbstractEvidence(AbstractFactor):
 class KnownLabels(AbstractEvidence):
     """Forbids every state but the given one, in the frames whose label is known."""
 
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states",))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states",))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         states = beliefs[self.blocks[0]].statistics.states
         if batch.labels is None:
             return jnp.zeros_like(states)
         labels = batch.labels[..., None]
-        return jnp.where((labels < 0) | (labels == jnp.arange(states.shape[-1])), 0, -jnp.inf).astype(states.dtype)
+        return jnp.where((labels < 0) | (labels == jnp.arange(states.shape[-1])), 0, -jnp.inf).astype(
+            states.dtype
+        )

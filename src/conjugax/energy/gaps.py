@@ -89,7 +89,7 @@ class GapRegression(AbstractEvidence):
 
     design: Design = eqx.field(static=True)
     dof: float | None = eqx.field(static=True, default=None)
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states", "emission", "gaps"))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "emission", "gaps"))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         frames, statistics = self._frames(batch), beliefs[self.blocks[1]].statistics
@@ -99,9 +99,13 @@ class GapRegression(AbstractEvidence):
         empty = jnp.zeros((batch.shape[1], terms.shape[-1]), batch.dtype)
         return jax.vmap(lambda frames, terms: empty.at[frames].set(terms, mode="drop"))(frames, terms)
 
-    def parameter_message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None) -> PyTree:
+    def parameter_message(
+        self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None
+    ) -> PyTree:
         frames, n = self._frames(batch), batch.values.shape[-1]
-        moments, pull_back = jax.vjp(lambda t: self._moments(t, batch, frames), beliefs[self.blocks[2]].statistics)
+        moments, pull_back = jax.vjp(
+            lambda t: self._moments(t, batch, frames), beliefs[self.blocks[2]].statistics
+        )
         precision = joint_precision(beliefs[self.blocks[1]].statistics)
         shares = weights = _gather(self.responsibilities(beliefs, batch), frames).astype(float)
         if self.dof is not None:
@@ -114,16 +118,24 @@ class GapRegression(AbstractEvidence):
         most = min(batch.shape[1], max(1, batch.gaps.frames) * (self.design.lags + 1))
         return _positions(self.design.touches_gap(batch), most)
 
-    def _moments(self, statistics: GapStatistics, batch: Batch, frames: Array) -> Float[Array, "batch touching q q"]:
+    def _moments(
+        self, statistics: GapStatistics, batch: Batch, frames: Array
+    ) -> Float[Array, "batch touching q q"]:
         """E[vv'] for the rows v = (lags, inputs, 1, frame), which is affine in `statistics`."""
         packing, lags, n = Packing.of(batch), self.design.lags, batch.values.shape[-1]
-        window = jnp.maximum(frames[..., None] - jnp.roll(jnp.arange(lags + 1), -1), 0)  # the lags, then the frame
-        slots, missing, known = (_gather(array, window) for array in (packing.slots, packing.missing, batch.values))
+        window = jnp.maximum(
+            frames[..., None] - jnp.roll(jnp.arange(lags + 1), -1), 0
+        )  # the lags, then the frame
+        slots, missing, known = (
+            _gather(array, window) for array in (packing.slots, packing.missing, batch.values)
+        )
         means = _gather(statistics.means, slots) * missing
 
         def pairs(products: Array, slots: Array) -> Array:
             row, column = slots[:, :, None], slots[:, None, :]
-            blocks = -products.at[jnp.maximum(row, column), jnp.abs(row - column)].get(mode="fill", fill_value=0)
+            blocks = -products.at[jnp.maximum(row, column), jnp.abs(row - column)].get(
+                mode="fill", fill_value=0
+            )
             return blocks * (row >= column)[..., None, None] + blocks.mT * (row <= column)[..., None, None]
 
         unknown = jax.vmap(pairs)(statistics.products, slots).swapaxes(-2, -3)
@@ -150,7 +162,7 @@ class FirstFrames(AbstractFactor):
     """
 
     lags: int = eqx.field(static=True)
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("start",))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("start",))
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
         mean, variance = beliefs[self.blocks[0]].statistics

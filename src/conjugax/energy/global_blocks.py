@@ -76,7 +76,9 @@ class Global(AbstractConjugate):
 
     def sample(self, message: PyTree, previous: Belief, key: PRNGKeyArray) -> Belief:
         posterior = self._posterior(message)
-        return Belief(posterior.sample_statistics(key), posterior.sample(key), posterior.natural, jnp.zeros(()))
+        return Belief(
+            posterior.sample_statistics(key), posterior.sample(key), posterior.natural, jnp.zeros(())
+        )
 
     def estimate(self, belief: Belief) -> PyTree:
         return self.prior.with_natural(belief.natural).center()

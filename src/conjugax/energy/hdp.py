@@ -49,7 +49,9 @@ class HierarchicalTransitions(AbstractConjugate):
     def sample(self, message: PyTree, previous: Belief, key: PRNGKeyArray) -> Belief:
         table_key, weight_key, row_key = jax.random.split(key, 3)
         tables = self._tables(previous.natural[0], jnp.round(message[0]).astype(int), table_key)
-        weights = jnp.maximum(Dirichlet.from_standard(self._share + tables).sample(weight_key), _SMALLEST_WEIGHT)
+        weights = jnp.maximum(
+            Dirichlet.from_standard(self._share + tables).sample(weight_key), _SMALLEST_WEIGHT
+        )
         rows = self._rows(weights).sample(message, previous, row_key)
         return Belief(rows.statistics, (weights, rows.value), (weights, rows.natural), rows.bound)
 
@@ -80,7 +82,9 @@ class HierarchicalTransitions(AbstractConjugate):
 
         def step(_: Array, weights: Array) -> Array:
             pseudo = self._pseudo_counts(weights)
-            tables = self._share + self.concentration * weights * jnp.sum(slope(pseudo + counts) - digamma(pseudo), 0)
+            tables = self._share + self.concentration * weights * jnp.sum(
+                slope(pseudo + counts) - digamma(pseudo), 0
+            )
             proposal = jnp.maximum(tables / tables.sum(), _SMALLEST_WEIGHT)
             return jnp.where(bound(proposal) > bound(weights), proposal, weights)
 

@@ -55,13 +55,17 @@ class Local(AbstractLocal):
     def expect(self, message: PyTree, batch: Batch) -> Belief:
         posterior, log_normalizer = self._posterior(message, batch)
         bound = posterior.entropy() if self.flat else -posterior.kl(self._prior(batch))
-        return Belief(posterior.expected_statistics(), None, posterior.natural, _per_frame(bound), log_normalizer)
+        return Belief(
+            posterior.expected_statistics(), None, posterior.natural, _per_frame(bound), log_normalizer
+        )
 
     def sample(self, message: PyTree, batch: Batch, key: PRNGKeyArray) -> Belief:
         posterior, log_normalizer = self._posterior(message, batch)
         value, prior = posterior.sample(key), self._prior(batch)
         bound = prior.log_base_measure(value) if self.flat else prior.log_prob(value)
-        return Belief(posterior.sample_statistics(key), value, posterior.natural, _per_frame(bound), log_normalizer)
+        return Belief(
+            posterior.sample_statistics(key), value, posterior.natural, _per_frame(bound), log_normalizer
+        )
 
     def summary(self, belief: Belief, batch: Batch) -> dict[str, Array]:
         posterior = self.prior.with_natural(belief.natural)
@@ -82,7 +86,9 @@ class Local(AbstractLocal):
             for part, spare in zip(natural, prior.natural, strict=True)
         )
         posterior = prior.with_natural(natural)
-        return posterior, _per_frame(posterior.log_normalizer() - (0 if self.flat else prior.log_normalizer()))
+        return posterior, _per_frame(
+            posterior.log_normalizer() - (0 if self.flat else prior.log_normalizer())
+        )
 
 
 def _per_frame(terms: Array) -> Array:

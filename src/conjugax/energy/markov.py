@@ -16,7 +16,7 @@ from conjugax.energy.messages import weigh
 class InitialState(AbstractFactor):
     """log p(first state). The blocks are a state chain and a Dirichlet, (K,)."""
 
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states", "initial"))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "initial"))
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, " batch"]:
         states, (log_initial,) = (beliefs[name].statistics for name in self.blocks)
@@ -39,7 +39,7 @@ class Transitions(AbstractFactor):
     Under mean field the potentials are E[log π], whose rows sum to less than one; they are not renormalised.
     """
 
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states", "transition"))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "transition"))
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
         states, (log_transition,) = (beliefs[name].statistics for name in self.blocks)

@@ -9,8 +9,8 @@ from jaxtyping import Array, PyTree
 
 def add(messages: Iterable[PyTree]) -> PyTree:
     def total(*parts: Array | None) -> Array | None:
-        first, *rest = [part for part in parts if part is not None] or [None]
-        return first if first is None else sum(rest, first)
+        present = [part for part in parts if part is not None]
+        return sum(present[1:], present[0]) if present else None
 
     given = [message for message in messages if message is not None]
     return jax.tree.map(total, *given, is_leaf=lambda part: part is None) if given else None

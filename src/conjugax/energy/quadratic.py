@@ -43,7 +43,9 @@ def joint_precision(statistics: tuple[Array, ...]) -> Float[Array, "*batch p+n p
     return -jnp.block([[2 * quadratic, cross.mT], [cross, 2 * precision]])
 
 
-def gram_message(gram: Float[Array, "*batch p+n p+n"], count: Float[Array, "*batch"], n: int) -> tuple[Array, ...]:
+def gram_message(
+    gram: Float[Array, "*batch p+n p+n"], count: Float[Array, "*batch"], n: int
+) -> tuple[Array, ...]:
     """The message to an MNIW block from `count` rows with Σ E[vv'] = `gram`."""
     return gram[..., :-n, :-n], gram[..., -n:, :-n], gram[..., -n:, -n:], count
 
@@ -59,4 +61,6 @@ def log_kernel(distance: Array, cells: ArrayLike, dof: float | None) -> Array:
         return -(distance + jnp.asarray(cells, distance.dtype) * LOG_TWO_PI) / 2
     cells = jnp.asarray(cells, float)
     constant = gammaln((dof + cells) / 2) - math.lgamma(dof / 2) - cells / 2 * math.log(dof * math.pi)
-    return constant.astype(distance.dtype) - ((dof + cells) / 2).astype(distance.dtype) * jnp.log1p(distance / dof)
+    return constant.astype(distance.dtype) - ((dof + cells) / 2).astype(distance.dtype) * jnp.log1p(
+        distance / dof
+    )

@@ -32,7 +32,7 @@ class Regression(AbstractEvidence):
     design: Design = eqx.field(static=True, default=Design())
     dof: float | None = eqx.field(static=True, default=None)
     skip_gaps: bool = eqx.field(static=True, default=False)
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states", "emission"))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "emission"))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         whitened, rows = whiten(beliefs[self.blocks[1]], batch.dtype), self._rows(batch)
@@ -50,23 +50,32 @@ class Regression(AbstractEvidence):
             evidence = evidence.at[partial].set(terms, mode="drop")
         return evidence.reshape(*batch.shape, -1)
 
-    def parameter_message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None) -> PyTree:
+    def parameter_message(
+        self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None
+    ) -> PyTree:
         whitened, rows, n = whiten(beliefs[name], batch.dtype), self._rows(batch), batch.values.shape[-1]
         shares, labels = flatten(self.responsibilities(beliefs, batch)), beliefs[self.blocks[0]].value
         whole_key, partial_key = (None, None) if key is None else jax.random.split(key)
         if labels is None:
             weights = shares * self._whole(batch)[:, None]
-            gram, count = _gram(rows, weights * self._scales(_distances(whitened, rows), n, whole_key)), weights.sum(0, dtype=float)
+            gram, count = (
+                _gram(rows, weights * self._scales(_distances(whitened, rows), n, whole_key)),
+                weights.sum(0, dtype=float),
+            )
         else:
             labels, weights = flatten(labels), flatten(batch.weights) * self._whole(batch)
             distances = jnp.take_along_axis(_distances(whitened, rows), labels[:, None], 1)[:, 0]
-            gram = _gram_by_label(rows, weights * self._scales(distances, n, whole_key), labels, shares.shape[1])
+            gram = _gram_by_label(
+                rows, weights * self._scales(distances, n, whole_key), labels, shares.shape[1]
+            )
             count = jax.ops.segment_sum(weights.astype(float), labels, shares.shape[1])
         if (partial := self._partial(batch)) is not None:
             shares = shares.at[partial].get(mode="fill", fill_value=0)
             add_up = functools.partial(self._partial_gram, whitened, batch.gaps.width, partial_key)
             missing = ~flatten(batch.observed)[partial]
-            gram += sum_chunks(add_up, rows[partial], missing, shares, partial, cells=_partial_cells(whitened, batch))
+            gram += sum_chunks(
+                add_up, rows[partial], missing, shares, partial, cells=_partial_cells(whitened, batch)
+            )
             count += shares.sum(0, dtype=float)
         return gram_message(guard_rounding(gram, batch.dtype), count, n)
 
@@ -77,10 +86,18 @@ class Regression(AbstractEvidence):
         whitened, n = whiten(beliefs[self.blocks[1]], batch.dtype), batch.values.shape[-1]
 
         def expected(rows: Array, missing: Array, states: Array) -> Array:
-            return jnp.einsum("rk,rkn->rn", states, _complete(whitened, rows, missing, batch.gaps.width).row[..., -n:])
+            return jnp.einsum(
+                "rk,rkn->rn", states, _complete(whitened, rows, missing, batch.gaps.width).row[..., -n:]
+            )
 
-        parts = self._rows(batch), ~flatten(batch.observed), flatten(beliefs[self.blocks[0]].statistics.states)
-        frames = map_chunks(expected, *(part[partial] for part in parts), cells=_partial_cells(whitened, batch))
+        parts = (
+            self._rows(batch),
+            ~flatten(batch.observed),
+            flatten(beliefs[self.blocks[0]].statistics.states),
+        )
+        frames = map_chunks(
+            expected, *(part[partial] for part in parts), cells=_partial_cells(whitened, batch)
+        )
         return flatten(means).at[partial].set(frames, mode="drop").reshape(means.shape)
 
     def _rows(self, batch: Batch) -> Float[Array, "frames q"]:
@@ -98,7 +115,11 @@ class Regression(AbstractEvidence):
         return jnp.nonzero(partial, size=batch.shape[0] * batch.gaps.partial, fill_value=partial.size)[0]
 
     def _scales(self, distances: Array, cells: ArrayLike, key: PRNGKeyArray | None) -> Array:
-        return jnp.ones((), distances.dtype) if self.dof is None else student_scales(distances, cells, self.dof, key)
+        return (
+            jnp.ones((), distances.dtype)
+            if self.dof is None
+            else student_scales(distances, cells, self.dof, key)
+        )
 
     def _partial_gram(
         self,
@@ -111,7 +132,9 @@ class Regression(AbstractEvidence):
         frames: Array,
     ) -> Float[Array, "K q q"]:
         found = _complete(whitened, rows, missing, width)
-        scale_key, cell_key = (None, None) if key is None else jax.random.split(jax.random.fold_in(key, frames[0]))
+        scale_key, cell_key = (
+            (None, None) if key is None else jax.random.split(jax.random.fold_in(key, frames[0]))
+        )
         scales = self._scales(found.distance, jnp.sum(~missing, 1, keepdims=True), scale_key)
         rows, spread = found.row * jnp.sqrt(scales)[..., None], found.loadings
         if cell_key is None:
@@ -160,7 +183,10 @@ def _gram(rows: Float[Array, "frames q"], weights: Float[Array, "frames K"]) -> 
     q, num_states = rows.shape[1], weights.shape[1]
     if 2 * num_states <= q:
         return sum_chunks(
-            lambda v, w: jnp.einsum("rki,rj->kij", w[..., None] * v[:, None], v), rows, weights, cells=num_states * q
+            lambda v, w: jnp.einsum("rki,rj->kij", w[..., None] * v[:, None], v),
+            rows,
+            weights,
+            cells=num_states * q,
         )
     first, second = np.triu_indices(q)
     packed = sum_chunks(lambda v, w: (v.T[first] * v.T[second]) @ w, rows, weights, cells=len(first))

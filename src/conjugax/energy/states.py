@@ -74,7 +74,9 @@ class IndependentStates(AbstractStates):
     def sample(self, message: Assignments, batch: Batch, key: PRNGKeyArray) -> Belief:
         family = Categorical(tuple(message))
         labels, log_normalizer = family.sample(key), family.log_normalizer()
-        return Belief(self.statistics(labels, batch), labels, message, jnp.zeros_like(log_normalizer), log_normalizer)
+        return Belief(
+            self.statistics(labels, batch), labels, message, jnp.zeros_like(log_normalizer), log_normalizer
+        )
 
     def mode(self, natural: Assignments, batch: Batch) -> Int[Array, "batch time"]:
         return natural.states.argmax(-1)
@@ -120,7 +122,9 @@ class MarkovStates(AbstractStateChain):
         chains = self._chains(message, batch)
         labels = jax.vmap(DiscreteChain.sample)(chains, jax.random.split(key, batch.shape[0]))
         log_normalizer = jax.vmap(DiscreteChain.log_normalizer)(chains)
-        return Belief(self.statistics(labels, batch), labels, message, jnp.zeros_like(log_normalizer), log_normalizer)
+        return Belief(
+            self.statistics(labels, batch), labels, message, jnp.zeros_like(log_normalizer), log_normalizer
+        )
 
     def mode(self, natural: MarkovStatistics, batch: Batch) -> Int[Array, "batch time"]:
         return jax.vmap(DiscreteChain.mode)(self._chains(natural, batch))

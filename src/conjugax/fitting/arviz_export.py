@@ -20,8 +20,10 @@ def to_arviz(draws: Mapping[str, np.ndarray], declared: Mapping[str, Parameter])
         name: [axis + "_2" * (axis in axes[:index]) for index, axis in enumerate(axes)]
         for name, (axes, *_) in declared.items()
     }
-    groups = {
-        "posterior": {name: array for name, array in draws.items() if name != "log_likelihood" and array.size},
+    groups: dict[str, Any] = {
+        "posterior": {
+            name: array for name, array in draws.items() if name != "log_likelihood" and array.size
+        },
         "sample_stats": {"total_log_likelihood": draws["log_likelihood"]},
     }
     if arviz.__version__.startswith("0."):  # ArviZ 1 needs Python 3.12

@@ -62,7 +62,9 @@ def fit(
         progress: called with the iterations done and the most that there can be.
     """
     if not isinstance(model, AbstractModel):
-        raise ModelError(f"The first argument must be a model, such as HMM(num_states=3); got {type(model).__name__}.")
+        raise ModelError(
+            f"The first argument must be a model, such as HMM(num_states=3); got {type(model).__name__}."
+        )
     check_count("restarts", restarts)
     method, key = model.default_method if method is None else method, key_of(seed)
     covariates = {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise}
@@ -71,14 +73,29 @@ def fit(
     _check_method(method, model, energy)
     chains = method.chains if isinstance(method, Gibbs) else 1
     if restarts > 1 and (chains > 1 or init is not None):
-        raise ModelError("restarts tries several initialisations, so it does not go with `init` or with several chains.")
+        raise ModelError(
+            "restarts tries several initialisations, so it does not go with `init` or with several chains."
+        )
 
-    given, validate = None if init is None else _given_start(model, init, dataset), _validator(model, dataset, validation)
+    given, validate = (
+        None if init is None else _given_start(model, init, dataset),
+        _validator(model, dataset, validation),
+    )
     runs, total = [], chains * restarts * method.iterations
     for index in range(chains * restarts):
         start_key, run_key = jax.random.split(jax.random.fold_in(key, index))
         report = None if progress is None else _offset(progress, index * method.iterations, total)
-        runs.append(run(method, energy, dataset, given or model.initialize(dataset, start_key), run_key, validate, report))
+        runs.append(
+            run(
+                method,
+                energy,
+                dataset,
+                given or model.initialize(dataset, start_key),
+                run_key,
+                validate,
+                report,
+            )
+        )
     if progress is not None:
         progress(total, total)
 
@@ -109,17 +126,27 @@ def fit(
 def _check_method(method: AbstractMethod, model: AbstractModel, energy: Energy) -> None:
     objection = method.objection(energy) if isinstance(method, AbstractMethod) else "it is not a method"
     if objection is not None:
-        usable = [f"{kind.__name__}()" for kind in (EM, MeanField, SVI, Gibbs) if kind().objection(energy) is None]
+        usable = [
+            f"{kind.__name__}()" for kind in (EM, MeanField, SVI, Gibbs) if kind().objection(energy) is None
+        ]
         name = type(method).__name__ if isinstance(method, AbstractMethod) else repr(method)
-        raise ModelError(f"{name} cannot fit this {type(model).__name__}: {objection}. These can: {', '.join(usable)}.")
+        raise ModelError(
+            f"{name} cannot fit this {type(model).__name__}: {objection}. These can: {', '.join(usable)}."
+        )
 
 
 def _given_start(model: AbstractModel, init: Fitted | Mapping[str, Any], data: Dataset) -> Values:
     params = init.params if isinstance(init, Fitted) else init
     if not isinstance(params, Mapping):
         raise ModelError(f"init must be a Fitted or a dict of params, not {type(init).__name__}.")
-    if isinstance(init, Fitted) and None not in (init.columns, data.schema.columns) and init.columns != data.schema.columns:
-        raise ModelError(f"init was fitted on the columns {init.columns}; give the data those, in that order.")
+    if (
+        isinstance(init, Fitted)
+        and None not in (init.columns, data.schema.columns)
+        and init.columns != data.schema.columns
+    ):
+        raise ModelError(
+            f"init was fitted on the columns {init.columns}; give the data those, in that order."
+        )
     if (declared := model.parameters()) is not None:
         params, _ = checked(declared, params, {**data.schema.sizes, **model.sizes()})
     return model.from_params(params, data.schema)
@@ -141,9 +168,13 @@ def _offset(progress: Callable[[int, int], None], before: int, total: int) -> Ca
 
 
 def _params(model: AbstractModel, values: Values, data: Dataset) -> Params:
-    params = {name: np.array(array) for name, array in model.to_params(jax.device_get(values), data.schema).items()}
+    params = {
+        name: np.array(array) for name, array in model.to_params(jax.device_get(values), data.schema).items()
+    }
     if broken := [name for name, array in params.items() if not np.isfinite(array).all()]:
-        raise FitError(f"The fitted {broken[0]!r} is not finite. Pass the data as float64, or use a smaller model.")
+        raise FitError(
+            f"The fitted {broken[0]!r} is not finite. Pass the data as float64, or use a smaller model."
+        )
     return params
 
 
@@ -151,7 +182,9 @@ def _states(model: AbstractModel, values: Values, data: Dataset) -> np.ndarray |
     return np.concatenate(data.join(ask("states", model, values, data))) if model.needs.num_labels else None
 
 
-def _with_draws(fitted: Fitted, method: Gibbs, runs: Sequence[Run], data: Dataset, states: np.ndarray | None) -> Fitted:
+def _with_draws(
+    fitted: Fitted, method: Gibbs, runs: Sequence[Run], data: Dataset, states: np.ndarray | None
+) -> Fitted:
     """Stacks the chains' draws, with each chain's states renumbered to agree with `states`."""
     model, chains = fitted.model, []
     traces = np.array([run.history for run in runs]) + data.log_jacobian
@@ -159,10 +192,16 @@ def _with_draws(fitted: Fitted, method: Gibbs, runs: Sequence[Run], data: Datase
         draws = [_params(model, values, data) for values in chain.draws]
         stacked = {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
         if len(runs) > 1 and states is not None and (own := _states(model, chain.values, data)) is not None:
-            stacked = relabel(model.parameters() or {}, stacked, matching(own, states, model.needs.num_labels), lead=1)
+            stacked = relabel(
+                model.parameters() or {}, stacked, matching(own, states, model.needs.num_labels), lead=1
+            )
         chains.append(stacked)
-    draws_by_name = {name: np.stack([chain[name] for chain in chains]) for name in (chains[0] if chains else ())}
+    draws_by_name = {
+        name: np.stack([chain[name] for chain in chains]) for name in (chains[0] if chains else ())
+    }
     if chains:
         draws_by_name["log_likelihood"] = traces[:, sorted(method.kept())]
     settled = traces[:, method.first_kept :]
-    return dataclasses.replace(fitted, draws=draws_by_name, converged=bool(settled.shape[1] >= 4 and split_r_hat(settled) < _MIXED))
+    return dataclasses.replace(
+        fitted, draws=draws_by_name, converged=bool(settled.shape[1] >= 4 and split_r_hat(settled) < _MIXED)
+    )

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -54,13 +55,22 @@ class Fitted(Record):
     def from_params(cls, model: AbstractModel, params: Mapping[str, Any]) -> Self:
         """A model with known parameters, named and shaped as in `params`."""
         if (declared := model.parameters()) is None:
-            raise ModelError(f"{type(model).__name__} does not declare its `parameters`, so they cannot be checked.")
+            raise ModelError(
+                f"{type(model).__name__} does not declare its `parameters`, so they cannot be checked."
+            )
         arrays, sizes = checked(declared, params, model.sizes())
-        return cls(model, arrays, Schema.unscaled(sizes["features"], sizes.get("inputs", 0), sizes.get("categories", 0)))
+        return cls(
+            model,
+            arrays,
+            Schema.unscaled(sizes["features"], sizes.get("inputs", 0), sizes.get("categories", 0)),
+        )
 
     def __repr__(self) -> str:
-        fit = f", {type(self.method).__name__} {'converged' if self.converged else 'stopped'} after {len(self.history)} iterations"
-        return f"<Fitted {type(self.model).__name__} of {self.schema.features} columns{fit if self.method else ''}>"
+        text = f"Fitted {type(self.model).__name__} of {self.schema.features} columns"
+        if self.method is not None:
+            outcome = "converged" if self.converged else "did not converge"
+            text += f": {type(self.method).__name__} {outcome} in {len(self.history)} iterations"
+        return f"<{text}>"
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -76,7 +86,9 @@ class Fitted(Record):
     def states(self, data: Any, **covariates: Any) -> Any:
         """One label for each frame, (T,). Each model says how it is chosen."""
         dataset = self._dataset(data, covariates)
-        return _as_given(dataset, [labels.astype(np.int64) for labels in dataset.join(self._ask("states", dataset))])
+        return _as_given(
+            dataset, [labels.astype(np.int64) for labels in dataset.join(self._ask("states", dataset))]
+        )
 
     @double_precision()
     def posterior(self, data: Any, **covariates: Any) -> Any:
@@ -85,7 +97,9 @@ class Fitted(Record):
         answers = self._ask("posterior", dataset)
         parts = {name: dataset.join(answer[name] for answer in answers) for name in answers[0]}
         indices = range(len(dataset.sequences.sources))
-        return _as_given(dataset, [Posterior(**{name: parts[name][index] for name in parts}) for index in indices])
+        return _as_given(
+            dataset, [Posterior(**{name: parts[name][index] for name in parts}) for index in indices]
+        )
 
     @double_precision()
     def log_likelihood(self, data: Any, **covariates: Any) -> LogLikelihood:
@@ -96,14 +110,18 @@ class Fitted(Record):
     def predict(self, data: Any, **covariates: Any) -> Any:
         """Each frame's expected value given only the frames before it, shaped like the data."""
         dataset = self._dataset(data, covariates)
-        return _as_given(dataset, [self._frames(part, dataset) for part in dataset.join(self._ask("predict", dataset))])
+        return _as_given(
+            dataset, [self._frames(part, dataset) for part in dataset.join(self._ask("predict", dataset))]
+        )
 
     @double_precision()
     def impute(self, data: Any, **covariates: Any) -> Any:
         """The data, with each missing cell replaced by its expected value given all the observed ones."""
         dataset = self._dataset(data, covariates)
         results = []
-        for source, part in zip(dataset.sequences.sources, dataset.join(self._ask("impute", dataset)), strict=True):
+        for source, part in zip(
+            dataset.sequences.sources, dataset.join(self._ask("impute", dataset)), strict=True
+        ):
             filled = self._frames(part, dataset)
             given = read(source, slice(0, len(filled))).reshape(filled.shape)
             results.append(np.where(np.isnan(given), filled, given).astype(filled.dtype))
@@ -111,7 +129,14 @@ class Fitted(Record):
 
     @double_precision()
     def forecast(
-        self, data: Any, steps: int, *, draws: int = 1000, seed: int = 0, future_inputs: Any = None, **covariates: Any
+        self,
+        data: Any,
+        steps: int,
+        *,
+        draws: int = 1000,
+        seed: int = 0,
+        future_inputs: Any = None,
+        **covariates: Any,
     ) -> Any:
         """A `Forecast` of the `steps` frames after the data.
 
@@ -123,13 +148,25 @@ class Fitted(Record):
         check_count("steps", steps)
         check_count("draws", draws)
         if self.model.needs.independent:
-            raise ModelError(f"The rows of a {type(self.model).__name__} have no order; use `sample` for new ones.")
+            raise ModelError(
+                f"The rows of a {type(self.model).__name__} have no order; use `sample` for new ones."
+            )
         dataset, key = self._dataset(data, covariates), key_of(seed)
         inputs = future_inputs_of(self.schema, future_inputs, [steps] * len(dataset.pieces), "future_inputs")
         energy, forecasts = self.model.energy(dataset.schema), {}
         for index, (layout, batch) in enumerate(zip(dataset.layouts, dataset, strict=True)):
-            coming = np.resize([inputs[piece.sequence] for piece in layout.pieces], (batch.shape[0], *inputs[0].shape))
-            arguments = self.model, energy, self._values, batch, coming, draws, jax.random.fold_in(key, index)
+            coming = np.resize(
+                [inputs[piece.sequence] for piece in layout.pieces], (batch.shape[0], *inputs[0].shape)
+            )
+            arguments = (
+                self.model,
+                energy,
+                self._values,
+                batch,
+                jnp.asarray(coming),
+                draws,
+                jax.random.fold_in(key, index),
+            )
             for piece, *parts in zip(layout.pieces, *_succeeded(*queries.forecast(*arguments)), strict=False):
                 mean, futures = (self._frames(part, dataset) for part in (parts[0], parts[2]))
                 variance = (parts[1] * self.schema.scaling.scale**2).reshape(mean.shape).astype(mean.dtype)
@@ -138,7 +175,13 @@ class Fitted(Record):
 
     @double_precision()
     def sample(
-        self, steps: int | None = None, *, seed: int = 0, states: Any = None, inputs: Any = None, return_states: bool = False
+        self,
+        steps: int | None = None,
+        *,
+        seed: int = 0,
+        states: Any = None,
+        inputs: Any = None,
+        return_states: bool = False,
     ) -> Any:
         """A new sequence, (steps, D).
 
@@ -153,7 +196,13 @@ class Fitted(Record):
         check_count("steps", steps)
         assert steps is not None
         (coming,) = future_inputs_of(self.schema, inputs, [steps], "inputs")
-        frames, labels = queries.simulate(self.model, self._values, coming, self._path(states, steps), key_of(seed))
+        frames, labels = queries.simulate(
+            self.model,
+            self._values,
+            jnp.asarray(coming),
+            jnp.asarray(self._path(states, steps)),
+            key_of(seed),
+        )
         if return_states and labels is None:
             raise ModelError(f"{type(self.model).__name__} has no discrete states to return.")
         frames = _finite(self.schema.scaling.undo(np.asarray(frames)))
@@ -221,18 +270,24 @@ def ask(query: str, model: AbstractModel, values: Values, data: Dataset) -> list
     return [_succeeded(*queries.answer(query, model, energy, values, batch)) for batch in data]
 
 
-def likelihood(model: AbstractModel, values: Values, data: Dataset, energy: Energy | None = None) -> LogLikelihood:
+def likelihood(
+    model: AbstractModel, values: Values, data: Dataset, energy: Energy | None = None
+) -> LogLikelihood:
     if not data.survey.frames:
         raise DataError("Every cell of the data is missing, so there is nothing to score.")
     energy = energy or model.energy(data.schema)
     total = evaluate(energy, points(energy, values), data) + data.log_jacobian
     _finite(np.float64(0 if total == -math.inf else total))
-    return LogLikelihood(total, total / data.survey.frames, data.survey.frames, "exact" if len(energy.locals) <= 1 else "bound")
+    return LogLikelihood(
+        total, total / data.survey.frames, data.survey.frames, "exact" if len(energy.locals) <= 1 else "bound"
+    )
 
 
 def _succeeded(answer: Any, bound: jax.Array) -> Any:
     if float(bound) == -math.inf:
-        raise DataError("The model gives these data, with any labels, a probability of zero, so nothing follows from them.")
+        raise DataError(
+            "The model gives these data, with any labels, a probability of zero, so nothing follows from them."
+        )
     _finite(np.asarray(bound))
     return jax.device_get(answer)
 

@@ -35,7 +35,11 @@ def write(record: Record, path: str | os.PathLike[str]) -> None:
             "local_variance": schema.local_variance,
             "mean_count": schema.mean_count,
         },
-        "fit": {"history": record.history, "validation_history": record.validation_history, "usage": record.usage},
+        "fit": {
+            "history": record.history,
+            "validation_history": record.validation_history,
+            "usage": record.usage,
+        },
         **{f"sections/{name}": section.arrays for name, section in record.sections.items()},
     }
     arrays = {
@@ -48,10 +52,16 @@ def write(record: Record, path: str | os.PathLike[str]) -> None:
         "model": describe(record.model),
         "data": {name: getattr(schema, name) for name in _SCHEMA_FIELDS},
         "fit": {"method": describe(record.method), "converged": record.converged},
-        "sections": {name: {"version": s.version, "settings": s.settings} for name, s in record.sections.items()},
+        "sections": {
+            name: {"version": s.version, "settings": s.settings} for name, s in record.sections.items()
+        },
     }
     metadata = {name: json.dumps(part) for name, part in description.items()}
-    metadata |= {"format": "conjugax", "format_version": str(FORMAT_VERSION), "written_by": importlib.metadata.version("conjugax")}
+    metadata |= {
+        "format": "conjugax",
+        "format_version": str(FORMAT_VERSION),
+        "written_by": importlib.metadata.version("conjugax"),
+    }
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.numpy.save(arrays, metadata))
 
@@ -68,7 +78,9 @@ def read(path: str | os.PathLike[str], like: AbstractModel | None = None) -> Rec
     except OSError as error:
         raise FileError(f"{path}: cannot read it ({error.strerror or error}).") from error
     except safetensors.SafetensorError as error:
-        raise FileError(f"{path}: this is not a model file, or it is cut short ({error}). Copy or fit it again.") from error
+        raise FileError(
+            f"{path}: this is not a model file, or it is cut short ({error}). Copy or fit it again."
+        ) from error
     except ModelError as error:
         raise FileError(f"{path}: cannot load it: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
@@ -80,15 +92,24 @@ def _check_format(metadata: Mapping[str, str], path: str | os.PathLike[str]) -> 
         raise FileError(f"{path}: this safetensors file is not a conjugax model.")
     if (version := int(metadata["format_version"])) > FORMAT_VERSION:
         raise FileError(
-            f"{path}: it has format version {version}, and this conjugax reads up to {FORMAT_VERSION}. Upgrade conjugax."
+            f"{path}: it has format version {version}, and this conjugax reads up to {FORMAT_VERSION}. "
+            "Upgrade conjugax."
         )
 
 
-def _record(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray], like: AbstractModel | None) -> Record:
+def _record(
+    metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray], like: AbstractModel | None
+) -> Record:
     def group(prefix: str) -> dict[str, np.ndarray]:
-        return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+        return {
+            name.removeprefix(f"{prefix}/"): array
+            for name, array in arrays.items()
+            if name.startswith(f"{prefix}/")
+        }
 
-    described, fields, fit, sections = (json.loads(metadata[name]) for name in ("model", "data", "fit", "sections"))
+    described, fields, fit, sections = (
+        json.loads(metadata[name]) for name in ("model", "data", "fit", "sections")
+    )
     model, schema, params = like or rebuild(described), _schema(group("data"), fields), group("params")
     if not isinstance(model, AbstractModel):
         raise ValueError("it describes no model")
@@ -106,19 +127,39 @@ def _record(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray], like:
         bool(fit["converged"]),
         arrays.get("fit/usage"),
         group("draws"),
-        {name: Section(s["version"], s["settings"], group(f"sections/{name}")) for name, s in sections.items()},
+        {
+            name: Section(s["version"], s["settings"], group(f"sections/{name}"))
+            for name, s in sections.items()
+        },
     )
 
 
 def _schema(arrays: Mapping[str, np.ndarray], fields: Mapping[str, Any]) -> Schema:
     scalings = [Scaling(arrays[f"{prefix}center"], arrays[f"{prefix}scale"]) for prefix in ("", "input_")]
-    names = [None if fields[name] is None else tuple(map(str, fields[name])) for name in ("columns", "input_columns")]
+    names = [
+        None if fields[name] is None else tuple(map(str, fields[name]))
+        for name in ("columns", "input_columns")
+    ]
     for (center, scale), columns in zip(scalings, names, strict=True):
-        sound = center.shape == scale.shape == (len(columns or center),) and np.isfinite([center, scale]).all()
+        sound = (
+            center.shape == scale.shape == (len(center if columns is None else columns),)
+            and np.isfinite([center, scale]).all()
+        )
         if not sound or np.any(scale <= 0):
             raise ValueError("the scaling of the data is invalid")
     for name in ("local_variance", "mean_count"):
-        if arrays[name].shape != arrays["center"].shape or not np.all((arrays[name] > 0) & np.isfinite(arrays[name])):
+        if arrays[name].shape != arrays["center"].shape or not np.all(
+            (arrays[name] > 0) & np.isfinite(arrays[name])
+        ):
             raise ValueError(f"{name} is invalid")
-    counts = int(fields["categories"]), int(fields["trials"])
-    return Schema(*scalings[:2], arrays["local_variance"], arrays["mean_count"], *counts, *names[:2], bool(fields["flat"]))
+    return Schema(
+        scalings[0],
+        scalings[1],
+        arrays["local_variance"],
+        arrays["mean_count"],
+        int(fields["categories"]),
+        int(fields["trials"]),
+        names[0],
+        names[1],
+        bool(fields["flat"]),
+    )

@@ -13,7 +13,9 @@ _DRAWS_AT_ONCE = 50
 
 
 @eqx.filter_jit
-def answer(query: str, model: AbstractModel, energy: Energy, values: Values, batch: Batch) -> tuple[PyTree, Array]:
+def answer(
+    query: str, model: AbstractModel, energy: Energy, values: Values, batch: Batch
+) -> tuple[PyTree, Array]:
     """What the model's method of that name returns, and the bound, which shows whether inference succeeded."""
     inferred = energy.infer(energy.points(values), batch)
     return getattr(model, query)(inferred), inferred.bound
@@ -21,7 +23,11 @@ def answer(query: str, model: AbstractModel, energy: Energy, values: Values, bat
 
 @eqx.filter_jit
 def simulate(
-    model: AbstractModel, values: Values, inputs: Float[Array, "steps inputs"], states: Int[Array, " steps"], key: PRNGKeyArray
+    model: AbstractModel,
+    values: Values,
+    inputs: Float[Array, "steps inputs"],
+    states: Int[Array, " steps"],
+    key: PRNGKeyArray,
 ) -> tuple[Array, Array | None]:
     begin_key, key = jax.random.split(key)
     return _roll_out(model, values, model.begin(values, begin_key), inputs, states, key)
@@ -48,7 +54,9 @@ def forecast(
 
     # Whole groups only: a remainder would be compiled a second time.
     group = min(draws, _DRAWS_AT_ONCE)
-    futures = jax.lax.map(future, jax.random.split(key, draws + -draws % group), batch_size=group)[:draws].swapaxes(0, 1)
+    futures = jax.lax.map(future, jax.random.split(key, draws + -draws % group), batch_size=group)[
+        :draws
+    ].swapaxes(0, 1)
     mean, variance = model.forecast_moments(inferred, inputs) or (futures.mean(1), futures.var(1))
     return (mean, variance, futures), inferred.bound
 
@@ -56,7 +64,9 @@ def forecast(
 def _roll_out(
     model: AbstractModel, values: Values, carry: PyTree, inputs: Array, states: Array, key: PRNGKeyArray
 ) -> tuple[Array, Array | None]:
-    def step(carry: PyTree, given: tuple[Array, Array, PRNGKeyArray]) -> tuple[PyTree, tuple[Array, Array | None]]:
+    def step(
+        carry: PyTree, given: tuple[Array, Array, PRNGKeyArray]
+    ) -> tuple[PyTree, tuple[Array, Array | None]]:
         carry, frame, state = model.step(values, carry, *given)
         return carry, (frame.astype(float), state)
 

@@ -32,5 +32,7 @@ class EM(AbstractAscent):
         check_count("iterations", self.iterations)
         check_positive("tolerance", self.tolerance, or_zero=True)
 
-    def step(self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray) -> tuple[State, Array]:
+    def step(
+        self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
+    ) -> tuple[State, Array]:
         return sweep(energy, state, data, "maximize")

@@ -43,7 +43,9 @@ class Gibbs(AbstractMethod):
     def objection(self, energy: Energy) -> str | None:
         return f"its {energy.optimized[0]!r} has no conditional to draw from" if energy.optimized else None
 
-    def step(self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray) -> tuple[State, Array]:
+    def step(
+        self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
+    ) -> tuple[State, Array]:
         return sweep(energy, state, data, "sample", key)
 
     def finished(self, history: Sequence[float], frames: float) -> bool:

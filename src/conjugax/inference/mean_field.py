@@ -36,7 +36,9 @@ class MeanField(AbstractAscent):
     def init(self, energy: Energy, values: Mapping[str, PyTree]) -> State:
         return State(sharp_distributions(energy, values))
 
-    def step(self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray) -> tuple[State, Array]:
+    def step(
+        self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
+    ) -> tuple[State, Array]:
         if iteration == 0:  # the starting point is no distribution, so it has no bound to report
             state, _ = sweep(energy, state, data, "expect")
         return sweep(energy, state, data, "expect")

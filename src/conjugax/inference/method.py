@@ -26,7 +26,9 @@ class AbstractMethod(eqx.Module):
         return State(points(energy, values))
 
     @abc.abstractmethod
-    def step(self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray) -> tuple[State, Array]:
+    def step(
+        self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
+    ) -> tuple[State, Array]:
         """One iteration, and the objective at the parameters that it started from."""
 
     @abc.abstractmethod

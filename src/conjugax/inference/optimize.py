@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
@@ -41,13 +42,18 @@ def optimize(
 
 
 @eqx.filter_jit
-def _point(energy: Energy, name: str, beliefs: Beliefs, vector: Array) -> Belief:
-    return energy.globals[name].point(ravel_pytree(beliefs[name].value)[1](vector))
+def _point(energy: Energy, name: str, beliefs: Beliefs, vector: ArrayLike) -> Belief:
+    return energy.globals[name].point(ravel_pytree(beliefs[name].value)[1](jnp.asarray(vector)))
 
 
 @eqx.filter_jit
 def _term(
-    energy: Energy, name: str, shared: Beliefs, vector: Array, batch: Batch | None, found: Mapping[str, PyTree]
+    energy: Energy,
+    name: str,
+    shared: Beliefs,
+    vector: ArrayLike,
+    batch: Batch | None,
+    found: Mapping[str, PyTree],
 ) -> tuple[Array, Array]:
     """The value and gradient of one batch's factors, or with no batch of the priors."""
 
@@ -56,7 +62,11 @@ def _term(
         if batch is None:
             return energy.global_bound(beliefs)
         beliefs |= {name: Belief(statistics) for name, statistics in found.items()}
-        terms = [batch.total(factor.log_density(beliefs, batch)) for factor in energy.factors if name in factor.blocks]
-        return sum(terms, jax.numpy.zeros(()))
+        terms = [
+            batch.total(factor.log_density(beliefs, batch))
+            for factor in energy.factors
+            if name in factor.blocks
+        ]
+        return sum(terms, jnp.zeros(()))
 
     return jax.value_and_grad(term)(vector)

@@ -63,7 +63,9 @@ def sweep(
     found, total = [], None
     for index, batch in enumerate(batches):
         start = (state.locals[index] if state.locals else _start(energy, batch)) if carried else None
-        statistics, sums = _infer(energy, state.beliefs, batch, start, sweeps, first, keep, _fold(key, 0, index))
+        statistics, sums = _infer(
+            energy, state.beliefs, batch, start, sweeps, first, keep, _fold(key, 0, index)
+        )
         found.append(statistics)
         total = sums if total is None else _add(total, sums)
     assert total is not None
@@ -90,7 +92,9 @@ def update_globals(
             _messages(energy, state.beliefs, batch, statistics, names, _fold(key, 2 * number, index))
             for index, (batch, statistics) in enumerate(zip(batches, found, strict=True))
         )
-        state, _ = _update(energy, state, functools.reduce(_add, parts), update, _fold(key, 2 * number + 1), blend)
+        state, _ = _update(
+            energy, state, functools.reduce(_add, parts), update, _fold(key, 2 * number + 1), blend
+        )
     for name in energy.optimized:
         belief = optimize(energy, name, state.beliefs, batches, found, *(blend or (1.0, 1.0)))
         state = state._replace(beliefs={**state.beliefs, name: belief})
@@ -125,13 +129,21 @@ def _infer(
 ) -> tuple[Any, tuple[Array, Statistics]]:
     local_key, *keys = split(key, 1 + len(names))
     inferred = energy.infer(beliefs, batch, start, sweeps, local_key)
-    messages = {name: energy.message(name, inferred.beliefs, batch, key) for name, key in zip(names, keys, strict=True)}
+    messages = {
+        name: energy.message(name, inferred.beliefs, batch, key)
+        for name, key in zip(names, keys, strict=True)
+    }
     return inferred.statistics if keep else None, (inferred.bound, messages)
 
 
 @eqx.filter_jit
 def _messages(
-    energy: Energy, shared: Beliefs, batch: Batch, found: Statistics, names: tuple[str, ...], key: PRNGKeyArray | None
+    energy: Energy,
+    shared: Beliefs,
+    batch: Batch,
+    found: Statistics,
+    names: tuple[str, ...],
+    key: PRNGKeyArray | None,
 ) -> Statistics:
     beliefs = {**shared, **{name: Belief(statistics) for name, statistics in found.items()}}
     keys = split(key, len(names))
@@ -139,7 +151,12 @@ def _messages(
 
 
 def _update(
-    energy: Energy, state: State, messages: Statistics, update: Update, key: PRNGKeyArray | None, blend: Blend | None
+    energy: Energy,
+    state: State,
+    messages: Statistics,
+    update: Update,
+    key: PRNGKeyArray | None,
+    blend: Blend | None,
 ) -> tuple[State, Array]:
     if blend is not None and state.messages is not None:
         messages = _blend({name: state.messages[name] for name in messages}, messages, *blend)

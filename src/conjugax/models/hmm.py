@@ -5,7 +5,7 @@ from typing import final
 from conjugax.models.emissions import Autoregressive
 from conjugax.models.emissions.base import AbstractEmission
 from conjugax.models.names import as_emission, as_transition
-from conjugax.models.switching import AbstractSwitching
+from conjugax.models.switching import AbstractSwitching, Parts
 from conjugax.models.transitions.base import AbstractTransition
 from conjugax.registry import register
 
@@ -27,9 +27,21 @@ class HMM(AbstractSwitching):
     emission: AbstractEmission
 
     def __init__(
-        self, num_states: int, *, transition: AbstractTransition | str = "plain", emission: AbstractEmission | str = "gaussian"
+        self,
+        num_states: int,
+        *,
+        transition: AbstractTransition | str = "plain",
+        emission: AbstractEmission | str = "gaussian",
     ) -> None:
-        self.num_states, self.transition, self.emission = num_states, as_transition(transition), as_emission(emission)
+        self.num_states, self.transition, self.emission = (
+            num_states,
+            as_transition(transition),
+            as_emission(emission),
+        )
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(self.transition, self.emission)
 
 
 @final
@@ -50,10 +62,20 @@ class ARHMM(AbstractSwitching):
     dof: float | None
 
     def __init__(
-        self, num_states: int, lags: int = 1, *, transition: AbstractTransition | str = "plain", dof: float | None = None
+        self,
+        num_states: int,
+        lags: int = 1,
+        *,
+        transition: AbstractTransition | str = "plain",
+        dof: float | None = None,
     ) -> None:
-        self.num_states, self.lags, self.transition, self.dof = num_states, lags, as_transition(transition), dof
+        self.num_states, self.lags, self.transition, self.dof = (
+            num_states,
+            lags,
+            as_transition(transition),
+            dof,
+        )
 
     @property
-    def emission(self) -> AbstractEmission:
-        return Autoregressive(self.lags, self.dof)
+    def parts(self) -> Parts:
+        return Parts(self.transition, Autoregressive(self.lags, self.dof))

@@ -84,7 +84,11 @@ class AbstractModel(eqx.Module):
     def posterior(self, inferred: Inferred) -> Mapping[str, Array]:
         """Any of `probabilities`, `mean` and `covariance`, each from the last local block that has it."""
         blocks = [(name, inferred.energy.locals.get(name)) for name in inferred.energy.order]
-        parts = [block.summary(inferred.beliefs[name], inferred.batch) for name, block in blocks if block is not None]
+        parts = [
+            block.summary(inferred.beliefs[name], inferred.batch)
+            for name, block in blocks
+            if block is not None
+        ]
         return {name: array for part in parts for name, array in part.items()}
 
     def predict(self, inferred: Inferred) -> Frames:
@@ -104,12 +108,19 @@ class AbstractModel(eqx.Module):
         self._lacks("forecast")
 
     def step(
-        self, values: Values, carry: PyTree, inputs: Float[Array, " inputs"], state: Int[Array, ""], key: PRNGKeyArray
+        self,
+        values: Values,
+        carry: PyTree,
+        inputs: Float[Array, " inputs"],
+        state: Int[Array, ""],
+        key: PRNGKeyArray,
     ) -> tuple[PyTree, Float[Array, " features"], Int[Array, "..."] | None]:
         """Draws one frame, in `state` unless that is −1. Returns the new carry, the frame and its state."""
         self._lacks("sample")
 
-    def forecast_moments(self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]) -> tuple[Frames, Frames] | None:
+    def forecast_moments(
+        self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
+    ) -> tuple[Frames, Frames] | None:
         """The mean and variance of the coming frames in closed form, or None to have them taken from draws."""
         return None
 

@@ -29,7 +29,11 @@ EMISSIONS: Mapping[str, Callable[[], AbstractEmission]] = {
 
 
 def as_transition(transition: AbstractTransition | str) -> AbstractTransition:
-    return transition if isinstance(transition, AbstractTransition) else _named("transition", transition, TRANSITIONS)
+    return (
+        transition
+        if isinstance(transition, AbstractTransition)
+        else _named("transition", transition, TRANSITIONS)
+    )
 
 
 def as_emission(emission: AbstractEmission | str) -> AbstractEmission:

@@ -30,7 +30,10 @@ def _is_covariance(matrices: np.ndarray) -> bool:
     if np.any(variances <= 0):
         return False
     correlations = matrices / np.sqrt(variances[..., None] * variances[..., None, :])
-    return np.allclose(correlations, correlations.mT, atol=1e-5) and np.all(np.linalg.eigvalsh(correlations) > 0).item()
+    return (
+        np.allclose(correlations, correlations.mT, atol=1e-5)
+        and np.all(np.linalg.eigvalsh(correlations) > 0).item()
+    )
 
 
 _DOMAINS: dict[str, tuple[Callable[[np.ndarray], Any], str]] = {
@@ -62,7 +65,9 @@ def checked(
             arrays[name] = array = np.array(params[name], dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise ModelError(f"The parameter {name!r} is not an array of numbers.") from error
-        if array.ndim != len(axes) or any(sizes.setdefault(a, n) != n for a, n in zip(axes, array.shape, strict=True)):
+        if array.ndim != len(axes) or any(
+            sizes.setdefault(a, n) != n for a, n in zip(axes, array.shape, strict=True)
+        ):
             wanted = ", ".join(f"{axis}={sizes[axis]}" if axis in sizes else axis for axis in axes)
             raise ModelError(f"The parameter {name!r} has shape {array.shape}, but should be ({wanted}).")
         valid, wanted = _DOMAINS[domain]
@@ -74,7 +79,9 @@ def checked(
     return {name: arrays[name] for name in declared}, sizes
 
 
-def relabel(declared: Mapping[str, Parameter], params: Params, order: np.ndarray, lead: int = 0) -> dict[str, np.ndarray]:
+def relabel(
+    declared: Mapping[str, Parameter], params: Params, order: np.ndarray, lead: int = 0
+) -> dict[str, np.ndarray]:
     """The same parameters with old state `order[k]` as state k. They may have `lead` more axes in front."""
     result = dict(params)
     for name in params.keys() & declared.keys():

@@ -45,7 +45,11 @@ class _Solution(NamedTuple):
 
 
 def search_start(
-    energy_for: Callable[[Schema], Energy], emission: AbstractEmission, num_states: int, data: Dataset, key: PRNGKeyArray
+    energy_for: Callable[[Schema], Energy],
+    emission: AbstractEmission,
+    num_states: int,
+    data: Dataset,
+    key: PRNGKeyArray,
 ) -> Mapping[str, PyTree]:
     """Starting values for a model with this emission."""
     rng = numpy_rng(key)
@@ -54,11 +58,17 @@ def search_start(
     schema = dataclasses.replace(data.schema, gaps=False)
     labels = np.zeros(sample.num_frames, int)
     if num_states > 1:
-        labels = _Search(sample.without("labels"), schema, emission, num_states).run(sample.num_frames / data.num_frames, rng)
+        labels = _Search(sample.without("labels"), schema, emission, num_states).run(
+            sample.num_frames / data.num_frames, rng
+        )
     if "labels" in data.covariates:
-        labels = _respecting(labels, np.concatenate([sample.frames(p, "labels")[:, 0] for p in sample.pieces]), num_states)
+        labels = _respecting(
+            labels, np.concatenate([sample.frames(p, "labels")[:, 0] for p in sample.pieces]), num_states
+        )
     energy = energy_for(schema)
-    return estimates(energy, state_given_labels(energy, sample, {"states": _by_piece(labels, sample)}).beliefs)
+    return estimates(
+        energy, state_given_labels(energy, sample, {"states": _by_piece(labels, sample)}).beliefs
+    )
 
 
 class _Search:
@@ -78,12 +88,16 @@ class _Search:
         ranked = np.argsort([-solution.likelihood for solution in solutions], kind="stable")
         best = solutions[ranked[0]]
         for index in ranked[: _SPLITS * self.conjugate]:
-            best = max(best, self._solve(self._split(best.labels, features[index], rng)), key=lambda s: s.likelihood)
+            best = max(
+                best, self._solve(self._split(best.labels, features[index], rng)), key=lambda s: s.likelihood
+            )
         if best.fewer is not None:
             # Merging judges by hard labels, which undervalue overlapping states, so the likelihood has the last
             # word. Each parameter must earn twice what overfitting would, or less if more data are to come.
             price = max(1, 2 * share)
-            best = max(self._climb(best.fewer), best, key=lambda s: s.likelihood - price * self._parameters(s.state))
+            best = max(
+                self._climb(best.fewer), best, key=lambda s: s.likelihood - price * self._parameters(s.state)
+            )
         return _by_usage(best.labels, self.num_states)
 
     def _solve(self, labels: np.ndarray) -> _Solution:
@@ -92,18 +106,26 @@ class _Search:
             return wide
         block, messages = self.energy.globals["emission"], wide.state.messages
         assert isinstance(block, Global) and messages is not None
-        forced, fewer = merge_states(block.prior, messages["emission"], self._counts(wide.state), self.num_states)
-        return self._climb(forced[wide.labels])._replace(fewer=fewer[wide.labels] if fewer.max() < forced.max() else None)
+        forced, fewer = merge_states(
+            block.prior, messages["emission"], self._counts(wide.state), self.num_states
+        )
+        return self._climb(forced[wide.labels])._replace(
+            fewer=fewer[wide.labels] if fewer.max() < forced.max() else None
+        )
 
     def _climb(self, labels: np.ndarray) -> _Solution:
         """A few sweeps of EM from these labels. States that they do not use stay empty."""
-        energy = eqx.tree_at(lambda e: e.factors[-1].allowed, self.energy, np.isin(np.arange(self.width), labels))
+        energy = eqx.tree_at(
+            lambda e: e.factors[-1].allowed, self.energy, np.isin(np.arange(self.width), labels)
+        )
         state = state_given_labels(energy, self.data, {"states": _by_piece(labels, self.data)})
         for _ in range(_SWEEPS):
             before, (state, objective) = state, sweep(energy, state, self.data, "maximize", keep_locals=True)
         assert state.locals is not None
-        found = self.data.unpad(np.asarray(statistics["states"].states).argmax(-1) for statistics in state.locals)
-        likelihood = float(objective) - sum(float(belief.bound) for belief in before.beliefs.values())
+        found = self.data.unpad(
+            np.asarray(statistics["states"].states).argmax(-1) for statistics in state.locals
+        )
+        likelihood = float(objective) - float(_log_prior(energy, before.beliefs))
         return _Solution(likelihood if np.isfinite(likelihood) else -np.inf, np.concatenate(found), state)
 
     def _split(self, labels: np.ndarray, view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -134,11 +156,14 @@ class _Search:
         return size * np.mean(counts.reshape(self.width, -1).sum(1) > 0.5) + np.sum(counts > 0.5)
 
 
+_log_prior = eqx.filter_jit(Energy.global_bound)
+
+
 class _Allowed(AbstractEvidence):
     """Forbids some states, so that solutions of every size share one compiled program."""
 
     allowed: Bool[Array, " K"]
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states",))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states",))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         return jnp.where(self.allowed, jnp.zeros((*batch.shape, 1), batch.dtype), -jnp.inf)

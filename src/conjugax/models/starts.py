@@ -1,11 +1,12 @@
 """Starting values that need nothing but the energy."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
@@ -26,7 +27,10 @@ def numpy_rng(key: PRNGKeyArray) -> np.random.Generator:
 
 
 def state_given(
-    energy: Energy, data: Dataset, found: Sequence[Mapping[str, PyTree]], values: Mapping[str, PyTree] | None = None
+    energy: Energy,
+    data: Dataset,
+    found: Sequence[Mapping[str, PyTree]],
+    values: Mapping[str, PyTree] | None = None,
 ) -> State:
     """The global blocks that best explain some statistics of the local ones, given for each batch."""
     state = State(points(energy, _start(energy) if values is None else values), found)
@@ -36,10 +40,15 @@ def state_given(
 
 
 def state_given_labels(
-    energy: Energy, data: Dataset, labels: Mapping[str, Sequence[np.ndarray]], values: Mapping[str, PyTree] | None = None
+    energy: Energy,
+    data: Dataset,
+    labels: Mapping[str, Sequence[np.ndarray]],
+    values: Mapping[str, PyTree] | None = None,
 ) -> State:
     """`state_given` known states: for some blocks, one array for each of `data.pieces`."""
-    padded = {name: data.pad([piece.astype(np.int32) for piece in pieces], -1) for name, pieces in labels.items()}
+    padded = {
+        name: data.pad([piece.astype(np.int32) for piece in pieces], -1) for name, pieces in labels.items()
+    }
     found = [
         _statistics(energy, batch, {name: arrays[index] for name, arrays in padded.items()})
         for index, batch in enumerate(data)
@@ -56,7 +65,9 @@ def generic_start(energy: Energy, data: Dataset, key: PRNGKeyArray) -> Mapping[s
     rng = numpy_rng(key)
     sample = subsample(data, SAMPLE_FRAMES, rng)
     frames = [filled_forward(sample.frames(piece)) for piece in sample.pieces]
-    labels = np.split(kmeans(np.concatenate(frames), block.num_states, rng), np.cumsum(list(map(len, frames)))[:-1])
+    labels = np.split(
+        kmeans(np.concatenate(frames), block.num_states, rng), np.cumsum(list(map(len, frames)))[:-1]
+    )
     return estimates(energy, state_given_labels(energy, sample, {name: labels}).beliefs)
 
 
@@ -71,9 +82,11 @@ _start = eqx.filter_jit(Energy.start)
 
 
 @eqx.filter_jit
-def _statistics(energy: Energy, batch: Batch, labels: Mapping[str, Array]) -> dict[str, PyTree]:
+def _statistics(energy: Energy, batch: Batch, labels: Mapping[str, Any]) -> dict[str, PyTree]:
     return {
-        name: block.statistics(labels[name], batch) if name in labels and isinstance(block, AbstractStates) else block.start(batch)
+        name: block.statistics(labels[name], batch)
+        if name in labels and isinstance(block, AbstractStates)
+        else block.start(batch)
         for name, block in energy.locals.items()
     }
 
@@ -82,6 +95,8 @@ def _statistics(energy: Energy, batch: Batch, labels: Mapping[str, Array]) -> di
 def _draw(energy: Energy, key: PRNGKeyArray) -> dict[str, PyTree]:
     keys = jax.random.split(key, len(energy.globals))
     return {
-        name: block.prior.sample(key) if isinstance(block, Global) and block.initial is None else block.start()
+        name: block.prior.sample(key)
+        if isinstance(block, Global) and block.initial is None
+        else block.start()
         for (name, block), key in zip(energy.globals.items(), keys, strict=True)
     }

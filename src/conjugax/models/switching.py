@@ -1,7 +1,9 @@
 """Models in which a discrete state picks how each frame is emitted: a transition composed with an emission."""
 
+import abc
 import functools
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -22,79 +24,106 @@ from conjugax.models.transitions.base import AbstractTransition
 from conjugax.settings import MAX_STATES, check_count
 
 
+class Parts(NamedTuple):
+    transition: AbstractTransition
+    emission: AbstractEmission
+
+
 class AbstractSwitching(AbstractModel):
     """`states` gives the jointly most probable states: the Viterbi path of a chain."""
 
     num_states: eqx.AbstractVar[int]
-    transition: eqx.AbstractVar[AbstractTransition]
-    emission: eqx.AbstractVar[AbstractEmission]
+
+    @property
+    @abc.abstractmethod
+    def parts(self) -> Parts: ...
 
     def __check_init__(self) -> None:
+        transition, emission = self.parts
         check_count("num_states", self.num_states, most=MAX_STATES)
-        if self.emission.design.lags and self.transition.independent:
-            raise ModelError(f"The rows of a {type(self).__name__} have no order, so its emission cannot have lags.")
+        if emission.design.lags and transition.independent:
+            raise ModelError(
+                f"The rows of a {type(self).__name__} have no order, so its emission cannot have lags."
+            )
 
     @property
     def needs(self) -> Needs:
-        uses = {self.transition.inputs, self.emission.inputs}
+        transition, emission = self.parts
+        uses = {transition.inputs, emission.inputs}
         return Needs(
-            self.emission.support,
+            emission.support,
             standardize=True,
-            independent=self.transition.independent,
+            independent=transition.independent,
             accepts=("inputs",) * ("optional" in uses),
             requires=("inputs",) * ("required" in uses),
             num_labels=self.num_states,
-            categories=self.emission.sizes().get("categories"),
+            categories=emission.sizes().get("categories"),
         )
 
     def energy(self, schema: Schema) -> Energy:
-        parts = self.emission, self.transition  # so the states come last
-        blocks = {name: block for part in parts for name, block in part.blocks(self.num_states, schema).items()}
-        return Energy(blocks, [*self.emission.factors(schema), *self.transition.factors(schema), KnownLabels()])
+        transition, emission = self.parts
+        parts = emission, transition  # so the states come last
+        blocks = {
+            name: block for part in parts for name, block in part.blocks(self.num_states, schema).items()
+        }
+        return Energy(blocks, [*emission.factors(schema), *transition.factors(schema), KnownLabels()])
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
-        return search_start(self.energy, self.emission, self.num_states, data, key)
+        return search_start(self.energy, self.parts.emission, self.num_states, data, key)
 
     def parameters(self) -> Mapping[str, Parameter]:
-        return {**self.transition.parameters(), **self.emission.parameters()}
+        transition, emission = self.parts
+        return {**transition.parameters(), **emission.parameters()}
 
     def sizes(self) -> Mapping[str, int]:
-        return {"states": self.num_states, **self.transition.sizes(), **self.emission.sizes()}
+        transition, emission = self.parts
+        return {"states": self.num_states, **transition.sizes(), **emission.sizes()}
 
     def to_params(self, values: Values, schema: Schema) -> Params:
-        return {**self.transition.to_params(values, schema), **self.emission.to_params(values, schema)}
+        transition, emission = self.parts
+        return {**transition.to_params(values, schema), **emission.to_params(values, schema)}
 
     def from_params(self, params: Params, schema: Schema) -> Values:
-        return {**self.transition.from_params(params, schema), **self.emission.from_params(params, schema)}
+        transition, emission = self.parts
+        return {**transition.from_params(params, schema), **emission.from_params(params, schema)}
 
     def predict(self, inferred: Inferred) -> Frames:
+        transition, emission = self.parts
         known = KnownLabels().evidence(inferred.beliefs, inferred.batch)
-        return self.emission.predict(inferred, lambda evidence: self.transition.predicted(inferred, evidence + known))
+        return emission.predict(inferred, lambda evidence: transition.predicted(inferred, evidence + known))
 
     def impute(self, inferred: Inferred) -> Frames:
-        return self.emission.impute(inferred)
+        return self.parts.emission.impute(inferred)
 
     def begin(self, values: Values, key: PRNGKeyArray) -> PyTree:
-        return self.transition.begin(values), self.emission.begin(values)
+        transition, emission = self.parts
+        return transition.begin(values), emission.begin(values)
 
     def resume(self, inferred: Inferred, key: PRNGKeyArray) -> PyTree:
+        transition, emission = self.parts
         state_key, frame_key = jax.random.split(key)
-        return self.transition.resume(inferred, state_key), self.emission.resume(inferred, frame_key)
+        return transition.resume(inferred, state_key), emission.resume(inferred, frame_key)
 
-    def step(self, values: Values, carry: PyTree, inputs: Array, state: Array, key: PRNGKeyArray) -> tuple[PyTree, Array, Array]:
+    def step(
+        self, values: Values, carry: PyTree, inputs: Array, state: Array, key: PRNGKeyArray
+    ) -> tuple[PyTree, Array, Array]:
+        transition, emission = self.parts
         state_key, frame_key = jax.random.split(key)
-        states, drawn = self.transition.step(values, carry[0], inputs, state_key)
+        states, drawn = transition.step(values, carry[0], inputs, state_key)
         state = jnp.where(state < 0, drawn, state)
-        frames, frame = self.emission.step(values, carry[1], state, inputs, frame_key)
+        frames, frame = emission.step(values, carry[1], state, inputs, frame_key)
         return (states, frames), frame, state
 
-    def forecast_moments(self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]) -> tuple[Frames, Frames] | None:
-        if self.emission.design.lags or (probabilities := self.transition.ahead(inferred, inputs)) is None:
+    def forecast_moments(
+        self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
+    ) -> tuple[Frames, Frames] | None:
+        transition, emission = self.parts
+        if emission.design.lags or (probabilities := transition.ahead(inferred, inputs)) is None:
             return None
 
         @functools.partial(jnp.vectorize, signature="(k),(u)->(d),(d)")
         def mixture(probabilities: Array, inputs: Array) -> tuple[Array, Array]:
-            means, variances = self.emission.moments(inferred.values, self.emission.design.of_frame(inputs))
+            means, variances = emission.moments(inferred.values, emission.design.of_frame(inputs))
             mean = probabilities @ means
             return mean, probabilities @ (variances + (means - mean) ** 2)
 

@@ -22,7 +22,9 @@ def views(data: Dataset, emission: AbstractEmission, rng: np.random.Generator) -
     frames = np.concatenate(pieces)
     regressors = [np.ones((len(frames), 1))]
     for lag in range(1, emission.design.lags + 1):
-        regressors.append(np.concatenate([piece[np.maximum(np.arange(len(piece)) - lag, 0)] for piece in pieces]))
+        regressors.append(
+            np.concatenate([piece[np.maximum(np.arange(len(piece)) - lag, 0)] for piece in pieces])
+        )
     if emission.design.inputs and "inputs" in data.covariates:
         regressors.append(np.concatenate([data.frames(piece, "inputs") for piece in data.pieces]))
 
@@ -34,7 +36,9 @@ def views(data: Dataset, emission: AbstractEmission, rng: np.random.Generator) -
         return [frames, residuals] if len(regressors) == 1 else [both, np.arcsinh(products), residuals]
 
     def smoothed(features: np.ndarray, width: int) -> np.ndarray:
-        return np.concatenate([scipy.ndimage.uniform_filter1d(part, width, 0) for part in np.split(features, edges)])
+        return np.concatenate(
+            [scipy.ndimage.uniform_filter1d(part, width, 0) for part in np.split(features, edges)]
+        )
 
     found = [smoothed(frames, _SMOOTHING), frames, smoothed(np.arcsinh(products), 3 * _SMOOTHING)]
     return found if len(regressors) == 1 else [found[2], found[0], smoothed(np.arcsinh(products), _SMOOTHING)]

@@ -19,7 +19,7 @@ from conjugax.energy.global_blocks import Fixed
 from conjugax.energy.quadratic import log_kernel
 from conjugax.models.component import Blocks, Factors
 from conjugax.models.emissions.base import Probabilities
-from conjugax.models.emissions.linear import AbstractLinear, Covariance
+from conjugax.models.emissions.linear import AbstractLinear, Noise
 from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.registry import register
@@ -44,8 +44,8 @@ class Autoregressive(AbstractLinear):
         check_count("lags", self.lags, most=1000)
 
     @property
-    def covariance(self) -> Covariance:
-        return "full"
+    def noise(self) -> Noise:
+        return Noise(dof=self.dof)
 
     @property
     def design(self) -> Design:
@@ -60,7 +60,11 @@ class Autoregressive(AbstractLinear):
         if not schema.gaps:
             return self.factor, FirstFrames(self.lags)
         complete = dataclasses.replace(self.factor, skip_gaps=True)  # type: ignore[call-arg]
-        return complete, GapRegression(self.design, self.dof), FirstFrames(self.lags, ("start", "gaps"))
+        return (
+            complete,
+            GapRegression(self.design, self.dof),
+            FirstFrames(self.lags, blocks=("start", "gaps")),
+        )
 
     def parameters(self) -> Mapping[str, Parameter]:
         mean, variance = Parameter(("features",), default=0.0), Parameter(("features",), "positive", 1.0)
@@ -71,7 +75,10 @@ class Autoregressive(AbstractLinear):
 
     def to_params(self, values: Values, schema: Schema) -> Params:
         mean, variance = values["start"]
-        start = {"start_mean": schema.scaling.undo(mean), "start_variance": variance * schema.scaling.scale**2}
+        start = {
+            "start_mean": schema.scaling.undo(mean),
+            "start_variance": variance * schema.scaling.scale**2,
+        }
         return {**super().to_params(values, schema), **start}
 
     def from_params(self, params: Params, schema: Schema) -> Values:
@@ -84,7 +91,9 @@ class Autoregressive(AbstractLinear):
             predicted = jnp.einsum("btk,btkd->btd", filter_states(evidence), means)
         else:
             predicted = super().predict(inferred, filter_states)
-        return jnp.where(self.design.scored(inferred.batch)[..., None], predicted, inferred.values["start"][0])
+        return jnp.where(
+            self.design.scored(inferred.batch)[..., None], predicted, inferred.values["start"][0]
+        )
 
     def impute(self, inferred: Inferred) -> Frames:
         if "gaps" not in inferred.beliefs:
@@ -102,10 +111,14 @@ class Autoregressive(AbstractLinear):
         latest = jnp.maximum(batch.lengths[:, None] - 1 - jnp.arange(self.lags), 0)
         return jnp.take_along_axis(frames, latest[..., None], 1), batch.lengths
 
-    def step(self, values: Values, carry: PyTree, state: Array, inputs: Array, key: PRNGKeyArray) -> tuple[PyTree, Array]:
+    def step(
+        self, values: Values, carry: PyTree, state: Array, inputs: Array, key: PRNGKeyArray
+    ) -> tuple[PyTree, Array]:
         (past, time), (mean, variance) = carry, values["start"]
         first = mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape)
-        frame = jnp.where(time < self.lags, first, self.sample(values, state, self.design.of_frame(inputs, past), key))
+        frame = jnp.where(
+            time < self.lags, first, self.sample(values, state, self.design.of_frame(inputs, past), key)
+        )
         return (jnp.concatenate([frame[None], past[:-1]]), time + 1), frame
 
     def _track(self, values: Values, batch: Batch) -> tuple[Probabilities, Float[Array, "batch time K D"]]:
@@ -117,21 +130,34 @@ class Autoregressive(AbstractLinear):
         n, size = batch.values.shape[-1], self.lags * batch.values.shape[-1]
 
         def track(weights: Array, noise: Array, *sequence: Array) -> tuple[Array, Array]:
-            def step(lags: tuple[Array, Array], frame: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+            def step(
+                lags: tuple[Array, Array], frame: tuple[Array, ...]
+            ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
                 (mean, covariance), (value, observed, others, scored) = lags, frame
                 dynamics = jnp.concatenate([weights[:, :size] * scored, jnp.eye(size - n, size)])
                 mean = (dynamics @ mean).at[:n].add(jnp.where(scored, weights[:, size:] @ others, start_mean))
                 covariance = dynamics @ covariance @ dynamics.T
                 covariance = covariance.at[:n, :n].add(jnp.where(scored, noise, jnp.diag(start_variance)))
-                root = jnp.linalg.cholesky(jnp.where(observed & observed[:, None], covariance[:n, :n], jnp.eye(n)))
+                root = jnp.linalg.cholesky(
+                    jnp.where(observed & observed[:, None], covariance[:n, :n], jnp.eye(n))
+                )
                 gain = solve_triangular(root, covariance[:n] * observed[:, None], lower=True)
                 residual = solve_triangular(root, (value - mean[:n]) * observed, lower=True)
-                evidence = log_kernel(residual @ residual, observed.sum(), self.dof) - jnp.log(jnp.diag(root)).sum()
+                evidence = (
+                    log_kernel(residual @ residual, observed.sum(), self.dof) - jnp.log(jnp.diag(root)).sum()
+                )
                 return (mean + residual @ gain, covariance - gain.T @ gain), (evidence * scored, mean[:n])
 
             return jax.lax.scan(step, (jnp.zeros(size), jnp.zeros((size, size))), sequence)[1]
 
-        sequences = batch.values, batch.observed, Design(0, inputs=True).regressors(batch), self.design.scored(batch)
+        sequences = (
+            batch.values,
+            batch.observed,
+            Design(0, inputs=True).regressors(batch),
+            self.design.scored(batch),
+        )
         each_state = jax.vmap(track, (0, 0, *[None] * len(sequences)), 1)
-        evidence, means = jax.vmap(lambda *parts: each_state(weights, jnp.linalg.inv(precisions), *parts))(*sequences)
+        evidence, means = jax.vmap(lambda *parts: each_state(weights, jnp.linalg.inv(precisions), *parts))(
+            *sequences
+        )
         return evidence.astype(batch.dtype), means

@@ -2,8 +2,8 @@
 
 import abc
 from collections.abc import Callable
+from typing import ClassVar
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
@@ -24,7 +24,7 @@ Probabilities = Float[Array, "batch time K"]
 class AbstractEmission(AbstractComponent):
     """The law of a frame given its state and its regressors. Its parameters are the block `emission`."""
 
-    support: eqx.AbstractVar[Support]
+    support: ClassVar[Support]
 
     @property
     def design(self) -> Design:
@@ -38,11 +38,15 @@ class AbstractEmission(AbstractComponent):
         return (self.factor,)
 
     @abc.abstractmethod
-    def moments(self, values: Values, regressors: Float[Array, " p"]) -> tuple[Float[Array, "K D"], Float[Array, "K D"]]:
+    def moments(
+        self, values: Values, regressors: Float[Array, " p"]
+    ) -> tuple[Float[Array, "K D"], Float[Array, "K D"]]:
         """Each state's mean and variance of one frame."""
 
     @abc.abstractmethod
-    def sample(self, values: Values, state: Int[Array, ""], regressors: Float[Array, " p"], key: PRNGKeyArray) -> Float[Array, " D"]:
+    def sample(
+        self, values: Values, state: Int[Array, ""], regressors: Float[Array, " p"], key: PRNGKeyArray
+    ) -> Float[Array, " D"]:
         """Draws one frame."""
 
     def embed(self, frames: np.ndarray, schema: Schema) -> np.ndarray:
@@ -73,5 +77,7 @@ class AbstractEmission(AbstractComponent):
         """A draw of what `step` carries after the last frame of each sequence."""
         return None
 
-    def step(self, values: Values, carry: PyTree, state: Array, inputs: Array, key: PRNGKeyArray) -> tuple[PyTree, Array]:
+    def step(
+        self, values: Values, carry: PyTree, state: Array, inputs: Array, key: PRNGKeyArray
+    ) -> tuple[PyTree, Array]:
         return carry, self.sample(values, state, self.design.of_frame(inputs), key)

@@ -77,7 +77,11 @@ class Poisson(AbstractTable):
         return PoissonEvidence()
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
-        return {"emission": Global(Gamma.from_standard(np.full((num_states, schema.features), 0.5), 0.5 / schema.mean_count))}
+        return {
+            "emission": Global(
+                Gamma.from_standard(np.full((num_states, schema.features), 0.5), 0.5 / schema.mean_count)
+            )
+        }
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {"rates": Parameter(("states", "features"), "non-negative")}
@@ -136,7 +140,11 @@ class Categorical(AbstractTable):
         return jax.random.categorical(key, jnp.log(values["emission"][state]))
 
     def embed(self, frames: np.ndarray, schema: Schema) -> np.ndarray:
-        codes = np.eye(schema.categories) if schema.categories <= _EMBEDDED_CATEGORIES else np.random.default_rng(0).standard_normal((schema.categories, _EMBEDDED_CATEGORIES))
+        codes = (
+            np.eye(schema.categories)
+            if schema.categories <= _EMBEDDED_CATEGORIES
+            else np.random.default_rng(0).standard_normal((schema.categories, _EMBEDDED_CATEGORIES))
+        )
         return codes[frames.astype(int)].reshape(len(frames), -1)
 
 
@@ -159,7 +167,10 @@ class Multinomial(AbstractTable):
         return {"emission": Global(prior), "trials": Fixed(np.asarray(float(schema.trials)))}
 
     def parameters(self) -> Mapping[str, Parameter]:
-        return {"probabilities": Parameter(("states", "features"), "simplex"), "trials": Parameter((), "non-negative", 1.0)}
+        return {
+            "probabilities": Parameter(("states", "features"), "simplex"),
+            "trials": Parameter((), "non-negative", 1.0),
+        }
 
     def to_params(self, values: Values, schema: Schema) -> Params:
         return {**super().to_params(values, schema), "trials": values["trials"]}

@@ -1,9 +1,9 @@
 """Emissions whose mean is linear in their regressors, with Gaussian or Student-t noise."""
 
+import abc
 from collections.abc import Mapping
-from typing import ClassVar, Literal, final
+from typing import ClassVar, Literal, NamedTuple, final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +30,11 @@ Covariance = Literal["full", "diagonal"]
 _PRIOR_FRAMES = 0.03  # how much of one frame's noise the prior scatter holds
 
 
+class Noise(NamedTuple):
+    covariance: Covariance = "full"
+    dof: float | None = None  # of Student-t noise
+
+
 class AbstractLinear(AbstractEmission):
     """y = W[state] u + noise, with an MNIW prior on each state's W and noise.
 
@@ -37,22 +42,24 @@ class AbstractLinear(AbstractEmission):
     frames, so it keeps covariances positive definite without widening those of well-separated states.
     """
 
-    covariance: eqx.AbstractVar[Covariance]
-    dof: eqx.AbstractVar[float | None]
     support: ClassVar[Support] = "real"
 
+    @property
+    @abc.abstractmethod
+    def noise(self) -> Noise: ...
+
     def __check_init__(self) -> None:
-        check_choice("covariance", self.covariance, ("full", "diagonal"))
-        if self.dof is not None:
-            check_positive("dof", self.dof)
-            if self.dof <= 2:
-                raise ModelError(f"dof must exceed 2, so that frames have a variance; got {self.dof}.")
+        check_choice("covariance", self.noise.covariance, ("full", "diagonal"))
+        if self.noise.dof is not None:
+            check_positive("dof", self.noise.dof)
+            if self.noise.dof <= 2:
+                raise ModelError(f"dof must exceed 2, so that frames have a variance; got {self.noise.dof}.")
 
     @property
     def factor(self) -> AbstractEvidence:
-        if self.covariance == "diagonal":
+        if self.noise.covariance == "diagonal":
             return DiagonalRegression(self.design)
-        return Regression(self.design, None if self.dof is None else float(self.dof))
+        return Regression(self.design, None if self.noise.dof is None else float(self.noise.dof))
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
         n, lagged, noise = schema.features, self.design.lags * schema.features, schema.local_variance
@@ -61,31 +68,39 @@ class AbstractLinear(AbstractEmission):
         mean[:, :lagged] = np.eye(n, lagged) * (1 - noise)[:, None]  # the lag-one correlations
         columns = np.diag(np.where(np.arange(p) < lagged, 1, _PRIOR_FRAMES) * noise.min())
         scatter, unit = np.diag(_PRIOR_FRAMES * noise), np.eye(n)
-        if self.covariance == "diagonal":
+        if self.noise.covariance == "diagonal":
             mean, scatter, unit = mean[:, None], np.diag(scatter)[:, None, None], np.ones((n, 1, 1))
         mean, unit = (np.repeat(part[None], num_states, 0) for part in (mean, unit))
-        return {"emission": Global(_mniw(mean, columns, scatter, np.float64(unit.shape[-1] + 2)), (mean, unit))}
+        return {
+            "emission": Global(_mniw(mean, columns, scatter, np.float64(unit.shape[-1] + 2)), (mean, unit))
+        }
 
-    def moments(self, values: Values, regressors: Float[Array, " p"]) -> tuple[Float[Array, "K D"], Float[Array, "K D"]]:
+    def moments(
+        self, values: Values, regressors: Float[Array, " p"]
+    ) -> tuple[Float[Array, "K D"], Float[Array, "K D"]]:
         weights, precision = values["emission"]
         variance = jnp.diagonal(jnp.linalg.inv(precision), axis1=-2, axis2=-1)
-        variance *= 1 if self.dof is None else self.dof / (self.dof - 2)
+        variance *= 1 if self.noise.dof is None else self.noise.dof / (self.noise.dof - 2)
         return (weights @ regressors).reshape(len(weights), -1), variance.reshape(len(weights), -1)
 
-    def sample(self, values: Values, state: Int[Array, ""], regressors: Float[Array, " p"], key: PRNGKeyArray) -> Float[Array, " D"]:
+    def sample(
+        self, values: Values, state: Int[Array, ""], regressors: Float[Array, " p"], key: PRNGKeyArray
+    ) -> Float[Array, " D"]:
         weights, precision = values["emission"]
         identity = jnp.broadcast_to(jnp.eye(precision.shape[-1]), precision.shape)
         roots = solve_triangular(jnp.linalg.cholesky(precision).mT, identity)  # the same in every step
         noise_key, scale_key = jax.random.split(key)
         noise = (roots[state] @ jax.random.normal(noise_key, (*precision.shape[1:-1], 1)))[..., 0]
-        if self.dof is not None:
-            noise /= jnp.sqrt(jax.random.chisquare(scale_key, self.dof) / self.dof)
+        if self.noise.dof is not None:
+            noise /= jnp.sqrt(jax.random.chisquare(scale_key, self.noise.dof) / self.noise.dof)
         return (weights[state] @ regressors + noise).ravel()
 
     @property
     def _names(self) -> tuple[str, str]:
         """Those of the constant term and of the noise."""
-        noise = "scales" if self.dof else "covariances" if self.covariance == "full" else "variances"
+        noise = (
+            "scales" if self.noise.dof else "covariances" if self.noise.covariance == "full" else "variances"
+        )
         return "biases" if any(self.design) else "means", noise
 
     def parameters(self) -> Mapping[str, Parameter]:
@@ -94,15 +109,21 @@ class AbstractLinear(AbstractEmission):
         if self.design.lags:
             declared["weights"] = Parameter(("states", "lags", "features", "features"))
         if self.design.inputs:
-            declared["input_weights"] = Parameter((*frame, "inputs"), default=0.0 if self.inputs == "optional" else None)
-        full = self.covariance == "full"
-        return declared | {noise: Parameter((*frame, "features"), "covariance") if full else Parameter(frame, "positive")}
+            declared["input_weights"] = Parameter(
+                (*frame, "inputs"), default=0.0 if self.inputs == "optional" else None
+            )
+        full = self.noise.covariance == "full"
+        return declared | {
+            noise: Parameter((*frame, "features"), "covariance") if full else Parameter(frame, "positive")
+        }
 
     def to_params(self, values: Values, schema: Schema) -> Params:
         weights, precision = values["emission"]
         count, n, lags = len(weights), schema.features, self.design.lags
-        weights = rescale_weights(weights.reshape(count, n, -1), schema.scaling, self._regressor_scaling(schema))
-        if self.covariance == "full":
+        weights = rescale_weights(
+            weights.reshape(count, n, -1), schema.scaling, self._regressor_scaling(schema)
+        )
+        if self.noise.covariance == "full":
             noise = covariance_of(precision, schema.scaling)
         else:
             noise = schema.scaling.scale**2 / precision[..., 0, 0]
@@ -118,8 +139,10 @@ class AbstractLinear(AbstractEmission):
         parts = [*params["weights"].swapaxes(0, 1)] if self.design.lags else []
         parts += [params["input_weights"]] if self.design.inputs else []
         weights = np.concatenate([*parts, constant[..., None]], -1)
-        weights = rescale_weights(weights, schema.scaling.inverse(), self._regressor_scaling(schema).inverse())
-        if self.covariance == "full":
+        weights = rescale_weights(
+            weights, schema.scaling.inverse(), self._regressor_scaling(schema).inverse()
+        )
+        if self.noise.covariance == "full":
             return {"emission": (weights, precision_of(noise, schema.scaling))}
         return {"emission": (weights[:, :, None], (schema.scaling.scale**2 / noise)[..., None, None])}
 
@@ -138,8 +161,8 @@ class Gaussian(AbstractLinear):
     covariance: Covariance = "full"
 
     @property
-    def dof(self) -> None:
-        return None
+    def noise(self) -> Noise:
+        return Noise(self.covariance)
 
 
 @final
@@ -150,8 +173,8 @@ class StudentT(AbstractLinear):
     dof: float = 4.0
 
     @property
-    def covariance(self) -> Covariance:
-        return "full"
+    def noise(self) -> Noise:
+        return Noise(dof=self.dof)
 
 
 @final
@@ -163,5 +186,5 @@ class LinearRegression(AbstractLinear):
     inputs: ClassVar = "required"
 
     @property
-    def dof(self) -> None:
-        return None
+    def noise(self) -> Noise:
+        return Noise(self.covariance)

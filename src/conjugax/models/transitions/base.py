@@ -16,7 +16,9 @@ class AbstractTransition(AbstractComponent):
 
     independent: ClassVar[bool] = False  # whether frames are rows, with no order
 
-    def predicted(self, inferred: Inferred, evidence: Float[Array, "batch time K"]) -> Float[Array, "batch time K"]:
+    def predicted(
+        self, inferred: Inferred, evidence: Float[Array, "batch time K"]
+    ) -> Float[Array, "batch time K"]:
         """Each frame's state probabilities given the `evidence` of the frames before it."""
         block = inferred.energy.locals["states"]
         assert isinstance(block, AbstractStateChain)
@@ -36,6 +38,8 @@ class AbstractTransition(AbstractComponent):
     ) -> tuple[PyTree, Int[Array, ""]]:
         """Draws the next state."""
 
-    def ahead(self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]) -> Float[Array, "batch steps K"] | None:
+    def ahead(
+        self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
+    ) -> Float[Array, "batch steps K"] | None:
         """The state probabilities of the coming frames, if they have a closed form."""
         return None

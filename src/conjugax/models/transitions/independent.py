@@ -26,13 +26,15 @@ from conjugax.models.transitions.markov import dirichlet
 class MixingWeights(AbstractEvidence):
     """log p(state), the same in every frame. The blocks are the states and a Dirichlet (K,)."""
 
-    blocks: tuple[str, ...] = eqx.field(static=True, default=("states", "proportions"))
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "proportions"))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
         (log_proportions,) = beliefs[self.blocks[1]].statistics
         return jnp.broadcast_to(log_proportions.astype(batch.dtype), batch.shape + log_proportions.shape)
 
-    def parameter_message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None) -> tuple[Array]:
+    def parameter_message(
+        self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None
+    ) -> tuple[Array]:
         return (self.responsibilities(beliefs, batch).sum((0, 1), dtype=float),)
 
 
@@ -59,7 +61,9 @@ class Independent(AbstractTransition):
     def from_params(self, params: Params, schema: Schema) -> Values:
         return {"proportions": params["proportions"]}
 
-    def predicted(self, inferred: Inferred, evidence: Float[Array, "batch time K"]) -> Float[Array, "batch time K"]:
+    def predicted(
+        self, inferred: Inferred, evidence: Float[Array, "batch time K"]
+    ) -> Float[Array, "batch time K"]:
         return jnp.broadcast_to(inferred.values["proportions"], evidence.shape)
 
     def begin(self, values: Values) -> None:

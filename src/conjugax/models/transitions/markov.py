@@ -30,7 +30,9 @@ def dirichlet(concentration: np.ndarray) -> Global:
 
 def last_probabilities(inferred: Inferred) -> Float[Array, "batch K"]:
     """The state probabilities in the last frame of each sequence."""
-    return inferred.beliefs["states"].statistics.states[jnp.arange(inferred.batch.shape[0]), inferred.batch.lengths - 1]
+    return inferred.beliefs["states"].statistics.states[
+        jnp.arange(inferred.batch.shape[0]), inferred.batch.lengths - 1
+    ]
 
 
 class AbstractMarkov(AbstractTransition):
@@ -51,7 +53,10 @@ class AbstractMarkov(AbstractTransition):
         return InitialState(), Transitions()
 
     def parameters(self) -> Mapping[str, Parameter]:
-        return {"initial": Parameter(("states",), "simplex"), "transition": Parameter(("states", "states"), "simplex")}
+        return {
+            "initial": Parameter(("states",), "simplex"),
+            "transition": Parameter(("states", "states"), "simplex"),
+        }
 
     def to_params(self, values: Values, schema: Schema) -> Params:
         return {"initial": values["initial"], "transition": np.asarray(self.matrix(values))}
@@ -66,13 +71,19 @@ class AbstractMarkov(AbstractTransition):
         return jax.random.categorical(key, jnp.log(last_probabilities(inferred)))
 
     def step(self, values: Values, carry: Array, inputs: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
-        state = jax.random.categorical(key, jnp.log(jnp.where(carry < 0, values["initial"], self.matrix(values)[carry])))
+        state = jax.random.categorical(
+            key, jnp.log(jnp.where(carry < 0, values["initial"], self.matrix(values)[carry]))
+        )
         return state, state
 
-    def ahead(self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]) -> Float[Array, "batch steps K"]:
+    def ahead(
+        self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
+    ) -> Float[Array, "batch steps K"]:
         matrix = self.matrix(inferred.values)
         last = last_probabilities(inferred).astype(matrix.dtype)
-        return jax.lax.scan(lambda now, _: (now @ matrix,) * 2, last, length=inputs.shape[1])[1].swapaxes(0, 1)
+        return jax.lax.scan(lambda now, _: (now @ matrix,) * 2, last, length=inputs.shape[1])[1].swapaxes(
+            0, 1
+        )
 
 
 @final
@@ -126,7 +137,7 @@ class StickyHDP(AbstractMarkov):
         check_positive("top_concentration", self.top_concentration)
 
     def _rows(self, num_states: int) -> AbstractGlobal:
-        settings = map(float, (self.concentration, self.stickiness, self.top_concentration))
+        settings = jnp.array([self.concentration, self.stickiness, self.top_concentration], float)
         return HierarchicalTransitions(num_states, *settings)
 
     def matrix(self, values: Values) -> Float[Array, "K K"]:
