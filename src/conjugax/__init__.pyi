@@ -1,7 +1,9 @@
 from . import chains as chains
 from . import errors as errors
+from . import experimental as experimental
 from . import families as families
 from .fitting import Fitted as Fitted
+from .fitting import cross_validate as cross_validate
 from .fitting import fit as fit
 from .fitting import load as load
 from .inference import EM as EM
@@ -12,3 +14,4 @@ from .models import ARHMM as ARHMM
 from .models import HMM as HMM
 from .models import emissions as emissions
 from .models import transitions as transitions
+from .report import plots as plots

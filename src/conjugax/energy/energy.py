@@ -1,7 +1,7 @@
 """The energy, and inference over its local blocks."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -17,6 +17,8 @@ from conjugax.energy.local_blocks import AbstractLocal
 from conjugax.energy.messages import add, filled
 from conjugax.errors import ModelError
 
+Guess = Callable[["Energy", Beliefs, Batch], Mapping[str, PyTree]]
+
 LOCAL_SWEEPS = 100
 _LOCAL_TOLERANCE = 1e-6  # nats a frame
 
@@ -29,21 +31,28 @@ class Energy(eqx.Module):
         blocks: by name. Local blocks are updated in the order given; put the largest chain of states last,
             because the bound takes the last one's log normaliser and so needs no entropy for it.
         factors: the terms that join them.
+        guess: gives statistics for some local blocks to set out from, given the global ones. Mean field from
+            neutral statistics can stick in a poor optimum.
     """
 
     globals: dict[str, AbstractGlobal]
     locals: dict[str, AbstractLocal]
     factors: tuple[AbstractFactor, ...]
     priors: tuple[Prior, ...]
+    guess: Guess | None
     order: tuple[str, ...] = eqx.field(static=True)  # JAX sorts the keys of a dict
 
     def __init__(
-        self, blocks: Mapping[str, AbstractGlobal | AbstractLocal], factors: Sequence[AbstractFactor | Prior]
+        self,
+        blocks: Mapping[str, AbstractGlobal | AbstractLocal],
+        factors: Sequence[AbstractFactor | Prior],
+        guess: Guess | None = None,
     ) -> None:
         self.globals = {name: block for name, block in blocks.items() if isinstance(block, AbstractGlobal)}
         self.locals = {name: block for name, block in blocks.items() if isinstance(block, AbstractLocal)}
         self.factors = tuple(factor for factor in factors if not isinstance(factor, Prior))
         self.priors = tuple(factor for factor in factors if isinstance(factor, Prior))
+        self.guess = guess
         self.order = tuple(blocks)
         if strays := blocks.keys() - self.globals.keys() - self.locals.keys():
             raise ModelError(f"{min(strays)!r} is not a block; wrap a family in Global or Local.")
@@ -70,12 +79,21 @@ class Energy(eqx.Module):
     def optimized(self) -> tuple[str, ...]:
         return self._named(Optimized)
 
+    @property
+    def exact(self) -> bool:
+        """Whether one sweep gives the true posterior of the local blocks."""
+        return len(self.locals) <= 1 and all(factor.affine for factor in self.factors)
+
     def _named(self, kind: type) -> tuple[str, ...]:
         blocks = self.globals | self.locals
         return tuple(name for name in self.order if isinstance(blocks[name], kind))
 
     def start(self) -> dict[str, PyTree]:
         return {name: block.start() for name, block in self.globals.items()}
+
+    def local_start(self, beliefs: Beliefs, batch: Batch) -> dict[str, PyTree]:
+        neutral = {name: block.start(batch) for name, block in self.locals.items()}
+        return neutral if self.guess is None else {**neutral, **self.guess(self, beliefs, batch)}
 
     def points(self, values: Mapping[str, PyTree]) -> dict[str, Belief]:
         return {name: block.point(values[name]) for name, block in self.globals.items()}
@@ -112,14 +130,14 @@ class Energy(eqx.Module):
     ) -> "Inferred":
         """Updates the local blocks in turn, given the global ones, until the bound settles.
 
-        One local block is exact after one sweep. With a `key` the blocks are drawn instead, `sweeps` times.
+        An `exact` energy needs one sweep. With a `key` the blocks are drawn instead, `sweeps` times.
 
         Args:
             start: statistics of the local blocks to carry on from.
         """
-        start = start or {name: block.start(batch) for name, block in self.locals.items()}
+        start = start or self.local_start(beliefs, batch)
         sweep = functools.partial(self._sweep, beliefs, batch)
-        if len(self.locals) <= 1:
+        if self.exact:
             found, bound = sweep(start, key)
             return Inferred(self, {**beliefs, **found}, batch, bound)
 
@@ -155,7 +173,7 @@ class Energy(eqx.Module):
             )
 
         # The block updated last has A(η) = <η, μ> + entropy, which spares a pass and a large cancellation.
-        last = names[-1] if names else None
+        last = names[-1] if names and all(factor.affine for factor in self.factors) else None
         terms = [beliefs[name].log_normalizer if name == last else beliefs[name].bound for name in names]
         terms += [
             factor.offset(last, beliefs, plain)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import final
+from typing import ClassVar, final
 
 import equinox as eqx
 import jax
@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.messages import weigh
+from conjugax.errors import ModelError
 
 
 class AbstractFactor(eqx.Module):
@@ -22,6 +23,7 @@ class AbstractFactor(eqx.Module):
     """
 
     blocks: eqx.AbstractVar[tuple[str, ...]]
+    affine: ClassVar[bool] = True  # false if what it integrates out makes it convex in a *local* block
 
     @abc.abstractmethod
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
@@ -57,7 +59,13 @@ class Factor(AbstractFactor):
     blocks: tuple[str, ...] = eqx.field(static=True, converter=tuple)
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
-        return self.function(batch, *(beliefs[name].statistics for name in self.blocks))
+        terms = self.function(batch, *(beliefs[name].statistics for name in self.blocks))
+        if terms.shape not in (batch.shape, batch.shape[:1]):
+            raise ModelError(
+                f"The factor on {', '.join(self.blocks)} returned shape {terms.shape}. It must return one term "
+                f"for each frame, {batch.shape}, or for each sequence, {batch.shape[:1]}."
+            )
+        return terms
 
 
 @final

@@ -1,8 +1,9 @@
 """The front door: `fit`, what it returns, and the model file."""
 
+from conjugax.fitting.cross_validation import cross_validate
 from conjugax.fitting.fit import fit
 from conjugax.fitting.fitted import Fitted, load
 from conjugax.fitting.results import Section
 from conjugax.inference import EM, Gibbs
 
-__all__ = ["EM", "Fitted", "Gibbs", "Section", "fit", "load"]
+__all__ = ["EM", "Fitted", "Gibbs", "Section", "cross_validate", "fit", "load"]

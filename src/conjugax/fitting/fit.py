@@ -10,6 +10,7 @@ import numpy as np
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query, for_training
+from conjugax.energy.affinity import check_affine
 from conjugax.energy.energy import Energy
 from conjugax.errors import ConjugaxWarning, FitError, ModelError
 from conjugax.fitting.fitted import Fitted, ask, double_precision, key_of, likelihood
@@ -22,6 +23,7 @@ from conjugax.models.parameters import Params, checked, relabel
 from conjugax.models.search import matching
 from conjugax.settings import check_count
 
+UNUSED_STATES = "states are unused"
 _MIXED = 1.1  # split R-hat
 
 
@@ -71,6 +73,7 @@ def fit(
     dataset = for_training(model.needs, data, covariates, keep_outliers)
     energy = model.energy(dataset.schema)
     _check_method(method, model, energy)
+    check_affine(energy, dataset)
     chains = method.chains if isinstance(method, Gibbs) else 1
     if restarts > 1 and (chains > 1 or init is not None):
         raise ModelError(
@@ -115,7 +118,7 @@ def fit(
         fitted = _with_draws(fitted, method, runs if chains > 1 else [best], dataset, states)
     if fitted.unused_states and model.warns_of_unused_states:
         warnings.warn(
-            f"{len(fitted.unused_states)} of the {model.needs.num_labels} states are unused: "
+            f"{len(fitted.unused_states)} of the {model.needs.num_labels} {UNUSED_STATES}: "
             f"{', '.join(map(str, fitted.unused_states))}. The data support fewer than were allowed.",
             ConjugaxWarning,
             stacklevel=3,
@@ -186,15 +189,14 @@ def _with_draws(
     fitted: Fitted, method: Gibbs, runs: Sequence[Run], data: Dataset, states: np.ndarray | None
 ) -> Fitted:
     """Stacks the chains' draws, with each chain's states renumbered to agree with `states`."""
-    model, chains = fitted.model, []
+    model, declared, chains = fitted.model, fitted.model.parameters() or {}, []
+    relabelled = len(runs) > 1 and any("states" in parameter.axes for parameter in declared.values())
     traces = np.array([run.history for run in runs]) + data.log_jacobian
     for chain in runs if method.kept() else ():
         draws = [_params(model, values, data) for values in chain.draws]
         stacked = {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
-        if len(runs) > 1 and states is not None and (own := _states(model, chain.values, data)) is not None:
-            stacked = relabel(
-                model.parameters() or {}, stacked, matching(own, states, model.needs.num_labels), lead=1
-            )
+        if relabelled and states is not None and (own := _states(model, chain.values, data)) is not None:
+            stacked = relabel(declared, stacked, matching(own, states, model.needs.num_labels), lead=1)
         chains.append(stacked)
     draws_by_name = {
         name: np.stack([chain[name] for chain in chains]) for name in (chains[0] if chains else ())

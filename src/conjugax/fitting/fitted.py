@@ -279,7 +279,7 @@ def likelihood(
     total = evaluate(energy, points(energy, values), data) + data.log_jacobian
     _finite(np.float64(0 if total == -math.inf else total))
     return LogLikelihood(
-        total, total / data.survey.frames, data.survey.frames, "exact" if len(energy.locals) <= 1 else "bound"
+        total, total / data.survey.frames, data.survey.frames, "exact" if energy.exact else "bound"
     )
 
 

@@ -22,7 +22,7 @@ class LogLikelihood(NamedTuple):
 class Posterior(NamedTuple):
     """The latent variables of each frame, given the whole sequence. What a model lacks is None."""
 
-    probabilities: np.ndarray | None = None  # of the states, (T, K)
+    probabilities: np.ndarray | None = None  # of the states, (T, K), or (T, chains, K) for several chains
     mean: np.ndarray | None = None  # of the continuous latent, (T, M)
     covariance: np.ndarray | None = None  # (T, M, M)
 

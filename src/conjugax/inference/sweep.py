@@ -54,7 +54,7 @@ def sweep(
 ) -> tuple[State, Array]:
     """Updates the local blocks, then the global ones. Also returns the objective between the two."""
     first, *later = energy.stages
-    carried = len(energy.locals) > 1
+    carried = not energy.exact
     keep = keep_locals or carried or bool(later or energy.optimized)
     sweeps = np.int32(LOCAL_SWEEPS if state.locals is None else _WARM_SWEEPS)
     if key is not None:
@@ -62,7 +62,11 @@ def sweep(
 
     found, total = [], None
     for index, batch in enumerate(batches):
-        start = (state.locals[index] if state.locals else _start(energy, batch)) if carried else None
+        start = (
+            (state.locals[index] if state.locals else _start(energy, state.beliefs, batch))
+            if carried
+            else None
+        )
         statistics, sums = _infer(
             energy, state.beliefs, batch, start, sweeps, first, keep, _fold(key, 0, index)
         )
@@ -111,9 +115,7 @@ def _bound(energy: Energy, beliefs: Beliefs, batch: Batch) -> Array:
     return energy.infer(beliefs, batch).bound
 
 
-@eqx.filter_jit
-def _start(energy: Energy, batch: Batch) -> Statistics:
-    return {name: block.start(batch) for name, block in energy.locals.items()}
+_start = eqx.filter_jit(Energy.local_start)
 
 
 @eqx.filter_jit

@@ -56,19 +56,23 @@ def search_start(
     sample = subsample(data, max(SAMPLE_FRAMES, 300 * num_states), rng)
     # An autoregression's gaps get no block of their own here: a missing lag repeats the value before it.
     schema = dataclasses.replace(data.schema, gaps=False)
+    energy = energy_for(schema)
+    labels = search_labels(emission, num_states, sample, sample.num_frames / data.num_frames, rng)
+    return estimates(energy, state_given_labels(energy, sample, {"states": labels}).beliefs)
+
+
+def search_labels(
+    emission: AbstractEmission, num_states: int, sample: Dataset, share: float, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """States for each piece of a sample that is this `share` of all the data. Known labels are kept."""
     labels = np.zeros(sample.num_frames, int)
     if num_states > 1:
-        labels = _Search(sample.without("labels"), schema, emission, num_states).run(
-            sample.num_frames / data.num_frames, rng
-        )
-    if "labels" in data.covariates:
-        labels = _respecting(
-            labels, np.concatenate([sample.frames(p, "labels")[:, 0] for p in sample.pieces]), num_states
-        )
-    energy = energy_for(schema)
-    return estimates(
-        energy, state_given_labels(energy, sample, {"states": _by_piece(labels, sample)}).beliefs
-    )
+        schema = dataclasses.replace(sample.schema, gaps=False)
+        labels = _Search(sample.without("labels"), schema, emission, num_states).run(share, rng)
+    if "labels" in sample.covariates:
+        known = np.concatenate([sample.frames(piece, "labels")[:, 0] for piece in sample.pieces])
+        labels = _respecting(labels, known, num_states)
+    return _by_piece(labels, sample)
 
 
 class _Search:

@@ -1,0 +1,123 @@
+"""Choosing between models by the likelihood of data that they were not fitted on."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from conjugax.data.prepare import for_training
+from conjugax.data.sequences import Rows, Sequences
+from conjugax.errors import ConjugaxWarning, DataError, ModelError
+from conjugax.fitting.fit import UNUSED_STATES, fit
+from conjugax.inference.method import AbstractMethod
+from conjugax.models.model import AbstractModel
+from conjugax.settings import check_count
+
+Fold = list[tuple[int, Rows]]  # a sequence, and some of its frames
+
+_TIE = 1e-3  # nats a frame; fits stop short of their optimum by about this much
+
+
+class CrossValidation(NamedTuple):
+    """Held-out log likelihoods, in nats a frame.
+
+    Attributes:
+        scores: (models, folds).
+        kinds: for each model, whether its scores are exact or bounds. A bound undervalues its model.
+    """
+
+    models: tuple[AbstractModel, ...]
+    scores: np.ndarray
+    kinds: tuple[str, ...]
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.scores.mean(1)
+
+    @property
+    def standard_error(self) -> np.ndarray:
+        """Of each model's shortfall from the one with the highest mean, paired by fold."""
+        shortfall = self.scores[self.mean.argmax()] - self.scores
+        return shortfall.std(1, ddof=1) / np.sqrt(shortfall.shape[1])
+
+    @property
+    def best(self) -> AbstractModel:
+        """The first model that comes within one standard error of the highest mean."""
+        return self.models[np.argmax(self.mean.max() - self.mean <= self.standard_error + _TIE)]
+
+
+def cross_validate(
+    models: Sequence[AbstractModel],
+    data: Any,
+    *,
+    folds: int = 4,
+    method: AbstractMethod | None = None,
+    seed: int = 0,
+    inputs: Any = None,
+    noise: Any = None,
+    restarts: int = 1,
+    progress: Callable[[int, int], None] | None = None,
+) -> CrossValidation:
+    """Fits each model without each fold of the data, and scores it on that fold.
+
+    A fold holds whole sequences if there are at least `folds` of them, and otherwise one stretch of each. Where
+    every model has independent rows, it holds random rows. The other arguments are those of `fit`.
+
+    Args:
+        models: the candidates, simplest first.
+        progress: called with the fits done and their number.
+    """
+    check_count("folds", folds, least=2)
+    check_count("seed", seed, least=0)
+    models = tuple(models) if isinstance(models, Sequence) else ()
+    if not models or not all(isinstance(model, AbstractModel) for model in models):
+        raise ModelError("Give a list of models to choose from, such as [HMM(2), HMM(3), HMM(4)].")
+    if len({model.needs.support in ("real", "positive") for model in models}) > 1:
+        raise ModelError("A density of real values cannot be compared with a probability of whole numbers.")
+    # Checked whole, so that a message names the user's own frames.
+    whole = for_training(models[0].needs, data, {"inputs": inputs, "noise": noise})
+    given = {"data": whole.sequences, **whole.covariates}
+    parts = _folds(whole.sequences.lengths, folds, all(model.needs.independent for model in models), seed)
+
+    scores, kinds = np.zeros((len(models), folds)), [""] * len(models)
+    for done, (row, column) in enumerate(np.ndindex(scores.shape), 1):
+        rest = [piece for fold in parts if fold is not parts[column] for piece in fold]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", f".*{UNUSED_STATES}", ConjugaxWarning)
+            settings: dict[str, Any] = {"method": method, "seed": seed, "restarts": restarts}
+            fitted = fit(models[row], **_cut(given, rest), **settings, keep_outliers=True)
+        score = fitted.log_likelihood(**_cut(given, parts[column]))
+        scores[row, column], kinds[row] = score.per_frame, "bound" if kinds[row] == "bound" else score.kind
+        if progress is not None:
+            progress(done, scores.size)
+    return CrossValidation(models, scores, tuple(kinds))
+
+
+def _folds(lengths: Sequence[int], count: int, independent: bool, seed: int) -> list[Fold]:
+    folds: list[Fold] = [[] for _ in range(count)]
+    if independent:
+        fold_of = np.random.default_rng(seed).permutation(sum(lengths)) % count
+        for index, own in enumerate(np.split(fold_of, np.cumsum(lengths)[:-1])):
+            for fold in np.unique(own):
+                folds[fold].append((index, np.flatnonzero(own == fold)))
+    elif len(lengths) >= count:
+        for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+            lightest = min(folds, key=lambda fold: sum(lengths[member] for member, _ in fold))
+            lightest.append((index, slice(0, lengths[index])))
+    else:
+        for index, length in enumerate(lengths):
+            edges = itertools.pairwise(np.linspace(0, length, count + 1).astype(int).tolist())
+            for stretches, (start, stop) in zip(folds, edges, strict=True):
+                stretches += [(index, slice(start, stop))] * (stop > start)
+    if not all(folds):
+        raise DataError(f"{sum(lengths)} frames are too few for {count} folds.")
+    return folds
+
+
+def _cut(given: dict[str, Sequences], pieces: Fold) -> dict[str, Any]:
+    def rows_of(sequences: Sequences, index: int, rows: Rows) -> Any:
+        return sequences.sources[index][rows].astype(sequences.dtype)
+
+    return {name: [rows_of(sequences, *piece) for piece in pieces] for name, sequences in given.items()}
