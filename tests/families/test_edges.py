@@ -24,7 +24,8 @@ from conjugax.families import (
     Wishart,
 )
 from conjugax.families._newton import positive_root
-from tests.families.cases import THREE, TWO, WEIGHTS, assert_close, quick_jit
+from tests.compiling import quick_jit
+from tests.families.cases import THREE, TWO, WEIGHTS, assert_close
 
 pytestmark = pytest.mark.usefixtures("x64")
 

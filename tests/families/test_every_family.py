@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from conjugax import families
-from tests.families.cases import CASES, assert_close, member, quick_jit
+from tests.compiling import quick_jit
+from tests.families.cases import CASES, assert_close, member
 
 pytestmark = pytest.mark.usefixtures("x64")
 

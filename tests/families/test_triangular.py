@@ -8,7 +8,8 @@ import pytest
 
 from conjugax.families import MNIW
 from conjugax.families._triangular import cholesky, solve_lower
-from tests.families.cases import assert_close, quick_jit
+from tests.compiling import quick_jit
+from tests.families.cases import assert_close
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -31,6 +32,17 @@ def test_values_and_gradients_match_jax_when_the_batch_is_split():
     plain = gradient(jnp.linalg.cholesky, plain_solve)
     expected = quick_jit(lambda: jax.lax.map(lambda matrix: plain(matrix, right), matrices))()
     assert_close(quick_jit(jax.vmap(gradient(cholesky, solve_lower), (0, None)))(matrices, right), expected)
+
+
+def test_a_gradient_of_a_gradient_through_a_scan():
+    def total(scale):
+        def step(matrix, _):
+            root = solve_lower(cholesky(matrix), jnp.eye(2))
+            return root.T @ root, root[0, 0]
+
+        return jax.lax.scan(step, scale * jnp.eye(2), length=2)[1].sum()  # 1/√scale + √scale
+
+    assert_close(quick_jit(jax.grad(jax.grad(total)))(4.0), 3 / 128 - 1 / 32)
 
 
 def test_no_lapack_call_is_large_enough_to_wait_on_the_thread_pool():
