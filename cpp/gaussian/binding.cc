@@ -1,4 +1,4 @@
-// The XLA handlers that chains/gaussian/native.py calls. Each takes (length, diagonal, lower, linear, ...).
+// The XLA handlers that chains/gaussian/kernels.py calls. Each takes (length, diagonal, lower, linear, ...).
 
 #include "common/binding.h"
 
@@ -62,10 +62,8 @@ void moments(Sequence& s) {
   s.store(s.smooth(&out));
 }
 
-// The derivative of the moments at h = 0: (dJ, dh) to (−J⁻¹ dJ J⁻¹, J⁻¹ dh).
 void moments_tangent(Sequence& s) {
   s.differentiate();
-  s.chain.vectors.value = nullptr;
   const Band out = s.result_band();
   s.smooth(&out);
 }

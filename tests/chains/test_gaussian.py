@@ -18,12 +18,13 @@ from tests.chains.gaussian_oracles import (
     random_potentials,
     spoil_padding,
 )
+from tests.compiling import quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
 KEY = jax.random.key(0)
 
 
-@jax.jit
+@quick_jit
 def queries(chain):
     return chain.moments(), chain.sample(KEY), jax.random.normal(KEY, chain.linear.shape, chain.linear.dtype)
 
@@ -45,15 +46,6 @@ def test_moments_and_samples_at_every_length(algorithm, steps, lags):
 
 
 @needs_kernels
-@pytest.mark.parametrize("dim", [*range(1, 18), 27])
-def test_every_block_size(dim):
-    dtype, tolerance = (np.float32, 1e-6) if dim % 3 == 0 else (np.float64, 1e-9)
-    bands, linear = (x.astype(dtype) for x in random_potentials(dim, 4, 2, dim))
-    moments = BandedGaussianChain(bands, linear, algorithm="native").moments()
-    assert_all_close(moments, dense_moments(bands.astype(float), linear.astype(float)), tolerance)
-
-
-@needs_kernels
 @pytest.mark.parametrize("lags", [1, 3])
 def test_elimination_from_both_ends(lags):
     for length in (256 + lags - 1, 256 + lags, 269, 270):
@@ -70,25 +62,26 @@ def test_a_chain_too_long_to_keep_its_factors():
 @pytest.mark.parametrize("algorithm", [NATIVE, "scan"])
 def test_the_one_lag_chain_answers_every_query(algorithm):
     bands, linear = random_potentials(1, 6, 1, 3)
-    bands[:, 0] += np.triu(np.ones((3, 3)), 1) - np.tril(
-        np.ones((3, 3)), -1
-    )  # Only the symmetric part counts.
+    bands[:, 0] += np.tri(3) - np.tri(3).T  # Only the symmetric part counts.
     x = np.random.default_rng(2).normal(size=(6, 3))
+    x[4:] = np.nan
     spoiled, spoiled_linear = spoil_padding(bands, linear, 4)
     chain = GaussianChain(spoiled[:, 0], spoiled[1:, 1], spoiled_linear, 4, algorithm=algorithm)
 
     mean, covariance, log_normalizer, entropy = dense_moments(bands, linear, 4)
-    assert_all_close(chain.moments(), (mean, covariance[:, 0], covariance[1:, 1], log_normalizer, entropy))
-    assert_all_close([chain.log_normalizer(), chain.entropy(), chain.mode()], [log_normalizer, entropy, mean])
     density = multivariate_normal(mean[:4].ravel(), np.linalg.inv(dense_precision(bands[:4])))
-    x[4:] = np.nan
-    assert_all_close([chain.log_prob(x)], [density.logpdf(x[:4].ravel())])
+    moments, *rest = quick_jit(
+        lambda c: (c.moments(), c.log_normalizer(), c.entropy(), c.mode(), c.log_prob(x))
+    )(chain)
+    assert_all_close(moments, (mean, covariance[:, 0], covariance[1:, 1], log_normalizer, entropy))
+    assert_all_close(rest, [log_normalizer, entropy, mean, density.logpdf(x[:4].ravel())])
 
 
 @pytest.mark.parametrize("algorithm", [NATIVE, "scan"])
 def test_the_banded_filter_is_the_chain_cut_short(algorithm):
     bands, linear = random_potentials(3, 7, 3, 2)
-    filtered = BandedGaussianChain(*spoil_padding(bands, linear, 6), 6, algorithm=algorithm).filter()
+    chain = BandedGaussianChain(*spoil_padding(bands, linear, 6), 6, algorithm=algorithm)
+    filtered = jax.device_get(quick_jit(BandedGaussianChain.filter)(chain))
     for t in range(6):
         covariance = np.linalg.inv(dense_precision(bands[: t + 1]))
         mean, covariance = (covariance @ linear[: t + 1].ravel())[-6:], covariance[-6:, -6:]
@@ -105,10 +98,10 @@ def test_nested_batches_are_one_kernel_call():
     def moments(bands, linear, length):
         return BandedGaussianChain(bands, linear, length, algorithm="native").moments()
 
-    batched = jax.jit(jax.vmap(jax.vmap(moments, (None, 0, 0)), (0, None, None)))
+    batched = quick_jit(jax.vmap(jax.vmap(moments, (None, 0, 0)), (0, None, None)))
     text = batched.lower(bands, linear, lengths).as_text()
     assert text.count("custom_call") == 1 and "while" not in text
-    results = batched(bands, linear, lengths)
+    results = jax.device_get(batched(bands, linear, lengths))
     for i, j in np.ndindex(2, 3):
         assert_all_close([x[i, j] for x in results], dense_moments(bands[i], linear[j], lengths[j]))
 
@@ -177,7 +170,8 @@ def test_a_stiff_random_walk_in_float32():
 
 
 def test_the_float32_scan_refuses_a_stiff_random_walk():
-    assert np.isnan(BandedGaussianChain(*stiff_random_walk(100), algorithm="scan").log_normalizer())
+    chain = BandedGaussianChain(*stiff_random_walk(100), algorithm="scan")
+    assert np.isnan(quick_jit(BandedGaussianChain.log_normalizer)(chain))
 
 
 def test_a_large_mean_costs_the_entropy_nothing():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from conjugax.chains import BandedGaussianChain, GaussianChain
+from conjugax.errors import ModelError
 from tests.chains.gaussian_oracles import (
     NATIVE,
     assert_all_close,
@@ -15,6 +16,7 @@ from tests.chains.gaussian_oracles import (
     random_potentials,
     spoil_padding,
 )
+from tests.compiling import quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
 KEY = jax.random.key(0)
@@ -26,7 +28,7 @@ def random_like(seed, arrays):
 
 
 def inner(xs, ys):
-    return sum(jnp.sum(x * y) for x, y in zip(xs, ys, strict=True))
+    return sum((x * y).sum() for x, y in zip(xs, ys, strict=True))
 
 
 def queries(length, algorithm):
@@ -58,6 +60,22 @@ def difference(function, direction, step):
     return derivative
 
 
+def check_both_modes(function, dense, point, direction, spoil=lambda arrays: arrays):
+    """Holds the tangent and the cotangent of `function` to differences of `dense`, and returns its value."""
+    expected = difference(dense, direction, 1e-5)(*point)
+    weights = random_like(2, expected)
+
+    @quick_jit
+    def both_modes(point, direction):
+        value, linear = jax.linearize(function, *point)
+        return value, linear(*direction), jax.linear_transpose(linear, *point)(weights)
+
+    value, tangent, cotangent = jax.device_get(both_modes(spoil(point), spoil(direction)))
+    assert_all_close(tangent, expected, 1e-6)
+    np.testing.assert_allclose(inner(cotangent, direction), inner(weights, expected), rtol=1e-7)
+    return value
+
+
 @pytest.mark.parametrize(
     ("algorithm", "steps", "lags", "dim", "length"),
     [
@@ -72,16 +90,21 @@ def difference(function, direction, step):
 def test_first_derivatives_in_both_modes(algorithm, steps, lags, dim, length):
     point = random_potentials(0, steps, lags, dim)
     direction = random_like(1, point)
-    expected = difference(dense_queries(length), direction, 1e-5)(*point)
-    weights, function = random_like(2, expected), queries(length, algorithm)
+    check_both_modes(
+        queries(length, algorithm),
+        dense_queries(length),
+        point,
+        direction,
+        lambda x: spoil_padding(*x, length),
+    )
 
-    @jax.jit
-    def both_modes(point, direction):
-        return jax.jvp(function, point, direction)[1], jax.vjp(function, *point)[1](weights)
 
-    tangent, cotangent = both_modes(spoil_padding(*point, length), spoil_padding(*direction, length))
-    assert_all_close(tangent, expected, 1e-6)
-    np.testing.assert_allclose(inner(cotangent, direction), inner(weights, expected), rtol=1e-7)
+def test_auto_differentiates_the_scan_where_there_are_no_kernels(monkeypatch):
+    monkeypatch.setenv("CONJUGAX_NATIVE", "0")
+    point = random_potentials(0, 3, 1, 1)  # a shape that no other test compiles for the kernels
+    check_both_modes(queries(2, "auto"), dense_queries(2), point, random_like(1, point))
+    with pytest.raises(ModelError, match="needs the C"):
+        queries(2, "native")(*point)
 
 
 @needs_kernels
@@ -92,8 +115,8 @@ def test_second_derivatives_through_moments_and_samples():
     weights = random_like(6, expected)
     gradient = jax.grad(lambda point: inner(queries(3, "native")(*point), weights))
 
-    forward_over_reverse = jax.jit(lambda point: jax.jvp(gradient, (point,), (first,))[1])(point)
-    reverse_over_reverse = jax.jit(jax.grad(lambda point: inner(gradient(point), first)))(point)
+    forward_over_reverse = quick_jit(lambda point: jax.jvp(gradient, (point,), (first,))[1])(point)
+    reverse_over_reverse = quick_jit(jax.grad(lambda point: inner(gradient(point), first)))(point)
     np.testing.assert_allclose(inner(forward_over_reverse, second), inner(weights, expected), rtol=1e-6)
     assert_all_close(reverse_over_reverse, forward_over_reverse)
 
@@ -101,7 +124,7 @@ def test_second_derivatives_through_moments_and_samples():
 @needs_kernels
 def test_the_hessian_of_the_log_normalizer_needs_no_loop():
     bands, linear = random_potentials(7, 4, 1, 2)
-    hessian = jax.jit(
+    hessian = quick_jit(
         jax.hessian(lambda h: BandedGaussianChain(bands, h, algorithm="native").log_normalizer())
     )
     assert "while" not in hessian.lower(linear).as_text()
@@ -121,7 +144,7 @@ def test_gradients_of_a_batch_with_a_shared_precision():
         results = [dense_queries(length)(bands, h) for h, length in zip(linear, lengths, strict=True)]
         return [sum(np.sum(np.sin(x)) for result in results for x in result)]
 
-    gradient = jax.jit(jax.grad(lambda p: jax.vmap(loss, (None, 0, 0))(*p, lengths).sum()))((bands, linear))
+    gradient = quick_jit(jax.grad(lambda p: jax.vmap(loss, (None, 0, 0))(*p, lengths).sum()))((bands, linear))
     direction = random_like(10, gradient)
     assert_all_close(
         [inner(gradient, direction)], difference(dense_loss, direction, 1e-5)(bands, linear), 1e-7
@@ -131,10 +154,11 @@ def test_gradients_of_a_batch_with_a_shared_precision():
 @needs_kernels
 def test_derivatives_of_a_chain_too_long_to_keep_its_factors():
     point = random_potentials(0, 16_001, 1, 9)
-    direction, function = random_like(1, point), jax.jit(queries(None, "native"))
-    expected = difference(function, direction, 1e-5)(*point)
+    direction, function = random_like(1, point), queries(None, "native")
+    compiled = quick_jit(function)
+    expected = difference(lambda *point: jax.device_get(compiled(*point)), direction, 1e-5)(*point)
     weights = random_like(2, expected)
-    cotangent = jax.jit(lambda point, weights: jax.vjp(function, *point)[1](weights))(point, weights)
+    cotangent = quick_jit(lambda point, weights: jax.vjp(function, *point)[1](weights))(point, weights)
     np.testing.assert_allclose(inner(cotangent, direction), inner(weights, expected), rtol=1e-6)
 
 
@@ -145,30 +169,38 @@ def test_expected_statistics_are_the_gradient_of_the_log_normalizer(algorithm, f
     natural = (bands[:, 0], bands[1:, 1] / 4, linear) if family is GaussianChain else (bands, linear)
     chain = family(*natural, 4, algorithm=algorithm)
     gradient = jax.grad(lambda natural: family(*natural, 4, algorithm=algorithm).log_normalizer())
-    assert_all_close(chain.expected_statistics(), jax.jit(gradient)(chain.natural))
+    assert_all_close(*quick_jit(lambda chain: (chain.expected_statistics(), gradient(chain.natural)))(chain))
 
 
 @needs_kernels
 def test_the_filter_is_differentiable():
     point = random_potentials(12, 4, 1, 2)
     direction = random_like(13, point)
-    mean = jax.jit(lambda *point: [BandedGaussianChain(*point, algorithm="native").filter().mean])
-    gradient = jax.jit(jax.grad(lambda point: mean(*point)[0].sum()))(point)
-    np.testing.assert_allclose(inner(gradient, direction), difference(mean, direction, 1e-5)(*point)[0].sum())
+
+    def dense_total(bands, linear):
+        return [sum(dense_moments(bands, linear, t + 1)[0][t].sum() for t in range(4))]
+
+    gradient = quick_jit(jax.grad(lambda p: BandedGaussianChain(*p, algorithm="native").filter().mean.sum()))(
+        point
+    )
+    assert_all_close([inner(gradient, direction)], difference(dense_total, direction, 1e-5)(*point), 1e-7)
 
 
 @needs_kernels
-@pytest.mark.parametrize("steps", [1, 270])
-def test_a_lower_block_shared_by_all_steps(steps):
+@pytest.mark.parametrize(("steps", "length"), [(1, 1), (270, 268)])
+def test_a_lower_block_shared_by_all_steps(steps, length):
     bands, linear = random_potentials(14, steps, 1, 2)
-    diagonal, lower = bands[:, 0] + np.eye(2), np.array([[0.1, 0.3], [-0.2, 0.4]])
+    point = bands[:, 0] + np.eye(2), np.array([[0.1, 0.3], [-0.2, 0.4]]), linear
+    direction = random_like(15, point)
 
-    def loss(lower):
-        chain = GaussianChain(diagonal, lower, linear, algorithm="native")
-        values = *chain.moments(), chain.sample(KEY), chain.log_prob(linear), chain.filter().mean
-        return sum(jnp.sum(jnp.sin(x)) for x in values[:-1]), (values, chain.expected_statistics()[1])
+    def dense(diagonal, lower, linear):
+        bands = np.stack([diagonal, np.broadcast_to(lower, diagonal.shape)], axis=1)
+        mean, covariance, *rest = dense_queries(length)(bands, linear)
+        statistic = -covariance[1:, 1].sum(0) - mean[1:].T @ mean[:-1]
+        return mean, covariance[:, 0], covariance[1:, 1], *rest, statistic
 
-    run = jax.jit(jax.grad(loss, has_aux=True))
-    gradient, (values, statistic) = run(lower)
-    gradients, (expected, statistics) = run(np.tile(lower, (steps - 1, 1, 1)))
-    assert_all_close([gradient, statistic, *values], [gradients.sum(0), statistics.sum(0), *expected])
+    def function(*point):
+        chain = GaussianChain(*point, length, algorithm="native")
+        return *chain.moments(), chain.sample(KEY), chain.expected_statistics()[1]
+
+    assert_all_close(check_both_modes(function, dense, point, direction), dense(*point))

@@ -7,8 +7,10 @@ from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 from conjugax.chains import GaussianChain
 from tests.chains.gaussian_oracles import NATIVE, assert_all_close
+from tests.compiling import quick_jit
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("algorithm", [NATIVE, "scan"])]
+moments_of, filter_of = quick_jit(GaussianChain.moments), quick_jit(GaussianChain.filter)
 
 
 def potentials(y, a, b, q, c, r):
@@ -51,7 +53,7 @@ def test_smoothing_filtering_and_prediction_with_missing_cells(algorithm):
     natural, outgoing, evidence = potentials(y, a, b, q, c, r)
     natural[0][0] += np.eye(3)
     chain = GaussianChain(*natural, algorithm=algorithm)
-    moments = chain.moments()
+    moments = moments_of(chain)
     cross = expected.smoothed_state_autocov[..., :-1]
     assert_all_close(moments[:3], time_first(expected.smoothed_state, expected.smoothed_state_cov, cross))
 
@@ -61,9 +63,9 @@ def test_smoothing_filtering_and_prediction_with_missing_cells(algorithm):
     cells = np.nansum(np.log(2 * np.pi * r) + y**2 / r)
     assert_all_close([moments.log_normalizer - (prior + steps + cells) / 2], [expected.llf])
 
-    filtered = chain.filter(without=outgoing)
+    filtered = filter_of(chain, without=outgoing)
     assert_all_close(filtered[2:], time_first(expected.filtered_state, expected.filtered_state_cov))
-    predicted = chain.filter(without=(outgoing[0] + evidence[0], outgoing[1] + evidence[1]))
+    predicted = filter_of(chain, without=(outgoing[0] + evidence[0], outgoing[1] + evidence[1]))
     assert_all_close(
         predicted[2:], time_first(expected.predicted_state[:, :-1], expected.predicted_state_cov[..., :-1])
     )
@@ -79,6 +81,6 @@ def test_the_nile_with_a_diffuse_start(algorithm):
 
     natural, outgoing, _ = potentials(*model)
     chain = GaussianChain(*natural, algorithm=algorithm)
-    assert_all_close(chain.moments()[:2], time_first(expected.smoothed_state, expected.smoothed_state_cov))
-    filtered = chain.filter(without=outgoing)
+    assert_all_close(moments_of(chain)[:2], time_first(expected.smoothed_state, expected.smoothed_state_cov))
+    filtered = filter_of(chain, without=outgoing)
     assert_all_close(filtered[2:], time_first(expected.filtered_state, expected.filtered_state_cov))

@@ -63,12 +63,22 @@ def spread(band: Band) -> Band:
     return band._replace(lower=jnp.broadcast_to(band.lower, (len(band.vector) - 1, *band.lower.shape[1:])))
 
 
-def trim(band: Band, length: Length) -> Band:
-    """Spread the band, and zero every entry that touches a step before 0 or from `length` on."""
-    step = jnp.arange(1, len(band.vector))[:, None, None, None]
+def gather(lower: Float[Array, "T-1 L D D"], rows: int) -> Float[Array, "rows L D D"]:
+    """The transpose of `spread`: sums over the steps if they share one row."""
+    return lower.sum(axis=0, keepdims=True) if rows == 1 else lower
+
+
+def mask(band: Band, length: Length) -> Band:
+    """Zero every entry that touches a step before 0 or from `length` on. A shared row counts as the first."""
+    step = jnp.arange(1, len(band.lower) + 1)[:, None, None, None]
     lag = jnp.arange(1, band.lags + 1)[:, None, None]
     lower = jnp.where((step < length) & (step >= lag), band.lower, 0)
     return Band(within(length, band.diagonal), lower, within(length, band.vector))
+
+
+def trim(band: Band, length: Length) -> Band:
+    """Spread the band and mask it."""
+    return mask(spread(band), length)
 
 
 def decouple(band: Band, length: Length) -> Band:
@@ -106,10 +116,14 @@ def multiply(band: Band, x: Float[Array, "T D"]) -> Float[Array, "T D"]:
     return product
 
 
-def outer(x: Float[Array, "T D"], lags: int) -> Band:
-    """The band of xx', and x."""
-    earlier = jnp.stack([shift(x, lag) for lag in range(1, lags + 1)], axis=1)
-    return Band(x[:, :, None] * x[:, None, :], x[1:, None, :, None] * earlier[1:, :, None, :], x)
+def outer(x: Float[Array, "T D"], lags: int, rows: int) -> Band:
+    """The band of xx', gathered into `rows` rows, and x."""
+    earlier = jnp.stack([shift(x, lag)[1:] for lag in range(1, lags + 1)], axis=1)
+    if rows == 1:
+        lower = jnp.einsum("ti,tlj->lij", x[1:], earlier, precision="highest")[None]
+    else:
+        lower = x[1:, None, :, None] * earlier[:, :, None, :]
+    return Band(x[:, :, None] * x[:, None, :], lower, x)
 
 
 def to_windows(band: Band) -> tuple[Float[Array, "T LD LD"], Float[Array, "T LD"]]:

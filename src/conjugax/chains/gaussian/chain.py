@@ -7,7 +7,6 @@ from typing import Literal, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from conjugax.chains.discrete.arguments import as_length
@@ -16,6 +15,7 @@ from conjugax.chains.gaussian.band import (
     Band,
     Summary,
     at_lag,
+    gather,
     multiply,
     outer,
     shift,
@@ -29,6 +29,8 @@ from conjugax.chains.gaussian.kernels import Kernels
 from conjugax.chains.gaussian.parallel import PARALLEL
 from conjugax.chains.gaussian.results import BandedGaussianMoments, GaussianFilter, GaussianMoments
 from conjugax.errors import ModelError
+from conjugax.families._matrices import inverse_from_factor
+from conjugax.families._triangular import cholesky, solve_lower
 
 Algorithm = Literal["auto", "native", "scan", "parallel"]
 _ALGORITHMS: dict[str, Elimination | Kernels] = {
@@ -123,10 +125,9 @@ class AbstractGaussianChain(eqx.Module):
         real = (step < length) & (step + jnp.arange(band.lags * dim) // dim >= band.lags - 1)
         both_real = real[:, :, None] & real[:, None, :]
         precision, linear = jnp.where(both_real, symmetrize(precision), 0), jnp.where(real, linear, 0)
-        identity = jnp.broadcast_to(jnp.eye(band.lags * dim, dtype=linear.dtype), precision.shape)
-        root = jnp.linalg.cholesky(jnp.where(both_real, precision, identity))
-        mean = cho_solve((root, True), linear[..., None])[..., 0]
-        covariance = jnp.where(both_real, cho_solve((root, True), identity), 0)
+        root = cholesky(jnp.where(both_real, precision, jnp.eye(band.lags * dim, dtype=linear.dtype)))
+        mean = solve_lower(root, solve_lower(root, linear[..., None]), transpose=True)[..., 0]
+        covariance = jnp.where(both_real, inverse_from_factor(root), 0)
         return GaussianFilter(precision, linear, mean, covariance)
 
     @property
@@ -141,10 +142,9 @@ class AbstractGaussianChain(eqx.Module):
     def _statistics(self) -> Band:
         """The gradient of the log normaliser in the band."""
         central, _ = self._solver.moments(self._band, self.length)
-        shifted = trim(outer(central.vector, central.lags), self.length)
-        return Band(
-            -(central.diagonal + shifted.diagonal) / 2, -(central.lower + shifted.lower), central.vector
-        )
+        rows, mean = len(self._band.lower), central.vector
+        diagonal, lower, _ = outer(mean, central.lags, rows)
+        return Band(-(central.diagonal + diagonal) / 2, -(gather(central.lower, rows) + lower), mean)
 
 
 @final
@@ -200,7 +200,7 @@ class GaussianChain(AbstractGaussianChain):
         If the steps share `lower`, its statistic is summed over them.
         """
         diagonal, lower, mean = self._statistics()
-        return diagonal, lower[:, 0] if self.lower.ndim == 3 else lower[:, 0].sum(axis=0), mean
+        return diagonal, lower.reshape(self.lower.shape), mean
 
     @jax.jit
     def moments(self) -> GaussianMoments:

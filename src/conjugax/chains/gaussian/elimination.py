@@ -7,11 +7,11 @@ takes the way of running it as a parameter, so the associative scan shares every
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from conjugax.chains.gaussian.band import (
@@ -26,6 +26,7 @@ from conjugax.chains.gaussian.band import (
     trim,
     within,
 )
+from conjugax.families._triangular import cholesky, solve_lower
 
 # A pivot within this many roundings of zero is noise, and so would be anything computed from it.
 PIVOT_ROUNDINGS = 16
@@ -55,10 +56,10 @@ def eliminate(
     column, diagonal = precision[:, :dim] + column, jnp.diag(column)
     linear = jnp.pad(message.linear, (0, dim)) + jnp.pad(linear, (0, len(message.linear)))
 
-    root = jnp.linalg.cholesky(column[:dim])
+    root = cholesky(column[:dim])
     noise_floor = PIVOT_ROUNDINGS * jnp.finfo(root.dtype).eps * diagonal
     root = jnp.where(jnp.all(jnp.diag(root) ** 2 > noise_floor), root, jnp.nan)
-    scale = solve_triangular(root, jnp.eye(dim, dtype=root.dtype), lower=True).T
+    scale = solve_lower(root, jnp.eye(dim, dtype=root.dtype)).T
     coupling, whitened = column[dim:] @ scale, linear[:dim] @ scale
 
     return (
@@ -117,16 +118,19 @@ class Elimination:
     backward: Callable[[Conditional], Window]
     """For each step t: the moments of x[t + 1], ..., x[t + L]."""
 
+    @partial(jax.jit, static_argnums=0)
     @jax.default_matmul_precision("highest")
     def summary(self, band: Band, length: Length) -> Summary:
         _, _, shares = self.forward(decouple(band, length))
         return jax.tree.map(jnp.sum, shares)
 
+    @partial(jax.jit, static_argnums=0)
     @jax.default_matmul_precision("highest")
     def messages(self, band: Band, length: Length) -> Message:
         messages, _, _ = self.forward(decouple(band, length))
         return Message(within(length, messages.precision), within(length, messages.linear))
 
+    @partial(jax.jit, static_argnums=0)
     @jax.default_matmul_precision("highest")
     def moments(self, band: Band, length: Length) -> tuple[Band, Summary]:
         dim = band.vector.shape[1]
@@ -135,6 +139,7 @@ class Elimination:
         moments = from_columns(covariance[:, :, :dim], mean[:, :dim])
         return trim(moments, length), jax.tree.map(jnp.sum, shares)
 
+    @partial(jax.jit, static_argnums=0)
     @jax.default_matmul_precision("highest")
     def sample(self, band: Band, noise: Float[Array, "T D"], length: Length) -> Float[Array, "T D"]:
         _, conditionals, _ = self.forward(decouple(band, length))

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from conjugax.chains import native
-from conjugax.chains.gaussian.band import Band, Length, Message, Summary, multiply, spread, trim
+from conjugax.chains.gaussian.band import Band, Length, Message, Summary, gather, mask, outer, spread
 from conjugax.chains.gaussian.elimination import SCAN
-from conjugax.chains.linear_map import Arrays, LinearMap, transposed
+from conjugax.chains.linear_map import Arrays, LinearMap, Operator, transposed
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,16 @@ def _sample(kernels: Kernels, band: Band, noise: Array, length: Length) -> Array
     return kernels.run(kernel, SCAN.sample, band, noise, length)
 
 
-def _summary_change(moments: Band, change: Band) -> Summary:
-    """d log det J = tr(J⁻¹ dJ), and d(h'J⁻¹h) = 2m'dh − m'dJ m for the mean m."""
+def _summary_change(moments: Band, change: Band, length: Length) -> Summary:
+    """d log det J = <J⁻¹, dJ>, and d(h'J⁻¹h) = 2m'dh − <mm', dJ> for the mean m."""
+    change, rows, mean = mask(change, length), len(change.lower), moments.vector
+
+    def paired(band: Band) -> Array:
+        return jnp.sum(band.diagonal * change.diagonal) + 2 * jnp.sum(band.lower * change.lower)
+
     return Summary(
-        jnp.sum(moments.diagonal * change.diagonal) + 2 * jnp.sum(moments.lower * change.lower),
-        jnp.sum(moments.vector * (2 * change.vector - multiply(change, moments.vector))),
+        paired(moments._replace(lower=gather(moments.lower, rows))),
+        2 * jnp.sum(mean * change.vector) - paired(outer(mean, moments.lags, rows)),
     )
 
 
@@ -101,63 +106,71 @@ def _summary_change(moments: Band, change: Band) -> Summary:
 def _summary_jvp(kernels: Kernels, primals: tuple, tangents: tuple) -> tuple[Summary, Summary]:
     band, length = primals
     moments, summary = kernels.moments(band, length)
-    return summary, _summary_change(moments, trim(tangents[0], length))
+    return summary, _summary_change(moments, tangents[0], length)
 
 
 @_moments.defjvp
 def _moments_jvp(kernels: Kernels, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     band, length = primals
     moments, summary = kernels.moments(band, length)
-    change = trim(tangents[0], length)
-    # dm = J⁻¹(dh − dJ m). With the mean's share taken out here, the kernel can work at h = 0.
-    centred = change._replace(vector=change.vector - multiply(change, moments.vector))
-    covariance, twice_cross, mean = _curvature(kernels)((length, *spread(band)), centred)
-    return (moments, summary), (Band(covariance, twice_cross / 2, mean), _summary_change(moments, change))
+    rows = len(band.lower)
 
+    def tangent(point: Arrays, change: Arrays) -> Arrays:
+        length, *band, _ = point
+        return _call("moments_tangent", spread(Band(*band)), length, *band, *change)
 
-def _curvature(kernels: Kernels) -> LinearMap:
-    """(dJ, r) to the band of −J⁻¹ dJ J⁻¹, and J⁻¹r.
+    def cotangent(point: Arrays, weights: Arrays) -> Arrays:
+        # At h = 0 the tangent is (dJ, dh) ↦ (−J⁻¹ dJ J⁻¹, J⁻¹dh), which is its own transpose once each lower
+        # block counts twice. What remains is the mean's share, −J⁻¹ dJ m.
+        length, diagonal, lower, _, mean = point
+        centred = spread(Band(diagonal, lower, jnp.zeros_like(mean)))
+        own = _call("moments_tangent", centred, length, *centred, weights[0], weights[1] / 2, weights[2])
+        _, share = jax.jvp(lambda x: outer(x, centred.lags, rows), (mean,), (own.vector,))
+        return own.diagonal - share.diagonal / 2, 2 * gather(own.lower, rows) - share.lower, own.vector
 
-    With the lower blocks doubled, as each stands for two, this is a Hessian, and so its own transpose.
-    """
+    def reference(point: Arrays, change: Arrays) -> Arrays:
+        length, *band, _ = point
+        return jax.jvp(lambda *band: SCAN.moments(Band(*band), length)[0], band, list(change))[1]
 
-    def doubled(band: Band) -> Band:
-        return band._replace(lower=2 * band.lower)
-
-    def kernel(point: Arrays, change: Arrays) -> Band:
-        return doubled(_call("moments_tangent", Band(*change), *point, *change))
-
-    def reference(point: Arrays, change: Arrays) -> Band:
-        length, diagonal, lower, linear = point
-        centred = Band(diagonal, lower, jnp.zeros_like(linear))
-        return doubled(jax.jvp(lambda band: SCAN.moments(band, length)[0], (centred,), (Band(*change),))[1])
-
-    forward = partial(kernels.run, kernel, reference)
-    return LinearMap(forward, forward, reference)
+    # The mean only saves `cotangent` a solve: `reference` finds its own.
+    point = length, *band, jax.lax.stop_gradient(moments.vector)
+    change = _derivative(kernels, band, tangent, cotangent, reference)(point, tangents[0])
+    return (moments, summary), (Band(*change), _summary_change(moments, tangents[0], length))
 
 
 @_sample.defjvp
 def _sample_jvp(kernels: Kernels, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # The noise comes from a key, so it has no tangent.
     band, noise, length = primals
-    point = length, *spread(band), noise
 
     def tangent(point: Arrays, change: Arrays) -> Arrays:
         return _call("sample_tangent", [point[-1]], *point, *change)
 
     def cotangent(point: Arrays, path: Arrays) -> Arrays:
-        return _call("sample_cotangent", tuple(point[1:4]), *point, *path)
+        band = Band(*point[1:4])
+        result = _call("sample_cotangent", spread(band), *point, *path)
+        return result.diagonal, gather(result.lower, len(band.lower)), result.vector
 
     def reference(point: Arrays, change: Arrays) -> Arrays:
         length, *band, noise = point
         return [jax.jvp(lambda *band: SCAN.sample(Band(*band), noise, length), band, list(change))[1]]
 
-    derivative = LinearMap(
-        partial(kernels.run, tangent, reference),
-        partial(kernels.run, cotangent, transposed(reference, [jax.typeof(x) for x in point[1:4]])),
-        reference,
+    (change,) = _derivative(kernels, band, tangent, cotangent, reference)((length, *band, noise), tangents[0])
+    return kernels.sample(band, noise, length), change
+
+
+def _derivative(
+    kernels: Kernels, band: Band, tangent: Operator, cotangent: Operator, reference: Operator
+) -> LinearMap:
+    """A derivative in the band, from its kernels in both modes and its counterpart on the scan."""
+
+    def on_device(kernel: Operator, fallback: Operator) -> Operator:
+        return partial(kernels.run, lambda *args: list(kernel(*args)), lambda *args: list(fallback(*args)))
+
+    backward = transposed(reference, [jax.typeof(x) for x in band])
+    return LinearMap(
+        on_device(tangent, reference), on_device(cotangent, backward), lambda *a: list(reference(*a))
     )
-    return kernels.sample(band, noise, length), derivative(point, spread(tangents[0]))[0]
 
 
 @_messages.defjvp

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from conjugax.chains.gaussian.band import Band, Message, Summary, decouple, shift, to_columns, within
 from conjugax.chains.gaussian.elimination import Conditional, Elimination, Window, eliminate_all
+from conjugax.families._triangular import cholesky, solve_lower
 
 
 class Span(NamedTuple):
@@ -35,10 +35,10 @@ class Affine(NamedTuple):
 
 def join(left: Span, right: Span) -> Span:
     """Integrate out the end that two spans share."""
-    root = jnp.linalg.cholesky(left.last.precision + right.first.precision)
-    to_first = solve_triangular(root, left.coupling, lower=True)
-    to_last = solve_triangular(root, right.coupling.T, lower=True)
-    whitened = solve_triangular(root, left.last.linear + right.first.linear, lower=True)
+    root, size = cholesky(left.last.precision + right.first.precision), len(left.coupling)
+    columns = jnp.column_stack([left.coupling, right.coupling.T, left.last.linear + right.first.linear])
+    solved = solve_lower(root, columns)
+    to_first, to_last, whitened = solved[:, :size], solved[:, size:-1], solved[:, -1]
 
     def update(end: Message, coupling: Array) -> Message:
         return Message(end.precision - coupling.T @ coupling, end.linear - coupling.T @ whitened)
