@@ -16,6 +16,15 @@ class Gaps(NamedTuple):
     width: int = 0  # cells that one partial frame lacks
 
 
+class Cells(NamedTuple):
+    """The cells of a batch that are not zero, and then padding: cells of value zero."""
+
+    frames: Int[Array, " cells"]  # numbered through the batch, as row × time + step
+    columns: Int[Array, " cells"]
+    values: Float[Array, " cells"]  # zero where missing
+    missing: Bool[Array, " cells"]
+
+
 class Batch(eqx.Module):
     """Sequences padded to one length.
 
@@ -27,6 +36,7 @@ class Batch(eqx.Module):
         inputs: known covariates, if any.
         labels: known states, with -1 for unknown, if any.
         noise: known variances of the cells, if any.
+        cells: the frames, for a model that takes them sparse. `values` and `observed` then have no columns.
         windowed: whether weights vary along a sequence, as they do in buffered windows.
     """
 
@@ -39,6 +49,7 @@ class Batch(eqx.Module):
     noise: Float[Array, "batch time features"] | None = None
     gaps: Gaps = eqx.field(static=True, default=Gaps())
     windowed: bool = eqx.field(static=True, default=False)
+    cells: Cells | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from conjugax.data.batch import Batch, Gaps
+from conjugax.data.batch import Batch, Cells, Gaps
 from conjugax.data.schema import Schema
 from conjugax.data.sequences import Rows, Sequences, read
+from conjugax.data.sparse import Matrix, cells_of, matrices
 from conjugax.data.survey import Survey
 
 _BATCH_FRAMES = 2**17
+_BATCH_CELLS = 2**18  # of sparse data
 _CHEAP_FRAMES = 2**14  # padding up to this size costs less than compiling for another shape
 _RESIDENT_CELLS = 2**27  # larger data are read again in every pass
 
@@ -48,6 +50,7 @@ class Dataset:
         covariates: any of `inputs`, `labels`, `noise` and `weights`, frame for frame beside `sequences`.
         independent: whether the frames are independent rows, so that a sequence may be cut anywhere.
         selection: the pieces to serve, if not everything.
+        sparse: whether `sequences` are `compressed`, and batches hold their non-zero cells alone.
     """
 
     sequences: Sequences
@@ -56,6 +59,12 @@ class Dataset:
     survey: Survey
     independent: bool = False
     selection: Sequence[Piece] | None = None
+    sparse: bool = False
+
+    @functools.cached_property
+    def _batch_frames(self) -> int:
+        cells = sum(matrix.nnz for matrix in matrices(self.sequences)) if self.sparse else 0
+        return min(_BATCH_FRAMES, math.ceil(_BATCH_CELLS * sum(self.sequences.lengths) / max(cells, 1)))
 
     @functools.cached_property
     def pieces(self) -> Sequence[Piece]:
@@ -65,7 +74,7 @@ class Dataset:
             Piece(index, slice(start, min(start + step, length)))
             for index, length in enumerate(self.sequences.lengths)
             for step in [
-                math.ceil(length / math.ceil(length / _BATCH_FRAMES)) if self.independent else length
+                math.ceil(length / math.ceil(length / self._batch_frames)) if self.independent else length
             ]
             for start in range(0, length, step)
         ]
@@ -83,19 +92,20 @@ class Dataset:
     @functools.cached_property
     def log_jacobian(self) -> float:
         """What turns a log density of all the standardised data into one in the user's units."""
-        counts = self.survey.counts
-        if "weights" in self.covariates:
-            counts = sum(
-                self.frames(piece, "weights")[:, 0] @ ~np.isnan(self.frames(piece)) for piece in self.pieces
-            )
-        return -float(counts @ np.log(self.schema.scaling.scale))
+        logs = -np.log(self.schema.scaling.scale)
+        if "weights" not in self.covariates or not logs.any():
+            return float(self.survey.counts @ logs)
+        return sum(
+            float(self.frames(piece, "weights")[:, 0] @ ~np.isnan(self.frames(piece)) @ logs)
+            for piece in self.pieces
+        )
 
     @functools.cached_property
     def layouts(self) -> list[Layout]:
         layouts = []
         for bucket in _buckets(self.pieces):
             time = padded_length(bucket[0].size)
-            count = math.ceil(len(bucket) / max(1, _BATCH_FRAMES // time))
+            count = math.ceil(len(bucket) / max(1, self._batch_frames // time))
             shape = math.ceil(len(bucket) / count), time
             gaps = self.gaps(bucket, time)
             layouts += [
@@ -105,7 +115,7 @@ class Dataset:
 
     @functools.cached_property
     def _resident(self) -> list[Batch] | None:
-        small = self.num_frames * self.schema.features <= _RESIDENT_CELLS
+        small = self.sparse or self.num_frames * self.schema.features <= _RESIDENT_CELLS
         return list(map(self.load, self.layouts)) if small else None
 
     def __iter__(self) -> Iterator[Batch]:
@@ -132,6 +142,10 @@ class Dataset:
         scaling = {None: self.schema.scaling, "inputs": self.schema.input_scaling}.get(covariate)
         return values if scaling is None else scaling.apply(values)
 
+    def sparse_frames(self, piece: Piece) -> Matrix:
+        """`frames`, of sparse data."""
+        return matrices(self.sequences)[piece.sequence][piece.rows]
+
     def load(self, layout: Layout) -> Batch:
         def stack(covariate: str | None, width: int, fill: float) -> np.ndarray:
             array = np.full((*layout.shape, width), fill, self.sequences.dtype)
@@ -139,12 +153,13 @@ class Dataset:
                 row[: piece.size] = self.frames(piece, covariate)
             return array
 
-        values = stack(None, self.sequences.width, np.nan)
+        empty = np.zeros((*layout.shape, 0), self.sequences.dtype)
+        values = empty if self.sparse else stack(None, self.sequences.width, np.nan)
         lengths, weights = np.zeros(layout.shape[0], np.int32), np.zeros(layout.shape, values.dtype)
         for row, piece in enumerate(layout.pieces):
             lengths[row] = piece.size
             weights[row, piece.margins[0] : piece.size - piece.margins[1]] = 1
-        known = {}
+        known: dict[str, np.ndarray | Cells] = {"cells": self._cells(layout)} if self.sparse else {}
         if "weights" in self.covariates:
             weights *= stack("weights", 1, 0)[..., 0]
         if "inputs" in self.covariates:
@@ -161,6 +176,15 @@ class Dataset:
             "weights": weights,
         }
         return Batch(**jax.device_put(arrays | known), gaps=layout.gaps, windowed=layout.windowed)
+
+    def _cells(self, layout: Layout) -> Cells:
+        parts = list(map(self.sparse_frames, layout.pieces))
+        count = sum(part.nnz for part in parts)
+        # No two batches have the same number of cells, so it is rounded more coarsely than a length.
+        octave = 2 ** count.bit_length()
+        step = max(octave // 8, min(octave, _CHEAP_FRAMES))
+        size = step * (count // step + 1)
+        return cells_of(parts, layout.shape[1], size, self.sequences.dtype)
 
     def pad(self, arrays: Sequence[np.ndarray], fill: float = 0) -> list[np.ndarray]:
         """From one array for each of `pieces` to one (batch, time, ...) array for each batch."""
@@ -191,8 +215,9 @@ class Dataset:
 
 
 def padded_length(length: int) -> int:
-    """Rounds up to one of four lengths an octave, so that similar data share compiled programs."""
-    step = max(8, 2 ** (length.bit_length() - 3))
+    """Rounds up to one of a few lengths an octave, so that similar data share compiled programs."""
+    octave = 2 ** length.bit_length()
+    step = max(8, min(octave // 8, 512), octave // 64)
     return step * math.ceil(length / step)
 
 

@@ -11,6 +11,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.repair import dither_constants, set_aside_outliers
 from conjugax.data.schema import Scaling, Schema
 from conjugax.data.sequences import Sequences, read
+from conjugax.data.sparse import compressed, matrices, sparse_survey, without_gaps
 from conjugax.data.survey import Support, Survey, survey
 from conjugax.errors import DataError, ModelError
 
@@ -28,6 +29,8 @@ class Needs(NamedTuple):
         requires: which of them it cannot do without.
         num_labels: how many states `labels` may name; zero if it takes none.
         categories: how many there are, if the model says so rather than the data.
+        sparse: whether counts reach the model as their non-zero cells, in `Batch.cells`.
+        one_scale: whether standardising divides all columns by one number, so that their mean variance is 1.
     """
 
     support: Support = "real"
@@ -37,13 +40,14 @@ class Needs(NamedTuple):
     requires: tuple[str, ...] = ()
     num_labels: int = 0
     categories: int | None = None
+    sparse: bool = False
+    one_scale: bool = False
 
 
 def for_training(
     needs: Needs, data: Any, covariates: Mapping[str, Any], keep_outliers: bool = False
 ) -> Dataset:
-    sequences = Sequences.of(data)
-    found = survey(sequences, needs.support)
+    sequences, found = _surveyed(needs, Sequences.of(data))
     if not found.counts.all():
         column = sequences.column(int(np.argmin(found.counts)))
         raise DataError(f"Column {column} of the data has no values at all; leave it out.")
@@ -53,6 +57,8 @@ def for_training(
             if (repaired := repair(sequences, found)) is not sequences:
                 sequences, found = repaired, survey(repaired)
         scaling = _scaling(found)
+        if needs.one_scale:
+            scaling = scaling._replace(scale=np.full(sequences.width, np.sqrt(np.mean(scaling.scale**2))))
         variance = (
             schema.local_variance if needs.independent else _local_variance(found.steps / scaling.scale)
         )
@@ -61,32 +67,36 @@ def for_training(
         _check_categories(found, needs.categories or _MAX_CATEGORIES)
         schema = dataclasses.replace(schema, categories=needs.categories or int(found.high.max()) + 1)
     elif needs.support == "count":
-        totals = np.nansum(found.sample, axis=1)
+        sample = without_gaps(matrices(sequences)) if needs.sparse else np.nan_to_num(found.sample)
+        totals, seen = sample.sum(1), found.counts if needs.sparse else np.sum(~np.isnan(found.sample), 0)
         trials = round(float(np.median(totals[totals > 0]))) if totals.any() else 0
-        mean = (np.nansum(found.sample, axis=0) + 1) / (np.sum(~np.isnan(found.sample), axis=0) + 1)
-        schema = dataclasses.replace(schema, trials=trials, mean_count=mean)
+        schema = dataclasses.replace(schema, trials=trials, mean_count=(sample.sum(0) + 1) / (seen + 1))
 
     known = _covariates(needs, sequences, covariates, None)
     if inputs := known.get("inputs"):
         scaling = _scaling(survey(inputs)) if needs.standardize else Scaling.identity(inputs.width)
         schema = dataclasses.replace(schema, input_scaling=scaling, input_columns=inputs.columns)
     schema = dataclasses.replace(
-        schema, columns=sequences.columns, flat=sequences.flat, gaps=bool(found.gaps.any())
+        schema,
+        columns=sequences.columns,
+        flat=sequences.flat,
+        gaps=bool(found.gaps.any()),
+        noise="noise" in known,
     )
-    return Dataset(sequences, known, schema, found, needs.independent)
+    return Dataset(sequences, known, schema, found, needs.independent, sparse=needs.sparse)
 
 
 def for_query(needs: Needs, schema: Schema, data: Any, covariates: Mapping[str, Any]) -> Dataset:
     sequences = Sequences.of(data, columns=schema.columns)
     if sequences.width != schema.features:
         raise DataError(f"The data have {sequences.width} columns, but the model has {schema.features}.")
-    found = survey(sequences, needs.support)
+    sequences, found = _surveyed(needs, sequences)
     if needs.support == "category":
         _check_categories(found, schema.categories)
     known = _covariates(needs, sequences, covariates, schema.input_columns)
     _check_width(schema, known.get("inputs"), "inputs")
-    schema = dataclasses.replace(schema, gaps=bool(found.gaps.any()))
-    return Dataset(sequences, known, schema, found, needs.independent)
+    schema = dataclasses.replace(schema, gaps=bool(found.gaps.any()), noise="noise" in known)
+    return Dataset(sequences, known, schema, found, needs.independent, sparse=needs.sparse)
 
 
 def future_inputs_of(schema: Schema, inputs: Any, lengths: list[int], name: str) -> list[np.ndarray]:
@@ -101,6 +111,13 @@ def future_inputs_of(schema: Schema, inputs: Any, lengths: list[int], name: str)
         )
     _check_complete(given)
     return [schema.input_scaling.apply(read(source, slice(0, lengths[0]))) for source in given.sources]
+
+
+def _surveyed(needs: Needs, sequences: Sequences) -> tuple[Sequences, Survey]:
+    if not needs.sparse:
+        return sequences, survey(sequences, needs.support)
+    sequences = compressed(sequences)
+    return sequences, sparse_survey(sequences, needs.support)
 
 
 def _check_width(schema: Schema, inputs: Sequences | None, name: str) -> None:

@@ -75,9 +75,10 @@ def dither_constants(sequences: Sequences, found: Survey) -> Sequences:
         return sequences
     spread = (found.high - found.low)[~constant].min(initial=np.inf) if not constant.all() else 1.0
     deviation = np.maximum(_NOISE * spread, 1e-9 * np.abs(found.high)) * constant
+    names = ", ".join(map(sequences.column, np.flatnonzero(constant).tolist()))
     warnings.warn(
-        f"Column {', '.join(map(sequences.column, np.flatnonzero(constant)))} never changes, so it says nothing "
-        f"about the states. It is modelled with noise of deviation {deviation.max():.2g}; better, leave it out.",
+        f"Column {names} never changes, so it says nothing about the states. "
+        f"It is modelled with noise of deviation {deviation.max():.2g}; better, leave it out.",
         ConjugaxWarning,
         stacklevel=4,
     )

@@ -38,6 +38,7 @@ class Schema:
         trials: the typical sum of a frame, for data that are counts.
         flat: whether the frames were bare numbers, shape (T,).
         gaps: whether any cell is missing from the data at hand.
+        noise: whether the data at hand come with known variances.
     """
 
     scaling: Scaling
@@ -50,6 +51,7 @@ class Schema:
     input_columns: tuple[str, ...] | None = None
     flat: bool = False
     gaps: bool = False
+    noise: bool = False
 
     @classmethod
     def unscaled(cls, features: int, inputs: int = 0, categories: int = 0) -> "Schema":

@@ -80,10 +80,15 @@ class Sequences:
 
     def pieces(self) -> Iterator[tuple[int, int, np.ndarray]]:
         """Every frame once, as (sequence, first frame, frames), in pieces of bounded size."""
-        step = max(1, _CELLS_PER_READ // self.width)
-        for index, source in enumerate(self.sources):
-            for start in range(0, length(source), step):
-                yield index, start, read(source, slice(start, start + step))
+        for index in range(len(self.sources)):
+            for start, frames in self.pieces_of(index):
+                yield index, start, frames
+
+    def pieces_of(self, index: int) -> Iterator[tuple[int, np.ndarray]]:
+        """The `pieces` of one sequence, as (first frame, frames)."""
+        source, step = self.sources[index], max(1, _CELLS_PER_READ // self.width)
+        for start in range(0, length(source), step):
+            yield start, read(source, slice(start, start + step))
 
     def column(self, index: int) -> str:
         return repr(self.columns[index]) if self.columns else str(index)

@@ -1,9 +1,11 @@
 """One pass over sequences that checks every cell and gathers what scaling and batching need."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from conjugax.data.batch import Gaps
 from conjugax.data.sequences import Sequences
 from conjugax.errors import DataError
 
@@ -39,25 +41,29 @@ def survey(sequences: Sequences, support: Support = "real") -> Survey:
     frames, sample, steps = 0, [], []
     for index, start, values in sequences.pieces():
         missing = np.isnan(values)
-        _check(sequences, index, start, values, missing, support)
+        check_values(values, support, lambda t, d, i=index, s=start: sequences.place(i, s + t, d))
         low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
         counts += len(values) - missing.sum(0)
         lacking = missing.sum(1)
-        partial = lacking[(lacking > 0) & (lacking < width)]
         frames += int(np.sum(lacking < width))
-        gaps[index, :2] += np.count_nonzero(lacking), len(partial)
-        gaps[index, 2] = partial.max(initial=gaps[index, 2])
+        found = gaps_of(lacking, width)
+        gaps[index] = *(gaps[index, :2] + found[:2]), max(gaps[index, 2], found.width)
         sample.append(values[::stride].copy())
         steps.append(values[1::stride] - values[:-1:stride])
     return Survey(low, high, counts, frames, gaps, np.concatenate(sample), np.concatenate(steps))
 
 
-def _check(
-    sequences: Sequences, index: int, start: int, values: np.ndarray, missing: np.ndarray, support: Support
-) -> None:
+def gaps_of(lacking: np.ndarray, width: int) -> Gaps:
+    """From the number of cells that each frame lacks."""
+    partial = lacking[(lacking > 0) & (lacking < width)]
+    return Gaps(int(np.count_nonzero(lacking)), len(partial), int(partial.max(initial=0)))
+
+
+def check_values(values: np.ndarray, support: Support, place: Callable[..., str]) -> None:
+    """Refuses the first value outside the support. `place` describes a cell, given its index in `values`."""
     rules = [(lambda x: np.abs(x) < _LARGEST, "finite numbers, with NaN for a missing one")]
+    missing = np.isnan(values)
     for allowed, wanted in rules + ([_RULES[support]] if support in _RULES else []):
         if (wrong := ~(allowed(values) | missing)).any():
-            frame, column = np.argwhere(wrong)[0]
-            place = sequences.place(index, start + frame, column)
-            raise DataError(f"{place} is {values[frame, column]:g}, but the model takes {wanted}.")
+            at = tuple(np.argwhere(wrong)[0])
+            raise DataError(f"{place(*at)} is {values[at]:g}, but the model takes {wanted}.")
