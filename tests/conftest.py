@@ -1,7 +1,13 @@
+import os
 from pathlib import Path
 
 import jax
 import pytest
+
+# The tests are small and spend their time compiling, which these flags halve. Later JAX lacks the second.
+FLAGS = ["--xla_backend_optimization_level=0"]
+FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
