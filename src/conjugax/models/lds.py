@@ -1,0 +1,102 @@
+"""The linear dynamical system."""
+
+from typing import final
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.prepare import Needs
+from conjugax.data.schema import Schema
+from conjugax.data.windows import subsample
+from conjugax.energy.energy import Energy, Inferred
+from conjugax.energy.latent_chain import LatentChain, last_moments
+from conjugax.energy.readout import KNOWN
+from conjugax.families._matrices import inverse
+from conjugax.inference.method import estimates
+from conjugax.models.model import Frames, Values
+from conjugax.models.starts import SAMPLE_FRAMES, numpy_rng
+from conjugax.models.state_space.base import AbstractStateSpace
+from conjugax.models.state_space.dynamics import LinearDynamics, Position
+from conjugax.models.state_space.subspace import subspace_start
+from conjugax.registry import register
+
+
+@final
+@register("lds")
+class LDS(AbstractStateSpace):
+    """x[t] = A x[t − 1] + B u[t] + b + N(0, Q) and y[t] = C x[t] + D u[t] + d + N(0, diag r), with x[0] Gaussian.
+
+    The inputs u are optional. Known variances, given as `noise`, take the place of r. Given the params every
+    query is exact: `posterior` is the Kalman smoother, and `predict` the Kalman filter's prediction.
+
+    Args:
+        latent_dim: the size of x, which may exceed that of y.
+    """
+
+    latent_dim: int
+
+    @property
+    def dynamics(self) -> LinearDynamics:
+        return LinearDynamics(self.latent_dim)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(standardize=True, accepts=("inputs", "noise"))
+
+    def energy(self, schema: Schema) -> Energy:
+        blocks, readout = self._readout(schema)
+        return Energy({**blocks, **self.dynamics.blocks(schema)}, [readout, *self.dynamics.factors()])
+
+    def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        energy, rng = self.energy(data.schema), numpy_rng(key)
+        return estimates(energy, subspace_start(energy, subsample(data, SAMPLE_FRAMES, rng), rng).beliefs)
+
+    def predict(self, inferred: Inferred) -> Frames:
+        batch, size, block = inferred.batch, self.latent_dim, inferred.energy.locals["latent"]
+        assert isinstance(block, LatentChain)
+        (weights,), (precision,) = inferred.values["dynamics"]
+        slopes, drive = weights[:, :size], KNOWN.regressors(batch) @ weights[:, size:].T
+
+        # The chain's potential on x[t] includes the step that leaves t, which the filter must not see yet.
+        leaves = jnp.arange(1, batch.shape[1] + 1)[:, None] < batch.lengths[:, None, None]
+        pull = precision @ slopes
+        leaving = leaves[..., None] * (slopes.T @ pull), leaves * -(jnp.roll(drive, -1, 1) @ pull)
+        chains = block.chains(inferred.beliefs["latent"].natural, batch)
+        filtered = jax.vmap(lambda chain, leaving: chain.filter(leaving).mean)(chains, leaving)
+        ahead = jnp.roll(filtered, 1, 1) @ slopes.T + drive
+        return self._expected(inferred, ahead.at[:, 0].set(inferred.values["start"][0][:, 0]))
+
+    def begin(self, values: Values, key: PRNGKeyArray) -> Position:
+        return self.dynamics.begin(values, key)
+
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> Position:
+        return self.dynamics.resume(inferred, key)
+
+    def step(
+        self, values: Values, carry: Position, inputs: Array, state: Array, key: PRNGKeyArray
+    ) -> tuple[Position, Array, None]:
+        latent_key, frame_key = jax.random.split(key)
+        position = self.dynamics.step(values, carry, 0, inputs, latent_key)
+        return position, self._frame(values, position.latent, inputs, frame_key), None
+
+    def forecast_moments(
+        self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
+    ) -> tuple[Frames, Frames]:
+        values, size = inferred.values, self.latent_dim
+        ((weights,), (precision,)), readout = values["dynamics"], values["readout"]
+        noise = inverse(precision)
+
+        def step(
+            latent: tuple[Array, Array], inputs: Array
+        ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+            mean = weights @ KNOWN.of_frame(inputs, latent[0][None])
+            covariance = weights[:, :size] @ latent[1] @ weights[:, :size].T + noise
+            variance = (
+                jnp.sum(readout[:, :size] @ covariance * readout[:, :size], -1) + 1 / values["precision"]
+            )
+            return (mean, covariance), (readout @ KNOWN.of_frame(inputs, mean[None]), variance)
+
+        last = last_moments(inferred.beliefs["latent"].statistics, inferred.batch)
+        return jax.vmap(lambda last, inputs: jax.lax.scan(step, last, inputs)[1])(last, inputs)

@@ -1,0 +1,1 @@
+"""The parts that `LDS` and `SLDS` are made of."""
