@@ -90,6 +90,15 @@ def test_doubted_leaping_and_straying_points_are_replaced():
     assert (track.missing.sum(), track.outlying.sum()) == (1, 61)
 
 
+def test_good_points_survive_a_majority_of_confident_mistakes():
+    recording, _ = circling()
+    truth = recording.positions.copy()
+    recording.positions[200:212, [0, 3, 4]] = [[300, 0], [300, 4], [303, 2]]  # A look-alike on the wall.
+    _, (track,) = prepared(recording)
+    assert track.outlying.sum(0).tolist() == [12, 0, 0, 12, 12]
+    np.testing.assert_allclose(track.points * track.body_length, truth, atol=0.03)
+
+
 def test_confidence_may_be_on_any_scale_or_cut_by_the_user():
     recording, _ = circling()
     confidence = np.full(recording.positions.shape[:2], 90.0)
@@ -124,6 +133,12 @@ def test_the_still_parts_of_a_resting_animal_are_no_landmarks():
     positions[:, 1, 1] += np.sin(np.arange(600))
     positions[:, 2, 1] += np.cos(np.arange(600))
     assert prepared(Recording("resting", tuple(MOUSE), positions))[0].ignored == {}
+
+
+def test_landmarks_are_found_around_an_animal_that_barely_travels():
+    still = circling()[0].positions[:1]
+    pacing = Recording("one", tuple(MOUSE), still + 4 * np.sin(np.arange(600) / 20)[:, None, None] * [1, 0])
+    assert prepared(with_points(pacing, corner=(0, 0)))[0].ignored == {"corner": "fixed landmark"}
 
 
 def test_keypoints_are_matched_by_name():

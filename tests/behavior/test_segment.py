@@ -1,6 +1,10 @@
-"""The whole pipeline, against simulated mice whose syllables are known."""
+"""The whole pipeline, against simulated mice whose syllables are known.
+
+Most cohorts last 1,800 of the model's steps, so that the tests share compiled programs.
+"""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -18,8 +22,8 @@ def recordings_of(mice):
     return [Recording(mouse.name, mouse.keypoints, mouse.positions, mouse.confidence) for mouse in mice]
 
 
-def cohort(fps=30, seed=0):
-    return simulate.mice(per_group=2, seconds=60, fps=fps, seed=seed)
+def cohort(fps=30, seconds=60):
+    return simulate.mice(per_group=2, seconds=seconds, fps=fps)
 
 
 def moved(recordings, change):
@@ -66,26 +70,44 @@ def test_units_origin_and_the_cameras_angle_do_not_matter(recordings, result):
     np.testing.assert_array_equal(joined(segment(metres, **OPTIONS)), joined(result))
 
 
-@pytest.mark.parametrize("fps", [20, 120])
-def test_the_frame_rate_does_not_change_the_duration(fps):
-    other = segment(recordings_of(cohort(fps)), fps=fps, states=12)
+def test_fixed_landmarks_change_nothing(recordings, result):
+    corners = np.broadcast_to([[0, 0], [0, 900], [900, 0], [900, 900]], (1800, 4, 2))
+    marked = [
+        Recording(
+            each.name,
+            ("a", "b", "c", "d", *each.keypoints),
+            np.hstack([corners + np.random.default_rng(0).normal(0, 1, corners.shape), each.positions]),
+            np.hstack([np.ones((1800, 4)), each.confidence]),
+        )
+        for each in recordings
+    ]
+    np.testing.assert_array_equal(joined(segment(marked, **OPTIONS)), joined(result))
+
+
+@pytest.mark.parametrize(("fps", "seconds"), [(20, 90), (120, 60)])
+def test_the_frame_rate_does_not_change_the_duration(fps, seconds):
+    mice = cohort(fps, seconds)
+    other = segment(recordings_of(mice), fps=fps, states=12)
     assert other.bouts()["duration"].median() == pytest.approx(0.4, abs=0.051)
-    assert recovery(other, cohort(fps))["accuracy"] > 0.8
+    assert recovery(other, mice)["accuracy"] > 0.8
 
 
-def test_a_longer_duration_is_reached(recordings):
-    with pytest.warns(ConjugaxWarning, match="only 240 s"):
-        longer = segment(recordings, median_duration=0.9, **OPTIONS)
-    assert longer.bouts()["duration"].median() == pytest.approx(0.9, rel=0.12)
+@pytest.mark.parametrize(("duration", "fps", "seconds"), [(0.15, 60, 30), (0.9, 30, 180)])
+def test_other_durations_are_reached(duration, fps, seconds):
+    recordings = recordings_of(cohort(fps, seconds))
+    other = segment(recordings, fps=fps, median_duration=duration, states=12)
+    assert other.bouts()["duration"].median() == pytest.approx(duration, rel=0.12)
 
 
 def test_says_when_the_duration_cannot_be_reached(recordings):
     # Rest and travel alternate every six seconds, and nothing else happens.
     travel = np.cumsum(np.arange(1800) // 180 % 2)[:, None, None] * [3.0, 0]
-    plain = moved(recordings, lambda positions: recordings[0].positions[:1] + travel)
-    with pytest.warns(ConjugaxWarning, match=r"Could not reach --median-duration 0.4.*more --states"):
-        result = segment([dataclasses.replace(each, confidence=None) for each in plain], fps=30, states=2)
-    assert any("Could not reach" in note for note in result.notes)
+    plain = Recording("plain", recordings[0].keypoints, recordings[0].positions[:1] + travel)
+    with pytest.warns(ConjugaxWarning) as caught:
+        result = segment(plain, fps=30, states=2)
+    assert result.notes == [str(each.message) for each in caught]
+    assert "only 60 s" in result.notes[0]
+    assert re.match(r"Could not reach --median-duration 0.4: .* is [56].* more --states", result.notes[1])
 
 
 def test_a_saved_run_reproduces_its_labels_one_recording_at_a_time(recordings, result, tmp_path):
@@ -98,7 +120,9 @@ def test_a_saved_run_reproduces_its_labels_one_recording_at_a_time(recordings, r
 
 def test_apply_follows_other_units_orders_and_rates(result):
     fast = recordings_of(cohort(fps=60))[0]
-    other = Recording("new", fast.keypoints[::-1], fast.positions[:, ::-1] / 1e3, fast.confidence[:, ::-1], fps=60)
+    other = Recording(
+        "new", fast.keypoints[::-1], fast.positions[:, ::-1] / 1e3, fast.confidence[:, ::-1], fps=60
+    )
     labels = result.segmenter.apply(other).syllables["new"]
     assert np.mean(labels[::2] == result.syllables[fast.name]) > 0.85
 
@@ -162,10 +186,13 @@ def test_the_autoregression_finds_the_syllables_that_differ_in_pose(recordings):
         ({"median_duration": 0.03}, "fewer than two frames"),
         ({"median_duration": 400}, "too short to find bouts of 400 s"),
         ({"kind": "magic"}, "kinematic, arhmm"),
-        ({"states": 1}, "at least 2"),
+        ({"states": 1}, "--states must be a whole number from 2"),
         ({"seed": -1}, "--seed"),
         ({"min_confidence": 2}, "no keypoint is tracked with confidence"),
-        ({"kind": "arhmm", "ignore": "nose,left_ear,right_ear,neck,left_hip,right_hip"}, "one keypoint has none"),
+        (
+            {"kind": "arhmm", "ignore": "nose,left_ear,right_ear,neck,left_hip,right_hip"},
+            "one keypoint has none",
+        ),
     ],
 )
 def test_bad_settings_are_named(recordings, options, message):

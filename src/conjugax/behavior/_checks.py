@@ -6,7 +6,6 @@ import numpy as np
 
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._notes import note, some_of
-from conjugax.behavior._stickiness import HIGHEST, LOWEST
 from conjugax.behavior._track import Track
 from conjugax.errors import DataError
 
@@ -23,13 +22,14 @@ def check_tracking(tracks: Mapping[str, Track], keypoints: Sequence[str]) -> Non
     tracked = {name: track for name, track in tracks.items() if name not in empty}
     if sparse := [name for name, track in tracked.items() if track.present.mean() < 0.5]:
         note(f"The animal is absent from most frames of {some_of(sparse)}. Those frames have no syllable.")
-    guessed = [
-        f"{keypoint} in {name}"
-        for name, track in tracked.items()
-        for keypoint, share in zip(keypoints, track.filled[track.present].mean(0), strict=True)
-        if share > 0.5
-    ]
-    if guessed:
+    if not tracked:
+        return
+    mostly = np.stack([track.filled[track.present].mean(0) > 0.5 for track in tracked.values()], 1).sum(1)
+    if guessed := [
+        keypoint + (f" (in {count} of {len(tracks)} recordings)" if len(tracks) > 1 else "")
+        for keypoint, count in zip(keypoints, mostly, strict=True)
+        if count
+    ]:
         note(
             f"Some keypoints are filled in for most frames: {some_of(guessed)}. "
             "Track them better, or fit a run that names them in --ignore."
@@ -71,12 +71,14 @@ def check_resemblance(features: Mapping[str, Sequence[np.ndarray]]) -> None:
         )
 
 
-def check_duration(median: float, stickiness: float, clock: Clock) -> None:
+def check_duration(median: float, limit: int, clock: Clock, few_states: bool) -> None:
+    """`limit` is the search's; `few_states` says that the data allowed fewer states than were wanted."""
     if abs(median - clock.bout) <= max(0.15 * clock.bout, 1.01 / clock.rate):
         return
-    if stickiness <= 10**LOWEST:
-        cure = "Bouts are this long with no stickiness at all. Try more --states, or a longer duration."
-    elif stickiness >= 10**HIGHEST:
+    if limit < 0:
+        more = "data" if few_states else "--states"
+        cure = f"Bouts are this long at the least stickiness. Try more {more}, or a longer duration."
+    elif limit > 0:
         cure = "Bouts are this short at the greatest stickiness. Try fewer --states, or a shorter duration."
     else:
         cure = "The search did not settle, as happens with few bouts. Try more data, or another --seed."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from conjugax.behavior._series import is_seen, quantile
+from conjugax.behavior._series import interpolate, is_seen, quantile
 from conjugax.io import Recording
 
 _LOWEST_CONFIDENCE = 0.1
@@ -13,6 +13,7 @@ _SPIKE_SECONDS = 0.1
 _SPIKE_BODY_LENGTHS = 0.3
 _STRAY_BODY_LENGTHS = 0.5
 _STRAY_DEVIATIONS = 6
+_UNSEEN_SPEED = 5  # Body lengths a second.
 
 
 def confident_points(
@@ -37,15 +38,30 @@ def confident_points(
 
 def outliers(points: np.ndarray, fps: float) -> np.ndarray:
     """Which of the points (T, P, D), in body lengths, are far from the body or from their own path."""
-    return _strays(points) | _spikes(points, fps)
+    strays = _strays(points, fps)
+    return strays | _spikes(np.where(strays[..., None], np.nan, points), fps)
 
 
-def _strays(points: np.ndarray) -> np.ndarray:
+def _strays(points: np.ndarray, fps: float) -> np.ndarray:
     # The rule of Weinreb et al. (2024), with a floor: alone, it rejects real postures of well-tracked points.
-    reach = np.linalg.norm(points - quantile(points, axis=1)[:, None], axis=-1)
+    reach = _reach(points)
     usual = quantile(reach)
-    deviation = quantile(np.abs(reach - usual))
-    return reach > usual + np.maximum(_STRAY_DEVIATIONS * deviation, _STRAY_BODY_LENGTHS)
+    limit = usual + np.maximum(_STRAY_DEVIATIONS * quantile(np.abs(reach - usual)), _STRAY_BODY_LENGTHS)
+
+    # Where half the points are wrong their median is too, so the sound frames on either side place the body.
+    sound = np.flatnonzero(~(reach > limit).any(1) & (is_seen(points).mean(1) > 0.5))
+    if len(sound) == 0:
+        return reach > limit
+    frames = np.arange(len(points))
+    path = interpolate(quantile(points[sound], axis=1), sound, frames)
+    nearest = sound[np.interp(frames, sound, np.arange(len(sound))).round().astype(int)]
+    leeway = _UNSEEN_SPEED * np.abs(frames - nearest)[:, None] / fps
+    far = np.linalg.norm(points - path[:, None], axis=-1) > limit + leeway
+    return far | (_reach(np.where(far[..., None], np.nan, points)) > limit)
+
+
+def _reach(points: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(points - quantile(points, axis=1)[:, None], axis=-1)
 
 
 def _spikes(points: np.ndarray, fps: float) -> np.ndarray:

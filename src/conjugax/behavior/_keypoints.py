@@ -11,6 +11,7 @@ from conjugax.behavior._series import is_seen, quantile, thinned
 from conjugax.errors import DataError
 from conjugax.io import Recording
 
+ON_REQUEST = "ignored on request"
 _RARELY = 0.2
 _LANDMARK_RANGE = 0.05
 
@@ -24,7 +25,7 @@ def choose_keypoints(
         raise DataError(
             f"Cannot ignore {', '.join(map(repr, unknown))}: the keypoints are {', '.join(names)}."
         )
-    ignored = dict.fromkeys(ignore, "ignored on request")
+    ignored = dict.fromkeys(ignore, ON_REQUEST)
     if set(names) <= set(ignored):
         raise DataError("--ignore names every keypoint. Leave at least one.")
     ignored |= _unshared(recordings, [name for name in names if name not in ignored])
@@ -65,7 +66,7 @@ def _rarely_seen(samples: list[np.ndarray]) -> np.ndarray:
 
 
 def _landmarks(samples: list[np.ndarray]) -> np.ndarray:
-    """The points that stay put, in most recordings, while the others travel further than their own extent."""
+    """The points that stay put, in most recordings, while the others travel a good part of their extent."""
     votes = np.zeros(samples[0].shape[1])
     for points in samples:
         ranges = quantile(np.linalg.norm(points - quantile(points), axis=-1), 0.9)
@@ -74,6 +75,6 @@ def _landmarks(samples: list[np.ndarray]) -> np.ndarray:
         others = points[:, moving]
         extent = np.linalg.norm(others - quantile(others, axis=1)[:, None], axis=-1)
         # The still parts of a resting or head-fixed animal are no landmarks, so such a recording abstains.
-        if quantile(ranges[moving], 0.25) > quantile(extent.ravel(), 0.9):
+        if quantile(ranges[moving], 0.25) > quantile(extent.ravel(), 0.9) / 2:
             votes += (fixed.astype(int) - moving) * is_seen(points).sum(0)
     return votes > 0

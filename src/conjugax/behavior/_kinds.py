@@ -8,17 +8,14 @@ import numpy as np
 from conjugax.behavior._body import Body
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._features import Blocks, aligned_pose, kinematics
-from conjugax.behavior._series import spans, thinned
+from conjugax.behavior._series import spans
 from conjugax.behavior._track import Track
 from conjugax.errors import ModelError
-from conjugax.inference import EM, Gibbs
 from conjugax.models import ARHMM, HMM
-from conjugax.models.emissions import Gaussian
-from conjugax.models.kmeans import kmeans
 from conjugax.models.model import AbstractModel
-from conjugax.models.transitions import Sticky, StickyHDP
+from conjugax.models.transitions import Sticky
 
-_CLUSTERED_STEPS = 20_000
+_LAGS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,10 +30,8 @@ class Kind:
         jitter: The deviation of the noise added to the components while fitting. It acts as a floor on each
             state's variance: without it, states go to fine distinctions within stillness, and to the smoothed
             ramps between movements.
-        start: The first parameters, given the components, the number of states and a random generator; or
-            None to leave that to the model.
-        model: The model, given its number of states and its stickiness.
-        method: The inference for one round of the stickiness search.
+        start: The first parameters, given the means and the variances (K, N) of clusters of the components.
+        model: The model, given its number of states and its transitions.
         min_keypoints: The smallest skeleton that it can describe.
         min_steps: The shortest stretch that it can label.
     """
@@ -46,9 +41,8 @@ class Kind:
     components: Mapping[str, int]
     variance: float
     jitter: float
-    start: Callable[[np.ndarray, int, np.random.Generator], dict[str, np.ndarray]] | None
-    model: Callable[[int, float], AbstractModel]
-    method: EM | Gibbs
+    start: Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
+    model: Callable[[int, Sticky], AbstractModel]
     min_keypoints: int
     min_steps: int
 
@@ -61,16 +55,11 @@ class Kind:
         ]
 
 
-def _from_clusters(features: np.ndarray, states: int, random: np.random.Generator) -> dict[str, np.ndarray]:
-    sample = thinned(features, _CLUSTERED_STEPS)
-    members = np.eye(states)[kmeans(sample, states, random)]
-    means = members.T @ sample / np.maximum(members.sum(0), 1)[:, None]
-    return {
-        "initial": np.full(states, 1 / states),
-        "transition": 0.9 * np.eye(states) + 0.1 / states,
-        "means": means,
-        "variances": np.tile(np.var(sample - members @ means, 0), (states, 1)),
-    }
+def _memoryless(means: np.ndarray, variances: np.ndarray) -> dict[str, np.ndarray]:
+    """Autoregressions that ignore the past. The first update fits each to the frames of its cluster."""
+    states, size = means.shape
+    weights = np.zeros((states, _LAGS, size, size))
+    return {"weights": weights, "biases": means, "covariances": variances[..., None] * np.eye(size)}
 
 
 KINDS = {
@@ -88,25 +77,21 @@ KINDS = {
         },
         variance=1.0,
         jitter=0.3,
-        start=_from_clusters,
-        model=lambda states, stickiness: HMM(
-            states, transition=Sticky(stickiness=stickiness), emission=Gaussian(covariance="diagonal")
-        ),
-        method=EM(iterations=5, tolerance=0),
+        start=lambda means, variances: {"means": means, "variances": variances},
+        model=lambda states, transition: HMM(states, transition=transition, emission="diagonal"),
         min_keypoints=1,
         min_steps=2,
     ),
     "arhmm": Kind(
-        "sticky HDP autoregressive hidden Markov model of aligned pose",
+        "sticky autoregressive hidden Markov model of aligned pose",
         aligned_pose,
         {"pose": 10},
         variance=0.9,
         jitter=0.01,
-        start=None,
-        model=lambda states, stickiness: ARHMM(states, 3, transition=StickyHDP(stickiness=stickiness)),
-        method=Gibbs(iterations=8, draws=0),
+        start=_memoryless,
+        model=lambda states, transition: ARHMM(states, _LAGS, transition=transition),
         min_keypoints=2,
-        min_steps=4,
+        min_steps=_LAGS + 1,
     ),
 }
 

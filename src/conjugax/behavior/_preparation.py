@@ -44,7 +44,8 @@ class Preparation:
         if absent := [name for name in self.keypoints if name not in recording.keypoints]:
             raise DataError(
                 f"{origin(recording)}: the run uses the keypoints {', '.join(absent)}, but this recording "
-                f"has only {', '.join(recording.keypoints)}. Rename its keypoints, or segment it in a new run."
+                f"has only {', '.join(recording.keypoints)}. Rename them (with --keypoints, if the file has no "
+                "header), or segment it in a new run."
             )
         _require_dimensions(recording, len(self.axes), "the run's recordings")
         points = confident_points(recording, self.keypoints, self.min_confidence)[..., self.axes]

@@ -64,6 +64,11 @@ class Reading:
         return not math.isclose(recording.fps, self.fps, rel_tol=0.01)
 
 
+def names(given: str | Iterable[str]) -> list[str]:
+    """Keypoints' names, from a list or from one string that joins them by commas."""
+    return [name.strip() for name in (given.split(",") if isinstance(given, str) else given) if name.strip()]
+
+
 def origin(recording: Recording) -> str:
     """What to call a recording in a message."""
     return str(recording.source or recording.name)

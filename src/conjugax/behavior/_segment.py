@@ -3,24 +3,25 @@
 import dataclasses
 import functools
 import math
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from conjugax.behavior._bouts import NO_ANIMAL, bouts, smooth_median
+from conjugax.behavior._bouts import NO_ANIMAL
 from conjugax.behavior._checks import affordable_states, check_duration, check_length
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._kinds import Kind, kind_named
 from conjugax.behavior._notes import keeping, some_of
 from conjugax.behavior._preparation import Preparation, learn_preparation
 from conjugax.behavior._projection import Projection, learn_projection
-from conjugax.behavior._reading import Inputs, Reading
+from conjugax.behavior._reading import Inputs, Reading, names
 from conjugax.behavior._segmenter import Progress, Segmentation, Segmenter, no_progress, prepare
-from conjugax.behavior._stickiness import Round, Search, search_stickiness
 from conjugax.behavior._track import Track
-from conjugax.errors import ConjugaxWarning, DataError, ModelError
-from conjugax.fitting import Fitted, fit
+from conjugax.behavior._training import train
+from conjugax.errors import DataError, ModelError
+from conjugax.settings import check_count
+
+_MOST_STATES = 200
 
 
 def segment(
@@ -52,7 +53,7 @@ def segment(
     """
     recipe = kind_named(kind)
     _check_settings(median_duration, states, min_confidence, seed)
-    reading = Reading(None if keypoints is None else _names(keypoints), fps, overrules=True)
+    reading = Reading(None if keypoints is None else names(keypoints), fps, overrules=True)
     notes: list[str] = []
     with keeping(notes):
         progress("Reading", 0, 1)
@@ -63,21 +64,21 @@ def segment(
         clock = Clock.suiting(rates, median_duration)
 
         progress("Preparing", 0, len(recordings))
-        preparation = learn_preparation(recordings, rates, _names(ignore), min_confidence)
+        preparation = learn_preparation(recordings, rates, names(ignore), min_confidence)
         if len(preparation.keypoints) < recipe.min_keypoints:
             raise DataError(
                 f"--kind {kind} models the pose, and one keypoint has none. Use the default kind."
             )
         tracks = prepare(preparation, recordings, rates, progress)
         projection, features = _learn_features(recipe, tracks, preparation, clock)
-        states = affordable_states(states, sum(map(len, features)), clock)
+        count = affordable_states(states, sum(map(len, features)), clock)
 
-    with keeping(notes):
-        search = _fit(recipe, features, states, clock, seed, progress)
+    with keeping(notes):  # A second block, so that the notes so far are shown before the long wait.
+        search = train(recipe, features, count, clock, seed, functools.partial(progress, "Fitting"))
         segmenter = Segmenter(
             kind=kind,
             fitted=search.fit,
-            numbering=np.arange(states),
+            numbering=np.arange(count),
             seed=int(seed),
             reading=reading,
             preparation=preparation,
@@ -89,23 +90,17 @@ def segment(
         result = _by_usage(
             Segmentation(segmenter, recordings, tracks, segmenter._label(tracks, progress), notes)
         )
-        check_duration(result.bouts()["duration"].median(), segmenter.stickiness, clock)
+        check_duration(result.bouts()["duration"].median(), search.limit, clock, count < states)
     return result
-
-
-def _names(names: str | Iterable[str]) -> list[str]:
-    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
 
 
 def _check_settings(duration: float, states: int, min_confidence: float | None, seed: int) -> None:
     if not 0 < duration < math.inf:
         raise ModelError(f"--median-duration must be a positive number of seconds, not {duration:g}.")
-    if states < 2:
-        raise ModelError(f"--states must be at least 2, not {states}.")
+    check_count("--states", states, least=2, most=_MOST_STATES)
     if min_confidence is not None and not math.isfinite(min_confidence):
         raise ModelError(f"--min-confidence must be a number, not {min_confidence}.")
-    if not 0 <= seed < 2**31:
-        raise ModelError(f"--seed must be from 0 to {2**31 - 1}, not {seed}.")
+    check_count("--seed", seed, least=0)
 
 
 def _learn_features(
@@ -119,33 +114,6 @@ def _learn_features(
     if projection.matrix.size == 0:
         raise DataError(f"{some_of(list(tracks))}: the pose never changes, so there is nothing to segment.")
     return projection, [projection(blocks) for blocks in stretches]
-
-
-def _fit(
-    kind: Kind, features: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Progress
-) -> Search[Fitted]:
-    random = np.random.default_rng(seed)
-    jittered = [(each + random.normal(0, kind.jitter, each.shape)).astype(np.float32) for each in features]
-    start = kind.start(np.vstack(jittered), states, random) if kind.start else None
-
-    def advance(stickiness: float, previous: Fitted | None) -> tuple[Fitted, Round]:
-        with warnings.catch_warnings():
-            # A round stops short of convergence by design, and spare states are allowed.
-            warnings.simplefilter("ignore", ConjugaxWarning)
-            fitted = fit(
-                kind.model(states, stickiness),
-                jittered,
-                method=kind.method,
-                seed=int(random.integers(2**31)),
-                init=previous or start,
-                keep_outliers=True,
-            )
-        lengths = np.concatenate([bouts(path)[2] for path in fitted.states(features)])
-        return fitted, Round(
-            stickiness, smooth_median(lengths) / clock.rate, fitted.log_likelihood(jittered).per_frame
-        )
-
-    return search_stickiness(advance, clock.bout, functools.partial(progress, "Fitting"))
 
 
 def _by_usage(result: Segmentation) -> Segmentation:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from conjugax.behavior._kinds import kind_named
 from conjugax.behavior._notes import keeping, note, some_of
 from conjugax.behavior._preparation import Preparation
 from conjugax.behavior._projection import Projection
-from conjugax.behavior._reading import Inputs, Reading, origin
+from conjugax.behavior._reading import Inputs, Reading, names, origin
 from conjugax.behavior._stickiness import Round
 from conjugax.behavior._storage import from_section, to_section
 from conjugax.behavior._track import Track
@@ -58,16 +58,24 @@ class Segmenter:
         return self.rounds[self.chosen].stickiness
 
     def apply(
-        self, inputs: Inputs, *, fps: float | None = None, progress: Progress = no_progress
+        self,
+        inputs: Inputs,
+        *,
+        fps: float | None = None,
+        keypoints: str | Iterable[str] | None = None,
+        progress: Progress = no_progress,
     ) -> "Segmentation":
         """Labels recordings in this run's numbering. Their units and keypoint order may differ from its own.
 
         Args:
             inputs: As for `segment`.
             fps: Their frame rate. By default it is the one that each file states, or else the run's.
+            keypoints: The names of the points in tables with no header. By default, the run's.
             progress: Called with a stage's name, the work done and the total.
         """
         reading = self.reading if fps is None else Reading(self.reading.keypoints, fps, overrules=True)
+        if keypoints is not None:
+            reading = dataclasses.replace(reading, keypoints=names(keypoints))
         notes: list[str] = []
         with keeping(notes):
             progress("Reading", 0, 1)

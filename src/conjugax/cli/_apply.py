@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._syllable_options import Files, Output, Overwrite, print_summary
+from conjugax.cli._syllable_options import Files, Keypoints, Output, Overwrite, print_summary
 from conjugax.cli._terminal import progress
 from conjugax.errors import FileError
 
@@ -19,6 +19,7 @@ def apply(
     fps: Annotated[
         float | None, typer.Option(help="Frames per second.  [default: each file's own, or else the run's]")
     ] = None,
+    keypoints: Keypoints = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Label new recordings with the syllables of a saved run."""
@@ -33,6 +34,8 @@ def apply(
             f"{run} is not a run: there is no {model}. Name the folder that `conjugax segment` wrote."
         )
     with new_run(output, LABEL_ENTRIES, overwrite) as labels, progress() as advance:
-        result = Segmenter.load(model).apply(files, fps=fps, progress=advance)
-        labels.write(result, "apply", model={"path": str(model.absolute()), "sha256": sha256(model)})
+        result = Segmenter.load(model).apply(files, fps=fps, keypoints=keypoints, progress=advance)
+        labels.write(
+            result, "apply", advance, {"model": {"path": str(model.absolute()), "sha256": sha256(model)}}
+        )
     print_summary(summary(result), output)

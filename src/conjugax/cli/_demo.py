@@ -21,9 +21,9 @@ def demo(output: Output, kind: Kind = "kinematic", seed: Seed = 0, overwrite: Ov
         scores = behavior.agreement(
             [result.syllables[each.name] for each in mice], [each.syllables for each in mice]
         )
-        run.write(result, "demo", recovery=scores)
-    recovery = (
-        f"the {len(simulate.Mouse.syllable_names)} true syllables are recovered with accuracy "
-        f"{scores['accuracy']:.2f} and normalised mutual information {scores['nmi']:.2f}, where 1 is perfect"
-    )
-    print_summary(summary(result) | {"Recovery": recovery}, output)
+        recovery = {
+            "Recovery": f"the {len(simulate.Mouse.syllable_names)} true syllables are recovered with accuracy "
+            f"{scores['accuracy']:.2f} and normalised mutual information {scores['nmi']:.2f}, where 1 is perfect"
+        }
+        run.write(result, "demo", advance, {"recovery": scores}, recovery)
+    print_summary(summary(result) | recovery, output)

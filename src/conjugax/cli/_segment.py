@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._syllable_options import Files, Kind, Output, Overwrite, Seed, print_summary
+from conjugax.cli._syllable_options import Files, Keypoints, Kind, Output, Overwrite, Seed, print_summary
 from conjugax.cli._terminal import progress
 
 
@@ -20,9 +20,7 @@ def segment(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="PART,...", help="Keypoints to leave out.")
     ] = None,
-    keypoints: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="Names for the points of a table with no header.")
-    ] = None,
+    keypoints: Keypoints = None,
     min_confidence: Annotated[
         float | None, typer.Option(help="Treat points scored below this as missing.  [default: automatic]")
     ] = None,
@@ -47,5 +45,5 @@ def segment(
             seed=seed,
             progress=advance,
         )
-        run.write(result, "segment")
+        run.write(result, "segment", advance)
     print_summary(summary(result), output)

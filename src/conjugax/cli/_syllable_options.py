@@ -14,6 +14,9 @@ Kind = Annotated[
     str,
     typer.Option(metavar="NAME", help="kinematic (posture and movement) or arhmm (autoregression on pose)."),
 ]
+Keypoints = Annotated[
+    str | None, typer.Option(metavar="A,B,...", help="Names for the points of a table with no header.")
+]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 Advance = Callable[[str, int, int], None]
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES = 5
 
 
 def tell(message: str) -> None:
@@ -50,17 +50,19 @@ class _Lines:
     """Progress as plain lines: one when a stage starts, then one every few seconds."""
 
     def __init__(self) -> None:
-        self._starts: dict[str, tuple[float, int]] = {}
+        self._history: dict[str, list[tuple[float, int]]] = {}
         self._last_line = 0.0
 
     def __call__(self, stage: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if stage not in self._starts:
-            self._starts[stage] = now, done
+        if stage not in self._history:
             self._last_line = now
             tell(f"{stage}...")
-        started, done_at_start = self._starts[stage]
-        if now - self._last_line >= _SECONDS_BETWEEN_LINES and done_at_start < done < total:
+        history = self._history.setdefault(stage, [])
+        history.append((now, done))
+        # The pace is that of the later half, as the first steps include compilation.
+        then, done_then = history[len(history) // 2]
+        if now - self._last_line >= _SECONDS_BETWEEN_LINES and done_then < done < total:
             self._last_line = now
-            left = (now - started) * (total - done) / (done - done_at_start)
+            left = (now - then) * (total - done) / (done - done_then)
             tell(f"{stage}: {done / total:.0%}, about {left:.0f} s left")

@@ -1,2 +1,2 @@
-from ._page import write_report as write_report
+from . import plots as plots
 from ._run import write_run as write_run

@@ -66,12 +66,14 @@ def close_up(syllables: np.ndarray, start: int, fps: float, colours: np.ndarray)
 def usage(shares: np.ndarray, colours: np.ndarray) -> str:
     axes = _axes("Syllable", "Share of time")
     axes.bar(np.arange(len(shares)), shares, color=colours[:-1])
+    axes.set_xlim(-0.8, len(shares) - 0.2)
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _svg(axes)
 
 
 def durations(seconds: np.ndarray, step: float, target: float) -> str:
-    axes = _axes("Duration (s)", "Bouts")
+    axes = _axes("Duration (s)", "Bouts", size=(4.6, 3.8))
     longest = max(np.quantile(seconds, 0.98), 2 * target)
     axes.hist(seconds, (np.arange(longest / step + 1) + 0.5) * step, color=_BLUE)
     axes.axvline(target, color=_ORANGE, linestyle="--", label="target median")
@@ -97,7 +99,7 @@ def by_round(values: Sequence[float], label: str, chosen: int, target: float | N
     if target is not None:
         axes.axhline(target, color=_ORANGE, linestyle="--", label="target")
         axes.set_ylim(0, 1.25 * max(*values, target))
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
     return _svg(axes)
 
 

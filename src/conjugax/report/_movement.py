@@ -3,10 +3,9 @@
 import dataclasses
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior._body import Body, rotate
+from conjugax.behavior._body import rotate
 from conjugax.behavior._series import interpolate
 
 _SNAPSHOTS = 5
@@ -49,9 +48,3 @@ def typical_movements(segmentation: Segmentation) -> dict[int, Movement]:
         int(number): Movement(*(np.median(each[syllable == number], 0) for each in (pose, speed, turn)))
         for number in np.unique(syllable)
     }
-
-
-def bones(body: Body) -> list[tuple[int, int]]:
-    """Pairs of keypoints to join in a drawing: the shortest tree that connects them all."""
-    tree = csgraph.minimum_spanning_tree(np.linalg.norm(body.shape[:, None] - body.shape, axis=-1))
-    return list(zip(*tree.nonzero(), strict=True))

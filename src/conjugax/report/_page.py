@@ -1,7 +1,8 @@
 """The report: one HTML file that needs no other, and runs no script."""
 
-import os
+from collections.abc import Mapping
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -13,17 +14,17 @@ from conjugax.behavior import Segmentation
 from conjugax.behavior._series import thinned
 from conjugax.report import _charts as charts
 from conjugax.report._drawing import views
-from conjugax.report._movement import Movement, bones, typical_movements
+from conjugax.report._movement import Movement, typical_movements
 from conjugax.report._summary import COMMON, seconds, spoken, summary
 
 _STRIP_PIXELS = 2000
 _CLOSE_UP_BOUTS = 75
 
 
-def write_report(segmentation: Segmentation, path: str | os.PathLike[str]) -> None:
+def write_page(segmentation: Segmentation, path: Path, remarks: Mapping[str, str]) -> None:
     """Writes the page of typical movements, ethograms, usage, durations, transitions and quality."""
     movements = typical_movements(segmentation)
-    count = len(segmentation.segmenter.numbering)
+    count, preparation = len(segmentation.segmenter.numbering), segmentation.segmenter.preparation
     colours = charts.palette(
         np.array([movements[each].speed if each in movements else 0 for each in range(count)])
     )
@@ -32,13 +33,14 @@ def write_report(segmentation: Segmentation, path: str | os.PathLike[str]) -> No
             "version": metadata.version("conjugax"),
             "headline": _headline(segmentation),
             "notes": segmentation.notes,
-            "summary": summary(segmentation),
+            "summary": {**summary(segmentation), **remarks},
             "syllables": _syllables(segmentation, movements, colours),
             "recordings": _recordings(segmentation, colours),
             "keypoints": _keypoints(segmentation),
             "close_up": _close_up(segmentation, colours),
             "charts": _charts(segmentation, colours),
             "count": count,
+            "front": preparation.keypoints[preparation.body.shape[:, 0].argmax()],
         }
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("conjugax.report"),
@@ -66,8 +68,8 @@ def _headline(segmentation: Segmentation) -> dict[str, str]:
 def _syllables(
     segmentation: Segmentation, movements: dict[int, Movement], colours: np.ndarray
 ) -> list[dict[str, Any]]:
-    drawings = views(movements, bones(segmentation.segmenter.preparation.body))
     usage, durations = segmentation.usage(), segmentation.bouts().groupby("syllable")["duration"]
+    drawings = views(movements, segmentation.segmenter.preparation.body, usage >= COMMON)
     medians, counts = durations.median(), durations.size()
     return [
         {

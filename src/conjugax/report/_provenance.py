@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from conjugax.behavior import Segmentation
+from conjugax.behavior._keypoints import ON_REQUEST
 from conjugax.errors import FileError
 from conjugax.report._environment import environment
 
@@ -23,6 +24,7 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
             "fps": model.reading.fps,
             "median_duration": model.clock.bout,
             "states": len(model.numbering),
+            "ignore": [name for name, why in preparation.ignored.items() if why == ON_REQUEST],
             "keypoints": model.reading.keypoints,
             "min_confidence": preparation.min_confidence,
             "seed": model.seed,

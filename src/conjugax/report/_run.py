@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from conjugax.behavior import Segmentation
+from conjugax.behavior._segmenter import Progress, no_progress
 from conjugax.errors import FileError
 from conjugax.io import write_table
 from conjugax.report._folder import staged
-from conjugax.report._page import write_report
+from conjugax.report._page import write_page
 from conjugax.report._provenance import provenance
 
 MODEL, RECORD, REPORT, SYLLABLES = "model.cjx", "run.json", "report.html", "syllables"
@@ -34,18 +35,28 @@ class NewRun:
     staging: Path
     entries: Collection[str]
 
-    def write(self, segmentation: Segmentation, command: str, **more: Any) -> None:
-        """Writes the results. `more` joins the record."""
-        for recording in segmentation.recordings:
+    def write(
+        self,
+        segmentation: Segmentation,
+        command: str,
+        progress: Progress = no_progress,
+        record: Mapping[str, Any] | None = None,
+        remarks: Mapping[str, str] | None = None,
+    ) -> None:
+        """Writes the results. `record` joins run.json, and `remarks` the report's summary."""
+        total = len(segmentation.recordings) + 1
+        for done, recording in enumerate(segmentation.recordings):
+            progress("Writing", done, total)
             self._check(recording.name, recording.source)
             write_table(
                 self.staging / SYLLABLES / f"{recording.name}.csv", segmentation.frames(recording.name)
             )
         if MODEL in self.entries:
             segmentation.segmenter.save(self.staging / MODEL)
-        write_report(segmentation, self.staging / REPORT)
-        record = {"command": command, **provenance(segmentation, self._final_path), **more}
-        (self.staging / RECORD).write_text(json.dumps(record, indent=2, allow_nan=False) + "\n")
+        write_page(segmentation, self.staging / REPORT, remarks or {})
+        facts = {"command": command, **provenance(segmentation, self._final_path), **(record or {})}
+        (self.staging / RECORD).write_text(json.dumps(facts, indent=2, allow_nan=False) + "\n")
+        progress("Writing", total, total)
 
     def _check(self, name: str, source: Path | None) -> None:
         if Path(name).anchor or ".." in Path(name).parts:

@@ -51,7 +51,7 @@ def seconds(segmentation: Segmentation) -> float:
 def spoken(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.3g} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    return f"{round(seconds / 60, 1):g} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def _axis(preparation: Preparation) -> str:

@@ -1,0 +1,38 @@
+"""Real recordings, with their trackers' real mistakes."""
+
+import numpy as np
+import pytest
+
+from benchmarks import syllables as benchmark
+from conjugax.behavior import segment
+from conjugax.behavior._preparation import learn_preparation
+from conjugax.io import read_poses
+
+
+def test_syllables_agree_with_human_annotators(shared_data):
+    result = segment(benchmark.read_subtle(shared_data), fps=benchmark.FPS, seed=11)
+    scores = benchmark.score_subtle(shared_data, result.syllables)
+    assert scores["accuracy"] >= 0.72
+    assert scores["nmi"] >= 0.32
+    assert np.count_nonzero(result.usage() >= 0.005) >= 15
+    assert 0.3 <= result.bouts()["duration"].median() <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("path", "back", "front", "landmarks"),
+    [
+        ("pose/topview/openfield_demo6_tracking.csv", "Tailbase", "Nose", 0),
+        ("pose/topview/SLEAP_single-mouse_EPM.analysis.h5", "tail_end", "snout", 0),
+        ("formats/dlc/EPM_15*.csv", "tailtip", "nose", 12),
+        ("formats/dlc/raw_clip1*.h5", "Butt/Proximal Tail", "Snout", 0),
+    ],
+)
+def test_the_body_is_found_and_stays_in_one_piece(shared_data, path, back, front, landmarks):
+    (recording,) = read_poses(shared_data / path)
+    preparation = learn_preparation([recording], [30])
+    assert preparation.ignored == dict.fromkeys(recording.keypoints[:landmarks], "fixed landmark")
+    along = preparation.body.shape[:, 0]
+    assert (preparation.keypoints[along.argmin()], preparation.keypoints[along.argmax()]) == (back, front)
+    track = preparation.track(recording, 30)
+    assert track.present.mean() > 0.9
+    assert np.nanmax(np.linalg.norm(track.points - track.centre[:, None], axis=-1)) < 2
