@@ -14,6 +14,7 @@ TRANSITIONS: Mapping[str, Callable[[], AbstractTransition]] = {
     "plain": transitions.Plain,
     "sticky": transitions.Sticky,
     "sticky-hdp": transitions.StickyHDP,
+    "input-driven": transitions.InputDriven,
 }
 EMISSIONS: Mapping[str, Callable[[], AbstractEmission]] = {
     "gaussian": emissions.Gaussian,
@@ -25,6 +26,9 @@ EMISSIONS: Mapping[str, Callable[[], AbstractEmission]] = {
     "categorical": emissions.Categorical,
     "multinomial": emissions.Multinomial,
     "poisson": emissions.Poisson,
+    "logistic": emissions.LogisticRegression,
+    "categorical-regression": emissions.CategoricalRegression,
+    "poisson-regression": emissions.PoissonRegression,
 }
 
 

@@ -2,15 +2,19 @@
 
 from conjugax.models.emissions.autoregressive import Autoregressive
 from conjugax.models.emissions.discrete import Bernoulli, Categorical, Multinomial, Poisson
+from conjugax.models.emissions.glm import CategoricalRegression, LogisticRegression, PoissonRegression
 from conjugax.models.emissions.linear import Gaussian, LinearRegression, StudentT
 
 __all__ = [
     "Autoregressive",
     "Bernoulli",
     "Categorical",
+    "CategoricalRegression",
     "Gaussian",
     "LinearRegression",
+    "LogisticRegression",
     "Multinomial",
     "Poisson",
+    "PoissonRegression",
     "StudentT",
 ]

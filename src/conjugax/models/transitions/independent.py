@@ -20,6 +20,7 @@ from conjugax.models.model import Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.transitions.base import AbstractTransition
 from conjugax.models.transitions.markov import dirichlet
+from conjugax.settings import check_positive
 
 
 @final
@@ -44,6 +45,9 @@ class Independent(AbstractTransition):
 
     concentration: float = 1.0
     independent: ClassVar[bool] = True
+
+    def __check_init__(self) -> None:
+        check_positive("concentration", self.concentration)
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
         proportions = dirichlet(np.full(num_states, self.concentration / num_states))
