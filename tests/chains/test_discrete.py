@@ -200,7 +200,7 @@ def test_float32_does_not_drift_over_a_long_sequence(algorithm):
         ({"evidence": np.zeros((0, K))}, DataError, "at least one"),
         ({"initial": np.zeros(K + 1)}, DataError, "`initial` has shape"),
         ({"transition": np.zeros((T, K, K))}, DataError, r"\(3, 3\) or \(5, 3, 3\)"),
-        ({"length": T + 1}, DataError, "from 0 to the 6 frames"),
+        ({"length": T + 1}, DataError, "from 0 to the chain's 6 steps"),
         ({"length": 2.5}, DataError, "one integer"),
         ({"algorithm": "fast"}, ModelError, "auto, native, scan, parallel"),
     ],

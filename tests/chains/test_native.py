@@ -2,11 +2,13 @@
 
 import logging
 
+import jax
 import numpy as np
 import pytest
 
 from conjugax.chains import native
 from conjugax.errors import ModelError
+from tests.chains.discrete_oracles import needs_kernels
 
 
 def choose(algorithm, library="discrete"):
@@ -42,3 +44,12 @@ def test_a_misspelt_setting_is_an_error(monkeypatch):
     monkeypatch.setenv("CONJUGAX_NATIVE", "off")
     with pytest.raises(ModelError, match="must be one of 0, 1, baseline"):
         native.available()
+
+
+@needs_kernels
+@pytest.mark.parametrize(("platform", "operation"), [("cpu", "sine"), ("cuda", "cosine")])
+def test_with_several_kinds_of_device_only_the_cpu_gets_the_kernel(monkeypatch, platform, operation):
+    monkeypatch.setattr(native, "backends", lambda: ["cpu", "cuda"])
+    chosen = jax.jit(lambda x: native.choose("discrete", "auto", jax.lax.sin, jax.lax.cos, x))
+    program = chosen.trace(1.0).lower(lowering_platforms=(platform,)).as_text()
+    assert [name for name in ("sine", "cosine") if f"stablehlo.{name}" in program] == [operation]

@@ -15,6 +15,7 @@ from tests.chains.discrete_oracles import (
     enumerate_semi_markov,
     forward_backward,
     quick_jit,
+    visits_of,
 )
 
 T, K, D = 5, 3, 3
@@ -29,6 +30,7 @@ def _answers(algorithm, arrays, length, path):
         "log_normalizer": chain.log_normalizer(),
         "moments": chain.moments(),
         "filter": chain.filter(),
+        "last_visit": chain.last_visit(),
         "entropy": chain.entropy(),
         "log_prob": chain.log_prob(path),
         "mode": chain.mode(),
@@ -76,6 +78,11 @@ def test_agrees_with_enumeration_whatever_the_padding_holds(algorithm, length):
         prefixes = [np.vstack([evidence[:t], last * evidence[t]]) for t in range(length)]
         rows = [enumerate_semi_markov(*rest, prefix).marginals[-1] for prefix in prefixes]
         close(getattr(found["filter"], name), padded(rows))
+    last_visit = np.zeros((K, D))
+    for path, probability in zip(exact.paths[exact.probs > 0], exact.probs[exact.probs > 0], strict=True):
+        state, frames = visits_of(path)[-1]
+        last_visit[state, frames - 1] += probability
+    close(found["last_visit"], last_visit)
     close(found["entropy"], exact.entropy)
     close(found["log_prob"], exact.log_probs.max())
     assert_array_equal(found["mode"], padded(exact.mode))

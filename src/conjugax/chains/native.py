@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+from jax.extend.backend import backends
 
 from conjugax.errors import ModelError
 
@@ -45,7 +46,8 @@ def choose(
         if _setting() != "0":
             _announce_fallback()
         return fallback(*args)
-    if algorithm == "native":
+    # Leaving the choice to the compiler traces the fallback too, which takes five times as long as the kernel.
+    if algorithm == "native" or list(backends()) == ["cpu"]:
         return kernel(*args)
     return jax.lax.platform_dependent(*args, cpu=kernel, default=fallback)
 

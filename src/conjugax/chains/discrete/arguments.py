@@ -40,7 +40,7 @@ def as_length(length: ArrayLike | None, frames: int) -> Int[Array, ""]:
         if length.ndim or not jnp.issubdtype(length.dtype, jnp.integer):
             raise DataError(f"`length` must be one integer, not {length.dtype} of shape {length.shape}.")
     if not isinstance(length, jax.core.Tracer) and not 0 <= int(length) <= frames:
-        raise DataError(f"`length` is {length}, but must be from 0 to the {frames} frames of `evidence`.")
+        raise DataError(f"`length` is {length}, but must be from 0 to the chain's {frames} steps.")
     return jnp.clip(length.astype("int32"), 0, frames)
 
 

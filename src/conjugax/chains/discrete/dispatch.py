@@ -47,9 +47,9 @@ class Algorithm:
             return reference(*args)
         return native.choose("discrete", self.name, getattr(self.kernels, query), reference, *args)
 
-    def tangent(self, query: str, potentials: tuple[Array, ...], length: Array, direction: Any) -> Any:
+    def tangent(self, query: str, arguments: tuple, direction: Any) -> Any:
         """A directional derivative through the JAX recursion, which can be transposed and differentiated."""
-        reference = getattr(self.reference, query)
+        reference, (potentials, length) = getattr(self.reference, query), arguments
         # An impossible event's tangent is often NaN, as that of log 0 is, and it must have no effect.
         direction = tuple(jnp.where(p == -jnp.inf, 0, d) for p, d in zip(potentials, direction, strict=True))
         return jax.jvp(lambda potentials: reference(*potentials, length), (potentials,), (direction,))[1]
@@ -75,7 +75,7 @@ def _moments(algorithm: Algorithm, potentials: tuple[Array, ...], length: Array)
 @_moments.defjvp
 def _moments_jvp(algorithm: Algorithm, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
     moments = _moments(algorithm, *primals)
-    change = algorithm.tangent("moments", *primals, tangents[0])
+    change = algorithm.tangent("moments", primals, tangents[0])
     return moments, change._replace(log_normalizer=inner(moments.statistics(), tangents[0]))
 
 
@@ -86,4 +86,4 @@ def _filter(algorithm: Algorithm, potentials: tuple[Array, ...], length: Array) 
 
 @_filter.defjvp
 def _filter_jvp(algorithm: Algorithm, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
-    return _filter(algorithm, *primals), algorithm.tangent("filter", *primals, tangents[0])
+    return _filter(algorithm, *primals), algorithm.tangent("filter", primals, tangents[0])

@@ -95,6 +95,11 @@ class SemiMarkovChain(eqx.Module):
         durations = moments.complete + unfinished
         return SemiMarkovMoments(moments.marginals, moments.transitions, durations, moments.log_normalizer)
 
+    @jax.jit
+    def last_visit(self) -> Float[Array, "K D"]:
+        """[k, d − 1] is the probability that the last frame is the d-th of a visit to k."""
+        return self._algorithm.moments(self._potentials(self.evidence), self.length).censored
+
     def expected_statistics(self) -> tuple[Array, Array, Array, Array]:
         """The gradient of the log normaliser, shaped like `natural`."""
         moments = self.moments()
