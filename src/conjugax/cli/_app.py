@@ -4,8 +4,15 @@ import typer
 
 from conjugax.cli._apply import apply
 from conjugax.cli._demo import demo
+from conjugax.cli._evaluate import evaluate
+from conjugax.cli._fit import KINDS_HELP, fit
+from conjugax.cli._forecast import forecast
+from conjugax.cli._impute import impute
 from conjugax.cli._info import info
+from conjugax.cli._predict import predict
+from conjugax.cli._sample import sample
 from conjugax.cli._segment import segment
+from conjugax.cli._states import states
 
 app = typer.Typer(
     help="Find the states, segments and dynamics in sequences, such as behavioural syllables in recordings.",
@@ -19,4 +26,11 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(segment)
 app.command()(apply)
+app.command(epilog=KINDS_HELP)(fit)
+app.command()(evaluate)
+app.command()(states)
+app.command()(predict)
+app.command()(forecast)
+app.command()(impute)
+app.command()(sample)
 app.command()(info)

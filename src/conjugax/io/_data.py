@@ -12,7 +12,7 @@ from conjugax.io._data_tables import table_sequence
 from conjugax.io._files import Inputs, find_sources, name_parts
 from conjugax.io._ldac import is_ldac, read_ldac
 from conjugax.io._pandas_hdf import find_frames, read_frame
-from conjugax.io._sequence import Columns, Sequence
+from conjugax.io._sequence import Choice, Sequence
 from conjugax.io._source import Source, listing, report_notes
 from conjugax.io._text import read_text, scan_table
 from conjugax.io._variables import open_variables
@@ -35,16 +35,25 @@ def read_sequences(
     Raises:
         FileError: A file is damaged or ambiguous, or lacks the variable or a column.
     """
-    if isinstance(columns, str):
-        columns = [name.strip() for name in columns.split(",") if name.strip()]
-    wanted = None if columns is None else tuple(columns)
-    if wanted == ():
-        raise DataError("--columns is empty. Name at least one column.")
+    return read_chosen(inputs, Choice(variable, None if columns is None else names_in(columns, "--columns")))
+
+
+def names_in(names: str | Iterable[str], flag: str) -> tuple[str, ...]:
+    """Names that are given as a list, or joined by commas."""
+    if isinstance(names, str):
+        names = [name.strip() for name in names.split(",") if name.strip()]
+    if not (listed := tuple(names)):
+        raise DataError(f"{flag} is empty. Name at least one column.")
+    return listed
+
+
+def read_chosen(inputs: Inputs, choice: Choice) -> list[Sequence]:
+    """`read_sequences`, with covariates."""
     files: dict[Source, list[Sequence]] = {}
     for source in find_sources(inputs):
         with source.reading():
-            files[source] = _read_file(source, variable, wanted)
-    _agree(files, variable)
+            files[source] = _read_file(source, choice)
+    _agree(files, choice)
     names = name_parts({source: [part.name for part in parts] for source, parts in files.items()})
     report_notes(files)
     pairs = [(source, part) for source, parts in files.items() for part in parts]
@@ -54,30 +63,32 @@ def read_sequences(
     ]
 
 
-def _read_file(source: Source, variable: str | None, columns: Columns) -> list[Sequence]:
+def _read_file(source: Source, choice: Choice) -> list[Sequence]:
     """The file's sequences, each named only by its label within the file."""
     container = source.container()
-    if variable is not None and container in ("text", "npy"):
+    if choice.variable is not None and container in ("text", "npy"):
         source.note("it has no variables, so --variable is not used. Choose columns with --columns.")
-        variable = None
+        choice = dataclasses.replace(choice, variable=None)
     if container == "text":
         text = read_text(source)
         if is_ldac(source, text):
-            return [Sequence("", *read_ldac(source, text, columns))]
-        return [table_sequence(scan_table(source, text).parse(), "", columns)]
+            if choice.covariates:
+                raise source.error(f"LDA-C holds only counts. Leave out --{next(iter(choice.covariates))}.")
+            return [Sequence("", *read_ldac(source, text, choice.columns))]
+        return [table_sequence(scan_table(source, text).parse(), "", choice)]
     if container == "hdf5":
         with h5py.File(source.path, "r") as file:
             if frames := find_frames(file):
-                keys = choose_variables(source, list(frames), variable, listing(frames, 20))
+                keys = choose_variables(source, list(frames), choice, listing(frames, 20))
                 return [
-                    table_sequence(read_frame(source, frames[key]), key if len(keys) > 1 else "", columns)
+                    table_sequence(read_frame(source, frames[key]), key if len(keys) > 1 else "", choice)
                     for key in keys
                 ]
     with open_variables(source, container) as variables:
-        return array_sequences(source, variables, variable, columns)
+        return array_sequences(source, variables, choice)
 
 
-def _agree(files: dict[Source, list[Sequence]], variable: str | None) -> None:
+def _agree(files: dict[Source, list[Sequence]], choice: Choice) -> None:
     """Gives every file the columns of the first, in its order; for sparse counts, of the widest."""
     origin = max(files, key=lambda s: files[s][0].values.shape[1] * scipy.sparse.issparse(files[s][0].values))
     first = files[origin][0]
@@ -85,7 +96,7 @@ def _agree(files: dict[Source, list[Sequence]], variable: str | None) -> None:
         if first.columns and own.columns and own.columns != first.columns:
             with source.reading():
                 source.notes.clear()
-                files[source] = _read_file(source, variable, first.columns)
+                files[source] = _read_file(source, dataclasses.replace(choice, columns=first.columns))
             if len(own.columns) > len(first.columns):
                 source.note(f"only the columns that {origin.path} has are read ({listing(first.columns)}).")
         elif own.values.shape[1:] != first.values.shape[1:]:

@@ -1,14 +1,16 @@
 """The arrays of NumPy, MATLAB and HDF5 files as sequences."""
 
+import dataclasses
 import fnmatch
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from conjugax.io._data_tables import match_unnamed, table_sequence
-from conjugax.io._sequence import Columns, Sequence
+from conjugax.io._data_tables import check_one_role, find_covariates, from_one, match_unnamed, table_sequence
+from conjugax.io._sequence import Choice, Columns, Sequence
 from conjugax.io._source import Source, listing
 from conjugax.io._table import Table, is_counter, match_columns
 from conjugax.io._variables import Variables, describe, find_names, leaf_name, load, numeric
@@ -16,15 +18,26 @@ from conjugax.io._variables import Variables, describe, find_names, leaf_name, l
 _COLUMN_NAMES = ("columns", "columnnames", "channelnames", "featurenames")
 
 
-def choose_variables(source: Source, names: list[str], variable: str | None, described: str) -> list[str]:
+def choose_variables(source: Source, names: list[str], choice: Choice, described: str) -> list[str]:
     if not names:
         raise source.error(
             "it holds no array of real numbers. Save the data as one, shaped (frames, columns)."
         )
-    if variable is None:
-        if len(names) > 1:
-            raise source.error(f"it has several variables: {described}. Choose one with --variable.")
+    if choice.variable is not None:
+        if not (chosen := _matching(names, choice.variable)):
+            raise source.error(
+                f"{choice.variable!r} is not one of its variables: {described}. Choose one with --variable."
+            )
+        return chosen
+    if len(names) == 1:
         return names
+    if choice.usual_variable is None or not (chosen := _matching(names, choice.usual_variable)):
+        raise source.error(f"it has several variables: {described}. Choose one with --variable.")
+    source.note(f"read {choice.usual_variable}, as the fit did. To read another variable, use --variable.")
+    return chosen
+
+
+def _matching(names: list[str], variable: str) -> list[str]:
     if variable in names:
         return [variable]
     asked = variable.strip("/ ").casefold().replace("/", ".")
@@ -34,24 +47,49 @@ def choose_variables(source: Source, names: list[str], variable: str | None, des
         return close
     # The data sets of an HDF5 group are sequences; the fields of a MATLAB struct are different things.
     group = variable.strip("/ ") + "/"
-    if covered := [
+    return [
         name
         for name in names
         if name.startswith(group) or ("*" in asked and fnmatch.fnmatchcase(paths[name], asked))
-    ]:
-        return covered
-    raise source.error(f"{variable!r} is not one of its variables: {described}. Choose one with --variable.")
+    ]
 
 
-def array_sequences(
-    source: Source, variables: Variables, variable: str | None, columns: Columns
-) -> list[Sequence]:
+def array_sequences(source: Source, variables: Variables, choice: Choice) -> list[Sequence]:
     arrays = numeric(variables)
     lengths = next((parts[0] for name, parts in arrays.items() if leaf_name(name) == "lengths"), None)
-    if len(arrays) == 2 and lengths is not None and variable is None:
-        arrays = {name: parts for name, parts in arrays.items() if parts[0] is not lengths}
-    chosen = choose_variables(source, list(arrays), variable, describe(arrays))
-    if len(chosen) == 1 and (records := arrays[chosen[0]][0]).dtype.names and len(records.shape) == 1:
+    # A covariate is a variable of its own if the file has one of that name, and otherwise a column.
+    beside = {
+        role: [_matching(list(arrays), name) for name in names] for role, names in choice.covariates.items()
+    }
+    beside = {role: groups for role, groups in beside.items() if all(groups)}
+    taken = {name for groups in beside.values() for group in groups for name in group}
+    candidates = {name: parts for name, parts in arrays.items() if name not in taken}
+    if len(candidates) == 2 and lengths is not None and choice.variable is None:
+        candidates = {name: parts for name, parts in candidates.items() if parts[0] is not lengths}
+    chosen = choose_variables(source, list(candidates), choice, describe(candidates))
+    in_columns = {role: names for role, names in choice.covariates.items() if role not in beside}
+
+    def pieces(name: str) -> list[Any]:
+        return _split(source, name, [load(source, name, part) for part in arrays[name]], lengths)
+
+    sequences = _data(source, variables, chosen, pieces, dataclasses.replace(choice, covariates=in_columns))
+    frames = [sequence.values.shape[0] for sequence in sequences]
+    for role, groups in beside.items():
+        blocks = [
+            _beside(source, listing(group), [piece for name in group for piece in pieces(name)], frames)
+            for group in groups
+        ]
+        sequences = [
+            dataclasses.replace(each, covariates={**each.covariates, role: Sequence(role, np.hstack(own))})
+            for each, *own in zip(sequences, *blocks, strict=True)
+        ]
+    return sequences
+
+
+def _data(
+    source: Source, variables: Variables, chosen: list[str], split: Callable[[str], list[Any]], choice: Choice
+) -> list[Sequence]:
+    if len(chosen) == 1 and (records := variables[chosen[0]][0]).dtype.names and len(records.shape) == 1:
         fields = records.dtype.names
         cells = pd.DataFrame(
             {
@@ -59,11 +97,11 @@ def array_sequences(
                 for i, field in enumerate(fields)
             }
         )
-        return [table_sequence(Table(source, [list(fields)], cells), "", columns)]
+        return [table_sequence(Table(source, [list(fields)], cells), "", choice)]
 
     parts: dict[str, Any] = {}
     for name in chosen:
-        pieces = _split(source, name, [load(source, name, part) for part in arrays[name]], lengths)
+        pieces = split(name)
         for number, piece in enumerate(pieces, 1):
             label = "_".join([name] * (len(chosen) > 1) + [str(number)] * (len(pieces) > 1))
             if 0 in piece.shape:
@@ -79,12 +117,12 @@ def array_sequences(
             "Save every sequence as (frames, columns), with the same columns."
         )
     if len(shapes[0]) > 1:
-        if columns is not None:
+        if choice.columns is not None or choice.covariates:
             raise source.error(
                 f"its frames have the shape {shapes[0]}, not columns. Save it as (frames, columns)."
             )
         return [Sequence(label, part) for label, part in parts.items()]
-    return _select(source, parts, find_names(variables, _COLUMN_NAMES), columns)
+    return _select(source, parts, find_names(variables, _COLUMN_NAMES), choice)
 
 
 def _split(source: Source, name: str, parts: list[Any], lengths: Any) -> list[Any]:
@@ -111,32 +149,58 @@ def _split(source: Source, name: str, parts: list[Any], lengths: Any) -> list[An
     return parts
 
 
-def _select(source: Source, parts: dict[str, Any], names: Columns, columns: Columns) -> list[Sequence]:
+def _beside(source: Source, name: str, pieces: list[Any], frames: list[int]) -> list[np.ndarray]:
+    """A covariate's sequences, which must match those of the data frame for frame."""
+    pieces = [piece.toarray() if scipy.sparse.issparse(piece) else piece for piece in pieces]
+    if len(pieces) == 1 and len(frames) > 1 and pieces[0].shape == (len(frames), frames[0]):
+        pieces = list(pieces[0][..., None])  # (N, T), beside data of (N, T, D)
+    pieces = [piece for piece in pieces if piece.size]
+    if [len(piece) for piece in pieces] != frames or len({piece.shape[1:] for piece in pieces}) > 1:
+        raise source.error(
+            f"{name} is shaped {listing(piece.shape for piece in pieces)}, but the data have {listing(frames)} "
+            "frames. Save it with one row for each frame."
+        )
+    return [piece.reshape(len(piece), -1) for piece in pieces]
+
+
+def _select(source: Source, parts: dict[str, Any], names: Columns, choice: Choice) -> list[Sequence]:
     """Chooses the columns of (T, D) arrays. The first is an index if it is a counter in all of them."""
-    width = next(iter(parts.values())).shape[1]
+    width, columns = next(iter(parts.values())).shape[1], choice.columns
     names = names if names and len(names) == width else None
-    counted = width > 1 and all(
+    roles = find_covariates(source, names, width, choice.covariates)
+    free = set(range(width)).difference(*roles.values())
+    counted = len(free - {0}) > 0 and all(
         not scipy.sparse.issparse(part) and is_counter(part[:, 0]) and not is_counter(part[:, 1])
         for part in parts.values()
     )
-    chosen = list(range(counted, width))
+    chosen = sorted(free - {0} if counted else free)
     if columns is not None:
         chosen = (
             match_columns(source, names, columns) if names else match_unnamed(source, width, chosen, columns)
         )
-    elif counted:
+    elif not chosen:
+        raise source.error(f"no column is left to model. Name fewer with --{next(iter(roles))}.")
+    elif counted and 0 in free:
         source.note(
             "left out its first column as an index or a time. "
             "To model such a column, list every column that you want with --columns."
         )
+    labels = list(names or (f"column {number + 1}" for number in range(width)))
+    check_one_role(source, labels, {"columns": chosen, **roles})
+
+    def named(positions: list[int]) -> Columns:
+        return tuple(names[position] for position in positions) if names else None
+
     return [
         Sequence(
             label,
             part if chosen == list(range(width)) else part[:, chosen],
-            (columns or tuple(names[column] for column in chosen)) if names else None,
+            names and (columns or named(chosen)),
             pd.DataFrame({names[0] if names else "index": part[:, 0]})
             if counted and 0 not in chosen
             else None,
+            numbers=from_one(chosen),
+            covariates={role: Sequence(role, part[:, at], named(at)) for role, at in roles.items()},
         )
         for label, part in parts.items()
     ]

@@ -1,20 +1,24 @@
-"""A table as a sequence: which columns are data, and which are an index."""
+"""A table as a sequence: which columns are data, which are covariates, and which are an index."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
-from conjugax.io._sequence import Columns, Sequence
+from conjugax.io._sequence import Choice, Columns, Sequence
 from conjugax.io._source import Source, listing
 from conjugax.io._table import Table, is_index_name, match_columns
 
 
-def table_sequence(table: Table, label: str, columns: Columns) -> Sequence:
-    source, width = table.source, table.cells.shape[1]
+def table_sequence(table: Table, label: str, choice: Choice) -> Sequence:
+    source, width, columns = table.source, table.cells.shape[1], choice.columns
     index = table.index_columns()
     if index and (compact := table.without_spacers()) is not table:
         table, index = compact, compact.index_columns()
     labels = [table.label(column) for column in range(width)]
-    words = [column for column in range(width) if column not in index and table.is_text(column)]
-    chosen = sorted(set(range(width)) - {*index, *words})
+    roles = find_covariates(source, tuple(labels) if table.header else None, width, choice.covariates)
+    free = set(range(width)).difference(*roles.values())
+    words = [column for column in sorted(free) if column not in index and table.is_text(column)]
+    chosen = sorted(free - {*index, *words})
     if columns is not None:
         chosen = (
             match_columns(source, labels, columns)
@@ -29,7 +33,8 @@ def table_sequence(table: Table, label: str, columns: Columns) -> Sequence:
             )
         if table.header:
             match_columns(source, labels, [labels[column] for column in chosen])  # refuses repeated names
-        _note_choice(table, chosen, index, words)
+        _note_choice(table, chosen, [column for column in index if column in free], words)
+    check_one_role(source, labels, {"columns": chosen, **roles})
     values = table.numbers(chosen)
     if empty := [
         labels[column] for column, gone in zip(chosen, np.isnan(values).all(axis=0), strict=True) if gone
@@ -39,7 +44,49 @@ def table_sequence(table: Table, label: str, columns: Columns) -> Sequence:
     index = [column for column in index if column not in chosen]
     carried = table.cells[index].set_axis([table.names[column] or "index" for column in index], axis=1)
     names = (columns or tuple(labels[column] for column in chosen)) if table.header else None
-    return Sequence(label, values, names, carried if index else None)
+    covariates = {role: _covariate(table, role, positions) for role, positions in roles.items()}
+    return Sequence(
+        label, values, names, carried if index else None, numbers=from_one(chosen), covariates=covariates
+    )
+
+
+def _covariate(table: Table, role: str, positions: list[int]) -> Sequence:
+    words = role == "labels" and len(positions) == 1 and table.is_text(positions[0])
+    return Sequence(
+        role,
+        table.words(positions[0])[:, None] if words else table.numbers(positions),
+        tuple(map(table.label, positions)) if table.header else None,
+    )
+
+
+def find_covariates(
+    source: Source, names: Columns, width: int, covariates: Mapping[str, tuple[str, ...]]
+) -> dict[str, list[int]]:
+    """The positions of each role's columns: by name, or by number where the file has no names."""
+    if names:
+        return {role: match_columns(source, names, wanted) for role, wanted in covariates.items()}
+    for role, wanted in covariates.items():
+        for name in wanted:
+            if not (name.isdecimal() and 1 <= int(name) <= width):
+                raise source.error(
+                    f"it has no column or variable {name!r} for the {role}. Its columns have no names, so give "
+                    f"--{role} their numbers, from 1 to {width}."
+                )
+    return {role: [int(name) - 1 for name in wanted] for role, wanted in covariates.items()}
+
+
+def check_one_role(source: Source, labels: list[str], roles: Mapping[str, list[int]]) -> None:
+    taken: dict[int, str] = {}
+    for role, positions in roles.items():
+        for position in positions:
+            if taken.setdefault(position, role) != role:
+                raise source.error(
+                    f"{labels[position]} is among both --{taken[position]} and --{role}. Give it one role."
+                )
+
+
+def from_one(positions: list[int]) -> tuple[int, ...]:
+    return tuple(position + 1 for position in positions)
 
 
 def _note_choice(table: Table, chosen: list[int], index: list[int], words: list[int]) -> None:

@@ -13,7 +13,7 @@ from conjugax.io._source import Source
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-_DATA_SUFFIXES = (
+DATA_SUFFIXES = (
     *(".csv", ".tsv", ".csv.gz", ".tsv.gz", ".ldac", ".xlsx"),
     *(".h5", ".hdf5", ".slp", ".nwb", ".npy", ".npz", ".mat"),
 )
@@ -49,10 +49,7 @@ def find_sources(inputs: Inputs) -> list[Source]:
 
 
 def _search(path: Path) -> list[Path]:
-    if path.is_dir():
-        matches = [path]
-    else:
-        matches = sorted(Path(match) for match in glob.glob(str(path), recursive=True))  # noqa: PTH207
+    matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not matches:
         raise FileError(f"{path}: there is no such file or folder. Check the path.")
     chosen_suffix = path.suffix[1:].isalnum()
@@ -90,7 +87,7 @@ def _is_output(folder: Path) -> bool:
 def _holds_data(path: Path) -> bool:
     """Judges by the suffix; a .txt or .dat file is as often a licence or a log, so by its last line."""
     if path.suffix.lower() not in (".txt", ".dat"):
-        return path.name.lower().endswith(_DATA_SUFFIXES)
+        return path.name.lower().endswith(DATA_SUFFIXES)
     with path.open("rb") as stream:
         stream.seek(max(0, path.stat().st_size - 200))
         return bool(_NUMBERS.fullmatch(stream.read().strip().rsplit(b"\n", 1)[-1]))

@@ -1,6 +1,7 @@
-"""One sequence of frames, with what its file says about it."""
+"""One sequence of frames, with what its file says about it, and the choice of what to read."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ class Sequence:
         columns: The names of the D columns, or None if the file has none.
         index: The T rows of the index and time columns that were left out of `values`, or None.
         source: The file that it was read from.
+        numbers: Where each of the D columns stands in the file, counting from 1.
+        covariates: What was read beside the values, by its role, such as "inputs".
     """
 
     name: str
@@ -27,3 +30,21 @@ class Sequence:
     columns: Columns = None
     index: pd.DataFrame | None = dataclasses.field(default=None, repr=False)
     source: Path | None = None
+    numbers: tuple[int, ...] = dataclasses.field(default=(), repr=False)
+    covariates: Mapping[str, "Sequence"] = dataclasses.field(default_factory=dict, repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """What to read from each file.
+
+    Attributes:
+        covariates: For each role, the columns or the variables that play it, and so are not data. Only
+            "labels" may be words, which are read as strings, with None where one is missing.
+        usual_variable: Stands in for `variable` in the files that have it.
+    """
+
+    variable: str | None = None
+    columns: Columns = None
+    covariates: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    usual_variable: str | None = None

@@ -98,8 +98,12 @@ def report_notes(sources: Iterable[Source]) -> None:
         for text in source.notes:
             paths[text].append(source.path)
     for text, (first, *others) in paths.items():
-        more = f" (and {listing(path.name for path in others)})" if others else ""
+        more = f" (and {listing(_from(first.parent, path) for path in others)})" if others else ""
         warnings.warn(f"{first}{more}: {text}", ConjugaxWarning, stacklevel=3)
+
+
+def _from(folder: Path, path: Path) -> str:
+    return path.name if path.parent == folder else str(path)
 
 
 def listing(names: Iterable[object], limit: int = 6) -> str:

@@ -90,6 +90,11 @@ class Table:
             )
         return values
 
+    def words(self, column: int) -> np.ndarray:
+        """The column as strings, with None for missing cells."""
+        texts = ("" if pd.isna(cell) else str(cell).strip() for cell in self.cells[column])
+        return np.array([None if text in MISSING else text for text in texts], object)
+
     def is_text(self, column: int) -> bool:
         """Whether the column holds dates or mostly words, as opposed to numbers with some mistakes."""
         return column in self._words and self._words[column].kind != "numbers"

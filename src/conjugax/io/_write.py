@@ -5,7 +5,7 @@ import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -24,16 +24,20 @@ def write_table(path: str | os.PathLike[str], table: pd.DataFrame) -> None:
     Missing cells are left empty, and the index is written only if it has a name. Text that a spreadsheet
     would run as a formula, such as `=1+1`, gets a leading apostrophe.
     """
+    separator = "\t" if Path(path).name.lower().endswith((".tsv", ".tsv.gz")) else ","
+    with replacing(path) as temporary:
+        write_csv(temporary, table, separator)
+
+
+def write_csv(target: Path | TextIO, table: pd.DataFrame, separator: str = ",") -> None:
     table = table.reset_index(allow_duplicates=True) if any(table.index.names) else table.copy()
     for position, dtype in enumerate(table.dtypes):
         if dtype.kind not in "biufcmM":
             cells = [_as_text(cell) for cell in table.iloc[:, position]]
             table.isetitem(position, np.fromiter(cells, dtype=object, count=len(cells)))
-    separator = "\t" if Path(path).name.lower().endswith((".tsv", ".tsv.gz")) else ","
-    with replacing(path) as temporary:
-        table.rename(columns=_as_text).to_csv(
-            temporary, sep=separator, index=False, lineterminator="\n", errors="backslashreplace"
-        )
+    table.rename(columns=_as_text).to_csv(
+        target, sep=separator, index=False, lineterminator="\n", errors="backslashreplace"
+    )
 
 
 def write_arrays(path: str | os.PathLike[str], arrays: Mapping[str, ArrayLike]) -> None:

@@ -1,0 +1,116 @@
+"""The sequences of the user's files, in the form that the library takes."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from conjugax.cli._layout import Names
+from conjugax.cli._wording import reworded
+from conjugax.data.prepare import Needs
+from conjugax.errors import DataError, ModelError
+from conjugax.io import Sequence
+from conjugax.io._data import names_in, read_chosen
+from conjugax.io._sequence import Choice
+from conjugax.io._source import listing
+
+
+def listed(**flags: str | None) -> dict[str, tuple[str, ...]]:
+    """The names in each flag that was given."""
+    return {flag: names_in(text, f"--{flag}") for flag, text in flags.items() if text is not None}
+
+
+def check_roles(needs: Needs, roles: Mapping[str, object], model: str) -> None:
+    usable = {*needs.accepts, *needs.requires, *["labels"] * bool(needs.num_labels)}
+    for role in roles:
+        if role not in usable:
+            raise ModelError(f"--{role} does not apply to {model}, which takes no {role}. Leave it out.")
+    for role in needs.requires:
+        if role not in roles:
+            raise ModelError(f"{model} needs {role}. Name their columns or their variable with --{role}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Sequences, and what their columns are called in results: the model's names, if it has any."""
+
+    sequences: list[Sequence]
+    columns: Names
+
+    @classmethod
+    def read(cls, files: list[str], choice: Choice, columns: Names = None) -> Self:
+        sequences = read_chosen(files, choice)
+        if len(shape := sequences[0].values.shape[1:]) > 1:
+            raise DataError(
+                f"{sequences[0].source}: its frames have the shape {shape}, and the model takes a row a frame. "
+                "Save each sequence as (frames, columns)."
+            )
+        return cls(sequences, columns or next((each.columns for each in sequences if each.columns), None))
+
+    @property
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys(each.source for each in self.sequences if each.source))
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.sequences]
+
+    @property
+    def headings(self) -> list[str]:
+        first = self.sequences[0]
+        numbers = first.numbers or range(1, first.values.shape[1] + 1)
+        return list(self.columns or (f"column{number}" for number in numbers))
+
+    @property
+    def index(self) -> list[pd.DataFrame]:
+        return [
+            pd.DataFrame(index=range(each.values.shape[0]))
+            if each.index is None
+            else each.index.reset_index(drop=True)
+            for each in self.sequences
+        ]
+
+    def dense(self) -> Iterator[np.ndarray]:
+        for each in self.sequences:
+            yield each.values.toarray() if scipy.sparse.issparse(each.values) else each.values
+
+    def arguments(self) -> dict[str, Any]:
+        """`data` and its covariates. The data are data frames, so that the library's messages name columns."""
+        headings = self.headings
+        arguments: dict[str, list[Any]] = {"data": []}
+        for each in self.sequences:
+            sparse = scipy.sparse.issparse(each.values)
+            arguments["data"].append(
+                each.values if sparse else pd.DataFrame(each.values, columns=headings, copy=False)
+            )
+            for role, covariate in each.covariates.items():
+                arguments.setdefault(role, []).append(covariate.values)
+        if names := self.state_names:
+            arguments["labels"] = [pd.Index(names).get_indexer(words) for words in self._label_words()]
+        return arguments
+
+    @property
+    def state_names(self) -> Names:
+        """The distinct labels in alphabetical order, if any are words."""
+        labels = [each.covariates["labels"] for each in self.sequences if "labels" in each.covariates]
+        if not any(each.values.dtype == object for each in labels):
+            return None
+        return tuple(sorted({word for words in self._label_words() for word in words if word is not None}))
+
+    def _label_words(self) -> Iterator[list[str | None]]:
+        for each in self.sequences:
+            cells = each.covariates["labels"].values[:, 0]
+            yield [
+                None if pd.isna(cell) else cell if isinstance(cell, str) else f"{cell:g}" for cell in cells
+            ]
+
+    def naming_files(self) -> contextlib.AbstractContextManager[None]:
+        """A block in which the library's messages speak of these files."""
+        shared = len(self.files) < len(self.sequences)
+        places = [f"{each.source}" + f", sequence {each.name}" * shared for each in self.sequences]
+        return reworded(places, listing(self.files))

@@ -1,0 +1,42 @@
+"""`conjugax evaluate`."""
+
+import json
+import math
+from typing import Annotated
+
+import typer
+
+from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Variable
+from conjugax.errors import DataError
+
+
+def evaluate(
+    model: Model,
+    files: Files,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    variable: Variable = None,
+    columns: Columns = None,
+    inputs: Inputs = None,
+    noise: Noise = None,
+) -> None:
+    """Score a model on data: its log likelihood and its error one step ahead, pooled over the files."""
+    from conjugax.cli._prediction_error import prediction_error
+    from conjugax.cli._query import Saved
+
+    saved = Saved.load(model)
+    data = saved.read(files, variable, columns, inputs, noise)
+    with data.naming_files():
+        score = saved.fitted.log_likelihood(**data.arguments())
+        if score.total == -math.inf:
+            raise DataError(f"{model} gives these data a probability of zero. Fit it on data like them.")
+        error = prediction_error(saved.fitted, data)
+    if as_json:
+        scores = {"log_likelihood": float(score.total), "per_frame": float(score.per_frame)}
+        typer.echo(
+            json.dumps(scores | {"frames": int(score.frames), "kind": score.kind, "prediction_error": error})
+        )
+        return
+    typer.echo(f"{'Log likelihood':<18}{score.total:.2f} nats ({score.kind}); higher is better")
+    typer.echo(f"{'Per frame':<18}{score.per_frame:.4f} nats, over {score.frames:,} frames")
+    if error is not None:
+        typer.echo(f"{'Prediction error':<18}{error:.6g} (squared, summed over the columns, one step ahead)")

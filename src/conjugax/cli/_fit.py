@@ -1,0 +1,134 @@
+"""`conjugax fit`."""
+
+import functools
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from conjugax.cli._kinds import EMISSIONS, KINDS, METHODS, SIZES, candidates, flag, flags_of, method_of
+from conjugax.cli._model_options import Columns, Files, Inputs, Noise, Plot, Seed, Variable, check_outputs
+from conjugax.cli._terminal import progress, tell
+from conjugax.cli._wording import reworded
+from conjugax.errors import FileError, ModelError
+
+# \b keeps the help's lines apart.
+KINDS_HELP = "\b\nKinds:\n" + "\n".join(
+    f"  {name:<20}{kind.summary}\n{'':<24}{' '.join(map(flag, flags_of(name)))}"
+    for name, kind in KINDS.items()
+)
+
+
+def _one_of(names: Any, text: str) -> Any:
+    def check(name: str | None) -> str | None:
+        if name is not None and name not in names:
+            raise typer.BadParameter(f"{name!r} is not one of {', '.join(names)}.")
+        return name
+
+    return typer.Option(metavar="NAME", callback=check, help=f"{text}: {', '.join(names)}.")
+
+
+def _numbers(text: str | None, name: str) -> tuple[int, ...] | None:
+    if text is not None and not all(part.strip().isdecimal() for part in text.split(",")):
+        raise ModelError(f"{name} takes whole numbers, such as 3 or 2,3,4, and not {text!r}.")
+    return None if text is None else tuple(map(int, text.split(",")))
+
+
+def fit(
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="The kind of model; see the list below.")],
+    files: Files,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")],
+    states: Annotated[
+        str | None, typer.Option(metavar="N[,N...]", help="States, components or topics. A list is compared.")
+    ] = None,
+    latent_dim: Annotated[
+        str | None, typer.Option(metavar="N[,N...]", help="Continuous latent dimensions. A list is compared.")
+    ] = None,
+    hidden: Annotated[str | None, typer.Option(metavar="N,N,...", help="Sizes of hidden layers.")] = None,
+    lags: Annotated[
+        int | None, typer.Option(metavar="N", help="Earlier frames that a frame depends on.")
+    ] = None,
+    observations: Annotated[str | None, _one_of(EMISSIONS, "What a cell holds")] = None,
+    transition: Annotated[
+        str | None, _one_of(("plain", "sticky", "sticky-hdp"), "The prior on switches")
+    ] = None,
+    chains: Annotated[int | None, typer.Option(min=1, metavar="N", help="Chains of a factorial HMM.")] = None,
+    split: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="The first N columns are one view, the rest the other."),
+    ] = None,
+    sparse: Annotated[bool, typer.Option("--sparse", help="Shrink needless loadings to zero.")] = False,
+    variable: Variable = None,
+    columns: Columns = None,
+    inputs: Inputs = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column or variable of known states.")
+    ] = None,
+    noise: Noise = None,
+    method: Annotated[str | None, _one_of(METHODS, "In place of the kind's own")] = None,
+    iterations: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most iterations.")] = None,
+    restarts: Annotated[int, typer.Option(min=1, metavar="N", help="Initialisations to try.")] = 1,
+    folds: Annotated[
+        int | None, typer.Option(min=2, metavar="N", help="Held-out folds, to compare sizes.  [default: 4]")
+    ] = None,
+    keep_outliers: Annotated[
+        bool, typer.Option("--keep-outliers", help="Fit gross outliers, rather than treat them as missing.")
+    ] = False,
+    plot: Plot = None,
+    seed: Seed = 0,
+) -> None:
+    """Fit a model to sequences, and save it."""
+    import conjugax as cx
+    from conjugax.cli._data import Data, check_roles, listed
+    from conjugax.cli._training import describe, describe_comparison, with_layout
+    from conjugax.io._files import DATA_SUFFIXES
+    from conjugax.io._sequence import Choice
+
+    sizes = {"states": _numbers(states, "--states"), "latent_dim": _numbers(latent_dim, "--latent-dim")}
+    settings = {"hidden": _numbers(hidden, "--hidden"), "lags": lags, "observations": observations}
+    settings |= {"transition": transition, "chains": chains, "split": split, "sparse": sparse or None}
+    with reworded():
+        models = candidates(kind, {**sizes, **settings})
+    name, model = next(iter(models.items()))
+    roles = listed(columns=columns, inputs=inputs, labels=labels, noise=noise)
+    choice = Choice(variable, roles.pop("columns", None), roles)
+    check_roles(model.needs, roles, kind)
+    if len(models) > 1 and labels is not None:
+        raise ModelError("Sizes cannot be compared with --labels. Give one size, or leave the labels out.")
+    if len(models) == 1 and folds is not None:
+        raise ModelError(
+            "--folds is for comparing sizes. List several, as in --states 2,3,4, or leave it out."
+        )
+    if output.name.lower().endswith(DATA_SUFFIXES) or output == plot:
+        raise FileError(f"{output}: that is no name for a model file. End it in .cjx.")
+
+    data = Data.read(files, choice)
+    check_outputs([output, plot], data.files)
+    if len(words := data.state_names or ()) > model.needs.num_labels:
+        raise ModelError(f"{labels} has {len(words)} different labels. Set --states to at least that.")
+    for size in flags_of(kind):
+        if size in sizes and sizes[size] is None:
+            tell(
+                f"Note: {flag(size)} is {SIZES[size]} by default. Give a list, such as 2,3,4, to compare sizes."
+            )
+
+    arguments: dict[str, Any] = data.arguments()
+    arguments.update(method=method_of(model, method, iterations), seed=seed, restarts=restarts)
+    lines = []
+    with data.naming_files(), progress() as advance:
+        if len(models) > 1:
+            comparing = functools.partial(advance, "Comparing")
+            comparison = cx.cross_validate(
+                list(models.values()), **arguments, folds=folds or 4, progress=comparing
+            )
+            name, model = next(pair for pair in models.items() if pair[1] is comparison.best)
+            lines = describe_comparison(list(models), comparison)
+        advance("Fitting", 0, 1)
+        fitting = functools.partial(advance, "Fitting")
+        fitted = cx.fit(model, **arguments, keep_outliers=keep_outliers, progress=fitting)
+    with_layout(fitted, data, choice).save(output)
+    if plot is not None:
+        from conjugax.report import plots
+
+        plots.save(plots.training(fitted), plot)
+    typer.echo("\n".join([*lines, *describe(f"{kind} {name}", fitted, data), f"{'Saved':<10}{output}"]))

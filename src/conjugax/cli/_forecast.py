@@ -1,0 +1,68 @@
+"""`conjugax forecast`."""
+
+from typing import Annotated
+
+import typer
+
+from conjugax.cli._model_options import (
+    Columns,
+    Files,
+    Inputs,
+    InputsFrom,
+    Model,
+    Noise,
+    Output,
+    Plot,
+    Seed,
+    Variable,
+    check_outputs,
+)
+from conjugax.errors import DataError
+
+
+def forecast(
+    model: Model,
+    files: Files,
+    output: Output = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Frames to forecast.  [default: 30, or the rows of inputs]"),
+    ] = None,
+    draws: Annotated[int, typer.Option(min=1, metavar="N", help="Futures to simulate.")] = 1000,
+    inputs_from: InputsFrom = None,
+    plot: Plot = None,
+    variable: Variable = None,
+    columns: Columns = None,
+    inputs: Inputs = None,
+    noise: Noise = None,
+    seed: Seed = 0,
+) -> None:
+    """Forecast the frames after each sequence, with their variances and 90% intervals."""
+    import numpy as np
+
+    from conjugax.cli._fields import continued, forecast_fields
+    from conjugax.cli._query import Saved
+    from conjugax.io._results import Results
+
+    saved = Saved.load(model)
+    data = saved.read(files, variable, columns, inputs, noise)
+    coming, steps = saved.new_inputs(inputs_from, steps, default=30)
+    check_outputs([output, plot], [model, *data.files, *(coming.files if coming else ())])
+    saved.check_size(len(data.sequences) * steps * draws, "Ask for fewer --steps or --draws.")
+    future = coming and [values[:steps] for values in coming.dense()]
+    if coming and len(coming.sequences) != len(data.sequences):
+        raise DataError(
+            f"{coming.files[0]}: --inputs-from gives {len(coming.sequences)} sequences, and the data have "
+            f"{len(data.sequences)}. Give the inputs of each, in the same order."
+        )
+    with data.naming_files():
+        forecasts = saved.fitted.forecast(
+            **data.arguments(), steps=steps, draws=draws, seed=seed, future_inputs=future
+        )
+    if plot is not None:
+        from conjugax.cli._figures import draw_forecast
+
+        draw_forecast(plot, data, forecasts)
+    index = [continued(each, steps) for each in data.index]
+    futures = {"draws": np.concatenate([each.draws for each in forecasts], axis=1)}
+    Results(data.names, index, forecast_fields(forecasts, data.headings), data.columns, futures).write(output)

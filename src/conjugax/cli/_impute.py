@@ -1,0 +1,24 @@
+"""`conjugax impute`."""
+
+from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Variable, check_outputs
+
+
+def impute(
+    model: Model,
+    files: Files,
+    output: Output = None,
+    variable: Variable = None,
+    columns: Columns = None,
+    inputs: Inputs = None,
+    noise: Noise = None,
+) -> None:
+    """Fill each missing cell with its expected value, from all the observed ones."""
+    from conjugax.cli._query import Saved
+    from conjugax.io._results import Field, Results
+
+    saved = Saved.load(model)
+    data = saved.read(files, variable, columns, inputs, noise)
+    check_outputs([output], [model, *data.files])
+    with data.naming_files():
+        values = Field(saved.fitted.impute(**data.arguments()), data.headings)
+    Results(data.names, data.index, {"values": values}, data.columns).write(output)

@@ -1,0 +1,151 @@
+"""The kinds of model and the methods that `conjugax fit` offers.
+
+A kind's arguments are the flags that apply to it. `cx` loads its names on first use, so `--help` can list the
+kinds without importing JAX.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import conjugax as cx
+from conjugax.errors import ModelError
+
+if TYPE_CHECKING:
+    from conjugax.inference.method import AbstractMethod
+    from conjugax.models.model import AbstractModel
+
+
+class Kind(NamedTuple):
+    summary: str
+    build: Callable[..., AbstractModel]
+
+
+# For each --observations, the emission that sees no inputs, and the one that is a regression on them.
+EMISSIONS = {"real": "gaussian", "binary": "bernoulli", "count": "poisson", "category": "categorical"}
+_REGRESSIONS = {
+    "real": "linear",
+    "binary": "logistic",
+    "count": "poisson-regression",
+    "category": "categorical-regression",
+}
+
+KINDS = {
+    "hmm": Kind(
+        "hidden Markov model",
+        lambda states, observations="real", transition="plain": cx.HMM(
+            states, emission=EMISSIONS[observations], transition=transition
+        ),
+    ),
+    "arhmm": Kind(
+        "autoregressive HMM",
+        lambda states, lags=1, transition="plain": cx.ARHMM(states, lags, transition=transition),
+    ),
+    "hsmm": Kind(
+        "hidden semi-Markov model",
+        lambda states, observations="real": cx.HSMM(states, emission=EMISSIONS[observations]),
+    ),
+    "factorial-hmm": Kind(
+        "Markov chains whose effects add up", lambda states, chains=2: cx.FactorialHMM(chains, states)
+    ),
+    "iohmm": Kind(
+        "HMM whose inputs steer its states and its frames",
+        lambda states, observations="real": cx.IOHMM(states, emission=_REGRESSIONS[observations]),
+    ),
+    "glm-hmm": Kind(
+        "HMM of regressions on inputs",
+        lambda states, observations="binary", transition="plain": cx.GLMHMM(
+            states, observations, transition=transition
+        ),
+    ),
+    "lds": Kind("linear dynamical system", lambda latent_dim: cx.LDS(latent_dim)),
+    "slds": Kind(
+        "switching LDS",
+        lambda states, latent_dim, transition=None: cx.SLDS(states, latent_dim, transition=transition),
+    ),
+    "rslds": Kind(
+        "switching LDS whose latent steers its states",
+        lambda states, latent_dim: cx.SLDS(states, latent_dim, recurrent=True),
+    ),
+    "gmm": Kind(
+        "mixture of independent rows",
+        lambda states, observations="real": cx.GMM(states, emission=EMISSIONS[observations]),
+    ),
+    "mixture-of-experts": Kind(
+        "mixture of regressions, with a gate on the inputs",
+        lambda states, hidden=(), observations="real": cx.MixtureOfExperts(
+            states, hidden=hidden, emission=_REGRESSIONS[observations]
+        ),
+    ),
+    "factor-analysis": Kind(
+        "factor analysis", lambda latent_dim, sparse=False: cx.FactorAnalysis(latent_dim, sparse=sparse)
+    ),
+    "ppca": Kind("probabilistic PCA", lambda latent_dim, sparse=False: cx.PPCA(latent_dim, sparse=sparse)),
+    "cca": Kind(
+        "probabilistic CCA", lambda latent_dim, split, sparse=False: cx.CCA(latent_dim, split, sparse=sparse)
+    ),
+    "lda": Kind("topics in counts of words", lambda states: cx.LDA(states)),
+}
+
+METHODS = {"em": "EM", "mean-field": "MeanField", "svi": "SVI", "gibbs": "Gibbs"}
+
+# The flags that may list several sizes, and the size that each has by default.
+SIZES = {"states": 5, "latent_dim": 2}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def flags_of(kind: str) -> Mapping[str, inspect.Parameter]:
+    if kind not in KINDS:
+        raise ModelError(
+            f"{kind!r} is not a kind of model. Name one of {', '.join(KINDS)}, before the files."
+        )
+    return inspect.signature(KINDS[kind].build).parameters
+
+
+def candidates(kind: str, settings: Mapping[str, Any]) -> dict[str, AbstractModel]:
+    """A model for each combination of the sizes listed, smallest first, under the flags that would fit it.
+
+    Args:
+        settings: by the flags' names, None for those not given. A size is a list.
+    """
+    flags = flags_of(kind)
+    given = {name: value for name, value in settings.items() if value is not None}
+    observations = given.get("observations") if "observations" in flags else given.pop("observations", None)
+    for name in given:
+        if name not in flags:
+            raise ModelError(
+                f"{flag(name)} does not apply to {kind}, which takes {', '.join(map(flag, flags))}. Leave it out."
+            )
+    for name, parameter in flags.items():
+        if parameter.default is parameter.empty and name not in {*given, *SIZES}:
+            raise ModelError(f"{kind} needs {flag(name)}. See `conjugax fit --help`.")
+    sizes = {name: sorted(set(given.get(name, [size]))) for name, size in SIZES.items() if name in flags}
+    models = {}
+    for combination in itertools.product(*sizes.values()):
+        chosen = dict(zip(sizes, combination, strict=True))
+        name = " ".join(f"{flag(name)} {size}" for name, size in chosen.items())
+        models[name] = model = KINDS[kind].build(**given | chosen)
+        if observations not in (None, model.needs.support):
+            raise ModelError(
+                f"--observations {observations} does not apply to {kind}, whose observations are always "
+                f"{model.needs.support}. Leave it out, or fit another kind."
+            )
+    return models
+
+
+def method_of(model: AbstractModel, name: str | None, iterations: int | None) -> AbstractMethod:
+    method = model.default_method
+    if name is not None and name != method_name(method):
+        method = getattr(cx, METHODS[name])()
+    return method if iterations is None else dataclasses.replace(method, iterations=iterations)
+
+
+def method_name(method: AbstractMethod) -> str:
+    return next(name for name, title in METHODS.items() if title == type(method).__name__)

@@ -1,0 +1,24 @@
+"""`conjugax predict`."""
+
+from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Variable, check_outputs
+
+
+def predict(
+    model: Model,
+    files: Files,
+    output: Output = None,
+    variable: Variable = None,
+    columns: Columns = None,
+    inputs: Inputs = None,
+    noise: Noise = None,
+) -> None:
+    """Give each frame's expected value, from only the frames before it."""
+    from conjugax.cli._query import Saved
+    from conjugax.io._results import Field, Results
+
+    saved = Saved.load(model)
+    data = saved.read(files, variable, columns, inputs, noise)
+    check_outputs([output], [model, *data.files])
+    with data.naming_files():
+        predictions = Field(saved.fitted.predict(**data.arguments()), data.headings)
+    Results(data.names, data.index, {"predictions": predictions}, data.columns).write(output)

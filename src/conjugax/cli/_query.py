@@ -1,0 +1,86 @@
+"""What every query starts with: a saved model, and files read as its fit read them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Self
+
+from conjugax.cli._data import Data, check_roles, listed
+from conjugax.cli._layout import Layout, Names
+from conjugax.errors import DataError, ModelError
+from conjugax.fitting import Fitted, load
+from conjugax.io._sequence import Choice
+from conjugax.io._source import MAX_VALUES, listing
+
+
+@dataclasses.dataclass(frozen=True)
+class Saved:
+    path: Path
+    fitted: Fitted
+    layout: Layout
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        fitted = load(path)
+        return cls(path, fitted, Layout.of(fitted, path))
+
+    @property
+    def headings(self) -> list[str]:
+        numbers = self.layout.numbers or range(1, self.fitted.schema.features + 1)
+        return list(self.fitted.columns or (f"column{number}" for number in numbers))
+
+    def read(
+        self,
+        files: list[str],
+        variable: str | None,
+        columns: str | None,
+        inputs: str | None,
+        noise: str | None,
+    ) -> Data:
+        """The flags that are given override what the model file says. Labels are never read."""
+        schema, given = self.fitted.schema, listed(columns=columns, inputs=inputs, noise=noise)
+        wanted = given.pop("columns", schema.columns or self.layout.numbers)
+        usual = {"inputs": self._inputs, "noise": self.layout.noise}
+        roles = {role: names for role, names in usual.items() if names} | given
+        check_roles(self.fitted.model.needs, roles, str(self.path))
+        if schema.inputs and "inputs" not in roles:
+            raise ModelError(f"{self.path} needs inputs. Name their columns or their variable with --inputs.")
+        data = Data.read(files, Choice(variable, wanted, roles, self.layout.variable), schema.columns)
+        if (width := data.sequences[0].values.shape[1]) != schema.features:
+            raise DataError(
+                f"{listing(data.files)}: it gives {width} columns, and {self.path} was fitted on "
+                f"{schema.features}. Choose that many with --columns."
+            )
+        return data
+
+    def new_inputs(self, files: list[str] | None, steps: int | None, default: int) -> tuple[Data | None, int]:
+        """The inputs of frames that are yet to be drawn, if the model has any, and how many frames to draw."""
+        if bool(files) != bool(width := self.fitted.schema.inputs):
+            raise ModelError(
+                f"{self.path} needs inputs. Give a file of them, one row a frame, with --inputs-from."
+                if width
+                else f"--inputs-from does not apply to {self.path}, which has no inputs. Leave it out."
+            )
+        if not files:
+            return None, steps or default
+        names = self._inputs or ()
+        if self.fitted.schema.input_columns or (names and all(map(str.isdecimal, names))):
+            choice = Choice(columns=names, usual_variable=self.layout.variable)
+        else:
+            choice = Choice(usual_variable=names[0] if len(names) == 1 else None)
+        data = Data.read(files, choice)
+        steps = steps or data.sequences[0].values.shape[0]
+        for each in data.sequences:
+            if each.values.shape[0] < steps or each.values.shape[1] != width:
+                raise DataError(
+                    f"{each.source}: it has {each.values.shape[0]} rows of {each.values.shape[1]} inputs, and "
+                    f"{steps} rows of {width} are needed. Give a row of every input for each step."
+                )
+        return data, steps
+
+    def check_size(self, frames: int, cure: str) -> None:
+        if (values := frames * self.fitted.schema.features) > MAX_VALUES:
+            raise ModelError(f"That would draw {values:,} numbers, and the limit is {MAX_VALUES:,}. {cure}")
+
+    @property
+    def _inputs(self) -> Names:
+        return self.layout.inputs or self.fitted.schema.input_columns

@@ -1,0 +1,46 @@
+"""`conjugax sample`."""
+
+from typing import Annotated
+
+import typer
+
+from conjugax.cli._model_options import InputsFrom, Model, Output, Seed, check_outputs
+from conjugax.cli._wording import reworded
+from conjugax.errors import DataError, ModelError
+
+
+def sample(
+    model: Model,
+    output: Output = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Frames to draw.  [default: 100, or the rows of inputs]"),
+    ] = None,
+    state: Annotated[int | None, typer.Option(min=0, metavar="K", help="Stay in this state.")] = None,
+    with_states: Annotated[bool, typer.Option("--with-states", help="Add each frame's state.")] = False,
+    inputs_from: InputsFrom = None,
+    seed: Seed = 0,
+) -> None:
+    """Draw a new sequence from a model."""
+    import pandas as pd
+
+    from conjugax.cli._fields import state_fields
+    from conjugax.cli._query import Saved
+    from conjugax.io._results import Field, Results
+
+    saved = Saved.load(model)
+    coming, steps = saved.new_inputs(inputs_from, steps, default=100)
+    check_outputs([output], [model, *(coming.files if coming else ())])
+    saved.check_size(steps, "Ask for fewer --steps.")
+    if coming and len(coming.sequences) > 1:
+        raise DataError(f"{coming.files[0]}: --inputs-from gives several sequences. Give the inputs of one.")
+    if state is not None and 0 < (count := saved.fitted.model.needs.num_labels) <= state:
+        raise ModelError(f"{model} has the states 0 to {count - 1}. Give --state one of them.")
+    inputs = next(coming.dense())[:steps] if coming else None
+    with coming.naming_files() if coming else reworded(files=str(model)):
+        drawn = saved.fitted.sample(steps, seed=seed, states=state, inputs=inputs, return_states=with_states)
+    frames, states = drawn if with_states else (drawn, None)
+    fields = {"samples": Field([frames.reshape(steps, -1)], saved.headings)}
+    if states is not None:
+        fields |= state_fields([states], saved)
+    Results(["sample"], [pd.DataFrame(index=range(steps))], fields, saved.fitted.columns).write(output)

@@ -1,0 +1,55 @@
+"""`conjugax states`."""
+
+from typing import Annotated
+
+import typer
+
+from conjugax.cli._model_options import (
+    Columns,
+    Files,
+    Inputs,
+    Model,
+    Noise,
+    Output,
+    Plot,
+    Variable,
+    check_outputs,
+)
+from conjugax.cli._terminal import tell
+from conjugax.errors import ModelError
+
+
+def states(
+    model: Model,
+    files: Files,
+    output: Output = None,
+    posterior: Annotated[
+        bool, typer.Option("--posterior", help="Add the states' probabilities, and any continuous latents.")
+    ] = False,
+    plot: Plot = None,
+    variable: Variable = None,
+    columns: Columns = None,
+    inputs: Inputs = None,
+    noise: Noise = None,
+) -> None:
+    """Label each frame with its state, or with its latents if the model has no discrete states."""
+    from conjugax.cli._fields import posterior_fields, state_fields
+    from conjugax.cli._query import Saved
+    from conjugax.io._results import Results
+
+    saved = Saved.load(model)
+    data = saved.read(files, variable, columns, inputs, noise)
+    check_outputs([output, plot], [model, *data.files])
+    with data.naming_files():
+        try:
+            fields = state_fields(saved.fitted.states(**data.arguments()), saved)
+        except ModelError:
+            tell(f"Note: {model} has no discrete states, so each frame gets its latents instead.")
+            fields, posterior = {}, True
+        if posterior:
+            fields |= posterior_fields(saved.fitted.posterior(**data.arguments()))
+    if plot is not None:
+        from conjugax.cli._figures import draw_states
+
+        draw_states(plot, saved, data, fields)
+    Results(data.names, data.index, fields).write(output)

@@ -1,0 +1,53 @@
+"""The library's messages, with files and flags in place of Python's lists and arguments."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from conjugax.cli._kinds import METHODS
+from conjugax.errors import ConjugaxError, ConjugaxWarning, DataError, FitError
+
+_SEQUENCE = re.compile(r"\b(data|inputs|labels|noise)\[(\d+)\]")
+_PHRASES = {
+    r"^num_(states|topics)\b": "--states",
+    r"^(latent_dim|lags|seed|split|hidden)\b": lambda match: "--" + match[1].replace("_", "-"),
+    r"^num_chains\b": "--chains",
+    r"\buse keep_outliers\b": "use --keep-outliers",
+    r"(but the model takes [^.]+\.)$": r"\1 Correct it, or fit a model of other --observations.",
+    r", and fit with a num_categories that covers them all": ", and fit on data that reach the largest",
+    **{rf"\b{title}\(\)|^{title}(?= cannot)": f"--method {name}" for name, title in METHODS.items()},
+}
+
+
+@contextlib.contextmanager
+def reworded(places: Sequence[str] = (), files: str = "") -> Iterator[None]:
+    """Rewords the errors and warnings of a block.
+
+    Args:
+        places: where each of the sequences given to the library came from.
+        files: what to blame for a fault in the data that names no sequence.
+    """
+
+    def reword(message: str) -> str:
+        for phrase, replacement in _PHRASES.items():
+            message = re.sub(phrase, replacement, message)  # type: ignore[call-overload]
+        return _SEQUENCE.sub(place, message)
+
+    def place(match: re.Match[str]) -> str:
+        if int(match[2]) >= len(places):
+            return match[0]
+        return places[int(match[2])] + f", {match[1]}" * (match[1] != "data")
+
+    def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        show_plainly(reword(str(message)) if category is ConjugaxWarning else message, category, *where)
+
+    with warnings.catch_warnings():
+        show_plainly = warnings.showwarning
+        warnings.showwarning = show  # type: ignore[assignment]
+        try:
+            yield
+        except ConjugaxError as error:
+            nameless = files and isinstance(error, DataError | FitError) and not _SEQUENCE.search(str(error))
+            raise type(error)(f"{files}: " * bool(nameless) + reword(str(error))) from error

@@ -1,0 +1,96 @@
+"""Results for each frame of some sequences, as one table or one set of arrays."""
+
+import dataclasses
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from conjugax.io._sequence import Columns
+from conjugax.io._write import write_arrays, write_csv, write_table
+
+
+class Field(NamedTuple):
+    """One array for each sequence, with frames first, and the headings of its columns in a table."""
+
+    arrays: list[np.ndarray]
+    headings: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    """The sequences follow each other along the frames' axis, in a table and in arrays alike.
+
+    Attributes:
+        index: for each sequence, its index and time columns, under the frames' numbers.
+        fields: by their names in a .npz file.
+        columns: the names of the data's columns, for a .npz file.
+        extras: arrays that a table has no place for.
+    """
+
+    names: list[str]
+    index: list[pd.DataFrame]
+    fields: Mapping[str, Field]
+    columns: Columns = None
+    extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def write(self, path: Path | None) -> None:
+        """To a .npz file or a table, by the name's ending; with no path, to standard output."""
+        if path is None:
+            write_csv(sys.stdout, self.table())
+        elif path.suffix.lower() == ".npz":
+            write_arrays(path, self.arrays())
+        else:
+            write_table(path, self.table())
+
+    def table(self) -> pd.DataFrame:
+        """`frame`, the states, `sequence` if there are several, the index columns, and the other fields."""
+        states: dict[str, Any] = {}
+        values: dict[str, Any] = {}
+        for key, (arrays, headings) in self.fields.items():
+            joined = np.concatenate(arrays)
+            for heading, column in zip(headings, joined.reshape(len(joined), -1).T, strict=True):
+                (states if key in ("states", "labels") else values)[_unused(heading, values)] = column
+        index = self._index()
+        # The data's own columns keep their names, so that the table can be read as data again.
+        front = {_unused("frame", values): index.index.to_numpy(), **states}
+        if len(self.names) > 1:
+            front[_unused("sequence", values)] = np.repeat(self.names, self._lengths())
+        for name, column in index.items():
+            if name != "frame" or not np.array_equal(column, index.index):
+                front[_unused(str(name), {*front, *values})] = column.array
+        return pd.DataFrame(front | values)
+
+    def arrays(self) -> dict[str, Any]:
+        arrays: dict[str, Any] = {key: np.concatenate(field.arrays) for key, field in self.fields.items()}
+        arrays |= {**self.extras, "lengths": self._lengths(), "sequences": self.names}
+        if self.columns:
+            arrays["columns"] = self.columns
+        for name, column in self._index().items():
+            numeric = column.dtype.kind in "biuf"
+            arrays[f"index/{name}"] = column.to_numpy() if numeric else column.to_numpy(str, na_value="")
+        return arrays
+
+    def _lengths(self) -> list[int]:
+        return [len(index) for index in self.index]
+
+    def _index(self) -> pd.DataFrame:
+        distinct = []
+        for index in self.index:
+            names: list[str] = []
+            for name in index.columns:
+                names.append(_unused(name, names))
+            distinct.append(index.set_axis(names, axis=1))
+        return pd.concat(distinct)
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    """The name, with _2, _3, ... after it if it is taken."""
+    candidate, copy = name, 1
+    while candidate in taken:
+        copy += 1
+        candidate = f"{name}_{copy}"
+    return candidate
