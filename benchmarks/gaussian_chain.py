@@ -6,15 +6,15 @@ J and h. A row is printed only if the libraries' results agree.
 
 import argparse
 import multiprocessing
-import resource
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.timing import milliseconds, print_header, print_machine, print_row, timed
+from benchmarks.timing import milliseconds, peak_megabytes, print_header, print_machine, print_row, timed
 from conjugax.chains import BandedGaussianChain, GaussianChain
 
 DIMS = (4, 10, 16)
@@ -95,7 +95,9 @@ def disagreement(ours, theirs, tolerance):
 @jax.enable_x64(True)
 def smoothing():
     """Means, covariances and cross-covariances of one sequence of 100,000 steps, in float64."""
-    print_header("D", "conjugax, ms", "statsmodels, ms", "ratio", "dynamax, ms", "ratio", "largest difference")
+    print_header(
+        "D", "conjugax, ms", "statsmodels, ms", "ratio", "dynamax, ms", "ratio", "largest difference"
+    )
     for dim in DIMS:
         model, loading, y = smoothing_problem(dim, 100_000)
         ours, seconds = timed(conjugax_smoother, *jax.device_put((model, loading, y)))
@@ -103,7 +105,9 @@ def smoothing():
         error = disagreement(ours, theirs, 1e-7)
         theirs, dynamax = timed(jax.jit(dynamax_smoother), *jax.device_put((model, loading, np.eye(dim), y)))
         error = max(error, disagreement((*ours[:2], pair_moment(ours[0], ours[2])), theirs, 1e-7))
-        peers = [cell for peer in (statsmodels, dynamax) for cell in (milliseconds(peer), f"{peer / seconds:.1f}")]
+        peers = [
+            cell for peer in (statsmodels, dynamax) for cell in (milliseconds(peer), f"{peer / seconds:.1f}")
+        ]
         print_row(dim, milliseconds(seconds), *peers, f"{error:.0e}")
 
 
@@ -127,9 +131,9 @@ def gradient_of(moments):
     return jax.jit(jax.grad(loss, argnums=(0, 1, 2)))
 
 
-def gradient_problem(dim):
+def gradient_problem(dim, steps=250):
     rng = np.random.default_rng(dim)
-    model, shape = random_model(rng, dim), (32, 250, dim)
+    model, shape = random_model(rng, dim), (32, steps, dim)
     return jax.device_put((model.dynamics, rng.normal(size=shape), rng.uniform(0.5, 2, shape), model.noise))
 
 
@@ -142,37 +146,47 @@ def gradient():
                 ours, seconds = timed(gradient_of(conjugax_moments), *gradient_problem(dim))
                 theirs, dynamax = timed(gradient_of(dynamax_moments), *gradient_problem(dim))
             error = disagreement(ours, theirs, tolerance)
-            print_row(dim, dtype, *map(milliseconds, (seconds, dynamax)), f"{dynamax / seconds:.1f}", f"{error:.0e}")
+            print_row(
+                dim, dtype, *map(milliseconds, (seconds, dynamax)), f"{dynamax / seconds:.1f}", f"{error:.0e}"
+            )
 
 
-def smoothing_cost(dim, steps):
-    """Seconds, and the megabytes by which smoothing raises this process's peak."""
+def cost(job, dim, steps):
+    """(seconds, megabytes) of one job, in float64."""
+    function, problem = {
+        "smoothing": (conjugax_smoother, smoothing_problem),
+        "gradient": (gradient_of(conjugax_moments), gradient_problem),
+    }[job]
     with jax.enable_x64(True):
-        problem = jax.block_until_ready(jax.device_put(smoothing_problem(dim, steps)))
-        smooth = conjugax_smoother.lower(*problem).compile()
+        arguments = jax.block_until_ready(jax.device_put(problem(dim, steps)))
+        compiled = function.lower(*arguments).compile()
+        megabytes = peak_megabytes(compiled, *arguments)
 
-        def run():
-            jax.block_until_ready(smooth(*problem))
+        def run():  # Drops each result before the next, to keep one copy in memory.
+            jax.block_until_ready(compiled(*arguments))
 
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        _, seconds = timed(run)
-    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
+        return timed(run)[1], megabytes
 
 
 def scaling():
-    """Smoothing at ten times the length, in float64, each in a fresh process. Memory is as Linux counts it."""
-    print_header("D", "100,000 steps, ms", "1,000,000 steps, ms", "ratio", "100,000 steps, MB", "1,000,000 steps, MB", "ratio")
+    """Both jobs at ten times the length, in float64, each in a fresh process. Memory is as Linux counts it."""
+    print_header("job", "D", "T", "ms at T", "ms at 10 T", "ratio", "MB at T", "MB at 10 T", "ratio")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        for dim in DIMS:
-            (short, small), (long, large) = fresh.map(smoothing_cost, (dim, dim), (100_000, 1_000_000))
-            times = milliseconds(short), milliseconds(long), f"{long / short:.1f}"
-            print_row(dim, *times, f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.1f}")
+        for job, steps in (("smoothing", 100_000), ("gradient", 250)):
+            for dim in DIMS:
+                (short, small), (long, large) = fresh.map(partial(cost, job, dim), (steps, 10 * steps))
+                times = milliseconds(short), milliseconds(long), f"{long / short:.1f}"
+                sizes = f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.1f}"
+                print_row(job, dim, f"{steps:,}", *times, *sizes)
 
 
 def banded():
     """One sequence of 72,000 steps with three lags, in float32: the kernels beside the JAX scan."""
     print_header("D", "query", "native, ms", "scan, ms", "ratio", "largest difference")
-    queries = {"sample": lambda chain: chain.sample(jax.random.key(0)), "moments": lambda chain: chain.moments()[:2]}
+    queries = {
+        "sample": lambda chain: chain.sample(jax.random.key(0)),
+        "moments": lambda chain: chain.moments()[:2],
+    }
     for dim in (4, 10):
         rng = np.random.default_rng(dim)
         bands = rng.normal(size=(72_000, 4, dim, dim)) / np.sqrt(dim)
@@ -186,9 +200,11 @@ def banded():
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (scaling, smoothing, gradient, banded)}
+    tables = {table.__name__: table for table in (smoothing, gradient, scaling, banded)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(tables)}; default: all")
+    parser.add_argument(
+        "tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(tables)}; default: all"
+    )
     names = parser.parse_args().tables or tables
     if unknown := set(names) - set(tables):
         parser.error(f"no such table: {', '.join(unknown)}")

@@ -57,6 +57,7 @@ struct Place {
   void prefetch(int64_t count) const {
     for (const char* part : {value, tangent})
       for (int64_t at = 0; part && at < count * bytes; at += 64) __builtin_prefetch(part + at, 0, 2);
+    asm volatile("");  // GCC deletes a call of a function that only prefetches.
   }
 
   void clear(int64_t count) const {

@@ -13,10 +13,11 @@ struct Band {
   // Step t of the view is step origin + direction · t of the arrays.
   int64_t origin = 0, direction = 1;
 
-  Band reversed() const { return window(length - 1, length, -1); }
   Band window(int64_t first, int64_t count, int64_t turn = 1) const {
     return {diagonals, lowers, vectors, dim, lags, count, shared, step(first), direction * turn};
   }
+
+  bool holds_doubles() const { return diagonals.value && diagonals.bytes == sizeof(double); }
 
   // How many later steps are coupled to step t.
   int reach(int64_t t) const { return std::min(lags, length - 1 - t); }
@@ -27,6 +28,14 @@ struct Band {
   Place between(int64_t t, int lag) const {
     const int64_t row = shared ? 0 : std::max(step(t), step(t + lag)) - 1;
     return lowers + (row * lags + lag - 1) * dim * dim;
+  }
+
+  // Starts to fetch step t's vector and column, if there is such a step.
+  void prefetch(int64_t t) const {
+    if (t < 0 || t >= length) return;
+    vector(t).prefetch(dim);
+    diagonal(t).prefetch(dim * dim);
+    for (int lag = 1; !shared && lag <= reach(t); ++lag) between(t, lag).prefetch(dim * dim);
   }
 
   // Zeroes the entries that touch a step before 0 or from `length` on, in arrays of `steps` steps.

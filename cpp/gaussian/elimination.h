@@ -36,18 +36,21 @@ class Message {
 
 // Integrates out the first `count` steps of a chain, and then replays their factors from last to first.
 //
-// A long chain's factors would take as much memory as J, and writing them out is no faster than finding them
-// again. So it keeps one segment of them, and the message at the start of every segment.
+// A long chain's factors would take as much memory as J, and faulting that in is no faster than finding them
+// again. So it keeps one segment of them, and the message at the start of every segment. Where the replay
+// will write `results` in double, each factor waits there instead, in its own step's place: that is the shelf.
 class Elimination {
  public:
   enum class Passes { kForward, kBoth };
 
-  Elimination(const Blocks& blocks, const Band& chain, int64_t count, Passes passes = Passes::kBoth)
+  Elimination(const Blocks& blocks, const Band& chain, int64_t count, Passes passes = Passes::kBoth,
+              const Band* results = nullptr)
       : algebra(blocks, chain.diagonals.tangent != nullptr),
         chain(chain),
         message(algebra, chain.lags),
         count_(count),
-        replays_(passes == Passes::kBoth),
+        shelf_(results && results->holds_doubles() && !keeps_all() ? results : nullptr),
+        replays_(passes == Passes::kBoth && !shelf_),
         segment_(replays_ ? segment_length() : 1),
         blocks_(algebra.matrices(segment_ * (chain.lags + 1))),
         whitened_(algebra.vectors(segment_)),
@@ -67,6 +70,10 @@ class Elimination {
       const int64_t end = std::min(begin + segment_, count_);
       if (replays_ && end < count_) for_saved(begin, [&](auto live, auto saved) { algebra.set(saved, live); });
       for (int64_t t = begin; t < end; ++t) visit(t, eliminate(t, factor(t, begin)));
+      if (shelf_) {
+        for_shelved(begin, [&](auto live, Place place) { algebra.store(place, live); });
+        shelf_->prefetch(begin + 2);
+      }
     }
   }
 
@@ -74,7 +81,9 @@ class Elimination {
   void backward(Visit visit) const {
     for (int64_t end = count_, begin; end > 0; end = begin) {
       begin = (end - 1) / segment_ * segment_;
-      if (end < count_) {
+      if (shelf_) {
+        for_shelved(begin, [&](auto live, Place place) { algebra.load(live, place); });
+      } else if (end < count_) {
         for_saved(begin, [&](auto live, auto saved) { algebra.set(live, saved); });
         for (int64_t t = begin; t < end; ++t) eliminate(t, factor(t, begin));
       }
@@ -88,10 +97,20 @@ class Elimination {
   // As in chains/gaussian/elimination.py: a pivot within this many roundings of zero is noise.
   static constexpr double kNoiseFloor = 16 * std::numeric_limits<double>::epsilon();
 
+  int64_t step_bytes() const { return algebra.matrix_bytes() * (chain.lags + 1); }
+  bool keeps_all() const { return count_ * step_bytes() <= kKeepAllBytes; }
+
   int64_t segment_length() const {
-    const int64_t bytes = algebra.matrix_bytes() * (chain.lags + 1);
-    if (count_ * bytes <= kKeepAllBytes) return std::max<int64_t>(count_, 1);
-    return std::max(kSegmentBytes / bytes, kShortestSegment);
+    return keeps_all() ? std::max<int64_t>(count_, 1) : std::max(kSegmentBytes / step_bytes(), kShortestSegment);
+  }
+
+  // Pairs each part of step t's factor with its place on the shelf. There, a segment is one step.
+  template <class Copy>
+  void for_shelved(int64_t t, Copy copy) const {
+    const Factor f = factor(t, t);
+    copy(f.u, shelf_->vector(t));
+    copy(f.Z(), shelf_->diagonal(t));
+    for (int lag = 1; lag <= f.reach; ++lag) copy(f.V(lag), shelf_->between(t, lag));
   }
 
   int64_t saved_messages() const { return replays_ && count_ > 0 ? (count_ - 1) / segment_ : 0; }
@@ -117,7 +136,7 @@ class Elimination {
     a.load(own, chain.diagonal(t));
     a.symmetrize(own);
     a.add(Z, message.precision(0, 0), own);
-    if (t + 2 < chain.length) chain.diagonal(t + 2).prefetch(chain.dim * chain.dim);
+    chain.prefetch(t + 2);
     a.whiten(Z);
     if (!pivots_are_positive(Z, own)) a.poison(Z);
 
@@ -125,7 +144,6 @@ class Elimination {
       a.load(coupling, chain.between(t, lag));
       if (chain.direction > 0) a.set(coupling, coupling.t());
       if (lag < chain.lags) a.add(coupling, message.precision(0, lag), coupling);
-      if (t + 2 + lag < chain.length) chain.between(t + 2, lag).prefetch(chain.dim * chain.dim);
       a.set(f.V(lag), Z * coupling);
     }
     a.load(linear, chain.vector(t));
@@ -151,6 +169,7 @@ class Elimination {
   }
 
   const int64_t count_;
+  const Band* const shelf_;
   const bool replays_;
   const int64_t segment_;
   const Stack<Matrix> blocks_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 
 #include "gaussian/substitution.h"
 
@@ -43,9 +44,15 @@ class Summary {
 // Both passes over the first steps of a chain.
 class Smoother {
  public:
-  Smoother(const Blocks& blocks, const Band& chain, int64_t count, Elimination::Passes passes)
-      : pass(blocks, chain, count, passes), window(pass), gains_(pass.algebra.matrices(chain.lags + 1)) {}
+  // With no `out`, there is only a forward pass.
+  Smoother(const Blocks& blocks, const Band& chain, int64_t count, std::optional<Band> out)
+      : out(out),
+        pass(blocks, chain, count, out ? Elimination::Passes::kBoth : Elimination::Passes::kForward,
+             out ? &*this->out : nullptr),
+        window(pass),
+        gains_(pass.algebra.matrices(chain.lags + 1)) {}
 
+  const std::optional<Band> out;
   const Elimination pass;
   const Window window;
   Summary summary;
@@ -57,7 +64,7 @@ class Smoother {
   }
 
   // Takahashi's recursion. Given later steps, x[t] has covariance Z'Z and falls by H[l]' x[t + l], H = V'Z.
-  void backward(const Band& out) const {
+  void backward() const {
     const Algebra& a = pass.algebra;
     pass.backward([&](int64_t t, const Factor& f) {
       const Matrix covariance = window.block(t, t);
@@ -69,7 +76,7 @@ class Smoother {
         a.set(covariance, covariance - gains_[lag].t() * window.block(t + lag, t));
       }
       a.symmetrize(covariance);
-      window.store(out, t);
+      window.store(*out, t);
     });
   }
 
@@ -85,18 +92,22 @@ inline constexpr int64_t kLongChain = 256;
 // middle steps, which separate them. both(task) runs task(0) and task(1), in parallel if it can.
 template <class Both>
 Summary smooth(const Blocks& blocks, const Band& chain, const Band* out, Both both) {
-  const auto passes = out ? Elimination::Passes::kBoth : Elimination::Passes::kForward;
   const int lags = chain.lags;
+  // Eliminates the first `count` steps of a window on the chain.
+  const auto part = [&](int64_t count, int64_t first, int64_t steps, int64_t turn = 1) {
+    const auto results = out ? std::optional(out->window(first, steps, turn)) : std::nullopt;
+    return Smoother(blocks, chain.window(first, steps, turn), count, results);
+  };
   if (chain.length < kLongChain + lags) {
-    Smoother whole(blocks, chain, chain.length, passes);
+    Smoother whole = part(chain.length, 0, chain.length);
     whole.forward();
-    if (out) whole.backward(*out);
+    if (out) whole.backward();
     return whole.summary;
   }
 
   const int64_t before = (chain.length - lags) / 2, after = chain.length - lags - before;
-  Smoother left(blocks, chain, before, passes), right(blocks, chain.reversed(), after, passes);
-  Smoother middle(blocks, chain.window(before, lags), lags, passes);
+  Smoother left = part(before, 0, chain.length), right = part(after, chain.length - 1, chain.length, -1);
+  Smoother middle = part(lags, before, lags);
   both([&](int64_t side) { (side ? right : left).forward(); });
 
   const Algebra& a = middle.pass.algebra;
@@ -114,7 +125,7 @@ Summary smooth(const Blocks& blocks, const Band& chain, const Band* out, Both bo
   middle.summary.add(right.summary);
   if (!out) return middle.summary;
 
-  middle.backward(out->window(before, lags));
+  middle.backward();
   for (int i = 0; i < lags; ++i) {
     a.set(left.window.x(before + i), middle.window.x(i));
     a.set(right.window.x(after + mirror(i)), middle.window.x(i));
@@ -123,7 +134,7 @@ Summary smooth(const Blocks& blocks, const Band& chain, const Band* out, Both bo
       a.set(right.window.block(after + mirror(i), after + mirror(j)), middle.window.block(j, i).t());
     }
   }
-  both([&](int64_t side) { side ? right.backward(out->reversed()) : left.backward(*out); });
+  both([&](int64_t side) { (side ? right : left).backward(); });
   return middle.summary;
 }
 

@@ -47,6 +47,7 @@ class Window {
       if (out.direction < 0) algebra_.set(spare_[0], block(t + lag, t).t());
       algebra_.store(out.between(t, lag), out.direction < 0 ? spare_[0] : block(t + lag, t));
     }
+    out.prefetch(t - 3);
   }
 
  private:

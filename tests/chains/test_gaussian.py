@@ -54,9 +54,12 @@ def test_elimination_from_both_ends(lags):
 
 @needs_kernels
 def test_a_chain_too_long_to_keep_its_factors():
-    potentials = random_potentials(0, 30_001, 2, 5)
-    native, scan = (queries(BandedGaussianChain(*potentials, algorithm=name)) for name in ("native", "scan"))
+    """In float64 they wait in the results, and in float32 they are found again."""
+    single = [x.astype("float32") for x in random_potentials(0, 20_001, 2, 5)]
+    double = [x.astype(float) for x in single]
+    native, scan = (queries(BandedGaussianChain(*double, 19_998, algorithm=a)) for a in ("native", "scan"))
     assert_all_close(jax.tree.leaves(native), jax.tree.leaves(scan))
+    assert_all_close(queries(BandedGaussianChain(*single, 19_998, algorithm="native"))[0], scan[0], 1e-6)
 
 
 @pytest.mark.parametrize("algorithm", [NATIVE, "scan"])
