@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from conjugax.behavior._body import rotate
 from conjugax.behavior._series import interpolate, is_seen, quantile
 from conjugax.io import Recording
 
@@ -38,6 +39,11 @@ def confident_points(
 
 def outliers(points: np.ndarray, fps: float) -> np.ndarray:
     """Which of the points (T, P, D), in body lengths, are far from the body or from their own path."""
+    # Medians are taken axis by axis. Along the recording's own principal axes, the camera's angle drops out.
+    seen = points[is_seen(points)]
+    planar = seen[:, 0] + 1j * seen[:, 1]
+    if len(planar):
+        points = rotate(points, -np.angle(np.sum((planar - planar.mean()) ** 2)) / 2)
     strays = _strays(points, fps)
     return strays | _spikes(np.where(strays[..., None], np.nan, points), fps)
 

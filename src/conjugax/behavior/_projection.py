@@ -10,6 +10,8 @@ from conjugax.behavior._features import Blocks
 
 # A direction with a smaller variance holds rounding error and nothing else.
 _NO_VARIANCE = 1e-10
+# Whitening a direction with a smaller share of its block's variance would only magnify noise.
+_LEAST_SHARE = 0.01
 _LIMIT = 6
 
 
@@ -37,7 +39,8 @@ def learn_projection(stretches: Sequence[Blocks], most: Mapping[str, int], varia
         variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(values, rowvar=False)))
         variances, directions = variances[::-1], directions[:, ::-1]
         needed = 1 + np.count_nonzero(np.cumsum(variances) < variance * variances.sum())
-        count = min(most[name], needed, np.count_nonzero(variances > _NO_VARIANCE))
+        floor = max(_NO_VARIANCE, _LEAST_SHARE * variances.sum())
+        count = min(most[name], needed, np.count_nonzero(variances > floor))
         directions = directions[:, :count]
         # An eigenvector's sign is arbitrary, and could otherwise turn on the last bit of the input.
         signs = np.where(np.arange(1, len(directions) + 1) ** 0.5 @ directions < 0, -1, 1)
