@@ -95,12 +95,13 @@ def disagreement(ours, theirs, tolerance):
 @jax.enable_x64(True)
 def smoothing():
     """Means, covariances and cross-covariances of one sequence of 100,000 steps, in float64."""
-    print_header(
-        "D", "conjugax, ms", "statsmodels, ms", "ratio", "dynamax, ms", "ratio", "largest difference"
-    )
+    peers = "statsmodels, ms", "ratio", "dynamax, ms", "ratio"
+    print_header("D", "conjugax, ms", "`moments()` alone, ms", *peers, "largest difference")
     for dim in DIMS:
         model, loading, y = smoothing_problem(dim, 100_000)
         ours, seconds = timed(conjugax_smoother, *jax.device_put((model, loading, y)))
+        chain = jax.jit(as_chain)(model, loading.T @ loading, y @ loading)
+        alone = timed(GaussianChain.moments, chain)[1]
         theirs, statsmodels = timed(statsmodels_smoother(model, loading, y))
         error = disagreement(ours, theirs, 1e-7)
         theirs, dynamax = timed(jax.jit(dynamax_smoother), *jax.device_put((model, loading, np.eye(dim), y)))
@@ -108,7 +109,7 @@ def smoothing():
         peers = [
             cell for peer in (statsmodels, dynamax) for cell in (milliseconds(peer), f"{peer / seconds:.1f}")
         ]
-        print_row(dim, milliseconds(seconds), *peers, f"{error:.0e}")
+        print_row(dim, milliseconds(seconds), milliseconds(alone), *peers, f"{error:.0e}")
 
 
 def conjugax_moments(model, y, variance):

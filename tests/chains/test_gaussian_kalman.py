@@ -1,5 +1,7 @@
 """A state-space model written as a Gaussian chain, against statsmodels' Kalman filter and smoother."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from statsmodels.datasets import nile
@@ -9,7 +11,7 @@ from conjugax.chains import GaussianChain
 from tests.chains.gaussian_oracles import NATIVE, assert_all_close
 from tests.compiling import quick_jit
 
-pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("algorithm", [NATIVE, "scan"])]
+pytestmark = pytest.mark.usefixtures("x64")
 moments_of, filter_of = quick_jit(GaussianChain.moments), quick_jit(GaussianChain.filter)
 
 
@@ -40,6 +42,7 @@ def time_first(*arrays):
     return [np.moveaxis(x, -1, 0) for x in arrays]
 
 
+@pytest.mark.parametrize("algorithm", [NATIVE, "scan"])
 def test_smoothing_filtering_and_prediction_with_missing_cells(algorithm):
     rng = np.random.default_rng(0)
     y = np.where(rng.random((300, 2)) < 0.3, np.nan, rng.normal(size=(300, 2)))
@@ -71,6 +74,7 @@ def test_smoothing_filtering_and_prediction_with_missing_cells(algorithm):
     )
 
 
+@pytest.mark.parametrize("algorithm", [NATIVE, "scan"])
 def test_the_nile_with_a_diffuse_start(algorithm):
     # The local level model, near its maximum likelihood.
     y = nile.load().data[["volume"]].to_numpy()
@@ -84,3 +88,14 @@ def test_the_nile_with_a_diffuse_start(algorithm):
     assert_all_close(moments_of(chain)[:2], time_first(expected.smoothed_state, expected.smoothed_state_cov))
     filtered = filter_of(chain, without=outgoing)
     assert_all_close(filtered[2:], time_first(expected.filtered_state, expected.filtered_state_cov))
+
+
+def test_the_manuals_example_is_a_kalman_smoother():
+    text = (Path(__file__).parents[2] / "docs" / "gaussian-chains.md").read_text(encoding="utf-8")
+    page = {}
+    exec(text.split("```python")[1].split("```")[0], page)
+    peer = smoother(page["y"], page["F"], np.zeros(2), page["Q"], np.eye(2), np.ones(2))
+    peer.initialize_known(np.zeros(2), np.eye(2))
+    expected = peer.smooth()
+    means = page["smoothed"].mean, page["filtered"].mean
+    assert_all_close(means, time_first(expected.smoothed_state, expected.filtered_state))
