@@ -16,7 +16,7 @@ from conjugax.data.sparse import Matrix, cells_of, matrices
 from conjugax.data.survey import Survey
 
 _BATCH_FRAMES = 2**17
-_BATCH_CELLS = 2**18  # of sparse data
+_BATCH_CELLS = 2**20  # of sparse data
 _CHEAP_FRAMES = 2**14  # padding up to this size costs less than compiling for another shape
 _RESIDENT_CELLS = 2**27  # larger data are read again in every pass
 

@@ -65,14 +65,13 @@ def sparse_survey(sequences: Sequences, support: Support) -> Survey:
 
 def cells_of(parts: Sequence[Matrix], time: int, size: int, dtype: np.dtype) -> Cells:
     """`size` cells, padding included, of a batch with one of `parts` in each row."""
-    lists = [part.tocoo() for part in parts]
-    frames, columns, values = (
-        np.pad(joined := np.concatenate(arrays), (0, size - len(joined)))
-        for arrays in (
-            [cells.row + row * time for row, cells in enumerate(lists)],
-            [cells.col for cells in lists],
-            [cells.data for cells in lists],
-        )
+    # Column by column, so that a table with a row for each column is read in order.
+    cells = scipy.sparse.vstack(parts, "csr").tocsc().tocoo()
+    frames = np.concatenate([row * time + np.arange(part.shape[0]) for row, part in enumerate(parts)])
+    arrays = (
+        frames[cells.row].astype(np.int32),
+        cells.col.astype(np.int32),
+        np.nan_to_num(cells.data).astype(dtype),
+        np.isnan(cells.data),
     )
-    arrays = frames.astype(np.int32), columns.astype(np.int32), np.nan_to_num(values).astype(dtype)
-    return jax.device_put(Cells._make([*arrays, np.isnan(values)]))
+    return Cells._make(jax.device_put(np.pad(array, (0, size - cells.nnz))) for array in arrays)
