@@ -1,0 +1,170 @@
+"""Starts for the factor models: their maximum-likelihood solutions given the data's covariance."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.windows import subsample
+
+_WIDE = 1024  # with more columns, this many rows stand in for their covariance matrix
+_FEW_COLUMNS = 128  # up to here, factor analysis has local optima and is cheap to repeat
+_LEAST_NOISE = 1e-8
+_GAP_NOISE = 0.01
+_ANGLES, _ROTATION_SWEEPS = 33, 8
+
+
+class Start(NamedTuple):
+    mean: np.ndarray
+    loadings: np.ndarray
+    noise: np.ndarray  # variances, or a covariance matrix
+
+
+def principal_components(data: Dataset, count: int, rng: np.random.Generator) -> Start:
+    mean, root = _mean_and_root(data, rng)
+    variances, axes = _leading(root, count)
+    kept = min(count, len(mean) - 1)
+    noise = max((np.sum(root**2) - variances[:kept].sum()) / (len(mean) - kept), _LEAST_NOISE)
+    return Start(mean, axes * np.sqrt(np.maximum(variances - noise, _LEAST_NOISE)), np.array([noise]))
+
+
+def common_factors(data: Dataset, count: int, rng: np.random.Generator) -> Start:
+    """Searches over the noise variances alone: given those, the loadings are eigenvectors (Jöreskog 1967)."""
+    mean, root = _mean_and_root(data, rng)
+    total = np.sum(root**2, 0) + _LEAST_NOISE
+
+    def loadings(noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        variances, axes = _leading(root / np.sqrt(noise), count)
+        excess = np.maximum(variances - 1, _LEAST_NOISE)
+        return axes * np.sqrt(np.outer(noise, excess)), excess
+
+    def deviance(log_noise: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, excess = loadings(noise := np.exp(log_noise))
+        value = np.sum(log_noise + total / noise) + np.sum(np.log1p(excess) - excess)
+        return value, 1 - (total - np.sum(weights**2, 1)) / noise
+
+    shares = [0.5, *rng.uniform(0.05, 0.95, (7 * (len(mean) <= _FEW_COLUMNS), len(mean)))]
+    bounds = scipy.optimize.Bounds(np.log(_LEAST_NOISE * total), np.log(total))
+    searches = (
+        scipy.optimize.minimize(
+            deviance, np.log(share * total), jac=True, bounds=bounds, options={"maxiter": 200}
+        )
+        for share in shares
+    )
+    noise = np.exp(min(searches, key=lambda search: search.fun).x)
+    return Start(mean, loadings(noise)[0], noise)
+
+
+def canonical_factors(data: Dataset, count: int, split: int, prune: bool) -> Start:
+    """Classical CCA, with each correlation shared equally between the loadings of the two views.
+
+    Args:
+        prune: take as zero the correlations that chance could give.
+    """
+    mean, covariance = _moments(data)
+    covariance += _GAP_NOISE / data.total_weight * np.eye(len(mean))  # a view's columns may be collinear
+    within = covariance[:split, :split], covariance[split:, split:]
+    first, second = map(np.linalg.cholesky, within)
+    whitened = np.linalg.solve(first, np.linalg.solve(second, covariance[split:, :split]).T)
+    left, correlations, right = np.linalg.svd(whitened, full_matrices=False)
+    if prune:
+        chance = (math.sqrt(len(first)) + math.sqrt(len(second))) ** 2  # of rows × the largest correlation²
+        correlations *= data.total_weight * correlations**2 > chance + math.log(1 + data.total_weight)
+    weights = [(axes * np.sqrt(correlations))[:, :count] for axes in (first @ left, second @ right.T)]
+    noises = [block - part @ part.T for block, part in zip(within, weights, strict=True)]
+    return Start(mean, np.vstack(weights), scipy.linalg.block_diag(*noises))
+
+
+def sparsest_rotation(loadings: np.ndarray, frames: float) -> np.ndarray:
+    """Turns pairs of factors to lower Σ log(width² + loading²), narrowing the width to a loading's error.
+
+    The likelihood is flat along rotations, so EM, pushed by the prior alone, would hardly move along them.
+    """
+    factors = loadings.T.copy()
+    for sweep in range(_ROTATION_SWEEPS):
+        angles = np.linspace(-1, 1, _ANGLES) * math.pi / 4 / 2 ** max(0, sweep - 2)
+        turns = np.array([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]]).T
+        width = max(0.5 / 2**sweep, frames**-0.5 / 2)
+        for pair in map(list, itertools.combinations(range(len(factors)), 2)):
+            turned = turns @ factors[pair]
+            factors[pair] = turned[np.log(width**2 + turned**2).sum((1, 2)).argmin()]
+    return factors[np.argsort(-np.sum(factors**2, 1))].T
+
+
+def without_idle_factors(start: Start, frames: float) -> Start:
+    """Turns into noise each factor that correlates the columns no more than chance would.
+
+    Such a factor tends to settle on one column, where it is the same as noise and so EM has no reason to leave.
+    """
+    mean, loadings, noise = start
+    shares = loadings**2 / (noise[:, None] + loadings**2)
+    chi_square = (
+        frames * (shares.sum(0) ** 2 - np.sum(shares**2, 0)) / 2
+    )  # of the correlations that it implies
+    idle = chi_square < 3 * len(mean) + math.log(
+        1 + frames
+    )  # a factor fitted to noise reaches twice the columns
+    return Start(mean, (loadings * ~idle)[:, np.argsort(idle, stable=True)], noise + loadings**2 @ idle)
+
+
+def oriented(loadings: np.ndarray) -> np.ndarray:
+    """With each factor's largest loading positive."""
+    largest = np.take_along_axis(loadings, np.abs(loadings).argmax(0)[None], 0)
+    return np.where(largest < 0, -loadings, loadings)
+
+
+def _weighted(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each batch, its frames with zero where missing, and each cell's weight."""
+    for batch in data:
+        values, weights = np.asarray(batch.values, float), np.asarray(batch.weights, float)[..., None]
+        yield (
+            values.reshape(-1, values.shape[-1]),
+            (weights * np.asarray(batch.observed)).reshape(-1, values.shape[-1]),
+        )
+
+
+def _mean(data: Dataset) -> np.ndarray:
+    sums, counts = np.sum([(np.sum(w * values, 0), w.sum(0)) for values, w in _weighted(data)], 0)
+    return sums / np.where(counts > 0, counts, 1)
+
+
+def _moments(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance, each entry from the rows that have it."""
+    mean = _mean(data)
+    products, counts = np.zeros((2, len(mean), len(mean)))
+    for values, weights in _weighted(data):
+        roots = np.sqrt(weights)
+        centred = roots * (values - mean)
+        products += centred.T @ centred
+        counts += roots.T @ roots if data.schema.gaps else weights[:, 0].sum()
+    covariance = products / np.where(counts > 0, counts, 1)
+    if data.schema.gaps:
+        # Such entries need not agree. EM soon lowers too large a noise, but never escapes one near zero.
+        variances = np.diag(covariance) + _LEAST_NOISE
+        lowest = np.linalg.eigvalsh(covariance / np.sqrt(np.outer(variances, variances)))[0]
+        covariance += np.diag(variances * (_GAP_NOISE + 2 * max(0, -lowest)))
+    return mean, covariance
+
+
+def _mean_and_root(data: Dataset, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and a matrix R of at most `_WIDE` rows for which R'R is about the covariance."""
+    if data.schema.features <= _WIDE:
+        mean, covariance = _moments(data)
+        variances, axes = np.linalg.eigh(covariance)
+        return mean, (axes * np.sqrt(variances.clip(0))).T
+    mean = _mean(data)
+    values, weights = map(np.concatenate, zip(*_weighted(subsample(data, _WIDE, rng)), strict=True))
+    return mean, (values - mean) * np.sqrt(weights / np.maximum(weights.sum(0), 1e-300))
+
+
+def _leading(root: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The largest eigenvalues of R'R and their vectors, as columns; zeros beyond its rank."""
+    root = np.pad(root, ((0, max(0, count - len(root))), (0, 0)))
+    variances, left = scipy.linalg.eigh(root @ root.T, subset_by_index=(len(root) - count, len(root) - 1))
+    variances = variances[::-1].clip(0)
+    return variances, root.T @ left[:, ::-1] / np.sqrt(variances + _LEAST_NOISE**2)
