@@ -1,9 +1,7 @@
 """Answers for chains over discrete states that share no code with the library, in NumPy and float64."""
 
 import itertools
-from functools import partial
 
-import jax
 import numpy as np
 import pytest
 from scipy.special import entr, logsumexp
@@ -13,9 +11,6 @@ from conjugax.chains import native
 
 needs_kernels = pytest.mark.skipif(not native.available(), reason="the C++ kernels are not in use")
 NATIVE = pytest.param("native", marks=needs_kernels)
-
-# On tiny problems nearly all the time goes into compiling, and two thirds of that into optimising.
-quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def steps_of(transition, frames):

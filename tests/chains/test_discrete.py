@@ -1,6 +1,8 @@
 """Every algorithm of DiscreteChain against enumeration, and on the inputs that break scaled recursions."""
 
+import re
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -9,15 +11,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from conjugax.chains import DiscreteChain
 from conjugax.errors import DataError, ModelError
-from tests.chains.discrete_oracles import NATIVE, enumerate_markov, forward_backward, quick_jit
+from tests.chains.discrete_oracles import NATIVE, enumerate_markov, forward_backward
+from tests.compiling import quick_jit
 
 T, K = 6, 3
 every_algorithm = pytest.mark.parametrize("algorithm", [NATIVE, "scan", "parallel"])
 
 
-@partial(quick_jit, static_argnums=0)
-def _answers(algorithm, initial, transition, evidence, length, path):
-    chain = DiscreteChain(initial, transition, evidence, length, algorithm=algorithm)
+@quick_jit
+def _answers(chain, path):
     return {
         "log_normalizer": chain.log_normalizer(),
         "moments": chain.moments(),
@@ -31,7 +33,8 @@ def _answers(algorithm, initial, transition, evidence, length, path):
 
 def answers(algorithm, initial, transition, evidence, length=T, path=(0,) * T):
     """Every query in float32, from one compilation for each algorithm and shape."""
-    return jax.device_get(_answers(algorithm, initial, transition, evidence, length, np.array(path)))
+    chain = DiscreteChain(initial, transition, evidence, length, algorithm=algorithm)
+    return jax.device_get(_answers(chain, np.array(path)))
 
 
 def potentials(seed, varying=False):
@@ -185,9 +188,9 @@ def test_float32_does_not_drift_over_a_long_sequence(algorithm):
     # Away from its ends, a chain with constant evidence is stationary: a short one gives each step's share.
     frames, (initial, transition, evidence) = 200_000, potentials(2)
     short, longer = (forward_backward(initial, transition, np.tile(evidence[0], (n, 1))) for n in (200, 201))
-    moments = DiscreteChain(
-        initial, transition, np.tile(evidence[0], (frames, 1)), algorithm=algorithm
-    ).moments()
+    chain = DiscreteChain(initial, transition, np.tile(evidence[0], (frames, 1)), algorithm=algorithm)
+    # Optimised as users have it, since an optimiser could undo the compensated sums.
+    moments = jax.jit(DiscreteChain.moments, compiler_options={"xla_backend_optimization_level": 3})(chain)
     assert_allclose(moments.log_normalizer, short[0] + (frames - 200) * (longer[0] - short[0]), rtol=2e-6)
     assert_allclose(moments.transitions, short[3].sum(0) + (frames - 200) * short[3][100], rtol=3e-6)
     assert_allclose(moments.marginals[:100], short[2][:100], atol=1e-6)
@@ -209,3 +212,9 @@ def test_bad_arguments_are_named(change, error, message):
     arguments = dict(zip(("initial", "transition", "evidence"), potentials(0), strict=True))
     with pytest.raises(error, match=message):
         DiscreteChain(**arguments | change)
+
+
+def test_the_examples_in_the_manual_run_and_give_the_paths_that_it_shows():
+    manual, names = (Path(__file__).parents[2] / "docs" / "chains.md").read_text("utf-8"), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
+    assert [names[name].mode().tolist() for name in ("chain", "visits")] == [[0, 0, 0, 1, 1, 1]] * 2

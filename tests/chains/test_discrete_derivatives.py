@@ -13,8 +13,8 @@ from tests.chains.discrete_oracles import (
     enumerate_markov,
     forward_backward,
     needs_kernels,
-    quick_jit,
 )
+from tests.compiling import quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
 T, K, LENGTH = 5, 3, 4

@@ -12,7 +12,8 @@ from scipy.special import entr, rel_entr
 from conjugax.chains import DiscreteChain, native
 from conjugax.chains.discrete import kernels
 from conjugax.chains.semi_markov import kernels as visits
-from tests.chains.discrete_oracles import forward_backward, quick_jit, score
+from tests.chains.discrete_oracles import forward_backward, score
+from tests.compiling import quick_jit
 
 # (spread of the evidence in nats, spread of the transitions, share of transitions forbidden)
 REGIMES = [(1, 1, 0), (200, 30, 0), (300, 600, 0), (3, 1, 0.8), (300, 1, 0.8)]

@@ -14,18 +14,17 @@ from tests.chains.discrete_oracles import (
     central_difference,
     enumerate_semi_markov,
     forward_backward,
-    quick_jit,
     visits_of,
 )
+from tests.compiling import quick_jit
 
 T, K, D = 5, 3, 3
 every_algorithm = pytest.mark.parametrize("algorithm", [NATIVE, "scan"])
 quick_moments = quick_jit(SemiMarkovChain.moments)
 
 
-@partial(quick_jit, static_argnums=0)
-def _answers(algorithm, arrays, length, path):
-    chain = SemiMarkovChain(*arrays, length, algorithm=algorithm)
+@quick_jit
+def _answers(chain, path):
     return {
         "log_normalizer": chain.log_normalizer(),
         "moments": chain.moments(),
@@ -39,7 +38,7 @@ def _answers(algorithm, arrays, length, path):
 
 
 def answers(algorithm, arrays, length=T, path=(0, 0, 1, 1, 2)):
-    return jax.device_get(_answers(algorithm, arrays, length, np.array(path)))
+    return jax.device_get(_answers(SemiMarkovChain(*arrays, length, algorithm=algorithm), np.array(path)))
 
 
 def potentials(seed):
