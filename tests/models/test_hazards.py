@@ -107,3 +107,9 @@ def test_a_frame_that_favours_an_unreachable_state(nats, dtype):
     np.testing.assert_array_equal(fitted.states(y), paths[joint.argmax()])
     marginals = np.einsum("p,ptk->tk", np.exp(joint - logsumexp(joint)), np.eye(3)[paths])
     np.testing.assert_allclose(fitted.posterior(y).probabilities, marginals, atol=1e-4)
+
+
+def test_states_that_differ_in_mean_survive_in_many_dimensions():
+    rng = np.random.default_rng(0)
+    y = rng.standard_normal((3, 60))[STATES[:400]] + rng.standard_normal((400, 60))
+    assert adjusted_rand_score(STATES[:400], cx.fit(cx.HMM(3), y).states(y)) == 1

@@ -8,11 +8,11 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Float
 
 from conjugax.energy.belief import Belief
+from conjugax.families._triangular import cholesky, solve_lower
 
 LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -27,9 +27,9 @@ class Whitened(NamedTuple):
 
 def whiten(belief: Belief, dtype: jnp.dtype) -> Whitened:
     quadratic, cross, precision, log_scale = belief.statistics
-    root = jnp.linalg.cholesky(-2 * precision)
+    root = cholesky(-2 * precision)
     if belief.value is None:
-        weights = cho_solve((root, True), cross)
+        weights = solve_lower(root, solve_lower(root, cross), transpose=True)
         spread = (-2 * quadratic - weights.mT @ cross).astype(dtype)
     else:
         weights, spread = belief.value[0], None

@@ -107,7 +107,7 @@ def fit(
     fitted = Fitted(
         model,
         _params(model, best.values, dataset),
-        dataclasses.replace(dataset.schema, gaps=False),
+        dataclasses.replace(dataset.schema, gaps=False, noise=False),
         method,
         np.array(best.history) + dataset.log_jacobian,
         np.array(best.validation_history),

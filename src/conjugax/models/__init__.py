@@ -1,7 +1,33 @@
 """The models. Importing this package registers them all."""
 
-from conjugax.models.emissions import Autoregressive, Gaussian, StudentT
+from conjugax.models import emissions, transitions
+from conjugax.models.cca import CCA
+from conjugax.models.experts import MixtureOfExperts
+from conjugax.models.factor_analysis import PPCA, FactorAnalysis
+from conjugax.models.factorial import FactorialHMM
+from conjugax.models.gmm import GMM
 from conjugax.models.hmm import ARHMM, HMM
-from conjugax.models.transitions import Sticky, StickyHDP
+from conjugax.models.hsmm import HSMM
+from conjugax.models.iohmm import GLMHMM, IOHMM
+from conjugax.models.lda import LDA
+from conjugax.models.lds import LDS
+from conjugax.models.slds import SLDS
 
-__all__ = ["ARHMM", "HMM", "Autoregressive", "Gaussian", "Sticky", "StickyHDP", "StudentT"]
+__all__ = [
+    "ARHMM",
+    "CCA",
+    "GLMHMM",
+    "GMM",
+    "HMM",
+    "HSMM",
+    "IOHMM",
+    "LDA",
+    "LDS",
+    "PPCA",
+    "SLDS",
+    "FactorAnalysis",
+    "FactorialHMM",
+    "MixtureOfExperts",
+    "emissions",
+    "transitions",
+]

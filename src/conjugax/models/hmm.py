@@ -17,9 +17,9 @@ class HMM(AbstractSwitching):
 
     Args:
         num_states: the most that a fit may use. It leaves states empty that the data do not support.
-        transition: one of `conjugax.transitions`, or "plain", "sticky" or "sticky-hdp".
-        emission: one of `conjugax.emissions`, or "gaussian", "diagonal", "student-t", "autoregressive",
-            "linear", "bernoulli", "categorical", "multinomial" or "poisson".
+        transition: one of `conjugax.transitions`, or a name such as "plain", "sticky" or "sticky-hdp".
+        emission: one of `conjugax.emissions`, or a name such as "gaussian", "diagonal", "student-t",
+            "autoregressive", "bernoulli", "categorical", "multinomial" or "poisson".
     """
 
     num_states: int

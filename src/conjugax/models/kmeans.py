@@ -14,7 +14,8 @@ def kmeans(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarr
     centers = [points[rng.integers(len(points))]]
     nearest = np.sum((points - centers[0]) ** 2, 1, dtype=float)
     while len(centers) < count and nearest.sum() > 0:
-        tried = rng.choice(len(points), 2 + int(math.log(count)), p=nearest / nearest.sum())
+        # A race draws in proportion to `nearest` and, unlike `rng.choice`, the same points if they are rounded.
+        tried = np.argsort(-nearest / rng.exponential(size=len(points)))[: 2 + int(math.log(count))]
         options = np.clip(norms[tried, None] - 2 * points[tried] @ points.T + norms, 0, nearest)
         best = options.sum(1).argmin()
         centers, nearest = [*centers, points[tried[best]]], options[best]

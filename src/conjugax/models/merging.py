@@ -1,15 +1,21 @@
 """Merging states, the most alike first, by the marginal likelihood of their pooled statistics."""
 
+from typing import Any
+
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 from scipy.special import xlogy
 
-from conjugax.families import AbstractFamily
+from conjugax.families import MNIW, AbstractFamily
+from conjugax.families._matrices import log_det
+
+Statistics = tuple[Any, ...]
 
 
 def merge_states(
-    prior: AbstractFamily, statistics: tuple[Array, ...], counts: np.ndarray, most: int
+    prior: AbstractFamily, statistics: Statistics, counts: np.ndarray, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Two maps from states to merged ones: to `most` of them, and on for as long as merging is a gain.
 
@@ -22,13 +28,12 @@ def merge_states(
     size = len(counts)
     groups, alive = np.arange(size), np.ones(size, bool)
 
-    def pooled(state: int) -> np.ndarray:
-        return np.asarray(_evidence(prior, tuple(part + part[state] for part in parts)))
+    def pooling_gains(state: int) -> np.ndarray:
+        return np.asarray(_pooling_gains(prior, tuple(parts), tuple(part[state] for part in parts)))
 
-    alone, together = np.array(_evidence(prior, tuple(parts))), np.stack(list(map(pooled, range(size))))
-    forced = groups.copy()
+    pooling, forced = np.stack(list(map(pooling_gains, range(size)))), groups.copy()
     while alive.sum() > 1:
-        gains = np.nan_to_num(together - alone - alone[:, None] + _label_cost(counts), nan=-1e300)
+        gains = np.nan_to_num(pooling + _label_cost(counts), nan=-1e300)
         gains[~np.triu(alive & alive[:, None], 1)] = -np.inf
         kept, merged = np.unravel_index(gains.argmax(), gains.shape)
         if alive.sum() <= most and gains[kept, merged] <= 0:
@@ -36,17 +41,32 @@ def merge_states(
         for array in (*parts, counts, *[counts.T] * (counts.ndim == 2)):
             array[kept] += array[merged]
             array[merged] = 0
-        alive[merged], groups[groups == merged], alone[kept] = False, kept, together[kept, merged]
-        together[kept] = together[:, kept] = pooled(int(kept))
+        alive[merged], groups[groups == merged] = False, kept
+        pooling[kept] = pooling[:, kept] = pooling_gains(int(kept))
         forced = groups.copy() if alive.sum() >= most else forced
     return np.unique(forced, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
 
 
 @jax.jit
-def _evidence(prior: AbstractFamily, statistics: tuple[Array, ...]) -> Float[Array, " K"]:
-    posterior = prior.with_natural(tuple(eta + t for eta, t in zip(prior.natural, statistics, strict=True)))
-    evidence = posterior.log_normalizer() - prior.log_normalizer()
-    return evidence.sum(range(1, evidence.ndim))
+def _pooling_gains(prior: AbstractFamily, each: Statistics, one: Statistics) -> Float[Array, " K"]:
+    """For each state, the log Bayes factor for its frames and those of one state having the same parameters."""
+
+    def posterior(*statistics: Statistics) -> AbstractFamily:
+        return prior.with_natural(tuple(map(sum, zip(prior.natural, *statistics, strict=True))))
+
+    def evidence(family: AbstractFamily, correction: ArrayLike = 0) -> Array:
+        terms = family.log_normalizer() - prior.log_normalizer() + correction
+        return terms.sum(range(1, terms.ndim))
+
+    other = posterior(one)
+    apart = evidence(posterior(each)) + evidence(other)
+    if isinstance(prior, MNIW) and isinstance(other, MNIW):
+        # In many dimensions a second covariance costs more than even a clear difference in means earns. So
+        # the states also stay apart if their own weights, with one covariance, explain the frames better.
+        residuals = 0, 0, other.scatter - prior.scatter, one[3]
+        volumes = log_det(other.column_precision) - log_det(prior.column_precision)
+        apart = jnp.maximum(apart, evidence(posterior(each, residuals), -one[2].shape[-1] / 2 * volumes))
+    return evidence(posterior(each, one)) - apart
 
 
 def _label_cost(counts: np.ndarray) -> np.ndarray:

@@ -71,7 +71,7 @@ def search_labels(
         labels = _Search(sample.without("labels"), schema, emission, num_states).run(share, rng)
     if "labels" in sample.covariates:
         known = np.concatenate([sample.frames(piece, "labels")[:, 0] for piece in sample.pieces])
-        labels = _respecting(labels, known, num_states)
+        labels = respecting(labels, known, num_states)
     return _by_piece(labels, sample)
 
 
@@ -189,7 +189,7 @@ def matching(labels: np.ndarray, reference: np.ndarray, num_states: int) -> np.n
     return scipy.optimize.linear_sum_assignment(overlap, maximize=True)[1]
 
 
-def _respecting(labels: np.ndarray, known: np.ndarray, num_states: int) -> np.ndarray:
+def respecting(labels: np.ndarray, known: np.ndarray, num_states: int) -> np.ndarray:
     """Renumbers the states to agree with the known labels, which then take precedence."""
     given = known >= 0
     labels = np.argsort(matching(labels[given], known[given].astype(int), num_states))[labels]

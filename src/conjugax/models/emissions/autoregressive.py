@@ -7,7 +7,6 @@ from typing import ClassVar, final
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
@@ -17,6 +16,8 @@ from conjugax.energy.energy import Inferred
 from conjugax.energy.gaps import FirstFrames, GapRegression, MissingCells, Packing
 from conjugax.energy.global_blocks import Fixed
 from conjugax.energy.quadratic import log_kernel
+from conjugax.families._matrices import inverse_from_factor
+from conjugax.families._triangular import cholesky, solve_lower
 from conjugax.models.component import Blocks, Factors
 from conjugax.models.emissions.base import Probabilities
 from conjugax.models.emissions.linear import AbstractLinear, Noise
@@ -138,11 +139,9 @@ class Autoregressive(AbstractLinear):
                 mean = (dynamics @ mean).at[:n].add(jnp.where(scored, weights[:, size:] @ others, start_mean))
                 covariance = dynamics @ covariance @ dynamics.T
                 covariance = covariance.at[:n, :n].add(jnp.where(scored, noise, jnp.diag(start_variance)))
-                root = jnp.linalg.cholesky(
-                    jnp.where(observed & observed[:, None], covariance[:n, :n], jnp.eye(n))
-                )
-                gain = solve_triangular(root, covariance[:n] * observed[:, None], lower=True)
-                residual = solve_triangular(root, (value - mean[:n]) * observed, lower=True)
+                root = cholesky(jnp.where(observed & observed[:, None], covariance[:n, :n], jnp.eye(n)))
+                gain = solve_lower(root, covariance[:n] * observed[:, None])
+                residual = solve_lower(root, ((value - mean[:n]) * observed)[:, None])[:, 0]
                 evidence = (
                     log_kernel(residual @ residual, observed.sum(), self.dof) - jnp.log(jnp.diag(root)).sum()
                 )
@@ -157,7 +156,7 @@ class Autoregressive(AbstractLinear):
             self.design.scored(batch),
         )
         each_state = jax.vmap(track, (0, 0, *[None] * len(sequences)), 1)
-        evidence, means = jax.vmap(lambda *parts: each_state(weights, jnp.linalg.inv(precisions), *parts))(
-            *sequences
-        )
+        evidence, means = jax.vmap(
+            lambda *parts: each_state(weights, inverse_from_factor(cholesky(precisions)), *parts)
+        )(*sequences)
         return evidence.astype(batch.dtype), means

@@ -7,7 +7,6 @@ from typing import ClassVar, Literal, NamedTuple, final
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from conjugax.data.schema import Scaling, Schema
@@ -18,6 +17,8 @@ from conjugax.energy.global_blocks import Global
 from conjugax.energy.regression import Regression
 from conjugax.errors import ModelError
 from conjugax.families import MNIW
+from conjugax.families._matrices import inverse_from_factor
+from conjugax.families._triangular import cholesky, solve_lower
 from conjugax.models.component import Blocks
 from conjugax.models.emissions.base import AbstractEmission
 from conjugax.models.model import Values
@@ -64,11 +65,13 @@ class AbstractLinear(AbstractEmission):
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
         n, lagged, noise = schema.features, self.design.lags * schema.features, schema.local_variance
         p = lagged + schema.inputs * self.design.inputs + 1
-        mean = np.zeros((n, p))
+        mean, full = np.zeros((n, p)), self.noise.covariance == "full"
         mean[:, :lagged] = np.eye(n, lagged) * (1 - noise)[:, None]  # the lag-one correlations
         columns = np.diag(np.where(np.arange(p) < lagged, 1, _PRIOR_FRAMES) * noise.min())
-        scatter, unit = np.diag(_PRIOR_FRAMES * noise), np.eye(n)
-        if self.noise.covariance == "diagonal":
+        # A full covariance has n² entries to estimate, so in many dimensions it needs more from the prior.
+        frames = np.clip(_PRIOR_FRAMES * (n / 4) ** 2, _PRIOR_FRAMES, n / 2) if full else _PRIOR_FRAMES
+        scatter, unit = np.diag(frames * noise), np.eye(n)
+        if not full:
             mean, scatter, unit = mean[:, None], np.diag(scatter)[:, None, None], np.ones((n, 1, 1))
         mean, unit = (np.repeat(part[None], num_states, 0) for part in (mean, unit))
         return {
@@ -79,7 +82,7 @@ class AbstractLinear(AbstractEmission):
         self, values: Values, regressors: Float[Array, " p"]
     ) -> tuple[Float[Array, "K D"], Float[Array, "K D"]]:
         weights, precision = values["emission"]
-        variance = jnp.diagonal(jnp.linalg.inv(precision), axis1=-2, axis2=-1)
+        variance = jnp.diagonal(inverse_from_factor(cholesky(precision)), axis1=-2, axis2=-1)
         variance *= 1 if self.noise.dof is None else self.noise.dof / (self.noise.dof - 2)
         return (weights @ regressors).reshape(len(weights), -1), variance.reshape(len(weights), -1)
 
@@ -87,8 +90,7 @@ class AbstractLinear(AbstractEmission):
         self, values: Values, state: Int[Array, ""], regressors: Float[Array, " p"], key: PRNGKeyArray
     ) -> Float[Array, " D"]:
         weights, precision = values["emission"]
-        identity = jnp.broadcast_to(jnp.eye(precision.shape[-1]), precision.shape)
-        roots = solve_triangular(jnp.linalg.cholesky(precision).mT, identity)  # the same in every step
+        roots = solve_lower(cholesky(precision), jnp.eye(precision.shape[-1]), True)  # the same in every step
         noise_key, scale_key = jax.random.split(key)
         noise = (roots[state] @ jax.random.normal(noise_key, (*precision.shape[1:-1], 1)))[..., 0]
         if self.noise.dof is not None:
