@@ -26,7 +26,7 @@ from conjugax.registry import register
 @final
 @register("lds")
 class LDS(AbstractStateSpace):
-    """x[t] = A x[t − 1] + B u[t] + b + N(0, Q) and y[t] = C x[t] + D u[t] + d + N(0, diag r), with x[0] Gaussian.
+    """x[t] = A x[t − 1] + B u[t] + b + N(0, Q) and y[t] = C x[t] + E u[t] + d + N(0, diag r), with x[0] Gaussian.
 
     The inputs u are optional. Known variances, given as `noise`, take the place of r. Given the params every
     query is exact: `posterior` is the Kalman smoother, and `predict` the Kalman filter's prediction.

@@ -21,7 +21,7 @@ from conjugax.models.parameters import Parameter, Params
 from conjugax.models.state_space.base import AbstractStateSpace
 from conjugax.models.state_space.dynamics import LinearDynamics
 from conjugax.models.state_space.recurrent import Recurrent
-from conjugax.models.state_space.segments import switching_start
+from conjugax.models.state_space.segments import Energies, switching_start
 from conjugax.models.state_space.tracking import guess_states, track
 from conjugax.models.transitions.base import AbstractTransition
 from conjugax.models.transitions.markov import AbstractMarkov, Sticky
@@ -95,7 +95,8 @@ class SLDS(AbstractStateSpace):
         single = Energy(
             {**plain.globals, "latent": LatentChain(self.latent_dim, varying=True)}, plain.factors
         )
-        return switching_start(self.energy(data.schema), single, self.num_states, data, key)
+        markov = SLDS(self.num_states, self.latent_dim, transition=self.transition).energy(data.schema)
+        return switching_start(Energies(single, markov, self.energy(data.schema)), self.num_states, data, key)
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {**self._switches.parameters(), **super().parameters()}

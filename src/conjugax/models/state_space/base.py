@@ -26,7 +26,7 @@ _MAX_LATENTS = 1000
 
 
 class AbstractStateSpace(AbstractModel):
-    """y[t] = C x[t] + D inputs[t] + d + noise. The blocks of that are `readout` and `precision`."""
+    """y[t] = C x[t] + E inputs[t] + d + noise. The blocks of that are `readout` and `precision`."""
 
     latent_dim: eqx.AbstractVar[int]
 

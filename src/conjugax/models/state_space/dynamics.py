@@ -22,7 +22,9 @@ from conjugax.models.model import Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.units import covariance_of, joined, precision_of, rescale_weights
 
-_INNOVATION_SHARE = 0.1  # of the variance between neighbouring frames, the rest being noise in the readout
+# Of the variance between neighbouring frames. Only the priors fix the latent's scale, and one that expected more
+# noise than there is would make EM creep along that scale for hundreds of iterations.
+_INNOVATION_SHARE = 0.02
 
 
 class Position(NamedTuple):
@@ -44,7 +46,7 @@ class LinearDynamics(NamedTuple):
 
     def blocks(self, schema: Schema) -> Blocks:
         size, count, roughness = self.size, self.num_states or 1, float(np.median(schema.local_variance))
-        innovation, dof = _INNOVATION_SHARE * roughness, np.float64(size + 2)
+        innovation, dof = _INNOVATION_SHARE * roughness, np.float64(size + 1)
         mean = np.repeat((1 - roughness) * np.eye(size, size + schema.inputs + 1)[None], count, 0)
         columns, scatter = innovation * np.eye(mean.shape[-1]), dof * innovation * np.eye(size)
         return {

@@ -31,10 +31,9 @@ def track(energy: Energy, beliefs: Beliefs, batch: Batch) -> Filtered:
         return jnp.einsum("jjk->jk", beliefs["gate"].statistics.log_transitions(means))
 
     shared = beliefs["start"].statistics, beliefs["dynamics"].statistics, beliefs["initial"].statistics[0]
-    filtered = jax.vmap(functools.partial(switching_filter, *shared, log_transitions))(
+    return jax.vmap(functools.partial(switching_filter, *shared, log_transitions))(
         potentials._replace(precision=precision), allowed, KNOWN.regressors(batch)
     )
-    return filtered
 
 
 def guess_states(energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[str, PyTree]:
