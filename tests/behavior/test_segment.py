@@ -5,9 +5,11 @@ Most cohorts last 1,800 of the model's steps, so that the tests share compiled p
 
 import dataclasses
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn import metrics
 
 from conjugax import simulate
 from conjugax.behavior import Segmenter, agreement, segment
@@ -68,6 +70,18 @@ def test_the_same_seed_gives_the_same_syllables(recordings, result):
 def test_units_origin_and_the_cameras_angle_do_not_matter(recordings, result):
     metres = moved(recordings, lambda pixels: pixels @ np.array([[0.6, 0.8], [-0.8, 0.6]]) / 1234 + 7)
     np.testing.assert_array_equal(joined(segment(metres, **OPTIONS)), joined(result))
+
+
+def test_rounding_the_coordinates_barely_matters(recordings, result):
+    rounded = segment(moved(recordings, lambda pixels: (pixels / 1234).round(6)), **OPTIONS)
+    assert metrics.adjusted_rand_score(joined(rounded), joined(result)) > 0.95
+
+
+def test_the_manuals_example():
+    page, names = (Path(__file__).parents[2] / "docs/syllables.md").read_text(encoding="utf-8"), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert names["scores"]["accuracy"] > 0.8
+    np.testing.assert_array_equal(names["again"].syllables["control_1"], names["found"][0])
 
 
 def test_fixed_landmarks_change_nothing(recordings, result):
