@@ -158,16 +158,9 @@ class Fitted(Record):
             coming = np.resize(
                 [inputs[piece.sequence] for piece in layout.pieces], (batch.shape[0], *inputs[0].shape)
             )
-            arguments = (
-                self.model,
-                energy,
-                self._values,
-                batch,
-                jnp.asarray(coming),
-                draws,
-                jax.random.fold_in(key, index),
-            )
-            for piece, *parts in zip(layout.pieces, *_succeeded(*queries.forecast(*arguments)), strict=False):
+            arguments = self.model, jnp.asarray(coming), draws, jax.random.fold_in(key, index)
+            answers = _succeeded(*queries.ask(queries.forecast, energy, self._values, batch, *arguments))
+            for piece, *parts in zip(layout.pieces, *answers, strict=False):
                 mean, futures = (self._frames(part, dataset) for part in (parts[0], parts[2]))
                 variance = (parts[1] * self.schema.scaling.scale**2).reshape(mean.shape).astype(mean.dtype)
                 forecasts[piece.sequence] = Forecast(mean, variance, futures)
@@ -267,7 +260,7 @@ def load(path: str | os.PathLike[str], *, like: AbstractModel | None = None) -> 
 def ask(query: str, model: AbstractModel, values: Values, data: Dataset) -> list[Any]:
     """The answer for each batch, on the host."""
     energy = model.energy(data.schema)
-    return [_succeeded(*queries.answer(query, model, energy, values, batch)) for batch in data]
+    return [_succeeded(*queries.ask(queries.answer, energy, values, batch, model, query)) for batch in data]
 
 
 def likelihood(

@@ -1,24 +1,51 @@
 """The compiled halves of the queries: pure functions of a model, its energy, its values and one batch."""
 
+from collections.abc import Callable
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.energy import Energy
+from conjugax.energy.belief import Beliefs
+from conjugax.energy.energy import Energy, Inferred
+from conjugax.inference.method import points
+from conjugax.inference.sweep import settle
 from conjugax.models.model import AbstractModel, Values
 
 _DRAWS_AT_ONCE = 50
 
 
-@eqx.filter_jit
-def answer(
-    query: str, model: AbstractModel, energy: Energy, values: Values, batch: Batch
+def ask(
+    query: Callable[..., PyTree], energy: Energy, values: Values, batch: Batch, *arguments: Any
 ) -> tuple[PyTree, Array]:
-    """What the model's method of that name returns, and the bound, which shows whether inference succeeded."""
-    inferred = energy.infer(energy.points(values), batch)
-    return getattr(model, query)(inferred), inferred.bound
+    """`query(inferred, *arguments)`, compiled, and the bound, which shows whether inference succeeded."""
+    # Exact inference is compiled with the query, which then pays only for the parts that it uses.
+    settled = None if energy.exact else settle(energy, points(energy, values), batch)
+    return _ask(query, energy, values, batch, settled, arguments)
+
+
+@eqx.filter_jit
+def _ask(
+    query: Callable[..., PyTree],
+    energy: Energy,
+    values: Values,
+    batch: Batch,
+    settled: tuple[Beliefs, Array] | None,
+    arguments: tuple,
+) -> tuple[PyTree, Array]:
+    if settled is None:
+        inferred = energy.infer(energy.points(values), batch)
+    else:
+        inferred = Inferred(energy, settled[0], batch, settled[1])
+    return query(inferred, *arguments), inferred.bound
+
+
+def answer(inferred: Inferred, model: AbstractModel, name: str) -> PyTree:
+    """What the model's method of that name returns."""
+    return getattr(model, name)(inferred)
 
 
 @eqx.filter_jit
@@ -33,18 +60,15 @@ def simulate(
     return _roll_out(model, values, model.begin(values, begin_key), inputs, states, key)
 
 
-@eqx.filter_jit
 def forecast(
+    inferred: Inferred,
     model: AbstractModel,
-    energy: Energy,
-    values: Values,
-    batch: Batch,
     inputs: Float[Array, "batch steps inputs"],
     draws: int,
     key: PRNGKeyArray,
-) -> tuple[tuple[Array, Array, Array], Array]:
-    """The mean, the variance and the draws of each sequence's future, and the bound."""
-    inferred = energy.infer(energy.points(values), batch)
+) -> tuple[Array, Array, Array]:
+    """The mean, the variance and the draws of each sequence's future."""
+    values = inferred.values
     free = jnp.full(inputs.shape[1], -1)
 
     def future(key: PRNGKeyArray) -> Float[Array, "batch steps features"]:
@@ -58,7 +82,7 @@ def forecast(
         :draws
     ].swapaxes(0, 1)
     mean, variance = model.forecast_moments(inferred, inputs) or (futures.mean(1), futures.var(1))
-    return (mean, variance, futures), inferred.bound
+    return mean, variance, futures
 
 
 def _roll_out(

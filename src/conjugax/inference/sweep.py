@@ -107,7 +107,16 @@ def update_globals(
 
 def evaluate(energy: Energy, beliefs: Beliefs, batches: Iterable[Batch]) -> float:
     """The log likelihood of the batches given the global blocks, or the mean-field bound on it."""
-    return sum(float(_bound(energy, beliefs, batch)) for batch in batches)
+    if energy.exact:
+        return sum(float(_bound(energy, beliefs, batch)) for batch in batches)
+    return sum(float(settle(energy, beliefs, batch)[1]) for batch in batches)
+
+
+@eqx.filter_jit
+def settle(energy: Energy, beliefs: Beliefs, batch: Batch) -> tuple[Beliefs, Array]:
+    """`Energy.infer` as a program of its own. Mean field is slow to compile, so all its queries share this one."""
+    inferred = energy.infer(beliefs, batch)
+    return inferred.beliefs, inferred.bound
 
 
 @eqx.filter_jit
