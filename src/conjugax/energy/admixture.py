@@ -22,7 +22,7 @@ class _Table(NamedTuple):
     """θ for each document or β for each word, scaled by rows so that products of the two do not underflow."""
 
     rows: Float[Array, "rows K"]
-    index: Int[Array, " cells"]  # each cell's row
+    row_of: Int[Array, " cells"]
     log_scale: Float[Array, " cells"]
 
     @classmethod
@@ -71,7 +71,7 @@ class Admixture(AbstractFactor):
             return total.at[target].add((found * weights[:, None]).astype(total.dtype)), None
 
         target, weights = cells.frames if local else cells.columns, flatten(batch.weights)[cells.frames]
-        parts = documents.index, words.index, target, counts, weights, jnp.arange(len(counts))
+        parts = documents.row_of, words.row_of, target, counts, weights, jnp.arange(len(counts))
         chunks = tuple(part.reshape(-1, math.gcd(len(counts), _CHUNK)) for part in parts)
         total, _ = jax.lax.scan(add_chunk, jnp.zeros_like(flatten(like) if local else like.T), chunks)
         return (total.reshape(like.shape) if local else total.T,)
@@ -124,8 +124,8 @@ def _log_probabilities(documents: _Table, words: _Table) -> Float[Array, " cells
     """log Σ_k θ[document, k] β[k, word]."""
     mass = map_chunks(
         lambda document, word: jnp.sum(documents.rows[document] * words.rows[word], -1),
-        documents.index,
-        words.index,
+        documents.row_of,
+        words.row_of,
         cells=_CHUNK,
     )
     return jnp.log(mass) + documents.log_scale + words.log_scale
