@@ -64,6 +64,13 @@ def test_a_gross_outlier_costs_no_state():
     assert fitted.params["covariances"].max() < 1.5
 
 
+def test_a_glitch_in_every_hundred_frames_costs_no_state():
+    y = replaced(slice(50, None, 100), 1000)
+    with pytest.warns(ConjugaxWarning, match="20 gross outliers"):
+        fitted = cx.fit(cx.HMM(3), y)
+    assert_found(fitted, Y)
+
+
 def test_a_constant_column():
     y = np.column_stack([Y, np.full(1000, 7.0)])
     with pytest.warns(ConjugaxWarning, match="Column 2 never changes"):

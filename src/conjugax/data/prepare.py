@@ -1,6 +1,7 @@
 """From what a user passes to a `Dataset`: for training, which settles the schema, and for queries."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -53,7 +54,8 @@ def for_training(
         raise DataError(f"Column {column} of the data has no values at all; leave it out.")
     schema = Schema.unscaled(sequences.width)
     if needs.support == "real" and needs.standardize:
-        for repair in (dither_constants,) if keep_outliers else (set_aside_outliers, dither_constants):
+        outliers = functools.partial(set_aside_outliers, independent=needs.independent)
+        for repair in [dither_constants] if keep_outliers else [outliers, dither_constants]:
             if (repaired := repair(sequences, found)) is not sequences:
                 sequences, found = repaired, survey(repaired)
         scaling = _scaling(found)

@@ -14,7 +14,8 @@ from conjugax.data.sequences import Rows, Sequences, Source, length, read
 from conjugax.data.survey import Survey
 from conjugax.errors import ConjugaxWarning
 
-_TAIL = 0.005  # the share of a column, at each end, that lies outside its bulk
+_TAIL = 0.02  # the share of a column, at each end, that lies outside its bulk
+_TAIL_OF_ROWS = 0.005  # less, since no run of frames vouches for a rare cluster
 _FENCE = 5.0  # in widths of the bulk
 _LONGEST_GLITCH = 3  # a longer excursion may be a rare state
 _FEWEST_CELLS = 30
@@ -40,9 +41,9 @@ class _Repaired:
         return values
 
 
-def set_aside_outliers(sequences: Sequences, found: Survey) -> Sequences:
+def set_aside_outliers(sequences: Sequences, found: Survey, independent: bool) -> Sequences:
     """Blanks brief excursions far beyond the bulk of their column, with a warning."""
-    low, high = _fences(found)
+    low, high = _fences(found, _TAIL_OF_ROWS if independent else _TAIL)
     if np.all((found.low >= low) & (found.high <= high)):
         return sequences
     blanks = [np.zeros((0, 2), int) for _ in sequences.sources]
@@ -87,10 +88,10 @@ def dither_constants(sequences: Sequences, found: Survey) -> Sequences:
     return dataclasses.replace(sequences, sources=tuple(sources))
 
 
-def _fences(found: Survey) -> tuple[np.ndarray, np.ndarray]:
+def _fences(found: Survey, share: float) -> tuple[np.ndarray, np.ndarray]:
     ordered = np.sort(found.sample, axis=0)  # NaN sorts last
     counts = np.sum(~np.isnan(ordered), axis=0)
-    tail = np.minimum(np.ceil(_TAIL * counts).astype(int), (counts - 1) // 2).clip(0)
+    tail = np.minimum(np.ceil(share * counts).astype(int), (counts - 1) // 2).clip(0)
     low, high = np.take_along_axis(ordered, np.stack([tail, counts - 1 - tail]), axis=0)
     # A column that is nearly always the same has no bulk to measure by.
     judged = (high > low) & (counts >= _FEWEST_CELLS)

@@ -16,7 +16,7 @@ from conjugax.energy.energy import Inferred
 from conjugax.energy.gaps import FirstFrames, GapRegression, MissingCells, Packing
 from conjugax.energy.global_blocks import Fixed
 from conjugax.energy.quadratic import log_kernel
-from conjugax.families._matrices import inverse_from_factor
+from conjugax.families._matrices import inverse
 from conjugax.families._triangular import cholesky, solve_lower
 from conjugax.models.component import Blocks, Factors
 from conjugax.models.emissions.base import Probabilities
@@ -156,7 +156,7 @@ class Autoregressive(AbstractLinear):
             self.design.scored(batch),
         )
         each_state = jax.vmap(track, (0, 0, *[None] * len(sequences)), 1)
-        evidence, means = jax.vmap(
-            lambda *parts: each_state(weights, inverse_from_factor(cholesky(precisions)), *parts)
-        )(*sequences)
+        evidence, means = jax.vmap(lambda *parts: each_state(weights, inverse(precisions), *parts))(
+            *sequences
+        )
         return evidence.astype(batch.dtype), means

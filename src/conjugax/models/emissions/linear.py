@@ -17,7 +17,7 @@ from conjugax.energy.global_blocks import Global
 from conjugax.energy.regression import Regression
 from conjugax.errors import ModelError
 from conjugax.families import MNIW
-from conjugax.families._matrices import inverse_from_factor
+from conjugax.families._matrices import inverse
 from conjugax.families._triangular import cholesky, solve_lower
 from conjugax.models.component import Blocks
 from conjugax.models.emissions.base import AbstractEmission
@@ -82,7 +82,7 @@ class AbstractLinear(AbstractEmission):
         self, values: Values, regressors: Float[Array, " p"]
     ) -> tuple[Float[Array, "K D"], Float[Array, "K D"]]:
         weights, precision = values["emission"]
-        variance = jnp.diagonal(inverse_from_factor(cholesky(precision)), axis1=-2, axis2=-1)
+        variance = jnp.diagonal(inverse(precision), axis1=-2, axis2=-1)
         variance *= 1 if self.noise.dof is None else self.noise.dof / (self.noise.dof - 2)
         return (weights @ regressors).reshape(len(weights), -1), variance.reshape(len(weights), -1)
 
