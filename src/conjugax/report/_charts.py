@@ -46,7 +46,7 @@ def palette(speeds: np.ndarray) -> np.ndarray:
 def strip(colours: np.ndarray) -> str:
     """An image one pixel high of the RGBA colours (N, 4)."""
     file = io.BytesIO()
-    mpl.image.imsave(file, colours[None], format="png", metadata={"Software": None})
+    mpl.image.imsave(file, colours[None], format="png", metadata={"Software": "conjugax"})
     return _uri("image/png", file)
 
 
@@ -75,7 +75,7 @@ def usage(shares: np.ndarray, colours: np.ndarray) -> str:
 def durations(seconds: np.ndarray, step: float, target: float) -> str:
     axes = _axes("Duration (s)", "Bouts", size=(4.6, 3.8))
     longest = max(np.quantile(seconds, 0.98), 2 * target)
-    axes.hist(seconds, (np.arange(longest / step + 1) + 0.5) * step, color=_BLUE)
+    axes.hist(seconds, list((np.arange(longest / step + 1) + 0.5) * step), color=_BLUE)
     axes.axvline(target, color=_ORANGE, linestyle="--", label="target median")
     axes.legend(frameon=False)
     return _svg(axes)

@@ -44,7 +44,8 @@ def typical_movements(segmentation: Segmentation) -> dict[int, Movement]:
         turns.append(np.degrees(np.abs(track.heading[last] - track.heading[first])) / elapsed)
         syllables.append(bouts["syllable"].to_numpy())
     syllable, pose, speed, turn = map(np.concatenate, (syllables, poses, speeds, turns))
+    chosen = {int(number): syllable == number for number in np.unique(syllable)}
     return {
-        int(number): Movement(*(np.median(each[syllable == number], 0) for each in (pose, speed, turn)))
-        for number in np.unique(syllable)
+        number: Movement(np.median(pose[own], 0), float(np.median(speed[own])), float(np.median(turn[own])))
+        for number, own in chosen.items()
     }
