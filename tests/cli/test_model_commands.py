@@ -334,6 +334,7 @@ MISTAKES = {
     "fit hmm data --states 0 -o m.cjx": "--states must be a whole number from 1",
     "fit hmm data --states 2 --folds 3 -o m.cjx": "--folds is for comparing",
     "fit hmm data --states 2,3 --labels x -o m.cjx": "cannot be compared with --labels",
+    "fit hmm lacking.csv --states 2 --labels act -o m.cjx": "lacking.csv: every label is empty",
     "fit hmm data --method newton -o m.cjx": "not one of em, mean-field",
     "fit hmm data --observations count -o m.cjx": "monday/mouse.csv, frame 0, column 'x' is",
     "fit arhmm data --columns x,y --inputs y -o m.cjx": "y is among both --columns and --inputs",
@@ -357,7 +358,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize("line", MISTAKES)
 def test_a_mistake_exits_2_with_one_message_and_writes_nothing(line, folder):
-    TABLES[0].drop(columns="y").to_csv("lacking.csv")
+    TABLES[0].drop(columns="y").assign(act=None).to_csv("lacking.csv")
     cx.load("model.cjx").with_section("files", Section(2, {}, {})).save("newer.cjx")
     cx.load("model.cjx").with_section("files", Section(1, {"inputs": 3}, {})).save("damaged.cjx")
 

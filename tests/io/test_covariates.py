@@ -43,6 +43,14 @@ def test_unnamed_columns_go_by_number(tmp_path, name):
             read_chosen(tmp_path / name, choice)
 
 
+def test_labels_that_start_with_digits_or_differ_in_unicode_form_are_words(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "x,act\n.3,10Hz\n.1,2nd\n.4,10Hz\n.1,\u00e9\n.9,e\u0301\n", encoding="utf-8"
+    )
+    (read,) = read_chosen(tmp_path / "t.csv", Choice(covariates={"labels": ("act",)}))
+    assert list(read.covariates["labels"].values[:, 0]) == ["10Hz", "2nd", "10Hz", "\u00e9", "\u00e9"]
+
+
 def test_variables_are_split_like_the_data(tmp_path):
     np.savez(tmp_path / "t.npz", y=VALUES[..., :2], u=VALUES[..., 2:3], v=VALUES[..., 3])
     trials = np.array(

@@ -80,7 +80,7 @@ def fit(
     """Fit a model to sequences, and save it."""
     import conjugax as cx
     from conjugax.cli._data import Data, check_roles, listed
-    from conjugax.cli._training import describe, describe_comparison, with_layout
+    from conjugax.cli._training import check_labels, describe, describe_comparison, with_layout
     from conjugax.io._files import DATA_SUFFIXES
     from conjugax.io._sequence import Choice
 
@@ -104,8 +104,8 @@ def fit(
 
     data = Data.read(files, choice)
     check_outputs([output, plot], data.files)
-    if len(words := data.state_names or ()) > model.needs.num_labels:
-        raise ModelError(f"{labels} has {len(words)} different labels. Set --states to at least that.")
+    if labels is not None:
+        check_labels(data, model.needs.num_labels)
     for size in flags_of(kind):
         if size in sizes and sizes[size] is None:
             tell(

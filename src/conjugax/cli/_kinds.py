@@ -110,7 +110,7 @@ def flags_of(kind: str) -> Mapping[str, inspect.Parameter]:
 
 
 def candidates(kind: str, settings: Mapping[str, Any]) -> dict[str, AbstractModel]:
-    """A model for each combination of the sizes listed, smallest first, under the flags that would fit it.
+    """A model for each combination of the sizes listed, smallest first, under its sizes as flags.
 
     Args:
         settings: by the flags' names, None for those not given. A size is a list.

@@ -6,6 +6,7 @@ from typing import Self
 
 from conjugax.cli._data import Data, check_roles, listed
 from conjugax.cli._layout import Layout, Names
+from conjugax.cli._terminal import tell
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import Fitted, load
 from conjugax.io._sequence import Choice
@@ -21,6 +22,10 @@ class Saved:
     @classmethod
     def load(cls, path: Path) -> Self:
         fitted = load(path)
+        if "preparation" in fitted.sections:
+            tell(
+                f"Note: {path} models the features that `segment` makes. To label poses, use `conjugax apply`."
+            )
         return cls(path, fitted, Layout.of(fitted, path))
 
     @property

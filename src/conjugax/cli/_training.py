@@ -1,14 +1,34 @@
-"""What `conjugax fit` records and prints about a fit."""
+"""What `conjugax fit` checks, records and prints."""
 
 import dataclasses
+from collections import Counter
+
+import pandas as pd
 
 from conjugax.cli._data import Data
 from conjugax.cli._kinds import method_name
 from conjugax.cli._layout import Layout
+from conjugax.cli._terminal import tell
+from conjugax.errors import DataError
 from conjugax.fitting import Fitted
 from conjugax.fitting.cross_validation import CrossValidation
 from conjugax.io._sequence import Choice
 from conjugax.io._source import listing
+from conjugax.io._table import fold
+
+
+def check_labels(data: Data, num_states: int) -> None:
+    files, names = listing(data.files), data.state_names or ()
+    if all(pd.isna(each.covariates["labels"].values).all() for each in data.sequences):
+        raise DataError(f"{files}: every label is empty. Label some frames, or leave out --labels.")
+    if len(names) > num_states:
+        raise DataError(
+            f"{files}: there are {len(names)} different labels ({listing(map(repr, names), 12)}). "
+            "Correct any that are misspelt, or set --states to at least that."
+        )
+    spellings = Counter(map(fold, names))
+    if alike := [repr(name) for name in names if spellings[fold(name)] > 1]:
+        tell(f"Note: {files}: the labels {listing(alike)} look alike, and are taken as different states.")
 
 
 def with_layout(fitted: Fitted, data: Data, choice: Choice) -> Fitted:

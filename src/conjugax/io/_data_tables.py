@@ -51,7 +51,7 @@ def table_sequence(table: Table, label: str, choice: Choice) -> Sequence:
 
 
 def _covariate(table: Table, role: str, positions: list[int]) -> Sequence:
-    words = role == "labels" and len(positions) == 1 and table.is_text(positions[0])
+    words = role == "labels" and len(positions) == 1 and table.is_words(positions[0])
     return Sequence(
         role,
         table.words(positions[0])[:, None] if words else table.numbers(positions),

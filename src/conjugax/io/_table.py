@@ -93,7 +93,14 @@ class Table:
     def words(self, column: int) -> np.ndarray:
         """The column as strings, with None for missing cells."""
         texts = ("" if pd.isna(cell) else str(cell).strip() for cell in self.cells[column])
-        return np.array([None if text in MISSING else text for text in texts], object)
+        return np.array(
+            [None if text in MISSING else unicodedata.normalize("NFC", text) for text in texts], object
+        )
+
+    def is_words(self, column: int) -> bool:
+        """Whether most cells are no plain numbers. Unlike `is_text`, this counts `10Hz` as a word."""
+        words = self._words.get(column)
+        return words is not None and bool(words.wrong.sum() > np.isfinite(words.values).sum())
 
     def is_text(self, column: int) -> bool:
         """Whether the column holds dates or mostly words, as opposed to numbers with some mistakes."""

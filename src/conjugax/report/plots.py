@@ -153,6 +153,8 @@ def training(fitted: Fitted) -> Figure:
     for panel, (label, values, colour) in zip(axes, curves, strict=True):
         panel.plot(np.arange(len(values)) + 1, values, color=colour, marker="o" * (len(values) < 40), ms=3)
         panel.set_ylabel(label)
+        if values is fitted.history and np.ptp(values) < 1:  # a flat curve should look flat
+            panel.set_ylim(values[-1] - 1, values[-1] + 1)
         panel.ticklabel_format(axis="y", useOffset=False)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     outcome = "converged" if fitted.converged else "did not converge"
