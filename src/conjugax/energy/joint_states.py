@@ -5,8 +5,7 @@ these probabilities, and predictions come from them. They are exact if the chain
 """
 
 import dataclasses
-import functools
-from collections.abc import Callable
+import math
 from typing import final
 
 import equinox as eqx
@@ -22,8 +21,8 @@ from conjugax.energy.chain_sum import Quadratic
 from conjugax.energy.factors import AbstractEvidence, KnownLabels
 from conjugax.families._triangular import cholesky, solve_lower
 
-MOST_EXACT = 256  # joint states
-_DOUBTS = np.array([1, 0.3, 0.1, 0.03, 0.01, 0.001])
+_MOST_EXACT, _MOST_IN_GROUP = 256, 64  # joint states
+_DOUBTS = np.geomspace(1, 0.01, 12)
 
 Marginals = Float[Array, "batch time M K"]
 
@@ -53,65 +52,57 @@ def joint_marginals(
 ) -> Marginals:
     """Each chain's state probabilities given all the frames or, if `causal`, given only the earlier ones.
 
-    The first three arguments are log potentials of each chain alone.
+    Chains are updated in groups, each as one chain of joint states. The chains outside the group count as Gaussian
+    noise about their means, which shrinks from round to round. The first three arguments are log potentials of
+    each chain alone.
     """
-
-    def run(initial: Array, transition: Array, evidence: Array, known: Array) -> tuple[Array, Array]:
-        """What the other chains may use of this one, and what is returned of it."""
-        evidence = (evidence - evidence.max(-1, keepdims=True)) * batch.observed.any(
-            -1, keepdims=True
-        ) + known
-        chains = jax.vmap(DiscreteChain, (None, None, 0, 0))(initial, transition, evidence, batch.lengths)
-        if causal:
-            return jax.vmap(DiscreteChain.filter)(chains)[:2]
-        return (jax.vmap(DiscreteChain.moments)(chains).marginals,) * 2
-
-    count, size = initial.shape
-    infer = _enumerated if size**count <= MOST_EXACT else _annealed
-    return infer(run, initial, transition, allowed, quadratic)
-
-
-def _enumerated(
-    run: Callable, initial: Array, transition: Array, allowed: Array, quadratic: Quadratic
-) -> Array:
-    """From the one chain of joint states."""
-    count, size = initial.shape
-    chains, digits = np.arange(count), np.indices((size,) * count).reshape(count, -1).T
-    codes = np.eye(size)[digits].reshape(len(digits), -1)
-    squares = jnp.einsum("...ij,sij->...s", quadratic.precision, codes[:, :, None] * codes[:, None])
-    _, joint = run(
-        initial[chains, digits].sum(-1),
-        transition[chains, digits[:, None], digits].sum(-1),
-        quadratic.linear @ codes.T - squares / 2,
-        functools.reduce(jnp.add, (allowed[:, :, chain, digits[:, chain]] for chain in chains)),
-    )
-    return (joint @ codes).reshape(allowed.shape)
-
-
-def _annealed(
-    run: Callable, initial: Array, transition: Array, allowed: Array, quadratic: Quadratic
-) -> Array:
-    """A chain at a time, with the others as Gaussian noise about their means that shrinks from round to round."""
     (count, size), (_, linear, precision) = initial.shape, quadratic
+    doubts, groups = _turns(count, size)
+    digits = np.indices((size,) * groups.shape[1]).reshape(groups.shape[1], -1).T
+    codes = np.eye(size)[digits].reshape(len(digits), -1)
     centering = np.kron(np.eye(count), np.eye(size) - 1 / size) / np.sqrt(
         size
     )  # a root of Cov[z], if uniform
 
-    def update(found: tuple[Array, Array], turn: tuple[Array, Int[Array, ""]]) -> tuple[tuple, None]:
-        (states, results), (doubt, chain) = found, turn
-        others = states.at[:, :, chain].set(0).reshape(linear.shape)
+    def evidence(states: Marginals, doubt: Array, group: Array) -> Float[Array, "batch time joint"]:
+        own = (group[:, None] * size + np.arange(size)).ravel()
+        others = states.at[:, :, group].set(0).reshape(linear.shape)
         residual = linear - jnp.einsum("...ij,...j->...i", precision, others)
-        root = centering * jnp.sqrt(doubt) * (np.arange(count * size) // size != chain)
-        # Integrating that noise out takes R'R of the quadratic, with R = (I + F'GF)^(-1/2) F' and G its precision.
+        # With G the precision, noise of covariance FF' multiplies both terms by I − GF (I + F'GF)⁻¹ F'.
+        root = (centering * jnp.sqrt(doubt)).at[own].set(0)
         spread = solve_lower(cholesky(np.eye(count * size) + root.T @ precision @ root), root.T)
-        own = chain * size + np.arange(size)
         rows = jnp.eye(count * size)[own] - precision[..., own, :] @ spread.mT @ spread
-        evidence = (
-            jnp.einsum("...ki,...i->...k", rows, residual) - jnp.vecdot(rows, precision[..., own, :]) / 2
+        squares = jnp.tensordot(rows @ precision[..., own], codes.T[:, None] * codes.T)
+        terms = jnp.einsum("...ki,...i->...k", rows, residual) @ codes.T - squares / 2
+        terms = (terms - terms.max(-1, keepdims=True)) * batch.observed.any(-1, keepdims=True)
+        return terms + allowed[:, :, group, digits].sum(-1)
+
+    def update(found: tuple[Marginals, ...], turn: tuple[Array, Array]) -> tuple[tuple[Marginals, ...], None]:
+        """`found` is what the other chains may use of a chain, and what is returned of it."""
+        group = turn[1]
+        chains = jax.vmap(DiscreteChain, (None, None, 0, 0))(
+            initial[group, digits].sum(-1),
+            transition[group, digits[:, None], digits].sum(-1),
+            evidence(found[0], *turn),
+            batch.lengths,
         )
-        shared, result = run(initial[chain], transition[chain], evidence, allowed[:, :, chain])
-        return (states.at[:, :, chain].set(shared), results.at[:, :, chain].set(result)), None
+        if causal:
+            joint = jax.vmap(DiscreteChain.filter)(chains)[:2]
+        else:
+            joint = (jax.vmap(DiscreteChain.moments)(chains).marginals,) * 2
+        parts = ((part @ codes).reshape(*batch.shape, -1, size) for part in joint)
+        return tuple(whole.at[:, :, group].set(part) for whole, part in zip(found, parts, strict=True)), None
 
     uniform = jnp.full(allowed.shape, 1 / size, linear.dtype)
-    turns = np.repeat(_DOUBTS, count), np.tile(np.arange(count), len(_DOUBTS))
-    return jax.lax.scan(update, (uniform, uniform), turns)[0][1]
+    return jax.lax.scan(update, (uniform, uniform), (doubts, groups))[0][1]
+
+
+def _turns(count: int, size: int) -> tuple[Float[np.ndarray, " turns"], Int[np.ndarray, "turns members"]]:
+    """For each turn, the share of their prior variance that the other chains are given, and the group."""
+    if size**count <= _MOST_EXACT:
+        return np.zeros(1), np.arange(count)[None]
+    members = max(1, int(math.log(_MOST_IN_GROUP + 0.5, size)))
+    rng, shape = np.random.default_rng(0), (math.ceil(count / members), members)
+    return np.repeat(_DOUBTS, shape[0]), np.concatenate(
+        [np.resize(rng.permutation(count), shape) for _ in _DOUBTS]
+    )

@@ -24,7 +24,7 @@ from conjugax.models.starts import filled_forward, numpy_rng, state_given_labels
 _FRAMES = 4096
 _SWEEPS = 10
 _TRIES = 4  # for each state of each chain
-_MOST_TRIES = 64
+_MOST_TRIES = 40
 _SMOOTHING = (1, 5)  # frames
 
 
@@ -58,12 +58,21 @@ def factorial_start(
     blank = np.zeros((len(chains), len(frames)), int)
     best = climb(_redone(blank, np.arange(len(chains)), frames, num_states, rng))
     for _ in range(min(_TRIES * len(chains) * num_states, _MOST_TRIES)):
-        chosen = rng.permutation(len(chains))[: rng.integers(1, len(chains) + 1)]
+        chosen = _suspects(best.labels, rng)
         best = max(best, climb(_redone(best.labels, chosen, frames, num_states, rng)), key=lambda s: s.bound)
     if "labels" not in data.covariates:
         return estimates(energy, best.state.beliefs)
     known = np.concatenate([sample.frames(piece, "labels")[:, 0] for piece in sample.pieces])
     return estimates(energy, given(_respecting(best.labels, known, num_states)).beliefs)
+
+
+def _suspects(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Some chains to redo, and most often two. Those that switch together probably share a cause."""
+    switches = (np.diff(labels) != 0).astype(float)
+    together = switches @ switches.T / np.sqrt(np.outer(switches.sum(1), switches.sum(1)) + 1)
+    np.fill_diagonal(together, 0)
+    order = np.argsort(-together.max(1) * rng.exponential(size=len(labels)))
+    return rng.permutation(order[: rng.choice([2, rng.integers(1, len(labels) + 1)])])
 
 
 def _redone(
