@@ -149,7 +149,7 @@ class Fitted(Record):
         check_count("draws", draws)
         if self.model.needs.independent:
             raise ModelError(
-                f"The rows of a {type(self.model).__name__} have no order; use `sample` for new ones."
+                f"{type(self.model).__name__} has independent rows, so nothing comes next; use `sample`."
             )
         dataset, key = self._dataset(data, covariates), key_of(seed)
         inputs = future_inputs_of(self.schema, future_inputs, [steps] * len(dataset.pieces), "future_inputs")
