@@ -14,6 +14,8 @@ _PHRASES = {
     r"^num_(states|topics)\b": "--states",
     r"^(latent_dim|lags|seed|split|hidden)\b": lambda match: "--" + match[1].replace("_", "-"),
     r"^num_chains\b": "--chains",
+    r"\blatent_dim=(?=\d)": "--latent-dim ",
+    r"\buse HMM\(1\)": "fit hmm instead",
     r"\buse keep_outliers\b": "use --keep-outliers",
     r"(but the model takes [^.]+\.)$": r"\1 Correct it, or fit a model of other --observations.",
     r", and fit with a num_categories that covers them all": ", and fit on data that reach the largest",
