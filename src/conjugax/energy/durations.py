@@ -92,7 +92,7 @@ class Durations(AbstractConjugate):
 
         # The posterior's width depends on the data, so the moves come in every size.
         move_key, slack_key = jax.random.split(key)
-        sizes = np.geomspace(3, 0.003, _STEPS)[:, None, None]
+        sizes = jnp.asarray(np.geomspace(3, 0.003, _STEPS))[:, None, None]
         moves = sizes * jax.random.normal(move_key, (_STEPS, self.num_states, 2))
         slacks = jax.random.exponential(slack_key, (_STEPS, self.num_states))
         value = jax.lax.scan(metropolis, previous.natural, (moves, slacks))[0]

@@ -93,8 +93,8 @@ def joint_marginals(
         parts = ((part @ codes).reshape(*batch.shape, -1, size) for part in joint)
         return tuple(whole.at[:, :, group].set(part) for whole, part in zip(found, parts, strict=True)), None
 
-    uniform = jnp.full(allowed.shape, 1 / size, linear.dtype)
-    return jax.lax.scan(update, (uniform, uniform), (doubts, groups))[0][1]
+    start: tuple[Marginals, ...] = (jnp.full(allowed.shape, 1 / size, linear.dtype),) * 2
+    return jax.lax.scan(update, start, (jnp.asarray(doubts), jnp.asarray(groups)))[0][1]
 
 
 def _turns(count: int, size: int) -> tuple[Float[np.ndarray, " turns"], Int[np.ndarray, "turns members"]]:

@@ -72,7 +72,7 @@ def _suspects(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     together = switches @ switches.T / np.sqrt(np.outer(switches.sum(1), switches.sum(1)) + 1)
     np.fill_diagonal(together, 0)
     order = np.argsort(-together.max(1) * rng.exponential(size=len(labels)))
-    return rng.permutation(order[: rng.choice([2, rng.integers(1, len(labels) + 1)])])
+    return rng.permutation(order[: rng.choice([2, int(rng.integers(1, len(labels) + 1))])])
 
 
 def _redone(

@@ -54,7 +54,7 @@ class AbstractGLM(AbstractEmission):
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
         sizes = {"states": num_states, **schema.sizes}
         shape = *(sizes[axis] for axis in self._map.outputs), schema.inputs + 1
-        return {"emission": Optimized(np.zeros(shape), float(self.precision))}
+        return {"emission": Optimized(np.zeros(shape), jnp.asarray(self.precision, float))}
 
     def parameters(self) -> Mapping[str, Parameter]:
         return self._map.parameters()

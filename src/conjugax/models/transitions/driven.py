@@ -47,7 +47,7 @@ class InputDriven(AbstractTransition):
         return {
             "initial": dirichlet(np.full(num_states, 1 / num_states)),
             "transition": Optimized(
-                np.zeros((num_states, num_states, schema.inputs + 1)), float(self.precision)
+                np.zeros((num_states, num_states, schema.inputs + 1)), jnp.asarray(self.precision, float)
             ),
             "states": MarkovStates(num_states, varying=True),
         }

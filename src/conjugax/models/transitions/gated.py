@@ -50,7 +50,9 @@ class Gated(AbstractTransition):
         # Hidden units must start out different; which way does not matter, so the seed is fixed.
         rng, widths = np.random.default_rng(0), (schema.inputs, *self.hidden)
         hidden = [rng.normal(0, n**-0.5, (m, n + 1)) for n, m in itertools.pairwise(widths)]
-        gate = Optimized((*hidden, np.zeros((num_states, widths[-1] + 1))), float(self.precision))
+        gate = Optimized(
+            (*hidden, np.zeros((num_states, widths[-1] + 1))), jnp.asarray(self.precision, float)
+        )
         return {"gate": gate, "states": IndependentStates(num_states)}
 
     def factors(self, schema: Schema) -> Factors:

@@ -43,7 +43,7 @@ class SemiMarkov(AbstractTransition):
         }
 
     def factors(self, schema: Schema) -> Factors:
-        return InitialState(), Transitions(), Factor(visit_durations, ("states", "durations"))
+        return InitialState(), Transitions(), Factor(function=visit_durations, blocks=("states", "durations"))
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {
