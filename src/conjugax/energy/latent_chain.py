@@ -45,9 +45,14 @@ class LatentChain(AbstractLocal):
     ) -> LatentStatistics:
         """t of a path that is zero in the padding or, with its covariances, E[t]."""
         second = covariance + mean[..., :, None] * mean[..., None, :]
-        cross = cross_covariance + mean[:, 1:, :, None] * mean[:, :-1, None, :]
-        apart = self.varying or batch.windowed
-        return LatentStatistics(mean, second, cross if apart else cross.sum(1, keepdims=True))
+        if self.varying or batch.windowed:
+            return LatentStatistics(
+                mean, second, cross_covariance + mean[:, 1:, :, None] * mean[:, :-1, None, :]
+            )
+        cross = mean[:, 1:].mT @ mean[:, :-1]
+        if jnp.ndim(cross_covariance):  # as a product, which XLA sums several times faster
+            cross += jnp.einsum("t,btij->bij", jnp.ones(batch.shape[1] - 1), cross_covariance)
+        return LatentStatistics(mean, second, cross[:, None])
 
     def expect(self, message: LatentStatistics, batch: Batch) -> Belief:
         moments = jax.vmap(GaussianChain.moments)(self.chains(message, batch))

@@ -39,25 +39,43 @@ class Readout(AbstractFactor):
         """They need nothing of the latent block."""
         weights, products = beliefs[self.blocks[1]].statistics
         values, known = batch.values.astype(weights.dtype), KNOWN.regressors(batch).astype(weights.dtype)
-        log_precision, precision = self._precision(beliefs, batch)
-        size = weights.shape[-1] - known.shape[-1]
-        products = (products + products.mT) / 2  # so that the message to them is symmetric
+        size, channels = weights.shape[-1] - known.shape[-1], len(weights)
 
-        # Σ_d precision (y − w'v)² for v = (x, known), expanded. Complete frames share the terms in ww'.
-        scaled = values * precision
-        linear, quadratic = scaled @ weights, jnp.tensordot(precision, products[:, size:], 1)
-        mixed = jnp.sum(known[..., None] * quadratic, -2)
-        constant = jnp.sum(log_precision - scaled * values, -1) / 2
+        # A cell's precision is its channel's times its own, so that every sum over channels is a matrix product.
+        # Complete frames share the terms that do not hold y.
+        counts = batch.observed.astype(values.dtype) if batch.gaps.frames else jnp.ones((1, 1, channels))
+        if len(self.blocks) > 2:
+            log_precision, precision = (
+                jnp.broadcast_to(t, channels) for t in beliefs[self.blocks[2]].statistics
+            )
+            own, scaled, log_scale = counts, values, counts @ (log_precision - LOG_TWO_PI)
+        else:
+            assert batch.noise is not None
+            precision, own = jnp.ones(channels), counts / batch.noise
+            scaled, log_scale = own * values, -jnp.sum(counts * (jnp.log(batch.noise) + LOG_TWO_PI), -1)
+
+        # Σ_d precision (y − w'v)² for v = (x, known), expanded. Averaging makes the message to ww' symmetric.
+        weights, products = (
+            precision[:, None] * weights,
+            precision[:, None, None] * (products + products.mT) / 2,
+        )
+        linear = scaled @ weights
+        mixed = jnp.sum(known[..., None] * jnp.tensordot(own, products[:, size:], 1), -2)
+        constant = (log_scale - (scaled * values) @ precision) / 2
         return Potentials(
             constant + jnp.sum(known * (linear - mixed / 2)[..., size:], -1),
             (linear - mixed)[..., :size],
-            jnp.tensordot(precision, products[:, :size, :size], 1),
+            jnp.tensordot(own, products[:, :size, :size], 1),
         )
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
         constant, linear, precision = self.potentials(beliefs, batch)
         mean, second = beliefs[self.blocks[0]].statistics[:2]
-        return constant + jnp.sum(linear * mean, -1) - jnp.sum(precision * second, (-2, -1)) / 2
+        if precision.shape[:2] == (1, 1):
+            squares = jnp.tensordot(second, precision[0, 0], 2)
+        else:
+            squares = jnp.sum(precision * second, (-2, -1))
+        return constant + jnp.sum(linear * mean, -1) - squares / 2
 
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
         if name != self.blocks[0]:
@@ -69,14 +87,3 @@ class Readout(AbstractFactor):
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
         return self.potentials(beliefs, batch).constant
-
-    def _precision(self, beliefs: Beliefs, batch: Batch) -> tuple[Array, Float[Array, "#batch #time D"]]:
-        """Each cell's E[log precision] − log 2π and E[precision], or zero where it is missing."""
-        if len(self.blocks) > 2:
-            log_precision, precision = beliefs[self.blocks[2]].statistics
-        else:
-            assert batch.noise is not None
-            precision = 1 / batch.noise.astype(float)
-            log_precision = jnp.log(precision)
-        observed = batch.observed if batch.gaps.frames else jnp.ones((1, 1, batch.values.shape[-1]), bool)
-        return observed * (log_precision - LOG_TWO_PI), observed * precision

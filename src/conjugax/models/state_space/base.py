@@ -21,7 +21,9 @@ from conjugax.models.state_space.dynamics import LinearDynamics, join_weights, s
 from conjugax.models.units import joined, rescale_weights
 from conjugax.settings import check_count
 
-_PRIOR_FRAMES = 0.03  # how much of one frame's noise the prior on each variance holds
+# What the prior on each variance is worth. The likelihood often barely tells noise in the readout from noise in the
+# dynamics, so a prior worth even one frame would settle that.
+_PRIOR_FRAMES = 0.03
 _MAX_LATENTS = 1000
 
 
@@ -75,7 +77,7 @@ class AbstractStateSpace(AbstractModel):
         if schema.noise:
             blocks: Blocks = {"readout": readout, "precision": Fixed(np.ones(schema.features))}
             return blocks, Readout(blocks=("latent", "readout"))
-        precision = Gamma((np.full(schema.features, 0.5), -_PRIOR_FRAMES / 2 * schema.local_variance))
+        precision = Gamma((np.float64(_PRIOR_FRAMES / 2 - 1), -_PRIOR_FRAMES / 2 * schema.local_variance))
         return {"readout": readout, "precision": Global(precision, np.ones(schema.features))}, Readout()
 
     def _expected(self, inferred: Inferred, latent: Float[Array, "batch time M"]) -> Frames:

@@ -46,7 +46,7 @@ class LinearDynamics(NamedTuple):
 
     def blocks(self, schema: Schema) -> Blocks:
         size, count, roughness = self.size, self.num_states or 1, float(np.median(schema.local_variance))
-        innovation, dof = _INNOVATION_SHARE * roughness, np.float64(size + 1)
+        innovation, dof = _INNOVATION_SHARE * roughness, np.float64(size)
         mean = np.repeat((1 - roughness) * np.eye(size, size + schema.inputs + 1)[None], count, 0)
         columns, scatter = innovation * np.eye(mean.shape[-1]), dof * innovation * np.eye(size)
         return {
