@@ -42,7 +42,8 @@ class Dynamics(AbstractFactor):
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("latent", "dynamics"))
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
-        return _log_densities(*(beliefs[name].statistics for name in self.blocks), batch)[..., 0]
+        latent, dynamics = (beliefs[name].statistics for name in self.blocks)
+        return _log_densities(latent, dynamics, batch)[..., 0]
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
         return _at_ends(_constants(beliefs[self.blocks[1]].statistics, batch))[..., 0]
@@ -58,7 +59,8 @@ class SwitchingDynamics(AbstractEvidence):
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "latent", "dynamics"))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
-        return _log_densities(*(beliefs[name].statistics for name in self.blocks[1:]), batch)
+        latent, dynamics = (beliefs[name].statistics for name in self.blocks[1:])
+        return _log_densities(latent, dynamics, batch)
 
 
 def _log_densities(

@@ -82,8 +82,8 @@ class Readout(AbstractFactor):
             return super().message(name, beliefs, batch)
         # Local messages are unweighted, and the block ignores its padding.
         _, linear, precision = self.potentials(beliefs, batch)
-        layout = jax.tree.structure(beliefs[name].statistics)
-        return layout.unflatten([linear, -precision / 2, *[None] * (layout.num_leaves - 2)])
+        parts, layout = jax.tree.flatten(beliefs[name].statistics)
+        return jax.tree.unflatten(layout, [linear, -precision / 2, *[None] * (len(parts) - 2)])
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
         return self.potentials(beliefs, batch).constant

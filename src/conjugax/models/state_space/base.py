@@ -73,11 +73,12 @@ class AbstractStateSpace(AbstractModel):
     def _readout(self, schema: Schema) -> tuple[Blocks, Readout]:
         """Where the noise is known, `precision` is left as it is, for the frames that are yet to be drawn."""
         shape = schema.features, self.latent_dim + schema.inputs + 1
-        readout = Global(Gaussian((np.zeros(shape), -np.eye(shape[1]) / 2)))
+        readout = Global(Gaussian((jnp.asarray(np.zeros(shape)), jnp.asarray(-np.eye(shape[1]) / 2))))
         if schema.noise:
             blocks: Blocks = {"readout": readout, "precision": Fixed(np.ones(schema.features))}
             return blocks, Readout(blocks=("latent", "readout"))
-        precision = Gamma((np.float64(_PRIOR_FRAMES / 2 - 1), -_PRIOR_FRAMES / 2 * schema.local_variance))
+        rates = _PRIOR_FRAMES / 2 * schema.local_variance
+        precision = Gamma((jnp.asarray(np.float64(_PRIOR_FRAMES / 2 - 1)), jnp.asarray(-rates)))
         return {"readout": readout, "precision": Global(precision, np.ones(schema.features))}, Readout()
 
     def _expected(self, inferred: Inferred, latent: Float[Array, "batch time M"]) -> Frames:

@@ -30,10 +30,10 @@ class Recurrent(AbstractTransition):
     latent_dim: int
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
-        gate = Gate(np.zeros((num_states, num_states, self.latent_dim)), _RARE * (1 - np.eye(num_states)))
+        parts = np.zeros((num_states, num_states, self.latent_dim)), _RARE * (1 - np.eye(num_states))
         return {
             "initial": dirichlet(np.full(num_states, 1 / num_states)),
-            "gate": Optimized(gate),
+            "gate": Optimized(Gate(*map(jnp.asarray, parts))),
             "states": MarkovStates(num_states, varying=True),
         }
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
@@ -11,6 +12,7 @@ from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.windows import subsample
 from conjugax.energy.energy import Energy
+from conjugax.energy.local_blocks import AbstractLocal
 from conjugax.energy.states import AbstractStates
 from conjugax.inference.method import estimates
 from conjugax.inference.sweep import State, sweep
@@ -87,11 +89,12 @@ def _climb(energy: Energy, data: Dataset, state: State, rounds: int, share: floa
     return _Solution(np.nan_to_num(score, nan=-np.inf), labels, state)
 
 
-_start, _local_start, _log_prior = map(
-    eqx.filter_jit, (Energy.start, Energy.local_start, Energy.global_bound)
-)
+_start = eqx.filter_jit(Energy.start)
+_local_start = eqx.filter_jit(Energy.local_start)
+_log_prior = eqx.filter_jit(Energy.global_bound)
 
 
 @eqx.filter_jit
-def _statistics(block: AbstractStates, labels: np.ndarray, batch: Batch) -> PyTree:
-    return block.statistics(labels, batch)
+def _statistics(block: AbstractLocal, labels: np.ndarray, batch: Batch) -> PyTree:
+    assert isinstance(block, AbstractStates)
+    return block.statistics(jnp.asarray(labels), batch)

@@ -25,16 +25,17 @@ def subspace_start(energy: Energy, data: Dataset, rng: np.random.Generator) -> S
     assert isinstance(block, LatentChain)
     edges = np.cumsum([piece.size for piece in data.pieces])[:-1]
     climbs = [
-        _climb(energy, data, np.split(_spanning(guess, block.size, rng), edges))
+        _climb(energy, block, data, np.split(_spanning(guess, block.size, rng), edges))
         for guess in _guesses(data, block.size, edges)
     ]
     return max(climbs, key=lambda climb: np.nan_to_num(climb[1], nan=-np.inf))[0]
 
 
-def _climb(energy: Energy, data: Dataset, paths: Sequence[np.ndarray]) -> tuple[State, float]:
+def _climb(
+    energy: Energy, block: LatentChain, data: Dataset, paths: Sequence[np.ndarray]
+) -> tuple[State, float]:
     found = [
-        {"latent": _statistics(energy.locals["latent"], path, batch)}
-        for path, batch in zip(data.pad(paths), data, strict=True)
+        {"latent": _statistics(block, path, batch)} for path, batch in zip(data.pad(paths), data, strict=True)
     ]
     values = estimates(energy, state_given(energy, data, found).beliefs)
     if data.schema.noise:
