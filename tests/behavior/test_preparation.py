@@ -128,6 +128,32 @@ def test_landmarks_rare_points_and_ignored_points_are_left_out():
     )
 
 
+@pytest.mark.parametrize(("jitter", "mistaken", "away"), [(1.5, 0, 0), (0.1, 90, 0), (0.1, 0, 3000)])
+def test_landmarks_may_jitter_be_mistaken_for_the_animal_or_outlast_it(jitter, mistaken, away):
+    recording, _ = circling(frames=600 + away)
+    recording.positions[600:] = np.nan
+    noise = np.random.default_rng(0).normal(0, jitter, (3, 600 + away, 2))
+    corners = noise + np.array([[60, 10], [140, 10], [60, 90]])[:, None]
+    corners[0, :mistaken] = recording.positions[:mistaken, 0]
+    preparation, _ = prepared(with_points(recording, **dict(zip("xyz", corners, strict=True))))
+    assert preparation.ignored == dict.fromkeys("xyz", "fixed landmark")
+
+
+def test_the_visible_parts_of_a_sleeping_animal_are_no_landmarks():
+    awake = circling()[0].positions
+    asleep = np.repeat(awake[-1:], 2200, 0)
+    asleep[:, [2, 4]] = np.nan
+    assert prepared(Recording("nest", tuple(MOUSE), np.concatenate([awake, asleep])))[0].ignored == {}
+
+
+def test_one_number_in_every_cell_means_no_animal():
+    recording, _ = circling()
+    recording.positions[200:400] = -1
+    _, (track,) = prepared(recording)
+    assert np.flatnonzero(~track.present).tolist() == list(range(200, 400))
+    assert track.body_length == pytest.approx(10)
+
+
 def test_the_still_parts_of_a_resting_animal_are_no_landmarks():
     positions = np.repeat(circling()[0].positions[:1], 600, 0)
     positions[:, 1, 1] += np.sin(np.arange(600))

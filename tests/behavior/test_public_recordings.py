@@ -36,3 +36,10 @@ def test_the_body_is_found_and_stays_in_one_piece(shared_data, path, back, front
     track = preparation.track(recording, 30)
     assert track.present.mean() > 0.9
     assert np.nanmax(np.linalg.norm(track.points - track.centre[:, None], axis=-1)) < 2
+
+
+@pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
+@pytest.mark.parametrize("name", ["testDLC_h5_table_madlc.h5", "keypoints_3d_short.h5"])
+def test_a_body_beside_straying_points_is_no_landmark(shared_data, name):
+    recordings = read_poses(shared_data / "formats/dlc" / name)
+    assert "fixed landmark" not in learn_preparation(recordings, [30] * len(recordings)).ignored.values()

@@ -198,7 +198,7 @@ def test_the_autoregression_finds_the_syllables_that_differ_in_pose(recordings):
         ({"fps": float("nan")}, "--fps must be a positive"),
         ({"median_duration": -1}, "--median-duration must be a positive"),
         ({"median_duration": 0.03}, "fewer than two frames"),
-        ({"median_duration": 400}, "too short to find bouts of 400 s"),
+        ({"median_duration": 400}, "too short to find bouts of 400 s.*in seconds"),
         ({"kind": "magic"}, "kinematic, arhmm"),
         ({"states": 1}, "--states must be a whole number from 2"),
         ({"seed": -1}, "--seed"),

@@ -178,6 +178,8 @@ def test_apply_takes_names_for_tables_with_no_header(demo, inputs, tmp_path):
         ("apply absent mouse.csv -o out", "absent is not a run"),
         ("apply cut.cjx mouse.csv -o out", "cut.cjx"),
         ("apply run mouse.csv -o run --overwrite", "run holds a run"),
+        (f"apply {'long' * 80} mouse.csv -o out", "is not a run"),
+        ("demo -o out --seed -1", "--seed must be"),
         ("demo -o mouse.csv", "mouse.csv is a file"),
     ],
 )
@@ -201,6 +203,17 @@ def test_a_mistake_gives_one_message_and_changes_nothing(demo, tmp_path, monkeyp
     assert (status, out, f"\n{err}".count("\nError:")) == (2, "", 1)
     assert message in err.splitlines()[-1]
     assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+
+
+@pytest.mark.parametrize(("name", "command"), [("control_1.csv", "segment"), ("mine.csv", "demo")])
+def test_demo_never_replaces_real_recordings(tmp_path, name, command):
+    (tmp_path / "run.json").write_text(json.dumps({"command": command}))
+    (tmp_path / "recordings").mkdir()
+    (tmp_path / "recordings" / name).write_text("real")
+    status, _, err = conjugax("demo", "-o", tmp_path, "--overwrite")
+    assert status == 2
+    assert "is not from a demo" in err
+    assert (tmp_path / "recordings" / name).read_text() == "real"
 
 
 def test_info_in_a_new_process(tmp_path):

@@ -18,7 +18,10 @@ _UNLIKE = 3
 def check_tracking(tracks: Mapping[str, Track], keypoints: Sequence[str]) -> None:
     empty = [name for name, track in tracks.items() if not track.present.any()]
     if empty:
-        note(f"No animal is tracked in {some_of(empty)}, so no frame there has a syllable.")
+        note(
+            f"No animal is tracked in {some_of(empty)}, so no frame there has a syllable: too few keypoints "
+            "have a position and a high enough confidence. Check the tracking."
+        )
     tracked = {name: track for name, track in tracks.items() if name not in empty}
     if sparse := [name for name, track in tracked.items() if track.present.mean() < 0.5]:
         note(f"The animal is absent from most frames of {some_of(sparse)}. Those frames have no syllable.")
@@ -36,11 +39,13 @@ def check_tracking(tracks: Mapping[str, Track], keypoints: Sequence[str]) -> Non
         )
 
 
-def check_length(steps: int, clock: Clock, names: Sequence[str]) -> None:
+def check_length(steps: int, clock: Clock, tracks: Mapping[str, Track]) -> None:
     if steps < _FEWEST_STEPS:
+        seconds = sum(track.present.sum() / track.fps for track in tracks.values())
         raise DataError(
-            f"{some_of(names)}: the animal is tracked for {steps / clock.rate:.2g} s in all, which is "
-            f"too short to find bouts of {clock.bout:g} s. Give longer or more recordings, and check --fps."
+            f"{some_of(list(tracks))}: the animal is tracked for {seconds:.1f} s in all, which is too short "
+            f"to find bouts of {clock.bout:g} s. Give longer or more recordings, and check --fps and "
+            "--median-duration, which is in seconds."
         )
 
 

@@ -28,6 +28,10 @@ def confident_points(
     columns = [recording.keypoints.index(name) for name in keypoints]
     points = np.asarray(recording.positions, float)[:, columns]
     points[~np.isfinite(points).all(-1)] = np.nan
+    # A body that loses all its size is a tracker's code for no animal, such as -1 in every cell.
+    collapsed = (points == points[:, :1]).all((1, 2))
+    if is_seen(points[~collapsed]).any():
+        points[collapsed] = np.nan
     if recording.confidence is not None:
         confidence = recording.confidence[:, columns]
         if min_confidence is None:

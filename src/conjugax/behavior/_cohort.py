@@ -6,10 +6,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from conjugax.errors import FileError
 from conjugax.io import write_table
 from conjugax.simulate import Mouse
 
 COHORT_ENTRIES = _RECORDINGS, _TRUTH, _GROUPS = "recordings", "truth", "groups.csv"
+
+
+def require_only_cohort(mice: Sequence[Mouse], folder: Path, simulated: bool) -> None:
+    """Keeps a cohort from replacing real data. `simulated` says that `folder` holds an earlier one."""
+    ours = {f"{mouse.name}.csv" for mouse in mice}
+    for entry in COHORT_ENTRIES:
+        for path in folder.glob(f"{entry}/[!.]*" if simulated else entry):
+            if path.name not in ours:
+                raise FileError(
+                    f"{path} is not from a demo, and this one would replace it. Choose another -o."
+                )
 
 
 def write_cohort(mice: Sequence[Mouse], folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """Choosing the keypoints that describe the animal."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from conjugax.io import Recording
 
 ON_REQUEST = "ignored on request"
 _RARELY = 0.2
-_LANDMARK_RANGE = 0.05
+_FIXED = "fixed landmark"
 
 
 def choose_keypoints(
@@ -30,7 +31,9 @@ def choose_keypoints(
         raise DataError("--ignore names every keypoint. Leave at least one.")
     ignored |= _unshared(recordings, [name for name in names if name not in ignored])
 
-    for reason, find in (("rarely tracked", _rarely_seen), ("fixed landmark", _landmarks)):
+    # The arena goes first: beside it, an animal that is mostly out of sight would seem rarely tracked.
+    arena = functools.partial(_landmarks, arena=True)
+    for reason, find in ((_FIXED, arena), ("rarely tracked", _rarely_seen), (_FIXED, _landmarks)):
         kept = [name for name in names if name not in ignored]
         samples = [thinned(confident_points(each, kept, min_confidence), 5000) for each in recordings]
         if not any(is_seen(sample).any() for sample in samples):
@@ -65,16 +68,33 @@ def _rarely_seen(samples: list[np.ndarray]) -> np.ndarray:
     return counts < _RARELY * counts.max()
 
 
-def _landmarks(samples: list[np.ndarray]) -> np.ndarray:
-    """The points that stay put, in most recordings, while the others travel a good part of their extent."""
+def _landmarks(samples: list[np.ndarray], *, arena: bool = False) -> np.ndarray:
+    """The points that stay put, in most recordings, while the others travel a good part of their extent.
+
+    With `arena`, only where they span the others' travels. That is stronger evidence, so they may then jitter
+    more, and be mistaken for the animal in up to a quarter of the frames.
+    """
+    share, stillness = (0.75, 0.1) if arena else (0.9, 0.05)
     votes = np.zeros(samples[0].shape[1])
     for points in samples:
-        ranges = quantile(np.linalg.norm(points - quantile(points), axis=-1), 0.9)
-        widest = np.nan_to_num(ranges).max()
-        fixed, moving = ranges < _LANDMARK_RANGE * widest, ranges >= _LANDMARK_RANGE * widest
-        others = points[:, moving]
-        extent = np.linalg.norm(others - quantile(others, axis=1)[:, None], axis=-1)
+        ranges = _ranges(points, share)
+        limit = stillness * np.nan_to_num(ranges).max()
+        # Only frames that show the others count: a nose may be seen only when the animal leaves its nest.
+        points = points[is_seen(points[:, ranges >= limit]).any(1)]
+        ranges = _ranges(points, share)
+        fixed, moving = ranges < limit, ranges >= limit
+        travel, extent = quantile(ranges[moving], 0.25), _extent(points[:, moving])
         # The still parts of a resting or head-fixed animal are no landmarks, so such a recording abstains.
-        if quantile(ranges[moving], 0.25) > quantile(extent.ravel(), 0.9) / 2:
+        if (0 < extent < travel < 2 * _extent(points[:, fixed])) if arena else (travel > extent / 2):
             votes += (fixed.astype(int) - moving) * is_seen(points).sum(0)
     return votes > 0
+
+
+def _ranges(points: np.ndarray, share: float) -> np.ndarray:
+    """How near to its median each point stays, for a share of the frames."""
+    return quantile(np.linalg.norm(points - quantile(points), axis=-1), share)
+
+
+def _extent(points: np.ndarray) -> float:
+    """How far the points of one frame commonly reach from their middle."""
+    return float(quantile(np.linalg.norm(points - quantile(points, axis=1)[:, None], axis=-1).ravel(), 0.9))

@@ -109,7 +109,7 @@ def _learn_features(
     stretches = [
         blocks for track in tracks.values() for _, blocks in kind.stretches(track, preparation.body, clock)
     ]
-    check_length(sum(len(next(iter(blocks.values()))) for blocks in stretches), clock, list(tracks))
+    check_length(sum(len(next(iter(blocks.values()))) for blocks in stretches), clock, tracks)
     projection = learn_projection(stretches, kind.components, kind.variance)
     if projection.matrix.size == 0:
         raise DataError(f"{some_of(list(tracks))}: the pose never changes, so there is nothing to segment.")

@@ -112,7 +112,10 @@ class Segmenter:
             places += [(name, span) for span, _ in stretches]
             features[name] = [self.projection(blocks) for _, blocks in stretches]
         if not places:
-            raise DataError(f"{some_of(list(tracks))}: no animal is tracked for long enough to label.")
+            raise DataError(
+                f"{some_of(list(tracks))}: no animal is tracked for long enough to label. "
+                "Check the tracking and --fps."
+            )
         check_resemblance(features)
 
         # In float64, so that the rounding of one batch or another cannot tip a near tie between two paths.

@@ -1,5 +1,6 @@
 """`conjugax apply`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -28,10 +29,11 @@ def apply(
     from conjugax.report._run import LABEL_ENTRIES, MODEL, new_run
     from conjugax.report._summary import summary
 
-    model = run if run.is_file() else run / MODEL
-    if not model.is_file():
+    # Unlike Path.is_file, this does not raise for a folder that may not be read.
+    model = next(filter(os.path.isfile, (run, run / MODEL)), None)
+    if model is None:
         raise FileError(
-            f"{run} is not a run: there is no {model}. Name the folder that `conjugax segment` wrote."
+            f"{run} is not a run: {run / MODEL} cannot be found. Name the folder that `conjugax segment` wrote."
         )
     with new_run(output, LABEL_ENTRIES, overwrite) as labels, progress() as advance:
         result = Segmenter.load(model).apply(files, fps=fps, keypoints=keypoints, progress=advance)
