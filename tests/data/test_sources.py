@@ -8,7 +8,7 @@ import scipy.sparse
 
 from conjugax.data import sequences
 from conjugax.data.prepare import Needs, for_query, for_training
-from conjugax.errors import DataError, ModelError
+from conjugax.errors import ConjugaxWarning, DataError, ModelError
 
 REAL = Needs(standardize=True, accepts=("inputs", "noise"), num_labels=3)
 Y = np.random.default_rng(0).normal([0, 100, -5], [1, 20, 0.01], (50, 3))
@@ -58,6 +58,12 @@ def test_a_lazy_source_is_surveyed_in_bounded_pieces(monkeypatch):
     assert max(sizes) == 18
     np.testing.assert_array_equal([found.low, found.high], [np.nanmin(Y, 0), np.nanmax(Y, 0)])
     assert found.gaps.tolist() == [[1, 1, 1]]
+
+
+def test_nested_lists_that_could_be_rows_are_read_as_sequences_with_a_warning():
+    with pytest.warns(ConjugaxWarning, match=r"50 sequences of 3 frames.*np.array\(data\)"):
+        assert sequences.Sequences.of(Y.tolist()).lengths == [3] * 50
+    assert sequences.Sequences.of([[1.0, 2.0], [3.0]]).lengths == [2, 1]
 
 
 def test_one_scale_keeps_the_columns_proportions():

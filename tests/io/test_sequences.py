@@ -33,6 +33,8 @@ def cells(*arrays):
         ("", np.arange(30)),
         ("frame", np.arange(30)),
         ("Time (s)", np.cumsum(RNG.uniform(0.9, 1.1, 30))),
+        ("elapsed_ms", np.cumsum(np.arange(30) % 7 + 30)),
+        ("level_0", np.arange(30) % 10),
         ("address_year", np.arange(1990, 2020)),
         ("month", np.arange(30) % 12 + 1),
         ("trial", np.arange(30) // 10),
@@ -52,6 +54,18 @@ def test_an_index_is_left_out_kept_and_can_be_asked_for(tmp_path, name, values):
         [sequence] = io.read_sequences(tmp_path, columns=[name or "index", "débit"])
         assert_allclose(sequence.values, np.column_stack([values, A[:, 1]]))
         assert sequence.index is None
+
+
+@pytest.mark.parametrize(("name", "label"), [("a.csv", "odometer"), ("a.npy", "column 3")])
+def test_any_other_column_that_always_rises_is_modelled_with_a_note(tmp_path, name, label):
+    frame = FRAME.assign(odometer=np.cumsum(np.arange(30) % 7 + 1.0))
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    np.save(tmp_path / "a.npy", frame)
+    with pytest.warns(ConjugaxWarning, match=f": {label} rises in every row"):
+        assert_values(io.read_sequences(tmp_path / name), [frame.to_numpy()])
+    assert_values(
+        io.read_sequences(tmp_path / name, columns=frame if name == "a.csv" else "1,2,3"), [frame.to_numpy()]
+    )
 
 
 def test_a_column_called_time_is_data_if_it_is_not_in_order(tmp_path):

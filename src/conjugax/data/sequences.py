@@ -2,13 +2,14 @@
 
 import dataclasses
 import numbers
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse
 
-from conjugax.errors import DataError
+from conjugax.errors import ConjugaxWarning, DataError
 
 Rows = slice | np.ndarray
 _CELLS_PER_READ = 2**22
@@ -58,6 +59,13 @@ class Sequences:
         items = list(data) if many else [data]
         if not items:
             raise DataError(f"The list of {name} is empty; give at least one sequence.")
+        if name == "data" and many and _may_be_rows(items):
+            warnings.warn(
+                f"The data are read as {len(items)} sequences of {len(items[0])} frames, since a list is many "
+                "sequences. If its items are the rows of one, pass np.array(data).",
+                ConjugaxWarning,
+                stacklevel=2,
+            )
         if columns is None and hasattr(items[0], "columns"):
             columns = [str(column) for column in items[0].columns]
         places = [f"{name}[{index}]" if many else name for index in range(len(items))]
@@ -100,6 +108,12 @@ class Sequences:
 
 def _is_cell(item: Any) -> bool:
     return item is None or isinstance(item, numbers.Number | np.generic)
+
+
+def _may_be_rows(items: list[Any]) -> bool:
+    """Whether they are plain lists of numbers, all of one length, as `array.tolist()` gives."""
+    flat = all(isinstance(item, list | tuple) and item and _is_cell(item[0]) for item in items)
+    return flat and len(items) > 1 and len(set(map(len, items))) == 1
 
 
 def _as_source(item: Any, place: str, columns: Sequence[str] | None) -> Source:

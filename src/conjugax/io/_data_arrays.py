@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from conjugax.io._data_tables import check_one_role, find_covariates, from_one, match_unnamed, table_sequence
+from conjugax.io._data_tables import (
+    check_one_role,
+    find_covariates,
+    from_one,
+    match_unnamed,
+    note_rising,
+    table_sequence,
+)
 from conjugax.io._sequence import Choice, Columns, Sequence
 from conjugax.io._source import Source, listing
 from conjugax.io._table import Table, is_counter, match_columns
@@ -187,6 +194,9 @@ def _select(source: Source, parts: dict[str, Any], names: Columns, choice: Choic
         )
     labels = list(names or (f"column {number + 1}" for number in range(width)))
     check_one_role(source, labels, {"columns": chosen, **roles})
+    values = [part if chosen == list(range(width)) else part[:, chosen] for part in parts.values()]
+    if columns is None and not any(map(scipy.sparse.issparse, values)):
+        note_rising(source, [labels[column] for column in chosen], values)
 
     def named(positions: list[int]) -> Columns:
         return tuple(names[position] for position in positions) if names else None
@@ -194,7 +204,7 @@ def _select(source: Source, parts: dict[str, Any], names: Columns, choice: Choic
     return [
         Sequence(
             label,
-            part if chosen == list(range(width)) else part[:, chosen],
+            own,
             names and (columns or named(chosen)),
             pd.DataFrame({names[0] if names else "index": part[:, 0]})
             if counted and 0 not in chosen
@@ -202,5 +212,5 @@ def _select(source: Source, parts: dict[str, Any], names: Columns, choice: Choic
             numbers=from_one(chosen),
             covariates={role: Sequence(role, part[:, at], named(at)) for role, at in roles.items()},
         )
-        for label, part in parts.items()
+        for (label, part), own in zip(parts.items(), values, strict=True)
     ]

@@ -1,5 +1,6 @@
 """A table as a sequence: which columns are data, which are covariates, and which are an index."""
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from conjugax.io._sequence import Choice, Columns, Sequence
 from conjugax.io._source import Source, listing
 from conjugax.io._table import Table, is_index_name, match_columns
+
+_STEPS_TO_SUSPECT = 20
 
 
 def table_sequence(table: Table, label: str, choice: Choice) -> Sequence:
@@ -40,6 +43,8 @@ def table_sequence(table: Table, label: str, choice: Choice) -> Sequence:
         labels[column] for column, gone in zip(chosen, np.isnan(values).all(axis=0), strict=True) if gone
     ]:
         source.note(f"every cell of {listing(empty)} is empty.")
+    if columns is None:
+        note_rising(source, [labels[column] for column in chosen], [values])
     table.note_irregular_time()
     index = [column for column in index if column not in chosen]
     carried = table.cells[index].set_axis([table.names[column] or "index" for column in index], axis=1)
@@ -83,6 +88,18 @@ def check_one_role(source: Source, labels: list[str], roles: Mapping[str, list[i
                 raise source.error(
                     f"{labels[position]} is among both --{taken[position]} and --{role}. Give it one role."
                 )
+
+
+def note_rising(source: Source, labels: list[str], sequences: list[np.ndarray]) -> None:
+    """Points out the columns that may be a clock with uneven ticks, though they may also be running totals."""
+    if len(labels) < 2 or sum(len(values) - 1 for values in sequences) < _STEPS_TO_SUSPECT:
+        return
+    rising = np.all([(values[1:] > values[:-1]).all(0) for values in sequences], 0)
+    if rising.any():
+        source.note(
+            f"{listing(itertools.compress(labels, rising))} rises in every row, as a time does, but is modelled "
+            "like any other column. To leave it out, choose the other columns with --columns."
+        )
 
 
 def from_one(positions: list[int]) -> tuple[int, ...]:

@@ -21,6 +21,7 @@ FRAME_NAME = re.compile(r"frames?(_?(id|idx|index|no|num|number))?|fnum")
 _TIME_NAME = re.compile(rf"(\w+_)?(times?|time_?stamps?|date|datetime|year|frame){_UNIT}")
 _COUNTER_NAME = re.compile(
     r"(t|index|idx|id|row|step|timestep|sample|bin|seconds|minute|hour|day|week|month|quarter"
+    r"|ts|ms|secs?|millis(econds)?|minutes|hours|days|elapsed|clock|epoch|unix|level_\d"
     rf"|trial|session|sequence|recording|subject|animal){_UNIT}"
 )
 _DATE = re.compile(
