@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
+import scipy.sparse
 from hmmlearn.hmm import GaussianHMM
 from sklearn.metrics import adjusted_rand_score
 
@@ -140,6 +141,16 @@ def test_evaluate_agrees_with_hmmlearn(peer):
         "prediction_error": pytest.approx(np.mean(np.sum(np.concatenate(errors) ** 2, axis=1))),
     }
     assert f"{total:.2f} nats (exact)" in run("evaluate model.cjx data").out
+
+
+def test_evaluate_gives_the_prediction_error_of_sparse_counts():
+    topics = np.array([[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]])
+    cx.Fitted.from_params(cx.LDA(2), {"topics": topics, "length": 5}).save("topics.cjx")
+    counts = np.array([[4, 0, 1], [0, 0, 0], [1, np.nan, 6], [0, 2, 0]])
+    scipy.io.savemat("first.mat", {"counts": scipy.sparse.csc_array(counts[:2])})
+    np.save("second.npy", counts[2:])
+    scores = run("evaluate topics.cjx first.mat second.npy --json").json
+    assert scores["prediction_error"] == pytest.approx(np.nanmean((counts - [2, 1, 2]) ** 2, 0).sum())
 
 
 def test_states_start_like_a_syllable_file_and_carry_the_time(peer):

@@ -1,6 +1,7 @@
 """The error that `conjugax evaluate` reports."""
 
 import numpy as np
+import scipy.sparse
 
 from conjugax.cli._data import Data
 from conjugax.errors import ModelError
@@ -11,17 +12,31 @@ def prediction_error(fitted: Fitted, data: Data) -> float | None:
     """Each column's mean squared error one step ahead, summed; for categories, its share of wrong guesses.
 
     Missing cells do not count, nor does the first frame of a sequence, which has no past. It is None if that
-    leaves nothing, if the model does not predict, or for sparse counts, whose predictions might not fit in memory.
+    leaves nothing, or if the model does not predict.
     """
-    if (needs := fitted.model.needs).sparse:
-        return None
     try:
-        predictions = fitted.predict(**data.arguments())
+        sums, counts = (_sparse_errors if fitted.model.needs.sparse else _errors)(fitted, data)
     except ModelError:
         return None
-    sums, counts = np.zeros((2, fitted.schema.features))
-    for values, predicted in zip(data.dense(), predictions, strict=True):
+    return float(np.sum(sums / np.maximum(counts, 1))) if counts.any() else None
+
+
+def _errors(fitted: Fitted, data: Data) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's sum of squared errors, and their number."""
+    needs, (sums, counts) = fitted.model.needs, np.zeros((2, fitted.schema.features))
+    for values, predicted in zip(data.dense(), fitted.predict(**data.arguments()), strict=True):
         errors = (values - predicted)[0 if needs.independent else 1 :]
         sums += np.nansum((np.sign(errors) if needs.support == "category" else errors) ** 2, axis=0)
         counts += np.sum(~np.isnan(errors), axis=0)
-    return float(np.sum(sums / np.maximum(counts, 1))) if counts.any() else None
+    return sums, counts
+
+
+def _sparse_errors(fitted: Fitted, data: Data) -> tuple[np.ndarray, np.ndarray]:
+    """`_errors` of documents, which all have the same prediction, without making their counts dense."""
+    cells = scipy.sparse.vstack([scipy.sparse.coo_array(each.values) for each in data.sequences], "coo")
+    rows, width = cells.shape
+    (predicted,) = fitted.predict(np.ones((1, width)))
+    errors = cells.data - predicted[cells.col]
+    zeros = rows - np.bincount(cells.col, minlength=width)
+    sums = np.bincount(cells.col, np.nan_to_num(errors**2), width) + zeros * predicted**2
+    return sums, rows - np.bincount(cells.col, np.isnan(errors), width)
