@@ -27,22 +27,55 @@ def run(page):
     return module
 
 
-def test_the_guide_defines_a_model_that_every_method_fits(tmp_path):
-    page = run("docs/own-models.md")
-    for fitted in page.fits:
-        assert adjusted_rand_score(page.truth, fitted.states(page.track)) > 0.95
+@pytest.mark.parametrize("page", ["README.md", "docs/fitting.md"])
+def test_the_first_examples_find_their_three_states(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.testing.assert_allclose(np.sort(run(page).fitted.params["means"][:, 0]), [-4, 0, 4], atol=0.2)
+
+
+def test_links_between_pages_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    links = [
+        (page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text("utf-8"))
+    ]
+    assert len(links) > 30
+    assert not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
+
+
+@pytest.fixture(scope="module")
+def guide():
+    return run("docs/own-models.md")
+
+
+def test_the_guides_gaussian_chain_agrees_with_dense_mean_field(guide):
+    y, drift, noise = guide.readings, guide.walk.params["drift"], guide.walk.params["noise"]
+    np.testing.assert_allclose([drift**-0.5, noise**-0.5], [0.2, 0.5], rtol=0.2)
+
+    steps = np.diff(np.eye(len(y)), axis=0)
+    prior, trust = drift * steps.T @ steps, np.ones(len(y))
+    prior[0, 0] += 1 / 100
+    for _ in range(12):
+        covariance = np.linalg.inv(prior + np.diag(noise * trust))
+        mean = covariance @ (noise * trust * y)
+        trust = 2.5 / (2 + noise * ((y - mean) ** 2 + np.diag(covariance)) / 2)
+    np.testing.assert_allclose(guide.smoothed, mean, atol=0.01)
+
+
+def test_the_guide_defines_a_model_that_every_method_fits(guide, tmp_path):
+    for fitted in guide.fits:
+        assert adjusted_rand_score(guide.truth, fitted.states(guide.track)) > 0.95
         np.testing.assert_allclose(np.sort(fitted.params["rates"]), [1 / 3, 1], rtol=0.12)
         np.testing.assert_allclose(np.sort(fitted.params["headings"]), [-1, 1], atol=0.08)
 
     params = fitted.params
-    evidence = stats.expon.logpdf(page.track[:, :1], scale=1 / params["rates"])
-    evidence += stats.vonmises.logpdf(page.track[:, 1:], 4, params["headings"])
-    score = fitted.log_likelihood(page.track)
+    evidence = stats.expon.logpdf(guide.track[:, :1], scale=1 / params["rates"])
+    evidence += stats.vonmises.logpdf(guide.track[:, 1:], 4, params["headings"])
+    score = fitted.log_likelihood(guide.track)
     assert score.kind == "exact"
     assert score.total == pytest.approx(forward(params["initial"], params["transition"], evidence)[0])
 
     fitted.save(tmp_path / "track.cjx")
-    assert cx.load(tmp_path / "track.cjx").log_likelihood(page.track) == score
+    assert cx.load(tmp_path / "track.cjx").log_likelihood(guide.track) == score
     with pytest.raises(ModelError, match="does not define `sample`"):
         fitted.sample(5)
 

@@ -10,6 +10,7 @@ from conjugax.energy.belief import Belief
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors import AbstractFactor, Factor, KnownLabels, Prior
 from conjugax.energy.global_blocks import Fixed, Global, Optimized
+from conjugax.energy.latent_chain import LatentChain
 from conjugax.energy.local_blocks import AbstractLocal, Local
 from conjugax.energy.markov import InitialState, Transitions
 from conjugax.energy.states import IndependentStates, MarkovStates
@@ -31,6 +32,7 @@ __all__ = [
     "Inferred",
     "InitialState",
     "KnownLabels",
+    "LatentChain",
     "Local",
     "MarkovStates",
     "Needs",
