@@ -1,6 +1,8 @@
 """What surrounds every command: the compilation cache, notes and errors."""
 
 import os
+import signal
+import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +18,8 @@ from conjugax.errors import ConjugaxError, ConjugaxWarning
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits: with status 0, or with 2 and one message on a user's mistake."""
     _cache_compilations()
+    if arguments is None:  # So that a scheduler's kill removes unfinished results, as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     with warnings.catch_warnings():
         _show_warnings_as_notes()
         try:
@@ -23,6 +27,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except ConjugaxError as error:
             tell(f"Error: {error}")
             raise SystemExit(2) from None
+        except SystemExit as stop:
+            if stop.code == 130 and arguments is None:
+                # JAX may still be compiling in a thread, which crashes Python's ordinary shutdown.
+                sys.stdout.flush()
+                os._exit(130)
+            raise
 
 
 def _cache_compilations() -> None:
