@@ -30,12 +30,18 @@ def problem(states, frames, seed=0):
     return known, known.sample(frames).astype(np.float32)
 
 
-def iteration_seconds(known, y, iterations=12):
-    """The median time between the iterations of a whole fit."""
+def iteration_seconds(known, y, rival, iterations=22):
+    """The median seconds of a whole fit's iterations, and of `rival()`. They take turns, so share the noise."""
     stamps = []
-    method = cx.EM(iterations, tolerance=0)
-    cx.fit(known.model, y, method=method, init=known, progress=lambda *_: stamps.append(time.perf_counter()))
-    return statistics.median(np.diff(stamps[1:iterations]))
+
+    def between(*_):
+        stamps.append(time.perf_counter())
+        jax.block_until_ready(rival())
+        stamps.append(time.perf_counter())
+
+    cx.fit(known.model, y, method=cx.EM(iterations, tolerance=0), init=known, progress=between)
+    seconds = np.diff(stamps[3 : 2 * iterations])
+    return statistics.median(seconds[::2]), statistics.median(seconds[1::2])
 
 
 def side_by_side(weights):
@@ -71,7 +77,7 @@ def beside_dynamax(known, y):
 
 
 def on_the_kernels(known, y):
-    """The iteration written out for this model alone: no priors, gaps, weights or batches."""
+    """The iteration written out for this model alone, as a function: no priors, gaps, weights or batches."""
     rows = np.hstack(
         [y[LAGS - lag : -lag] for lag in range(1, LAGS + 1)] + [np.ones_like(y[LAGS:, :1]), y[LAGS:]]
     )
@@ -107,10 +113,13 @@ def on_the_kernels(known, y):
 
     p = known.params
     weights = np.concatenate([side_by_side(p["weights"]), p["biases"][..., None]], -1)
-    (_, weights, _), seconds = timed(
-        step, *map(jnp.asarray, (p["transition"], weights, p["covariances"])), chunks
-    )
-    return weights[..., :-1], seconds
+    arguments = *map(jnp.asarray, (p["transition"], weights, p["covariances"])), chunks
+
+    def iterate():
+        with jax.enable_x64(False):
+            return step(*arguments)[1]
+
+    return iterate
 
 
 def main():
@@ -123,10 +132,10 @@ def main():
     for states in options.states:
         known, y = problem(states, options.frames)
         ours = side_by_side(cx.fit(known.model, y, method=cx.EM(1), init=known).params["weights"])
-        (peers, peer_seconds), (direct, direct_seconds) = beside_dynamax(known, y), on_the_kernels(known, y)
-        for weights in (peers, direct):
+        (peers, peer_seconds), direct = beside_dynamax(known, y), on_the_kernels(known, y)
+        for weights in (peers, direct()[..., :-1]):
             np.testing.assert_allclose(ours, weights, atol=5e-3)  # the prior is worth about one frame
-        seconds = iteration_seconds(known, y)
+        seconds, direct_seconds = iteration_seconds(known, y, direct)
         times = map(milliseconds, (seconds, peer_seconds))
         overhead = f"{seconds / direct_seconds - 1:+.0%}"
         print_row(states, *times, f"{peer_seconds / seconds:.1f}", milliseconds(direct_seconds), overhead)

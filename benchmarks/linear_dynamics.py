@@ -1,6 +1,7 @@
 """An EM iteration of the LDS through `cx.fit`, beside the same work done on the kernels directly."""
 
 import argparse
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 
 import conjugax as cx
 from benchmarks.hmm import iteration_seconds
-from benchmarks.timing import milliseconds, print_header, print_machine, print_row, timed
+from benchmarks.timing import milliseconds, print_header, print_machine, print_row
 
 FEATURES = 20
 
@@ -26,20 +27,33 @@ def problem(size, frames, seed=0):
     return known, known.sample(frames)
 
 
-@jax.jit
-def on_the_kernels(a, q, c, r, y):
-    """The iteration written out for this model alone: no priors, biases, gaps, weights or batches."""
-    precision, scaled = jnp.linalg.inv(q), c / r[:, None]
-    leaving = a.T @ precision @ a
-    diagonal = jnp.broadcast_to(c.T @ scaled + precision + leaving, (len(y), *a.shape))
-    diagonal = diagonal.at[0].add(jnp.eye(len(a)) - precision).at[-1].add(-leaving)
-    mean, covariance, cross, *_ = cx.chains.GaussianChain(diagonal, -precision @ a, y @ scaled).moments()
+NAMES = [f"dynamics_{name}" for name in ("weights", "biases", "covariance")]
+NAMES += [f"readout_{name}" for name in ("weights", "biases", "variances")]
 
-    second, seen = covariance.sum(0) + mean.T @ mean, y.T @ mean
+
+def regression(uu, u, yu, y, count):
+    """The weights and biases of y on u from their sums, and what they explain of the sum of yy'."""
+    cross = jnp.column_stack([yu, y])
+    weights = jnp.linalg.solve(jnp.block([[uu, u[:, None]], [u, count]]), cross.T).T
+    return weights[:, :-1], weights[:, -1], weights @ cross.T
+
+
+@jax.jit
+def on_the_kernels(a, b, q, c, d, r, y):
+    """The iteration written out for this model alone: no priors, objective, gaps, weights or batches."""
+    count, precision, scaled = len(y), jnp.linalg.inv(q), c / r[:, None]
+    leaving, pull = a.T @ precision @ a, precision @ b
+    diagonal = jnp.broadcast_to(c.T @ scaled + precision + leaving, (count, *a.shape))
+    diagonal = diagonal.at[0].add(jnp.eye(len(a)) - precision).at[-1].add(-leaving)
+    linear = (y @ scaled + (pull - pull @ a - d @ scaled)).at[0].add(-pull).at[-1].add(pull @ a)
+    mean, covariance, cross, *_ = cx.chains.GaussianChain(diagonal, -precision @ a, linear).moments()
+
+    total, second = mean.sum(0), covariance.sum(0) + mean.T @ mean
     before, after = (second - covariance[t] - jnp.outer(mean[t], mean[t]) for t in (-1, 0))
     cross = cross.sum(0) + mean[1:].T @ mean[:-1]
-    a, c = jnp.linalg.solve(before, cross.T).T, jnp.linalg.solve(second, seen.T).T
-    return a, (after - a @ cross.T) / (len(y) - 1), c, (jnp.sum(y**2, 0) - jnp.sum(c * seen, 1)) / len(y)
+    a, b, moved = regression(before, total - mean[-1], cross, total - mean[0], count - 1)
+    c, d, seen = regression(second, total, y.T @ mean, y.sum(0), count)
+    return a, b, (after - moved) / (count - 1), c, d, (jnp.sum(y**2, 0) - jnp.diag(seen)) / count
 
 
 def main():
@@ -49,14 +63,13 @@ def main():
     options = parser.parse_args()
     print_machine()
     print_header("Latent size", "Engine, ms", "Kernels, ms", "Ratio")
-    names = "dynamics_weights", "dynamics_covariance", "readout_weights", "readout_variances"
     for size in options.sizes:
         known, y = problem(size, options.frames)
-        ours = iteration_seconds(known, y, iterations=7)
         with jax.enable_x64(True):
-            updated, direct = timed(on_the_kernels, *(known.params[name] for name in names), jnp.asarray(y))
+            iterate = partial(on_the_kernels, *(known.params[name] for name in NAMES), jnp.asarray(y))
+            updated, (ours, direct) = iterate(), iteration_seconds(known, y, iterate)
         once = cx.fit(known.model, y, method=cx.EM(1), init=known)
-        for name, expected in zip(names, updated, strict=True):
+        for name, expected in zip(NAMES, updated, strict=True):
             np.testing.assert_allclose(once.params[name], expected, atol=5e-3)
         print_row(size, milliseconds(ours), milliseconds(direct), f"{ours / direct:.2f}")
 

@@ -9,9 +9,12 @@ from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import conjugax as cx
 from conjugax.data.prepare import for_training
+from conjugax.energy.energy import Energy
 from conjugax.energy.factors import AbstractFactor
+from conjugax.energy.latent_chain import LatentChain, PooledStatistics
 from conjugax.energy.messages import filled
 from conjugax.errors import ModelError
+from conjugax.inference.sweep import State, sweep
 from tests.models.contract import check_contract
 from tests.models.state_space_oracles import assert_never_falls, random_params, rotation
 
@@ -201,6 +204,22 @@ def small():
     with jax.enable_x64(True):
         energy, (batch,) = cx.LDS(2).energy(data.schema), data
         return energy, batch, uncertain(energy, batch)
+
+
+def test_pooled_statistics_give_the_fit_that_separate_ones_do(fitted, x64):
+    cuts = slice(0, 8), slice(8, 13), slice(13, 14)
+    given = {"inputs": [INPUTS[cut] for cut in cuts], "weights": [1, 2.5, 0.5]}
+    data = for_training(cx.LDS(2).needs, [COMPLETE[cut] for cut in cuts], given)
+    pooled = cx.LDS(2).energy(data.schema)
+    separate = Energy({**pooled.globals, "latent": LatentChain(2, varying=True)}, pooled.factors)
+    state = State(eqx.filter_jit(uncertain)(separate, next(iter(data))))
+    state = state._replace(beliefs={name: state.beliefs[name] for name in pooled.globals})
+    (ours, bound), (theirs, expected) = (
+        sweep(energy, state, data, "expect") for energy in (pooled, separate)
+    )
+    assert isinstance(ours.locals[0]["latent"], PooledStatistics)
+    assert_allclose(bound, expected, rtol=1e-10)
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-8, atol=1e-10), ours.messages, theirs.messages)
 
 
 def test_overrides_equal_autodiff(small, x64):

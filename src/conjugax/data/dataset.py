@@ -118,6 +118,9 @@ class Dataset:
         small = self.sparse or self.num_frames * self.schema.features <= _RESIDENT_CELLS
         return list(map(self.load, self.layouts)) if small else None
 
+    def __len__(self) -> int:
+        return len(self.layouts)
+
     def __iter__(self) -> Iterator[Batch]:
         return iter(self._resident or map(self.load, self.layouts))
 

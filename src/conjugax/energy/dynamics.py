@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.factors import AbstractEvidence, AbstractFactor
-from conjugax.energy.latent_chain import LatentStatistics
+from conjugax.energy.latent_chain import LatentStatistics, PooledStatistics
 from conjugax.energy.quadratic import LOG_TWO_PI, joint_precision
 from conjugax.energy.readout import KNOWN
 
@@ -27,7 +27,8 @@ class InitialLatent(AbstractFactor):
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, " batch"]:
         latent, (_, cross, precision, _) = (beliefs[name].statistics for name in self.blocks)
-        terms = latent.mean[:, 0] @ cross[:, 0] + jnp.sum(latent.second[:, 0] * precision, (-2, -1))
+        second = latent.first if isinstance(latent, PooledStatistics) else latent.second[:, 0]
+        terms = latent.mean[:, 0] @ cross[:, 0] + jnp.sum(second * precision, (-2, -1))
         return terms + self.offset(self.blocks[0], beliefs, batch)
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, " batch"]:
@@ -41,8 +42,10 @@ class Dynamics(AbstractFactor):
 
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("latent", "dynamics"))
 
-    def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
+    def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
         latent, dynamics = (beliefs[name].statistics for name in self.blocks)
+        if isinstance(latent, PooledStatistics):
+            return _pooled_log_density(latent, dynamics, batch)
         return _log_densities(latent, dynamics, batch)[..., 0]
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
@@ -84,6 +87,23 @@ def _log_densities(
     # Where the steps are summed, they weigh the same, and the first stands for them all.
     pairs = jnp.einsum("btij,kij->btk", latent.cross, omega[:, after, before])
     return _at_ends(terms - jnp.pad(pairs, ((0, 0), (0, terms.shape[1] - pairs.shape[1]), (0, 0))))
+
+
+def _pooled_log_density(
+    latent: PooledStatistics, dynamics: tuple[Array, ...], batch: Batch
+) -> Float[Array, " batch"]:
+    """The sum of `_log_densities` over time, for one state: −<Ω, Σ vv'>/2 and a constant for each step."""
+    known = (KNOWN.regressors(batch) * batch.mask[..., None])[:, 1:].astype(latent.mean.dtype)
+    before, after = known.mT @ latent.mean[:, :-1], known.mT @ latent.mean[:, 1:]
+    gram = jnp.block(
+        [
+            [latent.second - latent.last, before.mT, latent.cross.mT],
+            [before, known.mT @ known, after],
+            [latent.cross, after.mT, latent.second - latent.first],
+        ]
+    )
+    constant = dynamics[3][0] - latent.mean.shape[-1] * LOG_TWO_PI / 2
+    return (batch.lengths - 1) * constant - jnp.sum(joint_precision(dynamics) * (gram + gram.mT), (1, 2)) / 4
 
 
 def _constants(dynamics: tuple[Array, ...], batch: Batch) -> Float[Array, "batch steps K"]:

@@ -11,6 +11,7 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.design import Design
 from conjugax.energy.factors import AbstractFactor
+from conjugax.energy.latent_chain import PooledStatistics
 from conjugax.energy.quadratic import LOG_TWO_PI
 
 KNOWN = Design(inputs=True)  # the regressors beside the latent: the inputs, if any, and 1
@@ -68,9 +69,11 @@ class Readout(AbstractFactor):
             jnp.tensordot(own, products[:, :size, :size], 1),
         )
 
-    def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
+    def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
+        if isinstance(latent := beliefs[self.blocks[0]].statistics, PooledStatistics):
+            return self._pooled_log_density(beliefs, batch, latent)
         constant, linear, precision = self.potentials(beliefs, batch)
-        mean, second = beliefs[self.blocks[0]].statistics[:2]
+        mean, second = latent[:2]
         if precision.shape[:2] == (1, 1):
             squares = jnp.tensordot(second, precision[0, 0], 2)
         else:
@@ -82,8 +85,33 @@ class Readout(AbstractFactor):
             return super().message(name, beliefs, batch)
         # Local messages are unweighted, and the block ignores its padding.
         _, linear, precision = self.potentials(beliefs, batch)
+        if isinstance(beliefs[name].statistics, PooledStatistics):
+            precision = precision[0]
         parts, layout = jax.tree.flatten(beliefs[name].statistics)
         return jax.tree.unflatten(layout, [linear, -precision / 2, *[None] * (len(parts) - 2)])
 
-    def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
+    def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
+        if isinstance(beliefs[name].statistics, PooledStatistics):
+            return self._pooled_log_density(beliefs, batch, None)
         return self.potentials(beliefs, batch).constant
+
+    def _pooled_log_density(
+        self, beliefs: Beliefs, batch: Batch, latent: PooledStatistics | None
+    ) -> Float[Array, " batch"]:
+        """For complete frames, from their sums of products. Without `latent`, the terms in which it has no part."""
+        (weights, products), (log_precision, precision) = (
+            beliefs[name].statistics for name in self.blocks[1:]
+        )
+        values, products = batch.values.astype(weights.dtype), (products + products.mT) / 2
+        known = (KNOWN.regressors(batch) * batch.mask[..., None]).astype(weights.dtype)
+        own, given = slice(-known.shape[-1]), slice(-known.shape[-1], None)
+
+        def terms(regressors: Array, part: slice, gram: Array) -> Float[Array, "batch D"]:
+            squares = jnp.einsum("dij,bij->bd", products[:, part, part], gram)
+            return squares - 2 * jnp.einsum("di,bid->bd", weights[:, part], regressors.mT @ values)
+
+        errors = jnp.sum(values**2, 1) + terms(known, given, known.mT @ known)
+        if latent is not None:
+            errors += terms(latent.mean, own, latent.second)
+            errors += 2 * jnp.einsum("dij,bij->bd", products[:, given, own], known.mT @ latent.mean)
+        return jnp.sum(batch.lengths[:, None] * (log_precision - LOG_TWO_PI) - precision * errors, -1) / 2

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
+from conjugax.data.dataset import Dataset
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.energy import LOCAL_SWEEPS, Energy, split
 from conjugax.energy.messages import add
@@ -46,13 +47,34 @@ class Blend(NamedTuple):
 def sweep(
     energy: Energy,
     state: State,
-    batches: Iterable[Batch],
+    batches: Dataset | Sequence[Batch],
     update: Update,
     key: PRNGKeyArray | None = None,
     blend: Blend | None = None,
     keep_locals: bool = False,
 ) -> tuple[State, Array]:
     """Updates the local blocks, then the global ones. Also returns the objective between the two."""
+    # Where one program can hold the whole sweep, its stages share the sums that they take over the frames.
+    if (
+        len(energy.stages) > 1
+        and energy.exact
+        and not energy.optimized
+        and blend is None
+        and len(batches) == 1
+    ):
+        return _whole_sweep(energy, State(state.beliefs), list(batches), update, key, None, True)
+    return _sweep(energy, state, batches, update, key, blend, keep_locals)
+
+
+def _sweep(
+    energy: Energy,
+    state: State,
+    batches: Iterable[Batch],
+    update: Update,
+    key: PRNGKeyArray | None,
+    blend: Blend | None,
+    keep_locals: bool,
+) -> tuple[State, Array]:
     first, *later = energy.stages
     carried = not energy.exact
     keep = keep_locals or carried or bool(later or energy.optimized)
@@ -77,7 +99,10 @@ def sweep(
 
     state, prior = _update(energy, state._replace(locals=None), messages, update, _fold(key, 1), blend)
     state = update_globals(energy, state, batches, found, update, later, key, blend)
-    return state._replace(locals=found if keep else None), bound + prior
+    return state._replace(locals=found if keep_locals or carried else None), bound + prior
+
+
+_whole_sweep = eqx.filter_jit(_sweep)
 
 
 def update_globals(

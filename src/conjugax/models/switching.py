@@ -69,6 +69,10 @@ class AbstractSwitching(AbstractModel):
         return Energy(blocks, [*emission.factors(schema), *transition.factors(schema), KnownLabels()])
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        if (lags := self.parts.emission.design.lags) >= (longest := max(data.sequences.lengths)):
+            raise ModelError(
+                f"lags is {lags}, but the longest sequence has only {longest} frames. Use fewer."
+            )
         return search_start(self.energy, self.parts.emission, self.num_states, data, key)
 
     def parameters(self) -> Mapping[str, Parameter]:

@@ -9,7 +9,7 @@ import numpy as np
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.energy.energy import Energy
-from conjugax.energy.latent_chain import LatentChain, LatentStatistics
+from conjugax.energy.latent_chain import LatentChain, Statistics
 from conjugax.inference.method import estimates, points
 from conjugax.inference.sweep import State, sweep
 from conjugax.models.starts import state_given
@@ -50,7 +50,7 @@ def _climb(
 
 
 @eqx.filter_jit
-def _statistics(block: LatentChain, path: np.ndarray, batch: Batch) -> LatentStatistics:
+def _statistics(block: LatentChain, path: np.ndarray, batch: Batch) -> Statistics:
     return block.statistics(jnp.asarray(path), batch)
 
 
