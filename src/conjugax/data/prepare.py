@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +55,8 @@ def for_training(
     schema = Schema.unscaled(sequences.width)
     if needs.support == "real" and needs.standardize:
         outliers = functools.partial(set_aside_outliers, independent=needs.independent)
-        for repair in [dither_constants] if keep_outliers else [outliers, dither_constants]:
+        repairs: list[Callable[..., Sequences]] = [] if keep_outliers else [outliers]
+        for repair in (*repairs, dither_constants):
             if (repaired := repair(sequences, found)) is not sequences:
                 sequences, found = repaired, survey(repaired)
         scaling = _scaling(found)

@@ -1,6 +1,6 @@
 """Integrating the missing cells of a frame out of a Gaussian regression, for every state at once."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,15 +36,15 @@ def complete(
         jnp.eye(width + 1, width, dtype=row.dtype)[..., None], (width + 1, width, num_states)
     )
 
-    slots: Array = jnp.arange(width)
-
-    def eliminate(vectors: Array, slot: Array) -> tuple[Array, tuple[Array, Array]]:
+    def eliminate(vectors: Array, slot: Array) -> tuple[Array, Any]:
         norm = jnp.sqrt(jnp.where(used[slot], jnp.sum(vectors[slot, :n] ** 2, 0), 1))
         unit = vectors[slot] / norm
         overlap = jnp.sum(vectors[:, :n] * unit[:n], 1, keepdims=True)
         return vectors - overlap * unit, (unit[n:], jnp.log(norm))
 
-    vectors, (units, log_norms) = jax.lax.scan(eliminate, jnp.concatenate([whitened, changes], 1), slots)
+    vectors, (units, log_norms) = jax.lax.scan(
+        eliminate, jnp.concatenate([whitened, changes], 1), jnp.arange(width)
+    )
     return Completion(
         row + vectors[-1, n:].T @ select,
         jnp.einsum("smk,mq->ksq", units, select),

@@ -13,7 +13,7 @@ from conjugax.energy.belief import Beliefs
 from conjugax.energy.chunks import flatten, map_chunks
 from conjugax.energy.factors import AbstractFactor
 from conjugax.energy.quadratic import LOG_TWO_PI
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, solve_lower
 
 
 @final

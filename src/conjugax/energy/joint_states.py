@@ -19,7 +19,7 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.chain_sum import Quadratic
 from conjugax.energy.factors import AbstractEvidence, KnownLabels
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, solve_lower
 
 _MOST_EXACT, _MOST_IN_GROUP = 256, 64  # joint states
 _DOUBTS = np.geomspace(1, 0.01, 12)

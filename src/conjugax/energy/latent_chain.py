@@ -94,11 +94,10 @@ class LatentChain(AbstractLocal):
     def chains(self, natural: Statistics, batch: Batch) -> GaussianChain:
         """One for each sequence, stacked."""
         if isinstance(natural, PooledStatistics):
-            natural = jax.lax.optimization_barrier(
-                natural
-            )  # or XLA works each matrix out anew in every frame
-            diagonal = jnp.repeat(-2 * natural.second[:, None], batch.shape[1], 1)
-            diagonal = diagonal.at[:, 0].add(-2 * natural.first).at[_ends(batch)].add(-2 * natural.last)
+            # Without the barrier, XLA works each matrix out anew in every frame.
+            each, first, last = jax.lax.optimization_barrier((natural.second, natural.first, natural.last))
+            diagonal = jnp.repeat(-2 * each[:, None], batch.shape[1], 1)
+            diagonal = diagonal.at[:, 0].add(-2 * first).at[_ends(batch)].add(-2 * last)
             return jax.vmap(GaussianChain)(diagonal, -natural.cross, natural.mean, batch.lengths)
         lower = natural.cross[:, 0] if natural.cross.shape[1] == 1 else natural.cross
         return jax.vmap(GaussianChain)(-2 * natural.second, -lower, natural.mean, batch.lengths)

@@ -12,7 +12,7 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Float
 
 from conjugax.energy.belief import Belief
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, solve_lower
 
 LOG_TWO_PI = math.log(2 * math.pi)
 

@@ -11,7 +11,7 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
 from conjugax.energy.local_blocks import AbstractLocal
 from conjugax.energy.quadratic import LOG_TWO_PI
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, solve_lower
 
 
 @final

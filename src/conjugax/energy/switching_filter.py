@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from conjugax.energy.readout import Potentials
-from conjugax.families._matrices import inverse, log_det_from_factor
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, inverse, log_det_from_factor, solve_lower
 
 _NEVER = -1e30  # for −inf, so that a state with no way into it still holds a Gaussian
 

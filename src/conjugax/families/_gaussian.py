@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families._base import Shape
 from conjugax.families._location import AbstractLocationFamily
-from conjugax.families._matrices import inverse, log_det_from_factor, symmetric
+from conjugax.families._matrices import symmetric
 from conjugax.families._parameters import Parts, broadcast_parts
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, inverse, log_det_from_factor, solve_lower
 
 
 @final

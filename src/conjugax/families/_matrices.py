@@ -1,31 +1,10 @@
-"""Batched algebra on positive definite matrices. A matrix that is not positive definite gives NaN."""
+"""Checks on the matrices that users give."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from conjugax.families._parameters import expand, nan_unless
-from conjugax.families._triangular import cholesky, solve_lower
-
-Square = Float[Array, "*batch d d"]
-
-
-def inverse_from_factor(factor: Square) -> Square:
-    """(LL')⁻¹."""
-    root = solve_lower(factor, jnp.eye(factor.shape[-1], dtype=factor.dtype))
-    return root.mT @ root
-
-
-def log_det_from_factor(factor: Square) -> Float[Array, "*batch"]:
-    """log det LL'."""
-    return 2 * jnp.log(jnp.linalg.diagonal(factor)).sum(-1)
-
-
-def inverse(matrix: Square) -> Square:
-    return inverse_from_factor(cholesky(matrix))
-
-
-def log_det(matrix: Square) -> Float[Array, "*batch"]:
-    return log_det_from_factor(cholesky(matrix))
+from conjugax.linalg import Square, log_det
 
 
 def is_symmetric(matrix: Square) -> Bool[Array, "*batch"]:

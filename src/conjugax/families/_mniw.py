@@ -8,17 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families._base import AbstractFamily, Shape
-from conjugax.families._matrices import (
-    inverse,
-    inverse_from_factor,
-    is_positive_definite,
-    log_det,
-    log_det_from_factor,
-    symmetric,
-)
+from conjugax.families._matrices import is_positive_definite, symmetric
 from conjugax.families._parameters import Parts, broadcast_parts, expand
-from conjugax.families._triangular import cholesky, solve_lower
 from conjugax.families._wishart import Wishart
+from conjugax.linalg import cholesky, inverse, inverse_from_factor, log_det, log_det_from_factor, solve_lower
 
 Regression = tuple[Float[Array, "... n p"], Float[Array, "... n n"]]
 

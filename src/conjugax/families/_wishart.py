@@ -10,17 +10,10 @@ from jax.scipy.special import digamma, gammaln
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families._base import AbstractFamily, Shape
-from conjugax.families._matrices import (
-    inverse,
-    inverse_from_factor,
-    is_positive_definite,
-    log_det,
-    log_det_from_factor,
-    symmetric,
-)
+from conjugax.families._matrices import is_positive_definite, symmetric
 from conjugax.families._newton import positive_root
 from conjugax.families._parameters import Parts, broadcast_parts, expand, nan_unless, positive
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, inverse, inverse_from_factor, log_det, log_det_from_factor, solve_lower
 
 
 @final

@@ -13,8 +13,8 @@ from conjugax.data.windows import subsample
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.latent_chain import LatentChain, last_moments
 from conjugax.energy.readout import KNOWN
-from conjugax.families._matrices import inverse
 from conjugax.inference.method import estimates
+from conjugax.linalg import inverse
 from conjugax.models.model import Frames, Values
 from conjugax.models.starts import SAMPLE_FRAMES, numpy_rng
 from conjugax.models.state_space.base import AbstractStateSpace

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy.special import xlogy
 
+from conjugax.energy.messages import add
 from conjugax.families import MNIW, AbstractFamily
-from conjugax.families._matrices import log_det
+from conjugax.linalg import log_det
 
 Statistics = tuple[Any, ...]
 
@@ -52,7 +53,7 @@ def _pooling_gains(prior: AbstractFamily, each: Statistics, one: Statistics) -> 
     """For each state, the log Bayes factor for its frames and those of one state having the same parameters."""
 
     def posterior(*statistics: Statistics) -> AbstractFamily:
-        return prior.with_natural(tuple(map(sum, zip(prior.natural, *statistics, strict=True))))
+        return prior.with_natural(add([prior.natural, *statistics]))
 
     def evidence(family: AbstractFamily, correction: ArrayLike = 0) -> Array:
         terms = family.log_normalizer() - prior.log_normalizer() + correction

@@ -29,8 +29,7 @@ from conjugax.chains.gaussian.kernels import Kernels
 from conjugax.chains.gaussian.parallel import PARALLEL
 from conjugax.chains.gaussian.results import BandedGaussianMoments, GaussianFilter, GaussianMoments
 from conjugax.errors import ModelError
-from conjugax.families._matrices import inverse_from_factor
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, inverse_from_factor, solve_lower
 
 Algorithm = Literal["auto", "native", "scan", "parallel"]
 _ALGORITHMS: dict[str, Elimination | Kernels] = {

@@ -26,7 +26,7 @@ from conjugax.chains.gaussian.band import (
     trim,
     within,
 )
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, solve_lower
 
 # A pivot within this many roundings of zero is noise, and so would be anything computed from it.
 PIVOT_ROUNDINGS = 16

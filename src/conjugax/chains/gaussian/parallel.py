@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from conjugax.chains.gaussian.band import Band, Message, Summary, decouple, shift, to_columns, within
 from conjugax.chains.gaussian.elimination import Conditional, Elimination, Window, eliminate_all
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, solve_lower
 
 
 class Span(NamedTuple):

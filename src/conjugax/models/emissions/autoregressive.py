@@ -16,8 +16,7 @@ from conjugax.energy.energy import Inferred
 from conjugax.energy.gaps import FirstFrames, GapRegression, MissingCells, Packing
 from conjugax.energy.global_blocks import Fixed
 from conjugax.energy.quadratic import log_kernel
-from conjugax.families._matrices import inverse
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, inverse, solve_lower
 from conjugax.models.component import Blocks, Factors
 from conjugax.models.emissions.base import Probabilities
 from conjugax.models.emissions.linear import AbstractLinear, Noise

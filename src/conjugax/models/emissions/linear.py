@@ -17,8 +17,7 @@ from conjugax.energy.global_blocks import Global
 from conjugax.energy.regression import Regression
 from conjugax.errors import ModelError
 from conjugax.families import MNIW
-from conjugax.families._matrices import inverse
-from conjugax.families._triangular import cholesky, solve_lower
+from conjugax.linalg import cholesky, inverse, solve_lower
 from conjugax.models.component import Blocks
 from conjugax.models.emissions.base import AbstractEmission
 from conjugax.models.model import Values

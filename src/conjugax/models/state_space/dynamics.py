@@ -15,8 +15,7 @@ from conjugax.energy.global_blocks import Global
 from conjugax.energy.latent_chain import LatentChain, last_moments
 from conjugax.energy.readout import KNOWN
 from conjugax.families import MNIW
-from conjugax.families._matrices import inverse
-from conjugax.families._triangular import cholesky
+from conjugax.linalg import cholesky, inverse
 from conjugax.models.component import Blocks, Factors
 from conjugax.models.model import Values
 from conjugax.models.parameters import Parameter, Params
