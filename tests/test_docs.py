@@ -88,7 +88,7 @@ def test_the_guide_defines_a_model_that_every_method_fits(guide, tmp_path):
     ],
 )
 def test_a_wrong_factor_is_named(term, message):
-    class Wrong(ex.AbstractModel):
+    class Wrong(ex.AbstractEnergyModel):
         def energy(self, schema):
             return ex.Energy(
                 {"rate": ex.Global(Gamma((jnp.ones(()), -jnp.ones(()))))}, [ex.Factor(term, ["rate"])]

@@ -14,14 +14,14 @@ from conjugax.energy.latent_chain import LatentChain
 from conjugax.energy.local_blocks import AbstractLocal, Local
 from conjugax.energy.markov import InitialState, Transitions
 from conjugax.energy.states import IndependentStates, MarkovStates
-from conjugax.models.model import AbstractModel
+from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.parameters import Parameter
 from conjugax.registry import register
 
 __all__ = [
+    "AbstractEnergyModel",
     "AbstractFactor",
     "AbstractLocal",
-    "AbstractModel",
     "Batch",
     "Belief",
     "Energy",

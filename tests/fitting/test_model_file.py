@@ -77,7 +77,7 @@ def test_saving_into_a_missing_folder_is_an_error(path):
 
 
 def test_an_unregistered_model_loads_with_like(tmp_path):
-    class Waits(ex.AbstractModel):
+    class Waits(ex.AbstractEnergyModel):
         def energy(self, schema):
             term = ex.Factor(lambda batch, t: t[0] - t[1] * batch.values[..., 0], ["rate"])
             return ex.Energy({"rate": ex.Global(Gamma.from_standard(2.0, 1.0))}, [term])

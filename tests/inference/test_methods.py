@@ -31,7 +31,7 @@ def test_the_bound_never_falls(method, transition):
     assert np.diff(history).min() > -1e-8
 
 
-class Counts(ex.AbstractModel):
+class Counts(ex.AbstractEnergyModel):
     """A Poisson HMM whose priors are all Dirichlet(1) and Gamma(2, 1)."""
 
     num_states: int
@@ -99,7 +99,7 @@ def test_svi_on_minibatches_reaches_the_mean_field_optimum():
 
 
 def test_a_method_that_cannot_fit_a_model_lists_those_that_can():
-    class Location(ex.AbstractModel):
+    class Location(ex.AbstractEnergyModel):
         def energy(self, schema):
             term = ex.Factor(lambda batch, center: -((batch.values[..., 0] - center) ** 2) / 2, ["center"])
             return ex.Energy({"center": ex.Optimized(np.zeros(()), precision=2.0)}, [term])

@@ -13,7 +13,11 @@ from conjugax.energy.global_blocks import AbstractConjugate
 from conjugax.inference.sweep import State
 
 
-class AbstractMethod(eqx.Module):
+class Method(eqx.Module):
+    """What `fit` takes as `method`: an `AbstractMethod` for an energy, or an `AbstractStochastic` for networks."""
+
+
+class AbstractMethod(Method):
     """An `init` and a `step` over a `State`, and a rule for when to stop."""
 
     iterations: eqx.AbstractVar[int]

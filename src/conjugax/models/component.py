@@ -18,7 +18,7 @@ Factors = Sequence[AbstractFactor | Prior]
 
 
 class AbstractComponent(eqx.Module):
-    """The methods mean what they do in `AbstractModel`, for this part's blocks."""
+    """The methods mean what they do in `AbstractEnergyModel`, for this part's blocks."""
 
     inputs: ClassVar[Literal["unused", "optional", "required"]] = "unused"
 

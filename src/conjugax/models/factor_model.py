@@ -14,14 +14,15 @@ from conjugax.data.prepare import Needs
 from conjugax.data.schema import Schema
 from conjugax.energy.energy import Inferred
 from conjugax.errors import ModelError
+from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.factor_start import Start, oriented, sparsest_rotation
-from conjugax.models.model import AbstractModel, Frames, Values
+from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.starts import numpy_rng
 from conjugax.settings import check_count
 
 
-class AbstractFactorModel(AbstractModel):
+class AbstractFactorModel(AbstractEnergyModel):
     """Independent rows y = loadings x + mean + noise, with x standard normal. `posterior` gives x's moments."""
 
     latent_dim: eqx.AbstractVar[int]

@@ -23,8 +23,9 @@ from conjugax.energy.markov import InitialState, Transitions
 from conjugax.energy.states import MarkovStates
 from conjugax.errors import ModelError
 from conjugax.families import MNIW
+from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.factorial_start import factorial_start
-from conjugax.models.model import AbstractModel, Frames, Values
+from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.transitions.markov import Plain
 from conjugax.models.units import covariance_of, precision_of
@@ -37,7 +38,7 @@ _PRIOR_FRAMES = 0.03
 
 @final
 @register("factorial-hmm")
-class FactorialHMM(AbstractModel):
+class FactorialHMM(AbstractEnergyModel):
     """Independent Markov chains that add up: y[t] = Σ_m contributions[m, z_m[t]] + N(0, covariance).
 
     Each chain is a block, so the work grows with their number and not with that of their joint states, and the

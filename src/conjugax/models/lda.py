@@ -20,7 +20,8 @@ from conjugax.families import Dirichlet
 from conjugax.inference.mean_field import MeanField
 from conjugax.inference.method import AbstractMethod
 from conjugax.models.component import Blocks
-from conjugax.models.model import AbstractModel, Frames, Values
+from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.starts import numpy_rng
 from conjugax.models.topic_start import topic_counts
@@ -32,7 +33,7 @@ _dirichlet = jax.jit(Dirichlet.from_standard)
 
 @final
 @register("lda")
-class LDA(AbstractModel):
+class LDA(AbstractEnergyModel):
     """Each row counts the words of a document, which mixes topics in proportions θ of its own.
 
     θ ~ Dirichlet and counts ~ Multinomial(their total, θ topics). Time and memory follow the non-zero counts.

@@ -17,7 +17,8 @@ from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors import KnownLabels
 from conjugax.errors import ModelError
 from conjugax.models.emissions.base import AbstractEmission
-from conjugax.models.model import AbstractModel, Frames, Values
+from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.search import search_start
 from conjugax.models.transitions.base import AbstractTransition
@@ -29,7 +30,7 @@ class Parts(NamedTuple):
     emission: AbstractEmission
 
 
-class AbstractSwitching(AbstractModel):
+class AbstractSwitching(AbstractEnergyModel):
     """`states` gives the jointly most probable states: the Viterbi path of a chain."""
 
     num_states: eqx.AbstractVar[int]

@@ -15,7 +15,8 @@ from conjugax.energy.global_blocks import Fixed, Global
 from conjugax.energy.readout import KNOWN, Readout
 from conjugax.families import Gamma, Gaussian
 from conjugax.models.component import Blocks
-from conjugax.models.model import AbstractModel, Frames, Values
+from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.state_space.dynamics import LinearDynamics, join_weights, split_weights
 from conjugax.models.units import joined, rescale_weights
@@ -27,7 +28,7 @@ _PRIOR_FRAMES = 0.03
 _MAX_LATENTS = 1000
 
 
-class AbstractStateSpace(AbstractModel):
+class AbstractStateSpace(AbstractEnergyModel):
     """y[t] = C x[t] + E inputs[t] + d + noise. The blocks of that are `readout` and `precision`."""
 
     latent_dim: eqx.AbstractVar[int]
