@@ -12,6 +12,7 @@ from .fitting import fit as fit
 from .fitting import load as load
 from .inference import EM as EM
 from .inference import SVI as SVI
+from .inference import Backprop as Backprop
 from .inference import Gibbs as Gibbs
 from .inference import MeanField as MeanField
 from .models import ARHMM as ARHMM

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -25,6 +25,11 @@ def register(name: str) -> Callable[[_Class], _Class]:
         return cls
 
     return decorate
+
+
+def registered(base: _Class) -> list[_Class]:
+    """The registered subclasses of `base`."""
+    return [cast(_Class, cls) for cls in _CLASSES.values() if issubclass(cls, base)]
 
 
 def describe(value: Any) -> Any:

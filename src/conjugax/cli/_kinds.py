@@ -16,7 +16,7 @@ import conjugax as cx
 from conjugax.errors import ModelError
 
 if TYPE_CHECKING:
-    from conjugax.inference.method import AbstractMethod
+    from conjugax.inference.method import Method
     from conjugax.models.model import AbstractModel
 
 
@@ -140,12 +140,12 @@ def candidates(kind: str, settings: Mapping[str, Any]) -> dict[str, AbstractMode
     return models
 
 
-def method_of(model: AbstractModel, name: str | None, iterations: int | None) -> AbstractMethod:
+def method_of(model: AbstractModel, name: str | None, iterations: int | None) -> Method:
     method = model.default_method
     if name is not None and name != method_name(method):
         method = getattr(cx, METHODS[name])()
     return method if iterations is None else dataclasses.replace(method, iterations=iterations)
 
 
-def method_name(method: AbstractMethod) -> str:
+def method_name(method: Method) -> str:
     return next(name for name, title in METHODS.items() if title == type(method).__name__)

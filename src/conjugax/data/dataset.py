@@ -17,6 +17,7 @@ from conjugax.data.survey import Survey
 
 _BATCH_FRAMES = 2**17
 _BATCH_CELLS = 2**20  # of sparse data
+_COMPACT_CELLS = 2**20
 _CHEAP_FRAMES = 2**14  # padding up to this size costs less than compiling for another shape
 _RESIDENT_CELLS = 2**27  # larger data are read again in every pass
 
@@ -31,6 +32,15 @@ class Piece(NamedTuple):
     @property
     def size(self) -> int:
         return self.rows.stop - self.rows.start if isinstance(self.rows, slice) else len(self.rows)
+
+    @property
+    def core(self) -> "Piece":
+        """The piece without its margins."""
+        if not isinstance(self.rows, slice):
+            return self
+        return Piece(
+            self.sequence, slice(self.rows.start + self.margins[0], self.rows.stop - self.margins[1])
+        )
 
 
 class Layout(NamedTuple):
@@ -51,6 +61,7 @@ class Dataset:
         independent: whether the frames are independent rows, so that a sequence may be cut anywhere.
         selection: the pieces to serve, if not everything.
         sparse: whether `sequences` are `compressed`, and batches hold their non-zero cells alone.
+        compact: whether batches are float32 and small.
     """
 
     sequences: Sequences
@@ -60,9 +71,16 @@ class Dataset:
     independent: bool = False
     selection: Sequence[Piece] | None = None
     sparse: bool = False
+    compact: bool = False
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32) if self.compact else self.sequences.dtype
 
     @functools.cached_property
     def _batch_frames(self) -> int:
+        if self.compact:
+            return math.ceil(_COMPACT_CELLS / max(self.schema.features, 128))
         cells = sum(matrix.nnz for matrix in matrices(self.sequences)) if self.sparse else 0
         return min(_BATCH_FRAMES, math.ceil(_BATCH_CELLS * sum(self.sequences.lengths) / max(cells, 1)))
 
@@ -86,18 +104,23 @@ class Dataset:
     @functools.cached_property
     def total_weight(self) -> float:
         if "weights" not in self.covariates:
-            return self.num_frames
-        return sum(float(self.frames(piece, "weights").sum()) for piece in self.pieces)
+            return self.num_frames - sum(sum(piece.margins) for piece in self.pieces)
+        return sum(float(self.frames(piece.core, "weights").sum()) for piece in self.pieces)
 
     @functools.cached_property
     def log_jacobian(self) -> float:
         """What turns a log density of all the standardised data into one in the user's units."""
         logs = -np.log(self.schema.scaling.scale)
-        if "weights" not in self.covariates or not logs.any():
+        weighted = "weights" in self.covariates
+        if not (logs.any() and (weighted or self.selection)):
             return float(self.survey.counts @ logs)
         return sum(
-            float(self.frames(piece, "weights")[:, 0] @ ~np.isnan(self.frames(piece)) @ logs)
-            for piece in self.pieces
+            float(
+                np.sum(
+                    ~np.isnan(self.frames(core)) * (self.frames(core, "weights") if weighted else 1) @ logs
+                )
+            )
+            for core in (piece.core for piece in self.pieces)
         )
 
     @functools.cached_property
@@ -151,12 +174,12 @@ class Dataset:
 
     def load(self, layout: Layout) -> Batch:
         def stack(covariate: str | None, width: int, fill: float) -> np.ndarray:
-            array = np.full((*layout.shape, width), fill, self.sequences.dtype)
+            array = np.full((*layout.shape, width), fill, self.dtype)
             for row, piece in zip(array, layout.pieces, strict=False):
                 row[: piece.size] = self.frames(piece, covariate)
             return array
 
-        empty = np.zeros((*layout.shape, 0), self.sequences.dtype)
+        empty = np.zeros((*layout.shape, 0), self.dtype)
         values = empty if self.sparse else stack(None, self.sequences.width, np.nan)
         lengths, weights = np.zeros(layout.shape[0], np.int32), np.zeros(layout.shape, values.dtype)
         for row, piece in enumerate(layout.pieces):

@@ -32,6 +32,7 @@ class Needs(NamedTuple):
         categories: how many there are, if the model says so rather than the data.
         sparse: whether counts reach the model as their non-zero cells, in `Batch.cells`.
         one_scale: whether standardising divides all columns by one number, so that their mean variance is 1.
+        compact: whether batches are float32 and small, as networks want them, whatever the data's type.
     """
 
     support: Support = "real"
@@ -43,6 +44,7 @@ class Needs(NamedTuple):
     categories: int | None = None
     sparse: bool = False
     one_scale: bool = False
+    compact: bool = False
 
 
 def for_training(
@@ -86,7 +88,7 @@ def for_training(
         gaps=bool(found.gaps.any()),
         noise="noise" in known,
     )
-    return Dataset(sequences, known, schema, found, needs.independent, sparse=needs.sparse)
+    return Dataset(sequences, known, schema, found, needs.independent, None, needs.sparse, needs.compact)
 
 
 def for_query(needs: Needs, schema: Schema, data: Any, covariates: Mapping[str, Any]) -> Dataset:
@@ -99,7 +101,7 @@ def for_query(needs: Needs, schema: Schema, data: Any, covariates: Mapping[str, 
     known = _covariates(needs, sequences, covariates, schema.input_columns)
     _check_width(schema, known.get("inputs"), "inputs")
     schema = dataclasses.replace(schema, gaps=bool(found.gaps.any()), noise="noise" in known)
-    return Dataset(sequences, known, schema, found, needs.independent, sparse=needs.sparse)
+    return Dataset(sequences, known, schema, found, needs.independent, None, needs.sparse, needs.compact)
 
 
 def future_inputs_of(schema: Schema, inputs: Any, lengths: list[int], name: str) -> list[np.ndarray]:

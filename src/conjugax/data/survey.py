@@ -9,13 +9,14 @@ from conjugax.data.batch import Gaps
 from conjugax.data.sequences import Sequences
 from conjugax.errors import DataError
 
-Support = Literal["real", "positive", "binary", "count", "category"]
+Support = Literal["real", "positive", "binary", "unit", "count", "category"]
 _SAMPLE_CELLS = 2**22
 _LARGEST = 1e100  # squares must stay finite
 
 _RULES = {
     "positive": (lambda x: x > 0, "positive numbers"),
     "binary": (lambda x: (x == 0) | (x == 1), "0 or 1"),
+    "unit": (lambda x: (x >= 0) & (x <= 1), "0 or 1, or grey values between them"),
     "count": (lambda x: (x >= 0) & (x == np.round(x)), "counts: whole numbers from 0"),
     "category": (lambda x: (x >= 0) & (x == np.round(x)), "categories: whole numbers from 0"),
 }

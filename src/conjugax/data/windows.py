@@ -18,7 +18,7 @@ def subsample(data: Dataset, frames: int, rng: np.random.Generator) -> Dataset:
         return data
     if data.independent:
         return data.select(_rows(data, rng.choice(data.num_frames, frames, replace=False)))
-    windows = _windows(data, _SAMPLE_WINDOW, 0)
+    windows = _windows(data, _SAMPLE_WINDOW, 0, 0)
     count = math.ceil(len(windows) * frames / data.num_frames)
     # One from each stratum, so that no recording or period is passed over by chance.
     return data.select(
@@ -37,7 +37,7 @@ def minibatches(
     if data.independent:
         groups = [_rows(data, rows) for rows in np.array_split(rng.permutation(data.num_frames), count)]
     else:
-        pieces = _windows(data, window or max(data.sequences.lengths), buffer)
+        pieces = _windows(data, window or max(data.sequences.lengths), buffer, buffer)
         shuffled = np.array_split(rng.permutation(len(pieces)), min(count, len(pieces)))
         groups = [[pieces[index] for index in group] for group in shuffled]
     pieces = [piece for group in groups for piece in group]
@@ -48,13 +48,18 @@ def minibatches(
         yield [data.load(Layout(group, shape, gaps, windowed))], float(len(groups))
 
 
-def _windows(data: Dataset, window: int, buffer: int) -> list[Piece]:
+def cut(data: Dataset, window: int, before: int, after: int) -> Dataset:
+    """The data as windows with some context on each side or, if its rows are independent, as single rows."""
+    return data.select(_windows(data, 1, 0, 0) if data.independent else _windows(data, window, before, after))
+
+
+def _windows(data: Dataset, window: int, before: int, after: int) -> list[Piece]:
     pieces = []
     for index, length in enumerate(data.sequences.lengths):
         edges = np.linspace(0, length, math.ceil(length / window) + 1).round().astype(int).tolist()
         for start, stop in itertools.pairwise(edges):
-            before, after = min(buffer, start), min(buffer, length - stop)
-            pieces.append(Piece(index, slice(start - before, stop + after), (before, after)))
+            margins = min(before, start), min(after, length - stop)
+            pieces.append(Piece(index, slice(start - margins[0], stop + margins[1]), margins))
     return pieces
 
 

@@ -11,7 +11,7 @@ from conjugax.data.prepare import for_training
 from conjugax.data.sequences import Rows, Sequences
 from conjugax.errors import ConjugaxWarning, DataError, ModelError
 from conjugax.fitting.fit import UNUSED_STATES, fit
-from conjugax.inference.method import AbstractMethod
+from conjugax.inference.method import Method
 from conjugax.models.model import AbstractModel
 from conjugax.settings import check_count
 
@@ -53,7 +53,7 @@ def cross_validate(
     data: Any,
     *,
     folds: int = 4,
-    method: AbstractMethod | None = None,
+    method: Method | None = None,
     seed: int = 0,
     inputs: Any = None,
     noise: Any = None,

@@ -1,8 +1,10 @@
 """The front door."""
 
 import dataclasses
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,14 +12,14 @@ import numpy as np
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query, for_training
-from conjugax.energy.affinity import check_affine
-from conjugax.energy.energy import Energy
 from conjugax.errors import ConjugaxWarning, FitError, ModelError
-from conjugax.fitting.fitted import Fitted, ask, double_precision, key_of, likelihood
-from conjugax.inference import EM, SVI, Gibbs, MeanField
+from conjugax.fitting.asking import ask, key_of
+from conjugax.fitting.fitted import Fitted, double_precision
+from conjugax.fitting.runners import runner
+from conjugax.inference import Gibbs
 from conjugax.inference.gibbs import split_r_hat
-from conjugax.inference.loop import Run, run
-from conjugax.inference.method import AbstractMethod
+from conjugax.inference.loop import Run
+from conjugax.inference.method import Method
 from conjugax.models.model import AbstractModel, Values
 from conjugax.models.parameters import Params, checked, relabel
 from conjugax.models.search import matching
@@ -32,7 +34,7 @@ def fit(
     model: AbstractModel,
     data: Any,
     *,
-    method: AbstractMethod | None = None,
+    method: Method | None = None,
     seed: int = 0,
     inputs: Any = None,
     labels: Any = None,
@@ -42,6 +44,7 @@ def fit(
     validation: Any = None,
     restarts: int = 1,
     keep_outliers: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Fitted:
     """Fits a model to one sequence or to a list of them.
@@ -49,8 +52,9 @@ def fit(
     Args:
         model: such as `HMM(num_states=5)`.
         data: an array or data frame (T, D) or (T,), anything with a length and slices, or a list of those.
-            NaN is a missing cell. float32 is computed in float32, and all else in float64.
-        method: `EM`, `MeanField`, `SVI` or `Gibbs`; each model has a default.
+            NaN is a missing cell. float32 is computed in float32, and all else in float64; networks
+            always work in float32.
+        method: such as `EM`, `MeanField`, `SVI` or `Gibbs`; each model has a default.
         seed: the same seed gives the same result.
         inputs: known covariates, (T, U) beside each sequence.
         labels: known states, (T,) beside each sequence, with −1 or NaN where unknown.
@@ -61,6 +65,8 @@ def fit(
             likelihood stops rising, and keeps the parameters that scored best.
         restarts: how many initialisations to try. The best by validation, or else by the objective, is kept.
         keep_outliers: fit gross outliers too, rather than treat them as missing with a warning.
+        checkpoint: a file in which a model with networks keeps its progress. After an interruption, the same call
+            carries on from there, to the same result. The file is removed when the fit is done.
         progress: called with the iterations done and the most that there can be.
     """
     if not isinstance(model, AbstractModel):
@@ -71,34 +77,20 @@ def fit(
     method, key = model.default_method if method is None else method, key_of(seed)
     covariates = {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise}
     dataset = for_training(model.needs, data, covariates, keep_outliers)
-    energy = model.energy(dataset.schema)
-    _check_method(method, model, energy)
-    check_affine(energy, dataset)
+    method, iterations, run = runner(model, method, dataset, _validation_data(model, dataset, validation))
     chains = method.chains if isinstance(method, Gibbs) else 1
     if restarts > 1 and (chains > 1 or init is not None):
         raise ModelError(
             "restarts tries several initialisations, so it does not go with `init` or with several chains."
         )
 
-    given, validate = (
-        None if init is None else _given_start(model, init, dataset),
-        _validator(model, dataset, validation),
-    )
-    runs, total = [], chains * restarts * method.iterations
-    for index in range(chains * restarts):
+    given = None if init is None else _given_start(model, init, dataset)
+    files = _checkpoints(checkpoint, chains * restarts)
+    runs, total = [], chains * restarts * iterations
+    for index, file in enumerate(files):
         start_key, run_key = jax.random.split(jax.random.fold_in(key, index))
-        report = None if progress is None else _offset(progress, index * method.iterations, total)
-        runs.append(
-            run(
-                method,
-                energy,
-                dataset,
-                given or model.initialize(dataset, start_key),
-                run_key,
-                validate,
-                report,
-            )
-        )
+        report = None if progress is None else _offset(progress, index * iterations, total)
+        runs.append(run(given or model.initialize(dataset, start_key), run_key, report, file))
     if progress is not None:
         progress(total, total)
 
@@ -116,6 +108,8 @@ def fit(
     )
     if isinstance(method, Gibbs):
         fitted = _with_draws(fitted, method, runs if chains > 1 else [best], dataset, states)
+    for file in filter(None, files):
+        file.unlink(missing_ok=True)
     if fitted.unused_states and model.warns_of_unused_states:
         warnings.warn(
             f"{len(fitted.unused_states)} of the {model.needs.num_labels} {UNUSED_STATES}: "
@@ -124,18 +118,6 @@ def fit(
             stacklevel=3,
         )
     return fitted
-
-
-def _check_method(method: AbstractMethod, model: AbstractModel, energy: Energy) -> None:
-    objection = method.objection(energy) if isinstance(method, AbstractMethod) else "it is not a method"
-    if objection is not None:
-        usable = [
-            f"{kind.__name__}()" for kind in (EM, MeanField, SVI, Gibbs) if kind().objection(energy) is None
-        ]
-        name = type(method).__name__ if isinstance(method, AbstractMethod) else repr(method)
-        raise ModelError(
-            f"{name} cannot fit this {type(model).__name__}: {objection}. These can: {', '.join(usable)}."
-        )
 
 
 def _given_start(model: AbstractModel, init: Fitted | Mapping[str, Any], data: Dataset) -> Values:
@@ -155,15 +137,17 @@ def _given_start(model: AbstractModel, init: Fitted | Mapping[str, Any], data: D
     return model.from_params(params, data.schema)
 
 
-def _validator(model: AbstractModel, training: Dataset, validation: Any) -> Callable[[Values], float] | None:
+def _validation_data(model: AbstractModel, training: Dataset, validation: Any) -> Dataset | None:
     if validation is None:
         return None
     covariates = dict(validation) if isinstance(validation, dict) else {"data": validation}
     if "data" not in covariates:
         raise ModelError("A dict given as validation needs the key 'data'.")
-    data = for_query(model.needs, training.schema, covariates.pop("data"), covariates)
-    energy = model.energy(data.schema)
-    return lambda values: likelihood(model, values, data, energy).per_frame
+    return for_query(model.needs, training.schema, covariates.pop("data"), covariates)
+
+
+def _checkpoints(path: str | os.PathLike[str] | None, runs: int) -> list[Path | None]:
+    return [None if path is None else Path(f"{path}.{index}" if index else path) for index in range(runs)]
 
 
 def _offset(progress: Callable[[int, int], None], before: int, total: int) -> Callable[[int], None]:

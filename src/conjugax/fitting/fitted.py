@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -11,20 +10,17 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query, future_inputs_of
 from conjugax.data.schema import Schema
 from conjugax.data.sequences import read
-from conjugax.energy.energy import Energy
-from conjugax.errors import DataError, FitError, ModelError
+from conjugax.errors import DataError, ModelError
 from conjugax.fitting import model_file, queries
+from conjugax.fitting.asking import ask, asker, finite, key_of, likelihood
 from conjugax.fitting.record import Record
 from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section
 from conjugax.inference.gibbs import split_r_hat
-from conjugax.inference.method import points
-from conjugax.inference.sweep import evaluate
 from conjugax.models.model import AbstractModel, Values
 from conjugax.models.parameters import checked
 from conjugax.settings import check_count
@@ -37,18 +33,14 @@ def double_precision() -> Iterator[None]:
         yield
 
 
-def key_of(seed: int) -> PRNGKeyArray:
-    check_count("seed", seed, least=0, most=2**63 - 1)
-    return jax.random.key(seed)
-
-
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fitted(Record):
     """What `fit` and `load` return. See `Record` for its attributes.
 
     A query takes one sequence and returns one result, or a list and returns a list. NaN is a missing cell.
     Results are NumPy arrays in the user's units. Each query also takes, by keyword, whichever of `inputs`,
-    `labels` and `noise` the model does, in the same form as the data.
+    `labels` and `noise` the model does, in the same form as the data. Models with networks answer by
+    averaging `samples` draws, which follow from `seed`.
     """
 
     @classmethod
@@ -83,18 +75,17 @@ class Fitted(Record):
         return [] if self.usage is None else np.flatnonzero(self.usage == 0).tolist()
 
     @double_precision()
-    def states(self, data: Any, **covariates: Any) -> Any:
+    def states(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
         """One label for each frame, (T,). Each model says how it is chosen."""
         dataset = self._dataset(data, covariates)
-        return _as_given(
-            dataset, [labels.astype(np.int64) for labels in dataset.join(self._ask("states", dataset))]
-        )
+        states = dataset.join(self._ask("states", dataset, seed, samples))
+        return _as_given(dataset, [labels.astype(np.int64) for labels in states])
 
     @double_precision()
-    def posterior(self, data: Any, **covariates: Any) -> Any:
+    def posterior(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
         """A `Posterior`: state probabilities and latent moments, given the whole sequence."""
         dataset = self._dataset(data, covariates)
-        answers = self._ask("posterior", dataset)
+        answers = self._ask("posterior", dataset, seed, samples)
         parts = {name: dataset.join(answer[name] for answer in answers) for name in answers[0]}
         indices = range(len(dataset.sequences.sources))
         return _as_given(
@@ -102,25 +93,47 @@ class Fitted(Record):
         )
 
     @double_precision()
-    def log_likelihood(self, data: Any, **covariates: Any) -> LogLikelihood:
-        """log p(data | params), pooled over a list. It is −inf for data that the model rules out."""
-        return likelihood(self.model, self._values, self._dataset(data, covariates))
-
-    @double_precision()
-    def predict(self, data: Any, **covariates: Any) -> Any:
-        """Each frame's expected value given only the frames before it, shaped like the data."""
+    def encode(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
+        """The expected latent code of each frame, (T, code), for a model with networks."""
         dataset = self._dataset(data, covariates)
         return _as_given(
-            dataset, [self._frames(part, dataset) for part in dataset.join(self._ask("predict", dataset))]
+            dataset, list(map(finite, dataset.join(self._ask("encode", dataset, seed, samples))))
         )
 
     @double_precision()
-    def impute(self, data: Any, **covariates: Any) -> Any:
+    def reconstruct(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
+        """Each frame's expected value given its own code, which has seen the frame. It is no forecast."""
+        return self._frames_from("reconstruct", self._dataset(data, covariates), seed, samples)
+
+    @double_precision()
+    def log_likelihood(
+        self,
+        data: Any,
+        *,
+        estimator: str | None = None,
+        seed: int = 0,
+        samples: int | None = None,
+        **covariates: Any,
+    ) -> LogLikelihood:
+        """log p(data | params), pooled over a list. It is −inf for data that the model rules out.
+
+        Args:
+            estimator: for a model with networks, "bound" or one of the tighter estimates that it documents.
+        """
+        return likelihood(self.model, self._values, self._dataset(data, covariates), estimator, seed, samples)
+
+    @double_precision()
+    def predict(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
+        """Each frame's expected value given only the frames before it, shaped like the data."""
+        return self._frames_from("predict", self._dataset(data, covariates), seed, samples)
+
+    @double_precision()
+    def impute(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
         """The data, with each missing cell replaced by its expected value given all the observed ones."""
         dataset = self._dataset(data, covariates)
         results = []
         for source, part in zip(
-            dataset.sequences.sources, dataset.join(self._ask("impute", dataset)), strict=True
+            dataset.sequences.sources, dataset.join(self._ask("impute", dataset, seed, samples)), strict=True
         ):
             filled = self._frames(part, dataset)
             given = read(source, slice(0, len(filled))).reshape(filled.shape)
@@ -153,13 +166,13 @@ class Fitted(Record):
             )
         dataset, key = self._dataset(data, covariates), key_of(seed)
         inputs = future_inputs_of(self.schema, future_inputs, [steps] * len(dataset.pieces), "future_inputs")
-        energy, forecasts = self.model.energy(dataset.schema), {}
+        ask_batch, forecasts = asker(self.model, self._values, dataset, seed), {}
         for index, (layout, batch) in enumerate(zip(dataset.layouts, dataset, strict=True)):
             coming = np.resize(
                 [inputs[piece.sequence] for piece in layout.pieces], (batch.shape[0], *inputs[0].shape)
             )
-            arguments = self.model, jnp.asarray(coming), draws, jax.random.fold_in(key, index)
-            answers = _succeeded(*queries.ask(queries.forecast, energy, self._values, batch, *arguments))
+            arguments = self.model, jnp.asarray(coming), draws, jax.random.fold_in(key, len(dataset) + index)
+            answers = ask_batch(queries.forecast, index, batch, *arguments)
             for piece, *parts in zip(layout.pieces, *answers, strict=False):
                 mean, futures = (self._frames(part, dataset) for part in (parts[0], parts[2]))
                 variance = (parts[1] * self.schema.scaling.scale**2).reshape(mean.shape).astype(mean.dtype)
@@ -198,7 +211,7 @@ class Fitted(Record):
         )
         if return_states and labels is None:
             raise ModelError(f"{type(self.model).__name__} has no discrete states to return.")
-        frames = _finite(self.schema.scaling.undo(np.asarray(frames)))
+        frames = finite(self.schema.scaling.undo(np.asarray(frames)))
         frames = frames if self.model.needs.support in ("real", "positive") else frames.astype(np.int64)
         frames = frames[:, 0] if self.schema.flat else frames
         return (frames, np.asarray(labels, np.int64)) if return_states else frames
@@ -230,11 +243,15 @@ class Fitted(Record):
             raise ModelError("Only `fit` takes weights.")
         return for_query(self.model.needs, self.schema, data, covariates)
 
-    def _ask(self, query: str, dataset: Dataset) -> list[Any]:
-        return ask(query, self.model, self._values, dataset)
+    def _ask(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> list[Any]:
+        return ask(query, self.model, self._values, dataset, seed, samples)
+
+    def _frames_from(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> Any:
+        parts = dataset.join(self._ask(query, dataset, seed, samples))
+        return _as_given(dataset, [self._frames(part, dataset) for part in parts])
 
     def _frames(self, standardised: np.ndarray, dataset: Dataset) -> np.ndarray:
-        frames = _finite(self.schema.scaling.undo(standardised).astype(dataset.sequences.dtype))
+        frames = finite(self.schema.scaling.undo(standardised).astype(dataset.sequences.dtype))
         return frames[..., 0] if dataset.sequences.flat else frames
 
     def _path(self, states: Any, steps: int) -> np.ndarray:
@@ -255,43 +272,6 @@ class Fitted(Record):
 def load(path: str | os.PathLike[str], *, like: AbstractModel | None = None) -> Fitted:
     """Reads a model file. It runs no code from the file, so a model of your own is registered or given as `like`."""
     return Fitted(**vars(model_file.read(path, like)))
-
-
-def ask(query: str, model: AbstractModel, values: Values, data: Dataset) -> list[Any]:
-    """The answer for each batch, on the host."""
-    energy = model.energy(data.schema)
-    return [_succeeded(*queries.ask(queries.answer, energy, values, batch, model, query)) for batch in data]
-
-
-def likelihood(
-    model: AbstractModel, values: Values, data: Dataset, energy: Energy | None = None
-) -> LogLikelihood:
-    if not data.survey.frames:
-        raise DataError("Every cell of the data is missing, so there is nothing to score.")
-    energy = energy or model.energy(data.schema)
-    total = evaluate(energy, points(energy, values), data) + data.log_jacobian
-    _finite(np.float64(0 if total == -math.inf else total))
-    return LogLikelihood(
-        total, total / data.survey.frames, data.survey.frames, "exact" if energy.exact else "bound"
-    )
-
-
-def _succeeded(answer: Any, bound: jax.Array) -> Any:
-    if float(bound) == -math.inf:
-        raise DataError(
-            "The model gives these data, with any labels, a probability of zero, so nothing follows from them."
-        )
-    _finite(np.asarray(bound))
-    return jax.device_get(answer)
-
-
-def _finite(result: Any) -> Any:
-    if not np.isfinite(result).all():
-        raise FitError(
-            "The result is not finite. The model's dynamics may be unstable over so many steps, or the data may lie "
-            "too far from those that it was fitted on; if they are float32, try float64."
-        )
-    return result
 
 
 def _as_given(dataset: Dataset, results: list[Any]) -> Any:

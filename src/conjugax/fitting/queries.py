@@ -14,6 +14,7 @@ from conjugax.energy.energy import Energy, Inferred
 from conjugax.inference.method import points
 from conjugax.inference.sweep import settle
 from conjugax.models.model import AbstractModel, Values
+from conjugax.models.neural_model import AbstractNeuralModel, Encoded
 
 _DRAWS_AT_ONCE = 50
 
@@ -43,7 +44,22 @@ def _ask(
     return query(inferred, *arguments), inferred.bound
 
 
-def answer(inferred: Inferred, model: AbstractModel, name: str) -> PyTree:
+@eqx.filter_jit
+def ask_networks(
+    query: Callable[..., PyTree],
+    model: AbstractNeuralModel,
+    values: Values,
+    batch: Batch,
+    key: PRNGKeyArray,
+    samples: int,
+    *arguments: Any,
+) -> tuple[PyTree, Array]:
+    """`ask`, for a model that does its own inference."""
+    inferred = model.infer(values, batch, key, samples)
+    return query(inferred, *arguments), inferred.bound
+
+
+def answer(inferred: Inferred | Encoded, model: AbstractModel, name: str) -> PyTree:
     """What the model's method of that name returns."""
     return getattr(model, name)(inferred)
 
@@ -61,7 +77,7 @@ def simulate(
 
 
 def forecast(
-    inferred: Inferred,
+    inferred: Inferred | Encoded,
     model: AbstractModel,
     inputs: Float[Array, "batch steps inputs"],
     draws: int,

@@ -7,7 +7,7 @@ import numpy as np
 
 from conjugax.data.schema import Schema
 from conjugax.fitting.results import Section
-from conjugax.inference.method import AbstractMethod
+from conjugax.inference.method import Method
 from conjugax.models.model import AbstractModel
 from conjugax.models.parameters import Params
 
@@ -20,7 +20,8 @@ class Record:
         params: named arrays in the user's units; each model lists its own.
         method: what fitted them, if anything did.
         history: the method's objective in each iteration, in nats, for all the training data.
-        validation_history: the log likelihood a frame of the validation data, after each iteration.
+        validation_history: the log likelihood a frame of the validation data, after each iteration or, for
+            a method that takes minibatches, after each of about 25 rounds.
         converged: whether the method stopped before its limit; for Gibbs, whether the log likelihood's split
             R-hat is below 1.1.
         usage: each state's share of the training frames, if the model has states.
@@ -30,7 +31,7 @@ class Record:
     model: AbstractModel
     params: Params
     schema: Schema
-    method: AbstractMethod | None = None
+    method: Method | None = None
     history: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     validation_history: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     converged: bool = True

@@ -16,6 +16,8 @@ from conjugax.inference.sweep import State
 class Method(eqx.Module):
     """What `fit` takes as `method`: an `AbstractMethod` for an energy, or an `AbstractStochastic` for networks."""
 
+    iterations: eqx.AbstractVar[int | None]
+
 
 class AbstractMethod(Method):
     """An `init` and a `step` over a `State`, and a rule for when to stop."""

@@ -1,0 +1,95 @@
+"""The minibatches of gradient methods: an endless stream that can be entered at any update."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from conjugax.data.batch import Batch
+from conjugax.data.dataset import Dataset, Layout, Piece
+
+_POOL_CELLS = 2**25  # data up to this size are loaded once
+_LOAD_CELLS = 2**21  # larger data are loaded this much at a time
+_HELD_OUT_FRAMES = 10_000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stream:
+    """Minibatches of `rows` of the data's pieces. Each epoch holds every piece once, in an order set by `seed`."""
+
+    data: Dataset
+    rows: int
+    seed: Sequence[int]
+
+    @property
+    def scale(self) -> float:
+        """What turns a sum over one minibatch into an unbiased estimate of the sum over all the pieces."""
+        return len(self.data.pieces) / self.rows
+
+    @property
+    def capacity(self) -> int:
+        """The most minibatches to ask for at once."""
+        return 256 if self._pool else max(1, _LOAD_CELLS // (self.rows * self._cells))
+
+    def take(self, start: int, count: int) -> tuple[Batch, Int[np.ndarray, "capacity rows"]]:
+        """A pool of pieces, and the rows of it that make each of `count` minibatches from number `start` on.
+
+        The shapes do not depend on `count`, so that one compiled program serves every call.
+        """
+        epochs, places = np.divmod(np.arange(start * self.rows, (start + count) * self.rows), self._size)
+        chosen = np.concatenate([self._order(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
+        shape = self.capacity, self.rows
+        if self._pool:
+            return self._pool, np.resize(chosen, shape)
+        pool = self._load([self.data.pieces[index] for index in chosen], math.prod(shape))
+        return pool, np.arange(math.prod(shape)).reshape(shape)
+
+    @property
+    def _size(self) -> int:
+        return len(self.data.pieces)
+
+    @property
+    def _cells(self) -> int:
+        return self._layout.shape[1] * self.data.schema.features
+
+    @functools.cached_property
+    def _layout(self) -> Layout:
+        pieces = self.data.pieces
+        time = max(piece.size for piece in pieces)
+        windowed = any(any(piece.margins) for piece in pieces)
+        return Layout(pieces, (len(pieces), time), self.data.gaps(pieces, time), windowed)
+
+    @functools.cached_property
+    def _pool(self) -> Batch | None:
+        return self.data.load(self._layout) if self._size * self._cells <= _POOL_CELLS else None
+
+    def _load(self, pieces: Sequence[Piece], rows: int) -> Batch:
+        return self.data.load(self._layout._replace(pieces=pieces, shape=(rows, self._layout.shape[1])))
+
+    def _order(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng([*self.seed, epoch]).permutation(self._size)
+
+
+def rows_of(pool: Batch, rows: Int[jax.Array, " rows"]) -> Batch:
+    return jax.tree.map(lambda array: array[rows], pool)
+
+
+def hold_out(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Dataset, Dataset | None]:
+    """Parts the data's pieces into those to train on and at most `share` of them to validate on.
+
+    Whole sequences are held out where there are enough, since windows of one sequence resemble each other.
+    """
+    lengths, pieces = data.sequences.lengths, data.pieces
+    whole = len(lengths) * share >= 1 and not data.independent
+    groups = np.array([piece.sequence for piece in pieces]) if whole else np.arange(len(pieces))
+    sizes = np.bincount(groups, [piece.size - sum(piece.margins) for piece in pieces])
+    order = rng.permutation(len(sizes))
+    limit = min(share * sum(lengths), max(_HELD_OUT_FRAMES, sizes.min()))
+    order = order[sizes[order] <= limit]
+    held = np.isin(groups, order[np.cumsum(sizes[order]) <= limit])
+    kept, left = ([pieces[index] for index in np.flatnonzero(part).tolist()] for part in (~held, held))
+    return data.select(kept), data.select(left) if left else None

@@ -1,0 +1,111 @@
+"""Putting a query to each batch of a data set, and checking the answers."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.data.dataset import Dataset
+from conjugax.errors import DataError, FitError, ModelError
+from conjugax.fitting import queries
+from conjugax.fitting.results import LogLikelihood
+from conjugax.inference.method import points
+from conjugax.inference.sweep import evaluate
+from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.model import AbstractModel, Values
+from conjugax.models.neural_model import AbstractNeuralModel, Kind
+from conjugax.settings import check_choice, check_count
+
+_MAX_SAMPLES = 100_000
+
+
+def key_of(seed: int) -> PRNGKeyArray:
+    check_count("seed", seed, least=0, most=2**63 - 1)
+    return jax.random.key(seed)
+
+
+def asker(
+    model: AbstractModel, values: Values, data: Dataset, seed: int = 0, samples: int | None = None
+) -> Callable[..., PyTree]:
+    """A function of (query, index of the batch, batch, *arguments) that gives the query's answer, on the host."""
+    key = _key(model, seed, samples)
+    energy = model.energy(data.schema) if isinstance(model, AbstractEnergyModel) else None
+
+    def ask_batch(query: Callable[..., PyTree], index: int, batch: Batch, *arguments: Any) -> PyTree:
+        if energy is not None:
+            return _succeeded(*queries.ask(query, energy, values, batch, *arguments))
+        assert isinstance(model, AbstractNeuralModel)
+        noise = jax.random.fold_in(key, index), samples or model.default_samples
+        return _succeeded(*queries.ask_networks(query, model, values, batch, *noise, *arguments))
+
+    return ask_batch
+
+
+def ask(
+    query: str, model: AbstractModel, values: Values, data: Dataset, seed: int = 0, samples: int | None = None
+) -> list[Any]:
+    """What the model's method of that name answers for each batch."""
+    ask_batch = asker(model, values, data, seed, samples)
+    return [ask_batch(queries.answer, index, batch, model, query) for index, batch in enumerate(data)]
+
+
+def likelihood(
+    model: AbstractModel,
+    values: Values,
+    data: Dataset,
+    estimator: str | None = None,
+    seed: int = 0,
+    samples: int | None = None,
+) -> LogLikelihood:
+    if not data.survey.frames:
+        raise DataError("Every cell of the data is missing, so there is nothing to score.")
+    key = _key(model, seed, samples)
+    kind: Kind
+    if isinstance(model, AbstractNeuralModel):
+        estimator = next(iter(model.estimators)) if estimator is None else estimator
+        check_choice("estimator", estimator, model.estimators)
+        score, kind = eqx.filter_jit(model.log_likelihood), model.kind(estimator, data.schema)
+        total = sum(
+            float(score(values, batch, jax.random.fold_in(key, index), estimator, samples))
+            for index, batch in enumerate(data)
+        )
+    else:
+        assert isinstance(model, AbstractEnergyModel)
+        if estimator is not None:
+            raise ModelError(f"{type(model).__name__} has one way to find its likelihood; name no estimator.")
+        energy = model.energy(data.schema)
+        total, kind = evaluate(energy, points(energy, values), data), "exact" if energy.exact else "bound"
+    total += data.log_jacobian
+    finite(np.float64(0 if total == -math.inf else total))
+    return LogLikelihood(total, total / data.survey.frames, data.survey.frames, kind)
+
+
+def finite(result: Any) -> Any:
+    if not np.isfinite(result).all():
+        raise FitError(
+            "The result is not finite. The model's dynamics may be unstable over so many steps, or the data may lie "
+            "too far from those that it was fitted on; if they are float32, try float64."
+        )
+    return result
+
+
+def _key(model: AbstractModel, seed: int, samples: int | None) -> PRNGKeyArray:
+    if samples is not None:
+        check_count("samples", samples, most=_MAX_SAMPLES)
+        if not isinstance(model, AbstractNeuralModel):
+            raise ModelError(f"{type(model).__name__} answers without sampling; leave out `samples`.")
+    return key_of(seed)
+
+
+def _succeeded(answer: Any, bound: jax.Array) -> Any:
+    if float(bound) == -math.inf:
+        raise DataError(
+            "The model gives these data, with any labels, a probability of zero, so nothing follows from them."
+        )
+    finite(np.asarray(bound))
+    return jax.device_get(answer)

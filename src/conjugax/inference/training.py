@@ -1,0 +1,144 @@
+"""The loop that every minibatch method shares: validation, early stopping, progress and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.data.dataset import Dataset
+from conjugax.data.stream import Stream, hold_out, rows_of
+from conjugax.data.windows import cut
+from conjugax.errors import FitError
+from conjugax.inference.checkpoint import Checkpoint
+from conjugax.inference.loop import Run
+from conjugax.inference.stochastic import AbstractStochastic, Scalar, Trainable, Values
+
+_ROUNDS = 25  # each ends in a validation
+_SHORTEST_ROUND = 10
+_CHECKPOINT_SECONDS = 5.0
+
+
+class _Position(NamedTuple):
+    """Everything that the rest of a fit depends on, at the end of a round."""
+
+    state: PyTree
+    best: Values
+    history: np.ndarray
+    scores: np.ndarray
+
+
+def train(
+    method: AbstractStochastic,
+    model: Trainable,
+    data: Dataset,
+    values: Values,
+    key: PRNGKeyArray,
+    validation: Dataset | None = None,
+    progress: Callable[[int], None] | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> Run:
+    """Runs a `planned` method, and returns the values that validated best or, with no validation, the last.
+
+    Update i depends only on `key`, i and the state before it, so a resumed fit equals an uninterrupted one.
+    """
+    assert method.iterations and method.batch_size and method.window
+    iterations, everything = method.iterations, data.total_weight
+    data = cut(data, method.window, *model.context)
+    if validation is None:
+        # The same frames in every restart, so that their scores can be compared.
+        data, validation = hold_out(data, method.holdout, np.random.default_rng(0))
+    start_key, update_key, validation_key = jax.random.split(key, 3)
+    stream = Stream(data, min(method.batch_size, len(data.pieces)), jax.random.key_data(key).tolist())
+    to_everything = stream.scale * everything / data.total_weight
+
+    state = eqx.filter_jit(method.init)(model, values, start_key, data.schema.features)
+    position = _Position(state, jax.device_get(values), np.zeros(0), np.zeros(0))
+    position = (checkpoint and checkpoint.read(position)) or position
+    state, best, history, scores = position
+    state = jax.tree.map(jnp.array, state)  # a copy, since updates reuse its memory
+
+    length, written = max(math.ceil(iterations / _ROUNDS), _SHORTEST_ROUND), -math.inf
+    patience = math.ceil(method.patience * iterations / length)
+    while len(history) < iterations and not _stalled(scores, patience):
+        stop = min(len(history) + length, iterations)
+        while (done := len(history)) < stop:
+            count = min(stream.capacity, stop - done)
+            arguments = method, model, stream.scale, update_key, jnp.int32(done), jnp.int32(count)
+            state, objectives = _advance((*arguments, *stream.take(done, count)), state)
+            history = np.append(history, np.asarray(objectives)[:count] * to_everything)
+            _check(history)
+            if progress is not None:
+                progress(len(history))
+        values = jax.device_get(_estimate(method, model, state))
+        if validation is not None:
+            scores = np.append(scores, _score(model, values, validation, validation_key))
+        if validation is None or scores[-1] >= scores.max():
+            best = jax.tree.map(np.array, values)
+        if checkpoint is not None and time.monotonic() - written > _CHECKPOINT_SECONDS:
+            checkpoint.write(_Position(state, best, history, scores))
+            written = time.monotonic()
+
+    trace = (
+        scores if len(scores) else [part.mean() for part in np.array_split(history, len(history[::length]))]
+    )
+    return Run(best, history.tolist(), scores.tolist(), _levelled(np.asarray(trace)), [])
+
+
+@eqx.filter_jit(donate="all-except-first")
+def _advance(
+    given: tuple[
+        AbstractStochastic, Trainable, float, PRNGKeyArray, Array, Array, Batch, Int[Array, "capacity rows"]
+    ],
+    state: PyTree,
+) -> tuple[PyTree, Float[Array, " capacity"]]:
+    method, model, scale, key, done, count, pool, rows = given
+
+    def update(index: Array, carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
+        state, objectives = carry
+        batch = rows_of(pool, rows[index])
+        state, objective = method.step(model, state, batch, scale, jax.random.fold_in(key, done + index))
+        return state, objectives.at[index].set(objective)
+
+    return jax.lax.fori_loop(0, count, update, (state, jnp.zeros(len(rows))))
+
+
+@eqx.filter_jit
+def _estimate(method: AbstractStochastic, model: Trainable, state: PyTree) -> Values:
+    return method.estimate(model, state)
+
+
+@eqx.filter_jit
+def _objective(model: Trainable, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
+    return model.objective(values, batch, key)
+
+
+def _score(model: Trainable, values: Values, data: Dataset, key: PRNGKeyArray) -> float:
+    """The objective a frame, in the user's units. Every round has the same noise, so that rounds compare well."""
+    keys = jax.random.split(key, len(data))
+    total = sum(float(_objective(model, values, *pair)) for pair in zip(data, keys, strict=True))
+    if math.isnan(total):
+        raise FitError("The objective of the validation data is not a number. Lower the learning_rate.")
+    return (total + data.log_jacobian) / data.total_weight
+
+
+def _stalled(scores: np.ndarray, patience: int) -> bool:
+    return len(scores) > 0 and len(scores) - 1 - int(np.argmax(scores)) >= patience
+
+
+def _levelled(trace: np.ndarray) -> bool:
+    """Whether the last fifth of the rounds brought under 2% of the gain since the first."""
+    earlier = trace[: len(trace) * 4 // 5]
+    return len(trace) >= 5 and bool(trace.max() - earlier.max() <= 0.02 * (trace.max() - trace[0]))
+
+
+def _check(history: np.ndarray) -> None:
+    if not (finite := np.isfinite(history)).all():
+        at = int(np.argmin(finite))
+        raise FitError(f"The objective became {history[at]} in update {at + 1}. Lower the learning_rate.")
