@@ -2,6 +2,7 @@
 
 from conjugax.io._data import read_sequences
 from conjugax.io._files import find_files
+from conjugax.io._midi import read_midi, write_midi
 from conjugax.io._poses import read_poses
 from conjugax.io._recording import Recording
 from conjugax.io._sequence import Sequence
@@ -11,8 +12,10 @@ __all__ = [
     "Recording",
     "Sequence",
     "find_files",
+    "read_midi",
     "read_poses",
     "read_sequences",
     "write_arrays",
+    "write_midi",
     "write_table",
 ]

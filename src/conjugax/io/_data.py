@@ -6,20 +6,26 @@ from collections.abc import Iterable
 import h5py
 import scipy.sparse
 
-from conjugax.errors import DataError
+from conjugax.errors import DataError, FileError
 from conjugax.io._data_arrays import array_sequences, choose_variables
-from conjugax.io._data_tables import table_sequence
+from conjugax.io._data_tables import from_one, table_sequence
 from conjugax.io._files import Inputs, find_sources, name_parts
 from conjugax.io._ldac import is_ldac, read_ldac
+from conjugax.io._midi import KEYS, STEPS_PER_BEAT, read_tune
 from conjugax.io._pandas_hdf import find_frames, read_frame
 from conjugax.io._sequence import Choice, Sequence
-from conjugax.io._source import Source, listing, report_notes
+from conjugax.io._source import OtherContentError, Source, listing, report_notes
+from conjugax.io._table import match_columns
 from conjugax.io._text import read_text, scan_table
 from conjugax.io._variables import open_variables
 
 
 def read_sequences(
-    inputs: Inputs, *, variable: str | None = None, columns: str | Iterable[str] | None = None
+    inputs: Inputs,
+    *,
+    variable: str | None = None,
+    columns: str | Iterable[str] | None = None,
+    steps_per_beat: int = STEPS_PER_BEAT,
 ) -> list[Sequence]:
     """Reads data files, in any format that docs/data-files.md lists, into sequences with the same columns.
 
@@ -31,11 +37,13 @@ def read_sequences(
             A pattern or an HDF5 group reads every array that it covers.
         columns: The columns to read, in this order, as a list or joined by commas. Unnamed columns go by
             their numbers, from 1. By default, every column of numbers that is not an index or a time.
+        steps_per_beat: The frames that a quarter note of a MIDI file becomes; see `read_midi`.
 
     Raises:
         FileError: A file is damaged or ambiguous, or lacks the variable or a column.
     """
-    return read_chosen(inputs, Choice(variable, None if columns is None else names_in(columns, "--columns")))
+    wanted = None if columns is None else names_in(columns, "--columns")
+    return read_chosen(inputs, Choice(variable, wanted, steps_per_beat=steps_per_beat))
 
 
 def names_in(names: str | Iterable[str], flag: str) -> tuple[str, ...]:
@@ -50,12 +58,16 @@ def names_in(names: str | Iterable[str], flag: str) -> tuple[str, ...]:
 def read_chosen(inputs: Inputs, choice: Choice) -> list[Sequence]:
     """`read_sequences`, with covariates."""
     files: dict[Source, list[Sequence]] = {}
-    for source in find_sources(inputs):
+    sources = find_sources(inputs)
+    for source in sources:
         with source.reading():
-            files[source] = _read_file(source, choice)
+            if sequences := _read_file(source, choice):
+                files[source] = sequences
+    if not files:
+        raise FileError(f"{sources[0].path}: neither it nor any other file has notes on a piano's 88 keys.")
     _agree(files, choice)
     names = name_parts({source: [part.name for part in parts] for source, parts in files.items()})
-    report_notes(files)
+    report_notes(sources)
     pairs = [(source, part) for source, parts in files.items() for part in parts]
     return [
         dataclasses.replace(part, name=name, source=source.path)
@@ -66,9 +78,11 @@ def read_chosen(inputs: Inputs, choice: Choice) -> list[Sequence]:
 def _read_file(source: Source, choice: Choice) -> list[Sequence]:
     """The file's sequences, each named only by its label within the file."""
     container = source.container()
-    if choice.variable is not None and container in ("text", "npy"):
+    if choice.variable is not None and container in ("text", "npy", "midi"):
         source.note("it has no variables, so --variable is not used. Choose columns with --columns.")
         choice = dataclasses.replace(choice, variable=None)
+    if container == "midi":
+        return _tunes(source, choice)
     if container == "text":
         text = read_text(source)
         if is_ldac(source, text):
@@ -86,6 +100,25 @@ def _read_file(source: Source, choice: Choice) -> list[Sequence]:
                 ]
     with open_variables(source, container) as variables:
         return array_sequences(source, variables, choice)
+
+
+def _tunes(source: Source, choice: Choice) -> list[Sequence]:
+    """The file's piano roll; or nothing, if it has no notes and was only found in a folder."""
+    if choice.covariates:
+        raise source.error(f"a MIDI file holds only notes. Leave out --{next(iter(choice.covariates))}.")
+    try:
+        roll, bpm = read_tune(
+            source, STEPS_PER_BEAT if choice.steps_per_beat is None else choice.steps_per_beat
+        )
+    except OtherContentError:
+        if source.named:
+            raise
+        source.notes[:] = ["left out, as it has no notes on a piano's 88 keys."]
+        return []
+    keys = match_columns(source, KEYS, choice.columns or KEYS)
+    if roll[:, keys].sum() < roll.sum():
+        source.note("left out the notes whose keys are not among the columns in use.")
+    return [Sequence("", roll[:, keys], choice.columns or KEYS, numbers=from_one(keys), bpm=bpm)]
 
 
 def _agree(files: dict[Source, list[Sequence]], choice: Choice) -> None:

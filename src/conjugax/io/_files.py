@@ -14,7 +14,7 @@ from conjugax.io._source import Source
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 DATA_SUFFIXES = (
-    *(".csv", ".tsv", ".csv.gz", ".tsv.gz", ".ldac", ".xlsx"),
+    *(".csv", ".tsv", ".csv.gz", ".tsv.gz", ".ldac", ".xlsx", ".mid", ".midi"),
     *(".h5", ".hdf5", ".slp", ".nwb", ".npy", ".npz", ".mat"),
 )
 _NUMBERS = re.compile(rb"([-+\d.,;:\seE]|nan?)*\d([-+.,;:\s]|nan?)*", re.IGNORECASE)
@@ -25,7 +25,7 @@ def find_files(inputs: Inputs) -> list[Path]:
     """Expands files, folders and globs into a list in which each file comes once.
 
     Inputs keep their order; what a folder or a glob holds is sorted by path. Folders are searched at every
-    depth for tables, arrays and pose files, leaving out hidden files and the output of earlier runs.
+    depth for tables, arrays, tunes and pose files, leaving out hidden files and the output of earlier runs.
     """
     return [source.path for source in find_sources(inputs)]
 

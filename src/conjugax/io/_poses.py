@@ -77,6 +77,8 @@ def _check_keypoints(keypoints: str | Iterable[str] | None) -> tuple[str, ...] |
 
 def _read_tracks(source: Source, keypoints: tuple[str, ...] | None) -> list[Track]:
     container = source.container()
+    if container == "midi":
+        raise source.other_content("this is a MIDI file, and holds no poses.")
     if container == "text":
         return text_tracks(scan_table(source, read_text(source)), keypoints)
     if container == "hdf5":

@@ -23,6 +23,7 @@ class Sequence:
         source: The file that it was read from.
         numbers: Where each of the D columns stands in the file, counting from 1.
         covariates: What was read beside the values, by its role, such as "inputs".
+        bpm: For a MIDI file, its usual tempo in beats a minute.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Sequence:
     source: Path | None = None
     numbers: tuple[int, ...] = dataclasses.field(default=(), repr=False)
     covariates: Mapping[str, "Sequence"] = dataclasses.field(default_factory=dict, repr=False)
+    bpm: float | None = dataclasses.field(default=None, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +44,11 @@ class Choice:
         covariates: For each role, the columns or the variables that play it, and so are not data. Only
             "labels" may be words, which are read as strings, with None where one is missing.
         usual_variable: Stands in for `variable` in the files that have it.
+        steps_per_beat: The frames that a beat of a MIDI file becomes, if not the default.
     """
 
     variable: str | None = None
     columns: Columns = None
     covariates: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     usual_variable: str | None = None
+    steps_per_beat: int | None = None

@@ -13,7 +13,7 @@ from conjugax.errors import ConjugaxError, ConjugaxWarning, FileError
 # A file that asks for more numbers than this (8 GiB of float64) is refused before they are allocated.
 MAX_VALUES = 2**30
 
-Container = Literal["text", "hdf5", "npy", "npz", "mat", "mat73"]
+Container = Literal["text", "hdf5", "npy", "npz", "mat", "mat73", "midi"]
 
 _SIGNATURES: dict[bytes, Container] = {
     b"\x89HDF": "hdf5",
@@ -70,6 +70,8 @@ class Source:
             raise self.error("the file is empty. Export it again, or remove it.")
         if suffix in (".xlsx", ".xls", ".ods"):
             raise self.other_content("this is a workbook. Save the sheet as CSV.")
+        if suffix in (".mid", ".midi") or start.startswith(b"MThd\0"):
+            return "midi"
         for signature, kind in _SIGNATURES.items():
             if start.startswith(signature) and (kind != "npz" or b"\0" in start):
                 return kind
