@@ -1,0 +1,5 @@
+"""Directed and undirected graphical models: independence, discrete networks and Gaussian ones. See docs/graphs.md."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

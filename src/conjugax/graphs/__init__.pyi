@@ -1,0 +1,9 @@
+from ._bayesian import BayesianNetwork as BayesianNetwork
+from ._drawing import draw as draw
+from ._gaussian import GaussianBayesianNetwork as GaussianBayesianNetwork
+from ._gaussian import GaussianMarkovNetwork as GaussianMarkovNetwork
+from ._markov import MarkovNetwork as MarkovNetwork
+from ._structure import DirectedGraph as DirectedGraph
+from ._structure import UndirectedGraph as UndirectedGraph
+from ._uai import read_uai as read_uai
+from ._uai import read_uai_evidence as read_uai_evidence

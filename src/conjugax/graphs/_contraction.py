@@ -1,0 +1,93 @@
+"""Carrying out a plan, in log space, where no weight underflows and a zero is −inf.
+
+The pass towards the root uses only what NumPy's and JAX's arrays share. JAX differentiates it for marginals, and
+NumPy runs it with nothing to compile for the queries that need no gradient.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from conjugax.chains.discrete.logspace import logsumexp
+from conjugax.graphs._plan import Plan, Step
+from conjugax.graphs._tables import Scope
+
+Table = Any  # NumPy's or JAX's
+
+_MOST_LOGITS = 2**22  # held at once while drawing
+
+
+def potentials(plan: Plan, logs: Sequence[Table]) -> list[Table]:
+    """The sum of each step's own factors. It does not depend on the evidence, so it is worth keeping."""
+    return [sum(_spread(plan, logs[f], plan.scopes[f], step) for f in step.factors) for step in plan.steps]
+
+
+def collect(
+    plan: Plan, own: Sequence[Table], flat: Table, reduce: Callable[[Table, int], Table]
+) -> tuple[Table, list[Table]]:
+    """Reduces exp(factors + flat[x]) over every x. Also returns each step's table, as (summed, kept)."""
+    xp, (slots, starts) = flat.__array_namespace__(), plan.slots
+    tilts = xp.split(xp.append(flat, xp.zeros(1, flat.dtype))[slots].sum(0), starts)
+    tables, messages = [], []
+    for step, potential, tilt in zip(plan.steps, own, tilts, strict=True):
+        table = potential + _spread(plan, tilt, step.summed, step)
+        for child in step.children:
+            table = table + _spread(plan, messages[child], plan.steps[child].kept, step)
+        tables.append(table.reshape(len(tilt), -1))
+        messages.append(reduce(tables[-1], 0))
+    return messages[-1][0] + flat[plan.certain].sum(), tables
+
+
+def log_normalizer(plan: Plan, own: Sequence[Table], flat: Float[Array, " states"]) -> Float[Array, ""]:
+    return collect(plan, own, flat, logsumexp)[0]
+
+
+# log Z, and its gradient in the flat vector, which is the marginal of every state of every variable.
+moments = jax.jit(jax.value_and_grad(log_normalizer, argnums=2), static_argnums=0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def expected_counts(
+    plan: Plan, logs: Sequence[Table], flats: Float[Array, "rows states"], weights: Float[Array, " rows"]
+) -> tuple[list[Array], Float[Array, " rows"]]:
+    """The weighted sum over rows of each factor's marginal, and each row's log Z."""
+    contract = jax.vmap(log_normalizer, (None, None, 0))
+    totals, pull_back = jax.vjp(lambda logs: contract(plan, potentials(plan, logs), flats), logs)
+    return pull_back(weights)[0], totals
+
+
+def trace_back(
+    plan: Plan, tables: Sequence[np.ndarray], count: int, choose: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Assignments (count, variables), settled from the root down by choosing a row of logits (states, count)."""
+    codes = np.zeros((count, len(plan.sizes)), np.int32)
+    for step, table in zip(reversed(plan.steps), reversed(tables), strict=True):
+        if not step.summed:
+            continue
+        for part in np.array_split(codes, math.ceil(count * len(table) / _MOST_LOGITS)):
+            columns = np.zeros(len(part), int)
+            for v in step.kept:
+                columns = columns * plan.sizes[v] + part[:, v]
+            states = np.unravel_index(choose(table[:, columns]), plan.shape(step.summed))
+            part[:, step.summed] = np.stack(states, 1)
+    return codes
+
+
+def draw_rows(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A row for each column, in proportion to exp logits. A row of weight zero is never drawn."""
+    cumulative = np.exp(logits - logits.max(0)).cumsum(0)
+    return (cumulative > rng.random(logits.shape[1]) * cumulative[-1]).argmax(0)
+
+
+def _spread(plan: Plan, table: Table, scope: Scope, step: Step) -> Table:
+    """A table over `scope`, with axes that broadcast against the step's."""
+    varying = [v for v in scope if plan.sizes[v] > 1]
+    axes = [varying.index(v) for v in step.scope if v in varying]
+    if axes != sorted(axes):
+        table = table.reshape(plan.shape(varying)).transpose(axes)
+    return table.reshape([plan.sizes[v] if v in varying else 1 for v in step.scope])
