@@ -5,6 +5,7 @@ from . import experimental as experimental
 from . import families as families
 from . import graphs as graphs
 from . import io as io
+from . import nets as nets
 from . import report as report
 from . import simulate as simulate
 from .fitting import Fitted as Fitted
