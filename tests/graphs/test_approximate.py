@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from scipy.special import entr, softmax
+
+from conjugax.errors import ConjugaxWarning, FitError
+from conjugax.graphs import MarkovNetwork
+from tests.graphs.oracles import flat, flat_marginals, joint, log_joint
+
+RNG = np.random.default_rng(0)
+
+
+def triangle(first, second, third):
+    """Networks of one layout share their compiled programs."""
+    factors = [("ab", first), ("cb", second), ("ac", third), ("a", [0.3, -0.2]), ("d", [0.0, 1.0])]
+    return MarkovNetwork([(list(scope), table) for scope, table in factors], log=True)
+
+
+SOFT = triangle(RNG.normal(size=(2, 3)), RNG.normal(size=(2, 3)), RNG.normal(size=(2, 2)))
+# No change of one variable leads from one possible assignment of a and c to the other.
+COPYING = np.array([[0.5, -np.inf], [-np.inf, 0]])
+HARD = triangle(RNG.normal(size=(2, 3)), [[0, 1, -np.inf], [1, 0, 0]], COPYING)
+
+
+@pytest.mark.parametrize("net", [SOFT, HARD])
+@pytest.mark.parametrize("evidence", [{}, {"b": 1}])
+def test_gibbs_finds_the_marginals_within_its_stated_error(net, evidence):
+    result, table = net.gibbs(evidence, chains=8, sweeps=3000), joint(net, evidence)
+    errors = flat(result.standard_errors)
+    assert np.all(np.abs(flat(result.marginals) - flat_marginals(table)) <= 4.5 * errors + 1e-12)
+    assert errors.max() < 0.02
+    assert len(result.draws) > 100
+    assert np.all(table[tuple(result.draws.to_numpy().T)] > 0)
+
+
+@pytest.mark.parametrize("net", [SOFT, HARD])
+@pytest.mark.parametrize("evidence", [{}, {"b": 1}])
+def test_mean_field_reaches_a_fixed_point_and_states_its_bound(net, evidence):
+    result, logs = net.mean_field(evidence), log_joint(net, evidence)
+    factors = [np.array(list(own.values())) for own in result.marginals.values()]
+
+    def expected(factors):
+        product = np.einsum("a,b,c,d->abcd", *factors)
+        return product[product > 0] @ logs[product > 0]
+
+    assert result.converged
+    assert result.bound == pytest.approx(expected(factors) + entr(flat(result.marginals)).sum())
+    assert net.log_normalizer(evidence) - 1 < result.bound < net.log_normalizer(evidence)
+    for axis, own in enumerate(factors):
+        logits = [expected([*factors[:axis], state, *factors[axis + 1 :]]) for state in np.eye(len(own))]
+        np.testing.assert_allclose(own, softmax(logits), atol=1e-6)
+
+
+def test_trouble_is_reported():
+    stuck = triangle(np.zeros((2, 3)), np.zeros((2, 3)), 40 * np.eye(2))
+    with pytest.warns(ConjugaxWarning, match="not mixed.*'[ac]'"):
+        stuck.gibbs(chains=8)
+    with pytest.warns(ConjugaxWarning, match="not converged"):
+        assert not SOFT.mean_field(sweeps=1).converged
+
+    # Each table has a possible entry, so only a search can find that together they have none.
+    only = np.array([[0, -np.inf, -np.inf], [-np.inf, 0, 0]])
+    contradiction = triangle(only, only[::-1], COPYING)
+    with pytest.raises(FitError, match="no assignment of positive probability"):
+        contradiction.gibbs(chains=8)
+    with pytest.raises(FitError, match="no assignment of positive probability"):
+        contradiction.mean_field()
