@@ -1,2 +1,3 @@
 from . import plots as plots
 from ._run import write_run as write_run
+from ._topics import topics as topics

@@ -1,4 +1,4 @@
-"""Figures of states, forecasts and training. Each is a Matplotlib `Figure` that pyplot does not manage.
+"""Figures of data, fits and results. Each is a Matplotlib `Figure` that pyplot does not manage.
 
 `data` is one sequence: an array (T, D) or (T,), or a data frame, whose names label the figure and whose index,
 if it holds rising numbers, is the time. Names are drawn as they are written, never as mathematics.
@@ -17,6 +17,7 @@ from conjugax.atomic import replacing
 from conjugax.errors import DataError
 from conjugax.fitting import Fitted
 from conjugax.fitting.results import Forecast
+from conjugax.report.plots_images import animate, filters
 from conjugax.report.plots_panels import (
     BLUE,
     COLOURS,
@@ -31,8 +32,9 @@ from conjugax.report.plots_panels import (
     shade,
     state_name,
 )
+from conjugax.report.plots_topics import topics
 
-__all__ = ["clusters", "forecast", "save", "states", "training"]
+__all__ = ["animate", "clusters", "filters", "forecast", "save", "states", "topics", "training"]
 
 _MARKERS = "osD^vP*X<>p"
 
@@ -151,7 +153,9 @@ def training(fitted: Fitted) -> Figure:
         curves.append(("validation (nats a frame)", fitted.validation_history, ORANGE))
     figure, axes = panels([2.6] * len(curves), "iteration", width=6.5)
     for panel, (label, values, colour) in zip(axes, curves, strict=True):
-        panel.plot(np.arange(len(values)) + 1, values, color=colour, marker="o" * (len(values) < 40), ms=3)
+        # A method that takes minibatches validates at even intervals, not in every iteration.
+        iterations = np.linspace(0, len(fitted.history), len(values) + 1)[1:]
+        panel.plot(iterations, values, color=colour, marker="o" * (len(values) < 40), ms=3)
         panel.set_ylabel(label)
         if values is fitted.history and np.ptp(values) < 1:  # a flat curve should look flat
             panel.set_ylim(values[-1] - 1, values[-1] + 1)

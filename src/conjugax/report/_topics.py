@@ -1,0 +1,93 @@
+"""What a model of word counts has found: each topic's words, and its course through the documents."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from conjugax.errors import DataError, ModelError
+from conjugax.fitting import Fitted
+from conjugax.models import LDA
+from conjugax.settings import check_count
+
+
+class Topics(NamedTuple):
+    """Topics are numbered from 0, as the model's own are.
+
+    Attributes:
+        words: the columns `topic`, `rank` (from 1), `word` and `weight`.
+        course: each topic's strength from 0 to 1, with a column for each topic and a row for each document, under
+            the index of the counts. A list of sequences gives a list.
+    """
+
+    words: pd.DataFrame
+    course: Any
+
+
+def topics(
+    fitted: Fitted, counts: Any, *, top: int = 10, words: Sequence[str] | None = None, seed: int = 0
+) -> Topics:
+    """The topics of `LDA`, or of a sigmoid belief network of counts, whose bottom layer has a unit for each.
+
+    For LDA, a word's weight is its probability in the topic, and a topic's strength is its share of the document.
+    For a network, the weight is |p − q| log(p / q), where p and q are the word's shares of a typical document with
+    the unit on and off, and the strength is the probability that the unit is on.
+
+    Args:
+        counts: one row a document, as for any query. The index of a data frame, such as the year, is kept.
+        top: how many words to list for each topic.
+        words: the vocabulary, if the model was fitted on columns with no names.
+    """
+    check_count("top", top)
+    width = fitted.schema.features
+    vocabulary = list(
+        words if words is not None else fitted.columns or (f"column{n + 1}" for n in range(width))
+    )
+    if len(vocabulary) != width:
+        raise DataError(f"The model has {width} columns, and {len(vocabulary)} words were given.")
+    many = isinstance(counts, list | tuple)
+    sequences = list(counts) if many else [counts]
+    if isinstance(fitted.model, LDA):
+        weights = fitted.params["topics"]
+        strengths = [posterior.probabilities for posterior in fitted.posterior(sequences)]
+    else:
+        weights = _effects(fitted)
+        strengths = [codes[:, : len(weights)] for codes in fitted.encode(sequences, seed=seed)]
+
+    order = np.argsort(-weights, axis=1, kind="stable")[:, :top]
+    topic, rank = np.indices(order.shape).reshape(2, -1)
+    chosen = order.ravel()
+    table = {"topic": topic, "rank": rank + 1, "word": np.array(vocabulary, object)[chosen]}
+    courses = [
+        pd.DataFrame(own, each.index if isinstance(each, pd.DataFrame) else None).rename_axis(columns="topic")
+        for own, each in zip(strengths, sequences, strict=True)
+    ]
+    return Topics(pd.DataFrame(table | {"weight": weights[topic, chosen]}), courses if many else courses[0])
+
+
+def _effects(fitted: Fitted) -> np.ndarray:
+    """Each word's term in the symmetric divergence between a unit's two states, negative if it is suppressed.
+
+    The bare weights would rank rare words first, and the change in probability common ones.
+    """
+    given = fitted.params.get("emission.given")
+    if fitted.model.needs.support != "count" or given is None or not given.size:
+        raise ModelError(
+            f"This {type(fitted.model).__name__} has no topics. They come from LDA, or from a sigmoid belief "
+            "network of counts that has hidden units."
+        )
+    if getattr(fitted.model, "middle", None) == "deterministic":
+        raise ModelError("Topics are units that switch on and off, so they need stochastic middle layers.")
+    usual = fitted.schema.mean_count / fitted.schema.mean_count.sum()
+
+    def effect(weights: np.ndarray) -> np.ndarray:
+        # log(p / q) is the weights less a constant. With (p + q) / 2 = usual, only one lets both sum to 1.
+        def change(constant: float) -> np.ndarray:
+            return 2 * usual * np.tanh((weights - constant) / 2)
+
+        constant = optimize.brentq(lambda at: change(at).sum(), weights.min() - 1, weights.max() + 1)
+        return np.abs(change(constant)) * (weights - constant)
+
+    return np.array([effect(weights) for weights in given.T])
