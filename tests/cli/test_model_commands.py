@@ -1,12 +1,9 @@
 """`fit` and the queries, run in this process. Most tests share one fit and one shape of data, to compile little."""
 
 import contextlib
-import io
-import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -18,42 +15,13 @@ from hmmlearn.hmm import GaussianHMM
 from sklearn.metrics import adjusted_rand_score
 
 import conjugax as cx
-from conjugax.cli import main
 from conjugax.cli._kinds import EMISSIONS, KINDS, METHODS, candidates, flags_of, method_of
 from conjugax.fitting import Section
 from conjugax.registry import describe
+from tests.cli.running import run, succeed
 
 FRAMES = 120
 MEANS = np.array([[0.0, 10.0], [6.0, 4.0]])
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def table(self):
-        assert self.status == 0, self.err
-        return pd.read_csv(io.StringIO(self.out))
-
-    @property
-    def json(self):
-        assert self.status == 0, self.err
-        return json.loads(self.out)
-
-
-def run(line):
-    out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as stop:
-        main(line.split())
-    return Outcome(stop.value.code, out.getvalue(), err.getvalue())
-
-
-def succeed(line):
-    outcome = run(line)
-    assert outcome.status == 0, outcome.err
-    return outcome
 
 
 def recording(seed):
@@ -311,7 +279,8 @@ def test_each_flag_of_a_kind_reaches_its_model(kind):
         "states": [3],
         "latent_dim": [1],
         "lags": 2,
-        "hidden": (4,),
+        "hidden": (4, 3),
+        "within_frame": 5,
         "split": 4,
         "sparse": True,
         "observations": "count",
@@ -320,13 +289,15 @@ def test_each_flag_of_a_kind_reaches_its_model(kind):
     }
     least = {"split": 3} if kind == "cca" else {}
     (plain,) = candidates(kind, least).values()
-    assert describe(plain)["name"] == {"rslds": "slds"}.get(kind, kind)
+    registered = {"rslds": "slds", "dtsbn-s": "tsbn", "dtsbn-d": "tsbn", "ar": "tsbn"}
+    assert describe(plain)["name"] == registered.get(kind, kind)
     for name in flags_of(kind):
         (changed,) = candidates(kind, least | {name: changes[name]}).values()
         assert describe(changed) != describe(plain), name
-    for observations in EMISSIONS if "observations" in flags_of(kind) else [plain.needs.support]:
+    offered = EMISSIONS.keys() - {"category"} if plain.needs.support == "unit" else EMISSIONS
+    for observations in offered if "observations" in flags_of(kind) else [plain.needs.support]:
         (model,) = candidates(kind, least | {"observations": observations}).values()
-        assert model.needs.support == observations
+        assert model.needs.support.replace("unit", "binary") == observations
 
 
 def test_methods_take_their_iterations():
@@ -353,6 +324,32 @@ MISTAKES = {
     "fit hmm data -o m.cjx --plot curve.doc": "curve.doc: its name must give its format",
     "fit hmm data -o model.cjx/m.cjx": "is not a folder that you can write to",
     "fit hmm nowhere.csv -o m.cjx": "nowhere.csv: there is no such file",
+    "fit tsbn data -o m.cjx": "fit with --observations real or count",
+    "fit tsbn data --observations category -o m.cjx": "--observations must be one of",
+    "fit tsbn data --observations real --within-frame 4 -o m.cjx": "--within-frame",
+    "fit tsbn data --observations real --method em -o m.cjx": "--method leave-one-out",
+    "fit tsbn data --learning-rate 0 -o m.cjx": "--learning-rate must be a positive number",
+    "fit dtsbn-s data --hidden 8 -o m.cjx": "as in --hidden 100,100",
+    "fit hmm data --method nvil -o m.cjx": "--method nvil cannot fit",
+    "fit hmm data --learning-rate 0.1 -o m.cjx": "--learning-rate does not apply to --method em",
+    "fit hmm data --checkpoint m.part -o m.cjx": "--checkpoint is for models with networks",
+    "fit ar data --observations real --checkpoint m.cjx -o m.cjx": "named for two outputs",
+    "fit ar data --observations real --checkpoint model.cjx -o m.cjx": "model.cjx: this is not a checkpoint",
+    "fit hmm data --steps-per-beat 2 -o m.cjx": "--steps-per-beat is for MIDI files",
+    "fit hmm data --validation data/monday -o m.cjx": "are among the training data",
+    "fit hmm data --validation lacking.csv -o m.cjx": "lacking.csv: it has no column 'y'",
+    "fit hmm data --validation-variable valid -o m.cjx": "are among the training data",
+    "evaluate model.cjx data --estimator particle": "leave out --estimator",
+    "predict model.cjx data --samples 3": "leave out --samples",
+    "encode model.cjx data": "does not define `encode`",
+    "topics model.cjx data": "has no topics",
+    "filters model.cjx -o filters.png": "no filters",
+    "sample model.cjx -o new.mid": "not a model of piano rolls",
+    "sample model.cjx -o new.gif": "2 columns make no square. Give its height and width as --shape",
+    "sample model.cjx -o new.gif --shape 2,2": "--shape must be a height and a width whose product is 2",
+    "sample model.cjx -o new.gif --shape 1,2 --with-states": "no place for states",
+    "sample model.cjx --bpm 90": "--bpm is for an output that ends in .mid",
+    "simulate balls -o balls.npz --videos 100000": "Ask for fewer --videos",
     "states model.cjx data -o data/tuesday/../monday/mouse.csv": "one of the inputs",
     "states model.cjx data -o states.xlsx": "End it in one of .csv",
     "states data/monday/mouse.csv model.cjx": "mouse.csv: this is not a model file",

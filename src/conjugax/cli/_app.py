@@ -4,15 +4,20 @@ import typer
 
 from conjugax.cli._apply import apply
 from conjugax.cli._demo import demo
+from conjugax.cli._encode import encode
 from conjugax.cli._evaluate import evaluate
+from conjugax.cli._filters import filters
 from conjugax.cli._fit import KINDS_HELP, fit
 from conjugax.cli._forecast import forecast
 from conjugax.cli._impute import impute
 from conjugax.cli._info import info
 from conjugax.cli._predict import predict
+from conjugax.cli._reconstruct import reconstruct
 from conjugax.cli._sample import sample
 from conjugax.cli._segment import segment
+from conjugax.cli._simulate import simulate
 from conjugax.cli._states import states
+from conjugax.cli._topics import topics
 
 app = typer.Typer(
     help="Find the states, segments and dynamics in sequences, such as behavioural syllables in recordings.",
@@ -33,4 +38,9 @@ app.command()(predict)
 app.command()(forecast)
 app.command()(impute)
 app.command()(sample)
+app.command()(encode)
+app.command()(reconstruct)
+app.command()(topics)
+app.command()(filters)
 app.command()(info)
+app.add_typer(simulate, name="simulate")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Variable
+from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Seed, Variable
 from conjugax.errors import DataError
 
 
@@ -14,10 +14,21 @@ def evaluate(
     model: Model,
     files: Files,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    estimator: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="For a model with networks: bound, or an estimate such as importance or particle.",
+        ),
+    ] = None,
+    samples: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The draws or particles of the estimator.")
+    ] = None,
     variable: Variable = None,
     columns: Columns = None,
     inputs: Inputs = None,
     noise: Noise = None,
+    seed: Seed = 0,
 ) -> None:
     """Score a model on data: its log likelihood and its error one step ahead, pooled over the files."""
     from conjugax.cli._prediction_error import prediction_error
@@ -26,10 +37,12 @@ def evaluate(
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise)
     with data.naming_files():
-        score = saved.fitted.log_likelihood(**data.arguments())
+        score = saved.fitted.log_likelihood(
+            **data.arguments(), estimator=estimator, samples=samples, seed=seed
+        )
         if score.total == -math.inf:
             raise DataError(f"{model} gives these data a probability of zero. Fit it on data like them.")
-        error = prediction_error(saved.fitted, data)
+        error = prediction_error(saved.fitted, data, seed)
     if as_json:
         scores = {"log_likelihood": float(score.total), "per_frame": float(score.per_frame)}
         typer.echo(

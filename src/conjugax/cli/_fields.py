@@ -3,19 +3,20 @@
 import numpy as np
 import pandas as pd
 
+from conjugax.cli._data import Data
 from conjugax.cli._query import Saved
 from conjugax.fitting.results import Forecast, Posterior
-from conjugax.io._results import Field
+from conjugax.io._results import Field, Results
 from conjugax.io._table import is_counter
 from conjugax.models.factorial import FactorialHMM
 
 
 def state_fields(states: list[np.ndarray], saved: Saved) -> dict[str, Field]:
     """`state`; `label`, if the states have names; and the state of each `chain`, if there are several."""
-    fields = {"states": _numbered("state", states)}
+    fields = {"states": numbered("state", states)}
     if isinstance(model := saved.fitted.model, FactorialHMM):
         shape = (model.num_states,) * model.num_chains
-        fields["chains"] = _numbered("chain", [np.stack(np.unravel_index(each, shape), 1) for each in states])
+        fields["chains"] = numbered("chain", [np.stack(np.unravel_index(each, shape), 1) for each in states])
     if names := saved.layout.state_names:
         words = np.array([*names, ""])
         fields["labels"] = Field([words[np.minimum(each, len(names))] for each in states], ["label"])
@@ -25,12 +26,12 @@ def state_fields(states: list[np.ndarray], saved: Saved) -> dict[str, Field]:
 def posterior_fields(posteriors: list[Posterior]) -> dict[str, Field]:
     fields = {}
     if chances := [each.probabilities for each in posteriors if each.probabilities is not None]:
-        fields["probabilities"] = _numbered("probability", chances)
+        fields["probabilities"] = numbered("probability", chances)
     if means := [each.mean for each in posteriors if each.mean is not None]:
-        fields["latents"] = _numbered("latent", means)
+        fields["latents"] = numbered("latent", means)
     if covariances := [each.covariance for each in posteriors if each.covariance is not None]:
         deviations = [np.sqrt(np.diagonal(each, axis1=-2, axis2=-1)) for each in covariances]
-        fields["latent_sd"] = _numbered("latent_sd", deviations)
+        fields["latent_sd"] = numbered("latent_sd", deviations)
     return fields
 
 
@@ -45,6 +46,17 @@ def forecast_fields(forecasts: list[Forecast], headings: list[str]) -> dict[str,
     }
 
 
+def course_table(data: Data, courses: list[pd.DataFrame]) -> pd.DataFrame:
+    """A row for each topic in each frame."""
+    topics = courses[0].columns.to_numpy()
+    index = [each.iloc[np.repeat(np.arange(len(each)), len(topics))] for each in data.index]
+    fields = {
+        "topics": Field([np.tile(topics, len(course)) for course in courses], ["topic"]),
+        "strengths": Field([course.to_numpy().ravel() for course in courses], ["strength"]),
+    }
+    return Results(data.names, index, fields).table()
+
+
 def continued(index: pd.DataFrame, steps: int) -> pd.DataFrame:
     """The frames after these, with each index or time column that rises in equal steps carried on."""
     future = pd.DataFrame(index=range(len(index), len(index) + steps))
@@ -55,5 +67,5 @@ def continued(index: pd.DataFrame, steps: int) -> pd.DataFrame:
     return future
 
 
-def _numbered(name: str, arrays: list[np.ndarray]) -> Field:
+def numbered(name: str, arrays: list[np.ndarray]) -> Field:
     return Field(arrays, ["_".join(map(str, (name, *place))) for place in np.ndindex(arrays[0].shape[1:])])

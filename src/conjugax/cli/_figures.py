@@ -10,8 +10,8 @@ from conjugax.cli._query import Saved
 from conjugax.cli._terminal import tell
 from conjugax.fitting.results import Forecast
 from conjugax.io._results import Field
-from conjugax.io._table import is_counter
 from conjugax.report import plots
+from conjugax.report._topics import Topics
 
 
 def draw_states(path: Path, saved: Saved, data: Data, fields: Mapping[str, Field]) -> None:
@@ -32,12 +32,23 @@ def draw_forecast(path: Path, data: Data, forecasts: list[Forecast]) -> None:
     plots.save(plots.forecast(_first_sequence(data), forecasts[0]), path)
 
 
+def draw_topics(path: Path, data: Data, found: Topics) -> None:
+    course = found.course[0].set_axis(_first_clock(data)).sort_index()
+    plots.save(plots.topics(found._replace(course=course)), path)
+
+
 def _first_sequence(data: Data) -> pd.DataFrame:
-    """As a data frame, indexed by the last of its time columns that rises in equal steps."""
+    return pd.DataFrame(next(data.dense()), _first_clock(data), data.headings)
+
+
+def _first_clock(data: Data) -> pd.Index:
+    """The last of the first sequence's time columns that is in order and never repeats, or else its frames."""
     if len(data.sequences) > 1:
         tell(f"Note: the plot shows only the first sequence, {data.names[0]}.")
-    frames = pd.DataFrame(next(data.dense()), columns=data.headings)
-    for _, column in data.index[0].items():
-        if column.dtype.kind in "iuf" and is_counter(column.to_numpy(float)):
-            frames.index = pd.Index(column)
-    return frames
+    clocks = [pd.Index(column) for _, column in data.index[0].items() if column.dtype.kind in "iuf"]
+    ordered = (
+        clock
+        for clock in reversed(clocks)
+        if clock.is_unique and (clock.is_monotonic_increasing or clock.is_monotonic_decreasing)
+    )
+    return next(ordered, data.index[0].index)

@@ -7,7 +7,17 @@ from typing import Annotated, Any
 import typer
 
 from conjugax.cli._kinds import EMISSIONS, KINDS, METHODS, SIZES, candidates, flag, flags_of, method_of
-from conjugax.cli._model_options import Columns, Files, Inputs, Noise, Plot, Seed, Variable, check_outputs
+from conjugax.cli._model_options import (
+    Columns,
+    Files,
+    Inputs,
+    Noise,
+    Plot,
+    Seed,
+    Variable,
+    check_outputs,
+    whole_numbers,
+)
 from conjugax.cli._terminal import progress, tell
 from conjugax.cli._wording import reworded
 from conjugax.errors import FileError, ModelError
@@ -28,12 +38,6 @@ def _one_of(names: Any, text: str) -> Any:
     return typer.Option(metavar="NAME", callback=check, help=f"{text}: {', '.join(names)}.")
 
 
-def _numbers(text: str | None, name: str) -> tuple[int, ...] | None:
-    if text is not None and not all(part.strip().isdecimal() for part in text.split(",")):
-        raise ModelError(f"{name} takes whole numbers, such as 3 or 2,3,4, and not {text!r}.")
-    return None if text is None else tuple(map(int, text.split(",")))
-
-
 def fit(
     kind: Annotated[str, typer.Argument(metavar="KIND", help="The kind of model; see the list below.")],
     files: Files,
@@ -44,11 +48,18 @@ def fit(
     latent_dim: Annotated[
         str | None, typer.Option(metavar="N[,N...]", help="Continuous latent dimensions. A list is compared.")
     ] = None,
-    hidden: Annotated[str | None, typer.Option(metavar="N,N,...", help="Sizes of hidden layers.")] = None,
+    hidden: Annotated[
+        str | None,
+        typer.Option(metavar="N,N,...", help="Sizes of hidden layers, bottom first."),
+    ] = None,
     lags: Annotated[
         int | None, typer.Option(metavar="N", help="Earlier frames that a frame depends on.")
     ] = None,
     observations: Annotated[str | None, _one_of(EMISSIONS, "What a cell holds")] = None,
+    within_frame: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Let a binary cell see those before it, through N more units."),
+    ] = None,
     transition: Annotated[
         str | None, _one_of(("plain", "sticky", "sticky-hdp"), "The prior on switches")
     ] = None,
@@ -65,8 +76,26 @@ def fit(
         str | None, typer.Option(metavar="NAME", help="The column or variable of known states.")
     ] = None,
     noise: Noise = None,
+    steps_per_beat: Annotated[
+        int | None,
+        typer.Option(min=1, max=96, metavar="N", help="Frames in a quarter note of a tune.  [default: 4]"),
+    ] = None,
+    validation: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Held-out data. The fit stops when their score stops rising."),
+    ] = None,
+    validation_variable: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Their variable, in those files or else in FILES.")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Keep progress here, for the same command to resume from."),
+    ] = None,
     method: Annotated[str | None, _one_of(METHODS, "In place of the kind's own")] = None,
     iterations: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most iterations.")] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(metavar="RATE", help="The largest step size, for a model with networks.")
+    ] = None,
     restarts: Annotated[int, typer.Option(min=1, metavar="N", help="Initialisations to try.")] = 1,
     folds: Annotated[
         int | None, typer.Option(min=2, metavar="N", help="Held-out folds, to compare sizes.  [default: 4]")
@@ -80,18 +109,25 @@ def fit(
     """Fit a model to sequences, and save it."""
     import conjugax as cx
     from conjugax.cli._data import Data, check_roles, listed
-    from conjugax.cli._training import check_labels, describe, describe_comparison, with_layout
+    from conjugax.cli._training import check_frames, check_labels, describe, describe_comparison, with_layout
+    from conjugax.cli._validation import read_validation
     from conjugax.io._files import DATA_SUFFIXES
     from conjugax.io._sequence import Choice
+    from conjugax.models.neural_model import AbstractNeuralModel
 
-    sizes = {"states": _numbers(states, "--states"), "latent_dim": _numbers(latent_dim, "--latent-dim")}
-    settings = {"hidden": _numbers(hidden, "--hidden"), "lags": lags, "observations": observations}
+    sizes = {
+        "states": whole_numbers(states, "--states"),
+        "latent_dim": whole_numbers(latent_dim, "--latent-dim"),
+    }
+    settings = {"hidden": whole_numbers(hidden, "--hidden"), "lags": lags, "observations": observations}
     settings |= {"transition": transition, "chains": chains, "split": split, "sparse": sparse or None}
+    settings |= {"within_frame": within_frame}
     with reworded():
         models = candidates(kind, {**sizes, **settings})
-    name, model = next(iter(models.items()))
+        name, model = next(iter(models.items()))
+        fitting_method = method_of(model, method, iterations, learning_rate)
     roles = listed(columns=columns, inputs=inputs, labels=labels, noise=noise)
-    choice = Choice(variable, roles.pop("columns", None), roles)
+    choice = Choice(variable, roles.pop("columns", None), roles, steps_per_beat=steps_per_beat)
     check_roles(model.needs, roles, kind)
     if len(models) > 1 and labels is not None:
         raise ModelError("Sizes cannot be compared with --labels. Give one size, or leave the labels out.")
@@ -99,13 +135,17 @@ def fit(
         raise ModelError(
             "--folds is for comparing sizes. List several, as in --states 2,3,4, or leave it out."
         )
+    if checkpoint is not None and not isinstance(model, AbstractNeuralModel):
+        raise ModelError(f"--checkpoint is for models with networks, and {kind} has none. Leave it out.")
     if output.name.lower().endswith(DATA_SUFFIXES) or output == plot:
         raise FileError(f"{output}: that is no name for a model file. End it in .cjx.")
 
     data = Data.read(files, choice)
-    check_outputs([output, plot], data.files)
+    check_frames(data, choice, model.needs.support, observations)
     if labels is not None:
         check_labels(data, model.needs.num_labels)
+    held_out = read_validation(validation, validation_variable, data, choice, model.needs)
+    check_outputs([output, plot, checkpoint], data.files + (held_out.files if held_out else []))
     for size in flags_of(kind):
         if size in sizes and sizes[size] is None:
             tell(
@@ -113,7 +153,7 @@ def fit(
             )
 
     arguments: dict[str, Any] = data.arguments()
-    arguments.update(method=method_of(model, method, iterations), seed=seed, restarts=restarts)
+    arguments.update(method=fitting_method, seed=seed, restarts=restarts)
     lines = []
     with data.naming_files(), progress() as advance:
         if len(models) > 1:
@@ -123,6 +163,9 @@ def fit(
             )
             name, model = next(pair for pair in models.items() if pair[1] is comparison.best)
             lines = describe_comparison(list(models), comparison)
+        if checkpoint is not None and checkpoint.exists():
+            tell(f"Note: resuming from {checkpoint}.")
+        arguments.update(validation=held_out and held_out.arguments(), checkpoint=checkpoint)
         advance("Fitting", 0, 1)
         fitting = functools.partial(advance, "Fitting")
         fitted = cx.fit(model, **arguments, keep_outliers=keep_outliers, progress=fitting)
@@ -131,4 +174,5 @@ def fit(
         from conjugax.report import plots
 
         plots.save(plots.training(fitted), plot)
-    typer.echo("\n".join([*lines, *describe(f"{kind} {name}", fitted, data), f"{'Saved':<10}{output}"]))
+    lines += describe(f"{kind} {name}".strip(), fitted, data)
+    typer.echo("\n".join([*lines, f"{'Saved':<10}{output}"]))

@@ -5,25 +5,28 @@ from typing import Annotated
 import typer
 
 from conjugax.cli._model_options import (
+    Bpm,
     Columns,
     Files,
     Inputs,
     InputsFrom,
     Model,
+    NewFrames,
     Noise,
-    Output,
     Plot,
     Seed,
+    Shape,
     Variable,
     check_outputs,
 )
+from conjugax.cli._terminal import tell
 from conjugax.errors import DataError
 
 
 def forecast(
     model: Model,
     files: Files,
-    output: Output = None,
+    output: NewFrames = None,
     steps: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Frames to forecast.  [default: 30, or the rows of inputs]"),
@@ -35,12 +38,20 @@ def forecast(
     columns: Columns = None,
     inputs: Inputs = None,
     noise: Noise = None,
+    bpm: Bpm = None,
+    shape: Shape = None,
     seed: Seed = 0,
 ) -> None:
-    """Forecast the frames after each sequence, with their variances and 90% intervals."""
+    """Forecast the frames after each sequence, with their variances and 90% intervals.
+
+    A .mid or .gif file gets the first sequence, and then one future drawn for it.
+    """
+    import dataclasses
+
     import numpy as np
 
     from conjugax.cli._fields import continued, forecast_fields
+    from conjugax.cli._media import media_writer
     from conjugax.cli._query import Saved
     from conjugax.io._results import Results
 
@@ -48,13 +59,17 @@ def forecast(
     data = saved.read(files, variable, columns, inputs, noise)
     coming, steps = saved.new_inputs(inputs_from, steps, default=30)
     check_outputs([output, plot], [model, *data.files, *(coming.files if coming else ())])
-    saved.check_size(len(data.sequences) * steps * draws, "Ask for fewer --steps or --draws.")
-    future = coming and [values[:steps] for values in coming.dense()]
     if coming and len(coming.sequences) != len(data.sequences):
         raise DataError(
             f"{coming.files[0]}: --inputs-from gives {len(coming.sequences)} sequences, and the data have "
             f"{len(data.sequences)}. Give the inputs of each, in the same order."
         )
+    if write_media := media_writer(saved, output, bpm, shape):
+        if len(data.sequences) > 1:
+            tell(f"Note: {output} continues only the first sequence, {data.names[0]}.")
+        data, draws = dataclasses.replace(data, sequences=data.sequences[:1]), draws if plot else 1
+    saved.check_size(len(data.sequences) * steps * draws, "Ask for fewer --steps or --draws.")
+    future = coming and [values[:steps] for values in coming.dense()][: len(data.sequences)]
     with data.naming_files():
         forecasts = saved.fitted.forecast(
             **data.arguments(), steps=steps, draws=draws, seed=seed, future_inputs=future
@@ -63,6 +78,9 @@ def forecast(
         from conjugax.cli._figures import draw_forecast
 
         draw_forecast(plot, data, forecasts)
+    if write_media:
+        write_media(np.concatenate([next(data.dense()), forecasts[0].draws[0]]))
+        return
     index = [continued(each, steps) for each in data.index]
     futures = {"draws": np.concatenate([each.draws for each in forecasts], axis=1)}
     Results(data.names, index, forecast_fields(forecasts, data.headings), data.columns, futures).write(output)

@@ -1,6 +1,17 @@
 """`conjugax impute`."""
 
-from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Variable, check_outputs
+from conjugax.cli._model_options import (
+    Columns,
+    Files,
+    Inputs,
+    Model,
+    Noise,
+    Output,
+    Samples,
+    Seed,
+    Variable,
+    check_outputs,
+)
 
 
 def impute(
@@ -11,6 +22,8 @@ def impute(
     columns: Columns = None,
     inputs: Inputs = None,
     noise: Noise = None,
+    samples: Samples = None,
+    seed: Seed = 0,
 ) -> None:
     """Fill each missing cell with its expected value, from all the observed ones."""
     from conjugax.cli._query import Saved
@@ -20,5 +33,5 @@ def impute(
     data = saved.read(files, variable, columns, inputs, noise)
     check_outputs([output], [model, *data.files])
     with data.naming_files():
-        values = Field(saved.fitted.impute(**data.arguments()), data.headings)
+        values = Field(saved.fitted.impute(**data.arguments(), samples=samples, seed=seed), data.headings)
     Results(data.names, data.index, {"values": values}, data.columns).write(output)

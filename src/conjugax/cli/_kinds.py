@@ -7,6 +7,7 @@ kinds without importing JAX.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Mapping
@@ -33,6 +34,21 @@ _REGRESSIONS = {
     "count": "poisson-regression",
     "category": "categorical-regression",
 }
+
+
+def _deep_tsbn(
+    middle: str,
+    hidden: tuple[int, ...] = (100, 100),
+    lags: int = 1,
+    observations: str = "binary",
+    within_frame: int = 0,
+) -> AbstractModel:
+    if len(hidden) < 2:
+        raise ModelError("A deep TSBN has several layers, as in --hidden 100,100. For one layer, fit tsbn.")
+    return cx.TSBN(
+        hidden=hidden, lags=lags, observations=observations, middle=middle, within_frame=within_frame
+    )
+
 
 KINDS = {
     "hmm": Kind(
@@ -89,9 +105,41 @@ KINDS = {
         "probabilistic CCA", lambda latent_dim, split, sparse=False: cx.CCA(latent_dim, split, sparse=sparse)
     ),
     "lda": Kind("topics in counts of words", lambda states: cx.LDA(states)),
+    "tsbn": Kind(
+        "temporal sigmoid belief network",
+        lambda hidden=(100,), lags=1, observations="binary", within_frame=0: cx.TSBN(
+            hidden=hidden, lags=lags, observations=observations, within_frame=within_frame
+        ),
+    ),
+    "hmsbn": Kind(
+        "TSBN whose past acts only through its hidden units",
+        lambda hidden=(100,), lags=1, observations="binary", within_frame=0: cx.HMSBN(
+            hidden=hidden, lags=lags, observations=observations, within_frame=within_frame
+        ),
+    ),
+    "dtsbn-s": Kind("deep TSBN with stochastic middle layers", functools.partial(_deep_tsbn, "stochastic")),
+    "dtsbn-d": Kind(
+        "deep TSBN with deterministic middle layers", functools.partial(_deep_tsbn, "deterministic")
+    ),
+    "ar": Kind(
+        "autoregression: a TSBN with no hidden units",
+        lambda lags=1, observations="binary", within_frame=0: cx.TSBN(
+            hidden=(), lags=lags, observations=observations, within_frame=within_frame
+        ),
+    ),
 }
 
-METHODS = {"em": "EM", "mean-field": "MeanField", "svi": "SVI", "gibbs": "Gibbs"}
+METHODS = {
+    "em": "EM",
+    "mean-field": "MeanField",
+    "svi": "SVI",
+    "gibbs": "Gibbs",
+    "nvil": "NVIL",
+    "leave-one-out": "LeaveOneOut",
+    "vimco": "VIMCO",
+    "wake-sleep": "WakeSleep",
+    "backprop": "Backprop",
+}
 
 # The flags that may list several sizes, and the size that each has by default.
 SIZES = {"states": 5, "latent_dim": 2}
@@ -132,19 +180,30 @@ def candidates(kind: str, settings: Mapping[str, Any]) -> dict[str, AbstractMode
         chosen = dict(zip(sizes, combination, strict=True))
         name = " ".join(f"{flag(name)} {size}" for name, size in chosen.items())
         models[name] = model = KINDS[kind].build(**given | chosen)
-        if observations not in (None, model.needs.support):
+        if observations not in (None, observations_of(model)):
             raise ModelError(
                 f"--observations {observations} does not apply to {kind}, whose observations are always "
-                f"{model.needs.support}. Leave it out, or fit another kind."
+                f"{observations_of(model)}. Leave it out, or fit another kind."
             )
     return models
 
 
-def method_of(model: AbstractModel, name: str | None, iterations: int | None) -> Method:
+def observations_of(model: AbstractModel) -> str:
+    return "binary" if model.needs.support == "unit" else model.needs.support
+
+
+def method_of(
+    model: AbstractModel, name: str | None, iterations: int | None, learning_rate: float | None = None
+) -> Method:
     method = model.default_method
     if name is not None and name != method_name(method):
         method = getattr(cx, METHODS[name])()
-    return method if iterations is None else dataclasses.replace(method, iterations=iterations)
+    if learning_rate is not None and not hasattr(method, "learning_rate"):
+        raise ModelError(f"--learning-rate does not apply to --method {method_name(method)}. Leave it out.")
+    settings: dict[str, Any] = {"iterations": iterations, "learning_rate": learning_rate}
+    return dataclasses.replace(
+        method, **{name: value for name, value in settings.items() if value is not None}
+    )
 
 
 def method_name(method: Method) -> str:

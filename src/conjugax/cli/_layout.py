@@ -2,12 +2,17 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from conjugax.errors import FileError
 from conjugax.fitting import Fitted, Section
 
 _SECTION, _VERSION = "files", 1
+_SINGLE: dict[str, Any] = {
+    "variable": str,
+    "steps_per_beat": int,
+    "bpm": float,
+}
 
 Names = tuple[str, ...] | None
 
@@ -20,6 +25,7 @@ class Layout:
         numbers: the columns that were chosen, from 1, if they had no names.
         inputs, noise: the columns or variables that held them.
         state_names: the words of the labels, in the order of their states.
+        steps_per_beat, bpm: for music, the frames in a beat and the tunes' median tempo.
     """
 
     variable: str | None = None
@@ -27,6 +33,8 @@ class Layout:
     inputs: Names = None
     noise: Names = None
     state_names: Names = None
+    steps_per_beat: int | None = None
+    bpm: float | None = None
 
     def kept_in(self, fitted: Fitted) -> Fitted:
         return fitted.with_section(_SECTION, Section(_VERSION, dataclasses.asdict(self), {}))
@@ -37,10 +45,11 @@ class Layout:
         try:
             if version > _VERSION:
                 raise FileError(f"{path}: a newer conjugax wrote it. Upgrade conjugax.")
-            lists = {name: value for name, value in settings.items() if name != "variable" and value}
-            variable = settings.get("variable")
-            return cls(
-                variable and str(variable), **{name: tuple(map(str, value)) for name, value in lists.items()}
-            )
-        except (TypeError, AttributeError) as error:
+            given = {name: value for name, value in settings.items() if value}
+            return cls(**{name: _SINGLE.get(name, _names)(value) for name, value in given.items()})
+        except (TypeError, ValueError, AttributeError) as error:
             raise FileError(f"{path}: the model file is damaged ({error}). Copy or fit it again.") from error
+
+
+def _names(names: list[Any]) -> Names:
+    return tuple(map(str, names))

@@ -3,20 +3,34 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from conjugax.errors import FileError
+from conjugax.errors import FileError, ModelError
 
-_RESULT_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".npz")
+MIDI_ENDINGS = (".mid", ".midi")
+TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+_RESULT_ENDINGS = (*TABLE_ENDINGS, ".npz")
 _PLOT_ENDINGS = (".png", ".svg", ".pdf")
 
 
-def _ending_in(path: Path | None, endings: tuple[str, ...]) -> Path | None:
+def ending_in(path: Path | None, endings: tuple[str, ...]) -> Path | None:
     if path is not None and not path.name.lower().endswith(endings):
         raise FileError(f"{path}: its name must give its format. End it in one of {', '.join(endings)}.")
     return path
+
+
+def output_option(endings: tuple[str, ...], text: str) -> Any:
+    return typer.Option(
+        "--output", "-o", metavar="FILE", help=text, callback=lambda path: ending_in(path, endings)
+    )
+
+
+def whole_numbers(text: str | None, flag: str) -> tuple[int, ...] | None:
+    if text is not None and not all(part.strip().isdecimal() for part in text.split(",")):
+        raise ModelError(f"{flag} takes whole numbers joined by commas, such as 20,30, and not {text!r}.")
+    return None if text is None else tuple(map(int, text.split(",")))
 
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, from `fit` or from Python.")]
@@ -41,20 +55,33 @@ InputsFrom = Annotated[
 ]
 Output = Annotated[
     Path | None,
-    typer.Option(
-        "--output",
-        "-o",
-        metavar="FILE",
-        help="A .csv, .tsv or .npz file.  [default: CSV on standard output]",
-        callback=lambda path: _ending_in(path, _RESULT_ENDINGS),
+    output_option(_RESULT_ENDINGS, "A .csv, .tsv or .npz file.  [default: CSV on standard output]"),
+]
+NewFrames = Annotated[
+    Path | None,
+    output_option(
+        (*_RESULT_ENDINGS, *MIDI_ENDINGS, ".gif"),
+        "A .csv, .tsv or .npz file; .mid for a tune; .gif for a video.  [default: CSV on standard output]",
     ),
+]
+Figure = Annotated[Path, output_option(_PLOT_ENDINGS, "A .png, .svg or .pdf file.")]
+Bpm = Annotated[
+    float | None,
+    typer.Option(metavar="N", help="Beats a minute of a .mid file.  [default: that of the training tunes]"),
+]
+Shape = Annotated[
+    str | None, typer.Option(metavar="H,W", help="The height and width of a picture.  [default: square]")
+]
+Samples = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Draws to average over, for a model with networks."),
 ]
 Plot = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE",
         help="Also draw the result, as .png, .svg or .pdf.",
-        callback=lambda path: _ending_in(path, _PLOT_ENDINGS),
+        callback=lambda path: ending_in(path, _PLOT_ENDINGS),
     ),
 ]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")]
@@ -62,8 +89,11 @@ Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
     """Refuses, before the work starts, an output that would replace an input or cannot be written."""
-    read = list(inputs)
+    read, written = list(inputs), set()
     for path in filter(None, outputs):
+        if path.resolve() in written:
+            raise FileError(f"{path}: it is named for two outputs. Give each a file of its own.")
+        written.add(path.resolve())
         if path.is_dir():
             raise FileError(f"{path}: this is a folder. Name a file to write.")
         if path.exists() and any(path.samefile(source) for source in read):

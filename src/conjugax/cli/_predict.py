@@ -1,6 +1,17 @@
 """`conjugax predict`."""
 
-from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Variable, check_outputs
+from conjugax.cli._model_options import (
+    Columns,
+    Files,
+    Inputs,
+    Model,
+    Noise,
+    Output,
+    Samples,
+    Seed,
+    Variable,
+    check_outputs,
+)
 
 
 def predict(
@@ -11,6 +22,8 @@ def predict(
     columns: Columns = None,
     inputs: Inputs = None,
     noise: Noise = None,
+    samples: Samples = None,
+    seed: Seed = 0,
 ) -> None:
     """Give each frame's expected value, from only the frames before it."""
     from conjugax.cli._query import Saved
@@ -20,5 +33,7 @@ def predict(
     data = saved.read(files, variable, columns, inputs, noise)
     check_outputs([output], [model, *data.files])
     with data.naming_files():
-        predictions = Field(saved.fitted.predict(**data.arguments()), data.headings)
+        predictions = Field(
+            saved.fitted.predict(**data.arguments(), samples=samples, seed=seed), data.headings
+        )
     Results(data.names, data.index, {"predictions": predictions}, data.columns).write(output)

@@ -8,23 +8,25 @@ from conjugax.errors import ModelError
 from conjugax.fitting import Fitted
 
 
-def prediction_error(fitted: Fitted, data: Data) -> float | None:
+def prediction_error(fitted: Fitted, data: Data, seed: int) -> float | None:
     """Each column's mean squared error one step ahead, summed; for categories, its share of wrong guesses.
 
     Missing cells do not count, nor does the first frame of a sequence, which has no past. It is None if that
     leaves nothing, or if the model does not predict.
     """
     try:
-        sums, counts = (_sparse_errors if fitted.model.needs.sparse else _errors)(fitted, data)
+        sums, counts = (
+            _sparse_errors(fitted, data) if fitted.model.needs.sparse else _errors(fitted, data, seed)
+        )
     except ModelError:
         return None
     return float(np.sum(sums / np.maximum(counts, 1))) if counts.any() else None
 
 
-def _errors(fitted: Fitted, data: Data) -> tuple[np.ndarray, np.ndarray]:
+def _errors(fitted: Fitted, data: Data, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each column's sum of squared errors, and their number."""
     needs, (sums, counts) = fitted.model.needs, np.zeros((2, fitted.schema.features))
-    for values, predicted in zip(data.dense(), fitted.predict(**data.arguments()), strict=True):
+    for values, predicted in zip(data.dense(), fitted.predict(**data.arguments(), seed=seed), strict=True):
         errors = (values - predicted)[0 if needs.independent else 1 :]
         sums += np.nansum((np.sign(errors) if needs.support == "category" else errors) ** 2, axis=0)
         counts += np.sum(~np.isnan(errors), axis=0)

@@ -9,6 +9,7 @@ from conjugax.cli._layout import Layout, Names
 from conjugax.cli._terminal import tell
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import Fitted, load
+from conjugax.io._midi import STEPS_PER_BEAT
 from conjugax.io._sequence import Choice
 from conjugax.io._source import MAX_VALUES, listing
 
@@ -49,7 +50,13 @@ class Saved:
         check_roles(self.fitted.model.needs, roles, str(self.path))
         if schema.inputs and "inputs" not in roles:
             raise ModelError(f"{self.path} needs inputs. Name their columns or their variable with --inputs.")
-        data = Data.read(files, Choice(variable, wanted, roles, self.layout.variable), schema.columns)
+        choice = Choice(variable, wanted, roles, self.layout.variable, self.layout.steps_per_beat)
+        data = Data.read(files, choice, schema.columns)
+        if self.layout.steps_per_beat is None and any(each.bpm for each in data.sequences):
+            tell(
+                f"Note: {self.path} does not know how long a frame is, so tunes are read at {STEPS_PER_BEAT} steps "
+                "a beat. If it was fitted on others, fit it with --steps-per-beat."
+            )
         if (width := data.sequences[0].values.shape[1]) != schema.features:
             raise DataError(
                 f"{listing(data.files)}: it gives {width} columns, and {self.path} was fitted on "

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._model_options import InputsFrom, Model, Output, Seed, check_outputs
+from conjugax.cli._model_options import Bpm, InputsFrom, Model, NewFrames, Seed, Shape, check_outputs
 from conjugax.cli._wording import reworded
 from conjugax.errors import DataError, ModelError
 
 
 def sample(
     model: Model,
-    output: Output = None,
+    output: NewFrames = None,
     steps: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Frames to draw.  [default: 100, or the rows of inputs]"),
@@ -19,12 +19,15 @@ def sample(
     state: Annotated[int | None, typer.Option(min=0, metavar="K", help="Stay in this state.")] = None,
     with_states: Annotated[bool, typer.Option("--with-states", help="Add each frame's state.")] = False,
     inputs_from: InputsFrom = None,
+    bpm: Bpm = None,
+    shape: Shape = None,
     seed: Seed = 0,
 ) -> None:
     """Draw a new sequence from a model."""
     import pandas as pd
 
     from conjugax.cli._fields import state_fields
+    from conjugax.cli._media import media_writer
     from conjugax.cli._query import Saved
     from conjugax.io._results import Field, Results
 
@@ -32,6 +35,9 @@ def sample(
     coming, steps = saved.new_inputs(inputs_from, steps, default=100)
     check_outputs([output], [model, *(coming.files if coming else ())])
     saved.check_size(steps, "Ask for fewer --steps.")
+    write_media = media_writer(saved, output, bpm, shape)
+    if write_media and with_states:
+        raise ModelError(f"{output} has no place for states. Write a table, or leave out --with-states.")
     if coming and len(coming.sequences) > 1:
         raise DataError(f"{coming.files[0]}: --inputs-from gives several sequences. Give the inputs of one.")
     if state is not None and 0 < (count := saved.fitted.model.needs.num_labels) <= state:
@@ -40,6 +46,9 @@ def sample(
     with coming.naming_files() if coming else reworded(files=str(model)):
         drawn = saved.fitted.sample(steps, seed=seed, states=state, inputs=inputs, return_states=with_states)
     frames, states = drawn if with_states else (drawn, None)
+    if write_media:
+        write_media(frames.reshape(steps, -1))
+        return
     fields = {"samples": Field([frames.reshape(steps, -1)], saved.headings)}
     if states is not None:
         fields |= state_fields([states], saved)

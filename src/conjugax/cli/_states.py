@@ -12,6 +12,8 @@ from conjugax.cli._model_options import (
     Noise,
     Output,
     Plot,
+    Samples,
+    Seed,
     Variable,
     check_outputs,
 )
@@ -31,6 +33,8 @@ def states(
     columns: Columns = None,
     inputs: Inputs = None,
     noise: Noise = None,
+    samples: Samples = None,
+    seed: Seed = 0,
 ) -> None:
     """Label each frame with its state, or with its latents if the model has no discrete states."""
     from conjugax.cli._fields import posterior_fields, state_fields
@@ -40,14 +44,17 @@ def states(
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise)
     check_outputs([output, plot], [model, *data.files])
+    arguments = data.arguments()
+    arguments.update(samples=samples, seed=seed)
     with data.naming_files():
         try:
-            fields = state_fields(saved.fitted.states(**data.arguments()), saved)
+            fields = state_fields(saved.fitted.states(**arguments), saved)
         except ModelError:
+            fields = posterior_fields(saved.fitted.posterior(**arguments))
             tell(f"Note: {model} has no discrete states, so each frame gets its latents instead.")
-            fields, posterior = {}, True
-        if posterior:
-            fields |= posterior_fields(saved.fitted.posterior(**data.arguments()))
+        else:
+            if posterior:
+                fields |= posterior_fields(saved.fitted.posterior(**arguments))
     if plot is not None:
         from conjugax.cli._figures import draw_states
 

@@ -1,6 +1,7 @@
 """What `conjugax fit` checks, records and prints."""
 
 import dataclasses
+import statistics
 from collections import Counter
 
 import pandas as pd
@@ -12,6 +13,8 @@ from conjugax.cli._terminal import tell
 from conjugax.errors import DataError
 from conjugax.fitting import Fitted
 from conjugax.fitting.cross_validation import CrossValidation
+from conjugax.inference.stochastic import AbstractStochastic
+from conjugax.io._midi import KEYS, STEPS_PER_BEAT, USUAL_BPM
 from conjugax.io._sequence import Choice
 from conjugax.io._source import listing
 from conjugax.io._table import fold
@@ -31,6 +34,19 @@ def check_labels(data: Data, num_states: int) -> None:
         tell(f"Note: {files}: the labels {listing(alike)} look alike, and are taken as different states.")
 
 
+def check_frames(data: Data, choice: Choice, support: str, observations: str | None) -> None:
+    """Refuses a beat for what is not music, and points out grey values that nobody asked for."""
+    tunes = any(each.bpm for each in data.sequences)
+    if choice.steps_per_beat is not None and not tunes and len(data.headings) != len(KEYS):
+        raise DataError(
+            f"{listing(data.files)}: --steps-per-beat is for MIDI files and piano rolls of 88 columns. Leave it out."
+        )
+    if support == "unit" and observations is None:
+        inside = not any(((values < 0) | (values > 1)).any() for values in data.dense())
+        if inside and any((values % 1 > 0).any() for values in data.dense()):
+            tell("Note: values between 0 and 1 are taken as grey. For measurements, use --observations real.")
+
+
 def with_layout(fitted: Fitted, data: Data, choice: Choice) -> Fitted:
     """The fit, with the names and the places of its columns in the files."""
     first = data.sequences[0]
@@ -42,24 +58,39 @@ def with_layout(fitted: Fitted, data: Data, choice: Choice) -> Fitted:
         choice.covariates.get("inputs"),
         choice.covariates.get("noise"),
         data.state_names,
+        *_grid(data, choice),
     )
     inputs = first.covariates["inputs"].columns if "inputs" in first.covariates else None
     schema = dataclasses.replace(fitted.schema, columns=data.columns, input_columns=inputs)
     return layout.kept_in(dataclasses.replace(fitted, schema=schema))
 
 
+def _grid(data: Data, choice: Choice) -> tuple[int | None, float | None]:
+    """The steps a beat and the tempo, if the data are known to be music."""
+    tempi = [each.bpm for each in data.sequences if each.bpm]
+    if not tempi and choice.steps_per_beat is None:
+        return None, None
+    return choice.steps_per_beat or STEPS_PER_BEAT, statistics.median(tempi or [USUAL_BPM])
+
+
 def describe(title: str, fitted: Fitted, data: Data) -> list[str]:
     assert fitted.method is not None
     count, frames = len(data.sequences), sum(each.values.shape[0] for each in data.sequences)
     iterations = f"{len(fitted.history)} iterations"
+    # One minibatch says little about the objective of all the data.
+    last = len(fitted.history) // 20 + 1 if isinstance(fitted.method, AbstractStochastic) else 1
     lines = {
         "Model": title,
         "Data": f"{frames:,} frames in {count} sequence{'s' * (count > 1)}",
         "Columns": listing(data.headings, 12),
         "Method": f"{method_name(fitted.method)}, which "
         + (f"converged in {iterations}" if fitted.converged else f"had not converged after {iterations}"),
-        "Objective": f"{fitted.history[-1] / frames:.4f} nats a frame",
+        "Objective": f"{fitted.history[-last:].mean() / frames:.4f} nats a frame",
     }
+    if len(fitted.validation_history):
+        lines["Held out"] = (
+            f"{fitted.validation_history.max():.4f} nats a frame, for the parameters that were kept"
+        )
     if not fitted.converged:
         lines["Method"] += "; raise --iterations"
     if fitted.usage is not None:

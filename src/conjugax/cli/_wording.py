@@ -6,18 +6,26 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from conjugax.cli._kinds import METHODS
+from conjugax.cli._kinds import METHODS, flag
 from conjugax.errors import ConjugaxError, ConjugaxWarning, DataError, FitError
 
 _SEQUENCE = re.compile(r"\b(data|inputs|labels|noise)\[(\d+)\]")
+_SETTINGS = (
+    *("latent_dim", "lags", "split", "hidden", "observations", "within_frame"),
+    *("seed", "learning_rate", "estimator", "samples", "bpm"),
+)
 _PHRASES = {
     r"^num_(states|topics)\b": "--states",
-    r"^(latent_dim|lags|seed|split|hidden)\b": lambda match: "--" + match[1].replace("_", "-"),
+    rf"^({'|'.join(_SETTINGS)})\b": lambda match: flag(match[1]),
     r"^num_chains\b": "--chains",
     r"\blatent_dim=(?=\d)": "--latent-dim ",
     r"\buse HMM\(1\)": "fit hmm instead",
     r"\buse keep_outliers\b": "use --keep-outliers",
+    r"(but the model takes 0 or 1[^.]*\.)$": r"\1 Correct it, or fit with --observations real or count.",
     r"(but the model takes [^.]+\.)$": r"\1 Correct it, or fit a model of other --observations.",
+    r"`(samples|shape)`": r"--\1",
+    r"\bname no estimator\b": "leave out --estimator",
+    r"\bthe learning_rate\b": "the --learning-rate",
     r", and fit with a num_categories that covers them all": ", and fit on data that reach the largest",
     **{rf"\b{title}\(\)|^{title}(?= cannot)": f"--method {name}" for name, title in METHODS.items()},
 }

@@ -1,0 +1,47 @@
+"""`conjugax simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from conjugax.cli._model_options import Seed, check_outputs, output_option
+from conjugax.errors import ModelError
+
+_MOST_ANIMATED = 25
+
+simulate = typer.Typer(help="Write simulated data, to try a model on.", no_args_is_help=True)
+
+
+@simulate.command()
+def balls(
+    output: Annotated[Path, output_option((".npz", ".gif"), "A .npz file to fit, or a .gif to watch.")],
+    videos: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many.  [default: 200, or 4 in a .gif]")
+    ] = None,
+    frames: Annotated[int, typer.Option(min=1, metavar="N", help="The length of each.")] = 100,
+    size: Annotated[int, typer.Option(min=1, metavar="N", help="The side of the picture, in pixels.")] = 30,
+    seed: Seed = 0,
+) -> None:
+    """Videos of three balls that bounce in a box."""
+    import numpy as np
+
+    import conjugax as cx
+    from conjugax.io._source import MAX_VALUES
+
+    animated = output.suffix.lower() == ".gif"
+    videos = videos or (4 if animated else 200)
+    check_outputs([output], [])
+    if (values := videos * frames * size**2) > MAX_VALUES:
+        raise ModelError(
+            f"That is {values:,} numbers, and the limit is {MAX_VALUES:,}. Ask for fewer --videos."
+        )
+    if animated and videos > _MOST_ANIMATED:
+        raise ModelError(
+            f"A GIF shows at most {_MOST_ANIMATED} --videos. Ask for fewer, or write a .npz file."
+        )
+    simulated = cx.simulate.bouncing_balls(videos, frames, size, seed)
+    if animated:
+        cx.plots.animate(simulated, output)
+    else:
+        cx.io.write_arrays(output, {"videos": np.stack(simulated)})

@@ -1,0 +1,63 @@
+"""The held-out data of `conjugax fit`."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from conjugax.cli._data import Data
+from conjugax.data.prepare import Needs, for_query, for_training
+from conjugax.errors import ConjugaxWarning, DataError, FileError
+from conjugax.io import Sequence
+from conjugax.io._sequence import Choice
+from conjugax.io._source import listing
+
+
+def read_validation(
+    files: list[str] | None, variable: str | None, training: Data, choice: Choice, needs: Needs
+) -> Data | None:
+    """Reads the files, or else another variable of the training files, as a query would."""
+    if not files and variable is None:
+        return None
+    first = training.sequences[0]
+    numbers = tuple(map(str, first.numbers)) if choice.columns or choice.covariates else None
+    choice = dataclasses.replace(
+        choice,
+        variable=variable,
+        columns=training.columns or numbers,
+        covariates={role: names for role, names in choice.covariates.items() if role != "labels"},
+        usual_variable=choice.variable,
+    )
+    try:
+        held_out = Data.read(files or list(map(str, training.files)), choice, training.columns)
+    except FileError as error:
+        raise FileError(str(error).replace("--variable", "--validation-variable")) from error
+    if (width := held_out.sequences[0].values.shape[1]) != first.values.shape[1]:
+        raise DataError(
+            f"{listing(held_out.files)}: it gives {width} columns, and the training data have "
+            f"{first.values.shape[1]}. Validate on data with the same columns."
+        )
+    trained_on = set(map(_identity, training.sequences))
+    if all(_identity(each) in trained_on for each in held_out.sequences):
+        raise DataError(
+            f"{listing(held_out.files)}: these validation data are among the training data. "
+            "Name other files with --validation, or another variable with --validation-variable."
+        )
+    # `fit` makes these checks too, but its messages could not say which files are at fault.
+    with training.naming_files(), warnings.catch_warnings(action="ignore", category=ConjugaxWarning):
+        schema = for_training(needs, *_data_and_covariates(training)).schema
+    with held_out.naming_files():
+        for_query(needs, schema, *_data_and_covariates(held_out))
+    return held_out
+
+
+def _identity(sequence: Sequence) -> int:
+    values = sequence.values
+    return hash(np.asarray(values.data if scipy.sparse.issparse(values) else values).tobytes())
+
+
+def _data_and_covariates(data: Data) -> tuple[Any, dict[str, Any]]:
+    arguments = data.arguments()
+    return arguments.pop("data"), arguments
