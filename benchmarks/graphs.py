@@ -15,7 +15,7 @@ import numpy as np
 import conjugax as cx
 from benchmarks.timing import print_header, print_machine, print_row
 
-SETS = 10
+SETS = 20
 OBSERVED = 0.2  # of the variables
 MOST_JOINT = 1e7  # entries in the table that `joint=False` forms
 
@@ -57,16 +57,22 @@ def bayesian(path):
         return peer.query(names, evidence, joint=False, show_progress=False)
 
     _, compiling = clocked(net.marginals, first)
-    ours, theirs, differences = [], [], []
-    for evidence in later:
+    ours = [clocked(net.marginals, evidence) for evidence in later]
+    theirs, differences = [], []
+    for evidence, (marginals, _) in zip(later, ours, strict=True):
         names = [name for name in net.variables if name not in evidence]
         small = np.prod([float(len(net.states[name])) for name in names]) <= MOST_JOINT
         answers = [clocked(way, names, evidence) for way in (one_by_one, together)[: 1 + small]]
-        marginals, seconds = clocked(net.marginals, evidence)
-        ours.append(seconds)
         theirs.append(min(seconds for _, seconds in answers))
         differences.append(largest_difference(marginals, answers[0][0]))
-    report(path, net, compiling, statistics.median(ours), statistics.median(theirs), max(differences))
+    report(
+        path,
+        net,
+        compiling,
+        statistics.median(s for _, s in ours),
+        statistics.median(theirs),
+        max(differences),
+    )
 
 
 def markov(path):
@@ -95,7 +101,7 @@ def markov(path):
 
 
 def report(path, net, first, ours, theirs, difference):
-    times = f"{first:.1f}", f"{1e3 * ours:,.2f}", f"{1e3 * theirs:,.1f}", f"{theirs / ours:,.0f}"
+    times = f"{first:.3f}", f"{1e3 * ours:,.2f}", f"{1e3 * theirs:,.1f}", f"{theirs / ours:,.0f}"
     print_row(path.stem, len(net.variables), f"{net.cost:,}", *times, f"{difference:.0e}")
 
 

@@ -75,11 +75,24 @@ def test_a_long_chain_does_not_underflow(x64):
 
 
 def test_new_evidence_compiles_nothing():
-    assert COPY.marginals({"b": "off"}) == {"a": {"yes": 0, "no": 1}, "b": {"on": 0, "off": 1}}
-    programs = _contraction.moments._cache_size()
-    assert COPY.marginals()["b"]["on"] == pytest.approx(0.3, abs=1e-15)
-    assert COPY.marginals({"a": "yes", "b": "on"})["a"]["yes"] == 1
-    assert _contraction.moments._cache_size() == programs
+    net, before = lattice(4), _contraction.moments._cache_size()
+    for evidence in {}, {(0, 0): 1}, {(1, 2): 0, (3, 3): 1}:
+        marginals = net.marginals(evidence)
+        np.testing.assert_allclose(flat(marginals), flat_marginals(joint(net, evidence)))
+        assert all(marginals[name][state] == 1 for name, state in evidence.items())
+    assert _contraction.moments._cache_size() == before + 1
+    with pytest.raises(DataError, match="impossible"):
+        MarkovNetwork([(scope, np.eye(2)) for scope in net.scopes], net.states).marginals(evidence)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tiny_networks_agree_with_enumeration(seed):
+    net = random_markov(np.random.default_rng(seed), 4, 3, zeros=0.3, scale=[1, 3000][seed % 2])
+    evidence = net.sample(1).iloc[0, : seed % 5].to_dict()
+    np.testing.assert_allclose(
+        flat(net.marginals(evidence)), flat_marginals(joint(net, evidence)), atol=1e-11
+    )
+    assert MarkovNetwork({"a": [2.0]}).marginals() == {"a": {0: 1}}
 
 
 @pytest.mark.parametrize("query", ["marginals", "log_normalizer", "most_probable", "gibbs", "mean_field"])

@@ -51,6 +51,19 @@ def log_normalizer(plan: Plan, own: Sequence[Table], flat: Float[Array, " states
 moments = jax.jit(jax.value_and_grad(log_normalizer, argnums=2), static_argnums=0)
 
 
+def moments_of_one_step(plan: Plan, own: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`moments`, where the gradient is one softmax. It takes less time than a call to a compiled program."""
+    slots, _ = plan.slots
+    logits = np.append(flat, 0)[slots].sum(0)
+    logits += (own + np.zeros(plan.shape(plan.steps[0].summed))).ravel()
+    if not math.isfinite(peak := logits.max()):
+        return peak, flat
+    weights = np.exp(logits - peak)
+    counts = np.bincount(slots.ravel(), weights[None].repeat(len(slots), 0).ravel(), len(flat)).astype(float)
+    counts[plan.certain] = total = weights.sum()
+    return peak + np.log(total), counts / total
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def expected_counts(
     plan: Plan, logs: Sequence[Table], flats: Float[Array, "rows states"], weights: Float[Array, " rows"]

@@ -1,6 +1,7 @@
 """Exact queries on numbered tables. Evidence enters as a vector, so new evidence compiles nothing."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from conjugax.errors import FitError
 from conjugax.graphs import _contraction
 from conjugax.graphs._plan import plan_for
-from conjugax.graphs._tables import UNKNOWN, Tables, flat_evidence, impossible
+from conjugax.graphs._tables import UNKNOWN, Tables, flat_evidence, flat_layout, impossible
 
 _MOST_ENTRIES = 2**22  # of all the rows that are contracted at once
 
@@ -26,9 +27,15 @@ class Exact:
     def marginals(self, codes: np.ndarray) -> np.ndarray:
         """The probability of every state, as a flat vector."""
         solver, flat = self._solver(codes)
-        with jax.enable_x64(True):
-            total, found = map(np.asarray, _contraction.moments(solver.plan, solver._on_device, flat))
+        if len(solver.plan.steps) == 1:
+            total, found = _contraction.moments_of_one_step(solver.plan, solver._potentials[0], flat)
+        else:
+            with jax.enable_x64(True):
+                total, found = map(np.asarray, _contraction.moments(solver.plan, solver._on_device, flat))
         _require_possible(total, codes)
+        # Rounding must not leave an observed state a hair from certain, nor any state above it.
+        owners, _ = flat_layout(solver.tables.sizes)
+        found = found / np.bincount(owners, found)[owners]
         if solver is self:
             return found
         whole = np.zeros(sum(self.tables.sizes))
@@ -93,7 +100,7 @@ class Exact:
 def _require_possible(total: np.ndarray, codes: np.ndarray) -> None:
     if total == -np.inf:
         raise impossible(bool(np.any(codes != UNKNOWN)))
-    if not np.isfinite(total):
+    if not math.isfinite(total):
         raise FitError(
             "The logarithms of the factors overflow when they are added; subtract a constant from each."
         )

@@ -1,5 +1,6 @@
 """A discrete network as inference sees it: numbered variables, and tables of logarithms."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,10 +35,15 @@ class Tables(NamedTuple):
 
 def flat_evidence(sizes: tuple[int, ...], codes: np.ndarray) -> np.ndarray:
     """−inf for each state that the codes (..., variables) rule out, and zero for the others."""
-    counts = np.asarray(sizes)
-    states = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-    seen = np.repeat(codes, counts, -1)
+    owners, states = flat_layout(sizes)
+    seen = codes[..., owners]
     return np.where((seen == UNKNOWN) | (seen == states), 0.0, -np.inf)
+
+
+@functools.lru_cache(maxsize=64)
+def flat_layout(sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The variable and the state of each entry of a flat vector."""
+    return np.repeat(np.arange(len(sizes)), sizes), np.concatenate(list(map(np.arange, sizes)))
 
 
 def impossible(observed: bool) -> ConjugaxError:
