@@ -1,10 +1,13 @@
+import jax
 import numpy as np
 import pytest
 from scipy.special import entr, softmax
 
 from conjugax.errors import ConjugaxWarning, FitError
+from conjugax.experimental import AbstractFactor, Batch, Belief
 from conjugax.graphs import MarkovNetwork
-from tests.graphs.oracles import flat, flat_marginals, joint, log_joint
+from conjugax.graphs._field import Field
+from tests.graphs.oracles import flat, flat_marginals, joint, log_joint, random_markov
 
 RNG = np.random.default_rng(0)
 
@@ -64,3 +67,27 @@ def test_trouble_is_reported():
         contradiction.gibbs(chains=8)
     with pytest.raises(FitError, match="no assignment of positive probability"):
         contradiction.mean_field()
+
+
+def test_the_message_of_the_tables_is_their_gradient(x64):
+    net, rng = random_markov(np.random.default_rng(5), 6, 8), np.random.default_rng(0)
+    field = Field(net._tables, np.full(6, -1))
+    energy = field.energy(np.array(7.0), np.zeros(6))
+    beliefs = {name: Belief(rng.random((1, *block.logits.shape))) for name, block in energy.locals.items()}
+    batch, (factor,) = Batch(np.zeros((1, 1, 0)), None, np.ones(1, int), np.ones((1, 1))), energy.factors
+
+    @jax.jit
+    def messages(beliefs):
+        ways = type(factor).message, AbstractFactor.message
+        return [[way(factor, name, beliefs, batch) for name in energy.order] for way in ways]
+
+    assert len(energy.order) > 2
+    for ours, gradient in zip(*messages(beliefs), strict=True):
+        np.testing.assert_allclose(ours, gradient, atol=1e-12)
+
+
+def test_with_no_couplings_mean_field_is_exact():
+    net = MarkovNetwork({"a": [1, 3], "b": [0, 2, 2]})
+    result = net.mean_field()
+    np.testing.assert_allclose(flat(result.marginals), [0.25, 0.75, 0, 0.5, 0.5])
+    assert result.bound == pytest.approx(np.log(16))

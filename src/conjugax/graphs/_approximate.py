@@ -63,7 +63,7 @@ def gibbs(
     run, draws = run._replace(counts=np.zeros(run.counts.shape)), []
     for part in np.array_split(np.arange(sweeps), min(sweeps, _KEPT)):
         run = _advance(field, run, key, len(part), tune=False)
-        draws.append(np.asarray(run.states).argmax(-1)[np.asarray(run.possible)][:, field.rows])
+        draws.append(np.asarray(run.states).argmax(-1)[np.asarray(run.possible)][:, field.places])
 
     counts, lengths = (
         field.flatten(np.asarray(run.counts), tables.sizes),

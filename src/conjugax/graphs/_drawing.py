@@ -132,10 +132,13 @@ def _wrapped(label: str) -> str:
 
 def _layout(graph: nx.Graph) -> Positions:
     if graph.is_directed():
-        return _layered(graph.to_undirected(), list(nx.topological_generations(graph)))
+        depths = {node: depth for depth, row in enumerate(nx.topological_generations(graph)) for node in row}
+        for node in graph:  # a root sits just above its first child, and not at the top
+            if not graph.in_degree(node):
+                depths[node] = min((depths[child] for child in graph[node]), default=1) - 1
+        return _layered(graph.to_undirected(), depths)
     if layers := nx.get_node_attributes(graph, "layer"):
-        rows = [[node for node in graph if layers[node] == layer] for layer in sorted(set(layers.values()))]
-        return _layered(graph, rows)
+        return _layered(graph, layers)
     positions: dict[Name, np.ndarray] = {}
     corner, height, room = np.zeros(2), 0.0, 1.5 * math.sqrt(len(graph))
     for part in sorted(nx.connected_components(graph), key=len, reverse=True):  # packed in rows
@@ -160,8 +163,9 @@ def _spread_out(graph: nx.Graph) -> np.ndarray:
     return points / max(np.median(gaps), 0.01)
 
 
-def _layered(graph: nx.Graph, rows: list[list[Name]]) -> Positions:
+def _layered(graph: nx.Graph, depths: Mapping[Name, int]) -> Positions:
     """Rows from the top down, each sorted by where its neighbours lie, so that few edges cross."""
+    rows = [[node for node in graph if depths[node] == depth] for depth in sorted(set(depths.values()))]
     across = {node: place - (len(row) - 1) / 2 for row in rows for place, node in enumerate(row)}
     for row in 4 * (rows + rows[::-1]):
         row.sort(key=lambda node: np.mean([across[other] for other in graph[node] or [node]]))
