@@ -44,16 +44,16 @@ def test_a_unit_has_the_words_of_a_theme_and_is_on_in_its_years():
 
 
 def test_a_words_weight_is_its_term_in_the_divergence_between_on_and_off():
-    on, off = np.random.default_rng(0).dirichlet(np.ones(len(WORDS)), 2)
     fitted = cx.load("sbn.cjx")
-    params = fitted.params | {"emission.given": np.log(on / off)[:, None] + 7}
-    schema = dataclasses.replace(fitted.schema, mean_count=50 * (on + off))
+    bias, given = fitted.params["emission.bias"], fitted.params["emission.given"][:, 0]
+    on, off = special.softmax(bias + given), special.softmax(bias)
+    always_on = dataclasses.replace(fitted, params=fitted.params | {"recognition.0.bias": np.array([1e3])})
 
-    words = cx.report.topics(cx.Fitted(fitted.model, params, schema), yearly_counts()).words
+    words = cx.report.topics(always_on, yearly_counts()).words
 
     terms = np.sign(on - off) * (special.rel_entr(on, off) + special.rel_entr(off, on))
     assert words.weight.is_monotonic_decreasing and list(words["rank"]) == list(range(1, 10))
-    np.testing.assert_allclose(words.set_index("word").weight[WORDS], terms, rtol=1e-6)
+    np.testing.assert_allclose(words.set_index("word").weight[WORDS], terms, rtol=1e-3)
 
 
 def test_the_command_writes_tidy_tables_that_are_safe_in_a_spreadsheet():

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
+from scipy import special
 
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import Fitted
 from conjugax.models import LDA
 from conjugax.settings import check_count
+
+_TINY = 1e-30  # A document may be empty, and a unit never on.
 
 
 class Topics(NamedTuple):
@@ -32,8 +34,8 @@ def topics(
     """The topics of `LDA`, or of a sigmoid belief network of counts, whose bottom layer has a unit for each.
 
     For LDA, a word's weight is its probability in the topic, and a topic's strength is its share of the document.
-    For a network, the weight is |p − q| log(p / q), where p and q are the word's shares of a typical document with
-    the unit on and off, and the strength is the probability that the unit is on.
+    For a network, the strength is the probability that the unit is on. The weight is |p − q| log(p / q), where p is
+    the word's expected share of the documents in which the unit is on, and q its share with the unit switched off.
 
     Args:
         counts: one row a document, as for any query. The index of a data frame, such as the year, is kept.
@@ -53,8 +55,10 @@ def topics(
         weights = fitted.params["topics"]
         strengths = [posterior.probabilities for posterior in fitted.posterior(sequences)]
     else:
-        weights = _effects(fitted)
-        strengths = [codes[:, : len(weights)] for codes in fitted.encode(sequences, seed=seed)]
+        added = _unit_weights(fitted)
+        strengths = [codes[:, : len(added)] for codes in fitted.encode(sequences, seed=seed)]
+        expected = fitted.reconstruct(sequences, seed=seed)
+        weights = _effects(added, np.concatenate(strengths), np.concatenate(expected))
 
     order = np.argsort(-weights, axis=1, kind="stable")[:, :top]
     topic, rank = np.indices(order.shape).reshape(2, -1)
@@ -67,27 +71,26 @@ def topics(
     return Topics(pd.DataFrame(table | {"weight": weights[topic, chosen]}), courses if many else courses[0])
 
 
-def _effects(fitted: Fitted) -> np.ndarray:
-    """Each word's term in the symmetric divergence between a unit's two states, negative if it is suppressed.
-
-    The bare weights would rank rare words first, and the change in probability common ones.
-    """
+def _unit_weights(fitted: Fitted) -> np.ndarray:
+    """What each unit of the bottom layer adds to the words' logits, (units, words)."""
     given = fitted.params.get("emission.given")
-    if fitted.model.needs.support != "count" or given is None or not given.size:
+    if fitted.model.needs.support != "count" or given is None:
         raise ModelError(
             f"This {type(fitted.model).__name__} has no topics. They come from LDA, or from a sigmoid belief "
             "network of counts that has hidden units."
         )
     if getattr(fitted.model, "middle", None) == "deterministic":
         raise ModelError("Topics are units that switch on and off, so they need stochastic middle layers.")
-    usual = fitted.schema.mean_count / fitted.schema.mean_count.sum()
+    return given.T
 
-    def effect(weights: np.ndarray) -> np.ndarray:
-        # log(p / q) is the weights less a constant. With (p + q) / 2 = usual, only one lets both sum to 1.
-        def change(constant: float) -> np.ndarray:
-            return 2 * usual * np.tanh((weights - constant) / 2)
 
-        constant = optimize.brentq(lambda at: change(at).sum(), weights.min() - 1, weights.max() + 1)
-        return np.abs(change(constant)) * (weights - constant)
+def _effects(added: np.ndarray, strengths: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Each word's term in the divergence between a unit's documents and the same without the unit, with a sign.
 
-    return np.array([effect(weights) for weights in given.T])
+    The logits alone would rank first words that those documents never use, since nothing holds them there.
+    """
+    shares = expected / np.maximum(expected.sum(1, keepdims=True), _TINY)
+    pooled = (strengths.T.astype(float) + _TINY) @ shares + _TINY**2
+    log_on = special.log_softmax(np.log(pooled), axis=1)
+    log_off = special.log_softmax(log_on - added, axis=1)
+    return np.abs(np.exp(log_on) - np.exp(log_off)) * (log_on - log_off)
