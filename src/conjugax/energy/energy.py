@@ -127,6 +127,7 @@ class Energy(eqx.Module):
         start: Mapping[str, PyTree] | None = None,
         sweeps: ArrayLike = LOCAL_SWEEPS,
         key: PRNGKeyArray | None = None,
+        tolerance: float = _LOCAL_TOLERANCE,
     ) -> "Inferred":
         """Updates the local blocks in turn, given the global ones, until the bound settles.
 
@@ -134,16 +135,17 @@ class Energy(eqx.Module):
 
         Args:
             start: statistics of the local blocks to carry on from.
+            tolerance: the least change in the bound, in nats a frame, that is worth another sweep.
         """
         start = start or self.local_start(beliefs, batch)
-        sweep = functools.partial(self._sweep, beliefs, batch)
+        sweep = functools.partial(self.sweep, beliefs, batch)
         if self.exact:
             found, bound = sweep(start, key)
             return Inferred(self, {**beliefs, **found}, batch, bound)
 
         def unsettled(loop: tuple) -> Array:
             count, _, bound, before = loop
-            slack = _LOCAL_TOLERANCE * batch.weights.sum() + 4 * jnp.finfo(batch.dtype).eps * jnp.abs(bound)
+            slack = tolerance * batch.weights.sum() + 4 * jnp.finfo(batch.dtype).eps * jnp.abs(bound)
             return (count < sweeps) & ((count < 2) | (key is not None) | (jnp.abs(bound - before) > slack))
 
         def again(loop: tuple) -> tuple:
@@ -160,9 +162,10 @@ class Energy(eqx.Module):
         _, found, bound, _ = jax.lax.while_loop(unsettled, again, (0, first, zero, zero))
         return Inferred(self, {**beliefs, **found}, batch, bound)
 
-    def _sweep(
+    def sweep(
         self, shared: Beliefs, batch: Batch, start: Mapping[str, PyTree], key: PRNGKeyArray | None
     ) -> tuple[dict[str, Belief], Array]:
+        """Updates each local block once, and gives the bound after that. Unlike `infer`, it has gradients."""
         names, plain = self._named(AbstractLocal), batch.unweighted()
         beliefs = {**shared, **{name: Belief(statistics) for name, statistics in start.items()}}
         for name, own_key in zip(names, split(key, len(names)), strict=True):

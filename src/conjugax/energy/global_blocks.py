@@ -66,16 +66,16 @@ class Global(AbstractConjugate):
         return self._point(value, self.prior.natural)
 
     def expect(self, message: PyTree, previous: Belief) -> Belief:
-        posterior = self._posterior(message)
+        posterior = self.posterior(message)
         bound = posterior.entropy() if self.flat else -posterior.kl(self.prior)
         return Belief(posterior.expected_statistics(), natural=posterior.natural, bound=bound.sum())
 
     def maximize(self, message: PyTree, previous: Belief) -> Belief:
-        posterior = self._posterior(message)
+        posterior = self.posterior(message)
         return self._point(posterior.center(), posterior.natural)
 
     def sample(self, message: PyTree, previous: Belief, key: PRNGKeyArray) -> Belief:
-        posterior = self._posterior(message)
+        posterior = self.posterior(message)
         return Belief(
             posterior.sample_statistics(key), posterior.sample(key), posterior.natural, jnp.zeros(())
         )
@@ -83,7 +83,7 @@ class Global(AbstractConjugate):
     def estimate(self, belief: Belief) -> PyTree:
         return self.prior.with_natural(belief.natural).center()
 
-    def _posterior(self, message: PyTree) -> AbstractFamily:
+    def posterior(self, message: PyTree) -> AbstractFamily:
         return self.prior.with_natural(message if self.flat else add([self.prior.natural, message]))
 
     def _point(self, value: PyTree, natural: PyTree) -> Belief:

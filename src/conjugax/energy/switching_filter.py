@@ -23,6 +23,10 @@ class Filtered(NamedTuple):
     predicted: Float[Array, "time M"]  # E[x[t] | the frames before t]
     evidence: Float[Array, "time K"]  # log p(frame t | state t, the frames before t)
     transitions: Float[Array, "time K K"]  # log p(state t + 1 | state t, the frames up to t)
+    predicted_covariance: Float[Array, "time M M"]
+    probabilities: Float[Array, "time K"]  # this and the moments below are given the frames up to t
+    mean: Float[Array, "time M"]
+    covariance: Float[Array, "time M M"]
 
 
 def switching_filter(
@@ -50,9 +54,10 @@ def switching_filter(
 
     def step(prior: tuple[Array, Array, Array], frame: tuple) -> tuple[tuple[Array, Array, Array], Filtered]:
         (log_states, means, covariances), (potential, allowed, next_known) = prior, frame
-        predicted = jax.nn.softmax(log_states) @ means
+        predicted, spread = _matched(log_states, means, covariances)
         evidence, means, covariances = _condition(means, covariances, potential)
         log_states = jax.nn.log_softmax(log_states + jnp.maximum(evidence + allowed, _NEVER))
+        filtered = jnp.exp(log_states), *_matched(log_states, means, covariances)
 
         transitions = log_transitions(means)
         pairs = log_states[:, None] + jnp.maximum(transitions, _NEVER)
@@ -64,7 +69,7 @@ def switching_filter(
         )
         means = jnp.matvec(slopes, mixed) + weights[..., size:] @ next_known
         prior = jax.nn.logsumexp(pairs, 0), means, slopes @ covariances @ slopes.mT + noise
-        return prior, Filtered(predicted, evidence, transitions)
+        return prior, Filtered(predicted, evidence, transitions, spread, *filtered)
 
     prior = (
         jnp.maximum(log_initial, _NEVER).astype(noise.dtype),
@@ -72,6 +77,13 @@ def switching_filter(
         jnp.broadcast_to(first_noise, noise.shape),
     )
     return jax.lax.scan(step, prior, (potentials, allowed, jnp.roll(known, -1, 0).astype(noise.dtype)))[1]
+
+
+def _matched(log_states: Array, means: Array, covariances: Array) -> tuple[Array, Array]:
+    """The mean and covariance of a mixture."""
+    shares = jax.nn.softmax(log_states)
+    apart = means - shares @ means
+    return shares @ means, jnp.tensordot(shares, covariances + apart[:, :, None] * apart[:, None], 1)
 
 
 def _regression(statistics: tuple[Array, ...]) -> tuple[Array, Array]:

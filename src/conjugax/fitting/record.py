@@ -26,6 +26,7 @@ class Record:
             R-hat is below 1.1.
         usage: each state's share of the training frames, if the model has states.
         draws: from Gibbs, each param and `log_likelihood` with the leading axes (chain, draw).
+        diagnostics: what the method counted, by name; each method documents its own.
     """
 
     model: AbstractModel
@@ -38,3 +39,4 @@ class Record:
     usage: np.ndarray | None = None
     draws: Params = dataclasses.field(default_factory=dict)
     sections: Mapping[str, Section] = dataclasses.field(default_factory=dict)
+    diagnostics: Mapping[str, float] = dataclasses.field(default_factory=dict)

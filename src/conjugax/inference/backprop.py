@@ -18,7 +18,7 @@ class Backprop(AbstractGradientAscent):
     """
 
     def objection(self, model: Any) -> str | None:
-        return None if model.differentiable else "no gradient passes through its discrete draws"
+        return None if model.differentiable else model.obstacle
 
     def surrogate(
         self, model: Trainable, values: Values, helpers: None, memory: None, batch: Batch, key: PRNGKeyArray

@@ -24,6 +24,7 @@ class Run(NamedTuple):
     validation_history: list[float]
     converged: bool
     draws: list[Values]
+    diagnostics: Mapping[str, float] = {}
 
 
 def run(

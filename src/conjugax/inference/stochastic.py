@@ -125,6 +125,14 @@ class AbstractStochastic(Method):
     def estimate(self, model: Any, state: PyTree) -> Values:
         """The model's values."""
 
+    def diagnostics(self, state: PyTree) -> dict[str, float]:
+        """What the method has counted by the end of a run, for `Fitted.diagnostics`."""
+        return {}
+
+    def concern(self, diagnostics: Mapping[str, float]) -> str | None:
+        """What the user should be warned of, if anything."""
+        return None
+
 
 class AscentState(NamedTuple):
     values: Values

@@ -39,6 +39,7 @@ class AbstractNeuralModel(AbstractModel[Found]):
     """
 
     default_samples: ClassVar[int] = 1  # the draws that a query averages over
+    obstacle: ClassVar[str] = "no gradient passes through its discrete draws"  # if it is not `differentiable`
 
     @property
     def default_method(self) -> AbstractStochastic:

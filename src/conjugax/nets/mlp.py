@@ -87,7 +87,7 @@ def as_widths(name: str, widths: Sequence[int] | int) -> tuple[int, ...]:
     """The sizes of some layers, from one number or several."""
     if isinstance(widths, str):
         raise ModelError(f"{name} must be whole numbers, such as (64, 64), not the text {widths!r}.")
-    listed = tuple(widths) if np.iterable(widths) else (widths,)  # type: ignore[arg-type]
+    listed = tuple(widths) if np.iterable(widths) else (widths,)
     for width in listed:
         check_count(f"Each of {name}", width, most=_WIDEST)
-    return tuple(map(int, listed))  # type: ignore[arg-type]
+    return tuple(map(int, listed))

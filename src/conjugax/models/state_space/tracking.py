@@ -13,13 +13,14 @@ from conjugax.energy.energy import Energy
 from conjugax.energy.factors import KnownLabels
 from conjugax.energy.messages import filled
 from conjugax.energy.readout import KNOWN, Readout
+from conjugax.energy.recognition import Recognition
 from conjugax.energy.states import MarkovStatistics
 from conjugax.energy.switching_filter import Filtered, switching_filter
 
 
 def track(energy: Energy, beliefs: Beliefs, batch: Batch) -> Filtered:
     """Filters every sequence, given only the global blocks. Known labels count as evidence."""
-    (readout,) = (factor for factor in energy.factors if isinstance(factor, Readout))
+    (readout,) = (factor for factor in energy.factors if isinstance(factor, Readout | Recognition))
     potentials = readout.potentials(beliefs, batch)
     precision = jnp.broadcast_to(potentials.precision, batch.shape + potentials.precision.shape[2:])
     neutral = Belief(energy.locals["states"].start(batch))
