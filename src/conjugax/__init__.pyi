@@ -20,6 +20,7 @@ from .inference import Backprop as Backprop
 from .inference import Gibbs as Gibbs
 from .inference import LeaveOneOut as LeaveOneOut
 from .inference import MeanField as MeanField
+from .inference import StraightThrough as StraightThrough
 from .inference import WakeSleep as WakeSleep
 from .models import ARHMM as ARHMM
 from .models import CCA as CCA

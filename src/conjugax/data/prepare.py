@@ -33,6 +33,9 @@ class Needs(NamedTuple):
         sparse: whether counts reach the model as their non-zero cells, in `Batch.cells`.
         one_scale: whether standardising divides all columns by one number, so that their mean variance is 1.
         compact: whether batches are float32 and small, as networks want them, whatever the data's type.
+        images: whether a frame may be a picture, (height, width) or (height, width, channels). Pixels share one
+            scale, and none is repaired, since a still background and a rare bright spot are both usual.
+        conditional: whether the frames are given and the labels are modelled, so that the frames have no density.
     """
 
     support: Support = "real"
@@ -45,12 +48,14 @@ class Needs(NamedTuple):
     sparse: bool = False
     one_scale: bool = False
     compact: bool = False
+    images: bool = False
+    conditional: bool = False
 
 
 def for_training(
     needs: Needs, data: Any, covariates: Mapping[str, Any], keep_outliers: bool = False
 ) -> Dataset:
-    sequences, found = _surveyed(needs, Sequences.of(data))
+    sequences, found = _surveyed(needs, Sequences.of(data, images=needs.images))
     if not found.counts.all():
         column = sequences.column(int(np.argmin(found.counts)))
         raise DataError(f"Column {column} of the data has no values at all; leave it out.")
@@ -58,12 +63,14 @@ def for_training(
     if needs.support == "real" and needs.standardize:
         outliers = functools.partial(set_aside_outliers, independent=needs.independent)
         repairs: list[Callable[..., Sequences]] = [] if keep_outliers else [outliers]
-        for repair in (*repairs, dither_constants):
+        repairs += [] if needs.conditional else [dither_constants]
+        for repair in () if sequences.image else repairs:
             if (repaired := repair(sequences, found)) is not sequences:
                 sequences, found = repaired, survey(repaired)
         scaling = _scaling(found)
-        if needs.one_scale:
-            scaling = scaling._replace(scale=np.full(sequences.width, np.sqrt(np.mean(scaling.scale**2))))
+        if needs.one_scale or sequences.image:
+            scale = np.sqrt(np.mean(scaling.scale**2 * (found.high > found.low))) or 1.0
+            scaling = scaling._replace(scale=np.full(sequences.width, scale))
         variance = (
             schema.local_variance if needs.independent else _local_variance(found.steps / scaling.scale)
         )
@@ -71,6 +78,10 @@ def for_training(
     elif needs.support == "category":
         _check_categories(found, needs.categories or _MAX_CATEGORIES)
         schema = dataclasses.replace(schema, categories=needs.categories or int(found.high.max()) + 1)
+    elif needs.support == "unit":
+        mean = (np.nansum(found.sample, 0) + 0.5) / (np.sum(~np.isnan(found.sample), 0) + 1)
+        grey = bool(np.any((found.sample > 0) & (found.sample < 1)))
+        schema = dataclasses.replace(schema, mean_count=mean, grey=grey)
     elif needs.support == "count":
         sample = without_gaps(matrices(sequences)) if needs.sparse else np.nan_to_num(found.sample)
         totals, seen = sample.sum(1), found.counts if needs.sparse else np.sum(~np.isnan(found.sample), 0)
@@ -85,14 +96,17 @@ def for_training(
         schema,
         columns=sequences.columns,
         flat=sequences.flat,
+        image=sequences.image,
         gaps=bool(found.gaps.any()),
         noise="noise" in known,
     )
-    return Dataset(sequences, known, schema, found, needs.independent, None, needs.sparse, needs.compact)
+    return _dataset(needs, sequences, known, schema, found)
 
 
 def for_query(needs: Needs, schema: Schema, data: Any, covariates: Mapping[str, Any]) -> Dataset:
-    sequences = Sequences.of(data, columns=schema.columns)
+    sequences = Sequences.of(data, columns=schema.columns, images=bool(schema.image))
+    if sequences.image not in ((), schema.image):
+        raise DataError(f"The frames have the shape {sequences.image}, but the model's have {schema.image}.")
     if sequences.width != schema.features:
         raise DataError(f"The data have {sequences.width} columns, but the model has {schema.features}.")
     sequences, found = _surveyed(needs, sequences)
@@ -101,7 +115,7 @@ def for_query(needs: Needs, schema: Schema, data: Any, covariates: Mapping[str, 
     known = _covariates(needs, sequences, covariates, schema.input_columns)
     _check_width(schema, known.get("inputs"), "inputs")
     schema = dataclasses.replace(schema, gaps=bool(found.gaps.any()), noise="noise" in known)
-    return Dataset(sequences, known, schema, found, needs.independent, None, needs.sparse, needs.compact)
+    return _dataset(needs, sequences, known, schema, found)
 
 
 def future_inputs_of(schema: Schema, inputs: Any, lengths: list[int], name: str) -> list[np.ndarray]:
@@ -116,6 +130,13 @@ def future_inputs_of(schema: Schema, inputs: Any, lengths: list[int], name: str)
         )
     _check_complete(given)
     return [schema.input_scaling.apply(read(source, slice(0, lengths[0]))) for source in given.sources]
+
+
+def _dataset(
+    needs: Needs, sequences: Sequences, known: Mapping[str, Sequences], schema: Schema, found: Survey
+) -> Dataset:
+    manner = needs.sparse, needs.compact, needs.conditional
+    return Dataset(sequences, known, schema, found, needs.independent, None, *manner)
 
 
 def _surveyed(needs: Needs, sequences: Sequences) -> tuple[Sequences, Survey]:

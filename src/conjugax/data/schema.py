@@ -33,10 +33,12 @@ class Schema:
     Attributes:
         local_variance: the typical variance between neighbouring frames, as a share of each column's
             variance. It estimates the noise within a state, and so sets the scale of priors on that.
-        mean_count: each column's mean, kept above zero, for data that are counts.
+        mean_count: each column's mean, kept above zero, for counts and for values from 0 to 1.
         categories: one more than the largest value, for data that are categories.
         trials: the typical sum of a frame, for data that are counts.
         flat: whether the frames were bare numbers, shape (T,).
+        image: the shape of a frame, if it was a picture.
+        grey: whether values from 0 to 1 included any between the two.
         gaps: whether any cell is missing from the data at hand.
         noise: whether the data at hand come with known variances.
     """
@@ -52,6 +54,8 @@ class Schema:
     flat: bool = False
     gaps: bool = False
     noise: bool = False
+    grey: bool = False
+    image: tuple[int, ...] = ()
 
     @classmethod
     def unscaled(cls, features: int, inputs: int = 0, categories: int = 0) -> "Schema":

@@ -14,7 +14,8 @@ import numpy as np
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query, future_inputs_of
 from conjugax.data.schema import Schema
-from conjugax.data.sequences import read
+from conjugax.data.sequences import Sequences, read
+from conjugax.data.survey import check_values
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import model_file, queries
 from conjugax.fitting.asking import ask, asker, finite, key_of, likelihood
@@ -84,13 +85,12 @@ class Fitted(Record):
     @double_precision()
     def posterior(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
         """A `Posterior`: state probabilities and latent moments, given the whole sequence."""
-        dataset = self._dataset(data, covariates)
-        answers = self._ask("posterior", dataset, seed, samples)
-        parts = {name: dataset.join(answer[name] for answer in answers) for name in answers[0]}
-        indices = range(len(dataset.sequences.sources))
-        return _as_given(
-            dataset, [Posterior(**{name: parts[name][index] for name in parts}) for index in indices]
-        )
+        return self._posterior_from("posterior", self._dataset(data, covariates), seed, samples)
+
+    @double_precision()
+    def filter(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
+        """A `Posterior` of each frame given only the frames up to it, for an `SVAE`."""
+        return self._posterior_from("filter", self._dataset(data, covariates), seed, samples)
 
     @double_precision()
     def encode(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
@@ -131,14 +131,16 @@ class Fitted(Record):
     def impute(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
         """The data, with each missing cell replaced by its expected value given all the observed ones."""
         dataset = self._dataset(data, covariates)
-        results = []
-        for source, part in zip(
-            dataset.sequences.sources, dataset.join(self._ask("impute", dataset, seed, samples)), strict=True
-        ):
-            filled = self._frames(part, dataset)
-            given = read(source, slice(0, len(filled))).reshape(filled.shape)
-            results.append(np.where(np.isnan(given), filled, given).astype(filled.dtype))
-        return _as_given(dataset, results)
+        return self._filled(dataset, dataset.join(self._ask("impute", dataset, seed, samples)))
+
+    @double_precision()
+    def completions(self, data: Any, draws: int = 10, *, seed: int = 0, **covariates: Any) -> Any:
+        """Several ways to fill the gaps, (draws, T, D), for an autoencoder. Each decodes one draw of the latent."""
+        check_count("draws", draws)
+        dataset = self._dataset(data, covariates)
+        samples = draws if hasattr(self.model, "default_samples") else None
+        parts = dataset.join(self._ask("completions", dataset, seed, samples))
+        return self._filled(dataset, [part.swapaxes(0, 1) for part in parts])
 
     @double_precision()
     def forecast(
@@ -187,6 +189,7 @@ class Fitted(Record):
         seed: int = 0,
         states: Any = None,
         inputs: Any = None,
+        totals: Any = None,
         return_states: bool = False,
     ) -> Any:
         """A new sequence, (steps, D).
@@ -195,13 +198,16 @@ class Fitted(Record):
             steps: its length, if `states` or `inputs` do not give that.
             states: the state of every frame, (steps,), or one state for them all.
             inputs: (steps, U), for a model that has inputs.
+            totals: for a sigmoid belief network of counts, the sum of every frame, (steps,), or one for them all.
             return_states: return the pair (frames, states).
         """
         if steps is None:
-            steps = next((len(given) for given in (states, inputs) if np.ndim(given)), None)
+            steps = next((len(given) for given in (states, inputs, totals) if np.ndim(given)), None)
         check_count("steps", steps)
         assert steps is not None
         (coming,) = future_inputs_of(self.schema, inputs, [steps], "inputs")
+        if totals is not None:
+            coming = self._totals(totals, steps)
         frames, labels = queries.simulate(
             self.model,
             self._values,
@@ -212,8 +218,9 @@ class Fitted(Record):
         if return_states and labels is None:
             raise ModelError(f"{type(self.model).__name__} has no discrete states to return.")
         frames = finite(self.schema.scaling.undo(np.asarray(frames)))
-        frames = frames if self.model.needs.support in ("real", "positive") else frames.astype(np.int64)
-        frames = frames[:, 0] if self.schema.flat else frames
+        whole = self.model.needs.support not in ("real", "positive") and not self.schema.grey
+        frames = frames.astype(np.int64) if whole else frames
+        frames = _shaped(frames, self.schema)
         return (frames, np.asarray(labels, np.int64)) if return_states else frames
 
     def r_hat(self) -> dict[str, np.ndarray]:
@@ -252,7 +259,24 @@ class Fitted(Record):
 
     def _frames(self, standardised: np.ndarray, dataset: Dataset) -> np.ndarray:
         frames = finite(self.schema.scaling.undo(standardised).astype(dataset.sequences.dtype))
-        return frames[..., 0] if dataset.sequences.flat else frames
+        return _shaped(frames, dataset.sequences)
+
+    def _posterior_from(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> Any:
+        answers = self._ask(query, dataset, seed, samples)
+        parts = {name: dataset.join(answer[name] for answer in answers) for name in answers[0]}
+        indices = range(len(dataset.sequences.sources))
+        return _as_given(
+            dataset, [Posterior(**{name: parts[name][index] for name in parts}) for index in indices]
+        )
+
+    def _filled(self, dataset: Dataset, parts: list[np.ndarray]) -> Any:
+        """The data, with its missing cells taken from standardised frames, (..., T, D)."""
+        results = []
+        for source, part in zip(dataset.sequences.sources, parts, strict=True):
+            filled = self._frames(part, dataset)
+            given = _shaped(read(source, slice(0, part.shape[-2])), dataset.sequences)
+            results.append(np.where(np.isnan(given), filled, given).astype(filled.dtype))
+        return _as_given(dataset, results)
 
     def _path(self, states: Any, steps: int) -> np.ndarray:
         if states is None:
@@ -263,6 +287,17 @@ class Fitted(Record):
             raise DataError(f"states must be one state from 0 to {count - 1}, or {steps} of them.")
         return np.broadcast_to(states, steps).astype(int)
 
+    def _totals(self, totals: Any, steps: int) -> np.ndarray:
+        if not self.model.takes_totals:
+            raise ModelError(f"This {type(self.model).__name__} takes no totals.")
+        if np.shape(totals) not in ((), (steps,)):
+            raise DataError(f"totals must be one number, or {steps} of them.")
+        column = np.broadcast_to(totals, steps).astype(float)[:, None]
+        check_values(
+            np.nan_to_num(column, nan=np.inf), "count", lambda frame, _: f"The total of frame {frame}"
+        )
+        return column
+
     def _draws(self) -> Mapping[str, np.ndarray]:
         if not self.draws or self.draws["log_likelihood"].shape[1] < 4:
             raise ModelError("This needs at least four draws a chain; fit with method=Gibbs().")
@@ -272,6 +307,13 @@ class Fitted(Record):
 def load(path: str | os.PathLike[str], *, like: AbstractModel | None = None) -> Fitted:
     """Reads a model file. It runs no code from the file, so a model of your own is registered or given as `like`."""
     return Fitted(**vars(model_file.read(path, like)))
+
+
+def _shaped(frames: np.ndarray, like: Schema | Sequences) -> np.ndarray:
+    """From a vector a frame to the user's own shape of one."""
+    return (
+        frames[..., 0] if like.flat else frames.reshape(frames.shape[:-1] + (like.image or frames.shape[-1:]))
+    )
 
 
 def _as_given(dataset: Dataset, results: list[Any]) -> Any:

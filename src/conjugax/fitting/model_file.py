@@ -21,7 +21,7 @@ from conjugax.models.parameters import checked
 from conjugax.registry import describe, rebuild
 
 FORMAT_VERSION = 1
-_SCHEMA_FIELDS = ("categories", "trials", "columns", "input_columns", "flat")
+_SCHEMA_FIELDS = ("categories", "trials", "columns", "input_columns", "flat", "grey", "image")
 
 
 def write(record: Record, path: str | os.PathLike[str]) -> None:
@@ -51,7 +51,11 @@ def write(record: Record, path: str | os.PathLike[str]) -> None:
     description = {
         "model": describe(record.model),
         "data": {name: getattr(schema, name) for name in _SCHEMA_FIELDS},
-        "fit": {"method": describe(record.method), "converged": record.converged},
+        "fit": {
+            "method": describe(record.method),
+            "converged": record.converged,
+            "diagnostics": dict(record.diagnostics),
+        },
         "sections": {
             name: {"version": s.version, "settings": s.settings} for name, s in record.sections.items()
         },
@@ -131,6 +135,7 @@ def _record(
             name: Section(s["version"], s["settings"], group(f"sections/{name}"))
             for name, s in sections.items()
         },
+        {name: float(figure) for name, figure in fit["diagnostics"].items()},
     )
 
 
@@ -152,6 +157,10 @@ def _schema(arrays: Mapping[str, np.ndarray], fields: Mapping[str, Any]) -> Sche
             (arrays[name] > 0) & np.isfinite(arrays[name])
         ):
             raise ValueError(f"{name} is invalid")
+    if (image := tuple(map(int, fields["image"]))) and (
+        min(image) < 1 or np.prod(image) != len(arrays["center"])
+    ):
+        raise ValueError("the shape of a frame is invalid")
     return Schema(
         scalings[0],
         scalings[1],
@@ -162,4 +171,6 @@ def _schema(arrays: Mapping[str, np.ndarray], fields: Mapping[str, Any]) -> Sche
         names[0],
         names[1],
         bool(fields["flat"]),
+        grey=bool(fields["grey"]),
+        image=image,
     )

@@ -3,7 +3,23 @@
 from conjugax.inference.backprop import Backprop
 from conjugax.inference.em import EM
 from conjugax.inference.gibbs import Gibbs
+from conjugax.inference.leave_one_out import LeaveOneOut
 from conjugax.inference.mean_field import MeanField
+from conjugax.inference.nvil import NVIL
+from conjugax.inference.straight_through import StraightThrough
 from conjugax.inference.svi import SVI
+from conjugax.inference.vimco import VIMCO
+from conjugax.inference.wake_sleep import WakeSleep
 
-__all__ = ["EM", "SVI", "Backprop", "Gibbs", "MeanField"]
+__all__ = [
+    "EM",
+    "NVIL",
+    "SVI",
+    "VIMCO",
+    "Backprop",
+    "Gibbs",
+    "LeaveOneOut",
+    "MeanField",
+    "StraightThrough",
+    "WakeSleep",
+]

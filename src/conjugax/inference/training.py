@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
@@ -88,17 +88,27 @@ def train(
     trace = (
         scores if len(scores) else [part.mean() for part in np.array_split(history, len(history[::length]))]
     )
-    return Run(best, history.tolist(), scores.tolist(), _levelled(np.asarray(trace)), [])
+    return Run(
+        best, history.tolist(), scores.tolist(), _levelled(np.asarray(trace)), [], method.diagnostics(state)
+    )
 
 
 @eqx.filter_jit(donate="all-except-first")
 def _advance(
     given: tuple[
-        AbstractStochastic, Trainable, float, PRNGKeyArray, Array, Array, Batch, Int[Array, "capacity rows"]
+        AbstractStochastic,
+        Trainable,
+        float,
+        PRNGKeyArray,
+        Array,
+        Array,
+        Batch,
+        Int[ArrayLike, "capacity rows"],
     ],
     state: PyTree,
 ) -> tuple[PyTree, Float[Array, " capacity"]]:
-    method, model, scale, key, done, count, pool, rows = given
+    method, model, scale, key, done, count, pool, chosen = given
+    rows = jnp.asarray(chosen)
 
     def update(index: Array, carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
         state, objectives = carry

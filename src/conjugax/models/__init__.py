@@ -11,6 +11,7 @@ from conjugax.models.hsmm import HSMM
 from conjugax.models.iohmm import GLMHMM, IOHMM
 from conjugax.models.lda import LDA
 from conjugax.models.lds import LDS
+from conjugax.models.sbn import HMSBN, TSBN
 from conjugax.models.slds import SLDS
 
 __all__ = [
@@ -19,12 +20,14 @@ __all__ = [
     "GLMHMM",
     "GMM",
     "HMM",
+    "HMSBN",
     "HSMM",
     "IOHMM",
     "LDA",
     "LDS",
     "PPCA",
     "SLDS",
+    "TSBN",
     "FactorAnalysis",
     "FactorialHMM",
     "MixtureOfExperts",

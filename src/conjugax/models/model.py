@@ -44,11 +44,15 @@ class AbstractModel(eqx.Module, Generic[Found]):
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
         """Values to start a fit from."""
 
+    def underuses(self, usage: np.ndarray) -> bool:
+        """Whether a fit whose states have these shares of the frames should warn of the unused ones."""
+        return self.warns_of_unused_states and not usage.all()
+
     # Parameters
 
-    @abc.abstractmethod
     def blank(self, schema: Schema) -> Values:
-        """Values of the right structure and shapes, for `from_params` to fill."""
+        """Values of the right structure and shapes, for the default `from_params` to fill."""
+        self._lacks("blank")
 
     def parameters(self) -> Mapping[str, Parameter] | None:
         """The names, shapes and domains of the params. Without them, `Fitted.from_params` is not offered."""
@@ -80,6 +84,10 @@ class AbstractModel(eqx.Module, Generic[Found]):
         """Any of `probabilities`, `mean` and `covariance`."""
         self._lacks("posterior")
 
+    def filter(self, inferred: Found) -> Mapping[str, Array]:
+        """Like `posterior`, given only the frames up to each."""
+        self._lacks("filter")
+
     def encode(self, inferred: Found) -> Float[Array, "batch time code"]:
         """The expected latent code of each frame."""
         self._lacks("encode")
@@ -95,6 +103,15 @@ class AbstractModel(eqx.Module, Generic[Found]):
     def impute(self, inferred: Found) -> Frames:
         """E[y[t] | every observed cell]. Only the missing cells are used."""
         self._lacks("impute")
+
+    def completions(self, inferred: Found) -> Float[Array, "batch time draws features"]:
+        """Like `impute`, for each of several draws of the latent variables."""
+        self._lacks("completions")
+
+    @property
+    def takes_totals(self) -> bool:
+        """Whether `step` takes the sum of the frame that it is to draw, as its one input."""
+        return False
 
     def begin(self, values: Values, key: PRNGKeyArray) -> PyTree:
         """What `step` carries, before the first frame of a new sequence."""

@@ -1,0 +1,285 @@
+"""The models that users name, and their queries."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.data.dataset import Dataset
+from conjugax.data.prepare import Needs
+from conjugax.data.schema import Schema
+from conjugax.data.survey import Support
+from conjugax.errors import ModelError
+from conjugax.inference.backprop import Backprop
+from conjugax.inference.leave_one_out import LeaveOneOut
+from conjugax.inference.score_function import Paths, Relax
+from conjugax.inference.stochastic import AbstractStochastic, Recipe, Scalar
+from conjugax.models.model import Frames, Values
+from conjugax.models.neural_model import AbstractNeuralModel, Kind
+from conjugax.models.parameters import Parameter, Params
+from conjugax.models.sbn import start
+from conjugax.models.sbn.network import Network
+from conjugax.models.sbn.observations import AbstractObservations, Binary, Counts, Real, WithinFrame
+from conjugax.models.sbn.paths import draw_paths
+from conjugax.models.sbn.steps import Filtered, Memory, generate, run_filter
+from conjugax.models.sbn.weights import Structure
+from conjugax.registry import register
+from conjugax.settings import check_choice, check_count
+
+_SUPPORTS: Mapping[str, Support] = {"binary": "unit", "real": "real", "count": "count"}
+_SAMPLES = {"bound": 4, "importance": 100, "particle": 100}
+_PATHS_AT_ONCE = 4
+_MAX_UNITS, _MAX_LAGS, _MAX_WEIGHTS = 2**14, 256, 2**28
+
+
+class Inferred(NamedTuple):
+    values: Values
+    bound: Scalar
+    memory: Memory
+    filtered: Filtered  # with the batch axis first
+
+
+class AbstractSBN(AbstractNeuralModel[Inferred]):
+    """Layers of binary units, each a logistic function of the layer above and of the last few steps."""
+
+    hidden: eqx.AbstractVar[tuple[int, ...]]
+    lags: eqx.AbstractVar[int]
+    observations: eqx.AbstractVar[str]
+    within_frame: eqx.AbstractVar[int]
+    published: eqx.AbstractVar[bool]
+    structure: eqx.AbstractVar[Structure]
+
+    default_samples: ClassVar[int] = 32
+
+    def __check_init__(self) -> None:
+        for size in self.hidden:
+            check_count("Each size in hidden", size, most=_MAX_UNITS)
+        check_count("lags", self.lags, most=_MAX_LAGS)
+        check_choice("observations", self.observations, _SUPPORTS)
+        check_count("within_frame", self.within_frame, least=0, most=_MAX_UNITS)
+        if self.within_frame and self.observations != "binary":
+            raise ModelError(f"within_frame needs binary observations, not {self.observations} ones.")
+
+    @property
+    def needs(self) -> Needs:
+        standardize = self.observations == "real" and not self.published
+        return Needs(_SUPPORTS[self.observations], standardize, compact=True)
+
+    # Weights
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return self.structure.parameters()
+
+    def sizes(self) -> Mapping[str, int]:
+        hidden = {f"hidden{level}": size for level, size in enumerate(self.hidden)}
+        return {"lags": self.lags, "within": self.within_frame, **hidden}
+
+    def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        sizes = {**self.sizes(), **data.schema.sizes}
+        count = sum(math.prod(sizes[axis] for axis in each.axes) for each in self.parameters().values())
+        if count > _MAX_WEIGHTS:
+            raise ModelError(
+                f"On {data.schema.features:,} columns this model would have {count:,} weights, and the limit is "
+                f"{_MAX_WEIGHTS:,}. Use fewer columns, lags or units, or an HMSBN."
+            )
+        rng = np.random.default_rng(jax.random.key_data(key).tolist())
+        arrays = start.first_weights(self.structure, sizes, data, rng)
+        return _single(self.structure.values(arrays, start.reading_of(self.structure, data.schema)))
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        return self.structure.to_params(values, schema)
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        reading = _single(start.reading_of(self.structure, schema))
+        return _single(self.structure.from_params(params, reading, schema))
+
+    def network(self, values: Values) -> Network:
+        prior, recognition = (
+            tuple(values[f"{name}.{level}"] for level in range(len(self.hidden)))
+            for name in ("prior", "recognition")
+        )
+        reading = jax.lax.stop_gradient(values["reading"])
+        return Network(
+            prior, recognition, self._observations(values), reading, self.lags, self.structure.rectified
+        )
+
+    def _observations(self, values: Values) -> AbstractObservations:
+        if self.within_frame:
+            return WithinFrame(*(values[name] for name in ("emission", "context", "inward", "outward")))
+        if self.observations == "real":
+            return Real(
+                *(values[name] for name in ("emission", "log_scale", "log_scale.lowest", "log_scale.highest"))
+            )
+        return (Binary if self.observations == "binary" else Counts)(values["emission"])
+
+    # Training
+
+    @property
+    def default_method(self) -> AbstractStochastic:
+        return LeaveOneOut() if self.hidden else Backprop()
+
+    @property
+    def differentiable(self) -> bool:
+        return not self.hidden
+
+    @property
+    def context(self) -> tuple[int, int]:
+        return self.lags + bool(self.hidden), 0
+
+    def recipe(self, data: Dataset) -> Recipe:
+        return start.recipe(self.structure, {**self.sizes(), **data.schema.sizes}, data)
+
+    def relative_rates(self, values: Values) -> PyTree:
+        return start.relative_rates(self.structure, values)
+
+    def paths(
+        self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int, relax: Relax | None = None
+    ) -> Paths:
+        return draw_paths(self.network(values), batch, key, samples, relax)
+
+    def objective(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
+        return batch.total(self.paths(values, batch, key, 1).log_weights[0])
+
+    # Queries
+
+    @property
+    def estimators(self) -> dict[str, Kind]:
+        return {"bound": "bound", "importance": "estimate", "particle": "estimate"}
+
+    def kind(self, estimator: str, schema: Schema) -> Kind:
+        return self.estimators[estimator] if self.hidden or schema.gaps else "exact"
+
+    def log_likelihood(
+        self, values: Values, batch: Batch, key: PRNGKeyArray, estimator: str, samples: int | None
+    ) -> Scalar:
+        samples = (samples or _SAMPLES[estimator]) if self.hidden or batch.gaps.frames else 1
+        network = self.network(values)
+        if estimator == "particle" or batch.gaps.frames:
+            steps = run_filter(network, batch, key, samples, estimator == "particle")[1].log_weights
+            steps = jnp.moveaxis(steps, 0, -1)
+        else:
+            group = min(samples, _PATHS_AT_ONCE)
+            keys = jax.random.split(key, math.ceil(samples / group))
+            steps = jax.lax.map(lambda key: draw_paths(network, batch, key, group).log_weights, keys)
+            steps = steps.reshape(-1, *batch.shape)[:samples]
+        steps = jnp.where(batch.mask, steps, 0).astype(float)
+        if estimator == "bound":
+            return steps.mean(0).sum()
+        return jax.nn.logmeanexp(steps if estimator == "particle" else steps.sum(-1), 0).sum()
+
+    def infer(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Inferred:
+        memory, filtered = run_filter(self.network(values), batch, key, samples)
+        # A step cannot fail without its results showing it, so no likelihood is computed to check on it.
+        return Inferred(
+            values, jnp.zeros(()), memory, jax.tree.map(lambda x: jnp.moveaxis(x, 0, -2), filtered)
+        )
+
+    def encode(self, inferred: Inferred) -> Float[Array, "batch time code"]:
+        if not self.hidden:
+            raise ModelError("This model has no hidden units, so its frames have no code.")
+        return inferred.filtered.code
+
+    def posterior(self, inferred: Inferred) -> Mapping[str, Array]:
+        return {"mean": self.encode(inferred)}
+
+    def reconstruct(self, inferred: Inferred) -> Frames:
+        return inferred.filtered.reconstruction
+
+    def predict(self, inferred: Inferred) -> Frames:
+        return inferred.filtered.prediction
+
+    def impute(self, inferred: Inferred) -> Frames:
+        return inferred.filtered.completion
+
+    @property
+    def takes_totals(self) -> bool:
+        return self.observations == "count"
+
+    def begin(self, values: Values, key: PRNGKeyArray) -> Memory:
+        return Memory.empty(self.network(values), ())
+
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> Memory:
+        particle = jax.random.randint(key, (), 0, len(inferred.memory.total))
+        return jax.tree.map(lambda past: past[particle] if past.ndim == 3 else past, inferred.memory)
+
+    def step(
+        self,
+        values: Values,
+        carry: Memory,
+        inputs: Float[Array, " inputs"],
+        state: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[Memory, Float[Array, " features"], None]:
+        if inputs.size:
+            carry = carry._replace(last_total=inputs.astype(carry.total.dtype))
+        return *generate(self.network(values), carry, key), None
+
+
+def _sizes(hidden: int | tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(hidden) if isinstance(hidden, tuple | list | np.ndarray) else (hidden,)
+
+
+def _single(values: PyTree) -> PyTree:
+    return jax.tree.map(lambda array: np.asarray(array, np.float32), values)
+
+
+@final
+@register("tsbn")
+class TSBN(AbstractSBN):
+    """A temporal sigmoid belief network: each layer also depends on the last `lags` steps of the one beneath.
+
+    See docs/models/sbn.md for its equations and its params.
+
+    Args:
+        hidden: the size of each hidden layer, from the bottom up. With none it is the autoregressive baseline.
+        lags: the order.
+        observations: "binary", which takes grey values too; "real"; or "count".
+        middle: whether the layers beneath the top one are "stochastic" bits or "deterministic" rectified units.
+        within_frame: the units of a NADE that makes each bit of a frame depend on those before it; 0 for none.
+        published: train as Gan et al. (2015) did, from tiny weights, on raw inputs, with no biases for the first frames.
+    """
+
+    hidden: tuple[int, ...] = eqx.field(default=(100,), converter=_sizes)
+    lags: int = 1
+    observations: str = "binary"
+    middle: str = eqx.field(default="stochastic", kw_only=True)
+    within_frame: int = eqx.field(default=0, kw_only=True)
+    published: bool = eqx.field(default=False, kw_only=True)
+
+    def __check_init__(self) -> None:
+        check_choice("middle", self.middle, ("stochastic", "deterministic"))
+        if self.middle == "deterministic" and len(self.hidden) < 2:
+            raise ModelError("Deterministic middle layers need two hidden sizes or more, such as (100, 100).")
+
+    @property
+    def structure(self) -> Structure:
+        rectified, within = self.middle == "deterministic", self.within_frame > 0
+        return Structure(len(self.hidden), True, rectified, self.observations, within, not self.published)
+
+
+@final
+@register("hmsbn")
+class HMSBN(AbstractSBN):
+    """A hidden Markov sigmoid belief network: a `TSBN` in which each layer depends on no past but its own."""
+
+    hidden: tuple[int, ...] = eqx.field(default=(100,), converter=_sizes)
+    lags: int = 1
+    observations: str = "binary"
+    within_frame: int = eqx.field(default=0, kw_only=True)
+    published: bool = eqx.field(default=False, kw_only=True)
+
+    def __check_init__(self) -> None:
+        if not self.hidden:
+            raise ModelError("An HMSBN needs a hidden layer; the model with none is TSBN(hidden=()).")
+
+    @property
+    def structure(self) -> Structure:
+        return Structure(
+            len(self.hidden), False, False, self.observations, self.within_frame > 0, not self.published
+        )
