@@ -1,6 +1,7 @@
 """What a user passes as data, brought to one form without reading more of it than is needed."""
 
 import dataclasses
+import math
 import numbers
 import warnings
 from collections.abc import Iterator, Sequence
@@ -31,7 +32,7 @@ def read(source: Source, rows: Rows) -> np.ndarray:
     frames = frames.toarray() if scipy.sparse.issparse(frames) else frames
     frames = np.ma.filled(frames.astype(float), np.nan) if np.ma.isMaskedArray(frames) else frames
     frames = np.array(frames, dtype=np.float64)
-    return frames[:, None] if frames.ndim == 1 else frames
+    return frames.reshape(len(frames), math.prod(frames.shape[1:]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Sequences:
         name: what messages call them.
         many: whether the user gave a list, and so expects lists back.
         flat: whether the frames were bare numbers, shape (T,).
+        image: the shape of a frame, if it is a picture. Its pixels are then the columns.
     """
 
     name: str
@@ -51,9 +53,12 @@ class Sequences:
     columns: tuple[str, ...] | None
     many: bool
     flat: bool
+    image: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, data: Any, name: str = "data", columns: Sequence[str] | None = None) -> "Sequences":
+    def of(
+        cls, data: Any, name: str = "data", columns: Sequence[str] | None = None, images: bool = False
+    ) -> "Sequences":
         """Takes an array, a data frame, a lazy array or a list of them. Data frames are matched by name."""
         many = isinstance(data, list | tuple) and not (data and all(map(_is_cell, data)))
         items = list(data) if many else [data]
@@ -70,8 +75,13 @@ class Sequences:
             columns = [str(column) for column in items[0].columns]
         places = [f"{name}[{index}]" if many else name for index in range(len(items))]
         sources = [_as_source(item, place, columns) for item, place in zip(items, places, strict=True)]
-        heads = [_first_frame(source, place) for source, place in zip(sources, places, strict=True)]
+        heads = [_first_frame(source, place, images) for source, place in zip(sources, places, strict=True)]
         for head, place in zip(heads, places, strict=True):
+            if max(head.ndim, heads[0].ndim) > 2 and head.shape != heads[0].shape:
+                raise DataError(
+                    f"{place} has frames of shape {head.shape[1:]} but {places[0]} has {heads[0].shape[1:]}; "
+                    "crop or resize them to one shape."
+                )
             if head.size != heads[0].size:
                 raise DataError(
                     f"{place} has {head.size} columns but {places[0]} has {heads[0].size}; "
@@ -80,7 +90,8 @@ class Sequences:
         single = all(head.dtype in (np.float32, np.float16) for head in heads)
         dtype = np.dtype(np.float32 if single else np.float64)
         names = tuple(columns) if columns is not None else None
-        return cls(name, tuple(sources), heads[0].size, dtype, names, many, heads[0].ndim == 1)
+        image = heads[0].shape[1:] if heads[0].ndim > 2 else ()
+        return cls(name, tuple(sources), heads[0].size, dtype, names, many, heads[0].ndim == 1, image)
 
     @property
     def lengths(self) -> list[int]:
@@ -148,17 +159,18 @@ def _from_pandas(table: Any, place: str, columns: Sequence[str] | None) -> np.nd
     return table.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
 
 
-def _first_frame(source: Any, place: str) -> np.ndarray:
+def _first_frame(source: Any, place: str, images: bool) -> np.ndarray:
     if getattr(source, "shape", None) == () or length(source) == 0:
         raise DataError(f"{place} has no frames.")
     head = source[0:1]
     head = head.toarray() if scipy.sparse.issparse(head) else np.asarray(head)
     if head.dtype.kind not in "biuf":
         raise DataError(f"{place} holds {head.dtype}, not real numbers.")
-    if head.ndim > 2:
+    if head.ndim > (4 if images else 2):
         raise DataError(
-            f"{place} has frames of shape {head.shape[1:]}, but the model takes a vector a frame. Pass "
-            "list(array) if the first axis counts sequences, or array.reshape(len(array), -1) if it is time."
+            f"{place} has frames of shape {head.shape[1:]}, but the model takes a vector{' or a picture' * images} a "
+            "frame. Pass list(array) if the first axis counts sequences, or array.reshape(len(array), -1) if it is "
+            "time."
         )
     if head.size == 0:
         raise DataError(f"{place} has no columns.")

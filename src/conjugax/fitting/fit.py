@@ -20,6 +20,7 @@ from conjugax.inference import Gibbs
 from conjugax.inference.gibbs import split_r_hat
 from conjugax.inference.loop import Run
 from conjugax.inference.method import Method
+from conjugax.inference.stochastic import AbstractStochastic
 from conjugax.models.model import AbstractModel, Values
 from conjugax.models.parameters import Params, checked, relabel
 from conjugax.models.search import matching
@@ -105,12 +106,15 @@ def fit(
         np.array(best.validation_history),
         best.converged,
         None if states is None else np.bincount(states, minlength=model.needs.num_labels) / len(states),
+        diagnostics=best.diagnostics,
     )
     if isinstance(method, Gibbs):
         fitted = _with_draws(fitted, method, runs if chains > 1 else [best], dataset, states)
     for file in filter(None, files):
         file.unlink(missing_ok=True)
-    if fitted.unused_states and model.warns_of_unused_states:
+    if isinstance(method, AbstractStochastic) and (concern := method.concern(best.diagnostics)):
+        warnings.warn(concern, ConjugaxWarning, stacklevel=3)
+    if fitted.usage is not None and model.underuses(fitted.usage):
         warnings.warn(
             f"{len(fitted.unused_states)} of the {model.needs.num_labels} {UNUSED_STATES}: "
             f"{', '.join(map(str, fitted.unused_states))}. The data support fewer than were allowed.",
