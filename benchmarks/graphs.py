@@ -56,7 +56,7 @@ def bayesian(path):
     def together(names, evidence):
         return peer.query(names, evidence, joint=False, show_progress=False)
 
-    _, compiling = clocked(net.marginals, first)
+    _, planning = clocked(net.marginals, first)
     ours = [clocked(net.marginals, evidence) for evidence in later]
     theirs, differences = [], []
     for evidence, (marginals, _) in zip(later, ours, strict=True):
@@ -68,7 +68,7 @@ def bayesian(path):
     report(
         path,
         net,
-        compiling,
+        planning,
         statistics.median(s for _, s in ours),
         statistics.median(theirs),
         max(differences),
@@ -88,7 +88,7 @@ def markov(path):
         model.add_factors(DiscreteFactor(list(scope), log.shape, np.exp(log - log.max())))
     net, peer = cx.graphs.MarkovNetwork.from_pgmpy(model), VariableElimination(model)
 
-    _, compiling = clocked(net.marginals, evidence_sets(source)[0])
+    _, planning = clocked(net.marginals, evidence_sets(source)[0])
     answers = [clocked(net.marginals, evidence) for _ in range(SETS)]
     names = [name for name in net.variables if name not in evidence]
     peers = {
@@ -97,11 +97,11 @@ def markov(path):
     }
     difference = largest_difference(answers[0][0], {name: factor for name, (factor, _) in peers.items()})
     theirs = len(names) * statistics.mean(seconds for _, seconds in peers.values())
-    report(path, net, compiling, statistics.median(seconds for _, seconds in answers), theirs, difference)
+    report(path, net, planning, statistics.median(seconds for _, seconds in answers), theirs, difference)
 
 
 def report(path, net, first, ours, theirs, difference):
-    times = f"{first:.3f}", f"{1e3 * ours:,.2f}", f"{1e3 * theirs:,.1f}", f"{theirs / ours:,.0f}"
+    times = f"{1e3 * first:,.1f}", f"{1e3 * ours:,.2f}", f"{1e3 * theirs:,.1f}", f"{theirs / ours:,.0f}"
     print_row(path.stem, len(net.variables), f"{net.cost:,}", *times, f"{difference:.0e}")
 
 
@@ -113,7 +113,7 @@ if __name__ == "__main__":
         "Network",
         "Variables",
         "Cost",
-        "First call, s",
+        "First call, ms",
         "Later calls, ms",
         "pgmpy, ms",
         "Ratio",

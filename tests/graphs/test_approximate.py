@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 from scipy.special import entr, softmax
 
-from conjugax.errors import ConjugaxWarning, FitError
+from conjugax.errors import ConjugaxWarning, DataError, ModelError
 from conjugax.experimental import AbstractFactor, Batch, Belief
 from conjugax.graphs import MarkovNetwork
 from conjugax.graphs._field import Field
+from conjugax.graphs._search import Search
 from tests.graphs.oracles import flat, flat_marginals, joint, log_joint, random_markov
 
 RNG = np.random.default_rng(0)
@@ -63,10 +64,37 @@ def test_trouble_is_reported():
     # Each table has a possible entry, so only a search can find that together they have none.
     only = np.array([[0, -np.inf, -np.inf], [-np.inf, 0, 0]])
     contradiction = triangle(only, only[::-1], COPYING)
-    with pytest.raises(FitError, match="no assignment of positive probability"):
+    with pytest.raises(ModelError, match="no distribution"):
         contradiction.gibbs(chains=8)
-    with pytest.raises(FitError, match="no assignment of positive probability"):
-        contradiction.mean_field()
+    with pytest.raises(DataError, match="impossible"):
+        contradiction.mean_field({"d": 0})
+
+
+def test_chains_that_freeze_against_zeros_start_again():
+    # Stretches of a long chain of copies settle on different states, and the field then pins their borders.
+    rng = np.random.default_rng(0)
+    factors = [((v, v + 1), np.eye(3)) for v in range(59)]
+    net = MarkovNetwork(factors + [((v,), np.exp(rng.normal(0, 3, 3))) for v in range(60)])
+    with pytest.warns(ConjugaxWarning, match="not mixed"):
+        draws = net.gibbs(chains=8, sweeps=100).draws
+    assert len(draws) == 8 * 50
+    assert np.isfinite(net.log_prob(draws)).all()
+    assert net.mean_field().bound == pytest.approx(net.log_normalizer(), abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_search_finds_a_possible_assignment_if_there_is_one(seed):
+    rng = np.random.default_rng(seed)
+    pairs = [rng.choice(7, 2, replace=False).tolist() for _ in range(24)]
+    net = MarkovNetwork(
+        [(pair, 1 - np.eye(3)) for pair in pairs[: 10 + seed % 14]], dict.fromkeys(range(7), range(3))
+    )
+    codes, logs = np.array([2, -1, -1, -1, -1, -1, -1]), log_joint(net, {0: 2})
+    if logs.max() == -np.inf:
+        with pytest.raises(DataError, match="impossible"):
+            Search(net._tables, codes).find(rng)
+    else:
+        assert logs[tuple(Search(net._tables, codes).find(rng))] == 0
 
 
 def test_the_message_of_the_tables_is_their_gradient(x64):

@@ -37,10 +37,9 @@ def test_queries_agree_with_enumeration(seed, monkeypatch):
     assert net.log_normalizer(evidence) == pytest.approx(logsumexp(logs), rel=1e-12)
     best = net.most_probable(evidence)
     assert logs[tuple(net.states[v].index(best[v]) for v in net.variables)] == pytest.approx(logs.max())
-    if seed < 6:
-        np.testing.assert_allclose(
-            flat(net.marginals(evidence)), flat_marginals(joint(net, evidence)), atol=1e-11
-        )
+    np.testing.assert_allclose(
+        flat(net.marginals(evidence)), flat_marginals(joint(net, evidence)), atol=1e-11
+    )
 
 
 @pytest.mark.parametrize("evidence", [{}, {2: 1}])
@@ -62,6 +61,8 @@ def test_the_gradient_in_the_tables_is_their_marginals(x64):
     for scope, gradient in zip(net.scopes, gradients, strict=True):
         wanted = np.einsum(joint(net, evidence), range(6), [net.variables.index(v) for v in scope])
         np.testing.assert_allclose(gradient, wanted, atol=1e-12)
+        first = gradient.reshape(len(gradient), -1).sum(1)
+        np.testing.assert_allclose(first, list(net.marginals(evidence)[scope[0]].values()), atol=1e-12)
 
 
 def test_a_long_chain_does_not_underflow(x64):
@@ -70,17 +71,17 @@ def test_a_long_chain_does_not_underflow(x64):
     net = MarkovNetwork([((t, t + 1), np.exp(np.maximum(pair, -700))) for t, pair in enumerate(pairs)])
     chain = DiscreteChain(np.zeros(3), np.maximum(pairs, -700), np.zeros((600, 3)))
     assert net.log_normalizer() == pytest.approx(float(chain.log_normalizer()), rel=1e-12)
+    np.testing.assert_allclose(flat(net.marginals()), chain.moments().marginals.ravel(), atol=1e-9)
     path = np.array(list(net.most_probable().values()))
     assert float(chain.log_prob(path)) == pytest.approx(float(chain.log_prob(chain.mode())))
 
 
-def test_new_evidence_compiles_nothing():
-    net, before = lattice(4), _contraction.moments._cache_size()
+def test_one_network_answers_for_any_evidence():
+    net = lattice(4)
     for evidence in {}, {(0, 0): 1}, {(1, 2): 0, (3, 3): 1}:
         marginals = net.marginals(evidence)
         np.testing.assert_allclose(flat(marginals), flat_marginals(joint(net, evidence)))
         assert all(marginals[name][state] == 1 for name, state in evidence.items())
-    assert _contraction.moments._cache_size() == before + 1
     with pytest.raises(DataError, match="impossible"):
         MarkovNetwork([(scope, np.eye(2)) for scope in net.scopes], net.states).marginals(evidence)
 
@@ -118,6 +119,19 @@ def test_a_wide_network_is_refused_unless_evidence_cuts_it():
     assert list(tight.sample(3, evidence)[1, 1]) == [1, 1, 1]
 
 
+def test_names_may_be_anything_hashable():
+    states = {"a b": [True, False], (1, 2): [None, "None", (0, 1)], 3: [2**60 + 1, 0.5]}
+    tables = {"a b": [0.2, 0.8], (1, 2): [[0.5, 0.25, 0.25], [0, 0, 1]], 3: [[1, 0], [0, 1], [0.5, 0.5]]}
+    net = BayesianNetwork(tables, {(1, 2): ["a b"], 3: [(1, 2)]}, states)
+    assert net.most_probable({(1, 2): None}) == {"a b": True, (1, 2): None, 3: 2**60 + 1}
+    assert net.d_separated("a b", 3, given=(1, 2))
+    assert not net.d_separated("a b", 3, given=None)
+    draws = net.sample(200)
+    assert {name: set(column) for name, column in draws.items()} == {k: set(v) for k, v in states.items()}
+    with pytest.raises(DataError, match=r"empty cell of \(1, 2\) could be unknown"):
+        net.fit(draws)
+
+
 def test_ancestral_sampling_needs_no_plan():
     rng = np.random.default_rng(0)
     parents = {v: rng.choice(v, 3, replace=False).tolist() for v in range(3, 300)}
@@ -150,6 +164,7 @@ def test_ancestral_sampling_needs_no_plan():
         (lambda: MarkovNetwork({"a": [1, -1]}), ModelError, "not negative"),
         (lambda: MarkovNetwork({"a": [1, np.nan]}, log=True), ModelError, "NaN"),
         (lambda: MarkovNetwork({("a", "b"): [1, 2]}), ModelError, "2 axes"),
+        (lambda: MarkovNetwork({"a": [1, 1]}, {"b": 3}), ModelError, "List the states of 'b'"),
         (lambda: MarkovNetwork([]), ModelError, "at least one variable"),
     ],
 )

@@ -60,6 +60,10 @@ def test_each_of_pgmpys_tables_keeps_its_own_orders():
     net = MarkovNetwork.from_pgmpy(model)
     assert net.log_normalizer({"b": "q"}) == pytest.approx(np.log(2 * (3 + 400)))
     assert net.markov_blanket("b") == {"a", "c"}
+    model = DiscreteMarkovNetwork([("a", "b")])
+    model.add_factors(pair)
+    for other in model.to_factor_graph(), model.to_junction_tree():
+        assert MarkovNetwork.from_pgmpy(other).log_normalizer() == pytest.approx(np.log(10))
 
     model = LinearGaussianBayesianNetwork([("x", "y")])
     model.add_cpds(LinearGaussianCPD("x", [1], 2), LinearGaussianCPD("y", [-1, 3], 0.5, ["x"]))

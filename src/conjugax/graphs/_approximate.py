@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from conjugax.errors import ConjugaxWarning, FitError
 from conjugax.graphs._domain import Domain, Evidence, Marginals
 from conjugax.graphs._field import Field
+from conjugax.graphs._search import Search
 from conjugax.graphs._tables import Tables
 from conjugax.settings import check_count
 
@@ -19,8 +20,8 @@ Many = Float[Array, "chains variables states"]
 
 _KEPT = 50  # the most draws returned from each chain
 _SPREAD = 0.15  # between chains' estimates: that of about ten independent tosses of a coin
-_SEARCH = 100  # sweeps of Gibbs in each of `_SEARCHES` attempts to find starts for mean field
-_SEARCHES = 10
+_STARTING_SWEEPS = 100  # of Gibbs, before mean field
+_FROZEN = 0.2  # the share of chains in a possible assignment, where tuning aims for a half
 _FORBIDDING = 1e200  # a penalty that acts as −inf, but is zero when multiplied by zero
 
 
@@ -58,8 +59,8 @@ def gibbs(
     tables: Tables, domain: Domain, evidence: Evidence | None, sweeps: int, chains: int, seed: int
 ) -> GibbsResult:
     """The chains may pass through zeros at a penalty, and those sweeps are not counted, which leaves no bias."""
-    field, key = Field(tables, domain.encode(evidence)), _key(seed)
-    run = _advance(field, _scattered(field, chains, seed), key, sweeps // 2, tune=True)
+    field, key = Field(tables, codes := domain.encode(evidence)), _key(seed)
+    run = _burn_in(field, tables, codes, chains, sweeps // 2, seed)
     run, draws = run._replace(counts=np.zeros(run.counts.shape)), []
     for part in np.array_split(np.arange(sweeps), min(sweeps, _KEPT)):
         run = _advance(field, run, key, len(part), tune=False)
@@ -96,14 +97,10 @@ def mean_field(
     seed: int,
 ) -> MeanFieldResult:
     """Each start is a draw from a short run of Gibbs, which breaks symmetries and avoids the tables' zeros."""
-    field, key = Field(tables, domain.encode(evidence)), _key(seed)
-    run = _scattered(field, restarts, seed)
-    for _ in range(_SEARCHES):
-        run = _advance(field, run, key, _SEARCH, tune=True)
-        found, bounds, changes = jax.device_get(_ascend(field, run.states, sweeps, tolerance))
-        if bounds.max() > -np.inf:
-            break
-    else:
+    field = Field(tables, codes := domain.encode(evidence))
+    run = _burn_in(field, tables, codes, restarts, _STARTING_SWEEPS, seed)
+    found, bounds, changes = jax.device_get(_ascend(field, run.states, sweeps, tolerance))
+    if bounds.max() == -np.inf:
         raise _nothing_found("Mean field", "restarts")
     best = bounds.argmax()
     if not (converged := bool(changes[best] <= tolerance)):
@@ -119,9 +116,24 @@ def _key(seed: int) -> PRNGKeyArray:
     return jax.random.key(seed)
 
 
-def _scattered(field: Field, chains: int, seed: int) -> _Chains:
+def _burn_in(field: Field, tables: Tables, codes: np.ndarray, chains: int, sweeps: int, seed: int) -> _Chains:
+    """If most chains freeze against zeros, they start again from assignments found by search, and meet no more."""
+    key, rng = _key(seed), np.random.default_rng(seed)
+    run = _advance(field, _scattered(field, chains, rng), key, sweeps, tune=True)
+    if np.mean(run.possible) > _FROZEN:
+        return run
+    search, states = Search(tables, codes), np.array(run.states)
+    for chain in np.flatnonzero(~np.asarray(run.possible)):
+        if (found := search.find(rng)) is None:
+            break
+        states[chain, field.places] = np.eye(states.shape[-1])[found]
+    run = run._replace(states=jnp.asarray(states), penalty=jax.device_put(np.array(_FORBIDDING)))
+    return _advance(field, run, key, sweeps, tune=False)
+
+
+def _scattered(field: Field, chains: int, rng: np.random.Generator) -> _Chains:
     """Starts that are uniform over each variable's own possible states, so that chains that stick disagree."""
-    noise = np.random.default_rng(seed).random((chains, *field.logits.shape))
+    noise = rng.random((chains, *field.logits.shape))
     states = np.eye(noise.shape[-1])[np.where(field.logits > -np.inf, noise, -1).argmax(-1)]
     return _Chains(
         *jax.device_put((states, np.zeros(chains, bool), 0 * states, np.ones(()), np.zeros((), int)))

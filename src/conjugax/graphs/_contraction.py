@@ -1,7 +1,7 @@
 """Carrying out a plan, in log space, where no weight underflows and a zero is −inf.
 
-The pass towards the root uses only what NumPy's and JAX's arrays share. JAX differentiates it for marginals, and
-NumPy runs it with nothing to compile for the queries that need no gradient.
+The pass towards the root uses only what NumPy's and JAX's arrays share. NumPy runs it for single queries, with
+nothing to compile, and JAX for batches of rows and for derivatives in the tables.
 """
 
 import functools
@@ -20,6 +20,7 @@ from conjugax.graphs._tables import Scope
 Table = Any  # NumPy's or JAX's
 
 _MOST_LOGITS = 2**22  # held at once while drawing
+_LOWEST = np.finfo(float).min
 
 
 def potentials(plan: Plan, logs: Sequence[Table]) -> list[Table]:
@@ -31,14 +32,14 @@ def collect(
     plan: Plan, own: Sequence[Table], flat: Table, reduce: Callable[[Table, int], Table]
 ) -> tuple[Table, list[Table]]:
     """Reduces exp(factors + flat[x]) over every x. Also returns each step's table, as (summed, kept)."""
-    xp, (slots, starts) = flat.__array_namespace__(), plan.slots
-    tilts = xp.split(xp.append(flat, xp.zeros(1, flat.dtype))[slots].sum(0), starts)
+    xp, (slots, spans) = flat.__array_namespace__(), plan.slots
+    tilts = xp.concatenate([flat, xp.zeros(1, flat.dtype)])[slots].sum(0)
     tables, messages = [], []
-    for step, potential, tilt in zip(plan.steps, own, tilts, strict=True):
-        table = potential + _spread(plan, tilt, step.summed, step)
-        for child in step.children:
-            table = table + _spread(plan, messages[child], plan.steps[child].kept, step)
-        tables.append(table.reshape(len(tilt), -1))
+    for step, potential, span in zip(plan.steps, own, spans, strict=True):
+        table = potential + tilts[span].reshape(step.summed_shape)
+        for child, shape in zip(step.children, step.child_shapes, strict=True):
+            table = table + messages[child].reshape(shape)
+        tables.append(table.reshape(span.stop - span.start, -1))
         messages.append(reduce(tables[-1], 0))
     return messages[-1][0] + flat[plan.certain].sum(), tables
 
@@ -47,21 +48,35 @@ def log_normalizer(plan: Plan, own: Sequence[Table], flat: Float[Array, " states
     return collect(plan, own, flat, logsumexp)[0]
 
 
-# log Z, and its gradient in the flat vector, which is the marginal of every state of every variable.
-moments = jax.jit(jax.value_and_grad(log_normalizer, argnums=2), static_argnums=0)
+def moments(plan: Plan, own: Sequence[np.ndarray], flat: np.ndarray) -> tuple[float, np.ndarray]:
+    """log Z and its gradient in the flat vector, which is the marginal of every state of every variable.
 
+    This is reverse mode by hand, since XLA takes a tenth of a second to compile each step's derivative and NumPy
+    takes microseconds to run it. The gradient in a step's table is the marginal of that step's variables.
+    """
+    conditionals = []
 
-def moments_of_one_step(plan: Plan, own: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`moments`, where the gradient is one softmax. It takes less time than a call to a compiled program."""
-    slots, _ = plan.slots
-    logits = np.append(flat, 0)[slots].sum(0)
-    logits += (own + np.zeros(plan.shape(plan.steps[0].summed))).ravel()
-    if not math.isfinite(peak := logits.max()):
-        return peak, flat
-    weights = np.exp(logits - peak)
-    counts = np.bincount(slots.ravel(), weights[None].repeat(len(slots), 0).ravel(), len(flat)).astype(float)
-    counts[plan.certain] = total = weights.sum()
-    return peak + np.log(total), counts / total
+    def reduce(table: np.ndarray, axis: int) -> np.ndarray:
+        peak = np.maximum(table.max(axis), _LOWEST)
+        totals = (weights := np.exp(table - peak)).sum(axis)
+        conditionals.append(weights / np.maximum(totals, 1))  # a total is at least one, or else zero
+        return peak + np.log(totals)
+
+    with np.errstate(all="ignore"):
+        total, _ = collect(plan, own, flat, reduce)
+    if not math.isfinite(total):
+        return total, flat
+    (slots, spans), last = plan.slots, len(plan.steps) - 1
+    kept, summed = {last: np.ones(1)}, np.empty(slots.shape)
+    for index, step in zip(range(last, -1, -1), reversed(plan.steps), strict=True):
+        marginal = conditionals.pop() * kept.pop(index)
+        summed[:, spans[index]] = marginal.sum(1)
+        for child, shape in zip(step.children, step.child_shapes, strict=True):
+            others = tuple(axis for axis, size in enumerate(shape) if size == 1)
+            kept[child] = marginal.reshape(plan.shape(step.scope)).sum(others).ravel()
+    gradient = np.bincount(slots.ravel(), summed.ravel(), len(flat))[: len(flat)].astype(float, copy=False)
+    gradient[plan.certain] = 1
+    return total, gradient
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -23,6 +23,11 @@ class Domain:
     """The variables in order, each with its states in order."""
 
     def __init__(self, states: States) -> None:
+        for name, own in states.items():
+            if not isinstance(own, Iterable):
+                raise ModelError(
+                    f"List the states of {name!r}, as in ['low', 'high'] or range(3); got {own!r}."
+                )
         self.states = {name: distinct(own, f"the states of {name!r}") for name, own in states.items()}
         self.sizes = tuple(map(len, self.states.values()))
         self.numbers = {name: number for number, name in enumerate(self.states)}
@@ -64,6 +69,10 @@ class Domain:
             labels, values = pd.factorize(column)
             lookup = np.array([*(self._code(name, value) for value in values), UNKNOWN])
             codes[:, self.numbers[name]] = lookup[labels]
+            if labels.min() < 0 and pd.Series(self.states[name]).hasnans:
+                raise DataError(
+                    f"An empty cell of {name!r} could be unknown or be its state None or NaN. Rename that state."
+                )
             if labels.min() < 0 and (lost := _READ_AS_MISSING.intersection(self.states[name]) - set(values)):
                 warnings.warn(
                     f"The column {name!r} has empty cells and never the state {lost.pop()!r}, which pandas reads "
@@ -78,7 +87,7 @@ class Domain:
 
     def decode_rows(self, codes: np.ndarray) -> pd.DataFrame:
         columns = zip(self.states.values(), codes.T, strict=True)
-        return to_frame(self.states, [pd.Series(own).to_numpy()[column] for own, column in columns])
+        return to_frame(self.states, [_as_array(own)[column] for own, column in columns])
 
     def by_state(self, flat: np.ndarray) -> Marginals:
         values = iter(flat.tolist())
@@ -88,6 +97,11 @@ class Domain:
         if not is_among(state, self._codes[name]):
             raise DataError(f"{name!r} has no state {state!r}; its states are {listed(self.states[name])}.")
         return self._codes[name][state]
+
+
+def _as_array(states: Sequence[Name]) -> np.ndarray:
+    """States of different types stay as they are, where pandas would make 2 and 0.5 both floats."""
+    return pd.Series(states, dtype=object if len(set(map(type, states))) > 1 else None).to_numpy()
 
 
 def as_frame(data: Any) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Exact queries on numbered tables. Evidence enters as a vector, so new evidence compiles nothing."""
+"""Exact queries on numbered tables. Evidence enters as a vector, so one plan serves them all."""
 
 import functools
 import math
@@ -27,11 +27,7 @@ class Exact:
     def marginals(self, codes: np.ndarray) -> np.ndarray:
         """The probability of every state, as a flat vector."""
         solver, flat = self._solver(codes)
-        if len(solver.plan.steps) == 1:
-            total, found = _contraction.moments_of_one_step(solver.plan, solver._potentials[0], flat)
-        else:
-            with jax.enable_x64(True):
-                total, found = map(np.asarray, _contraction.moments(solver.plan, solver._on_device, flat))
+        total, found = _contraction.moments(solver.plan, solver._potentials, flat)
         _require_possible(total, codes)
         # Rounding must not leave an observed state a hair from certain, nor any state above it.
         owners, _ = flat_layout(solver.tables.sizes)
@@ -74,11 +70,6 @@ class Exact:
     def _potentials(self) -> list[np.ndarray]:
         return [np.asarray(part, float) for part in _contraction.potentials(self.plan, self.tables.logs)]
 
-    @functools.cached_property
-    def _on_device(self) -> list[jax.Array]:
-        with jax.ensure_compile_time_eval():
-            return jax.device_put(self._potentials)
-
     def _solver(self, codes: np.ndarray) -> tuple["Exact", np.ndarray]:
         """Itself and the evidence; or, if it is too wide, the narrower network that the evidence leaves."""
         if self.plan.affordable or np.all(codes == UNKNOWN):
@@ -97,7 +88,7 @@ class Exact:
         return np.where(codes == UNKNOWN, _contraction.trace_back(solver.plan, tables, count, choose), codes)
 
 
-def _require_possible(total: np.ndarray, codes: np.ndarray) -> None:
+def _require_possible(total: float, codes: np.ndarray) -> None:
     if total == -np.inf:
         raise impossible(bool(np.any(codes != UNKNOWN)))
     if not math.isfinite(total):

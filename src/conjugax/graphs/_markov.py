@@ -45,7 +45,7 @@ class MarkovNetwork(AbstractDiscreteNetwork, AbstractUndirected):
 
     @classmethod
     def from_pgmpy(cls, model: Any, *, max_cost: float = MAX_COST) -> Self:
-        """A copy of a pgmpy `DiscreteMarkovNetwork` or `FactorGraph`, with its names for variables and states."""
+        """A copy of a pgmpy `DiscreteMarkovNetwork`, `FactorGraph` or `JunctionTree`, with its names."""
         states, factors = _pgmpy.factors(model)
         return cls(factors, states, max_cost=max_cost)
 

@@ -34,6 +34,7 @@ def require_variable(name: Any, known: Collection[Name], error: type[ConjugaxErr
 
 def as_variables(names: Any, known: Collection[Name]) -> list[Name]:
     """One variable or several, as a list. A tuple that names a variable is that variable."""
+    names = () if names is None else names
     single = is_among(names, known) or isinstance(names, str) or not isinstance(names, Iterable)
     found = [names] if single else list(names)
     for name in found:

@@ -32,13 +32,13 @@ def factors(model: Any) -> tuple[States, Factors]:
         for name in factor.variables:
             states.setdefault(name, list(factor.state_names[name]))
     found = [_aligned(factor, states) for factor in model.factors]
-    variables = [
-        node for node in model.nodes if not hasattr(node, "variables")
-    ]  # a factor graph has both kinds
+    if {"FactorGraph", "ClusterGraph"} & {kind.__name__ for kind in type(model).__mro__}:
+        return states, found  # their nodes are factors or cliques
+    variables = list(model.nodes)
     _require_tables(variables, states, "UndirectedGraph")
     # An edge that no factor covers changes no probability, but it is part of the graph.
     covered = {pair for scope, _ in found for pair in itertools.permutations(scope, 2)}
-    bare = [edge for edge in model.edges() if edge not in covered and all(end in states for end in edge)]
+    bare = [edge for edge in model.edges() if edge not in covered]
     found += [(edge, np.ones([len(states[name]) for name in edge])) for edge in bare]
     return {name: states[name] for name in variables} | states, found
 

@@ -15,16 +15,21 @@ from conjugax.graphs._ordering import HOPELESS, Elimination, eliminate
 from conjugax.graphs._tables import Scope
 
 MAX_COST = 1e8
-_SMALL = 512  # entries. Steps are joined up to this size, since each takes far longer to compile than to run.
+_SMALL = 512  # entries. Steps are joined up to this size, below which a step's cost is all overhead.
 
 
 class Step(NamedTuple):
-    """One table over `summed + kept`: the product of some factors and of what some earlier steps kept."""
+    """One table over `summed + kept`: the product of some factors and of what some earlier steps kept.
+
+    Its shapes have an axis for each variable of its scope, of size one for those that the part does not vary over.
+    """
 
     summed: Scope
     kept: Scope
     factors: tuple[int, ...]
     children: tuple[int, ...]
+    summed_shape: tuple[int, ...]
+    child_shapes: tuple[tuple[int, ...], ...]
 
     @property
     def scope(self) -> Scope:
@@ -83,33 +88,35 @@ class Plan:
         factors: list[list[int]] = [[] for _ in nodes]
         for factor, scope in enumerate(self._varying):
             factors[min((home[v] for v in scope), default=-1)].append(factor)
-        return [
-            Step(
-                tuple(sorted(node.summed)),
-                tuple(sorted(node.kept, key=lambda v: (home[v], v))),
-                tuple(own),
-                tuple(number[child] for child in node.children),
+        steps = []
+        for node, own in zip(nodes, factors, strict=True):
+            summed, kept = sorted(node.summed), sorted(node.kept, key=lambda v: (home[v], v))
+            parts = [node.summed, *(child.kept for child in node.children)]
+            shape, *shapes = (
+                tuple(self.sizes[v] if v in part else 1 for v in summed + kept) for part in parts
             )
-            for node, own in zip(nodes, factors, strict=True)
-        ]
+            children = tuple(number[child] for child in node.children)
+            steps.append(Step(tuple(summed), tuple(kept), tuple(own), children, shape, tuple(shapes)))
+        return steps
 
     @functools.cached_property
-    def slots(self) -> tuple[np.ndarray, list[int]]:
+    def slots(self) -> tuple[np.ndarray, list[slice]]:
         """For each joint state of each step's summed variables, where its parts lie in a flat vector.
 
         The array is (variables, joint states), padded with the position after the vector's end. The list gives
-        where the second and later steps begin.
+        each step's columns.
         """
         starts = np.cumsum([0, *self.sizes])
         depth = max(len(step.summed) for step in self.steps)
         parts = []
         for step in self.steps:
             shape = self.shape(step.summed)
-            part = np.full((depth, math.prod(shape)), starts[-1], np.int32)
+            part = np.full((depth, math.prod(shape)), starts[-1])
             states = np.indices(shape).reshape(len(shape), math.prod(shape))
             part[: len(shape)] = starts[list(step.summed), None] + states
             parts.append(part)
-        return np.concatenate(parts, 1), list(itertools.accumulate(part.shape[1] for part in parts[:-1]))
+        ends = itertools.accumulate((part.shape[1] for part in parts), initial=0)
+        return np.concatenate(parts, 1), list(itertools.starmap(slice, itertools.pairwise(ends)))
 
     @functools.cached_property
     def certain(self) -> np.ndarray:
