@@ -150,6 +150,7 @@ class Fitted(Record):
         *,
         draws: int = 1000,
         seed: int = 0,
+        samples: int | None = None,
         future_inputs: Any = None,
         **covariates: Any,
     ) -> Any:
@@ -168,7 +169,7 @@ class Fitted(Record):
             )
         dataset, key = self._dataset(data, covariates), key_of(seed)
         inputs = future_inputs_of(self.schema, future_inputs, [steps] * len(dataset.pieces), "future_inputs")
-        ask_batch, forecasts = asker(self.model, self._values, dataset, seed), {}
+        ask_batch, forecasts = asker(self.model, self._values, dataset, seed, samples), {}
         for index, (layout, batch) in enumerate(zip(dataset.layouts, dataset, strict=True)):
             coming = np.resize(
                 [inputs[piece.sequence] for piece in layout.pieces], (batch.shape[0], *inputs[0].shape)
