@@ -24,6 +24,7 @@ from .inference import StraightThrough as StraightThrough
 from .inference import WakeSleep as WakeSleep
 from .models import ARHMM as ARHMM
 from .models import CCA as CCA
+from .models import CRF as CRF
 from .models import GLMHMM as GLMHMM
 from .models import GMM as GMM
 from .models import HMM as HMM

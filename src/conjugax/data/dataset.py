@@ -62,6 +62,7 @@ class Dataset:
         selection: the pieces to serve, if not everything.
         sparse: whether `sequences` are `compressed`, and batches hold their non-zero cells alone.
         compact: whether batches are float32 and small.
+        conditional: whether it is the labels that are scored, given the frames.
     """
 
     sequences: Sequences
@@ -72,6 +73,7 @@ class Dataset:
     selection: Sequence[Piece] | None = None
     sparse: bool = False
     compact: bool = False
+    conditional: bool = False
 
     @property
     def dtype(self) -> np.dtype:
@@ -110,6 +112,8 @@ class Dataset:
     @functools.cached_property
     def log_jacobian(self) -> float:
         """What turns a log density of all the standardised data into one in the user's units."""
+        if self.conditional:
+            return 0.0
         logs = -np.log(self.schema.scaling.scale)
         weighted = "weights" in self.covariates
         if not (logs.any() and (weighted or self.selection)):

@@ -45,6 +45,8 @@ class Trainable(Protocol):
 
     def objective(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar: ...
 
+    def validation_score(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar: ...
+
 
 class AbstractStochastic(Method):
     """An `init` and a `step` over any pytree of arrays. A setting left as None is chosen by the model for the data.

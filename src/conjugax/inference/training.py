@@ -126,7 +126,7 @@ def _estimate(method: AbstractStochastic, model: Trainable, state: PyTree) -> Va
 
 @eqx.filter_jit
 def _objective(model: Trainable, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
-    return model.objective(values, batch, key)
+    return model.validation_score(values, batch, key)
 
 
 def _score(model: Trainable, values: Values, data: Dataset, key: PRNGKeyArray) -> float:

@@ -2,6 +2,7 @@
 
 from conjugax.models import emissions, transitions
 from conjugax.models.cca import CCA
+from conjugax.models.crf import CRF
 from conjugax.models.experts import MixtureOfExperts
 from conjugax.models.factor_analysis import PPCA, FactorAnalysis
 from conjugax.models.factorial import FactorialHMM
@@ -17,6 +18,7 @@ from conjugax.models.slds import SLDS
 __all__ = [
     "ARHMM",
     "CCA",
+    "CRF",
     "GLMHMM",
     "GMM",
     "HMM",

@@ -65,7 +65,11 @@ class AbstractNeuralModel(AbstractModel[Found]):
 
     @abc.abstractmethod
     def objective(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
-        """The batch's log likelihood, or an unbiased estimate of a bound on it. Validation scores this."""
+        """The batch's log likelihood, or an unbiased estimate of a bound on it."""
+
+    def validation_score(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
+        """The objective, without anything that only serves training, such as dropout."""
+        return self.objective(values, batch, key)
 
     @property
     def estimators(self) -> dict[str, Kind]:
