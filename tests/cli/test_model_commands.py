@@ -286,6 +286,7 @@ def test_each_flag_of_a_kind_reaches_its_model(kind):
         "observations": "count",
         "transition": "sticky-hdp",
         "chains": 3,
+        "neighbors": 1,
     }
     least = {"split": 3} if kind == "cca" else {}
     (plain,) = candidates(kind, least).values()

@@ -41,6 +41,7 @@ class Data:
 
     sequences: list[Sequence]
     columns: Names
+    taught: Names = None  # the states' names, if other data settled them
 
     @classmethod
     def read(cls, files: list[str], choice: Choice, columns: Names = None) -> Self:
@@ -51,6 +52,18 @@ class Data:
                 "Save each sequence as (frames, columns)."
             )
         return cls(sequences, columns or next((each.columns for each in sequences if each.columns), None))
+
+    def labelled_as(self, names: Names) -> Self:
+        """The same data, with their labels numbered as those that a model was fitted on."""
+        if names or self.state_names:
+            for each, words in zip(self.sequences, self._label_words(), strict=True):
+                if strange := set(words) - {*(names or ()), None}:
+                    usual = listing(map(repr, names), 12) if names else "numbers"
+                    raise DataError(
+                        f"{each.source}: the label {min(map(repr, strange))} is not among those of the training "
+                        f"data, which are {usual}. Correct it, or leave its cells empty."
+                    )
+        return dataclasses.replace(self, taught=names)
 
     @property
     def files(self) -> list[Path]:
@@ -97,6 +110,8 @@ class Data:
     @property
     def state_names(self) -> Names:
         """The distinct labels in alphabetical order, if any are words."""
+        if self.taught:
+            return self.taught
         labels = [each.covariates["labels"] for each in self.sequences if "labels" in each.covariates]
         if not any(each.values.dtype == object for each in labels):
             return None

@@ -28,6 +28,9 @@ def evaluate(
     columns: Columns = None,
     inputs: Inputs = None,
     noise: Noise = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For a CRF, the column or variable of the true states.")
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """Score a model on data: its log likelihood and its error one step ahead, pooled over the files."""
@@ -35,7 +38,7 @@ def evaluate(
     from conjugax.cli._query import Saved
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise)
+    data = saved.read(files, variable, columns, inputs, noise, saved.scored_labels(labels))
     with data.naming_files():
         score = saved.fitted.log_likelihood(
             **data.arguments(), estimator=estimator, samples=samples, seed=seed
@@ -51,5 +54,7 @@ def evaluate(
         return
     typer.echo(f"{'Log likelihood':<18}{score.total:.2f} nats ({score.kind}); higher is better")
     typer.echo(f"{'Per frame':<18}{score.per_frame:.4f} nats, over {score.frames:,} frames")
-    if error is not None:
+    if error is not None and saved.fitted.model.needs.conditional:
+        typer.echo(f"{'Prediction error':<18}{error:.2%} of the labelled frames are given another state")
+    elif error is not None:
         typer.echo(f"{'Prediction error':<18}{error:.6g} (squared, summed over the columns, one step ahead)")

@@ -55,6 +55,10 @@ def fit(
     lags: Annotated[
         int | None, typer.Option(metavar="N", help="Earlier frames that a frame depends on.")
     ] = None,
+    neighbors: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Frames on each side that a CRF's network also sees."),
+    ] = None,
     observations: Annotated[str | None, _one_of(EMISSIONS, "What a cell holds")] = None,
     within_frame: Annotated[
         int | None,
@@ -109,7 +113,14 @@ def fit(
     """Fit a model to sequences, and save it."""
     import conjugax as cx
     from conjugax.cli._data import Data, check_roles, listed
-    from conjugax.cli._training import check_frames, check_labels, describe, describe_comparison, with_layout
+    from conjugax.cli._training import (
+        check_frames,
+        check_labels,
+        count_labels,
+        describe,
+        describe_comparison,
+        with_layout,
+    )
     from conjugax.cli._validation import read_validation
     from conjugax.io._files import DATA_SUFFIXES
     from conjugax.io._sequence import Choice
@@ -121,7 +132,7 @@ def fit(
     }
     settings = {"hidden": whole_numbers(hidden, "--hidden"), "lags": lags, "observations": observations}
     settings |= {"transition": transition, "chains": chains, "split": split, "sparse": sparse or None}
-    settings |= {"within_frame": within_frame}
+    settings |= {"neighbors": neighbors, "within_frame": within_frame}
     with reworded():
         models = candidates(kind, {**sizes, **settings})
         name, model = next(iter(models.items()))
@@ -129,6 +140,10 @@ def fit(
     roles = listed(columns=columns, inputs=inputs, labels=labels, noise=noise)
     choice = Choice(variable, roles.pop("columns", None), roles, steps_per_beat=steps_per_beat)
     check_roles(model.needs, roles, kind)
+    if model.needs.conditional and labels is None:
+        raise ModelError(
+            f"{kind} learns from known states. Name their column or their variable with --labels."
+        )
     if len(models) > 1 and labels is not None:
         raise ModelError("Sizes cannot be compared with --labels. Give one size, or leave the labels out.")
     if len(models) == 1 and folds is not None:
@@ -142,6 +157,10 @@ def fit(
 
     data = Data.read(files, choice)
     check_frames(data, choice, model.needs.support, observations)
+    if model.needs.conditional and states is None:
+        sizes["states"] = (count_labels(data),)
+        with data.naming_files():
+            ((name, model),) = candidates(kind, {**sizes, **settings}).items()
     if labels is not None:
         check_labels(data, model.needs.num_labels)
     held_out = read_validation(validation, validation_variable, data, choice, model.needs)

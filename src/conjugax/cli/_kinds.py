@@ -78,6 +78,10 @@ KINDS = {
             states, observations, transition=transition
         ),
     ),
+    "crf": Kind(
+        "conditional random field: learns to give frames their --labels",
+        lambda states, hidden=(), neighbors=0: cx.CRF(states, cx.nets.MLP(hidden), neighbors=neighbors),
+    ),
     "lds": Kind("linear dynamical system", lambda latent_dim: cx.LDS(latent_dim)),
     "slds": Kind(
         "switching LDS",
@@ -135,6 +139,7 @@ METHODS = {
     "svi": "SVI",
     "gibbs": "Gibbs",
     "nvil": "NVIL",
+    "straight-through": "StraightThrough",
     "leave-one-out": "LeaveOneOut",
     "vimco": "VIMCO",
     "wake-sleep": "WakeSleep",

@@ -23,7 +23,7 @@ class Layout:
 
     Attributes:
         numbers: the columns that were chosen, from 1, if they had no names.
-        inputs, noise: the columns or variables that held them.
+        inputs, noise, labels: the columns or variables that held them.
         state_names: the words of the labels, in the order of their states.
         steps_per_beat, bpm: for music, the frames in a beat and the tunes' median tempo.
     """
@@ -35,6 +35,7 @@ class Layout:
     state_names: Names = None
     steps_per_beat: int | None = None
     bpm: float | None = None
+    labels: Names = None
 
     def kept_in(self, fitted: Fitted) -> Fitted:
         return fitted.with_section(_SECTION, Section(_VERSION, dataclasses.asdict(self), {}))

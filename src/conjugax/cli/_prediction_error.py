@@ -12,8 +12,10 @@ def prediction_error(fitted: Fitted, data: Data, seed: int) -> float | None:
     """Each column's mean squared error one step ahead, summed; for categories, its share of wrong guesses.
 
     Missing cells do not count, nor does the first frame of a sequence, which has no past. It is None if that
-    leaves nothing, or if the model does not predict.
+    leaves nothing, or if the model does not predict. For a model of labels, it is the share that it gets wrong.
     """
+    if fitted.model.needs.conditional:
+        return _wrong_labels(fitted, data)
     try:
         sums, counts = (
             _sparse_errors(fitted, data) if fitted.model.needs.sparse else _errors(fitted, data, seed)
@@ -21,6 +23,13 @@ def prediction_error(fitted: Fitted, data: Data, seed: int) -> float | None:
     except ModelError:
         return None
     return float(np.sum(sums / np.maximum(counts, 1))) if counts.any() else None
+
+
+def _wrong_labels(fitted: Fitted, data: Data) -> float | None:
+    arguments = data.arguments()
+    truth = np.concatenate([np.ravel(each) for each in arguments.pop("labels")])
+    wrong = (np.concatenate(fitted.states(**arguments)) != truth)[truth >= 0]
+    return float(wrong.mean()) if len(wrong) else None
 
 
 def _errors(fitted: Fitted, data: Data, seed: int) -> tuple[np.ndarray, np.ndarray]:

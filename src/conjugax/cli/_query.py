@@ -41,11 +41,12 @@ class Saved:
         columns: str | None,
         inputs: str | None,
         noise: str | None,
+        labels: Names = None,
     ) -> Data:
-        """The flags that are given override what the model file says. Labels are never read."""
+        """The flags that are given override what the model file says. Labels are read only if they are named."""
         schema, given = self.fitted.schema, listed(columns=columns, inputs=inputs, noise=noise)
         wanted = given.pop("columns", schema.columns or self.layout.numbers)
-        usual = {"inputs": self._inputs, "noise": self.layout.noise}
+        usual = {"inputs": self._inputs, "noise": self.layout.noise, "labels": labels}
         roles = {role: names for role, names in usual.items() if names} | given
         check_roles(self.fitted.model.needs, roles, str(self.path))
         if schema.inputs and "inputs" not in roles:
@@ -62,7 +63,19 @@ class Saved:
                 f"{listing(data.files)}: it gives {width} columns, and {self.path} was fitted on "
                 f"{schema.features}. Choose that many with --columns."
             )
-        return data
+        return data.labelled_as(self.layout.state_names) if labels else data
+
+    def scored_labels(self, labels: str | None) -> Names:
+        """Where the labels are that the model scores, if it is one that does."""
+        if not self.fitted.model.needs.conditional:
+            if labels is not None:
+                raise ModelError(
+                    f"--labels does not apply to {self.path}, which scores frames. Leave it out."
+                )
+            return None
+        if names := listed(labels=labels).get("labels", self.layout.labels):
+            return names
+        raise ModelError(f"{self.path} scores labels. Name their column or their variable with --labels.")
 
     def new_inputs(self, files: list[str] | None, steps: int | None, default: int) -> tuple[Data | None, int]:
         """The inputs of frames that are yet to be drawn, if the model has any, and how many frames to draw."""

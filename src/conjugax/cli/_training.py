@@ -4,6 +4,7 @@ import dataclasses
 import statistics
 from collections import Counter
 
+import numpy as np
 import pandas as pd
 
 from conjugax.cli._data import Data
@@ -18,6 +19,12 @@ from conjugax.io._midi import KEYS, STEPS_PER_BEAT, USUAL_BPM
 from conjugax.io._sequence import Choice
 from conjugax.io._source import listing
 from conjugax.io._table import fold
+
+
+def count_labels(data: Data) -> int:
+    """The fewest states, and at least two, that hold every label."""
+    labels = np.concatenate([np.ravel(each) for each in data.arguments()["labels"]]).astype(float)
+    return int(labels.max(initial=1, where=np.isfinite(labels))) + 1
 
 
 def check_labels(data: Data, num_states: int) -> None:
@@ -59,6 +66,7 @@ def with_layout(fitted: Fitted, data: Data, choice: Choice) -> Fitted:
         choice.covariates.get("noise"),
         data.state_names,
         *_grid(data, choice),
+        labels=choice.covariates.get("labels"),
     )
     inputs = first.covariates["inputs"].columns if "inputs" in first.covariates else None
     schema = dataclasses.replace(fitted.schema, columns=data.columns, input_columns=inputs)

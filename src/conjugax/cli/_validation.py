@@ -27,7 +27,9 @@ def read_validation(
         choice,
         variable=variable,
         columns=training.columns or numbers,
-        covariates={role: names for role, names in choice.covariates.items() if role != "labels"},
+        covariates={
+            role: names for role, names in choice.covariates.items() if role != "labels" or needs.conditional
+        },
         usual_variable=choice.variable,
     )
     try:
@@ -39,6 +41,8 @@ def read_validation(
             f"{listing(held_out.files)}: it gives {width} columns, and the training data have "
             f"{first.values.shape[1]}. Validate on data with the same columns."
         )
+    if needs.conditional:
+        held_out = held_out.labelled_as(training.state_names)
     trained_on = set(map(_identity, training.sequences))
     if all(_identity(each) in trained_on for each in held_out.sequences):
         raise DataError(

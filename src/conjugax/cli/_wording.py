@@ -11,7 +11,7 @@ from conjugax.errors import ConjugaxError, ConjugaxWarning, DataError, FitError
 
 _SEQUENCE = re.compile(r"\b(data|inputs|labels|noise)\[(\d+)\]")
 _SETTINGS = (
-    *("latent_dim", "lags", "split", "hidden", "observations", "within_frame"),
+    *("latent_dim", "lags", "split", "hidden", "observations", "within_frame", "neighbors"),
     *("seed", "learning_rate", "estimator", "samples", "bpm"),
 )
 _PHRASES = {

@@ -15,6 +15,7 @@ from conjugax.data.dataset import Dataset, Layout, Piece
 _POOL_CELLS = 2**25  # data up to this size are loaded once
 _LOAD_CELLS = 2**21  # larger data are loaded this much at a time
 _HELD_OUT_FRAMES = 10_000
+_FEWEST_LABELS = 20  # to validate on, where labels are what is scored
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,4 +93,6 @@ def hold_out(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Dat
     order = order[sizes[order] <= limit]
     held = np.isin(groups, order[np.cumsum(sizes[order]) <= limit])
     kept, left = ([pieces[index] for index in np.flatnonzero(part).tolist()] for part in (~held, held))
+    if data.conditional and sum(np.sum(data.frames(p.core, "labels") >= 0) for p in left) < _FEWEST_LABELS:
+        return data, None
     return data.select(kept), data.select(left) if left else None

@@ -33,6 +33,7 @@ _BATCH_FRAMES = 512
 _EPOCHS = 40
 _DROPOUT, _WIDE = 0.15, 64  # with fewer columns, each may be indispensable
 _CHAIN_RATE = 0.05  # the chain's few weights must travel several nats, where a network's move by tenths
+_END_PRECISION = 0.25  # for each full window; short sequences, which show their ends often, pay far less
 _DECAY, _MOST_DECAY = 7.0, 0.5
 
 
@@ -123,11 +124,16 @@ class CRF(AbstractNeuralModel[Labelling]):
         return {name: 1.0 if name == "network" else quicker for name in values}
 
     def objective(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
-        """The log likelihood, with some cells hidden from the network at random."""
+        """The log likelihood with some cells hidden from the network at random, less a penalty on the ends.
+
+        A few long sequences would otherwise teach that every sequence starts and stops as they did.
+        """
         usual = _DROPOUT * (not self._linear and batch.values.shape[-1] >= _WIDE)
         rate = usual if self.dropout is None else self.dropout
         kept = jax.random.bernoulli(key, np.float32(1 - rate), batch.values.shape) if rate else True
-        return self._score(values, batch, self._evidence(values, batch, jnp.float32(kept) / (1 - rate)))
+        score = self._score(values, batch, self._evidence(values, batch, jnp.float32(kept) / (1 - rate)))
+        ends = jnp.sum(values["initial"] ** 2 + values["final"] ** 2) if self.chain else 0
+        return score - _END_PRECISION * (batch.weights.sum(1) @ batch.lengths) / _WINDOW**2 * ends / 2
 
     def validation_score(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
         return self._score(values, batch, self._evidence(values, batch))
@@ -171,7 +177,10 @@ class CRF(AbstractNeuralModel[Labelling]):
         the statistics expected with those labels, less the statistics expected without.
         """
         if batch.labels is None:
-            raise ModelError("A CRF scores labels given the frames, and not the frames. Give the labels too.")
+            raise ModelError(
+                "A CRF scores labels given the frames. Give the labels too: to `log_likelihood` as labels=, and "
+                "to `fit` as validation={'data': ..., 'labels': ...}."
+            )
         counts = batch.weights > 0
         before, through = jnp.cumsum(counts, 1) == 0, jnp.cumsum(counts[:, ::-1], 1)[:, ::-1] > 0
         held, free = (
