@@ -1,0 +1,1 @@
+"""Term graphs: tracing a function into one, and matching and rewriting its terms."""

@@ -1,0 +1,1 @@
+"""A log-joint as a model for `fit`."""

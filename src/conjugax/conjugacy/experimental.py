@@ -1,0 +1,28 @@
+"""The parts with which to teach the analysis a rule or a family. See docs/conjugacy.md.
+
+They are documented and tested like the rest, but may still change between releases.
+"""
+
+from conjugax.conjugacy._blocks.elementwise import register_family, unregister_family
+from conjugax.conjugacy._graph.facts import is_free, is_positive
+from conjugax.conjugacy._graph.identities import distribute
+from conjugax.conjugacy._graph.patterns import Choice, Not, Segment, Var, match
+from conjugax.conjugacy._graph.rules import Rule, register_rule, rewrite, rule, unregister_rule
+
+__all__ = [
+    "Choice",
+    "Not",
+    "Rule",
+    "Segment",
+    "Var",
+    "distribute",
+    "is_free",
+    "is_positive",
+    "match",
+    "register_family",
+    "register_rule",
+    "rewrite",
+    "rule",
+    "unregister_family",
+    "unregister_rule",
+]
