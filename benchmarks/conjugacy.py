@@ -1,5 +1,8 @@
 """A switching LDS written as a log-joint against `cx.SLDS`, and the time that analysis takes."""
 
+import functools
+import time
+
 import jax
 import jax.numpy as jnp
 import numpy as np

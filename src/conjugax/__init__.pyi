@@ -1,5 +1,6 @@
 from . import behavior as behavior
 from . import chains as chains
+from . import conjugacy as conjugacy
 from . import errors as errors
 from . import experimental as experimental
 from . import families as families
