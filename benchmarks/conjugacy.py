@@ -9,6 +9,7 @@ import numpy as np
 from jax.scipy.stats import dirichlet, gamma, multivariate_normal, norm
 from scipy.linalg import expm
 
+import conjugax as cx
 from benchmarks.timing import milliseconds, print_header, print_machine, print_row, timed
 from conjugax.conjugacy import Categories, LogJointModel, complete_conditional
 from conjugax.data.prepare import for_training
