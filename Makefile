@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cpp/*/*)
 
-.PHONY: demo test lint kernels clean
+.PHONY: demo test test-newest lint kernels clean
 
 demo: .venv/installed
 	rm -rf demo-run
@@ -13,6 +13,16 @@ demo: .venv/installed
 test: lint
 	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
 	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+# Automatic conjugacy reads jaxprs, which change between releases. The newest JAX needs a later Python than 3.11.
+NEWEST_PYTHON ?= $(PYTHON)
+NEWEST_TESTS := $(addprefix tests/conjugacy/test_,properties.py refusals.py rules.py)
+test-newest:
+	@$(NEWEST_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 13))' || \
+	  { echo "This needs Python 3.13 or later. Name one: make test-newest NEWEST_PYTHON=python3.13" >&2; exit 1; }
+	test -x .venv-newest/bin/pip || $(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/python -m pip install --no-compile --upgrade 'jax>=0.12' scipy equinox optax lazy-loader pytest-xdist
+	PYTHONPATH=src CONJUGAX_NATIVE=0 OPENBLAS_NUM_THREADS=1 .venv-newest/bin/pytest -n 2 $(NEWEST_TESTS)
 
 lint: .venv/tools
 	$(BIN)/ruff check .
@@ -43,4 +53,4 @@ kernels:
 	cmake --install $(KERNEL_BUILD) --prefix src
 
 clean:
-	rm -rf .venv .cache build dist demo-run src/conjugax/chains/*.so
+	rm -rf .venv .venv-newest .cache build dist demo-run src/conjugax/chains/*.so

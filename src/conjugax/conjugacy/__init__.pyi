@@ -1,0 +1,10 @@
+from . import experimental as experimental
+from ._analysis import analyze as analyze
+from ._analysis import find_statistics as find_statistics
+from ._conditionals import complete_conditional as complete_conditional
+from ._conditionals import marginalize as marginalize
+from ._conditionals import maximize as maximize
+from ._errors import ConjugacyError as ConjugacyError
+from ._model.model import LogJointModel as LogJointModel
+from ._programs import Program as Program
+from ._supports import Categories as Categories
