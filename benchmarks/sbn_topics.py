@@ -76,6 +76,15 @@ def run(seed, path=COUNTS, final_years=1, method=None):
     return results
 
 
+def table(seeds, path=COUNTS, final_years=1):
+    runs = [run(seed, path, final_years) for seed in range(seeds)]
+    print_header("Method", "MP", "PP", "Seconds")
+    for name in runs[0]:
+        *scores, seconds = zip(*(each[name] for each in runs), strict=True)
+        cells = ["" if None in own else f"{np.mean(own):.3f} ± {np.std(own):.3f}" for own in scores]
+        print_row(name, *cells, f"{np.mean(seconds):.0f}" if name in MODELS else "")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -84,13 +93,8 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--final-years", type=int, default=1)
     options = parser.parse_args()
-    runs = [run(seed, options.file, options.final_years) for seed in range(options.seeds)]
     print_machine()
-    print_header("Method", "MP", "PP", "Seconds")
-    for name in runs[0]:
-        *scores, seconds = zip(*(each[name] for each in runs), strict=True)
-        cells = ["" if None in own else f"{np.mean(own):.3f} ± {np.std(own):.3f}" for own in scores]
-        print_row(name, *cells, f"{np.mean(seconds):.0f}" if name in MODELS else "")
+    table(options.seeds, options.file, options.final_years)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,12 @@ import conjugax as cx
 from conjugax.errors import ModelError
 
 
-def check_contract(fitted, y, folder, *, lacks=(), **covariates):
+def check_contract(fitted, y, folder, *, lacks=(), drawn=False, **covariates):
     """Puts every query to a ragged list with missing cells, cut from the sequence `y`.
 
     Args:
         lacks: the queries that do not apply to the model; they must say so.
+        drawn: whether the likelihood is found by sampling, so that the order of a list changes its noise.
         covariates: any `inputs` or `noise` of `y`.
     """
     cuts = slice(0, 40), slice(40, 47), slice(47, 48)
@@ -44,7 +45,7 @@ def check_contract(fitted, y, folder, *, lacks=(), **covariates):
 
     # The order of a list must not matter, and neither may later frames to a prediction.
     backwards = fitted.log_likelihood(data[::-1], **{name: parts[::-1] for name, parts in known.items()})
-    assert backwards.total == pytest.approx(score.total, rel=1e-4)
+    assert backwards.total == pytest.approx(score.total, rel=2e-2 if drawn else 1e-4)
     if "predict" in answers:
         changed = [np.concatenate([data[0][:25], data[0][25:][::-1]]), *data[1:]]
         before = fitted.predict(changed, **known)[0][:26]

@@ -17,9 +17,9 @@ from conjugax.data.schema import Schema
 from conjugax.data.survey import Support
 from conjugax.errors import ModelError
 from conjugax.inference.backprop import Backprop
-from conjugax.inference.leave_one_out import LeaveOneOut
 from conjugax.inference.score_function import Paths, Relax
 from conjugax.inference.stochastic import AbstractStochastic, Recipe, Scalar
+from conjugax.inference.straight_through import StraightThrough
 from conjugax.models.model import Frames, Values
 from conjugax.models.neural_model import AbstractNeuralModel, Kind
 from conjugax.models.parameters import Parameter, Params
@@ -80,16 +80,21 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
         hidden = {f"hidden{level}": size for level, size in enumerate(self.hidden)}
         return {"lags": self.lags, "within": self.within_frame, **hidden}
 
+    def _shapes(self, schema: Schema) -> start.Shapes:
+        sizes = {**self.sizes(), **schema.sizes}
+        return {name: tuple(sizes[axis] for axis in each.axes) for name, each in self.parameters().items()}
+
+    def _count(self, schema: Schema) -> int:
+        return sum(map(math.prod, self._shapes(schema).values()))
+
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
-        sizes = {**self.sizes(), **data.schema.sizes}
-        count = sum(math.prod(sizes[axis] for axis in each.axes) for each in self.parameters().values())
-        if count > _MAX_WEIGHTS:
+        if (count := self._count(data.schema)) > _MAX_WEIGHTS:
             raise ModelError(
                 f"On {data.schema.features:,} columns this model would have {count:,} weights, and the limit is "
                 f"{_MAX_WEIGHTS:,}. Use fewer columns, lags or units, or an HMSBN."
             )
         rng = np.random.default_rng(jax.random.key_data(key).tolist())
-        arrays = start.first_weights(self.structure, sizes, data, rng)
+        arrays = start.first_weights(self.structure, self._shapes(data.schema), data.schema, rng)
         return _single(self.structure.values(arrays, start.reading_of(self.structure, data.schema)))
 
     def to_params(self, values: Values, schema: Schema) -> Params:
@@ -122,7 +127,7 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
 
     @property
     def default_method(self) -> AbstractStochastic:
-        return LeaveOneOut() if self.hidden else Backprop()
+        return StraightThrough() if self.hidden else Backprop()
 
     @property
     def differentiable(self) -> bool:
@@ -133,7 +138,7 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
         return self.lags + bool(self.hidden), 0
 
     def recipe(self, data: Dataset) -> Recipe:
-        return start.recipe(self.structure, {**self.sizes(), **data.schema.sizes}, data)
+        return start.recipe(self.structure, self._count(data.schema), data.num_frames)
 
     def relative_rates(self, values: Values) -> PyTree:
         return start.relative_rates(self.structure, values)
@@ -242,7 +247,7 @@ class TSBN(AbstractSBN):
         observations: "binary", which takes grey values too; "real"; or "count".
         middle: whether the layers beneath the top one are "stochastic" bits or "deterministic" rectified units.
         within_frame: the units of a NADE that makes each bit of a frame depend on those before it; 0 for none.
-        published: train as Gan et al. (2015) did, from tiny weights, on raw inputs, with no biases for the first frames.
+        published: train as Gan et al. (2015) did, from tiny weights, on raw inputs, with no `start` biases.
     """
 
     hidden: tuple[int, ...] = eqx.field(default=(100,), converter=_sizes)

@@ -1,4 +1,4 @@
-"""Where training starts, and how fast each weight moves."""
+"""Where training starts, and how fast each weight moves. The constants were chosen on validation data."""
 
 import math
 from collections.abc import Mapping
@@ -7,14 +7,26 @@ import numpy as np
 import scipy.special
 from jaxtyping import PyTree
 
-from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
 from conjugax.inference.stochastic import Recipe
 from conjugax.models.model import Values
 from conjugax.models.sbn.network import Reading
-from conjugax.models.sbn.weights import Structure
+from conjugax.models.sbn.weights import Structure, Wiring
 
-X = {}
+Shapes = Mapping[str, tuple[int, ...]]
+
+_PUBLISHED_DEVIATION = 1e-3
+_ROWS, _WINDOW, _EPOCHS = 8, 32, 150
+_FEWEST_UPDATES, _MOST_UPDATES = 600, 20_000
+_WORK = 8e9  # weights times updates: a minute or two on two cores
+
+# Saturating a bit takes large weights, while a real frame's next step is small beside its range.
+_RATES = {
+    "binary": {"emission.given": 6.0, "emission.own": 2.0},
+    "real": {"emission.given": 0.25, "emission.own": 0.25, "emission.bias": 0.25, "log_scale": 0.05},
+    "count": {"emission.given": 0.5, "emission.own": 0.04},
+}
+_WIDE = 50  # more standardised inputs than this move a unit too far when they all move together
 
 
 def reading_of(structure: Structure, schema: Schema) -> Reading:
@@ -29,64 +41,61 @@ def reading_of(structure: Structure, schema: Schema) -> Reading:
 
 
 def first_weights(
-    structure: Structure, sizes: Mapping[str, int], data: Dataset, rng: np.random.Generator
+    structure: Structure, shapes: Shapes, schema: Schema, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    shapes = {name: [sizes[axis] for axis in each.axes] for name, each in structure.parameters().items()}
     arrays = {
-        name: np.full(shapes[name], each.default or 0.0) for name, each in structure.parameters().items()
+        name: rng.normal(each.default or 0.0, _deviation(structure, name, shapes[name]), shapes[name])
+        for name, each in structure.parameters().items()
     }
-    for name in arrays:
-        if name.endswith(("given", "own", "below", "ward")):
-            scale = (
-                1e-3
-                if not structure.starts
-                else X.get("init", 1.0) / math.sqrt(max(math.prod(shapes[name][1:]), 16))
-            )
-            if structure.starts and (name == "emission.own" or name.startswith("log_scale")):
-                scale = 0
-            if structure.starts and name == "emission.given" and structure.observations != "binary":
-                scale *= X.get("given", 0.1)
-            if structure.starts and name.endswith("own"):
-                scale *= X.get("own", 1.0)
-            arrays[name] = rng.normal(0, scale, shapes[name])
-    if not structure.starts:
-        return arrays
-    mean = data.schema.mean_count
-    if structure.observations == "binary":
-        arrays["emission.bias"] = scipy.special.logit(mean)
-    elif structure.observations == "count":
-        arrays["emission.bias"] = np.log(mean)
-    else:
-        persistence = np.zeros(len(mean))
-        if structure.lagged_frames:
-            persistence = 1 - np.minimum(data.schema.local_variance, 1)
-            arrays["emission.own"][:, 0] = np.diag(persistence)
-        innovation = np.log(1 - persistence**2) / 2
-        arrays["log_scale.bias"] = innovation
-        if structure.lagged_frames:
-            arrays["log_scale.start"][:, 0] = -innovation
-        arrays["log_scale.lowest"], arrays["log_scale.highest"] = (
-            innovation + X.get("low", -4),
-            np.ones(len(mean)),
-        )
+    if structure.starts and structure.observations == "real":
+        _start_from_the_last_frame(arrays, structure, schema)
+    elif structure.starts:
+        link = scipy.special.logit if structure.observations == "binary" else np.log
+        arrays["emission.bias"] = link(schema.mean_count)
     return arrays
 
 
-def relative_rates(structure: Structure, values: Values) -> PyTree:
-    def rate(name: str, part: str) -> float:
-        r = 1.0
-        for k, v in X.get("rates", {}).items():
-            if k in f"{name}.{part}":
-                r *= v
-        return r
+def _deviation(structure: Structure, name: str, shape: tuple[int, ...]) -> float:
+    if len(shape) == 1 or name.endswith(".start"):
+        return 0.0
+    if not structure.starts:
+        return _PUBLISHED_DEVIATION
+    if name == "emission.own" or name.startswith("log_scale"):
+        return 0.0
+    gain = 0.1 if name == "emission.given" and structure.observations != "binary" else 1.0
+    return gain / math.sqrt(max(math.prod(shape[1:]), 16))
 
-    return {
-        name: value._make(rate(name, part) for part in value._fields)
-        if name in structure.layers
-        else rate(name, "")
-        for name, value in values.items()
+
+def _start_from_the_last_frame(arrays: dict[str, np.ndarray], structure: Structure, schema: Schema) -> None:
+    """Makes each column a stationary autoregression, as smooth as the data."""
+    persistence = (1 - np.minimum(schema.local_variance, 1)) * structure.lagged_frames
+    innovation = np.log(1 - persistence**2) / 2
+    if structure.lagged_frames:
+        arrays["emission.own"][:, 0] = np.diag(persistence)
+        arrays["log_scale.start"][:, 0] = -innovation
+    arrays["log_scale.bias"] = innovation
+    arrays["log_scale.lowest"], arrays["log_scale.highest"] = innovation - 4, np.ones(schema.features)
+
+
+def relative_rates(structure: Structure, values: Values) -> PyTree:
+    rates = _RATES[structure.observations]
+
+    def rate(name: str, wiring: Wiring, part: str) -> float:
+        own, weights = rates.get(f"{name}.{part}", rates.get(name, 1.0)), getattr(values[name], part)
+        if structure.observations == "binary" or getattr(wiring, part, None) != "features":
+            return own
+        return own * min(1.0, math.sqrt(_WIDE / math.prod(weights.shape[1:])))
+
+    return dict.fromkeys(values, 1.0) | {
+        name: values[name]._make(rate(name, wiring, part) for part in values[name]._fields)
+        for name, wiring in structure.layers.items()
     }
 
 
-def recipe(structure: Structure, sizes: Mapping[str, int], data: Dataset) -> Recipe:
-    return Recipe(2000, 8, 32, 0.005, 0.01)
+def recipe(structure: Structure, weights: int, frames: int) -> Recipe:
+    """Fewer frames, or a more flexible model, get more weight decay."""
+    updates = min(_EPOCHS * frames / (_ROWS * _WINDOW), _WORK / weights, _MOST_UPDATES)
+    decay = float(
+        np.clip(200 / frames * (4 if structure.within_frame or structure.rectified else 1), 0.01, 0.1)
+    )
+    return Recipe(max(round(updates), _FEWEST_UPDATES), _ROWS, _WINDOW, 0.01, decay)
