@@ -11,13 +11,13 @@ import numpy as np
 import conjugax as cx
 from benchmarks.timing import print_header, print_machine, print_row
 
-NETWORKS = {"linear": None, "`MLP(256)`": cx.nets.MLP(256), "`ConvNet()`": cx.nets.ConvNet()}
+NETWORKS = {"linear": None, "`MLP(256)`": cx.nets.MLP(256)}
 
 
-def words_in(archive, folds, shape):
+def words_in(archive, folds):
     """The frames and the labels of each word."""
     cuts, chosen = np.cumsum(archive["lengths"])[:-1], np.flatnonzero(np.isin(archive["fold"], folds))
-    frames, labels = np.split(archive["pixels"].reshape(-1, *shape), cuts), np.split(archive["labels"], cuts)
+    frames, labels = np.split(archive["pixels"], cuts), np.split(archive["labels"], cuts)
     return [frames[word] for word in chosen], [labels[word] for word in chosen]
 
 
@@ -40,10 +40,9 @@ if __name__ == "__main__":
         dict(np.load(arguments.file)),
         (range(5), [5]) if arguments.validate else (range(6), [6, 7]),
     )
+    parts = [words_in(archive, folds) for folds in split]
     print_machine()
     print_header("Network", "Chain", "Letters right", "Words right", "Nats a letter", "Fit, CPU s")
     for name, network in NETWORKS.items():
-        shape = (16, 8) if isinstance(network, cx.nets.ConvNet) else (128,)
-        parts = [words_in(archive, folds, shape) for folds in split]
         for chain in True, False:
             print_row(name, "yes" if chain else "no", *measure(cx.CRF(26, network, chain=chain), *parts))

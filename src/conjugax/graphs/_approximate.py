@@ -61,7 +61,7 @@ def gibbs(
     """The chains may pass through zeros at a penalty, and those sweeps are not counted, which leaves no bias."""
     field, key = Field(tables, codes := domain.encode(evidence)), _key(seed)
     run = _burn_in(field, tables, codes, chains, sweeps // 2, seed)
-    run, draws = run._replace(counts=np.zeros(run.counts.shape)), []
+    run, draws = run._replace(counts=jax.device_put(np.zeros(run.counts.shape))), []
     for part in np.array_split(np.arange(sweeps), min(sweeps, _KEPT)):
         run = _advance(field, run, key, len(part), tune=False)
         draws.append(np.asarray(run.states).argmax(-1)[np.asarray(run.possible)][:, field.places])

@@ -1,5 +1,6 @@
 """Directed networks of discrete variables."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, final
 
@@ -47,12 +48,12 @@ class BayesianNetwork(AbstractDiscreteNetwork, AbstractDirected):
             raise ModelError(
                 "Give a table for each variable in a dictionary. For edges and data, see `from_data`."
             )
-        scopes = {name: (name,) for name in tables}
+        scopes: dict[Name, tuple[Name, ...]] = {name: (name,) for name in tables}
         for name, own in (parents or {}).items():
             require_variable(name, tables)
             if not isinstance(own, Sequence) or len(own):
                 scopes[name] = (*distinct(own, f"the parents of {name!r}"), name)
-        for name in [*(states or ()), *(parent for scope in scopes.values() for parent in scope)]:
+        for name in itertools.chain(states or (), *scopes.values()):
             require_variable(name, tables)
         edges = [(parent, name) for name, scope in scopes.items() for parent in scope[:-1]]
         self.graph = DirectedGraph(edges, tables).graph

@@ -34,7 +34,8 @@ def collect(
     """Reduces exp(factors + flat[x]) over every x. Also returns each step's table, as (summed, kept)."""
     xp, (slots, spans) = flat.__array_namespace__(), plan.slots
     tilts = xp.concatenate([flat, xp.zeros(1, flat.dtype)])[slots].sum(0)
-    tables, messages = [], []
+    tables: list[Table] = []
+    messages: list[Table] = []
     for step, potential, span in zip(plan.steps, own, spans, strict=True):
         table = potential + tilts[span].reshape(step.summed_shape)
         for child, shape in zip(step.children, step.child_shapes, strict=True):

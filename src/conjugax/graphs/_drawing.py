@@ -74,16 +74,16 @@ def draw(
     axes.set_axis_off()
 
     boxes = {}
-    for node, point in zip(graph, points, strict=True):
+    for node, (x, y) in zip(graph, points, strict=True):
         kind = "observed" if node in shaded else graph.nodes[node].get("kind", "variable")
-        style = {
+        style: dict[str, Any] = {
             "size": 9 * shrink,
             "color": "white" if kind == "factor" else _INK,
             "ha": "center",
             "va": "center",
         }
         box = {"edgecolor": _INK, "linewidth": shrink, **_BOXES[kind]}
-        boxes[node] = axes.text(*point, labels[node], bbox=box, parse_math=False, usetex=False, **style)
+        boxes[node] = axes.text(x, y, labels[node], bbox=box, parse_math=False, usetex=False, **style)
     figure.draw_without_rendering()  # sizes the boxes, at whose edges the arrows stop
     for ends in graph.edges:
         first, second = (boxes[node] for node in ends)

@@ -72,7 +72,7 @@ class Colour(AbstractLocal):
 
     def sample(self, message: Array, batch: Batch, key: PRNGKeyArray) -> Belief:
         posterior = Categorical((self.logits + message,))
-        statistics = posterior.statistics(states := draw(*posterior.natural, self.uniforms))
+        statistics = posterior.statistics(states := draw(posterior.natural[0], self.uniforms))
         bound = Categorical.inner((self.logits,), statistics)
         return Belief(statistics[0], states, message, bound.sum(1), posterior.log_normalizer().sum(1))
 
@@ -149,7 +149,8 @@ class Field(eqx.Module):
         """The log weight, less `constant`."""
         parts = map(Colour, jnp.split(self.logits, self.starts), jnp.split(uniforms, self.starts))
         blocks = {f"colour {number}": part for number, part in enumerate(parts)}
-        return Energy(blocks, [Couplings(self.whole, self.by_colour, penalty, tuple(blocks))])
+        tables = Couplings(blocks=tuple(blocks), whole=self.whole, by_colour=self.by_colour, penalty=penalty)
+        return Energy(blocks, [tables])
 
     def sweep(
         self, current: Probabilities, penalty: Float[Array, ""], key: PRNGKeyArray | None = None

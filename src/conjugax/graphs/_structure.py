@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, Self, final
+from typing import Any, Self, TypeAlias, final
 
 import networkx as nx
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from conjugax.graphs import _independence
 from conjugax.graphs._energies import as_energy, terms
 from conjugax.graphs._names import Name, Names, as_order, as_variables, require_variable
 
-Edges = Iterable[Sequence[Name]] | nx.Graph
+Edges: TypeAlias = Iterable[Sequence[Name]] | nx.Graph
 
 
 class AbstractGraph:

@@ -21,7 +21,7 @@ def read_uai(path: str | os.PathLike[str], *, max_cost: float = MAX_COST) -> Mar
             raise ValueError(f"it begins with {kind!r}, not MARKOV or BAYES")
         sizes = {f"var_{number}": int(size) for number, size in enumerate(_counted(words))}
         scopes = [[f"var_{int(v)}" for v in _counted(words)] for _ in range(int(_take(words, 1)[0]))]
-        factors = []
+        factors: list[tuple[list[str], np.ndarray]] = []
         for scope in scopes:
             if unknown := set(scope) - sizes.keys():
                 raise ValueError(f"a factor names {min(unknown)}, but there are {len(sizes)} variables")
