@@ -21,11 +21,13 @@ from .inference import Backprop as Backprop
 from .inference import Gibbs as Gibbs
 from .inference import LeaveOneOut as LeaveOneOut
 from .inference import MeanField as MeanField
+from .inference import NaturalGradient as NaturalGradient
 from .inference import StraightThrough as StraightThrough
 from .inference import WakeSleep as WakeSleep
 from .models import ARHMM as ARHMM
 from .models import CCA as CCA
 from .models import CRF as CRF
+from .models import FLDS as FLDS
 from .models import GLMHMM as GLMHMM
 from .models import GMM as GMM
 from .models import HMM as HMM
@@ -36,7 +38,10 @@ from .models import LDA as LDA
 from .models import LDS as LDS
 from .models import PPCA as PPCA
 from .models import SLDS as SLDS
+from .models import SVAE as SVAE
 from .models import TSBN as TSBN
+from .models import VAE as VAE
+from .models import DeepMarkov as DeepMarkov
 from .models import FactorAnalysis as FactorAnalysis
 from .models import FactorialHMM as FactorialHMM
 from .models import MixtureOfExperts as MixtureOfExperts

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -42,16 +43,26 @@ class Data:
     sequences: list[Sequence]
     columns: Names
     taught: Names = None  # the states' names, if other data settled them
+    picture: tuple[int, ...] | None = None  # the shape of a frame whose pixels are the columns
 
     @classmethod
     def read(cls, files: list[str], choice: Choice, columns: Names = None) -> Self:
         sequences = read_chosen(files, choice)
-        if len(shape := sequences[0].values.shape[1:]) > 1:
+        own = sequences[0].values.shape[1:]
+        picture = choice.shape or (own if len(own) > 1 else None)
+        if picture and (len(picture) > 3 or own not in (picture, (math.prod(picture),))):
+            wanted = f"pictures of the shape {picture}" if choice.shape else "rows or pictures"
             raise DataError(
-                f"{sequences[0].source}: its frames have the shape {shape}, and the model takes a row a frame. "
-                "Save each sequence as (frames, columns)."
+                f"{sequences[0].source}: its frames have the shape {own}, and the model takes {wanted}. "
+                "Save each sequence as (frames, columns) or (frames, height, width)."
             )
-        return cls(sequences, columns or next((each.columns for each in sequences if each.columns), None))
+        if len(own) > 1:
+            sequences = [
+                dataclasses.replace(each, values=each.values.reshape(len(each.values), -1))
+                for each in sequences
+            ]
+        names = columns or next((each.columns for each in sequences if each.columns), None)
+        return cls(sequences, names, picture=picture)
 
     def labelled_as(self, names: Names) -> Self:
         """The same data, with their labels numbered as those that a model was fitted on."""

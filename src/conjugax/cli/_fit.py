@@ -6,7 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from conjugax.cli._kinds import EMISSIONS, KINDS, METHODS, SIZES, candidates, flag, flags_of, method_of
+from conjugax.cli._kinds import (
+    EMISSIONS,
+    KINDS,
+    METHODS,
+    NETWORKS,
+    SIZES,
+    candidates,
+    flag,
+    flags_of,
+    method_of,
+)
 from conjugax.cli._model_options import (
     Columns,
     Files,
@@ -16,6 +26,7 @@ from conjugax.cli._model_options import (
     Seed,
     Variable,
     check_outputs,
+    picture_size,
     whole_numbers,
 )
 from conjugax.cli._terminal import progress, tell
@@ -73,6 +84,14 @@ def fit(
         typer.Option(min=1, metavar="N", help="The first N columns are one view, the rest the other."),
     ] = None,
     sparse: Annotated[bool, typer.Option("--sparse", help="Shrink needless loadings to zero.")] = False,
+    network: Annotated[str | None, _one_of(NETWORKS, "The encoder and the decoder")] = None,
+    inference: Annotated[
+        str | None, _one_of(("frames", "pairs", "recurrent", "tridiagonal"), "What the encoder reads")
+    ] = None,
+    shape: Annotated[
+        str | None,
+        typer.Option(metavar="H,W", help="Frames are pictures of this size; a video is resized to it."),
+    ] = None,
     variable: Variable = None,
     columns: Columns = None,
     inputs: Inputs = None,
@@ -133,12 +152,15 @@ def fit(
     settings = {"hidden": whole_numbers(hidden, "--hidden"), "lags": lags, "observations": observations}
     settings |= {"transition": transition, "chains": chains, "split": split, "sparse": sparse or None}
     settings |= {"neighbors": neighbors, "within_frame": within_frame}
+    settings |= {"network": network, "inference": inference}
     with reworded():
         models = candidates(kind, {**sizes, **settings})
         name, model = next(iter(models.items()))
         fitting_method = method_of(model, method, iterations, learning_rate)
     roles = listed(columns=columns, inputs=inputs, labels=labels, noise=noise)
-    choice = Choice(variable, roles.pop("columns", None), roles, steps_per_beat=steps_per_beat)
+    choice = Choice(
+        variable, roles.pop("columns", None), roles, steps_per_beat=steps_per_beat, shape=picture_size(shape)
+    )
     check_roles(model.needs, roles, kind)
     if model.needs.conditional and labels is None:
         raise ModelError(
@@ -172,6 +194,8 @@ def fit(
             )
 
     arguments: dict[str, Any] = data.arguments()
+    if data.picture and model.needs.images:
+        arguments["data"] = [values.reshape(-1, *data.picture) for values in data.dense()]
     arguments.update(method=fitting_method, seed=seed, restarts=restarts)
     lines = []
     with data.naming_files(), progress() as advance:

@@ -1,5 +1,9 @@
 """`conjugax impute`."""
 
+from typing import Annotated
+
+import typer
+
 from conjugax.cli._model_options import (
     Columns,
     Files,
@@ -18,6 +22,9 @@ def impute(
     model: Model,
     files: Files,
     output: Output = None,
+    draws: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Give N ways to fill the gaps, for an autoencoder.")
+    ] = None,
     variable: Variable = None,
     columns: Columns = None,
     inputs: Inputs = None,
@@ -32,6 +39,16 @@ def impute(
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise)
     check_outputs([output], [model, *data.files])
+    names, index = data.names, data.index
     with data.naming_files():
-        values = Field(saved.fitted.impute(**data.arguments(), samples=samples, seed=seed), data.headings)
-    Results(data.names, data.index, {"values": values}, data.columns).write(output)
+        if draws is None:
+            filled = saved.fitted.impute(**data.arguments(), samples=samples, seed=seed)
+        else:
+            saved.check_size(draws * sum(map(len, index)), "Ask for fewer --draws.")
+            ways = saved.fitted.completions(**data.arguments(), draws=draws, seed=seed)
+            filled, index = (
+                [way for each in ways for way in each],
+                [each for each in index for _ in range(draws)],
+            )
+            names = [f"{name}_{draw}" for name in names for draw in range(1, draws + 1)]
+    Results(names, index, {"values": Field(filled, data.headings)}, data.columns).write(output)

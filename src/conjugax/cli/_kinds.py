@@ -50,6 +50,42 @@ def _deep_tsbn(
     )
 
 
+NETWORKS = ("mlp", "conv")
+
+
+def _autoencoder(
+    build: Callable[..., AbstractModel], hidden: tuple[int, ...] | None, network: str, **settings: Any
+) -> AbstractModel:
+    if network == "conv":
+        layers: Any = cx.nets.ConvNet() if hidden is None else cx.nets.ConvNet(hidden=hidden)
+    else:
+        layers = hidden and cx.nets.MLP(hidden)
+    return build(**settings, **(dict.fromkeys(("encoder", "decoder"), layers) if layers else {}))
+
+
+def _svae(
+    prior: Callable[[int, int], Any],
+    states: int,
+    latent_dim: int,
+    hidden: tuple[int, ...] | None = None,
+    network: str = "mlp",
+    observations: str = "real",
+    inference: str = "frames",
+) -> AbstractModel:
+    build = functools.partial(cx.SVAE, prior(states, latent_dim), latent_dim)
+    return _autoencoder(build, hidden, network, observations=observations, inference=inference)
+
+
+def _amortised(
+    name: str,
+    latent_dim: int,
+    hidden: tuple[int, ...] | None = None,
+    network: str = "mlp",
+    observations: str = "real",
+) -> AbstractModel:
+    return _autoencoder(getattr(cx, name), hidden, network, latent_dim=latent_dim, observations=observations)
+
+
 KINDS = {
     "hmm": Kind(
         "hidden Markov model",
@@ -109,6 +145,23 @@ KINDS = {
         "probabilistic CCA", lambda latent_dim, split, sparse=False: cx.CCA(latent_dim, split, sparse=sparse)
     ),
     "lda": Kind("topics in counts of words", lambda states: cx.LDA(states)),
+    "svae-gmm": Kind("structured VAE: curved clusters", functools.partial(_svae, lambda k, _: cx.GMM(k))),
+    "svae-hmm": Kind("structured VAE over an HMM", functools.partial(_svae, lambda k, _: cx.HMM(k))),
+    "svae-hsmm": Kind(
+        "structured VAE over a semi-Markov model", functools.partial(_svae, lambda k, _: cx.HSMM(k))
+    ),
+    "svae-lds": Kind("structured VAE over an LDS", functools.partial(_svae, lambda _, m: cx.LDS(m), 1)),
+    "svae-slds": Kind(
+        "structured VAE over a switching LDS", functools.partial(_svae, lambda k, m: cx.SLDS(k, m))
+    ),
+    "vae": Kind("variational autoencoder of independent rows", functools.partial(_amortised, "VAE")),
+    "flds": Kind(
+        "LDS with a neural readout and point parameters",
+        lambda latent_dim, hidden=None, network="mlp", observations="real", inference="frames": _autoencoder(
+            cx.FLDS, hidden, network, latent_dim=latent_dim, observations=observations, inference=inference
+        ),
+    ),
+    "dmm": Kind("deep Markov model", functools.partial(_amortised, "DeepMarkov")),
     "tsbn": Kind(
         "temporal sigmoid belief network",
         lambda hidden=(100,), lags=1, observations="binary", within_frame=0: cx.TSBN(
@@ -144,6 +197,7 @@ METHODS = {
     "vimco": "VIMCO",
     "wake-sleep": "WakeSleep",
     "backprop": "Backprop",
+    "natural-gradient": "NaturalGradient",
 }
 
 # The flags that may list several sizes, and the size that each has by default.

@@ -12,6 +12,7 @@ _SINGLE: dict[str, Any] = {
     "variable": str,
     "steps_per_beat": int,
     "bpm": float,
+    "picture": lambda sides: tuple(map(int, sides)),
 }
 
 Names = tuple[str, ...] | None
@@ -26,6 +27,7 @@ class Layout:
         inputs, noise, labels: the columns or variables that held them.
         state_names: the words of the labels, in the order of their states.
         steps_per_beat, bpm: for music, the frames in a beat and the tunes' median tempo.
+        picture: the shape of a frame, if it was one.
     """
 
     variable: str | None = None
@@ -36,6 +38,7 @@ class Layout:
     steps_per_beat: int | None = None
     bpm: float | None = None
     labels: Names = None
+    picture: tuple[int, ...] | None = None
 
     def kept_in(self, fitted: Fitted) -> Fitted:
         return fitted.with_section(_SECTION, Section(_VERSION, dataclasses.asdict(self), {}))

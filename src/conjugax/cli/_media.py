@@ -27,7 +27,7 @@ def media_writer(saved: Saved, output: Path | None, bpm: float | None, shape: st
         if output is not None and ending in MIDI_ENDINGS:
             return _midi_writer(saved, output, bpm)
         if output is not None and ending == ".gif":
-            return _gif_writer(saved, output, whole_numbers(shape, "--shape"))
+            return _gif_writer(saved, output, whole_numbers(shape, "--shape") or saved.picture)
     return None
 
 

@@ -33,6 +33,16 @@ def whole_numbers(text: str | None, flag: str) -> tuple[int, ...] | None:
     return None if text is None else tuple(map(int, text.split(",")))
 
 
+def picture_size(text: str | None) -> tuple[int, ...] | None:
+    if (sides := whole_numbers(text, "--shape")) and (
+        len(sides) != 2 or not 0 < min(sides) <= max(sides) <= 4096
+    ):
+        raise ModelError(
+            f"--shape takes a height and a width from 1 to 4096, such as 30,40, and not {text!r}."
+        )
+    return sides
+
+
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, from `fit` or from Python.")]
 Files = Annotated[list[str], typer.Argument(metavar="FILES...", help="Data files, folders or globs.")]
 Variable = Annotated[
@@ -70,7 +80,8 @@ Bpm = Annotated[
     typer.Option(metavar="N", help="Beats a minute of a .mid file.  [default: that of the training tunes]"),
 ]
 Shape = Annotated[
-    str | None, typer.Option(metavar="H,W", help="The height and width of a picture.  [default: square]")
+    str | None,
+    typer.Option(metavar="H,W", help="The height and width of a picture.  [default: as fitted, or square]"),
 ]
 Samples = Annotated[
     int | None,

@@ -34,6 +34,11 @@ class Saved:
         numbers = self.layout.numbers or range(1, self.fitted.schema.features + 1)
         return list(self.fitted.columns or (f"column{number}" for number in numbers))
 
+    @property
+    def picture(self) -> tuple[int, ...] | None:
+        """The shape of a frame, if it is one."""
+        return self.fitted.schema.image or self.layout.picture
+
     def read(
         self,
         files: list[str],
@@ -51,7 +56,9 @@ class Saved:
         check_roles(self.fitted.model.needs, roles, str(self.path))
         if schema.inputs and "inputs" not in roles:
             raise ModelError(f"{self.path} needs inputs. Name their columns or their variable with --inputs.")
-        choice = Choice(variable, wanted, roles, self.layout.variable, self.layout.steps_per_beat)
+        choice = Choice(
+            variable, wanted, roles, self.layout.variable, self.layout.steps_per_beat, self.picture
+        )
         data = Data.read(files, choice, schema.columns)
         if self.layout.steps_per_beat is None and any(each.bpm for each in data.sequences):
             tell(

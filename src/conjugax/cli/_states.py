@@ -28,6 +28,12 @@ def states(
     posterior: Annotated[
         bool, typer.Option("--posterior", help="Add the states' probabilities, and any continuous latents.")
     ] = False,
+    filtered: Annotated[
+        bool,
+        typer.Option(
+            "--filtered", help="Give probabilities and latents from the frames so far, for an SVAE."
+        ),
+    ] = False,
     plot: Plot = None,
     variable: Variable = None,
     columns: Columns = None,
@@ -47,14 +53,17 @@ def states(
     arguments = data.arguments()
     arguments.update(samples=samples, seed=seed)
     with data.naming_files():
-        try:
-            fields = state_fields(saved.fitted.states(**arguments), saved)
-        except ModelError:
-            fields = posterior_fields(saved.fitted.posterior(**arguments))
-            tell(f"Note: {model} has no discrete states, so each frame gets its latents instead.")
+        if filtered:
+            fields = posterior_fields(saved.fitted.filter(**arguments))
         else:
-            if posterior:
-                fields |= posterior_fields(saved.fitted.posterior(**arguments))
+            try:
+                fields = state_fields(saved.fitted.states(**arguments), saved)
+            except ModelError:
+                fields = posterior_fields(saved.fitted.posterior(**arguments))
+                tell(f"Note: {model} has no discrete states, so each frame gets its latents instead.")
+            else:
+                if posterior:
+                    fields |= posterior_fields(saved.fitted.posterior(**arguments))
     if plot is not None:
         from conjugax.cli._figures import draw_states
 

@@ -67,6 +67,7 @@ def with_layout(fitted: Fitted, data: Data, choice: Choice) -> Fitted:
         data.state_names,
         *_grid(data, choice),
         labels=choice.covariates.get("labels"),
+        picture=data.picture,
     )
     inputs = first.covariates["inputs"].columns if "inputs" in first.covariates else None
     schema = dataclasses.replace(fitted.schema, columns=data.columns, input_columns=inputs)

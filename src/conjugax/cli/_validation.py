@@ -31,6 +31,7 @@ def read_validation(
             role: names for role, names in choice.covariates.items() if role != "labels" or needs.conditional
         },
         usual_variable=choice.variable,
+        shape=training.picture,
     )
     try:
         held_out = Data.read(files or list(map(str, training.files)), choice, training.columns)

@@ -220,9 +220,8 @@ class Fitted(Record):
             raise ModelError(f"{type(self.model).__name__} has no discrete states to return.")
         frames = finite(self.schema.scaling.undo(np.asarray(frames)))
         whole = self.model.needs.support not in ("real", "positive") and not self.schema.grey
-        frames = frames.astype(np.int64) if whole else frames
-        frames = _shaped(frames, self.schema)
-        return (frames, np.asarray(labels, np.int64)) if return_states else frames
+        drawn = _shaped(np.asarray(frames, np.int64 if whole else None), self.schema)
+        return (drawn, np.asarray(labels, np.int64)) if return_states else drawn
 
     def r_hat(self) -> dict[str, np.ndarray]:
         """Split R-hat of everything in `draws`. Values above about 1.1 mean that the chains have not mixed."""

@@ -5,6 +5,7 @@ from conjugax.inference.em import EM
 from conjugax.inference.gibbs import Gibbs
 from conjugax.inference.leave_one_out import LeaveOneOut
 from conjugax.inference.mean_field import MeanField
+from conjugax.inference.natural_gradient import NaturalGradient
 from conjugax.inference.nvil import NVIL
 from conjugax.inference.straight_through import StraightThrough
 from conjugax.inference.svi import SVI
@@ -20,6 +21,7 @@ __all__ = [
     "Gibbs",
     "LeaveOneOut",
     "MeanField",
+    "NaturalGradient",
     "StraightThrough",
     "WakeSleep",
 ]

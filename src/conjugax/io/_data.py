@@ -18,6 +18,7 @@ from conjugax.io._source import OtherContentError, Source, listing, report_notes
 from conjugax.io._table import match_columns
 from conjugax.io._text import read_text, scan_table
 from conjugax.io._variables import open_variables
+from conjugax.io._video import VIDEO_SUFFIXES, read_video
 
 
 def read_sequences(
@@ -78,6 +79,8 @@ def read_chosen(inputs: Inputs, choice: Choice) -> list[Sequence]:
 def _read_file(source: Source, choice: Choice) -> list[Sequence]:
     """The file's sequences, each named only by its label within the file."""
     container = source.container()
+    if source.path.suffix.lower() in VIDEO_SUFFIXES:
+        return [_video(source, choice)]
     if choice.variable is not None and container in ("text", "npy", "midi"):
         source.note("it has no variables, so --variable is not used. Choose columns with --columns.")
         choice = dataclasses.replace(choice, variable=None)
@@ -100,6 +103,12 @@ def _read_file(source: Source, choice: Choice) -> list[Sequence]:
                 ]
     with open_variables(source, container) as variables:
         return array_sequences(source, variables, choice)
+
+
+def _video(source: Source, choice: Choice) -> Sequence:
+    if given := [*choice.covariates, *["columns"] * bool(choice.columns)]:
+        raise source.error(f"a video holds only pictures. Leave out --{given[0]}.")
+    return Sequence("", read_video(source, choice.shape and choice.shape[:2]))
 
 
 def _tunes(source: Source, choice: Choice) -> list[Sequence]:

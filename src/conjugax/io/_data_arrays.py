@@ -77,7 +77,9 @@ def array_sequences(source: Source, variables: Variables, choice: Choice) -> lis
     in_columns = {role: names for role, names in choice.covariates.items() if role not in beside}
 
     def pieces(name: str) -> list[Any]:
-        return _split(source, name, [load(source, name, part) for part in arrays[name]], lengths)
+        return _split(
+            source, name, [load(source, name, part) for part in arrays[name]], lengths, choice.shape
+        )
 
     sequences = _data(source, variables, chosen, pieces, dataclasses.replace(choice, covariates=in_columns))
     frames = [sequence.values.shape[0] for sequence in sequences]
@@ -132,11 +134,13 @@ def _data(
     return _select(source, parts, find_names(variables, _COLUMN_NAMES), choice)
 
 
-def _split(source: Source, name: str, parts: list[Any], lengths: Any) -> list[Any]:
+def _split(
+    source: Source, name: str, parts: list[Any], lengths: Any, picture: tuple[int, ...] | None
+) -> list[Any]:
     """A variable's sequences, each with time as its first axis."""
     matlab = source.container() in ("mat", "mat73")
     parts = [part.reshape(-1, 1) if part.ndim < 2 else part for part in parts]
-    if len(parts) == 1 and parts[0].ndim > 2:
+    if len(parts) == 1 and parts[0].ndim > 2 and parts[0].shape[1:] != picture:
         if matlab:
             source.note(f"{name} is read as {len(parts[0])} sequences, each shaped {parts[0].shape[1:]}.")
         return list(parts[0])

@@ -45,6 +45,7 @@ class Choice:
             "labels" may be words, which are read as strings, with None where one is missing.
         usual_variable: Stands in for `variable` in the files that have it.
         steps_per_beat: The frames that a beat of a MIDI file becomes, if not the default.
+        shape: The height and width of a frame that is a picture. A video is resized to it.
     """
 
     variable: str | None = None
@@ -52,3 +53,4 @@ class Choice:
     covariates: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     usual_variable: str | None = None
     steps_per_beat: int | None = None
+    shape: tuple[int, ...] | None = None

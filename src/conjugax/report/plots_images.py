@@ -30,7 +30,7 @@ def animate(
     Values from 0 to 1 run from black to white; others are stretched to that range. Missing cells are blue.
 
     Args:
-        data: (frames, pixels), with each picture's rows one after another.
+        data: (frames, height, width), or (frames, pixels) with each picture's rows one after another.
         shape: a picture's height and width, unless it is square.
         fps: frames a second, up to 50, which is the most that browsers play.
     """
@@ -38,8 +38,8 @@ def animate(
         raise FileError(f"{path}: an animation is written as a GIF. End its name in .gif.")
     if not 0.1 <= fps <= 50:
         raise ModelError(f"fps must be from 0.1 to 50 frames a second, not {fps!r}.")
-    sequences = Sequences.of(data)
-    height, width = picture_shape(sequences.width, shape)
+    sequences = Sequences.of(data, images=True)
+    height, width = picture_shape(sequences.width, shape or sequences.image or None)
     videos = np.full((max(sequences.lengths), len(sequences.sources), sequences.width), np.nan, np.float32)
     for index, (source, length) in enumerate(zip(sequences.sources, sequences.lengths, strict=True)):
         videos[:length, index] = read(source, slice(0, length))

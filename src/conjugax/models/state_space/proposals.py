@@ -22,6 +22,10 @@ def propose_labels(
     An AR-HMM's search is the best guess where the path is clear. Under heavy noise the single LDS has smoothed
     the switches away, and k-means on running regressions, or a guess at random, often ends higher.
     """
+    if "labels" in sample.covariates:
+        given = [sample.frames(piece, "labels")[:, 0] for piece in sample.pieces]
+        if all(np.all(labels >= 0) for labels in given):
+            return [[labels.astype(int) for labels in given]]
     searched = search_labels(Autoregressive(1), num_states, _as_data(paths, sample, num_states), share, rng)
     if num_states == 1:
         return [searched]

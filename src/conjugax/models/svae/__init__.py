@@ -1,0 +1,1 @@
+"""The structured VAE, and the parts that it shares with the other variational autoencoders."""
