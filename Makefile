@@ -22,7 +22,7 @@ test-newest:
 	  { echo "This needs Python 3.13 or later. Name one: make test-newest NEWEST_PYTHON=python3.13" >&2; exit 1; }
 	test -x .venv-newest/bin/pip || $(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/python -m pip install --no-compile --upgrade 'jax>=0.12' scipy equinox optax lazy-loader pytest-xdist
-	PYTHONPATH=src CONJUGAX_NATIVE=0 OPENBLAS_NUM_THREADS=1 .venv-newest/bin/pytest -n 2 $(NEWEST_TESTS)
+	PYTHONPATH=src CONJUGAX_NATIVE=0 CONJUGAX_SEEDS=4 OPENBLAS_NUM_THREADS=1 .venv-newest/bin/pytest -n 2 $(NEWEST_TESTS)
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -161,5 +161,5 @@ if __name__ == "__main__":
     analysis_times()
     print()
     print_header("K, M, D, T", "Bound, `cx.SLDS`", "Bound, log-joint", "One iteration (ms)", "Whole fit (s)")
-    for sizes in ((4, 2, 10, 10_000), (10, 6, 20, 20_000)):
+    for sizes in ((4, 2, 10, 10_000), (10, 6, 20, 20_000), (20, 10, 30, 10_000)):
         compare(*sizes)

@@ -26,10 +26,12 @@ def check(log_joint, argnum, support, args):
     """Holds the conditional and the marginal to the log-joint at random values, and returns both."""
     several = isinstance(argnum, tuple)
     positions, supports = (argnum, support) if several else ((argnum,), (support,))
-    # Abstract examples turn off the library's own numerical check, so that only this one judges.
-    shapes = jax.eval_shape(lambda: args)
-    conditional = complete_conditional(log_joint, argnum, support=support, example_args=shapes)
-    marginal = marginalize(log_joint, argnum, support=support, example_args=shapes)
+    # One more argument, whose example is abstract, turns off the library's own numerical check.
+    shapes = *args, jax.ShapeDtypeStruct((), float)
+    conditional, marginal = (
+        derive(lambda *args: log_joint(*args[:-1]), argnum, support=support, example_args=shapes)
+        for derive in (complete_conditional, marginalize)
+    )
 
     @quick_jit
     def both(*args):
@@ -37,7 +39,7 @@ def check(log_joint, argnum, support, args):
             [x for n, x in enumerate(args) if n not in positions],
             tuple(args[n] for n in positions),
         )
-        member, rest = conditional(*others), marginal(*others)
+        member, rest = conditional(*others, 0.0), marginal(*others, 0.0)
         return member, rest, member.log_prob(value if several else value[0]).sum() + rest, log_joint(*args)
 
     rng, args = np.random.default_rng(0), list(args)

@@ -155,6 +155,16 @@ def test_the_precision_is_gamma_once_the_mean_is_gone(size, rng):
     close([found.concentration, found.rate], [2 + 9 / 2, rate])
 
 
+def test_the_covariance_is_inverse_wishart_once_the_mean_is_gone(rng):
+    def log_joint(mean, noise, y):
+        prior = -3.5 * jnp.linalg.slogdet(noise)[1] - jnp.trace(jnp.linalg.inv(noise)) / 2
+        return prior + multivariate_normal.logpdf(jnp.vstack([np.zeros(2), y]), mean, noise).sum()
+
+    y, shapes = rng.normal(size=(5, 2)), jax.eval_shape(lambda: (np.zeros(2), np.eye(2), np.zeros((5, 2))))
+    found, _ = check(marginalize(log_joint, 0, "real", shapes), 0, "positive_definite", (np.eye(2), y))
+    close(-2 * np.asarray(found.natural[0]), np.eye(2) + y.T @ y - np.outer(y.sum(0), y.sum(0)) / 6)
+
+
 def test_a_kalman_filter_from_marginals_and_conditionals_has_gradients(rng):
     def step(before, now, y, mean, deviation, scales):
         moved = norm.logpdf(before, mean, deviation) + norm.logpdf(now, before, scales[0])

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.scipy.stats import gamma, norm
+from jax.scipy.stats import beta, gamma, norm
 from scipy import special, stats
 
 from conjugax.chains import BandedGaussianChain, DiscreteChain, GaussianChain
 from conjugax.conjugacy import Categories, complete_conditional, marginalize
+from tests.compiling import quick_jit
 from tests.conjugacy.checks import check
 
 close = np.testing.assert_allclose
@@ -100,3 +101,18 @@ def test_data_far_from_zero_lose_nothing_in_float32():
         special.softmax(stats.norm.logpdf(exact[:, None], means, 0.1), 1),
         atol=1e-4,
     )
+
+
+def test_gradients_are_right_where_a_density_has_a_custom_derivative(x64):
+    def log_joint(p, z, a, w):
+        return beta.logpdf(p, a, 1.0) + gamma.logpdf(2.0, a * (1 + z)) + jax.nn.softplus(w * (1 + 2 * z))
+
+    def both(a, w):
+        args = 0.5, 0, 1.0, 0.0
+        coin = complete_conditional(log_joint, 0, "unit_interval", args)(0, a, w).alpha
+        return coin, marginalize(log_joint, 1, "binary", args)(0.5, a, w)
+
+    def by_hand(a, w):
+        return a, jnp.logaddexp(log_joint(0.5, 0, a, w), log_joint(0.5, 1, a, w))
+
+    close(*quick_jit(lambda *at: [jax.jacfwd(f, (0, 1))(*at) for f in (both, by_hand)])(1.0, 0.0))

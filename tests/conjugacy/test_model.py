@@ -14,6 +14,7 @@ from conjugax.energy.messages import add
 from conjugax.errors import DataError, ModelError
 from tests.compiling import quick_jit
 from tests.models.oracles import forward
+from tests.test_docs import ROOT, run
 
 close = np.testing.assert_allclose
 
@@ -119,3 +120,30 @@ def test_terms_that_cannot_be_given_to_frames_are_refused(log_joint, message):
         LogJointModel(
             log_joint, {"m": "real", "x": "real"}, example_args=(0.0, *np.zeros((2, 5))), data="y", local="x"
         )
+
+
+def test_the_manuals_examples(x64):
+    page = run("docs/conjugacy.md")
+    assert (page.posterior.concentration, page.posterior.rate) == pytest.approx((2 + 8, 1 + 3))
+    close(page.smoothed.mode(), page.y, atol=0.3)
+    assert page.clusters.params["tau"] == pytest.approx(4, rel=0.05)
+    assert len(set(zip(page.clusters.states(page.points), page.truth, strict=True))) == 10
+    assert np.diff(page.clusters.history).min() > -1e-6
+    assert str(page.model.summary) in (ROOT / "docs/conjugacy.md").read_text("utf-8")
+
+
+def test_a_log_joint_is_the_prior_of_an_svae():
+    def dynamics(A, x):
+        return norm.logpdf(A).sum(), norm.logpdf(x[0]).sum() + norm.logpdf(x[1:], x[:-1] @ A.T, 0.2).sum()
+
+    prior = LogJointModel(
+        dynamics, {"A": "real", "x": "real"}, example_args=(np.eye(2), np.eye(2)), local="x"
+    )
+    rng, angle, network = np.random.default_rng(0), 0.3 * np.arange(300), cx.nets.MLP((8,))
+    frames = np.c_[np.cos(angle), np.sin(angle)] @ rng.normal(size=(2, 5)) + 0.1 * rng.normal(size=(300, 5))
+    model = cx.SVAE(prior, 2, encoder=network, decoder=network, pretraining=30)
+    fitted = cx.fit(model, frames, method=cx.NaturalGradient(iterations=40))
+    assert fitted.history[-1] > fitted.history[0]
+    close(np.abs(np.angle(np.linalg.eigvals(fitted.params["A"]))), 0.3, atol=0.03)
+    with pytest.raises(ModelError, match="only be the prior of an SVAE"):
+        cx.fit(prior, frames, init={"A": np.eye(2)})

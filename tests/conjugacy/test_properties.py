@@ -15,7 +15,7 @@ from conjugax.conjugacy import Categories, ConjugacyError, complete_conditional
 from tests.conjugacy.checks import check, point
 
 pytestmark = pytest.mark.usefixtures("x64")
-seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("CONJUGAX_SEEDS", 4))))
+seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("CONJUGAX_SEEDS", 2))))
 inv, log = jnp.linalg.inv, jnp.log
 
 # The log density of residuals r, given a precision t.
@@ -167,7 +167,7 @@ def test_every_variable_of_a_switching_system(seed):
 K = np.array([0, 1, 1, 0])
 DENSITIES = {
     "positive": [
-        lambda x: stats.gamma.logpdf(x, 2.0, scale=3) + stats.poisson.logpmf(3 * K, x * (1 + K)),
+        lambda x: stats.gamma.logpdf(x, 2.0, scale=3) + stats.poisson.logpmf(3 * K, x * K),
         lambda x: stats.expon.logpdf(x) + stats.expon.logpdf(K, scale=1 / x) + stats.pareto.logpdf(2 + K, x),
         lambda x: stats.chi2.logpdf(x, 3) + stats.laplace.logpdf(K, 0.3, 1 / x),
         lambda x: stats.multivariate_normal.logpdf(K, 0 * K, jnp.diag(jnp.stack([1 / x, 1, 2 / x, 3]))) - x,

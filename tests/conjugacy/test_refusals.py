@@ -32,6 +32,7 @@ CASES = [
     ("real", (), lambda x, c: jnp.real(x * 1j * 1j), "complex"),
     ("real", (), lambda x, c: jax.lax.while_loop(lambda v: v > 1e6, jnp.sqrt, x), "unknown length"),
     ("real", (500,), lambda x, c: jax.lax.scan(lambda a, b: (b, a * b), 0.0, x)[1], "x[1:] against x[:-1]"),
+    ("real", (), lambda x, c: jnp.where(jnp.isinf(1 / jnp.floor(x + 1e6)), 0, x), "floor("),
     ("real", (2,), lambda x, c: special.logsumexp(-(x**2)), "reduce_max("),
     ("positive", (), lambda x, c: stats.gamma.logpdf(2.0, x), "lgamma(x)"),
     ("positive", (), lambda x, c: -x - 1 / x, "1/x"),

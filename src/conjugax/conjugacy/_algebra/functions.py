@@ -11,7 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from conjugax.conjugacy._algebra.cases import UNDECIDED, by_cases, table
-from conjugax.conjugacy._algebra.monomials import Index, Operand, function_of, is_matrix
+from conjugax.conjugacy._algebra.contraction import as_term
+from conjugax.conjugacy._algebra.monomials import (
+    Index,
+    Operand,
+    clipped,
+    function_of,
+    is_matrix,
+    one_hot_rows,
+)
 from conjugax.conjugacy._algebra.polynomials import (
     Polynomial,
     Stuck,
@@ -241,6 +249,12 @@ def product_along_last(poly: Polynomial, dtype: Any) -> Polynomial:
 
 def indicators(index: Polynomial, size: int, clip: bool) -> Polynomial:
     """[index = j], with j below `size` as a new last axis."""
+
+    if not index.atoms:
+        labels = as_term(index, np.int32, compact=index.ndim)
+        at = tuple(Index(axis if length > 1 else None) for axis, length in enumerate(labels.shape))
+        rows = one_hot_rows(clipped(labels, 0, size - 1) if clip else labels, at, Index(index.ndim), size)
+        return product_of((*index.shape, size), rows)
 
     def function(index: Any, positions: Any, xp: Any = jnp) -> Any:
         return xp.equal(xp.clip(index, 0, size - 1) if clip else index, positions)

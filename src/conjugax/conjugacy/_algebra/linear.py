@@ -11,11 +11,11 @@ import numpy as np
 from conjugax.conjugacy._algebra import indexing
 from conjugax.conjugacy._algebra.cases import tabulated
 from conjugax.conjugacy._algebra.contraction import as_term
+from conjugax.conjugacy._algebra.functions import any_operation
 from conjugax.conjugacy._algebra.monomials import Index, Monomial, Operand, eye
 from conjugax.conjugacy._algebra.polynomials import (
     Names,
     Polynomial,
-    Stuck,
     add,
     broadcast,
     einsum,
@@ -121,7 +121,7 @@ def _one_side(term: Term, *polys: Polynomial) -> Polynomial:
 def any_linear(term: Term, linear: Sequence[int], *polys: Polynomial) -> Polynomial:
     """Any operation that is jointly linear in some operands: it is mapped over each monomial's coefficient."""
     if any(poly.atoms for n, poly in enumerate(polys) if n not in linear):
-        raise Stuck
+        return any_operation(term, *polys)
 
     def applied(which: int, coefficient: Polynomial, depth: int) -> Polynomial:
         empty = [poly._replace(monomials=()) if n in linear else poly for n, poly in enumerate(polys)]

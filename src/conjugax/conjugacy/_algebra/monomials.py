@@ -151,6 +151,9 @@ def mask(condition: Term, value: int) -> Term:
 
 
 def clipped(term: Term, low: int, high: int) -> Term:
+    if term.op == "clipped" and term.params["to"] == (low, high):
+        return term
+
     def function(array: Any, xp: Any = jnp) -> Any:
         return xp.clip(array, low, high)
 
@@ -159,6 +162,15 @@ def clipped(term: Term, low: int, high: int) -> Term:
 
 def equal(first: Term, second: Term) -> Term:
     return make("eq", [first, second], first.shape, np.dtype(bool), jnp.equal)
+
+
+def one_hot_rows(labels: Term, at: tuple[Index, ...], column: Index, size: int) -> list[Operand]:
+    """[labels[at] = column] for free labels: a row of an identity, or zeros where the label is out of range."""
+    inside = clipped(labels, 0, size - 1)
+    return [
+        Operand(eye(size), (Index(Operand(inside, at)), column)),
+        Operand(mask(equal(inside, labels), 1), at),
+    ]
 
 
 def one_hot(variable: Term) -> Term:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import jax.numpy as jnp
@@ -25,8 +25,8 @@ from conjugax.conjugacy._algebra.polynomials import (
     sliced,
 )
 from conjugax.conjugacy._graph.facts import number_of
-from conjugax.conjugacy._graph.identities import RULES
-from conjugax.conjugacy._graph.rules import MOST_REWRITES, REGISTERED, endless
+from conjugax.conjugacy._graph.identities import RULES, SMOOTHING
+from conjugax.conjugacy._graph.rules import MOST_REWRITES, REGISTERED, Rule, endless
 from conjugax.conjugacy._graph.terms import Term, ancestors, constant
 from conjugax.conjugacy._graph.tracer import MOST_UNROLLED
 from conjugax.conjugacy._supports import outcomes
@@ -70,8 +70,9 @@ class NormalForm:
     def _attempt(self, term: Term) -> Polynomial | Stuck:
         # A table over discrete values is exact, even at infinities, so it goes ahead of the rules.
         discrete = all(outcomes(latent.support) for latent in term.latents)
+        by_rules, smoothly = (functools.partial(self._by_rules, rules) for rules in (self._rules, SMOOTHING))
         failure = None
-        for way in (self._directly, self._by_rules) if discrete else (self._by_rules, self._directly):
+        for way in (smoothly, self._directly, by_rules) if discrete else (by_rules, self._directly):
             try:
                 if (poly := way(term)) is not None:
                     return poly._replace(
@@ -84,10 +85,10 @@ class NormalForm:
         assert failure is not None
         return failure
 
-    def _by_rules(self, term: Term) -> Polynomial | None:
+    def _by_rules(self, rules: Sequence[Rule], term: Term) -> Polynomial | None:
         if self._depth > MOST_REWRITES:
             raise endless(term)
-        for result in (result for rule in self._rules for result in rule.results(term) if result is not term):
+        for result in (result for rule in rules for result in rule.results(term) if result is not term):
             self._depth += 1
             try:
                 return self(result)
@@ -103,14 +104,14 @@ class NormalForm:
             raise Stuck("complex numbers are not analysed")
         if op == "argument":
             return _of_variable(term)
+        if (finite := self._finiteness(term)) is not None:
+            return finite
         if op in functions.COMPARISONS and (outcome := functions.decided(term)) is not None:
             return product_of(term.shape, [], float(outcome))
         if op == "select_n":
             return self._select(term)
         if op in ("gather", "scatter", "scatter-add"):
             return self._indexed(term)
-        if (finite := self._finiteness(term)) is not None:
-            return finite
 
         polys = list(map(self, term.args))
         if op in linear.HANDLERS:

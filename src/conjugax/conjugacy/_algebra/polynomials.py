@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conjugax.conjugacy._algebra.monomials import Index, Monomial, Operand, clipped, equal, eye, mask, whole
+from conjugax.conjugacy._algebra.monomials import Index, Monomial, Operand, eye, one_hot_rows, whole
 from conjugax.conjugacy._algebra.simplify import simplify
 from conjugax.conjugacy._graph.facts import number_of, value_of
 from conjugax.conjugacy._graph.terms import Shape, Term, constant
@@ -95,12 +95,8 @@ def _known_one_hot(term: Term, indices: tuple[Index, ...]) -> list[Operand] | No
         if axis is None or labels.shape[axis] != 1 or (value := value_of(positions)) is None:
             continue
         if np.array_equal(value.ravel(), np.arange(positions.size)):
-            at, inside = (
-                (*indices[:axis], Index(None), *indices[axis + 1 :]),
-                clipped(labels, 0, positions.size - 1),
-            )
-            row = Operand(eye(positions.size), (Index(Operand(inside, at)), indices[axis]))
-            return [row, Operand(mask(equal(inside, labels), 1), at)]
+            at = *indices[:axis], Index(None), *indices[axis + 1 :]
+            return one_hot_rows(labels, at, indices[axis], positions.size)
     return None
 
 

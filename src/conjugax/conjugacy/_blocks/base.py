@@ -38,8 +38,10 @@ class Layout(NamedTuple):
 
     def restore(self, x: Array) -> Array:
         lead = x.ndim - len(self.merged)
-        x = x.reshape(*x.shape[:lead], *(self.shape[axis] for axis in self.order))
-        return x.transpose(*range(lead), *(lead + self.order.index(axis) for axis in range(len(self.order))))
+        x = x.reshape((*x.shape[:lead], *(self.shape[axis] for axis in self.order)))
+        return x.transpose(
+            (*range(lead), *(lead + self.order.index(axis) for axis in range(len(self.order))))
+        )
 
 
 def layout_of(variable: Term, batch: Sequence[int], *groups: Sequence[int]) -> Layout:

@@ -79,7 +79,10 @@ class Rearranged(_View):
         return mapped(method, len(self.stack))(self.member, *args)
 
     def _to_member(self, x: Any) -> Array:
-        return self.layout.arrange(_checked(x, self.layout.shape))
+        shape = self.layout.shape
+        if len(shape) == 1 and jnp.shape(x) == self.layout.merged != shape:  # a chain of numbers, as a column
+            return jnp.asarray(x)
+        return self.layout.arrange(_checked(x, shape))
 
     def log_prob(self, x: Any) -> Array:
         return self._each("log_prob", self._to_member(x))

@@ -149,9 +149,29 @@ def sine_of_sum(op: Operation, a: Array, b: Array) -> Array:
 # Guards. A continuous latent is almost surely finite and not zero.
 
 
-@_built_in(("select_n", ("or", ("ne", Var("a", lambda term: term.latents), 0), Var("nan")), 0, ("mul", A, B)))
+_XLOGY = "select_n", ("or", ("ne", A, 0), Var("nan")), 0, ("mul", A, B)
+
+
+@_built_in(_XLOGY)
+def xlogy(a: Array, b: Array) -> Array:
+    """Guarding the logarithm, and not the product, keeps the derivative where `a` is zero."""
+    return a * jnp.where(jnp.isinf(b) & (a == 0), 0, b)
+
+
+@_built_in(_XLOGY)
 def unguarded_xlogy(a: Array, b: Array) -> Array:
     return a * b
+
+
+@_built_in(("add", ("max", A, B), ("log1p", ("exp", ("neg", ("abs", ("sub", A, B)))))))
+def logaddexp(a: Array, b: Array) -> Array:
+    """A form that has the right derivative at a tie."""
+    top = jnp.maximum(a, b)
+    return top + jnp.log(jnp.exp(a - top) + jnp.exp(b - top))
+
+
+SMOOTHING = xlogy, logaddexp
+"""These stand in for custom derivatives, which tracing drops, so they go ahead of everything else."""
 
 
 def _spread(pattern: Any) -> Choice:

@@ -17,7 +17,8 @@ def log_det(matrix: Square) -> Float[Array, "*batch"]:
     return jnp.linalg.slogdet(matrix)[1]
 
 
-def cholesky(matrix: Square) -> Square:
+@jax.jit
+def lower_cholesky(matrix: Square) -> Square:
     """The factor of the symmetric matrix that has this lower triangle."""
     return linalg.cholesky(jnp.tril(matrix) + jnp.tril(matrix, -1).mT)
 

@@ -10,7 +10,7 @@ from typing import Any
 import equinox
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxpr_as_fun
 from jax.scipy import special
 
 import conjugax
@@ -28,6 +28,7 @@ _KEPT: dict[str, dict[str, Callable[..., Any]]] = {
     "logit": {"logit": special.logit},
     "det": {"det": jnp.linalg.det},
     "slogdet": {"det_sign": library.det_sign, "log_det": library.log_det},
+    "lower_cholesky": {"cholesky": library.lower_cholesky},
     "lower_inverse": {"lower_inverse": library.lower_inverse},
 }
 
@@ -77,11 +78,11 @@ def _equation(equation: Any, args: list[Term], inherited: Any) -> Sequence[Term]
         body = params.get("jaxpr") or params["call_jaxpr"]
         origin = getattr(body, "jaxpr", body).debug_info
         owner = next((folder for folder in _LIBRARIES if folder in (origin.func_src_info or "")), None)
-        name = origin.func_name if owner and latent else None
-        if name in _KEPT and _is_plain_call(name, args, avals):
+        name = origin.func_name if owner and any(arg.inputs for arg in args) else None
+        if name in _KEPT and _is_plain_call(name, args, avals, body):
             pairs = zip(_KEPT[name].items(), avals, strict=True)
             return [make(op, args, aval.shape, aval.dtype, run, source=source) for (op, run), aval in pairs]
-        if name != "chain_solve":
+        if name != "chain_solve" or not latent:
             # JAX caches the bodies of its own functions, with the lines of whoever called them first.
             return _inline(body, args, source if owner == _LIBRARIES[0] else inherited)
         op = name
@@ -94,12 +95,17 @@ def _equation(equation: Any, args: list[Term], inherited: Any) -> Sequence[Term]
         return [
             trace(jax.lax.select_n, args[0], *cases, source=source) for cases in zip(*branches, strict=True)
         ]
+    elif op == "scan" and latent and not _operands_of_scan(params)[1]:  # lax.map
+        axes = [None if n < _operands_of_scan(params)[0] else 0 for n in range(len(args))]
+        return trace(
+            jax.vmap(jaxpr_as_fun(params["jaxpr"]), axes, axis_size=params["length"]), *args, source=inherited
+        )
     elif op == "scan" and latent and 0 < params["length"] <= MOST_UNROLLED:
         return _unroll(params, args, inherited, source)
     elif (
         op == "cholesky" and avals[0].dtype.kind == "f"
     ):  # JAX's leaves its upper triangle unset, and can deadlock
-        return [make(op, args, avals[0].shape, avals[0].dtype, library.cholesky, source=source)]
+        return [make(op, args, avals[0].shape, avals[0].dtype, library.lower_cholesky, source=source)]
     elif op == "split":
         return trace(functools.partial(_split, params["sizes"], params["axis"]), *args, source=source)
     elif op == "unstack":
@@ -123,12 +129,19 @@ def _equation(equation: Any, args: list[Term], inherited: Any) -> Sequence[Term]
     ]
 
 
-def _is_plain_call(name: str, args: list[Term], avals: list[Any]) -> bool:
-    """A body that has been differentiated, or mapped over a later axis, keeps its name but not its shapes."""
+def _is_plain_call(name: str, args: list[Term], avals: list[Any], body: Any) -> bool:
+    """A body that has been differentiated, or mapped over a later axis, keeps its name but not its meaning."""
     shape = args[0].shape
     square = len(shape) >= 2 and shape[-1] == shape[-2]
-    wanted = shape if name in ("logit", "lower_inverse") else shape[:-2] if square else None
-    return len(args) == 1 and [aval.shape for aval in avals] == [wanted] * len(_KEPT[name])
+    wanted = shape if name in ("logit", "lower_cholesky", "lower_inverse") else shape[:-2] if square else None
+    if len(args) != 1 or [aval.shape for aval in avals] != [wanted] * len(_KEPT[name]):
+        return False
+    if not square or shape[-1] not in shape[:-2]:
+        return True
+    # Shapes cannot tell which axes of a cube were mapped, but the body can.
+    function, like = next(iter(_KEPT[name].values())), jax.ShapeDtypeStruct(shape, args[0].dtype)
+    forms = itertools.accumulate(shape[:-2], lambda inner, _: jax.vmap(inner), initial=function)
+    return any(str(body) == str(jax.make_jaxpr(form)(like).eqns[0].params["jaxpr"]) for form in forms)
 
 
 def _solve(params: dict[str, Any], args: list[Term], source: Any) -> list[Term] | None:
@@ -151,11 +164,16 @@ def _is_view(term: Term, matrix: Term) -> bool:
     return term is matrix
 
 
-def _unroll(params: dict[str, Any], args: list[Term], inherited: Any, source: Any) -> list[Term]:
+def _operands_of_scan(params: dict[str, Any]) -> tuple[int, int]:
+    """How many are constants, and how many are carried."""
     if "num_consts" in params:
-        fixed, carried = params["num_consts"], params["num_carry"]
-    else:  # from JAX 0.11
-        fixed, carried, _ = map(len, params["ft_in"].unpack())
+        return params["num_consts"], params["num_carry"]
+    fixed, carried, _ = map(len, params["ft_in"].unpack())  # from JAX 0.11
+    return fixed, carried
+
+
+def _unroll(params: dict[str, Any], args: list[Term], inherited: Any, source: Any) -> list[Term]:
+    fixed, carried = _operands_of_scan(params)
     constants, carry, scanned = args[:fixed], args[fixed : fixed + carried], args[fixed + carried :]
     slices = trace(lambda *arrays: [_unstack(0, array) for array in arrays], *scanned, source=source)
     steps, outputs = range(params["length"]), {}

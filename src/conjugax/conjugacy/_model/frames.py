@@ -77,7 +77,7 @@ class Frames:
         monomials: all of them, at a reference length.
         globals: the global blocks.
         prior: the pieces that count once.
-        steady: the pieces, of global blocks alone, that count in every frame; they come of terms like T log τ.
+        has_own_prior: whether the log-joint returns its prior apart from the rest.
     """
 
     def __init__(self, statement: Statement) -> None:
@@ -89,10 +89,11 @@ class Frames:
         variables = list(statement.globals.values())
         self.globals = blocks_of(variables, self.monomials, dict.fromkeys(variables, "global"))
 
+        # Terms of global blocks alone, such as (T − 1) log τ, are `once` + T × `steady`.
         steady = scaled(collect(add(self._expanded(longer)[2], scaled(rest, -1))), 1 / (longer - self.length))
         once = collect(add(rest, scaled(steady, -self.length)))
         self.has_own_prior = len(statement.trace(self.length).summands) > 1
-        self.steady, self._opening = self._lifted(steady), self._lifted(once) * self.has_own_prior
+        self._steady, self._opening = self._lifted(steady), self._lifted(once) * self.has_own_prior
         self.prior = self._lifted(prior if self.has_own_prior else add(prior, once))
 
     def _lifted(self, poly: Polynomial) -> list[Piece]:
@@ -132,7 +133,7 @@ class Frames:
         trace, monomials = self.statement.trace(length), self._expanded(length)[0].monomials
         blocks = [_local_block(variable, monomials, pool) for variable in trace.locals.values()]
         pieces = [_timed(_energy.lift(m, [*self.globals, *blocks]), m, trace) for m in monomials]
-        pieces += [Timed(piece, 0, False) for piece in self.steady]
+        pieces += [Timed(piece, 0, False) for piece in self._steady]
         pieces += [Timed(piece, 0, True) for piece in self._opening]
         return Unrolled(
             trace, blocks, pieces, [_timed(piece, piece.monomial, trace) for piece in measures(blocks)]

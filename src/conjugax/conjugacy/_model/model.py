@@ -40,7 +40,8 @@ class LogJointModel(AbstractEnergyModel):
     Its params are the global variables, under the names of their arguments.
 
     Args:
-        log_joint: gives one number, or the pair of the log prior and the rest. It must take any number of frames.
+        log_joint: takes any number of frames, and gives the pair of the log prior and the rest. For independent
+            rows, their sum will do.
         supports: that of each latent argument, by name or position. Global blocks are updated in argument order.
         example_args: one for every argument. Any that has no other role is a constant, and keeps this value.
         data: the argument that receives the frames, (T, ...). Leave it out for the prior of an SVAE.

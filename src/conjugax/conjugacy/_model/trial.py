@@ -12,8 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from conjugax.conjugacy import _energy
-from conjugax.conjugacy._algebra.contraction import needs
-from conjugax.conjugacy._model.frames import Frames, Timed, not_by_frames
+from conjugax.conjugacy._model.frames import Frames, not_by_frames
 from conjugax.conjugacy._model.statement import REACH, Statement
 from conjugax.conjugacy._verification import compiled, random_values
 from conjugax.errors import ModelError
@@ -41,19 +40,16 @@ def try_out(frames: Frames) -> Verdict:
         for terms in (statement.globals, unrolled.trace.locals)
     )
 
-    def parts(shared: Mapping[str, Array], timed: Mapping[str, Array]) -> tuple[Array, ...]:
+    def parts(shared: Mapping[str, Array], timed: Mapping[str, Array]) -> tuple[Array, Array]:
         values = {**shared, **timed}
         statistics = {
             block.name: block.statistics(*(values[variable.name] for variable in block.variables))
             for block in (*frames.globals, *unrolled.blocks)
         }
         direct = sum(statement({**shared, **{name: array[:_SHORT] for name, array in timed.items()}}))
-        prior, steady = (
-            _energy.total(_energy.terms(pieces, statistics, {}, dtype), dtype)
-            for pieces in (frames.prior, frames.steady)
-        )
+        prior = _energy.total(_energy.terms(frames.prior, statistics, {}, dtype), dtype)
         terms = unrolled.terms(unrolled.density, statistics, {name: values[name] for name in statement.roles})
-        return terms, direct - prior, steady
+        return terms, direct - prior
 
     candidates = [own | known for known in _known(statement, frames.length, rng)]
     run = compiled(parts, shared, candidates[0])
@@ -66,7 +62,7 @@ def try_out(frames: Frames) -> Verdict:
 
     independent, steps = True, np.arange(frames.length)
     for timed in usable:
-        terms, expected, steady = map(np.asarray, run(shared, timed))
+        terms, expected = map(np.asarray, run(shared, timed))
         slack = np.finfo(dtype).eps ** 0.4 * (1 + np.abs(terms[:_SHORT]).mean())
         if not abs(terms[:_SHORT].sum() - expected) <= slack * _SHORT:
             raise not_by_frames(
@@ -80,20 +76,12 @@ def try_out(frames: Frames) -> Verdict:
         order = rng.permutation(steps)
         independent = independent and np.allclose(terms_at(timed, order), terms[order], 0, slack)
 
-    opening = any(map(_may_have_normalizer, unrolled.pieces)) or abs(steady) > slack
-    if opening and not independent and not frames.has_own_prior:
+    if not independent and not frames.has_own_prior:
         raise not_by_frames(
             "the prior cannot be told from the terms that each sequence has once, such as its first frame's "
             "normaliser. Return a pair: the log prior, and the rest"
         )
     return Verdict(independent, {name: usable[0][name][0] for name in statement.roles})
-
-
-def _may_have_normalizer(timed: Timed) -> bool:
-    """Whether it is a first frame's term in a continuous variable or in the data."""
-    slots = {slot for block in timed.piece.blocks for slot in block.slots}
-    reads_data = any(term.inputs - slots for term in needs([timed.piece.monomial]))
-    return timed.single and (reads_data or not any(block.is_discrete for block in timed.piece.blocks))
 
 
 def _known(statement: Statement, length: int, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
