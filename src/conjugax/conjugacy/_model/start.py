@@ -22,6 +22,7 @@ from conjugax.families import Categorical, DiagonalGaussian, Gaussian
 from conjugax.inference.method import estimates
 from conjugax.models.kmeans import kmeans
 from conjugax.models.model import Values
+from conjugax.models.search import respecting
 from conjugax.models.starts import SAMPLE_FRAMES, filled_forward, numpy_rng, state_given
 
 _DOUBT = 0.01  # the variance of a latent about its guess, so that no noise is estimated as zero
@@ -41,6 +42,9 @@ def start(energy: Energy, data: Dataset, key: PRNGKeyArray, states: str | None, 
     for name, block in energy.locals.items():
         if name == states and isinstance(block, AbstractStates):
             guesses[name] = kmeans(frames, block.num_states, rng)
+            if "labels" in sample.covariates:
+                known = np.concatenate([sample.frames(piece, "labels")[:, 0] for piece in sample.pieces])
+                guesses[name] = respecting(guesses[name], known, block.num_states)
         elif name == LATENT and as_prior:
             guesses[name] = frames
         elif (guess := _guess(block, frames, rng)) is not None:
