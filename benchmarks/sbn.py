@@ -60,6 +60,18 @@ MUSIC = {
         for name, bound in {"Nottingham": "3.67", "Piano_midi": "7.98", "MuseData": "6.81"}.items()
     },
 }
+METHODS = {
+    "StraightThrough()": cx.StraightThrough(),
+    "NVIL()": cx.NVIL(),
+    "NVIL(discount=1)": cx.NVIL(1.0),
+    "LeaveOneOut()": cx.LeaveOneOut(),
+    "VIMCO(window=4, batch_size=32)": cx.VIMCO(window=4, batch_size=32),
+    "WakeSleep(window=4, batch_size=32)": cx.WakeSleep(window=4, batch_size=32),
+}
+POOLED = [
+    lambda fitted, test: -fitted.log_likelihood(test).per_frame,
+    lambda fitted, test: -fitted.log_likelihood(test, estimator="particle").per_frame,
+]
 
 
 def cells(path, *names):
@@ -80,19 +92,16 @@ def sampled_error(fitted, test):
 
 def plain_bound(fitted, test):
     """The mean over sequences of each one's negative bound a frame."""
-    groups = {}
-    for y in test:
-        groups.setdefault(len(y), []).append(y)
-    return -sum(fitted.log_likelihood(group).per_frame * len(group) for group in groups.values()) / len(test)
+    return -np.mean([fitted.log_likelihood(y).per_frame for y in test])
 
 
-def scores(row, seeds, train, test, measures, validation=None):
+def scores(row, seeds, train, test, measures, **options):
     """Table cells: each measure, with its range if there are several seeds, and the minutes of the slowest fit."""
     found, minutes = [], []
     for seed in range(seeds if row.headline else 1):
         jax.clear_caches()  # so that every fit pays for its compilation
         start = time.perf_counter()
-        fitted = cx.fit(row.model, train, validation=validation, seed=seed)
+        fitted = cx.fit(row.model, train, seed=seed, **options)
         minutes.append((time.perf_counter() - start) / 60)
         found.append([measure(fitted, test) for measure in measures])
     spreads = [f" ({min(own):.2f}–{max(own):.2f})" * (len(own) > 1) for own in zip(*found, strict=True)]
@@ -123,19 +132,22 @@ def motion(seeds):
 
 def music(seeds):
     print_header("Data", "Model", "Plain mean", "Published", "Pooled", "Particle, pooled", "Minutes")
-    measures = [
-        plain_bound,
-        lambda fitted, test: -fitted.log_likelihood(test).per_frame,
-        lambda fitted, test: -fitted.log_likelihood(test, estimator="particle").per_frame,
-    ]
     for name, rows in MUSIC.items():
         train, valid, test = cells(DATA / "music" / f"{name}.mat", "traindata", "validdata", "testdata")
         for row in rows:
-            plain, *rest = scores(row, seeds, train, test, measures, valid)
+            plain, *rest = scores(row, seeds, train, test, [plain_bound, *POOLED], validation=valid)
             print_row(name, row.name, plain, row.bound, *rest)
 
 
-TABLES = {"balls": balls, "motion": motion, "music": music, "topics": sbn_topics.table}
+def methods(seeds):
+    """On JSB's validation chorales, from which the default was chosen."""
+    print_header("Method", "Negative bound", "Particle", "Minutes")
+    train, valid = cells(DATA / "music" / "JSB_Chorales.mat", "traindata", "validdata")
+    for name, method in METHODS.items():
+        print_row(name, *scores(Row(name, cx.TSBN()), seeds, train, valid, POOLED, method=method))
+
+
+TABLES = {"balls": balls, "motion": motion, "music": music, "topics": sbn_topics.table, "methods": methods}
 
 
 def main():

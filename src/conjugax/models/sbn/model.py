@@ -1,5 +1,6 @@
 """The models that users name, and their queries."""
 
+import abc
 import math
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple, final
@@ -53,7 +54,6 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
     observations: eqx.AbstractVar[str]
     within_frame: eqx.AbstractVar[int]
     published: eqx.AbstractVar[bool]
-    structure: eqx.AbstractVar[Structure]
 
     default_samples: ClassVar[int] = 32
 
@@ -65,6 +65,11 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
         check_count("within_frame", self.within_frame, least=0, most=_MAX_UNITS)
         if self.within_frame and self.observations != "binary":
             raise ModelError(f"within_frame needs binary observations, not {self.observations} ones.")
+
+    @property
+    @abc.abstractmethod
+    def structure(self) -> Structure:
+        """Which layers there are, and what each reads."""
 
     @property
     def needs(self) -> Needs:

@@ -59,7 +59,9 @@ def paths_from(
 
     # Recognition runs upwards, so a layer's draws reach only the terms of the layer beneath it and those above.
     terms = [emission, *prior]
-    signals = [sum(terms[level:]) - sum(proposal[level:]) for level in range(len(proposal))]
+    signals = [
+        sum(terms[level + 1 :], terms[level]) - sum(proposal[level:]) for level in range(len(proposal))
+    ]
     return Paths(sum(prior, emission), tuple(proposal), tuple(signals), states[0])
 
 

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from jaxtyping import PyTree
+from jaxtyping import ArrayLike, PyTree
 
 from conjugax.data.schema import Schema
 from conjugax.inference.stochastic import Recipe
@@ -16,16 +17,9 @@ from conjugax.models.sbn.weights import Structure, Wiring
 Shapes = Mapping[str, tuple[int, ...]]
 
 _PUBLISHED_DEVIATION = 1e-3
-_ROWS, _WINDOW, _EPOCHS = 8, 32, 150
-_FEWEST_UPDATES, _MOST_UPDATES = 600, 20_000
-_WORK = 8e9  # weights times updates: a minute or two on two cores
+_WINDOW, _EPOCHS, _MOST_FRAMES = 32, 150, 16e6
+_WORK = 1.8e12  # weights times frames: a minute or two on two cores
 
-# Saturating a bit takes large weights, while a real frame's next step is small beside its range.
-_RATES = {
-    "binary": {"emission.given": 6.0, "emission.own": 2.0},
-    "real": {"emission.given": 0.25, "emission.own": 0.25, "emission.bias": 0.25, "log_scale": 0.05},
-    "count": {"emission.given": 0.5, "emission.own": 0.04},
-}
 _WIDE = 50  # more standardised inputs than this move a unit too far when they all move together
 
 
@@ -35,9 +29,7 @@ def reading_of(structure: Structure, schema: Schema) -> Reading:
         center = schema.mean_count
         if structure.observations == "count":
             scale = np.sqrt(center * (1 + center))
-    return Reading(
-        center, scale, np.array(0.5 * structure.starts), np.array(schema.trials), np.array(schema.grey)
-    )
+    return Reading._make(map(np.asarray, (center, scale, 0.5 * structure.starts, schema.trials, schema.grey)))
 
 
 def first_weights(
@@ -78,9 +70,9 @@ def _start_from_the_last_frame(arrays: dict[str, np.ndarray], structure: Structu
 
 
 def relative_rates(structure: Structure, values: Values) -> PyTree:
-    rates = _RATES[structure.observations]
+    rates = _rates(structure, values["reading"])
 
-    def rate(name: str, wiring: Wiring, part: str) -> float:
+    def rate(name: str, wiring: Wiring, part: str) -> ArrayLike:
         own, weights = rates.get(f"{name}.{part}", rates.get(name, 1.0)), getattr(values[name], part)
         if structure.observations == "binary" or getattr(wiring, part, None) != "features":
             return own
@@ -92,10 +84,21 @@ def relative_rates(structure: Structure, values: Values) -> PyTree:
     }
 
 
+def _rates(structure: Structure, reading: Reading) -> Mapping[str, ArrayLike]:
+    if structure.observations == "real":  # a frame's next step is small beside its range
+        return {"emission": 0.25, "log_scale": 0.05}
+    if structure.observations == "count":
+        return {"emission.given": 0.5, "emission.own": 0.04}
+    # Saturating a bit takes large weights, and more so where few are on. Fast recurrent weights switch units off.
+    boost = jnp.clip(8 / jnp.sqrt(reading.center.sum()), 1, 3) if structure.starts else 1.0
+    emission = {"emission.given": 4 * boost, "emission.own": 2.0, "emission.bias": 3.0}
+    recurrent = {f"recognition.{level}.own": 0.4 for level in range(structure.depth)}
+    return emission | recurrent | {"recognition.0.given": boost**0.5, "recognition.0.below": boost**0.5}
+
+
 def recipe(structure: Structure, weights: int, frames: int) -> Recipe:
-    """Fewer frames, or a more flexible model, get more weight decay."""
-    updates = min(_EPOCHS * frames / (_ROWS * _WINDOW), _WORK / weights, _MOST_UPDATES)
-    decay = float(
-        np.clip(200 / frames * (4 if structure.within_frame or structure.rectified else 1), 0.01, 0.1)
-    )
-    return Recipe(max(round(updates), _FEWEST_UPDATES), _ROWS, _WINDOW, 0.01, decay)
+    """A longer fit gets larger batches. Fewer frames, or a more flexible model, get more weight decay."""
+    windows = min(_EPOCHS * frames, _WORK / weights, _MOST_FRAMES) / _WINDOW
+    rows = min(max(8, round(windows / 5000)), 32)
+    decay = 200 / frames * (4 if structure.within_frame or structure.rectified else 1)
+    return Recipe(max(round(windows / rows), 600), rows, _WINDOW, 0.01, min(decay, 0.1))

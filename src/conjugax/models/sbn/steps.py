@@ -177,6 +177,6 @@ def _resampled(
     edges = jnp.cumsum(jax.nn.softmax(log_weights, 0), 0)
     points = (jnp.arange(particles)[:, None] + jax.random.uniform(key, (sequences,))) / particles
     parents = jnp.minimum(jax.vmap(jnp.searchsorted, 1, 1)(edges, points), particles - 1)
-    shared = {"absent": memory.absent} | ({} if gaps else {"frames": memory.frames})
-    own = memory._replace(**dict.fromkeys(shared))
-    return jax.tree.map(lambda array: array[parents, jnp.arange(sequences)], own)._replace(**shared)
+    shared: dict = {"absent": memory.absent} | ({} if gaps else {"frames": memory.frames})
+    own = {name: past for name, past in memory._asdict().items() if name not in shared}
+    return Memory(**jax.tree.map(lambda past: past[parents, jnp.arange(sequences)], own), **shared)

@@ -1,7 +1,7 @@
 """The layers that a structure has, and their weights under stable names and in the user's units."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,7 +69,7 @@ class Structure(NamedTuple):
             for part, axes in wiring.axes(self.starts).items()
         } | self.others
 
-    def values(self, arrays: Params, reading: Reading) -> Values:
+    def values(self, arrays: Mapping[str, Any], reading: Reading) -> Values:
         """Arrays under the names of `parameters`, gathered into layers."""
         layers = {
             name: Layer(**{part: arrays[f"{name}.{part}"] for part in wiring.axes(self.starts)})
@@ -93,10 +93,12 @@ class Structure(NamedTuple):
 
     def _inputs(self, reading: Reading, schema: Schema) -> dict[str, Scaling]:
         """How the raw value of each kind of input follows from what the layers see."""
-        frames = Scaling(schema.scaling.undo(reading.center), schema.scaling.scale * reading.scale)
+        frames = Scaling(
+            schema.scaling.undo(np.asarray(reading.center)), schema.scaling.scale * reading.scale
+        )
         binary = range(self.depth - 1 if self.rectified else 0, self.depth)
         return {"features": frames} | {
-            f"hidden{level}": Scaling(np.float64(reading.half * (level in binary)), np.float64(1))
+            f"hidden{level}": Scaling(np.array(reading.half * (level in binary), float), np.ones(()))
             for level in range(self.depth)
         }
 
