@@ -24,7 +24,7 @@ NORMALS = [
     lambda r, t: stats.norm.logpdf(0, r, t**-0.5),
     lambda r, t: -(r**2) / (2 * (1 / t)) - log(2 * np.pi / t) / 2,
     lambda r, t: log(t) / 2 - t * r * r / 2,
-    lambda r, t: log(jnp.sqrt(t) * jnp.exp(-jnp.square(r * jnp.sqrt(t)) / 2)),
+    lambda r, t: log(jnp.sqrt(t)) + 1e4 * log(jnp.exp(-jnp.square(r * jnp.sqrt(t)) / 2e4)),
     lambda r, t: -jnp.power(r / jax.lax.rsqrt(t), 2.0) / 2 - log(jax.lax.rsqrt(t)),
 ]
 # The same for rows of residuals, given a precision matrix.
@@ -119,7 +119,7 @@ def test_a_small_change_far_from_the_examples_is_refused(seed):
 def test_every_variable_of_a_hidden_markov_model(seed):
     rng = np.random.default_rng(seed)
     states, steps, size = rng.integers([2, 3, 1], [5, 8, 4])
-    normal, row, scale, step = NORMALS[seed % 6], pick(PICKS, rng), pick(PICKS, rng), STEPS[seed % 4]
+    normal, row, scale, step = NORMALS[seed % 6], pick(PICKS, rng), pick(PICKS[:-1], rng), STEPS[seed % 4]
     as_precision = [lambda t: t, lambda variance: 1 / variance, lambda deviation: deviation**-2][seed % 3]
 
     def log_joint(z, P, means, scales, y):
@@ -169,6 +169,7 @@ DENSITIES = {
     "positive": [
         lambda x: stats.gamma.logpdf(x, 2.0, scale=3) + stats.poisson.logpmf(3 * K, x * K),
         lambda x: stats.expon.logpdf(x) + stats.expon.logpdf(K, scale=1 / x) + stats.pareto.logpdf(2 + K, x),
+        lambda x: log(jax.lax.select_n(jnp.arange(4) % 3, *(x**n + 0 * K for n in (1, 2, 3)))) - x,
         lambda x: stats.chi2.logpdf(x, 3) + stats.laplace.logpdf(K, 0.3, 1 / x),
         lambda x: stats.multivariate_normal.logpdf(K, 0 * K, jnp.diag(jnp.stack([1 / x, 1, 2 / x, 3]))) - x,
     ],

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from conjugax.conjugacy._algebra.contraction import as_term
-from conjugax.conjugacy._algebra.monomials import Index, Monomial, Operand, eye, mask, whole
+from conjugax.conjugacy._algebra.monomials import Index, Monomial, Operand, clipped, eye, mask, whole
 from conjugax.conjugacy._algebra.polynomials import (
     Polynomial,
     Stuck,
@@ -70,7 +70,9 @@ def by_cases(leaf: Leaf, batch: int, *polys: Polynomial, deciding: int | None = 
             op for m in poly.monomials for op in m.operands if op.term.op == "mask" and _within(op, batch)
         ]
         if masks and len({monomial.atoms for monomial in poly.monomials}) > 1:
-            sides = [masks[0]._replace(term=mask(masks[0].term.args[0], side)) for side in (False, True)]
+            (condition,) = masks[0].term.args
+            last = condition.params["to"][1] if condition.op == "clipped" else 1
+            sides = [masks[0]._replace(term=mask(condition, side)) for side in range(last + 1)]
             parts = [
                 by_cases(leaf, batch, *(_assuming(p, s) for p in polys), deciding=deciding) for s in sides
             ]
@@ -171,6 +173,8 @@ def select(batch: int, which: Polynomial, *options: Polynomial) -> Polynomial:
     condition = as_term(which, np.int32, compact=batch)
     if (value := value_of(condition)) is not None and (value == value.flat[0]).all():
         return options[int(value.flat[0])]
+    if len(options) > 2:  # which records how many sides there are
+        condition = clipped(condition, 0, len(options) - 1)
     unit = {axis: Index(None) for axis, size in enumerate(condition.shape) if size == 1}
     return add(
         *(guarded(option, whole(mask(condition, n)).substitute(unit)) for n, option in enumerate(options))

@@ -169,7 +169,8 @@ def _interval(term: Term) -> Interval:
     if term.op == "exp":
         return _POSITIVE
     (low, high), *others = map(interval_of, term.args)
-    if term.op in _MOVES and term.args[0].latents:
+    fill = term.params.get("fill_value")
+    if term.op in _MOVES and term.args[0].latents and (fill is None or math.isnan(fill)):
         return low, high
     match term.op:
         case "convert_element_type" if np.issubdtype(term.dtype, np.floating):
