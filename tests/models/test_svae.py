@@ -13,6 +13,7 @@ from conjugax import experimental as ex
 from conjugax.data.schema import Schema
 from conjugax.errors import ModelError
 from conjugax.families import Gaussian
+from conjugax.models.svae.cycles import cycles
 from conjugax.models.svae.valleys import Components, hills
 from tests.models.autoencoders import LINEAR, SMALL, linear_networks
 from tests.models.state_space_oracles import rotation
@@ -176,6 +177,17 @@ def test_the_pinwheel_gets_one_component_for_each_arm():
 def test_components_are_joined_unless_a_valley_parts_them(distance, count):
     means = np.array([[0, 0], [distance, 0], [0, 20]])
     assert len(set(hills(Components(np.full(3, 100), means, np.tile(np.eye(2), (3, 1, 1)))))) == count
+
+
+def test_states_are_joined_if_they_are_phases_of_one_movement():
+    rng = np.random.default_rng(0)
+    visits = np.cumsum(rng.integers(1, 4, 60)) % 4
+    movements = [[0, 0, 1, 1, 2, 2], [3] * 6, [4] * 6, [5, 5, 5, 6, 6, 6]]
+    np.testing.assert_array_equal(
+        cycles([np.concatenate([movements[k] * 6 for k in visits])]), [0, 0, 0, 3, 4, 5, 5]
+    )
+    for path in (np.repeat(visits, 3), np.arange(400) // 2 % 4):  # quick switches alone are no reason
+        np.testing.assert_array_equal(cycles([path]), range(4))
 
 
 def test_a_fit_warns_of_states_that_collapse():

@@ -34,8 +34,9 @@ class Recognition(AbstractFactor):
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=(LATENT,))
 
     def at(self, x: Latents) -> PerFrame:
-        """The term at a point."""
-        terms = self.constant + jnp.sum(x * (self.linear - _times(self.precision, x) / 2), -1)
+        """The term at a point. It has first derivatives alone, which then take no second product."""
+        still = jax.lax.stop_gradient(x)
+        terms = self.constant + jnp.sum(x * self.linear - (x - still / 2) * _times(self.precision, still), -1)
         if self.lower is None:
             return terms
         return terms.at[:, 1:].add(-jnp.sum(x[:, 1:] * _times(self.lower, x[:, :-1]), -1))

@@ -23,6 +23,7 @@ from conjugax.fitting.record import Record
 from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section
 from conjugax.inference.gibbs import split_r_hat
 from conjugax.models.model import AbstractModel, Values
+from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.models.parameters import checked
 from conjugax.settings import check_count
 
@@ -138,7 +139,7 @@ class Fitted(Record):
         """Several ways to fill the gaps, (draws, T, D), for an autoencoder. Each decodes one draw of the latent."""
         check_count("draws", draws)
         dataset = self._dataset(data, covariates)
-        samples = draws if hasattr(self.model, "default_samples") else None
+        samples = draws if isinstance(self.model, AbstractNeuralModel) else None
         parts = dataset.join(self._ask("completions", dataset, seed, samples))
         return self._filled(dataset, [part.swapaxes(0, 1) for part in parts])
 

@@ -45,7 +45,7 @@ class NaturalState(NamedTuple):
     optimizer: optax.OptState
     messages: Statistics  # each conjugate block's natural parameters, less its prior's
     beliefs: Beliefs
-    count: Int[Array, ""]
+    updates: Int[Array, ""]
     tallies: Mapping[str, Scalar]  # sums over the updates, for `diagnostics`
 
 
@@ -104,7 +104,7 @@ class NaturalGradient(AbstractStochastic):
         self, model: Structured, state: NaturalState, batch: Batch, scale: float, key: PRNGKeyArray
     ) -> tuple[NaturalState, Scalar]:
         energy, (mask_key, draw_key) = model.prior_energy(state.values), jax.random.split(key)
-        shown = self._masked(batch, state.count, mask_key)
+        shown = self._masked(batch, state.updates, mask_key)
         potentials, to_encoder = jax.vjp(lambda encoder: encoder(shown), state.values["encoder"])
         found = gradients(
             energy,
@@ -116,9 +116,8 @@ class NaturalGradient(AbstractStochastic):
             one_draw(draw_key),
             Solver(self.differentiation, self.sweeps, self.tolerance),
         )
-        values, optimizer = self._climb(
-            model, energy, state, found, *to_encoder(found.potentials), batch, scale
-        )
+        (gradient,) = to_encoder(found.potentials)
+        values, optimizer = self._climb(model, energy, state, found, gradient, batch, scale)
         messages, beliefs, shortened = self._move(energy, state, found, scale)
         beliefs |= {
             name: energy.globals[name].point(values["prior"].blocks[name]) for name in energy.optimized
@@ -128,7 +127,7 @@ class NaturalGradient(AbstractStochastic):
         tallies = dict(zip(("fallbacks", "residual", "shortened_steps"), news, strict=True))
         tallies = jax.tree.map(jnp.add, dict(state.tallies), tallies)
         objective = found.bound + energy.global_bound(state.beliefs) / scale
-        return NaturalState(values, optimizer, messages, beliefs, state.count + 1, tallies), objective
+        return NaturalState(values, optimizer, messages, beliefs, state.updates + 1, tallies), objective
 
     def estimate(self, model: Structured, state: NaturalState) -> Values:
         energy = model.prior_energy(state.values)
@@ -142,7 +141,7 @@ class NaturalGradient(AbstractStochastic):
         return _with_blocks(state.values, blocks)
 
     def diagnostics(self, state: NaturalState) -> dict[str, float]:
-        return {name: float(total) / int(state.count) for name, total in state.tallies.items()}
+        return {name: float(total) / int(state.updates) for name, total in state.tallies.items()}
 
     def concern(self, diagnostics: Mapping[str, float]) -> str | None:
         if diagnostics["fallbacks"] <= _MOST_FALLBACKS:
@@ -188,14 +187,14 @@ class NaturalGradient(AbstractStochastic):
         """
         assert self.iterations is not None
         warm_up = min(_WARM_UP, self.iterations // 10 + 1)
-        rate = optax.cosine_decay_schedule(self.step_size, self.iterations, _LAST_STEP)(state.count)
+        rate = optax.cosine_decay_schedule(self.step_size, self.iterations, _LAST_STEP)(state.updates)
         messages, beliefs, cuts = {}, dict(state.beliefs), [jnp.zeros(0)]
         for name, old in state.messages.items():
             block, previous = energy.globals[name], state.beliefs[name]
             assert isinstance(block, AbstractConjugate)
             target = add([optax.tree.scale(scale, found.messages[name]), energy.prior_message(name, beliefs)])
             towards = optax.tree.sub(target, old)
-            averaged = optax.tree.add_scale(old, 1 / (state.count + 1.0), towards)
+            averaged = optax.tree.add_scale(old, 1 / (state.updates + 1.0), towards)
             correction = optax.tree.scale(rate * scale, found.corrections[name])
             if (
                 self.natural
@@ -205,11 +204,11 @@ class NaturalGradient(AbstractStochastic):
                 moved, cut = stepped(
                     block, old, _times_fisher(block, old, optax.tree.add_scale(correction, rate, towards))
                 )
-            messages[name] = optax.tree.where(state.count < warm_up, averaged, moved)
+            messages[name] = optax.tree.where(state.updates < warm_up, averaged, moved)
             belief = block.expect(messages[name], previous)
-            held = optax.tree.where(state.count + 1 < warm_up, previous.statistics, belief.statistics)
+            held = optax.tree.where(state.updates + 1 < warm_up, previous.statistics, belief.statistics)
             beliefs[name] = dataclasses.replace(belief, statistics=held)
-            cuts.append(jnp.ravel(cut & (state.count >= warm_up)))
+            cuts.append(jnp.ravel(cut & (state.updates >= warm_up)))
         shortened = jnp.concatenate(cuts)
         return messages, beliefs, shortened.sum() / max(1, shortened.size)
 

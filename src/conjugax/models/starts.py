@@ -28,7 +28,7 @@ def numpy_rng(key: PRNGKeyArray) -> np.random.Generator:
 
 def state_given(
     energy: Energy,
-    data: Dataset,
+    data: Dataset | Sequence[Batch],
     found: Sequence[Mapping[str, PyTree]],
     values: Mapping[str, PyTree] | None = None,
 ) -> State:

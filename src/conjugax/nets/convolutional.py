@@ -25,11 +25,20 @@ class Convolution(eqx.Module):
     bias: Float[Array, " outputs"]
 
     def __call__(self, images: Images, stride: int) -> Images:
-        dtype, layout = jnp.result_type(images, self.weight), ("NHWC", "HWIO", "NHWC")
-        operands = images.astype(dtype), self.weight.astype(dtype)
-        return (
-            jax.lax.conv_general_dilated(*operands, (stride, stride), "SAME", None, None, layout) + self.bias
+        # One product with the patches, since XLA's own convolution has a slow gradient inside a loop on a CPU.
+        *window, _, outputs = self.weight.shape
+        pads = jax.lax.padtype_to_pads(images.shape[1:3], window, (stride, stride), "SAME")
+        padded = jnp.pad(images, [(0, 0), *pads, (0, 0)])
+        last = [side - size + 1 for side, size in zip(padded.shape[1:3], window, strict=True)]
+        patches = jnp.concatenate(
+            [
+                padded[:, row : row + last[0] : stride, column : column + last[1] : stride]
+                for row, column in itertools.product(*map(range, window))
+            ],
+            -1,
         )
+        rows = patches.reshape(-1, patches.shape[-1]) @ self.weight.reshape(-1, outputs) + self.bias
+        return rows.reshape(*patches.shape[:3], outputs)
 
 
 @final

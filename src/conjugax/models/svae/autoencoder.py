@@ -103,7 +103,7 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
 
     def recipe(self, data: Dataset) -> Recipe:
         if data.independent:
-            return Recipe(5000, _BATCH_ROWS, 1, _LEARNING_RATE)
+            return Recipe(3000, _BATCH_ROWS, 1, _LEARNING_RATE)
         window = min(_WINDOW, max(data.sequences.lengths))
         return Recipe(4000, math.ceil(_BATCH_FRAMES / window), window, _LEARNING_RATE)
 

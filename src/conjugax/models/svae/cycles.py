@@ -12,27 +12,34 @@ from conjugax.data.dataset import Dataset
 from conjugax.models.emissions import Autoregressive
 from conjugax.models.search import search_labels
 from conjugax.models.starts import filled_forward, numpy_rng
-from conjugax.models.svae.pretraining import labelled
 
 _RARELY = 0.3  # of the share of its switches that would leave a set by chance
 _FEWEST_SWITCHES = 30
 _SPARE = 4  # states to trace the phases with, beyond those allowed
-_COVERED = 0.9  # the share of the frames that the allowed states must hold
+_BRIEF = 0.2  # of the typical stay; the frames of a state with shorter ones go to the next
+_COVERED = 0.85  # the share of the frames that the allowed states must hold
 
 
-def with_cycles_labelled(codes: Dataset, num_states: int, key: PRNGKeyArray) -> Dataset:
-    """The codes with a label on every frame, if they hold such sets and `num_states` suffice; or else as they are."""
-    if num_states == 1 or "labels" in codes.covariates or max(codes.sequences.lengths) < _FEWEST_SWITCHES:
-        return codes
+def label_cycles(codes: Dataset, num_states: int, key: PRNGKeyArray) -> list[np.ndarray] | None:
+    """Each piece's states with every such set joined, if there is one and `num_states` then suffice."""
+    if num_states < 2 or "labels" in codes.covariates or max(codes.sequences.lengths) < _FEWEST_SWITCHES:
+        return None
     # One frame does not show which way it is moving, so the states are traced with two lags.
     paths = search_labels(Autoregressive(2), num_states + _SPARE, codes, 1.0, numpy_rng(key))
     groups = cycles(paths)
-    sizes = np.bincount(groups[np.concatenate(paths)], minlength=len(groups))
+    labels = groups[np.concatenate(paths)]
+    sizes = np.bincount(labels, minlength=len(groups))
+    stays = sizes / np.maximum(
+        np.bincount(labels[np.diff(labels, prepend=-1) != 0], minlength=len(groups)), 1
+    )
+    # A state for the moments between movements has wide noise, and would take their phases back.
+    sizes *= stays >= _BRIEF * np.median(stays[labels])
     ranks = np.argsort(np.argsort(-sizes, kind="stable"))
-    if len(set(groups)) == len(groups) or sizes[ranks < num_states].sum() < _COVERED * sizes.sum():
-        return codes
-    names = np.where(ranks < num_states, ranks, np.nan)[groups]
-    return labelled(codes, codes.pieces, [filled_forward(names[path, None])[:, 0] for path in paths])
+    kept = (ranks < num_states) & (sizes > 0)
+    if len(set(groups)) == len(groups) or sizes[kept].sum() < _COVERED * len(labels):
+        return None
+    names = np.where(kept, ranks, np.nan)[groups]
+    return [filled_forward(names[path[::-1], None])[::-1, 0].astype(int) for path in paths]
 
 
 def cycles(paths: list[Int[np.ndarray, " time"]]) -> Int[np.ndarray, " K"]:

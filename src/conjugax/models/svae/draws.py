@@ -13,6 +13,7 @@ from conjugax.energy.global_blocks import Fixed
 from conjugax.energy.latent_chain import LatentChain
 from conjugax.energy.recognition import LATENT, Latents, PerFrame, Recognition, latent_message
 from conjugax.energy.states import AbstractStates
+from conjugax.models.component import Blocks
 from conjugax.models.svae.guesses import message_without_latent
 
 _GIBBS_SWEEPS = 3
@@ -33,7 +34,8 @@ def weighed(inferred: Inferred, key: PRNGKeyArray) -> tuple[Latents, PerFrame]:
         sum(part.sum(range(drawn.log_normalizer.ndim, part.ndim)) for part in products) - drawn.log_normalizer
     )
 
-    blocks = {name: {**energy.globals, **energy.locals, LATENT: Fixed(None)}[name] for name in energy.order}
+    own: Blocks = {**energy.globals, **energy.locals, LATENT: Fixed(None)}
+    blocks = {name: own[name] for name in energy.order}
     clamped = Energy(blocks, [factor for factor in energy.factors if not isinstance(factor, Recognition)])
     given = {**beliefs, LATENT: Belief(drawn.statistics)}
     local = {name: beliefs[name].statistics for name in clamped.locals}

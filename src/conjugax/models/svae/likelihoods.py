@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple, Self, final
+from typing import Any, ClassVar, NamedTuple, Self, final
 
 import equinox as eqx
 import jax
@@ -44,7 +44,7 @@ class AbstractLikelihood(eqx.Module):
         """For a start, from the columns' means and the variances that a linear code leaves."""
 
     @staticmethod
-    def steadied(values: Cells) -> Cells:
+    def steadied(values: Any) -> Any:
         """The values as an encoder reads them, with noise of about one size whatever their level."""
         return values
 
@@ -126,7 +126,7 @@ class Poisson(AbstractLikelihood):
         return Linearised(self, np.log(means), means, means**2 / np.maximum(means, residuals))
 
     @staticmethod
-    def steadied(values: Cells) -> Cells:
+    def steadied(values: Any) -> Any:
         return values**0.5
 
     def log_prob(self, output: Cells, values: Cells) -> Cells:

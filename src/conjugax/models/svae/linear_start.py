@@ -43,14 +43,11 @@ def linear_start(
     weights /= np.maximum(np.linalg.norm(weights, axis=0) / likelihood.widest, 1)
     log_precision = np.log(np.maximum(weights**2 @ information, _LEAST_PRECISION))
 
-    summary, reading, writing = jax.tree.map(
-        lambda array: jnp.asarray(np.float32(array)),
-        (
-            Summary(center, scale, loadings / math.sqrt(noise)),
-            Dense(np.hstack([whiten, 0 * whiten]), np.concatenate([np.zeros(size), log_precision])),
-            Dense(weights, output),
-        ),
+    summary = Summary(*_single(center, scale, loadings / math.sqrt(noise)))
+    reading = Dense(
+        *_single(np.hstack([whiten, 0 * whiten]), np.concatenate([np.zeros(size), log_precision]))
     )
+    writing = Dense(*_single(weights, output))
     return (
         dataclasses.replace(reader, summary=summary, linear=reading),
         dataclasses.replace(decoder, linear=writing, likelihood=likelihood),
@@ -61,3 +58,7 @@ def _moments(frames: np.ma.MaskedArray) -> tuple[np.ndarray, float]:
     """Each column's mean, and the deviation of all the cells about those."""
     means = frames.mean(0).filled(0)
     return means, math.sqrt(np.mean((frames - means).filled(0) ** 2)) or 1.0
+
+
+def _single(*arrays: np.ndarray | float) -> list[jax.Array]:
+    return [jnp.asarray(np.asarray(array, np.float32)) for array in arrays]

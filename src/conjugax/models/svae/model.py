@@ -33,7 +33,9 @@ from conjugax.registry import register
 from conjugax.settings import check_choice, check_count
 
 _LINK_RATE = 0.25
-_STRAIGHTENING = 1500  # updates in which the networks bend curved clusters to fit one component each
+_STRAIGHTENING = (
+    0.6  # of the usual updates; in these the networks bend each curved cluster or orbit to fit one state
+)
 
 
 @final
@@ -165,13 +167,14 @@ class SVAE(AbstractStructured):
         }
         if start.labels is None:
             return values
-        method = NaturalGradient(iterations=_STRAIGHTENING, holdout=0.0).planned(self, data)
+        updates = round(_STRAIGHTENING * self.recipe(data).iterations)
+        method = NaturalGradient(iterations=updates, holdout=0.0).planned(self, data)
         return train(method, self, labelled(data, sample.pieces, start.labels), values, key).values
 
     def recipe(self, data: Dataset) -> Recipe:
         recipe = super().recipe(data)
         slow = self.needs.num_labels and not data.independent  # an update runs mean field over two chains
-        return recipe._replace(iterations=1500) if slow else recipe
+        return recipe._replace(iterations=1200) if slow else recipe
 
     def relative_rates(self, values: Values) -> PyTree:
         rates = super().relative_rates({name: values[name] for name in ("encoder", "decoder")})

@@ -44,7 +44,7 @@ def start_from_codes(energy: Energy, codes: Dataset, key: PRNGKeyArray) -> Value
     }
     known[LATENT], batches = codes.pad(paths), [unseen(batch, codes.schema.features) for batch in codes]
     found = [
-        _statistics(energy, batch, {name: arrays[index] for name, arrays in known.items()})
+        _statistics(energy, batch, {name: jnp.asarray(arrays[index]) for name, arrays in known.items()})
         for index, batch in enumerate(batches)
     ]
     return estimates(energy, state_given(energy, batches, found).beliefs)

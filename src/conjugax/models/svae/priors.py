@@ -33,7 +33,8 @@ from conjugax.models.model import Values
 from conjugax.models.parameters import Params, checked
 from conjugax.models.state_space.base import AbstractStateSpace
 from conjugax.models.svae import filters, guesses
-from conjugax.models.svae.cycles import with_cycles_labelled
+from conjugax.models.svae.cycles import label_cycles
+from conjugax.models.svae.pretraining import labelled
 from conjugax.models.svae.prior_starts import check_lifted, start_from_codes
 from conjugax.models.svae.valleys import start_on_hills
 from conjugax.models.switching import AbstractSwitching
@@ -161,11 +162,13 @@ class Dynamic(AbstractPrior):
         return {**_without_readout(own.globals), **own.locals}, factors, own.guess
 
     def start(self, codes: Dataset, key: PRNGKeyArray) -> Start:
-        if count := self.model.needs.num_labels:
-            codes = with_cycles_labelled(codes, count, key)
+        if labels := label_cycles(codes, self.model.needs.num_labels, key):
+            codes = labelled(codes, codes.pieces, labels)
         values = jax.device_get(self.model.initialize(codes, key))
         readout, precision = (values[name] for name in _READOUT)
-        return Start(_without_readout(values), readout[:, : self.size].T, readout[:, -1], 1 / precision)
+        return Start(
+            _without_readout(values), readout[:, : self.size].T, readout[:, -1], 1 / precision, labels
+        )
 
     def whole(self, blocks: Values) -> Values:
         columns = blocks["dynamics"][0].shape[-1]
