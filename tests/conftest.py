@@ -20,6 +20,14 @@ def shared_data():
     return SHARED_DATA
 
 
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """Each compiled program holds memory maps, and XLA crashes at Linux's limit of 65,530 a process."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

@@ -29,13 +29,14 @@ from conjugax.models.sbn.network import Network
 from conjugax.models.sbn.observations import AbstractObservations, Binary, Counts, Real, WithinFrame
 from conjugax.models.sbn.paths import draw_paths
 from conjugax.models.sbn.steps import Filtered, Memory, generate, run_filter
-from conjugax.models.sbn.weights import Structure
+from conjugax.models.sbn.weights import DRAW_LIMITS, SCALE_LIMITS, Structure
 from conjugax.registry import register
 from conjugax.settings import check_choice, check_count
 
 _SUPPORTS: Mapping[str, Support] = {"binary": "unit", "real": "real", "count": "count"}
 _SAMPLES = {"bound": 4, "importance": 100, "particle": 100}
 _PATHS_AT_ONCE = 4
+_MARGIN = 0.25  # how far beyond the training data's range a generated frame may go, as a share of that range
 _MAX_UNITS, _MAX_LAGS, _MAX_WEIGHTS = 2**14, 256, 2**28
 
 
@@ -90,7 +91,8 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
         return {name: tuple(sizes[axis] for axis in each.axes) for name, each in self.parameters().items()}
 
     def _count(self, schema: Schema) -> int:
-        return sum(map(math.prod, self._shapes(schema).values()))
+        shapes = self._shapes(schema)
+        return sum(math.prod(shapes[name]) for name in shapes.keys() - DRAW_LIMITS.keys())
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
         if (count := self._count(data.schema)) > _MAX_WEIGHTS:
@@ -99,7 +101,11 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
                 f"{_MAX_WEIGHTS:,}. Use fewer columns, lags or units, or an HMSBN."
             )
         rng = np.random.default_rng(jax.random.key_data(key).tolist())
-        arrays = start.first_weights(self.structure, self._shapes(data.schema), data.schema, rng)
+        arrays = start.first_weights(self.structure, self._shapes(data.schema), data, rng)
+        if self.needs.standardize:
+            low, high = (data.schema.scaling.apply(end) for end in (data.survey.low, data.survey.high))
+            margin = _MARGIN * (high - low)
+            arrays |= zip(DRAW_LIMITS, (low - margin, high + margin), strict=True)
         return _single(self.structure.values(arrays, start.reading_of(self.structure, data.schema)))
 
     def to_params(self, values: Values, schema: Schema) -> Params:
@@ -123,9 +129,7 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
         if self.within_frame:
             return WithinFrame(*(values[name] for name in ("emission", "context", "inward", "outward")))
         if self.observations == "real":
-            return Real(
-                *(values[name] for name in ("emission", "log_scale", "log_scale.lowest", "log_scale.highest"))
-            )
+            return Real(*(values[name] for name in ("emission", "log_scale", *SCALE_LIMITS, *DRAW_LIMITS)))
         return (Binary if self.observations == "binary" else Counts)(values["emission"])
 
     # Training

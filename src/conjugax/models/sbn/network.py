@@ -17,6 +17,7 @@ class Reading(NamedTuple):
         half: a binary unit enters one less this.
         total: the sum of a typical frame of counts.
         grey: whether the frames had values between 0 and 1, so that a probability stands for a drawn bit.
+        surprise: the typical deviation of a standardised real value from what its last one suggests.
     """
 
     center: Float[Array, " features"]
@@ -24,6 +25,7 @@ class Reading(NamedTuple):
     half: Float[Array, ""]
     total: Float[Array, ""]
     grey: Float[Array, ""]
+    surprise: Float[Array, ""] | float = 1.0
 
     def __call__(self, frames: Units) -> Units:
         return (frames - self.center) / self.scale

@@ -8,7 +8,9 @@ import numpy as np
 import scipy.special
 from jaxtyping import ArrayLike, PyTree
 
+from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
+from conjugax.data.windows import subsample
 from conjugax.inference.stochastic import Recipe
 from conjugax.models.model import Values
 from conjugax.models.sbn.network import Reading
@@ -17,6 +19,7 @@ from conjugax.models.sbn.weights import Structure, Wiring
 Shapes = Mapping[str, tuple[int, ...]]
 
 _PUBLISHED_DEVIATION = 1e-3
+_REGRESSION_CELLS, _RIDGE, _LEAST_VARIANCE = 2**23, 4.0, 1e-8
 _WINDOW, _EPOCHS, _MOST_FRAMES = 32, 150, 16e6
 _WORK = 1.8e12  # weights times frames: a minute or two on two cores
 
@@ -29,21 +32,23 @@ def reading_of(structure: Structure, schema: Schema) -> Reading:
         center = schema.mean_count
         if structure.observations == "count":
             scale = np.sqrt(center * (1 + center))
-    return Reading._make(map(np.asarray, (center, scale, 0.5 * structure.starts, schema.trials, schema.grey)))
+    surprise = np.sqrt(1 - _persistence(structure, schema) ** 2).mean()
+    constants = 0.5 * structure.starts, schema.trials, schema.grey, surprise
+    return Reading._make(map(np.asarray, (center, scale, *constants)))
 
 
 def first_weights(
-    structure: Structure, shapes: Shapes, schema: Schema, rng: np.random.Generator
+    structure: Structure, shapes: Shapes, data: Dataset, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     arrays = {
         name: rng.normal(each.default or 0.0, _deviation(structure, name, shapes[name]), shapes[name])
         for name, each in structure.parameters().items()
     }
     if structure.starts and structure.observations == "real":
-        _start_from_the_last_frame(arrays, structure, schema)
+        _start_as_regression(arrays, structure, data)
     elif structure.starts:
         link = scipy.special.logit if structure.observations == "binary" else np.log
-        arrays["emission.bias"] = link(schema.mean_count)
+        arrays["emission.bias"] = link(data.schema.mean_count)
     return arrays
 
 
@@ -58,15 +63,49 @@ def _deviation(structure: Structure, name: str, shape: tuple[int, ...]) -> float
     return gain / math.sqrt(max(math.prod(shape[1:]), 16))
 
 
-def _start_from_the_last_frame(arrays: dict[str, np.ndarray], structure: Structure, schema: Schema) -> None:
-    """Makes each column a stationary autoregression, as smooth as the data."""
-    persistence = (1 - np.minimum(schema.local_variance, 1)) * structure.lagged_frames
-    innovation = np.log(1 - persistence**2) / 2
+def _persistence(structure: Structure, schema: Schema) -> np.ndarray:
+    """The weight on its last value that makes a stationary column as smooth as the data."""
+    return (1 - np.minimum(schema.local_variance, 1)) * structure.lagged_frames
+
+
+def _start_as_regression(arrays: dict[str, np.ndarray], structure: Structure, data: Dataset) -> None:
+    """Gradients are slow to find the weights on past frames, which are strongly correlated."""
+    persistence = _persistence(structure, data.schema)
+    variance = 1 - persistence**2
     if structure.lagged_frames:
-        arrays["emission.own"][:, 0] = np.diag(persistence)
-        arrays["log_scale.start"][:, 0] = -innovation
-    arrays["log_scale.bias"] = innovation
-    arrays["log_scale.lowest"], arrays["log_scale.highest"] = innovation - 4, np.ones(schema.features)
+        weights = arrays["emission.own"]
+        weights[:, 0] = np.diag(persistence)
+        pasts, frames = _complete_steps(data, weights.shape[1])
+        if len(frames) > 2 * pasts.shape[1]:
+            change, variance = _robust_ridge(pasts, frames - pasts @ weights.reshape(len(weights), -1).T)
+            weights += change.reshape(weights.shape)
+        arrays["log_scale.start"][:, 0] = -np.log(variance) / 2
+    arrays["log_scale.bias"] = np.log(variance) / 2
+    arrays["log_scale.lowest"], arrays["log_scale.highest"] = np.log(variance) / 2 - 4, np.ones(len(variance))
+
+
+def _complete_steps(data: Dataset, lags: int) -> tuple[np.ndarray, np.ndarray]:
+    """The past, latest first, and the frame, of a sample of the steps that lack no cell."""
+    width, rows = data.schema.features, []
+    for batch in subsample(data, _REGRESSION_CELLS // (width * lags), np.random.default_rng(0)):
+        frames = np.where(batch.observed, batch.values, np.nan).astype(float)
+        padded = np.pad(frames, [(0, 0), (lags, 0), (0, 0)], constant_values=np.nan)
+        steps = np.concatenate([padded[:, lags - k :][:, : frames.shape[1]] for k in range(lags + 1)], -1)
+        rows.append(steps[np.isfinite(steps).all(-1)])
+    return np.vstack(rows)[:, width:], np.vstack(rows)[:, :width]
+
+
+def _robust_ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and residual variances under Student-t noise, so that jumps between takes count for little."""
+    residuals, trust, size = targets, np.ones((len(targets), 1)), inputs.shape[1]
+    variance = np.mean(targets**2, 0) + _LEAST_VARIANCE
+    for _ in range(4):
+        trust = 5 / (4 + np.mean(residuals**2 / variance, 1, keepdims=True))
+        gram = inputs.T @ (trust * inputs) + _RIDGE * size**2 * variance.mean() * np.eye(size)
+        weights = np.linalg.solve(gram, inputs.T @ (trust * targets))
+        residuals = targets - inputs @ weights
+        variance = np.sum(trust * residuals**2, 0) / (len(targets) - size) + _LEAST_VARIANCE
+    return weights.T, variance
 
 
 def relative_rates(structure: Structure, values: Values) -> PyTree:
@@ -85,8 +124,16 @@ def relative_rates(structure: Structure, values: Values) -> PyTree:
 
 
 def _rates(structure: Structure, reading: Reading) -> Mapping[str, ArrayLike]:
-    if structure.observations == "real":  # a frame's next step is small beside its range
-        return {"emission": 0.25, "log_scale": 0.05}
+    if structure.observations == "real":  # the units must pick out steps that are small beside the frames
+        step, recurrent = reading.surprise, 0.3 if structure.lagged_frames else 1.0
+        rates = {
+            "emission": step / 2,
+            "emission.own": step / 4,
+            "log_scale": step / 10,
+            "log_scale.bias": 1.0,
+        }
+        rates |= dict.fromkeys(("prior.0.own", "recognition.0.own"), recurrent)
+        return rates | dict.fromkeys(("recognition.0.given", "recognition.0.below"), jnp.minimum(1 / step, 5))
     if structure.observations == "count":
         return {"emission.given": 0.5, "emission.own": 0.04}
     # Saturating a bit takes large weights, and more so where few are on. Fast recurrent weights switch units off.
@@ -100,5 +147,6 @@ def recipe(structure: Structure, weights: int, frames: int) -> Recipe:
     """A longer fit gets larger batches. Fewer frames, or a more flexible model, get more weight decay."""
     windows = min(_EPOCHS * frames, _WORK / weights, _MOST_FRAMES) / _WINDOW
     rows = min(max(8, round(windows / 5000)), 32)
+    fewest = 2000 if weights < 1e6 else 600
     decay = 200 / frames * (4 if structure.within_frame or structure.rectified else 1)
-    return Recipe(max(round(windows / rows), 600), rows, _WINDOW, 0.01, min(decay, 0.1))
+    return Recipe(max(round(windows / rows), fewest), rows, _WINDOW, 0.01, min(decay, 0.1))
