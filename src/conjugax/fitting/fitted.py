@@ -210,6 +210,8 @@ class Fitted(Record):
         (coming,) = future_inputs_of(self.schema, inputs, [steps], "inputs")
         if totals is not None:
             coming = self._totals(totals, steps)
+        elif self.model.takes_totals and not self.schema.trials:
+            raise ModelError("This model was not fitted on counts, so it has no usual total. Give `totals`.")
         frames, labels = queries.simulate(
             self.model,
             self._values,

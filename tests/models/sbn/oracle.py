@@ -18,7 +18,7 @@ def random_params(model, features, seed=0, scale=0.7):
     return {
         name: rng.normal(0, scale, [sizes[axis] for axis in each.axes])
         for name, each in model.parameters().items()
-        if name not in ("log_scale.lowest", "log_scale.highest")
+        if not name.endswith((".lowest", ".highest"))
     }
 
 

@@ -124,8 +124,9 @@ def test_reference_values_and_the_bias_of_the_published_signal():
         for k, name in enumerate(names.split(), 1)
     }
     values = oracle.values_of(model, params, 3)
-    paths = oracle.Forced(model).paths(values, oracle.batch_of(FRAMES), oracle.all_paths(model, 4), 256)
-    log_p, log_q = np.sum(paths.log_p, (1, 2)), np.sum(paths.log_q[0], (1, 2))
+    score = jax.jit(oracle.Forced(model).paths, static_argnums=3)
+    paths = jax.device_get(score(values, oracle.batch_of(FRAMES), oracle.all_paths(model, 4), 256))
+    log_p, log_q = paths.log_p.sum((1, 2)), paths.log_q[0].sum((1, 2))
     assert logsumexp(log_p) == pytest.approx(-9.18128625, abs=1e-8)
     assert np.exp(log_q) @ (log_p - log_q) == pytest.approx(-10.61049907, abs=1e-8)
     for discount, expected in [(1.0, [-0.81952781, 0.81528317]), (0.0, [-0.87351218, 0.85755941])]:

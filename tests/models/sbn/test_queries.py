@@ -108,5 +108,16 @@ def test_counts_are_generated_with_the_totals_asked_for():
     np.testing.assert_array_equal(fitted.sample(totals=[5, 0, 70]).sum(1), [5, 0, 70])
     with pytest.raises(DataError, match="total of frame 1"):
         fitted.sample(totals=[5, -1])
+    with pytest.raises(ModelError, match="no usual total"):
+        fitted.sample(3)
     with pytest.raises(ModelError, match="takes no totals"):
         known(DEEP)[0].sample(3, totals=4)
+
+
+def test_unstable_means_are_held_at_the_limits_and_a_forecast_does_not_jump_back_to_them():
+    params = {"emission.bias": [1.0], "emission.own": [[[2.0]]], "draws.highest": [20.0]}
+    params |= {"log_scale.bias": [-20.0], "log_scale.own": [[[0.0]]]}
+    fitted = cx.Fitted.from_params(cx.TSBN((), observations="real"), params)
+    np.testing.assert_allclose(fitted.sample(200)[:, 0], [1, 3, 7, 15] + [20] * 196, rtol=1e-6)
+    forecasts = fitted.forecast([np.array([7.0]), np.array([50.0])], 2, draws=1)
+    np.testing.assert_allclose([each.mean for each in forecasts], [[15, 20], [50, 50]], rtol=1e-6)

@@ -55,6 +55,8 @@ def test_real_values_give_the_same_fit_in_any_units():
     scale, method = 2.0 ** np.arange(-8, 8, 2), cx.Backprop(iterations=50)
     plain, scaled = (cx.fit(cx.TSBN((), 2, "real"), data, method=method) for data in (y, scale * (y + 30)))
     np.testing.assert_allclose(scaled.predict(scale * (y + 30)) / scale - 30, plain.predict(y), atol=1e-3)
+    limits = [scaled.params[f"draws.{end}"] / scale - 30 for end in ("lowest", "highest")]
+    np.testing.assert_allclose(limits, [y.min(0) - np.ptp(y, 0) / 4, y.max(0) + np.ptp(y, 0) / 4], atol=1e-4)
     expected = plain.log_likelihood(y).per_frame - np.log(scale).sum()
     assert scaled.log_likelihood(scale * (y + 30)).per_frame == pytest.approx(expected, abs=1e-3)
 

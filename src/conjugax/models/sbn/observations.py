@@ -43,6 +43,10 @@ class AbstractObservations(eqx.Module):
     ) -> Completed:
         """Draws the cells that were not observed. Counts need the `total` of a frame that has no observed cell."""
 
+    def restrained(self, frames: Units, last: Units) -> Units:
+        """Generated frames, kept from running away."""
+        return frames
+
 
 @final
 class Binary(AbstractObservations):
@@ -64,13 +68,16 @@ class Binary(AbstractObservations):
 class Real(AbstractObservations):
     """Independent normals, with means `emission` and log deviations `log_scale`, held between `lowest` and `highest`.
 
-    Without those limits, one large drawn frame raises the next one's deviation, and generation explodes.
+    Without those limits, one large drawn frame raises the next one's deviation, and generation explodes. The means
+    can be unstable too, so generated frames are held between `floor` and `ceiling`.
     """
 
     emission: Layer
     log_scale: Layer
     lowest: Float[Array, " features"]
     highest: Float[Array, " features"]
+    floor: Float[Array, " features"]
+    ceiling: Float[Array, " features"]
 
     def log_prob(self, inputs: Inputs, frames: Units, observed: Observed) -> PerFrame:
         log_scale = self._log_scale(inputs)
@@ -83,6 +90,10 @@ class Real(AbstractObservations):
         mean = _each(total, self.emission(*inputs))
         noise = jax.random.normal(key, mean.shape, mean.dtype)
         return Completed(mean, mean + jnp.exp(self._log_scale(inputs)) * noise)
+
+    def restrained(self, frames: Units, last: Units) -> Units:
+        # A forecast from beyond the limits must not jump back to them.
+        return jnp.clip(frames, jnp.minimum(self.floor, last), jnp.maximum(self.ceiling, last))
 
     def _log_scale(self, inputs: Inputs) -> Units:
         return jnp.clip(self.log_scale(*inputs), *jax.lax.stop_gradient((self.lowest, self.highest)))

@@ -65,7 +65,8 @@ class Filtered(NamedTuple):
 
 def generate(network: Network, memory: Memory, key: PRNGKeyArray) -> tuple[Memory, Units]:
     hidden, drawn = _anticipate(network, memory, key)
-    return memory.after(network, drawn.draw, hidden, hidden), drawn.draw
+    frame = network.observations.restrained(drawn.draw, memory.frames[..., : drawn.draw.shape[-1]])
+    return memory.after(network, frame, hidden, hidden), frame
 
 
 def run_filter(

@@ -11,7 +11,9 @@ from conjugax.models.parameters import Parameter, Params
 from conjugax.models.sbn.layer import Layer
 from conjugax.models.sbn.network import Reading
 
-NO_LIMIT = 40.0  # on a log deviation: beyond it float32 overflows
+# The limits of real observations, each with a value that is as good as none and that float32 can work with.
+SCALE_LIMITS = {"log_scale.lowest": -40.0, "log_scale.highest": 40.0}
+DRAW_LIMITS = {"draws.lowest": -1e20, "draws.highest": 1e20}
 
 
 class Wiring(NamedTuple):
@@ -59,7 +61,8 @@ class Structure(NamedTuple):
     def others(self) -> dict[str, Parameter]:
         """The arrays that belong to no layer."""
         if self.observations == "real":
-            return {name: Parameter(("features",), default=sign * NO_LIMIT) for name, sign in _LIMITS.items()}
+            limits = SCALE_LIMITS | DRAW_LIMITS
+            return {name: Parameter(("features",), default=none) for name, none in limits.items()}
         return dict.fromkeys(("inward", "outward") * self.within_frame, Parameter(("features", "within")))
 
     def parameters(self) -> dict[str, Parameter]:
@@ -117,9 +120,8 @@ class Structure(NamedTuple):
             for name in result.keys() & {f"emission.{part}" for part in Layer._fields}:
                 result[name] = (result[name].T * frames.scale).T
             result["emission.bias"] += frames.center
-            for name in ("log_scale.bias", *_LIMITS):
+            for name in ("log_scale.bias", *SCALE_LIMITS):
                 result[name] += np.log(frames.scale)
+            for name in DRAW_LIMITS:
+                result[name] = frames.undo(result[name])
         return result
-
-
-_LIMITS = {"log_scale.lowest": -1, "log_scale.highest": 1}
