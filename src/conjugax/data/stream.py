@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -92,7 +93,16 @@ def hold_out(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Dat
     limit = min(share * sum(lengths), max(_HELD_OUT_FRAMES, sizes.min()))
     order = order[sizes[order] <= limit]
     held = np.isin(groups, order[np.cumsum(sizes[order]) <= limit])
-    kept, left = ([pieces[index] for index in np.flatnonzero(part).tolist()] for part in (~held, held))
-    if data.conditional and sum(np.sum(data.frames(p.core, "labels") >= 0) for p in left) < _FEWEST_LABELS:
+    kept, left = (data.select(list(itertools.compress(pieces, part))) for part in (~held, held))
+    fewest = _FEWEST_LABELS if data.conditional else 1
+    if sum(_scored(data, piece.core) for piece in left.pieces) < fewest or not kept.total_weight:
         return data, None
-    return data.select(kept), data.select(left) if left else None
+    return kept, left
+
+
+def _scored(data: Dataset, piece: Piece) -> int:
+    """How many of the piece's frames count towards the objective."""
+    known = data.frames(piece, "labels") >= 0 if data.conditional else ~np.isnan(data.frames(piece))
+    if "weights" in data.covariates:
+        known &= data.frames(piece, "weights") > 0
+    return int(known.any(1).sum())
