@@ -113,6 +113,16 @@ def test_pictures_take_their_shape():
     assert "Filters of the 3 hidden units" in Path("filters.svg").read_text()
 
 
+def test_a_model_remembers_the_shape_of_its_pictures():
+    np.savez("videos.npz", videos=np.reshape(ROLLS, (4, STEPS, 8, 11)))
+    succeed("fit tsbn videos.npz --hidden 3 --iterations 400 --learning-rate 0.1 -o videos.cjx")
+
+    succeed("filters videos.cjx -o kept.png")
+    succeed("filters tunes.cjx --shape 8,11 -o given.png")
+
+    assert Path("kept.png").read_bytes() == Path("given.png").read_bytes()
+
+
 def test_simulated_videos_are_read_as_they_were_made():
     succeed("simulate balls --videos 3 --frames 5 --size 8 --seed 2 -o balls.npz")
     succeed("simulate balls --frames 5 -o balls.gif")

@@ -6,11 +6,11 @@ from conjugax.cli._wording import reworded
 
 def filters(model: Model, output: Figure, shape: Shape = None) -> None:
     """Draw what each hidden unit of a sigmoid belief network adds to a picture."""
-    from conjugax.fitting import load
+    from conjugax.cli._query import Saved
     from conjugax.report import plots
 
-    fitted = load(model)
+    saved = Saved.load(model)
     check_outputs([output], [model])
     with reworded(files=str(model)):
-        figure = plots.filters(fitted, shape=whole_numbers(shape, "--shape"))
+        figure = plots.filters(saved.fitted, shape=whole_numbers(shape, "--shape") or saved.picture)
     plots.save(figure, output)
