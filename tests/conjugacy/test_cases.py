@@ -165,6 +165,34 @@ def test_the_covariance_is_inverse_wishart_once_the_mean_is_gone(rng):
     close(-2 * np.asarray(found.natural[0]), np.eye(2) + y.T @ y - np.outer(y.sum(0), y.sum(0)) / 6)
 
 
+def test_each_clusters_precision_is_gamma_once_the_means_are_gone(rng):
+    def log_joint(means, tau, z, y):
+        prior = norm.logpdf(means, 0, (2 * tau) ** -0.5).sum() - tau.sum()
+        return prior + norm.logpdf(y, means[z], tau[z] ** -0.5).sum()
+
+    args = _, _, z, y = np.zeros(3), np.ones(3), np.array([1, 0, 1, 1, 0]), rng.normal(size=5)
+    found, _ = check(marginalize(log_joint, 0, "real", args), 0, "positive", args[1:])
+    counts, sums, squares = (np.bincount(z, y**power, minlength=3) for power in range(3))
+    close([found.concentration, found.rate], [1 + counts / 2, 1 + (squares - sums**2 / (2 + counts)) / 2])
+
+
+def test_each_column_of_weights_may_have_its_own_noise(rng):
+    def log_joint(W, tau):
+        return norm.logpdf(W, 0, tau**-0.5).sum() + norm.logpdf(Y, X @ W, tau**-0.5).sum() - tau.sum()
+
+    X, Y = rng.normal(size=(2, 5, 2))
+    found, _ = check(log_joint, (0, 1), ("real", "positive"), (np.zeros((2, 2)), np.ones(2)))
+    close(found.mean()[0], np.linalg.solve(X.T @ X + np.eye(2), X.T @ Y))
+
+
+def test_sticks_are_beta():
+    def log_joint(v, z):
+        return jnp.log((jnp.append(v, 1) * jnp.append(1, jnp.cumprod(1 - v)))[z]).sum()
+
+    found, _ = check(log_joint, 0, "unit_interval", (np.ones(2), np.array([0, 2, 2, 1, 2])))
+    close([found.alpha, found.beta], [[2, 2], [5, 4]])
+
+
 def test_a_kalman_filter_from_marginals_and_conditionals_has_gradients(rng):
     def step(before, now, y, mean, deviation, scales):
         moved = norm.logpdf(before, mean, deviation) + norm.logpdf(now, before, scales[0])

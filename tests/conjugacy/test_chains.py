@@ -11,6 +11,7 @@ from scipy import special, stats
 
 from conjugax.chains import BandedGaussianChain, DiscreteChain, GaussianChain
 from conjugax.conjugacy import Categories, complete_conditional, marginalize
+from conjugax.errors import DataError
 from tests.compiling import quick_jit
 from tests.conjugacy.checks import check
 
@@ -45,7 +46,7 @@ def test_a_linear_system_matches_dense_algebra(x64):
     chain, total = check(lds, 0, "real", (y, A, y))
     whiten = np.repeat([1, 2], [2, 10])[:, None] * (np.eye(12) - np.kron(np.eye(6, k=-1), A))
     assert type(chain) is GaussianChain
-    close(chain.moments().mean.ravel(), np.linalg.solve(whiten.T @ whiten + np.eye(12), y.ravel()))
+    close(chain.mean().ravel(), np.linalg.solve(whiten.T @ whiten + np.eye(12), y.ravel()))
     close(
         total, stats.multivariate_normal.logpdf(y.ravel(), cov=np.linalg.inv(whiten.T @ whiten) + np.eye(12))
     )
@@ -101,6 +102,23 @@ def test_data_far_from_zero_lose_nothing_in_float32():
         special.softmax(stats.norm.logpdf(exact[:, None], means, 0.1), 1),
         atol=1e-4,
     )
+
+
+def test_a_marginal_of_a_marginal_loses_nothing_in_float32_and_a_pair_says_that_it_would():
+    def schools(effects, mean, y):
+        return norm.logpdf(mean, 1000, 5) + jnp.sum(
+            norm.logpdf(effects, mean, 0.1) + norm.logpdf(y, effects, 0.1)
+        )
+
+    y = (1000 + 0.1 * np.random.default_rng(0).normal(size=50)).astype(np.float32)
+    evidence = marginalize(marginalize(schools, 0, "real", (y, 0.0, y)), 0, "real", (0.0, y))(y)
+    close(evidence, stats.multivariate_normal.logpdf(y - 1000, cov=25 + 0.02 * np.eye(50)), atol=0.01)
+
+    def flat(mean, tau):
+        return norm.logpdf(y, mean, tau**-0.5).sum()
+
+    with pytest.raises(DataError, match="Centre them"):
+        complete_conditional(flat, (0, 1), ("real", "positive"), (0.0, 1.0))()
 
 
 def test_gradients_are_right_where_a_density_has_a_custom_derivative(x64):

@@ -55,6 +55,13 @@ def test_a_programs_log_joint_is_that_of_its_draws():
     assert families == ["Gamma", "Gaussian", "Beta", "Dirichlet", "DiscreteChain", "Wishart"]
 
 
+def test_a_label_may_index_a_numpy_argument():
+    program = Program(
+        lambda draw, means: draw.normal("y", means[draw.bernoulli("z", 0.5)], 1), np.arange(2.0)
+    )
+    assert program.supports == {"z": "binary", "y": "real"}
+
+
 def test_mistakes_in_a_program_are_named():
     with pytest.raises(ModelError, match="name of its own"):
         Program(lambda draw: draw.normal("x", draw.normal("x", 0, 1), 1))

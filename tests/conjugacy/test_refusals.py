@@ -97,3 +97,13 @@ def test_bad_arguments_to_a_result_are_errors_and_not_nan():
         conditional(np.zeros(2), np.ones(2))
     with pytest.raises(DataError, match="keeps the shape of its example"):
         conditional(np.ones(3))
+
+
+def test_data_that_a_density_rules_out_are_not_dropped():
+    conditional = complete_conditional(
+        lambda x, k: stats.poisson.logpmf(k, x).sum(), 0, "positive", (1.0, X[0])
+    )
+    for count in (-1.0, np.nan):
+        with pytest.raises(ModelError, match="densities allow them"):
+            conditional(np.array([2, count]))
+    assert np.isnan(jax.jit(conditional)(np.array([2, -1.0])).rate)

@@ -58,7 +58,7 @@ def every_identity(x, p, M, c):
         *(jnp.exp(log(p) * c), jnp.abs(x) ** 2, jnp.sqrt(x @ x) ** 2, jnp.cos(x - c), jnp.sin(x + c)),
         *(special.xlogy(x, p), jnp.maximum(x, c), jnp.minimum(x, c), log(jnp.linalg.det(M))),
         *(log(jnp.abs(jnp.linalg.det(M))), linalg.solve_lower(root, M, True), *solves),
-        jnp.logaddexp(x, c),
+        *(jnp.logaddexp(x, c), log(jnp.cumprod(p)), log(jnp.cumprod(p)[1:]), log(jnp.linalg.det(M) ** 0.3)),
         families.Gamma((c, -c)).log_prob(p),
     ]
 

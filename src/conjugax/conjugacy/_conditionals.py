@@ -10,7 +10,9 @@ from jax.extend import source_info_util
 from jaxtyping import Array
 
 from conjugax.conjugacy import _energy
+from conjugax.conjugacy._algebra.cases import is_guarded
 from conjugax.conjugacy._algebra.contraction import needs
+from conjugax.conjugacy._algebra.monomials import Monomial
 from conjugax.conjugacy._analysis import monomials_of
 from conjugax.conjugacy._blocks.base import Parts
 from conjugax.conjugacy._blocks.gaussian import GaussianBlock
@@ -21,6 +23,7 @@ from conjugax.conjugacy._log_joint import (
     argument_names,
     position_of,
     shape_of,
+    trace_log_joint,
     traced,
     with_arguments,
 )
@@ -31,7 +34,7 @@ Argnum = int | str | Sequence[int | str]
 
 
 class _Conditional:
-    """The analysis for arguments of one shape and type. Each query returns its answer, and whether that is valid."""
+    """The analysis for arguments of one shape and type. Each query returns its answer, and whether that exists."""
 
     def __init__(self, log_joint: Callable[..., Any], supports: dict[Any, Any], args: Sequence[Any]) -> None:
         self.joint = traced(log_joint, supports, args)
@@ -39,31 +42,42 @@ class _Conditional:
         self.block = block_of(jax.tree.leaves([self.joint.args[n] for n in supports]), monomials)
         self.pieces = [_energy.lift(monomial, [self.block]) for monomial in monomials]
         verify(self.joint, [self.block], self.pieces, args)
+        # Any marginal within the log-joint was expanded for the analysis, and in float32 that form cancels.
+        cancels = isinstance(self.block, GaussianBlock) and self.joint.dtype != jnp.float64
+        self.root = (
+            trace_log_joint(self.joint.function, self.joint.args, to_analyse=False)
+            if cancels
+            else self.joint.root
+        )
         origins = (monomial.origin for monomial in monomials if monomial.atoms and monomial.origin)
         self.source = next((origin.source for origin in origins), None)
         self.query = functools.cache(lambda name: jax.jit(functools.partial(self._answer, name)))
 
-    def _answer(self, name: str, *others: Any) -> tuple[Any, Array]:
+    def _answer(self, name: str, *others: Any) -> tuple[Any, Array, Array | bool]:
         wanted = needs(piece.monomial for piece in self.pieces if piece.blocks)
         known = evaluate((term for term in wanted if term not in self.block.slots), self.joint.known(others))
         natural = _energy.natural(self.block, self.pieces, known, self.joint.dtype)
         with source_info_util.user_context(self.source):  # for a refusal by a later analysis
-            return getattr(self, name)(natural, known)
+            accurate = self.block.is_accurate(natural)
+            answer, valid = getattr(self, name)(_nan_unless(accurate, natural), known)
+        return answer, valid, accurate
 
-    def _rest(self, known: dict[Term, Any]) -> Array:
+    def _rest(self, known: dict[Term, Any], only: Callable[[Monomial], bool] = lambda _: True) -> Array:
         """The energy where the statistics are zero."""
-        pieces, dtype = [piece for piece in self.pieces if not piece.blocks], self.joint.dtype
-        return _energy.total(_energy.terms(pieces, {}, known, dtype), dtype)
+        pieces = [piece for piece in self.pieces if not piece.blocks and only(piece.monomial)]
+        return _energy.total(_energy.terms(pieces, {}, known, self.joint.dtype), self.joint.dtype)
 
     def _at(self, value: Any, known: dict[Term, Any]) -> Array:
         """The log-joint at a value of the family."""
         pairs = zip(self.block.variables, self.block.from_member(value), strict=True)
-        return evaluate([self.joint.root], known | {v: x.astype(v.dtype) for v, x in pairs})[self.joint.root]
+        return evaluate([self.root], known | {v: x.astype(v.dtype) for v, x in pairs})[self.root]
 
     def member(self, natural: Parts, known: dict[Term, Any]) -> tuple[Any, Array]:
-        return self.block.present(self.block.member(natural)), jnp.isfinite(
-            self.block.log_normalizer(natural)
-        )
+        # A density's guard puts −inf in place of an impossible datum's term, so `natural` just lacks that datum.
+        possible = self._rest(known, is_guarded) > -jnp.inf
+        natural = _nan_unless(possible, natural)
+        valid = jnp.isfinite(self.block.log_normalizer(natural))
+        return self.block.present(self.block.member(natural)), valid
 
     def expanded_marginal(self, natural: Parts, known: dict[Term, Any]) -> tuple[Array, Array]:
         log_normalizer = self.block.log_normalizer(natural)
@@ -84,6 +98,10 @@ class _Conditional:
             return self._rest(known) + natural[0].max(-1).sum(), valid
         mode = self.block.present(self.block.member(natural)).mode()
         return self._at(self.block.to_member(*(mode if isinstance(mode, tuple) else [mode])), known), valid
+
+
+def _nan_unless(keep: Array | bool, natural: Parts) -> Parts:
+    return natural if keep is True else tuple(jnp.where(keep, part, jnp.nan) for part in natural)
 
 
 def _given_the_rest(
@@ -124,11 +142,19 @@ def _given_the_rest(
             raise DataError(
                 f"The log-joint fails on these arguments. The variable keeps the shape of its example: {error}"
             ) from error
-        answer, valid = conditional.query(query())(*others)
-        if not isinstance(valid, jax.core.Tracer) and not valid:
+        answer, valid, accurate = conditional.query(query())(*others)
+        if isinstance(valid, jax.core.Tracer):
+            return answer
+        if not accurate:
+            raise DataError(
+                f"The data are so far from zero, for their spread, that rounding swamps the noise in "
+                f"{conditional.block.name!r}. Centre them, use float64, or take the two variables one at a time."
+            )
+        if not valid:
             raise ModelError(
                 f"At these arguments, {conditional.block.name!r} has no proper {conditional.block.family} "
-                "conditional. Check that they are finite, that every element has a prior, and that scales are positive."
+                "conditional. Check that they are finite and that their densities allow them, that every element "
+                "has a prior, and that scales are positive."
             )
         return answer
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from conjugax.conjugacy._algebra.normal_form import NormalForm
 from conjugax.conjugacy._algebra.polynomials import Polynomial, Stuck
@@ -80,7 +81,7 @@ def position_of(key: str | int, names: Sequence[str]) -> int:
 
 
 def shape_of(name: str, value: Any) -> jax.ShapeDtypeStruct:
-    if not isinstance(value, int | float) and not (hasattr(value, "shape") and hasattr(value, "dtype")):
+    if not isinstance(value, int | float | np.generic | np.ndarray | jax.Array | jax.ShapeDtypeStruct):
         raise ModelError(
             f"{name!r} holds a {type(value).__name__}. Pass arrays, and close over anything else."
         )
@@ -88,6 +89,14 @@ def shape_of(name: str, value: Any) -> jax.ShapeDtypeStruct:
         getattr(value, "shape", ()),
         jax.dtypes.canonicalize_dtype(getattr(value, "dtype", type(value)), allow_extended_dtype=True),
     )
+
+
+def indexable(value: Any) -> Any:
+    """A fixed argument. NumPy's arrays cannot be indexed by a traced label, so they become JAX's."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+        return value
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(value)
 
 
 def traced(function: Callable[..., Any], supports: Supports, example_args: Sequence[Any]) -> LogJoint:
@@ -114,8 +123,8 @@ def summands(result: Any) -> list[jax.Array]:
     return [part.reshape(()).astype(jnp.result_type(part, float)) for part in parts]
 
 
-def trace_log_joint(function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    token = SEEKS_REAL.set(any(leaf.support == "real" for leaf in jax.tree.leaves(args)))
+def trace_log_joint(function: Callable[..., Any], args: Sequence[Any], to_analyse: bool = True) -> Any:
+    token = SEEKS_REAL.set(to_analyse and any(leaf.support == "real" for leaf in jax.tree.leaves(args)))
     try:
         return trace(function, *args)
     except jax.errors.JAXTypeError as error:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from conjugax.chains import DiscreteChain
 from conjugax.conjugacy._graph.terms import Shape
-from conjugax.conjugacy._log_joint import argument_names, with_arguments
+from conjugax.conjugacy._log_joint import argument_names, indexable, with_arguments
 from conjugax.conjugacy._supports import Categories, Support
 from conjugax.errors import DataError, ModelError
 from conjugax.families import Wishart
@@ -170,7 +170,7 @@ class Program:
 
     def __init__(self, program: Callable[..., Any], *args: Any) -> None:
         self._program, self._args, found = program, args, Draw({}, jax.random.key(0))
-        jax.eval_shape(lambda: program(found, *args))
+        jax.eval_shape(lambda: program(found, *map(indexable, args)))
         self._names = list(found.sites)
         self.supports = {name: site.support for name, site in found.sites.items() if site.support is not None}
         own = argument_names(functools.partial(program, None), args)
@@ -190,5 +190,5 @@ class Program:
         if unknown := given.keys() - self._names:
             raise ModelError(f"The program has no draw {min(unknown)!r}; it has {', '.join(self._names)}.")
         draw = Draw(given, key)
-        self._program(draw, *self._args)
+        self._program(draw, *map(indexable, self._args))
         return {name: site.value for name, site in draw.sites.items()}

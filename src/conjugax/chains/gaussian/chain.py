@@ -86,6 +86,10 @@ class AbstractGaussianChain(eqx.Module):
         """The most probable path, J⁻¹h, which is also the mean."""
         return self._solver.sample(self._band, jnp.zeros_like(self.linear), self.length)
 
+    def mean(self) -> Float[Array, "T D"]:
+        """E[x], without the covariances that `moments` works out."""
+        return self.mode()
+
     @jax.jit
     def sample(self, key: PRNGKeyArray) -> Float[Array, "T D"]:
         """One path, differentiable in the potentials. Every algorithm gives the same path for a key."""

@@ -13,7 +13,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from conjugax.conjugacy._algebra.contraction import as_term
+from conjugax.conjugacy._algebra.contraction import as_term, needs
 from conjugax.conjugacy._algebra.monomials import Index, Monomial, Operand, clipped, eye, mask, whole
 from conjugax.conjugacy._algebra.polynomials import (
     Polynomial,
@@ -30,7 +30,7 @@ from conjugax.conjugacy._algebra.polynomials import (
 )
 from conjugax.conjugacy._algebra.simplify import is_same_mask
 from conjugax.conjugacy._graph.facts import value_of
-from conjugax.conjugacy._graph.terms import Shape, Term, make
+from conjugax.conjugacy._graph.terms import Shape, Term, ancestors, make
 
 Leaf = Callable[..., Polynomial]
 """Takes the number of batch axes, and then polynomials that have one form all along those axes."""
@@ -141,6 +141,11 @@ def guarded(poly: Polynomial, keep: Operand) -> Polynomial:
         return monomial.swap(risky, [*safe, here])._replace(scale=scale)
 
     return polynomial(poly.shape, map(guard, poly.monomials))
+
+
+def is_guarded(monomial: Monomial) -> bool:
+    """Whether it holds a coefficient from one side of a `where` that has a latent variable in it."""
+    return any(term.op == "guarded" for term in ancestors(needs([monomial])))
 
 
 def _may_overflow(term: Term) -> bool:

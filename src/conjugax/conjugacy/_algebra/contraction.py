@@ -122,7 +122,8 @@ def _read(operand: Operand, sizes: Sequence[int], values: Values, xp: Any) -> La
     labels = tuple(dict.fromkeys(label for index in gathered.values() for label in index.labels()))
     if gathered:
         array = xp.moveaxis(array, list(gathered), range(len(gathered)))
-        array = array[tuple(_positions(index, labels, sizes, values, xp) for index in gathered.values())]
+        at = tuple(_positions(index, labels, sizes, values, xp) for index in gathered.values())
+        array = array[at] if xp is np else array.at[at].get(wrap_negative_indices=False)
     return Labelled(array, (*labels, *plain))
 
 
@@ -132,7 +133,8 @@ def _positions(index: Index, labels: Sequence[int], sizes: Sequence[int], values
         return np.full([1] * len(labels), start)
     if isinstance(source, int):
         return Labelled(start + step * np.arange(sizes[source]), (source,)).along(labels)
-    return start + step * _read(source, sizes, values, xp).along(labels)
+    positions = _read(source, sizes, values, xp).along(labels)
+    return positions if (start, step) == (0, 1) else start + step * positions
 
 
 def as_term(poly: Polynomial, dtype: Any, compact: int = 0) -> Term:

@@ -1,11 +1,12 @@
 """The identities that hold within one monomial, and its canonical numbering.
 
-Each identity returns a monomial with fewer operands or labels, or None, so applying them always ends.
+Each identity returns a monomial with fewer operands, labels or look-ups, or None, so applying them always ends.
 """
 
 import itertools
 from collections.abc import Iterator
 
+from conjugax.conjugacy._algebra.lookups import is_same_lookup
 from conjugax.conjugacy._algebra.monomials import (
     Index,
     Monomial,
@@ -56,6 +57,19 @@ def _deltas(monomial: Monomial) -> Monomial | None:
             if high in list(rest.labels()) or first.source == high:
                 rest = rest.substitute({high: Index(low)})  # type: ignore[dict-item]
                 return rest.swap([], [Operand(delta.term, (Index(low), Index(high)))])
+    return None
+
+
+def _lookups(monomial: Monomial) -> Monomial | None:
+    """δ[z[n], k] x[z[n]] = δ[z[n], k] x[k] for known labels z, so that x[k] can leave a sum over n."""
+    for delta in (operand for operand in monomial.operands if operand.term.op == "eye"):
+        for label, axis in itertools.permutations(delta.indices):
+            if not isinstance(label.source, Operand) or axis.source not in range(monomial.rank):
+                continue
+            for atom in (atom for atom in monomial.atoms if atom.is_continuous):
+                indices = tuple(axis if is_same_lookup(index, label) else index for index in atom.indices)
+                if indices != atom.indices:
+                    return monomial.swap([atom], [atom._replace(indices=indices)])
     return None
 
 
@@ -129,7 +143,7 @@ def _log_determinants(monomial: Monomial) -> Monomial | None:
     return None
 
 
-_IDENTITIES = _deltas, _indicators, _powers, _matrix_products, _log_determinants
+_IDENTITIES = _deltas, _lookups, _indicators, _powers, _matrix_products, _log_determinants
 
 
 def _renumber(monomial: Monomial) -> Monomial:

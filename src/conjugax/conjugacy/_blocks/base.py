@@ -103,6 +103,10 @@ class AbstractBlock(abc.ABC):
     def log_normalizer(self, natural: Parts) -> Array:
         return self.member(natural).log_normalizer().sum()
 
+    def is_accurate(self, natural: Parts) -> Array | bool:
+        """Whether the floating-point type has digits enough for this member."""
+        return True
+
     def present(self, member: Any) -> Any:
         """The member as a user gets it, with values in the variables' own form."""
         return member

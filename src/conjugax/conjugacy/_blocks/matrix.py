@@ -1,9 +1,11 @@
 """A precision or covariance, alone (Wishart) or with the weights that it scales (NIW and MNIW)."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, final
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -14,6 +16,8 @@ from conjugax.conjugacy._blocks.views import Form, Reparametrized
 from conjugax.conjugacy._errors import refusal
 from conjugax.conjugacy._graph.terms import Term
 from conjugax.families import MNIW, NIW, Wishart
+
+_MOST_ROUNDING = 0.003  # of a scatter, relative to itself
 
 
 @final
@@ -38,17 +42,13 @@ class MatrixBlock(AbstractBlock):
         if self.weights is None:
             self.family, self.shapes, self.offsets = "Wishart", slots, (0, -self.form.jacobian)
         else:
-            if self.weights.shape[: self.depth] != batch:
-                raise refusal(
-                    variables, None, f"the shape of {self.weights.name!r} does not begin with {batch}"
-                )
-            self.rows = self._rows(self.weights, monomials)
-            self.columns = [axis for axis in range(self.depth, self.weights.ndim) if axis not in self.rows]
+            self.batch = self._batch(self.weights, monomials)
+            others = [axis for axis in range(self.weights.ndim) if axis not in self.batch]
+            self.rows = self._rows(self.weights, others, monomials)
+            self.columns = [axis for axis in others if axis not in self.rows]
             groups = [self.rows, self.columns] if self.columns else [self.rows]
-            layout, columns = (
-                layout_of(self.weights, range(self.depth), *groups),
-                sizes_of(self.weights, self.columns),
-            )
+            layout = layout_of(self.weights, self.batch, *groups)
+            columns = sizes_of(self.weights, self.columns)
             self.form = self.form._replace(weights=layout, swapped=variables[0] is self.noise)
             self.family, self.offsets = "MNIW" if columns else "NIW", (0, 0, 0, -2 * self.form.jacobian)
             self.shapes = [batch + layout.merged[self.depth + 1 :] * 2, layout.merged, *slots]
@@ -67,13 +67,24 @@ class MatrixBlock(AbstractBlock):
             known = {(base, 1): form for base, form in zip(bases, ("itself", "inverse", "log"), strict=True)}
         return known.get((atom.term, atom.power))  # type: ignore[arg-type]
 
-    def _rows(self, weights: Term, monomials: Sequence[Monomial]) -> list[int]:
-        """The axis of the weights that the matrix multiplies, if they have one."""
-        axes = range(self.depth, weights.ndim)
+    def _batch(self, weights: Term, monomials: Sequence[Monomial]) -> tuple[int, ...]:
+        """The axes of the weights along which each has its own noise: those that most often share its indices."""
+        shape, choices = self.form.batch, itertools.permutations(range(weights.ndim), self.depth)
+        if not (fitting := [axes for axes in choices if sizes_of(weights, axes) == shape]):
+            reason = f"{weights.name!r} lacks the axes {shape} of {self.noise.name!r}"
+            raise refusal(self.variables, None, reason)
+        pairs = [
+            (noise.indices[: self.depth], own.indices)
+            for monomial in monomials
+            for noise, own in itertools.product(atoms_of(monomial, self.noise), atoms_of(monomial, weights))
+        ]
+        return max(fitting, key=lambda axes: sum(at == tuple(own[n] for n in axes) for at, own in pairs))
+
+    def _rows(self, weights: Term, axes: Sequence[int], monomials: Sequence[Monomial]) -> list[int]:
+        """Which of these axes of the weights the matrix multiplies, if any."""
         if self.size == 1:
-            return [axis for axis in axes if weights.shape[axis] == 1 and self.noise.support != "positive"][
-                :1
-            ]
+            units = [axis for axis in axes if weights.shape[axis] == 1]
+            return [] if self.noise.support == "positive" else units[:1]
         for monomial in monomials:
             sides = [index for atom in atoms_of(monomial, self.noise) for index in atom.indices[-2:]]
             for atom in atoms_of(monomial, weights):
@@ -104,7 +115,7 @@ class MatrixBlock(AbstractBlock):
                 len({*inner} & {*sides}) == len(inner)
                 and all(monomial.is_private(index, self.size, uses=2) for index in inner)
             )
-            if contracted and all(factor.indices[: self.depth] == batch for factor in factors):
+            if contracted and all(tuple(f.indices[n] for n in self.batch) == batch for f in factors):
                 for index in inner:
                     sides.remove(index)
                 columns = (factor.indices[axis] for factor in factors for axis in self.columns)
@@ -127,6 +138,14 @@ class MatrixBlock(AbstractBlock):
 
     def member(self, natural: Any) -> Wishart | NIW | MNIW:
         return Wishart(natural) if self.weights is None else MNIW(natural) if self.columns else NIW(natural)
+
+    def is_accurate(self, natural: Parts) -> Array | bool:
+        """The scatter S is what is left of η = S + MVM', and so inherits the rounding of η."""
+        member = self.member(natural)
+        if isinstance(member, Wishart):
+            return True
+        whole, scatter = (jnp.linalg.diagonal(x) for x in (natural[2], member.scatter))
+        return ~jnp.any(jnp.finfo(whole.dtype).eps * whole > _MOST_ROUNDING * jnp.abs(scatter))
 
     def standard(self) -> Wishart | NIW | MNIW:
         identity = np.broadcast_to(np.eye(self.size), self.shapes[-2])

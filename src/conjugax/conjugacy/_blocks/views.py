@@ -95,8 +95,7 @@ class Rearranged(_View):
         return self.layout.restore(self._each("mode"))
 
     def mean(self) -> Array:
-        """For a Gaussian chain too, whose mean is its mode."""
-        return self.layout.restore(self._each("mode" if hasattr(self.member, "linear") else "mean"))
+        return self.layout.restore(self._each("mean"))
 
     def center(self) -> Array:
         return self.layout.restore(self._each("center"))

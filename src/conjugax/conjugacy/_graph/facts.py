@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from conjugax.conjugacy._graph.terms import Term, ancestors
-from conjugax.conjugacy._supports import INTERVALS
+from conjugax.conjugacy._supports import INTERVALS, outcomes
 
 Interval = tuple[float, float]
 
 _MOST_COMPARED = 4096  # cells, so that analysis does not slow down with the data
 _ANYTHING: Interval = (-math.inf, math.inf)
 _POSITIVE: Interval = (0, math.inf)
-_MOVES = {
+MOVES = {
     "broadcast_in_dim",
     "reshape",
     "squeeze",
@@ -166,11 +166,13 @@ def _interval(term: Term) -> Interval:
     if term.op == "argument":
         single = term.support == "positive_definite" and term.shape[-1] == 1
         return _POSITIVE if single else INTERVALS.get(term.support, _ANYTHING)
+    if all(outcomes(latent.support) for latent in term.latents):  # a table may hold anything, even −inf
+        return _ANYTHING
     if term.op == "exp":
         return _POSITIVE
     (low, high), *others = map(interval_of, term.args)
     fill = term.params.get("fill_value")
-    if term.op in _MOVES and term.args[0].latents and (fill is None or math.isnan(fill)):
+    if term.op in MOVES and term.args[0].latents and (fill is None or math.isnan(fill)):
         return low, high
     match term.op:
         case "convert_element_type" if np.issubdtype(term.dtype, np.floating):
@@ -184,6 +186,8 @@ def _interval(term: Term) -> Interval:
         case "mul" | "div" if all(map(is_positive, term.args)):
             factor = number_of(term.args[1])
             return (low, high) if factor == 1 else _POSITIVE
+        case "concatenate" | "pad" | "cumprod" if all(map(is_positive, term.args)):
+            return _POSITIVE
         case "pow" | "integer_pow" | "square" | "sqrt" | "rsqrt" if is_positive(term.args[0]):
             return _POSITIVE
     return _ANYTHING

@@ -3,15 +3,16 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from conjugax.conjugacy._graph import library
-from conjugax.conjugacy._graph.facts import is_free, is_positive, is_sum_of_squares, value_of
+from conjugax.conjugacy._graph.facts import MOVES, is_free, is_positive, is_sum_of_squares, value_of
 from conjugax.conjugacy._graph.patterns import Choice, Operation, Segment, Var
 from conjugax.conjugacy._graph.rules import Rule, rule
-from conjugax.conjugacy._graph.terms import Term
+from conjugax.conjugacy._graph.terms import Term, ancestors
 from conjugax.conjugacy._supports import outcomes
 
 RULES: list[Rule] = []
@@ -99,6 +100,25 @@ def log_of_root(a: Array) -> Array:
 def log_of_many_factors(a: Array, axes: tuple[int, ...]) -> Array:
     """Only for factors of which each has a logarithm; a negative one gives NaN."""
     return jnp.log(a).sum(axes)
+
+
+@_built_in(("log", ("cumprod", POSITIVE_A, {"axis": Var("axis"), "reverse": Var("reverse")})))
+def log_of_running_product(a: Array, axis: int, reverse: bool) -> Array:
+    return jax.lax.cumsum(jnp.log(a), axis, reverse)
+
+
+def _moves_running_product(operation: Operation) -> bool:
+    """The normal form takes a logarithm through any other move by itself."""
+    term = operation.term
+    if operation not in (*MOVES, "concatenate", "pad") or not is_positive(term):
+        return False
+    return any(earlier.op == "cumprod" for earlier in ancestors([term], lambda term: bool(term.latents)))
+
+
+@_built_in(("log", (Var("move", _moves_running_product), Segment("operands"))))
+def log_of_moved(move: Operation, operands: tuple[Array, ...]) -> Array:
+    """For stick-breaking weights. Whole numbers among the operands are positions."""
+    return move(*(jnp.log(x) if jnp.issubdtype(x.dtype, jnp.floating) else x for x in operands))
 
 
 @_built_in(("exp", ("log", POSITIVE_A)))
@@ -205,6 +225,12 @@ def lesser_of_two(a: Array, b: Array) -> Array:
 def log_of_determinant(a: Array) -> Array:
     sign, log_magnitude = jnp.linalg.slogdet(a)
     return jnp.log(sign) + log_magnitude
+
+
+@_built_in(("log", ("pow", ("det", A), B)))
+def log_of_power_of_determinant(a: Array, b: Array) -> Array:
+    """A negative determinant gives NaN."""
+    return b * jnp.log(jnp.linalg.det(a))
 
 
 @_built_in(("log", ("abs", ("det", A))))

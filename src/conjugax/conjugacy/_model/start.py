@@ -61,7 +61,7 @@ def start(energy: Energy, data: Dataset, key: PRNGKeyArray, states: str | None, 
     for name, shared in energy.globals.items():
         if isinstance(shared, Global) and isinstance(shared.prior, Gaussian | DiagonalGaussian):
             values[name] = rng.normal(size=values[name].shape)
-    return estimates(energy, state_given(energy, batches, found, values).beliefs)  # type: ignore[arg-type]
+    return estimates(energy, state_given(energy, batches, found, values).beliefs)
 
 
 def _guess(block: AbstractLocal, frames: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:

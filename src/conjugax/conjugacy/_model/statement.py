@@ -12,6 +12,7 @@ from conjugax.conjugacy._graph.terms import Term, ancestors, argument
 from conjugax.conjugacy._log_joint import (
     Supports,
     argument_names,
+    indexable,
     position_of,
     summands,
     terms_of,
@@ -93,7 +94,8 @@ class Statement:
 
     def __call__(self, values: Mapping[str, Any]) -> list[Array]:
         """The summands, given every argument but the constants."""
-        return summands(self.function(*(self.examples | dict(values)).values()))
+        args = (values[name] if name in values else indexable(x) for name, x in self.examples.items())
+        return summands(self.function(*args))
 
     def _trace(self, length: int) -> Trace:
         def at_length(name: str) -> Term:
