@@ -36,6 +36,7 @@ from conjugax.settings import check_choice, check_count
 _SUPPORTS: Mapping[str, Support] = {"binary": "unit", "real": "real", "count": "count"}
 _SAMPLES = {"bound": 4, "importance": 100, "particle": 100}
 _PATHS_AT_ONCE = 4
+_FENCE = 10  # interquartile ranges
 _MARGIN = 0.25  # how far beyond the training data's range a generated frame may go, as a share of that range
 _MAX_UNITS, _MAX_LAGS, _MAX_WEIGHTS = 2**14, 256, 2**28
 
@@ -159,6 +160,13 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
 
     def objective(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
         return batch.total(self.paths(values, batch, key, 1).log_weights[0])
+
+    def validation_score(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
+        steps = self.paths(values, batch, key, 1).log_weights[0]
+        if self.observations == "real":  # one jump between takes can cost more than all the other frames gain
+            low, high = jnp.nanquantile(jnp.where(batch.weights > 0, steps, jnp.nan), jnp.array([0.25, 0.75]))
+            steps = jnp.maximum(steps, low - _FENCE * (high - low))
+        return batch.total(steps)
 
     # Queries
 

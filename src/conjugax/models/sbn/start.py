@@ -139,8 +139,8 @@ def _rates(structure: Structure, reading: Reading) -> Mapping[str, ArrayLike]:
     # Saturating a bit takes large weights, and more so where few are on. Fast recurrent weights switch units off.
     boost = jnp.clip(8 / jnp.sqrt(reading.center.sum()), 1, 3) if structure.starts else 1.0
     emission = {"emission.given": 4 * boost, "emission.own": 2.0, "emission.bias": 3.0}
-    recurrent = {f"recognition.{level}.own": 0.4 for level in range(structure.depth)}
-    return emission | recurrent | {"recognition.0.given": boost**0.5, "recognition.0.below": boost**0.5}
+    slow = {f"recognition.{level}.own": 0.4 for level in range(structure.depth)}
+    return emission | slow | {"recognition.0.given": boost**0.5, "recognition.0.below": boost**0.5}
 
 
 def recipe(structure: Structure, weights: int, frames: int) -> Recipe:
