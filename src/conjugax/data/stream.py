@@ -16,6 +16,7 @@ from conjugax.data.dataset import Dataset, Layout, Piece
 _POOL_CELLS = 2**25  # data up to this size are loaded once
 _LOAD_CELLS = 2**21  # larger data are loaded this much at a time
 _HELD_OUT_FRAMES = 10_000
+_FEWEST_SEQUENCES = 4  # fewer may all be unusual, and stop a fit at once
 _FEWEST_LABELS = 20  # to validate on, where labels are what is scored
 
 
@@ -86,7 +87,7 @@ def hold_out(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Dat
     Whole sequences are held out where there are enough, since windows of one sequence resemble each other.
     """
     lengths, pieces = data.sequences.lengths, data.pieces
-    whole = len(lengths) * share >= 1 and not data.independent
+    whole = len(lengths) * share >= _FEWEST_SEQUENCES and not data.independent
     groups = np.array([piece.sequence for piece in pieces]) if whole else np.arange(len(pieces))
     sizes = np.bincount(groups, [piece.size - sum(piece.margins) for piece in pieces])
     order = rng.permutation(len(sizes))

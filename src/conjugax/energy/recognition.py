@@ -47,9 +47,9 @@ class Recognition(AbstractFactor):
         return terms if self.lower is None else terms.at[:, 1:].add(-jnp.sum(self.lower * cross[0], (2, 3)))
 
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
-        layout = jax.tree.structure(beliefs[LATENT].statistics)
+        own, layout = jax.tree.flatten(beliefs[LATENT].statistics)
         parts = self.linear, -self.precision / 2, None if self.lower is None else -self.lower
-        return jax.tree.unflatten(layout, parts[: layout.num_leaves])
+        return jax.tree.unflatten(layout, parts[: len(own)])
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> PerFrame:
         return self.constant
