@@ -17,6 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 import conjugax as cx
 from conjugax.cli._kinds import EMISSIONS, KINDS, METHODS, candidates, flags_of, method_of
 from conjugax.fitting import Section
+from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.registry import describe
 from tests.cli.running import run, succeed
 
@@ -287,15 +288,19 @@ def test_each_flag_of_a_kind_reaches_its_model(kind):
         "transition": "sticky-hdp",
         "chains": 3,
         "neighbors": 1,
+        "network": "conv",
+        "inference": "pairs" if kind.startswith("svae") else "tridiagonal",
     }
     least = {"split": 3} if kind == "cca" else {}
     (plain,) = candidates(kind, least).values()
     registered = {"rslds": "slds", "dtsbn-s": "tsbn", "dtsbn-d": "tsbn", "ar": "tsbn"}
+    registered |= {f"svae-{prior}": "svae" for prior in ("gmm", "hmm", "hsmm", "lds", "slds")}
+    registered |= {"dmm": "deep-markov"}
     assert describe(plain)["name"] == registered.get(kind, kind)
     for name in flags_of(kind):
         (changed,) = candidates(kind, least | {name: changes[name]}).values()
         assert describe(changed) != describe(plain), name
-    offered = EMISSIONS.keys() - {"category"} if plain.needs.support == "unit" else EMISSIONS
+    offered = EMISSIONS.keys() - {"category"} if isinstance(plain, AbstractNeuralModel) else EMISSIONS
     for observations in offered if "observations" in flags_of(kind) else [plain.needs.support]:
         (model,) = candidates(kind, least | {"observations": observations}).values()
         assert model.needs.support.replace("unit", "binary") == observations
