@@ -145,7 +145,12 @@ KINDS = {
         "probabilistic CCA", lambda latent_dim, split, sparse=False: cx.CCA(latent_dim, split, sparse=sparse)
     ),
     "lda": Kind("topics in counts of words", lambda states: cx.LDA(states)),
-    "svae-gmm": Kind("structured VAE: curved clusters", functools.partial(_svae, lambda k, _: cx.GMM(k))),
+    "svae-gmm": Kind(
+        "structured VAE: curved clusters",
+        lambda states, latent_dim, hidden=None, network="mlp", observations="real": _svae(
+            lambda k, _: cx.GMM(k), states, latent_dim, hidden, network, observations
+        ),
+    ),
     "svae-hmm": Kind("structured VAE over an HMM", functools.partial(_svae, lambda k, _: cx.HMM(k))),
     "svae-hsmm": Kind(
         "structured VAE over a semi-Markov model", functools.partial(_svae, lambda k, _: cx.HSMM(k))
