@@ -20,9 +20,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 _PUBLISHED_DEVIATION = 1e-3
 _REGRESSION_CELLS, _RIDGE, _LEAST_VARIANCE = 2**23, 4.0, 1e-8
-_WINDOW, _EPOCHS, _MOST_FRAMES = 32, 150, 16e6
+_WINDOW, _EPOCHS = 32, 150
 _WORK = 1.8e12  # weights times frames: a minute or two on two cores
-
+_FRAMES = 0.75e6, 16e6  # but millions of weights stay undertrained on fewer frames than the first
 _WIDE = 50  # more standardised inputs than this move a unit too far when they all move together
 
 
@@ -145,7 +145,7 @@ def _rates(structure: Structure, reading: Reading) -> Mapping[str, ArrayLike]:
 
 def recipe(structure: Structure, weights: int, frames: int) -> Recipe:
     """A longer fit gets larger batches. Fewer frames, or a more flexible model, get more weight decay."""
-    windows = min(_EPOCHS * frames, _WORK / weights, _MOST_FRAMES) / _WINDOW
+    windows = min(_EPOCHS * frames, float(np.clip(_WORK / weights, *_FRAMES))) / _WINDOW
     rows = min(max(8, round(windows / 5000)), 32)
     fewest = 2000 if weights < 1e6 else 600
     decay = 200 / frames * (4 if structure.within_frame or structure.rectified else 1)
