@@ -29,6 +29,7 @@ from conjugax.models.emissions.base import AbstractEmission
 from conjugax.models.kmeans import kmeans
 from conjugax.models.merging import merge_states
 from conjugax.models.starts import SAMPLE_FRAMES, numpy_rng, state_given_labels
+from conjugax.models.transitions.base import AbstractTransition
 from conjugax.models.transitions.independent import Independent
 from conjugax.models.transitions.markov import Plain
 from conjugax.models.views import views
@@ -67,20 +68,35 @@ def search_labels(
     """States for each piece of a sample that is this `share` of all the data. Known labels are kept."""
     labels = np.zeros(sample.num_frames, int)
     if num_states > 1:
-        schema = dataclasses.replace(sample.schema, gaps=False)
-        labels = _Search(sample.without("labels"), schema, emission, num_states).run(share, rng)
+        transition = Independent() if sample.independent else Plain()
+        labels = _Search(sample, emission, transition, num_states).run(share, rng)
     if "labels" in sample.covariates:
         known = np.concatenate([sample.frames(piece, "labels")[:, 0] for piece in sample.pieces])
         labels = respecting(labels, known, num_states)
     return _by_piece(labels, sample)
 
 
+def refine_labels(
+    emission: AbstractEmission,
+    transition: AbstractTransition,
+    num_states: int,
+    sample: Dataset,
+    labels: list[np.ndarray],
+) -> list[np.ndarray]:
+    """The result of `search_labels`, after a few sweeps of EM under another transition."""
+    search = _Search(sample, emission, transition, num_states)
+    return _by_piece(search.climb(np.concatenate(labels)).labels, sample)
+
+
 class _Search:
-    def __init__(self, data: Dataset, schema: Schema, emission: AbstractEmission, num_states: int) -> None:
-        self.data, self.emission, self.num_states = data, emission, num_states
+    def __init__(
+        self, data: Dataset, emission: AbstractEmission, transition: AbstractTransition, num_states: int
+    ) -> None:
+        self.data, self.emission, self.num_states = data.without("labels"), emission, num_states
+        schema = dataclasses.replace(data.schema, gaps=False)
         self.conjugate = isinstance(emission.blocks(1, schema)["emission"], Global)  # merging needs that
         self.width = num_states + max(4, num_states // 2) * self.conjugate
-        parts = emission, Independent() if data.independent else Plain()
+        parts = emission, transition
         blocks = {name: block for part in parts for name, block in part.blocks(self.width, schema).items()}
         factors = [factor for part in parts for factor in part.factors(schema)]
         self.energy = Energy(blocks, [*factors, _Allowed(jnp.ones(self.width, bool))])
@@ -100,12 +116,12 @@ class _Search:
             # word. Each parameter must earn twice what overfitting would, or less if more data are to come.
             price = max(1, 2 * share)
             best = max(
-                self._climb(best.fewer), best, key=lambda s: s.likelihood - price * self._parameters(s.state)
+                self.climb(best.fewer), best, key=lambda s: s.likelihood - price * self._parameters(s.state)
             )
         return _by_usage(best.labels, self.num_states)
 
     def _solve(self, labels: np.ndarray) -> _Solution:
-        wide = self._climb(labels)
+        wide = self.climb(labels)
         if not self.conjugate:
             return wide
         block, messages = self.energy.globals["emission"], wide.state.messages
@@ -113,11 +129,11 @@ class _Search:
         forced, fewer = merge_states(
             block.prior, messages["emission"], self._counts(wide.state), self.num_states
         )
-        return self._climb(forced[wide.labels])._replace(
+        return self.climb(forced[wide.labels])._replace(
             fewer=fewer[wide.labels] if fewer.max() < forced.max() else None
         )
 
-    def _climb(self, labels: np.ndarray) -> _Solution:
+    def climb(self, labels: np.ndarray) -> _Solution:
         """A few sweeps of EM from these labels. States that they do not use stay empty."""
         energy = eqx.tree_at(
             lambda e: e.factors[-1].allowed, self.energy, np.isin(np.arange(self.width), labels)

@@ -10,12 +10,14 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.models.emissions import Autoregressive
-from conjugax.models.search import search_labels
+from conjugax.models.search import refine_labels, search_labels
 from conjugax.models.starts import filled_forward, numpy_rng
+from conjugax.models.transitions.markov import Sticky
 
 _RARELY = 0.3  # of the share of its switches that would leave a set by chance
 _FEWEST_SWITCHES = 30
-_SPARE = 4  # states to trace the phases with, beyond those allowed
+_SPARE = 6  # states to trace the phases with, beyond those allowed
+_RELUCTANT = Sticky(1e9)  # a switch costs 15 to 20 nats
 _BRIEF = 0.2  # of the typical stay; the frames of a state with shorter ones go to the next
 _COVERED = 0.85  # the share of the frames that the allowed states must hold
 
@@ -25,7 +27,12 @@ def label_cycles(codes: Dataset, num_states: int, key: PRNGKeyArray) -> list[np.
     if num_states < 2 or "labels" in codes.covariates or max(codes.sequences.lengths) < _FEWEST_SWITCHES:
         return None
     # One frame does not show which way it is moving, so the states are traced with two lags.
-    paths = search_labels(Autoregressive(2), num_states + _SPARE, codes, 1.0, numpy_rng(key))
+    emission, width = Autoregressive(2), num_states + _SPARE
+    paths = search_labels(emission, width, codes, 1.0, numpy_rng(key))
+    if len(set(groups := cycles(paths))) == len(groups):
+        return None
+    # A movement borrows another's state for a frame or two where they look alike, which would join the two.
+    paths = refine_labels(emission, _RELUCTANT, width, codes, paths)
     groups = cycles(paths)
     labels = groups[np.concatenate(paths)]
     sizes = np.bincount(labels, minlength=len(groups))
@@ -36,7 +43,7 @@ def label_cycles(codes: Dataset, num_states: int, key: PRNGKeyArray) -> list[np.
     sizes *= stays >= _BRIEF * np.median(stays[labels])
     ranks = np.argsort(np.argsort(-sizes, kind="stable"))
     kept = (ranks < num_states) & (sizes > 0)
-    if len(set(groups)) == len(groups) or sizes[kept].sum() < _COVERED * len(labels):
+    if sizes[kept].sum() < _COVERED * len(labels):
         return None
     names = np.where(kept, ranks, np.nan)[groups]
     return [filled_forward(names[path[::-1], None])[::-1, 0].astype(int) for path in paths]
@@ -51,23 +58,25 @@ def cycles(paths: list[Int[np.ndarray, " time"]]) -> Int[np.ndarray, " K"]:
     while True:
         members = groups == np.unique(groups)[:, None]
         between = members @ switches @ members.T * (1 - np.eye(len(members)))
-        leaving, chosen = _most_closed(between + between.T, members @ frames / frames.sum())
-        if leaving >= _RARELY:
+        chosen = _smallest_closed(between + between.T, members @ frames / frames.sum())
+        if not chosen:
             return groups
         joined = members[chosen].any(0)
         groups[joined] = groups[joined].min()
 
 
-def _most_closed(flux: Float[np.ndarray, "K K"], shares: Float[np.ndarray, " K"]) -> tuple[float, list[int]]:
-    """The set that is left most rarely, relative to chance. One is grown from each state, along the greatest flux."""
+def _smallest_closed(flux: Float[np.ndarray, "K K"], shares: Float[np.ndarray, " K"]) -> list[int]:
+    """The smallest set that is rarely left, if any. One is grown from each state, along the greatest flux.
+
+    A larger set can seem closed only because it holds a smaller one, whose many switches hide its own few.
+    """
     best: tuple[float, list[int]] = np.inf, []
     for first in np.flatnonzero(flux.any(1)):
         inside = np.arange(len(flux)) == first
         while (outward := flux[inside].sum(0) * ~inside).any():
             inside[np.argmax(outward / np.maximum(flux.sum(0), 1))] = True
             total, outside = flux[inside].sum(), shares[~inside].sum()
-            if total >= _FEWEST_SWITCHES and outside > 0.1:
-                best = min(
-                    best, (flux[inside][:, ~inside].sum() / total / outside, np.flatnonzero(inside).tolist())
-                )
-    return best
+            closed = flux[inside][:, ~inside].sum() < _RARELY * total * outside
+            if closed and total >= _FEWEST_SWITCHES and outside > 0.1:
+                best = min(best, (shares[inside].sum(), np.flatnonzero(inside).tolist()))
+    return best[1]
