@@ -93,7 +93,8 @@ class AbstractGaussianChain(eqx.Module):
     @jax.jit
     def sample(self, key: PRNGKeyArray) -> Float[Array, "T D"]:
         """One path, differentiable in the potentials. Every algorithm gives the same path for a key."""
-        noise = jax.random.normal(key, self.linear.shape, self.linear.dtype)
+        # Drawn flat: over two short axes, LLVM unrolls the generator's loops and takes seconds to compile them.
+        noise = jax.random.normal(key, (self.linear.size,), self.linear.dtype).reshape(self.linear.shape)
         return self._solver.sample(self._band, noise, self.length)
 
     @jax.jit
