@@ -10,13 +10,14 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.models.emissions import Autoregressive
-from conjugax.models.search import refine_labels, search_labels
+from conjugax.models.search import matching, refine_labels, search_labels
 from conjugax.models.starts import filled_forward, numpy_rng
 from conjugax.models.transitions.markov import Sticky
 
 _RARELY = 0.3  # of the share of its switches that would leave a set by chance
 _FEWEST_SWITCHES = 30
-_SPARE = 6  # states to trace the phases with, beyond those allowed
+_SPARE, _FEWEST_STATES = 4, 8  # to trace the phases with: beyond those allowed, and in all
+_TRACINGS = 3
 _RELUCTANT = Sticky(1e9)  # a switch costs 15 to 20 nats
 _BRIEF = 0.2  # of the typical stay; the frames of a state with shorter ones go to the next
 _COVERED = 0.85  # the share of the frames that the allowed states must hold
@@ -26,9 +27,22 @@ def label_cycles(codes: Dataset, num_states: int, key: PRNGKeyArray) -> list[np.
     """Each piece's states with every such set joined, if there is one and `num_states` then suffice."""
     if num_states < 2 or "labels" in codes.covariates or max(codes.sequences.lengths) < _FEWEST_SWITCHES:
         return None
+    rng = numpy_rng(key)
+    if (first := _trace(codes, num_states, rng)) is None:
+        return None
+    # Now and then a tracing gives two movements the same phases. So the one that agrees most with the others is kept.
+    found = [first, *filter(None, (_trace(codes, num_states, rng) for _ in range(_TRACINGS - 1)))]
+    flat = list(map(np.concatenate, found))
+    agreement = [
+        sum(np.sum(matching(own, other, num_states)[other] == own) for other in flat) for own in flat
+    ]
+    return found[np.argmax(agreement)]
+
+
+def _trace(codes: Dataset, num_states: int, rng: np.random.Generator) -> list[np.ndarray] | None:
     # One frame does not show which way it is moving, so the states are traced with two lags.
-    emission, width = Autoregressive(2), num_states + _SPARE
-    paths = search_labels(emission, width, codes, 1.0, numpy_rng(key))
+    emission, width = Autoregressive(2), max(num_states + _SPARE, _FEWEST_STATES)
+    paths = search_labels(emission, width, codes, 1.0, rng)
     if len(set(groups := cycles(paths))) == len(groups):
         return None
     # A movement borrows another's state for a frame or two where they look alike, which would join the two.
