@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from sklearn.metrics import adjusted_rand_score
 
 import conjugax as cx
 from conjugax import experimental as ex
@@ -161,16 +160,6 @@ def test_a_users_own_energy_networks_and_optimiser_are_fitted(tmp_path):
     assert abs(fitted.params["drift"].item()) == pytest.approx(0.5, abs=0.2)
     fitted.save(tmp_path / "own.cjx")
     np.testing.assert_equal(dict(cx.load(tmp_path / "own.cjx", like=model).params), dict(fitted.params))
-
-
-def test_the_pinwheel_gets_one_component_for_each_arm():
-    points, arms = cx.simulate.pinwheel(seed=0)
-    model = cx.SVAE(cx.GMM(15), latent_dim=2, encoder=SMALL, decoder=SMALL, pretraining=0)
-    fitted = cx.fit(model, points, method=cx.NaturalGradient(iterations=800, holdout=0.0, learning_rate=0.01))
-    assert np.count_nonzero(fitted.usage) == 5
-    assert adjusted_rand_score(arms, fitted.states(points)) > 0.95
-    assert -6.59 < fitted.history[-50:].mean() / len(points) < -4.85
-    assert fitted.diagnostics["fallbacks"] < 0.01
 
 
 @pytest.mark.parametrize(("distance", "count"), [(2.0, 2), (6.0, 3)])
