@@ -63,7 +63,9 @@ def spikes(folder):
     training, validation, test = (
         list(blocks[part]) for part in ((turn != 2) & (turn != 5), turn == 2, turn == 5)
     )
-    return models(8, "count"), training, validation, lambda fitted: likelihood(fitted, test)
+    linear = cx.FLDS(8, observations="count", decoder=cx.nets.MLP(()))  # a Poisson LDS
+    candidates = {"lds": linear, **models(8, "count")}
+    return candidates, training, validation, lambda fitted: likelihood(fitted, test)
 
 
 def jsb(folder):

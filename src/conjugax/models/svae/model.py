@@ -33,9 +33,9 @@ from conjugax.registry import register
 from conjugax.settings import check_choice, check_count
 
 _LINK_RATE = 0.25
-_STRAIGHTENING = (
-    0.6  # of the usual updates; in these the networks bend each curved cluster or orbit to fit one state
-)
+_EPOCHS, _MOST_UPDATES, _WORK = 450, 20_000, 1e6  # the last is updates times columns
+# The share of the usual updates in which the networks bend each curved cluster or orbit to fit one state.
+_STRAIGHTENING = 0.6
 
 
 @final
@@ -173,8 +173,15 @@ class SVAE(AbstractStructured):
 
     def recipe(self, data: Dataset) -> Recipe:
         recipe = super().recipe(data)
-        slow = self.needs.num_labels and not data.independent  # an update runs mean field over two chains
-        return recipe._replace(iterations=1200) if slow else recipe
+        if data.independent:
+            return recipe
+        if self.needs.num_labels:  # an update runs mean field over two chains, and is slow
+            return recipe._replace(iterations=1200)
+        # The noise of the dynamics shrinks slowly. A longer fit can also afford the rate that leaves poor optima.
+        wanted = _EPOCHS * data.num_frames / (recipe.batch_size * recipe.window)
+        updates = max(recipe.iterations, round(min(wanted, _MOST_UPDATES, _WORK / data.schema.features)))
+        rate = recipe.learning_rate * (updates / recipe.iterations) ** 0.5
+        return recipe._replace(iterations=updates, learning_rate=rate)
 
     def relative_rates(self, values: Values) -> PyTree:
         rates = super().relative_rates({name: values[name] for name in ("encoder", "decoder")})
