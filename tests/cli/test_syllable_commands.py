@@ -21,6 +21,7 @@ from conjugax.cli import main
 
 ODD_NAME = "<img src=x onerror=alert(1)> & é"
 ODD_POINT = "<script>nose"
+ENTRIES = {"report.html", "run.json", "syllables", "prepared"}
 
 
 def conjugax(*arguments):
@@ -103,11 +104,11 @@ def test_demo_reports_how_well_the_truth_is_recovered(demo):
 
 def test_segment_writes_a_row_for_every_frame(run, inputs):
     folder = run[0]
-    assert {path.name for path in folder.iterdir()} == {"model.cjx", "report.html", "run.json", "syllables"}
+    assert {path.name for path in folder.iterdir()} == {"model.cjx", *ENTRIES}
     assert set(labels(folder)) == {path.stem for path in inputs.iterdir()}
     lines = labels(folder)[ODD_NAME].splitlines()
-    assert lines[0] == "frame,syllable,time"
-    frames, syllables, _ = zip(*(line.split(",") for line in lines[1:]), strict=True)
+    assert lines[0] == "frame,syllable,time,centroid_x,centroid_y,heading"
+    frames, syllables, *_ = zip(*(line.split(",") for line in lines[1:]), strict=True)
     assert frames == tuple(map(str, range(3600)))
     assert all(map(str.isdigit, syllables[:3590]))
     assert syllables[3590:] == ("",) * 10
@@ -151,7 +152,7 @@ def test_the_report_shows_each_syllables_share_of_the_written_labels(run):
 def test_apply_reads_as_the_run_did_and_reproduces_its_labels(run, inputs, tmp_path):
     succeed("apply", run[0], inputs, "-o", tmp_path)
     assert labels(tmp_path) == labels(run[0])
-    assert {path.name for path in tmp_path.iterdir()} == {"report.html", "run.json", "syllables"}
+    assert {path.name for path in tmp_path.iterdir()} == ENTRIES
 
 
 def test_apply_takes_names_for_tables_with_no_header(demo, inputs, tmp_path):

@@ -2,6 +2,7 @@
 
 from conjugax.behavior._scores import agreement
 from conjugax.behavior._segment import segment
-from conjugax.behavior._segmenter import Segmentation, Segmenter
+from conjugax.behavior._segmentation import Segmentation
+from conjugax.behavior._segmenter import Segmenter
 
 __all__ = ["Segmentation", "Segmenter", "agreement", "segment"]

@@ -26,6 +26,11 @@ def transition_counts(recordings: Iterable[np.ndarray], num_syllables: int) -> n
     return counts
 
 
+def median_steps(paths: Iterable[np.ndarray]) -> float:
+    """The length of the median bout."""
+    return smooth_median(np.concatenate([bouts(path)[2] for path in paths]))
+
+
 def smooth_median(lengths: np.ndarray) -> float:
     """The median of whole numbers, each spread over ±½, so that it moves a little when they do."""
     below = np.cumsum(np.bincount(lengths))

@@ -41,6 +41,16 @@ def confident_points(
     return points
 
 
+def relative_confidence(recording: Recording, keypoints: Sequence[str], points: np.ndarray) -> np.ndarray:
+    """The scores (T, P) of `points`, from 0 for no position to 1 for this recording's good ones."""
+    seen = is_seen(points)
+    if recording.confidence is None:
+        return seen.astype(float)
+    confidence = recording.confidence[:, [recording.keypoints.index(name) for name in keypoints]]
+    good = np.fmax(quantile(confidence[seen], 0.9), _LOWEST_CONFIDENCE)
+    return seen * np.nan_to_num(confidence / good, nan=1).clip(0, 1)
+
+
 def outliers(points: np.ndarray, fps: float) -> np.ndarray:
     """Which of the points (T, P, D), in body lengths, are far from the body or from their own path."""
     # Medians are taken axis by axis. Along the recording's own principal axes, the camera's angle drops out.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from conjugax.behavior._body import Body, egocentric, rotate
+from conjugax.behavior._body import egocentric, rotate
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._track import Track
+from conjugax.behavior._stretch import Stretch
 
 Blocks = dict[str, np.ndarray]
 
@@ -16,9 +16,10 @@ _STILL = 0.004
 _SLOW_TRAVEL, _SLOW_TURN = 0.12, 0.2
 
 
-def kinematics(track: Track, span: slice, body: Body, clock: Clock) -> Blocks:
+def kinematics(stretch: Stretch) -> Blocks:
     """Posture, travel and motion energy at each step of a stretch in which the animal is present."""
-    points, centre, heading = _sampled(track, span, clock, _SMOOTHING)
+    track, span, body, clock = stretch.track, stretch.span, stretch.body, stretch.clock
+    points, centre, heading = _sampled(stretch, _SMOOTHING)
     measured = clock.sample(1.0 - (track.missing[span] | track.outlying[span]), track.fps) > 0.5
     pose = egocentric(points, centre, heading)
     weighted = pose * np.sqrt(body.weights)[:, None]
@@ -35,16 +36,15 @@ def kinematics(track: Track, span: slice, body: Body, clock: Clock) -> Blocks:
     }
 
 
-def aligned_pose(track: Track, span: slice, body: Body, clock: Clock) -> Blocks:
+def aligned_pose(stretch: Stretch) -> Blocks:
     """The centred and aligned keypoints, unsmoothed, as in Weinreb et al. (2024)."""
-    pose = egocentric(*_sampled(track, span, clock, 0))
+    pose = egocentric(*_sampled(stretch, 0))
     return {"pose": (pose - pose.mean(1, keepdims=True)).reshape(len(pose), -1)}
 
 
-def _sampled(track: Track, span: slice, clock: Clock, smoothing: float) -> list[np.ndarray]:
-    return [
-        clock.sample(each[span], track.fps, smoothing) for each in (track.points, track.centre, track.heading)
-    ]
+def _sampled(stretch: Stretch, smoothing: float) -> list[np.ndarray]:
+    track = stretch.track
+    return [stretch.sample(each, smoothing) for each in (track.points, track.centre, track.heading)]
 
 
 def _power(velocity: np.ndarray, measured: np.ndarray) -> np.ndarray:

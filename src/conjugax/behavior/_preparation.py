@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from conjugax.behavior._body import Body, learn_body, vertical_axis
-from conjugax.behavior._cleaning import confident_points, outliers
+from conjugax.behavior._cleaning import confident_points, outliers, relative_confidence
 from conjugax.behavior._keypoints import choose_keypoints
 from conjugax.behavior._notes import note
 from conjugax.behavior._reading import origin
@@ -56,6 +56,13 @@ class Preparation:
         points[outlying] = np.nan
         points = complete(points, self.body, fps)
         return Track(fps, length, points, *follow(points, self.body, fps), missing, outlying)
+
+    def with_measurements(self, track: Track, recording: Recording) -> Track:
+        """Adds the points that the tracker doubted or that were rejected, unless the user set a threshold."""
+        least = -np.inf if self.min_confidence is None else self.min_confidence
+        points = confident_points(recording, self.keypoints, least)[..., self.axes] / track.body_length
+        confidence = relative_confidence(recording, self.keypoints, points)
+        return dataclasses.replace(track, measured=points, confidence=confidence)
 
     def _length(self, recording: Recording, points: np.ndarray) -> float:
         if self.fixed_length is None:

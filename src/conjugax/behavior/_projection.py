@@ -1,7 +1,7 @@
 """Reducing blocks of features to a few white components each."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from scipy import linalg
@@ -28,12 +28,12 @@ class Projection:
         return np.clip(components, -_LIMIT, _LIMIT)
 
 
-def learn_projection(stretches: Sequence[Blocks], most: Mapping[str, int], variance: float) -> Projection:
+def learn_projection(features: Iterable[Blocks], most: Mapping[str, int], variance: float) -> Projection:
     """Takes each block's principal components, until they explain `variance` or number `most[block]`.
 
     All recordings are pooled: standardising each apart would erase the differences between animals.
     """
-    means, matrices = [], []
+    stretches, means, matrices = list(features), [], []
     for name in stretches[0]:
         values = np.concatenate([blocks[name] for blocks in stretches])
         variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(values, rowvar=False)))

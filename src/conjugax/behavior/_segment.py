@@ -10,14 +10,17 @@ import numpy as np
 from conjugax.behavior._bouts import NO_ANIMAL
 from conjugax.behavior._checks import affordable_states, check_duration, check_length
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._kinds import Kind, kind_named
+from conjugax.behavior._kinds import kind_named
+from conjugax.behavior._kinds.base import AbstractKind
 from conjugax.behavior._notes import keeping, some_of
 from conjugax.behavior._preparation import Preparation, learn_preparation
-from conjugax.behavior._projection import Projection, learn_projection
+from conjugax.behavior._progress import Progress, no_progress
+from conjugax.behavior._projection import Projection
 from conjugax.behavior._reading import Inputs, Reading, names
-from conjugax.behavior._segmenter import Progress, Segmentation, Segmenter, no_progress, prepare
+from conjugax.behavior._segmentation import Segmentation
+from conjugax.behavior._segmenter import Segmenter, prepare
+from conjugax.behavior._stretch import stretches_of
 from conjugax.behavior._track import Track
-from conjugax.behavior._training import train
 from conjugax.errors import DataError, ModelError
 from conjugax.settings import check_count
 
@@ -69,16 +72,17 @@ def segment(
             raise DataError(
                 f"--kind {kind} models the pose, and one keypoint has none. Use the default kind."
             )
-        tracks = prepare(preparation, recordings, rates, progress)
-        projection, features = _learn_features(recipe, tracks, preparation, clock)
+        tracks = prepare(preparation, recipe, recordings, rates, progress)
+        projection, features = _observe(recipe, tracks, preparation, clock)
         count = affordable_states(states, sum(map(len, features)), clock)
 
     with keeping(notes):  # A second block, so that the notes so far are shown before the long wait.
-        search = train(recipe, features, count, clock, seed, functools.partial(progress, "Fitting"))
+        search = recipe.train(features, count, clock, seed, functools.partial(progress, "Fitting"))
         segmenter = Segmenter(
             kind=kind,
             fitted=search.fit,
             numbering=np.arange(count),
+            names=("",) * count,
             seed=int(seed),
             reading=reading,
             preparation=preparation,
@@ -87,9 +91,7 @@ def segment(
             rounds=tuple(search.rounds),
             chosen=search.chosen,
         )
-        result = _by_usage(
-            Segmentation(segmenter, recordings, tracks, segmenter._label(tracks, progress), notes)
-        )
+        result = _by_usage(segmenter._label(recordings, tracks, notes, progress))
         check_duration(result.bouts()["duration"].median(), search.limit, clock, count < states)
     return result
 
@@ -103,27 +105,24 @@ def _check_settings(duration: float, states: int, min_confidence: float | None, 
     check_count("--seed", seed, least=0)
 
 
-def _learn_features(
-    kind: Kind, tracks: Mapping[str, Track], preparation: Preparation, clock: Clock
-) -> tuple[Projection, list[np.ndarray]]:
+def _observe(
+    kind: AbstractKind, tracks: Mapping[str, Track], preparation: Preparation, clock: Clock
+) -> tuple[Projection | None, list[np.ndarray]]:
     stretches = [
-        blocks for track in tracks.values() for _, blocks in kind.stretches(track, preparation.body, clock)
+        stretch
+        for track in tracks.values()
+        for stretch in stretches_of(track, preparation.body, clock, kind.min_steps)
     ]
-    check_length(sum(len(next(iter(blocks.values()))) for blocks in stretches), clock, tracks)
-    projection = learn_projection(stretches, kind.components, kind.variance)
-    if projection.matrix.size == 0:
+    check_length(sum(stretch.steps for stretch in stretches), clock, tracks)
+    projection = kind.learn_projection(stretches)
+    if projection is not None and projection.matrix.size == 0:
         raise DataError(f"{some_of(list(tracks))}: the pose never changes, so there is nothing to segment.")
-    return projection, [projection(blocks) for blocks in stretches]
+    return projection, [kind.observe(stretch, projection) for stretch in stretches]
 
 
 def _by_usage(result: Segmentation) -> Segmentation:
     """Renumbers the syllables, the most used first."""
     numbering = np.argsort(np.argsort(-result.usage(), kind="stable"))
-    return dataclasses.replace(
-        result,
-        segmenter=dataclasses.replace(result.segmenter, numbering=numbering),
-        syllables={
-            name: np.where(states == NO_ANIMAL, NO_ANIMAL, numbering[states])
-            for name, states in result.syllables.items()
-        },
-    )
+    syllables = {name: np.append(numbering, NO_ANIMAL)[each] for name, each in result.syllables.items()}
+    segmenter = dataclasses.replace(result.segmenter, numbering=numbering)
+    return dataclasses.replace(result, segmenter=segmenter, syllables=syllables, unmerged=syllables)

@@ -1,34 +1,31 @@
-"""A fitted syllable model, and the syllables that it finds."""
+"""A fitted syllable model."""
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
-from conjugax.behavior._bouts import NO_ANIMAL, bouts, transition_counts
+from conjugax.behavior._bouts import NO_ANIMAL
 from conjugax.behavior._checks import check_resemblance, check_tracking
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._kinds import kind_named
+from conjugax.behavior._kinds.base import AbstractKind, Decoded, Denoised
 from conjugax.behavior._notes import keeping, note, some_of
 from conjugax.behavior._preparation import Preparation
+from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._projection import Projection
 from conjugax.behavior._reading import Inputs, Reading, names, origin
+from conjugax.behavior._segmentation import Segmentation
 from conjugax.behavior._stickiness import Round
 from conjugax.behavior._storage import from_section, to_section
+from conjugax.behavior._stretch import Stretch, stretches_of
 from conjugax.behavior._track import Track
 from conjugax.errors import DataError, FileError
 from conjugax.fitting import Fitted, load
 from conjugax.io import Recording
 
-Progress = Callable[[str, int, int], None]
-
 _SECTION = "preparation"
-
-
-def no_progress(stage: str, done: int, total: int) -> None:
-    pass
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -37,18 +34,20 @@ class Segmenter:
 
     Attributes:
         kind: The kind of syllable.
-        fitted: The hidden Markov model of the features.
-        numbering: The syllable of each of that model's states.
+        fitted: The model of the features.
+        numbering: The syllable of each of that model's states, before any are merged.
+        names: The name of each syllable, or "". Those that share a name are merged.
     """
 
     kind: str
     fitted: Fitted
     numbering: np.ndarray
+    names: tuple[str, ...]
     seed: int
     reading: Reading
     preparation: Preparation
     clock: Clock
-    projection: Projection
+    projection: Projection | None
     rounds: tuple[Round, ...]
     chosen: int
 
@@ -64,7 +63,7 @@ class Segmenter:
         fps: float | None = None,
         keypoints: str | Iterable[str] | None = None,
         progress: Progress = no_progress,
-    ) -> "Segmentation":
+    ) -> Segmentation:
         """Labels recordings in this run's numbering. Their units and keypoint order may differ from its own.
 
         Args:
@@ -83,9 +82,8 @@ class Segmenter:
             progress("Reading", 1, 1)
             rates = [reading.rate(recording) for recording in recordings]
             self._check_rates(recordings, rates)
-            tracks = prepare(self.preparation, recordings, rates, progress)
-            syllables = self._label(tracks, progress)
-        return Segmentation(self, recordings, tracks, syllables, notes)
+            tracks = prepare(self.preparation, kind_named(self.kind), recordings, rates, progress)
+            return self._label(recordings, tracks, notes, progress)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a model file, which `conjugax.load` also reads."""
@@ -102,30 +100,53 @@ class Segmenter:
             )
         return from_section(cls, fitted.sections[_SECTION], path, fitted=fitted)
 
-    def _label(self, tracks: Mapping[str, Track], progress: Progress) -> dict[str, np.ndarray]:
+    def named(self, names: Mapping[int, str]) -> "Segmenter":
+        """A copy in which syllables have these names. See `Segmentation.named`."""
+        count = len(self.numbering)
+        if unknown := [str(number) for number in names if number not in range(count)]:
+            raise DataError(f"There is no syllable {some_of(unknown)}: the run's are 0 to {count - 1}.")
+        return dataclasses.replace(
+            self, names=tuple(str(names.get(each, "")).strip() for each in range(count))
+        )
+
+    def merge(self, syllables: np.ndarray) -> np.ndarray:
+        """Replaces each syllable by the first one that has its name."""
+        firsts = [self.names.index(name) if name else number for number, name in enumerate(self.names)]
+        return np.array([*firsts, NO_ANIMAL])[syllables]
+
+    def _label(
+        self,
+        recordings: Sequence[Recording],
+        tracks: Mapping[str, Track],
+        notes: list[str],
+        progress: Progress,
+    ) -> Segmentation:
         kind, body = kind_named(self.kind), self.preparation.body
-        places: list[tuple[str, slice]] = []
-        features: dict[str, list[np.ndarray]] = {}
-        for name, track in tracks.items():
-            progress("Labelling", len(features), len(tracks) + 1)
-            stretches = kind.stretches(track, body, self.clock)
-            places += [(name, span) for span, _ in stretches]
-            features[name] = [self.projection(blocks) for _, blocks in stretches]
-        if not places:
+        stretches = {
+            name: stretches_of(each, body, self.clock, kind.min_steps) for name, each in tracks.items()
+        }
+        if not any(stretches.values()):
             raise DataError(
                 f"{some_of(list(tracks))}: no animal is tracked for long enough to label. "
                 "Check the tracking and --fps."
             )
-        check_resemblance(features)
+        sequences: dict[str, list[np.ndarray]] = {}
+        for name, own in stretches.items():
+            progress("Labelling", len(sequences), len(tracks) + 1)
+            sequences[name] = [kind.observe(stretch, self.projection) for stretch in own]
+        if self.projection is not None:
+            check_resemblance(sequences)
 
-        # In float64, so that the rounding of one batch or another cannot tip a near tie between two paths.
-        paths = self.fitted.states([stretch for stretches in features.values() for stretch in stretches])
-        syllables = {name: np.full(len(track.points), NO_ANIMAL) for name, track in tracks.items()}
-        for (name, span), path in zip(places, paths, strict=True):
-            steps = self.clock.step_of(span.stop - span.start, tracks[name].fps)
-            syllables[name][span] = self.numbering[path[steps]]
+        decoded = kind.decode(self.fitted, [each for own in sequences.values() for each in own])
+        size, parts = decoded[0].latent.shape[1], iter(decoded)
+        tracks, unmerged, latents = dict(tracks), {}, {}
+        for name, own in stretches.items():
+            tracks[name], states, latents[name] = _by_frame(tracks[name], zip(own, parts, strict=False), size)
+            unmerged[name] = np.append(self.numbering, NO_ANIMAL)[states]
         progress("Labelling", 1, 1)
-        return syllables
+        syllables = {name: self.merge(each) for name, each in unmerged.items()}
+        sources = {each.name: each.source for each in recordings}
+        return Segmentation(self, tracks, syllables, latents, unmerged, sources, {}, notes)
 
     def _check_rates(self, recordings: Sequence[Recording], rates: Sequence[float]) -> None:
         for recording, fps in zip(recordings, rates, strict=True):
@@ -141,60 +162,38 @@ class Segmenter:
             )
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Segmentation:
-    """Recordings and their syllables.
-
-    Attributes:
-        segmenter: The model that labelled them.
-        syllables: For each recording's name, the syllable of every frame; -1 where there is no animal.
-        notes: The warnings that were given on the way.
-    """
-
-    segmenter: Segmenter
-    recordings: Sequence[Recording]
-    tracks: Mapping[str, Track]
-    syllables: Mapping[str, np.ndarray]
-    notes: Sequence[str]
-
-    def frames(self, recording: str) -> pd.DataFrame:
-        """One recording's `frame`, `syllable` (missing where there is no animal) and `time` in seconds."""
-        syllables = self.syllables[recording]
-        frame = np.arange(len(syllables))
-        return pd.DataFrame(
-            {
-                "frame": frame,
-                "syllable": pd.arrays.IntegerArray(syllables, syllables == NO_ANIMAL),
-                "time": (frame / self.tracks[recording].fps).round(6),
-            }
-        )
-
-    def bouts(self) -> pd.DataFrame:
-        """Each bout's `recording`, `syllable`, first `frame`, number of `frames` and `duration` (s)."""
-        tables = []
-        for name, syllables in self.syllables.items():
-            syllable, start, length = bouts(syllables)
-            columns = {"recording": name, "syllable": syllable, "frame": start, "frames": length}
-            tables.append(pd.DataFrame(columns | {"duration": length / self.tracks[name].fps}))
-        return pd.concat(tables, ignore_index=True)
-
-    def usage(self) -> np.ndarray:
-        """Each syllable's share of the labelled time."""
-        table = self.bouts()
-        seconds = np.bincount(table["syllable"], table["duration"], len(self.segmenter.numbering))
-        return seconds / seconds.sum()
-
-    def transitions(self) -> np.ndarray:
-        """How often a bout of one syllable directly follows one of another, as [from, to]."""
-        return transition_counts(self.syllables.values(), len(self.segmenter.numbering))
-
-
 def prepare(
-    preparation: Preparation, recordings: Sequence[Recording], rates: Sequence[float], progress: Progress
+    preparation: Preparation,
+    kind: AbstractKind,
+    recordings: Sequence[Recording],
+    rates: Sequence[float],
+    progress: Progress,
 ) -> dict[str, Track]:
     tracks = {}
     for recording, fps in zip(recordings, rates, strict=True):
-        tracks[recording.name] = preparation.track(recording, fps)
+        track = preparation.track(recording, fps)
+        tracks[recording.name] = preparation.with_measurements(track, recording) if kind.denoises else track
         progress("Preparing", len(tracks), len(recordings))
     check_tracking(tracks, preparation.keypoints)
     return tracks
+
+
+def _by_frame(
+    track: Track, parts: Iterable[tuple[Stretch, Decoded]], size: int
+) -> tuple[Track, np.ndarray, np.ndarray]:
+    """Lays each stretch's steps on the frames. Returns the track, denoised if it can be, states and latents."""
+    frames = len(track.points)
+    states, latent = np.full(frames, NO_ANIMAL), np.full((frames, size), np.nan, np.float32)
+    if track.measured is not None:
+        copies = {name: getattr(track, name).copy() for name in Denoised._fields}
+        track = dataclasses.replace(track, measured=None, confidence=None, **copies)
+    for stretch, decoded in parts:
+        states[stretch.span], latent[stretch.span] = (
+            decoded.states[stretch.step_of],
+            decoded.latent[stretch.step_of],
+        )
+        if decoded.denoised is not None:
+            continuous = decoded.denoised._replace(heading=np.unwrap(decoded.denoised.heading))
+            for name, values in continuous._asdict().items():
+                getattr(track, name)[stretch.span] = stretch.at_frames(values)
+    return track, states, latent

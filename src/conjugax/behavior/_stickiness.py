@@ -14,6 +14,8 @@ import math
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from conjugax.models.transitions import Sticky
+
 Fit = TypeVar("Fit")
 Report = Callable[[int, int], None]
 
@@ -44,6 +46,11 @@ class Search(Generic[Fit]):
     chosen: int
     fit: Fit
     limit: int
+
+
+def sticky(stickiness: float) -> Sticky:
+    """The prior on transitions for a stickiness of either sign."""
+    return Sticky(stickiness=max(stickiness, 0), concentration=1 + max(-stickiness, 0))
 
 
 def search_stickiness(

@@ -42,6 +42,8 @@ def from_section(cls: type[Stored], section: Section, path: str | os.PathLike[st
         raise FileError(f"{path} was written by a newer conjugax. Upgrade to read it.")
 
     def decode(value: Any, annotation: Any) -> Any:
+        if type(None) in typing.get_args(annotation):
+            return None if value is None else decode(value, typing.get_args(annotation)[0])
         if annotation is np.ndarray:
             return np.asarray(section.arrays[value])
         if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):

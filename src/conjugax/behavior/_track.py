@@ -24,6 +24,10 @@ class Track:
         heading: (T,) in radians anticlockwise from +x.
         missing: (T, P) where the tracker gave no position, or doubted it.
         outlying: (T, P) where its position was rejected.
+        measured: (T, P, D) the tracker's own positions in body lengths, however doubtful; NaN where it gave
+            none. Only a kind that denoises has them.
+        confidence: (T, P) in those, from 0 for no position to 1 for this recording's good points.
+        scalars: Other measures (T,) of each frame, in the recording's units.
     """
 
     fps: float
@@ -33,6 +37,9 @@ class Track:
     heading: np.ndarray
     missing: np.ndarray
     outlying: np.ndarray
+    measured: np.ndarray | None = None
+    confidence: np.ndarray | None = None
+    scalars: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @property
     def present(self) -> np.ndarray:

@@ -17,6 +17,7 @@ DATA_SUFFIXES = (
     *(".csv", ".tsv", ".csv.gz", ".tsv.gz", ".ldac", ".xlsx", ".mid", ".midi"),
     *(".h5", ".hdf5", ".slp", ".nwb", ".npy", ".npz", ".mat"),
 )
+_RESULTS = ("syllables", "prepared", "compare", "export", "movies")
 _NUMBERS = re.compile(rb"([-+\d.,;:\seE]|nan?)*\d([-+.,;:\s]|nan?)*", re.IGNORECASE)
 _UNSAFE = re.compile(r'[\\/:*?"<>|\x00-\x1f]')
 
@@ -55,9 +56,12 @@ def _search(path: Path) -> list[Path]:
     chosen_suffix = path.suffix[1:].isalnum()
     found: list[Path] = []
     for match in matches:
+        # Results are read only from a folder that was spelt out.
+        if any(_is_output(each) and not path.is_relative_to(each) for each in (match, *match.parents)):
+            continue
         if match.is_dir():
-            found += [] if match != path and _is_output(match) else _walk(match, set())
-        elif (chosen_suffix or _holds_data(match)) and not _is_output(match.parent):
+            found += _walk(match, set())
+        elif chosen_suffix or _holds_data(match):
             found.append(match)
     if not found:
         raise FileError(
@@ -79,7 +83,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _is_output(folder: Path) -> bool:
-    return folder.name in ("syllables", "compare") and any(
+    return folder.name in _RESULTS and any(
         (folder.parent / name).exists() for name in ("run.json", "report.html")
     )
 

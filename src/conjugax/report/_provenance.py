@@ -16,7 +16,7 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
     """The contents of run.json. `final_path` says where an input will be once the run is in place."""
     model, tracks = segmentation.segmenter, segmentation.tracks
     preparation = model.preparation
-    sources = dict.fromkeys(each.source for each in segmentation.recordings if each.source)
+    sources = dict.fromkeys(filter(None, segmentation.sources.values()))
     paths = {source: str(final_path(source).absolute()) for source in sources}
     return {
         "settings": {
@@ -39,13 +39,14 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
         "notes": segmentation.notes,
         "inputs": [{"path": path, "sha256": sha256(source)} for source, path in paths.items()],
         "recordings": {
-            each.name: {
-                "input": paths[each.source] if each.source else None,
-                "frames": len(each.positions),
-                "fps": tracks[each.name].fps,
-                "body_length": length if math.isfinite(length := tracks[each.name].body_length) else None,
+            name: {
+                "input": paths[source] if source else None,
+                "video": str(segmentation.videos[name].absolute()) if name in segmentation.videos else None,
+                "frames": len(tracks[name].points),
+                "fps": tracks[name].fps,
+                "body_length": length if math.isfinite(length := tracks[name].body_length) else None,
             }
-            for each in segmentation.recordings
+            for name, source in segmentation.sources.items()
         },
         **environment(),
     }

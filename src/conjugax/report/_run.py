@@ -8,23 +8,64 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from conjugax.behavior import Segmentation
-from conjugax.behavior._segmenter import Progress, no_progress
+from conjugax.behavior import Segmentation, Segmenter
+from conjugax.behavior._progress import Progress, no_progress
 from conjugax.errors import FileError
 from conjugax.io import write_table
 from conjugax.report._folder import staged
 from conjugax.report._page import write_page
 from conjugax.report._provenance import provenance
+from conjugax.report._tracks import read_track, write_track
 
-MODEL, RECORD, REPORT, SYLLABLES = "model.cjx", "run.json", "report.html", "syllables"
-LABEL_ENTRIES = (SYLLABLES, REPORT, RECORD)
+MODEL, RECORD, REPORT, SYLLABLES, PREPARED = "model.cjx", "run.json", "report.html", "syllables", "prepared"
+LABEL_ENTRIES = (SYLLABLES, PREPARED, REPORT, RECORD)
 RUN_ENTRIES = (*LABEL_ENTRIES, MODEL)
+# The output of `apply` keeps its own copy, so that it still opens when the run is moved or renamed.
+BORROWED_MODEL = f"{PREPARED}/{MODEL}"
 
 
 def write_run(segmentation: Segmentation, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Writes the folder that `conjugax segment` writes, whole or not at all."""
     with new_run(Path(folder), RUN_ENTRIES, overwrite) as run:
         run.write(segmentation, "segment")
+
+
+def read_run(folder: str | os.PathLike[str]) -> Segmentation:
+    """Opens the folder that `segment`, `apply` or `write_run` wrote. It does not need the recordings."""
+    folder = Path(folder)
+    record = read_record(folder)
+    segmenter = Segmenter.load(folder / (MODEL if (folder / MODEL).exists() else BORROWED_MODEL))
+    recordings = record["recordings"]
+    tracks, unmerged, latents = {}, {}, {}
+    for name in recordings:
+        path = folder / PREPARED / f"{name}.npz"
+        tracks[name], unmerged[name], latents[name] = read_track(path, segmenter.preparation.axes)
+    return Segmentation(
+        segmenter,
+        tracks,
+        {name: segmenter.merge(each) for name, each in unmerged.items()},
+        latents,
+        unmerged,
+        sources={name: each["input"] and Path(each["input"]) for name, each in recordings.items()},
+        videos={name: Path(each["video"]) for name, each in recordings.items() if each["video"]},
+        notes=record["notes"],
+    )
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The contents of a run's run.json."""
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+    except OSError as error:
+        raise FileError(
+            f"{folder} is not a run: {folder / RECORD} cannot be read ({error.strerror}). "
+            "Name the folder that `conjugax segment` or `conjugax apply` wrote."
+        ) from error
+    except ValueError as error:
+        raise FileError(f"{folder / RECORD} is damaged ({error}). Restore it, or segment again.") from error
+    if not isinstance(record, dict) or not {"command", "recordings", "notes"} <= record.keys():
+        raise FileError(f"{folder / RECORD} was not written by conjugax. Name the folder of a run.")
+    return record
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,15 +85,13 @@ class NewRun:
         remarks: Mapping[str, str] | None = None,
     ) -> None:
         """Writes the results. `record` joins run.json, and `remarks` the report's summary."""
-        total = len(segmentation.recordings) + 1
-        for done, recording in enumerate(segmentation.recordings):
+        total = len(segmentation.sources) + 1
+        for done, (name, source) in enumerate(segmentation.sources.items()):
             progress("Writing", done, total)
-            self._check(recording.name, recording.source)
-            write_table(
-                self.staging / SYLLABLES / f"{recording.name}.csv", segmentation.frames(recording.name)
-            )
-        if MODEL in self.entries:
-            segmentation.segmenter.save(self.staging / MODEL)
+            self._check(name, source)
+            write_table(self.staging / SYLLABLES / f"{name}.csv", segmentation.frames(name))
+            write_track(segmentation, name, self.staging / PREPARED / f"{name}.npz")
+        segmentation.segmenter.save(self.staging / (MODEL if MODEL in self.entries else BORROWED_MODEL))
         write_page(segmentation, self.staging / REPORT, remarks or {})
         facts = {"command": command, **provenance(segmentation, self._final_path), **(record or {})}
         (self.staging / RECORD).write_text(json.dumps(facts, indent=2, allow_nan=False) + "\n")
@@ -82,6 +121,6 @@ def new_run(folder: Path, entries: Collection[str], overwrite: bool) -> Iterator
 def command_of(folder: Path) -> str | None:
     """The command that wrote `folder`, if one did."""
     try:
-        return json.loads((folder / RECORD).read_bytes())["command"]
-    except (OSError, ValueError, KeyError, TypeError):
+        return read_record(folder)["command"]
+    except FileError:
         return None

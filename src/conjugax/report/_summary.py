@@ -34,7 +34,7 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         "Tracking": f"filled in {missing:.1%} of points as missing and {outlying:.1%} as outliers; "
         f"{1 - labelled.mean():.1%} of frames have no animal",
         "Model": f"{model.kind}: a {kind_named(model.kind).description}, with {len(usage)} states, "
-        f"{model.projection.matrix.shape[1]} features and {model.clock.rate:.4g} steps a second; "
+        f"{next(iter(segmentation.latents.values())).shape[1]} features and {model.clock.rate:.4g} steps a second; "
         f"seed {model.seed}",
         "Duration": f"the median bout is {segmentation.bouts()['duration'].median():.2f} s, "
         f"for a target of {model.clock.bout:g} s, at stickiness {model.stickiness:.2g}",

@@ -1,0 +1,16 @@
+"""The kinds of syllable, by name."""
+
+from conjugax.behavior._kinds.base import AbstractKind
+from conjugax.behavior._kinds.hidden_markov import Autoregressive, Kinematic
+from conjugax.errors import ModelError
+
+KINDS: dict[str, AbstractKind] = {
+    "kinematic": Kinematic(),
+    "arhmm": Autoregressive(),
+}
+
+
+def kind_named(name: str) -> AbstractKind:
+    if name not in KINDS:
+        raise ModelError(f"There is no kind of syllable called {name!r}. Choose from {', '.join(KINDS)}.")
+    return KINDS[name]

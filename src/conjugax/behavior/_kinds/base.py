@@ -1,0 +1,70 @@
+"""What a kind of syllable provides: a view of the track, and a model of that view."""
+
+import abc
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from conjugax.behavior._clock import Clock
+from conjugax.behavior._projection import Projection
+from conjugax.behavior._stickiness import Report, Search
+from conjugax.behavior._stretch import Stretch
+from conjugax.fitting import Fitted
+
+
+class Denoised(NamedTuple):
+    """Keypoints (S, P, D), centre (S, D) and heading (S,) at a stretch's `frame_of`, in a `Track`'s units."""
+
+    points: np.ndarray
+    centre: np.ndarray
+    heading: np.ndarray
+
+
+class Decoded(NamedTuple):
+    """The states (S,) of one stretch, and the values (S, N) that they describe."""
+
+    states: np.ndarray
+    latent: np.ndarray
+    denoised: Denoised | None = None
+
+
+class AbstractKind(abc.ABC):
+    """One way to define syllables.
+
+    Attributes:
+        description: For the report.
+        min_keypoints: The smallest skeleton that it can describe.
+        min_steps: The shortest stretch that it can label.
+        denoises: Whether it models the tracker's own output, and so needs `Track.measured` and
+            `Track.confidence`, and cannot take video.
+        social: Whether it can describe a partner.
+    """
+
+    description: ClassVar[str]
+    min_keypoints: ClassVar[int]
+    min_steps: ClassVar[int]
+    denoises: ClassVar[bool] = False
+    social: ClassVar[bool] = False
+
+    def learn_projection(self, stretches: Sequence[Stretch]) -> Projection | None:
+        """What `observe` must know of the whole study, if anything. The run keeps it."""
+        return None
+
+    @abc.abstractmethod
+    def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
+        """All that the model sees of each step, (S, ...). The other methods may be given any slice of it."""
+
+    @abc.abstractmethod
+    def train(
+        self, sequences: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Report
+    ) -> Search[Fitted]:
+        """Fits a model whose median bout lasts `clock.bout`."""
+
+    @abc.abstractmethod
+    def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
+        """A sequence gives the same result alone as among others, and after the model is saved and loaded."""
+
+    def score(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> float:
+        """The log likelihood of a step, or a bound on it, in nats."""
+        return fitted.log_likelihood(list(sequences)).per_frame

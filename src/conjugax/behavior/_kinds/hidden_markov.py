@@ -1,0 +1,135 @@
+"""The kinds that are sticky hidden Markov models of a few principal components, fitted by EM from k-means."""
+
+import abc
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, final
+
+import numpy as np
+
+from conjugax.behavior._bouts import median_steps
+from conjugax.behavior._clock import Clock
+from conjugax.behavior._features import Blocks, aligned_pose, kinematics
+from conjugax.behavior._kinds.base import AbstractKind, Decoded
+from conjugax.behavior._projection import Projection, learn_projection
+from conjugax.behavior._series import thinned
+from conjugax.behavior._stickiness import Report, Round, Search, search_stickiness, sticky
+from conjugax.behavior._stretch import Stretch
+from conjugax.errors import ConjugaxWarning
+from conjugax.fitting import Fitted, fit
+from conjugax.inference import EM
+from conjugax.models import ARHMM, HMM
+from conjugax.models.kmeans import kmeans
+from conjugax.models.model import AbstractModel
+from conjugax.models.transitions import Sticky
+
+_CLUSTERED_STEPS = 20_000
+_LAGS = 3
+_ROUND = EM(iterations=5, tolerance=0)
+
+
+class AbstractHiddenMarkov(AbstractKind):
+    """Unlike a sampler's path, that of EM barely moves when the input is rounded, as by a change of units.
+
+    Attributes:
+        components: The most principal components to keep of each block of features.
+        variance: The share of a block's variance beyond which no more are kept.
+        jitter: The deviation of the noise added to the components while fitting. It acts as a floor on each
+            state's variance: without it, states go to fine distinctions within stillness, and to the smoothed
+            ramps between movements.
+    """
+
+    components: ClassVar[Mapping[str, int]]
+    variance: ClassVar[float]
+    jitter: ClassVar[float]
+
+    @abc.abstractmethod
+    def features(self, stretch: Stretch) -> Blocks: ...
+
+    @abc.abstractmethod
+    def model(self, states: int, transition: Sticky) -> AbstractModel: ...
+
+    @abc.abstractmethod
+    def emissions(self, means: np.ndarray, variances: np.ndarray) -> dict[str, np.ndarray]:
+        """The first parameters, given the means and the variances (K, N) of clusters of the components."""
+
+    def learn_projection(self, stretches: Sequence[Stretch]) -> Projection:
+        return learn_projection(map(self.features, stretches), self.components, self.variance)
+
+    def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
+        # In float64, so that the rounding of one batch or another cannot tip a near tie between two paths.
+        assert projection is not None
+        return projection(self.features(stretch))
+
+    def train(
+        self, sequences: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Report
+    ) -> Search[Fitted]:
+        random = np.random.default_rng(seed)
+        jittered = [each + random.normal(0, self.jitter, each.shape) for each in sequences]
+        start = self._start(thinned(np.vstack(jittered), _CLUSTERED_STEPS), states, random)
+
+        def advance(stickiness: float, previous: Fitted | None, report: Report) -> tuple[Fitted, Round]:
+            model, init = self.model(states, sticky(stickiness)), previous or start
+            with warnings.catch_warnings(action="ignore", category=ConjugaxWarning):  # States may be spare.
+                fitted = fit(model, jittered, method=_ROUND, init=init, keep_outliers=True, progress=report)
+            median = median_steps(fitted.states(list(sequences))) / clock.rate
+            return fitted, Round(stickiness, median, self.score(fitted, jittered))
+
+        progress(0, 1)
+        return search_stickiness(advance, clock.bout, sum(map(len, sequences)) / states, progress)
+
+    def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
+        return list(map(Decoded, fitted.states(list(sequences)), sequences))
+
+    def _start(self, sample: np.ndarray, states: int, random: np.random.Generator) -> dict[str, np.ndarray]:
+        # The models' own initialisation merges states that are alike, but behaviour is a continuum to divide.
+        members = np.eye(states)[kmeans(sample, states, random)]
+        means = members.T @ sample / np.maximum(members.sum(0), 1)[:, None]
+        variances = np.tile(np.var(sample - members @ means, 0), (states, 1))
+        chain = {"initial": np.full(states, 1 / states), "transition": 0.9 * np.eye(states) + 0.1 / states}
+        return chain | self.emissions(means, variances)
+
+
+@final
+class Kinematic(AbstractHiddenMarkov):
+    description = "sticky hidden Markov model of posture, travel and motion energy"
+    min_keypoints, min_steps, social = 1, 2, True
+    components: ClassVar = {
+        "profile": 4,
+        "bend": 1,
+        "travel": 1,
+        "turn": 1,
+        "energy": 3,
+        "inner_energy": 2,
+        "sustained_energy": 1,
+    }
+    variance, jitter = 1.0, 0.3
+
+    def features(self, stretch: Stretch) -> Blocks:
+        return kinematics(stretch)
+
+    def model(self, states: int, transition: Sticky) -> HMM:
+        return HMM(states, transition=transition, emission="diagonal")
+
+    def emissions(self, means: np.ndarray, variances: np.ndarray) -> dict[str, np.ndarray]:
+        return {"means": means, "variances": variances}
+
+
+@final
+class Autoregressive(AbstractHiddenMarkov):
+    description = "sticky autoregressive hidden Markov model of aligned pose"
+    min_keypoints, min_steps = 2, _LAGS + 1
+    components: ClassVar = {"pose": 10}
+    variance, jitter = 0.9, 0.01
+
+    def features(self, stretch: Stretch) -> Blocks:
+        return aligned_pose(stretch)
+
+    def model(self, states: int, transition: Sticky) -> ARHMM:
+        return ARHMM(states, _LAGS, transition=transition)
+
+    def emissions(self, means: np.ndarray, variances: np.ndarray) -> dict[str, np.ndarray]:
+        """Autoregressions that ignore the past. The first update fits each to the frames of its cluster."""
+        states, size = means.shape
+        weights = np.zeros((states, _LAGS, size, size))
+        return {"weights": weights, "biases": means, "covariances": variances[..., None] * np.eye(size)}

@@ -1,0 +1,113 @@
+"""Recordings and their syllables."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from conjugax.behavior._bouts import NO_ANIMAL, bouts, transition_counts
+from conjugax.behavior._track import Track
+
+if TYPE_CHECKING:
+    from conjugax.behavior._segmenter import Segmenter
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Segmentation:
+    """Recordings and their syllables. Each mapping is by the recording's name.
+
+    Attributes:
+        segmenter: The model that labelled them.
+        syllables: The syllable of every frame; -1 where there is no animal.
+        latents: The values (T, N) that the model describes; NaN where there is no animal.
+        unmerged: The syllables as they were before any were merged.
+        sources: The file that each was read from, if any.
+        videos: The video that each came from, in a run of videos.
+        notes: The warnings that were given on the way.
+    """
+
+    segmenter: "Segmenter"
+    tracks: Mapping[str, Track]
+    syllables: Mapping[str, np.ndarray]
+    latents: Mapping[str, np.ndarray]
+    unmerged: Mapping[str, np.ndarray]
+    sources: Mapping[str, Path | None]
+    videos: Mapping[str, Path]
+    notes: Sequence[str]
+
+    def __repr__(self) -> str:
+        used = np.count_nonzero(self.usage())
+        return f"<Segmentation of {len(self.tracks)} recordings into {used} {self.segmenter.kind} syllables>"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each syllable, or "" where it has none."""
+        return self.segmenter.names
+
+    @property
+    def keypoints(self) -> tuple[str, ...]:
+        """The names of the points in `poses`."""
+        return self.segmenter.preparation.keypoints
+
+    def poses(self, recording: str) -> np.ndarray:
+        """One recording's cleaned or denoised keypoints (T, P, D), in its own units and axes."""
+        return self._as_recorded(recording, self.tracks[recording].points)
+
+    def frames(self, recording: str) -> pd.DataFrame:
+        """One recording's rows of `syllables/<recording>.csv`. See docs/syllables.md."""
+        syllables, track = self.syllables[recording], self.tracks[recording]
+        frame = np.arange(len(syllables))
+        centroid = self._as_recorded(recording, track.centre).T
+        measures = {f"centroid_{axis}": values for axis, values in zip("xyz", centroid, strict=False)}
+        measures["heading"] = np.angle(np.exp(1j * track.heading))
+        return pd.DataFrame(
+            {
+                "frame": frame,
+                "syllable": pd.arrays.IntegerArray(syllables, syllables == NO_ANIMAL),
+                "time": (frame / track.fps).round(6),
+                **self._name_column(syllables),
+                **{key: values.astype(np.float32) for key, values in (measures | track.scalars).items()},
+            }
+        )
+
+    def bouts(self) -> pd.DataFrame:
+        """Each bout's `recording`, `syllable`, first `frame`, number of `frames`, `duration` (s) and any `name`."""
+        tables = []
+        for name, syllables in self.syllables.items():
+            syllable, start, length = bouts(syllables)
+            columns = {"recording": name, "syllable": syllable, "frame": start, "frames": length}
+            duration = {"duration": length / self.tracks[name].fps}
+            tables.append(pd.DataFrame(columns | duration | self._name_column(syllable)))
+        return pd.concat(tables, ignore_index=True)
+
+    def usage(self) -> np.ndarray:
+        """Each syllable's share of the labelled time."""
+        seconds = sum(
+            np.bincount(syllables[syllables != NO_ANIMAL], minlength=len(self.names)) / self.tracks[name].fps
+            for name, syllables in self.syllables.items()
+        )
+        return np.divide(seconds, np.sum(seconds))
+
+    def transitions(self) -> np.ndarray:
+        """How often a bout of one syllable directly follows one of another, as [from, to]."""
+        return transition_counts(self.syllables.values(), len(self.names))
+
+    def named(self, names: Mapping[int, str]) -> "Segmentation":
+        """A copy in which syllables have these names, and those that share a name are merged.
+
+        A merged syllable takes the lowest of its numbers, and the others keep theirs. `names` replaces all
+        earlier names and merges.
+        """
+        segmenter = self.segmenter.named(names)
+        syllables = {name: segmenter.merge(each) for name, each in self.unmerged.items()}
+        return dataclasses.replace(self, segmenter=segmenter, syllables=syllables)
+
+    def _name_column(self, syllables: np.ndarray) -> dict[str, np.ndarray]:
+        return {"name": np.array([*self.names, ""], object)[syllables]} if any(self.names) else {}
+
+    def _as_recorded(self, recording: str, positions: np.ndarray) -> np.ndarray:
+        axes = np.argsort(self.segmenter.preparation.axes)
+        return positions[..., axes] * self.tracks[recording].body_length
