@@ -1,8 +1,9 @@
 """Behavioural syllables from recordings of animals. See docs/syllables.md."""
 
+from conjugax.behavior._annotation import LabelScores, score_labels
 from conjugax.behavior._scores import agreement
 from conjugax.behavior._segment import segment
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.behavior._segmenter import Segmenter
 
-__all__ = ["Segmentation", "Segmenter", "agreement", "segment"]
+__all__ = ["LabelScores", "Segmentation", "Segmenter", "agreement", "score_labels", "segment"]

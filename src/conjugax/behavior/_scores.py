@@ -31,15 +31,45 @@ def agreement(syllables: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> 
     totals = pooled.sum(0)
     if np.count_nonzero(totals) < 2:
         raise DataError("Scoring needs at least two different labels on frames that have a syllable.")
+    recalls = held_out_hits(each)[totals > 0] / totals[totals > 0]
+    return {"nmi": shared_information(pooled), "accuracy": float(recalls.mean())}
 
-    hits = np.zeros(shape[1])
+
+def held_out_hits(each: np.ndarray) -> np.ndarray:
+    """Each label's frames that the other recordings predict, from counts [recording, syllable, label]."""
+    pooled = each.sum(0)
+    hits = np.zeros(pooled.shape[1])
     for own in each:
         others = pooled - own
         guess = np.argmax(others / np.maximum(others.sum(0), 1), 1)
         # A syllable that the other recordings never show predicts nothing.
-        hits += np.bincount(guess, own[np.arange(shape[0]), guess] * others.any(1), shape[1])
-    entropies = stats.entropy(pooled.sum(1)) + stats.entropy(totals)
-    return {
-        "nmi": float(2 * (entropies - stats.entropy(pooled.ravel())) / entropies),
-        "accuracy": float(np.mean(hits[totals > 0] / totals[totals > 0])),
-    }
+        hits += np.bincount(guess, own[np.arange(len(own)), guess] * others.any(1), len(hits))
+    return hits
+
+
+def shared_information(counts: np.ndarray) -> float:
+    """The mutual information of a table of counts, over the mean of its two entropies."""
+    entropies = stats.entropy(counts.sum(1)) + stats.entropy(counts.sum(0))
+    return float(2 * (entropies - stats.entropy(counts.ravel())) / entropies) if entropies else 1.0
+
+
+def mutual_information(a: np.ndarray, b: np.ndarray) -> float:
+    """The normalised mutual information of two labellings: 0 if independent, 1 if they divide frames alike."""
+    return shared_information(_counts(a, b))
+
+
+def adjusted_rand(a: np.ndarray, b: np.ndarray) -> float:
+    """The adjusted Rand index of two labellings: about 0 by chance, 1 if they divide the frames alike."""
+    counts = _counts(a, b)
+    # Python's integers, since the products of pair counts overflow 64 bits from about 100,000 frames.
+    both, in_a, in_b, total = (
+        int(np.sum(n * (n - 1) // 2)) for n in (counts, counts.sum(1), counts.sum(0), counts.sum())
+    )
+    room = total * (in_a + in_b) - 2 * in_a * in_b
+    return 2 * (total * both - in_a * in_b) / room if room else 1.0
+
+
+def _counts(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.shape != b.shape or not np.any((a >= 0) & (b >= 0)):
+        raise DataError("Scoring needs two labellings of one length, and a frame that both label.")
+    return confusion(a, b, (a.max() + 1, b.max() + 1))

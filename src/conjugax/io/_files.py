@@ -5,8 +5,9 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from conjugax.errors import FileError
 from conjugax.io._source import Source
@@ -22,6 +23,13 @@ _NUMBERS = re.compile(rb"([-+\d.,;:\seE]|nan?)*\d([-+.,;:\s]|nan?)*", re.IGNOREC
 _UNSAFE = re.compile(r'[\\/:*?"<>|\x00-\x1f]')
 
 
+class Wanted(NamedTuple):
+    """What to look for in folders: its name in a message, and the test of a file."""
+
+    description: str
+    accepts: Callable[[Path], bool]
+
+
 def find_files(inputs: Inputs) -> list[Path]:
     """Expands files, folders and globs into a list in which each file comes once.
 
@@ -31,7 +39,8 @@ def find_files(inputs: Inputs) -> list[Path]:
     return [source.path for source in find_sources(inputs)]
 
 
-def find_sources(inputs: Inputs) -> list[Source]:
+def find_sources(inputs: Inputs, wanted: Wanted | None = None) -> list[Source]:
+    wanted = wanted or Wanted("tables, arrays or pose files", _holds_data)
     items = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not items:
         raise FileError("No input was given. Name at least one file or folder.")
@@ -40,7 +49,7 @@ def find_sources(inputs: Inputs) -> list[Source]:
         path = Path(os.path.expanduser(item))  # noqa: PTH111 (Path.expanduser raises on names like ~a.csv)
         try:
             named = path.is_file()
-            for found in [path] if named else _search(path):
+            for found in [path] if named else _search(path, wanted):
                 sources.setdefault(found.resolve(), Source(found, named)).named |= named
         except OSError as error:
             raise FileError(
@@ -49,7 +58,7 @@ def find_sources(inputs: Inputs) -> list[Source]:
     return list(sources.values())
 
 
-def _search(path: Path) -> list[Path]:
+def _search(path: Path, wanted: Wanted) -> list[Path]:
     matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not matches:
         raise FileError(f"{path}: there is no such file or folder. Check the path.")
@@ -60,26 +69,24 @@ def _search(path: Path) -> list[Path]:
         if any(_is_output(each) and not path.is_relative_to(each) for each in (match, *match.parents)):
             continue
         if match.is_dir():
-            found += _walk(match, set())
-        elif chosen_suffix or _holds_data(match):
+            found += _walk(match, wanted, set())
+        elif chosen_suffix or wanted.accepts(match):
             found.append(match)
     if not found:
-        raise FileError(
-            f"{path}: it holds no tables, arrays or pose files. Check the path, or name the files."
-        )
+        raise FileError(f"{path}: it holds no {wanted.description}. Check the path, or name the files.")
     return found
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, wanted: Wanted, seen: set[Path]) -> Iterator[Path]:
     seen.add(folder.resolve())
     for path in sorted(folder.iterdir()):
         if path.name.startswith((".", "~$", "__MACOSX")):
             continue
         if not path.is_dir():
-            if _holds_data(path):
+            if wanted.accepts(path):
                 yield path
         elif path.resolve() not in seen and not _is_output(path):
-            yield from _walk(path, seen)
+            yield from _walk(path, wanted, seen)
 
 
 def _is_output(folder: Path) -> bool:

@@ -1,0 +1,162 @@
+"""Scoring syllables against a user's own annotation."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+from scipy import ndimage
+
+from conjugax.behavior._labels import LabelInputs, read_labels
+from conjugax.behavior._notes import some_of
+from conjugax.behavior._scores import adjusted_rand, agreement, confusion, held_out_hits, mutual_information
+from conjugax.errors import DataError
+
+BOUNDARY_SECONDS = 0.1
+_OTHER_SHIFTS = np.arange(-40, 41) / 20
+_PARTS = 4
+
+_Pair = tuple[np.ndarray, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LabelScores:
+    """How well syllables agree with an annotation, over the frames that have both.
+
+    Attributes:
+        names: The labels.
+        recordings: The recordings that were scored.
+        frames: The number of frames that were scored.
+        confusion: Those frames, counted by [syllable, label].
+        recall: For each label, the share of its frames that their syllable predicts, as learned from the other
+            recordings; or from the other quarters, if only one is labelled.
+        accuracy: The mean of `recall`. Chance is one over the number of labels.
+        nmi: The mutual information, over the mean of the two entropies.
+        adjusted_rand: The adjusted Rand index. It is low whenever syllables are finer than labels.
+        boundaries: The share of changes of label that have a change of syllable within 0.1 s; None if no
+            recording has one.
+        boundaries_by_chance: That share for changes of label at random times.
+        shift: The seconds by which the labels were taken to run late.
+        better_shift: Another shift that agrees clearly better, if there is one.
+        hint: A sentence that says so.
+    """
+
+    names: tuple[str, ...]
+    recordings: tuple[str, ...]
+    frames: int
+    confusion: np.ndarray = dataclasses.field(repr=False)
+    recall: np.ndarray
+    accuracy: float
+    nmi: float
+    adjusted_rand: float
+    boundaries: float | None
+    boundaries_by_chance: float
+    shift: float
+    better_shift: float | None
+    hint: str | None
+
+
+def score_labels(
+    syllables: Mapping[str, np.ndarray], rates: Mapping[str, float], labels: LabelInputs, *, shift: float = 0
+) -> LabelScores:
+    """Scores syllables against labels, in any form that docs/annotations.md lists.
+
+    Args:
+        syllables: For each recording's name, the syllable of every frame, or -1.
+        rates: Each recording's frames per second.
+        labels: Files, folders or globs, which are paired with recordings by name; or a mapping from some of
+            the recordings' names to one label for each frame, with None, NaN or -1 for no label.
+        shift: The seconds by which the labels run late, as a person's do who scores a playing video.
+    """
+    if not math.isfinite(shift):
+        raise DataError(f"The labels' shift must be a number of seconds, not {shift}.")
+    known = read_labels(labels, {name: len(each) for name, each in syllables.items()}, rates)
+
+    def aligned(seconds: float) -> dict[str, _Pair]:
+        pairs = {
+            name: (np.asarray(syllables[name]), _earlier(frames, round(seconds * rates[name])))
+            for name, frames in known.frames.items()
+        }
+        return {name: pair for name, pair in pairs.items() if _scored(*pair).any()}
+
+    pairs = aligned(shift)
+    shape = (max(int(np.max(each, initial=0)) for each in syllables.values()) + 1, len(known.names))
+    used = sum((confusion(*pair, shape).sum(0) for pair in pairs.values()), np.zeros(shape[1], int)) > 0
+    if used.sum() < 2:
+        raise DataError(
+            f"In {some_of(list(known.frames))}, fewer than two different labels fall on frames that have a "
+            "syllable. Check the labels and their shift."
+        )
+    parts = list(pairs.values()) if len(pairs) > 1 else _quarters(*next(iter(pairs.values())))
+    counts = np.stack([confusion(*part, shape)[:, used] for part in parts])
+    scores = agreement(*zip(*parts, strict=True))
+    near, changes = np.hstack([_boundaries(*pair, rates[name]) for name, pair in pairs.items()])
+
+    better, hint = _better_shift(aligned, shift)
+    return LabelScores(
+        names=tuple(name for name, occurs in zip(known.names, used, strict=True) if occurs),
+        recordings=tuple(pairs),
+        frames=int(counts.sum()),
+        confusion=counts.sum(0),
+        recall=held_out_hits(counts) / counts.sum((0, 1)),
+        accuracy=scores["accuracy"],
+        nmi=scores["nmi"],
+        adjusted_rand=adjusted_rand(*_pooled(parts)),
+        boundaries=float(near[changes].mean()) if changes.any() else None,
+        boundaries_by_chance=float(near.mean()) if len(near) else 0.0,
+        shift=float(shift),
+        better_shift=better,
+        hint=hint,
+    )
+
+
+def _earlier(labels: np.ndarray, frames: int) -> np.ndarray:
+    source = np.arange(len(labels)) + frames
+    return np.where((source >= 0) & (source < len(labels)), labels.take(source, mode="clip"), -1)
+
+
+def _scored(syllables: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return (syllables >= 0) & (labels >= 0)
+
+
+def _pooled(pairs: Iterable[_Pair]) -> _Pair:
+    syllables, labels = zip(*pairs, strict=True)
+    return np.concatenate(syllables), np.concatenate(labels)
+
+
+def _quarters(syllables: np.ndarray, labels: np.ndarray) -> list[_Pair]:
+    """Quarters of the scored frames, so that labels for only the first minutes still fill all four."""
+    parts = np.array_split(np.flatnonzero(_scored(syllables, labels)), _PARTS)
+    return [(syllables[part], labels[part]) for part in parts]
+
+
+def _boundaries(syllables: np.ndarray, labels: np.ndarray, fps: float) -> np.ndarray:
+    """For each step into or out of a scored frame: whether a syllable changes near it, and the label at it."""
+    present = (syllables[:-1] >= 0) & (syllables[1:] >= 0)
+    reach = max(1, round(BOUNDARY_SECONDS * fps))
+    near = ndimage.maximum_filter1d(present & (np.diff(syllables) != 0), 2 * reach + 1, mode="constant")
+    return np.stack([near, np.diff(labels) != 0])[:, present & ((labels[:-1] >= 0) | (labels[1:] >= 0))]
+
+
+def _better_shift(
+    aligned: Callable[[float], dict[str, _Pair]], shift: float
+) -> tuple[float | None, str | None]:
+    """The shift that gives the highest NMI, and a sentence about it, if it stands out."""
+    nmi = {
+        seconds: mutual_information(*_pooled(pairs.values()))
+        for seconds in [shift, *_OTHER_SHIFTS.tolist()]
+        if (pairs := aligned(seconds))
+    }
+    best = max(nmi, key=lambda seconds: (nmi[seconds], -abs(seconds - shift)))
+    # The best of many shifts gains a little by luck. Labels that are minutes out of step show how much.
+    syllables, labels = _pooled(aligned(shift).values())
+    syllables, labels = (each[_scored(syllables, labels)] for each in (syllables, labels))
+    luck = max(mutual_information(syllables, np.roll(labels, n * len(labels) // 11)) for n in range(1, 11))
+    is_peak = _OTHER_SHIFTS[0] < best < _OTHER_SHIFTS[-1]
+    if not is_peak or nmi[best] < max(1.1 * nmi[shift], nmi[shift] + 0.02, 2 * luck):
+        return None, None
+    timing = f"run {abs(best):g} s {'late' if best > 0 else 'early'}" if best else "are on time"
+    return best, (
+        f"The labels agree best if they {timing}: a shift of {best:g} s raises the NMI from {nmi[shift]:.2f} "
+        f"to {nmi[best]:.2f}."
+    )

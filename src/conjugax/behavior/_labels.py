@@ -1,0 +1,132 @@
+"""A user's own labels, paired with recordings and laid on their frames. This is cheap, so it can precede a fit."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conjugax.behavior._notes import note, some_of
+from conjugax.behavior._pairing import Candidate, pair
+from conjugax.errors import DataError
+from conjugax.io._annotation import BoutLabels
+from conjugax.io._annotations import read_annotations
+from conjugax.io._files import Inputs
+from conjugax.io._source import report_notes
+from conjugax.io._table import MISSING
+
+_NO_LABEL = {word.casefold() for word in MISSING} | {"unlabelled", "unlabeled"}
+_MOST_LABELS = 500
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Labels:
+    """The labels of some recordings.
+
+    Attributes:
+        names: The behaviours, in order.
+        frames: For each labelled recording, each frame's position in `names`, or -1.
+        files: The file of each, if they were read from files.
+    """
+
+    names: tuple[str, ...]
+    frames: Mapping[str, np.ndarray]
+    files: Mapping[str, Path]
+
+
+LabelInputs = Inputs | Mapping[str, Any] | Labels
+
+
+def read_labels(
+    labels: LabelInputs,
+    lengths: Mapping[str, int],
+    rates: Mapping[str, float],
+    sources: Mapping[str, Path | None] | None = None,
+) -> Labels:
+    """Reads annotations and checks them against the recordings.
+
+    Args:
+        labels: Files, folders or globs; or each recording's labels by its name, one for each frame.
+        lengths: Each recording's number of frames.
+        rates: Each recording's frames per second.
+        sources: Each recording's file. The tracks of one file may share an annotation. Where no file is
+            known, recordings of one length are taken to be such tracks.
+    """
+    if isinstance(labels, Labels):
+        return labels
+    if isinstance(labels, Mapping):
+        return _numbered({name: _given(name, values, lengths) for name, values in labels.items()}, {}, False)
+
+    annotations = read_annotations(labels)
+    candidates = [Candidate(each.source.path, each.titles) for each in annotations]
+    pairing = pair(
+        {name: (sources or {}).get(name) or length for name, length in lengths.items()}, candidates
+    )
+    if pairing.doubts:
+        raise DataError(f"{pairing.doubts[0]} Give each recording one file of labels, named after it.")
+    spare = [
+        each.titles[0] for number, each in enumerate(candidates) if number not in pairing.chosen.values()
+    ]
+    if not pairing.chosen:
+        example = Path(next(iter(lengths))).name
+        raise DataError(
+            f"No labels ({some_of(spare)}) are named like a recording ({some_of(list(lengths))}). "
+            f"Start each file's name with its recording's, as in {example}_labels.csv."
+        )
+    if spare:
+        note(f"These labels match no recording by name, and are not scored: {some_of(spare)}.")
+    paired = {name: annotations[number] for name, number in pairing.chosen.items()}
+    for name in pairing.guessed:
+        paired[name].source.note(f"it is taken to label {name}, although their names differ.")
+    frames = {name: each.per_frame(name, lengths[name], rates[name]) for name, each in paired.items()}
+    report_notes(dict.fromkeys(each.source for each in paired.values()))
+    files = {name: each.source.path for name, each in paired.items()}
+    return _numbered(frames, files, all(isinstance(each, BoutLabels) for each in paired.values()))
+
+
+def _given(name: str, values: Any, lengths: Mapping[str, int]) -> np.ndarray:
+    if name not in lengths:
+        raise DataError(f"There are labels for {name!r}, but the recordings are {some_of(list(lengths))}.")
+    if np.shape(values) != (lengths[name],):
+        raise DataError(
+            f"The labels of {name} have the shape {np.shape(values)}, but it has {lengths[name]:,} frames. "
+            "Give one label for each frame, with None or -1 for no label."
+        )
+    codes, distinct = pd.factorize(np.asarray(values, object))
+    return np.array([*map(_as_name, distinct), None], object)[codes]
+
+
+def _as_name(value: Any) -> str | None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return str(value).strip()
+    return None if value < 0 else f"{value:.15g}"
+
+
+def _numbered(frames: Mapping[str, np.ndarray], files: Mapping[str, Path], from_bouts: bool) -> Labels:
+    """Numbers the behaviours alike in every recording, whatever their letter case."""
+    factors = {name: pd.factorize(labels) for name, labels in frames.items()}
+    spelling: dict[str, str] = {}
+    for _, found in factors.values():
+        for label in found:
+            if label.casefold() not in _NO_LABEL:
+                spelling.setdefault(label.casefold(), label)
+    keys = sorted(spelling, key=lambda key: (not key.isdecimal(), int(key) if key.isdecimal() else 0, key))
+    names, rest = [spelling[key] for key in keys], -1
+    if from_bouts and len(names) == 1:
+        note(f"The labels list bouts of {names[0]!r} alone, so every other frame counts as 'not {names[0]}'.")
+        names, rest = [*names, f"not {names[0]}"], 1
+    if not 2 <= len(names) <= _MOST_LABELS:
+        raise DataError(
+            f"Scoring needs from 2 to {_MOST_LABELS} different labels, but "
+            f"{some_of([str(path) for path in dict.fromkeys(files.values())]) or 'the mapping'} has {len(names):,}"
+            f" ({some_of(names) or 'none'}). Check the column of labels; empty cells and `na` are no label."
+        )
+    position = {key: number for number, key in enumerate(keys)}
+    numbered = {
+        name: np.array([*(position.get(label.casefold(), -1) for label in found), rest])[codes]
+        for name, (codes, found) in factors.items()
+    }
+    return Labels(tuple(names), numbered, files)
