@@ -16,7 +16,7 @@ Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 DATA_SUFFIXES = (
     *(".csv", ".tsv", ".csv.gz", ".tsv.gz", ".ldac", ".xlsx", ".mid", ".midi"),
-    *(".h5", ".hdf5", ".slp", ".nwb", ".npy", ".npz", ".mat"),
+    *(".h5", ".hdf5", ".slp", ".nwb", ".nc", ".npy", ".npz", ".mat"),
 )
 _RESULTS = ("syllables", "prepared", "compare", "export", "movies")
 _NUMBERS = re.compile(rb"([-+\d.,;:\seE]|nan?)*\d([-+.,;:\s]|nan?)*", re.IGNORECASE)

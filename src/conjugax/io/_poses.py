@@ -8,6 +8,7 @@ from conjugax.errors import DataError, FileError
 from conjugax.io._duplicates import without_duplicates
 from conjugax.io._files import Inputs, find_sources, name_parts
 from conjugax.io._jabs import jabs_tracks
+from conjugax.io._movement import is_saved_dataset, saved_tracks
 from conjugax.io._nwb import nwb_tracks
 from conjugax.io._pandas_hdf import find_frames, read_frame
 from conjugax.io._pose_arrays import array_tracks
@@ -79,6 +80,10 @@ def _read_tracks(source: Source, keypoints: tuple[str, ...] | None) -> list[Trac
     container = source.container()
     if container == "midi":
         raise source.other_content("this is a MIDI file, and holds no poses.")
+    if container == "text" and source.path.suffix.lower() == ".nc":
+        raise source.other_content(
+            'it is not netCDF-4. Save the dataset with engine="netcdf4" or "h5netcdf".'
+        )
     if container == "text":
         return text_tracks(scan_table(source, read_text(source)), keypoints)
     if container == "hdf5":
@@ -91,6 +96,8 @@ def _read_tracks(source: Source, keypoints: tuple[str, ...] | None) -> list[Trac
                 return jabs_tracks(source, file["poseest"])
             if "nwb_version" in file.attrs:
                 return nwb_tracks(source, file)
+            if is_saved_dataset(file):
+                return saved_tracks(source, file)
             if frames := find_frames(file):
                 return table_tracks(read_frame(source, _pose_frame(source, frames)), keypoints)
     with open_variables(source, container) as variables:
