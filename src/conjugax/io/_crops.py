@@ -1,0 +1,149 @@
+"""The file that `conjugax extract` writes: an animal's aligned pictures, and its path. See docs/video.md."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from conjugax.io._encoded import VIDEO_SUFFIXES
+from conjugax.io._source import Source
+from conjugax.io._stacks import HDF5_SUFFIXES, RAW_SUFFIXES, picture_stacks
+
+_FORMAT, _VERSION = "conjugax crops", 1
+_FRAMES_PER_CHUNK = 32
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pictures:
+    """The frames of a file of crops, which are read only when indexed. No file stays open."""
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype = np.dtype(np.uint8)
+    ndim = 3
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
+            raise IndexError(f"There is no frame {index} among {len(self)}.")
+        with Source(self.path).reading(), h5py.File(self.path, "r") as file:
+            if isinstance(index, list | np.ndarray):  # HDF5 takes only numbers that rise.
+                numbers, order = np.unique(np.arange(len(self))[index], return_inverse=True)
+                return file["frames"][numbers][order]
+            return file["frames"][index]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Crops:
+    """One animal, cut out of each of a video's T frames.
+
+    Attributes:
+        name: The file's name, less its extension.
+        pictures: uint8 (T, H, W), with the animal centred and facing right, on a background of 0. A pixel is the
+            height in millimetres if `depth`, or else the contrast with the background.
+        present: (T,) false where there is no animal or a hand is in view. There, pictures are 0 and all else NaN.
+        centroid: (T, 2) x and y, in the video's pixels.
+        heading: (T,) radians, as atan2(dy, dx) in the video's pixels.
+        scalars: (T,) each: `length`, `width`, `area` and `speed`, in the video's pixels and per frame; and for
+            depth, `height` in millimetres.
+        fps: Frames per second, if known.
+        source: The file that was read: the crops, or the video itself.
+        video: Where the video was when it was extracted.
+    """
+
+    name: str
+    pictures: Pictures | np.ndarray
+    present: np.ndarray
+    centroid: np.ndarray
+    heading: np.ndarray
+    scalars: dict[str, np.ndarray]
+    fps: float | None = None
+    depth: bool = False
+    source: Path | None = None
+    video: Path | None = None
+
+    def __repr__(self) -> str:
+        return f"Crops({self.name!r}, {len(self.present)} frames of {'depth' if self.depth else 'grey'})"
+
+
+def read_crops(path: str | os.PathLike[str]) -> Crops:
+    """Reads what `conjugax extract` wrote. The pictures stay on disk until they are indexed."""
+    source = Source(Path(path))
+    if not source.path.is_file():
+        raise source.error("there is no such file. Check the path.")
+    with source.reading(), h5py.File(source.path, "r") as file:
+        if not _is_crops(file):
+            raise source.other_content("it does not hold crops. Make them with `conjugax extract`.")
+        if (version := file.attrs["version"]) > _VERSION:
+            raise source.error(f"its format is version {version}, from a later conjugax. Upgrade conjugax.")
+        return Crops(
+            name=source.path.stem,
+            pictures=Pictures(source.path.absolute(), file["frames"].shape),
+            present=~file["missing"][:],
+            centroid=file["centroid"][:],
+            heading=file["heading"][:],
+            scalars={name: values[:] for name, values in file["scalars"].items()},
+            fps=float(file.attrs["fps"]) if "fps" in file.attrs else None,
+            depth=bool(file.attrs["depth"]),
+            source=source.path,
+            video=Path(os.fsdecode(file.attrs["video"])) if "video" in file.attrs else None,
+        )
+
+
+def add_frames(file: h5py.File, shape: tuple[int, int]) -> h5py.Dataset:
+    """The data set of a new file's pictures, which starts empty and can be resized."""
+    chunks = (_FRAMES_PER_CHUNK, *shape)
+    return file.create_dataset(
+        "frames", (0, *shape), np.uint8, maxshape=(None, *shape), chunks=chunks, compression=1
+    )
+
+
+def finish_file(file: h5py.File, crops: Crops, arrays: Mapping[str, np.ndarray], **facts: Any) -> None:
+    """Writes all of `crops` but the pictures, with further data sets and attributes."""
+    scalars = {f"scalars/{name}": values for name, values in crops.scalars.items()}
+    file.update({"centroid": crops.centroid, "heading": crops.heading, "missing": ~crops.present})
+    file.update({**scalars, **arrays})
+    video = None if crops.video is None else np.bytes_(os.fsencode(crops.video))
+    facts |= {"format": _FORMAT, "version": _VERSION, "depth": crops.depth, "fps": crops.fps, "video": video}
+    file.attrs.update({name: value for name, value in facts.items() if value is not None})
+
+
+def holds_crops(path: str | os.PathLike[str]) -> bool:
+    """Whether `conjugax extract` wrote this file."""
+    return _hdf5_content(Path(path)) == "crops"
+
+
+def holds_video(path: str | os.PathLike[str]) -> bool:
+    """Whether this is a file for `conjugax extract`, going by its suffix and a glance at its content."""
+    file = Path(path)
+    if not file.is_file():
+        return False
+    if file.suffix.lower() in RAW_SUFFIXES:
+        with Source(file).reading(), file.open("rb") as stream:
+            start = stream.read(4096)
+        # A table has no bytes below a tab, unless it is UTF-16 and says so.
+        return min(start, default=255) < ord("\t") and not start.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return file.suffix.lower() in VIDEO_SUFFIXES or _hdf5_content(file) == "video"
+
+
+def _hdf5_content(path: Path) -> str | None:
+    if path.suffix.lower() not in HDF5_SUFFIXES:
+        return None
+    try:
+        with h5py.File(path, "r") as file:
+            return "crops" if _is_crops(file) else "video" if picture_stacks(file) else None
+    except OSError:  # It holds neither, and whichever reader is tried next will say what is wrong with it.
+        return None
+
+
+def _is_crops(file: h5py.File) -> bool:
+    return str(file.attrs.get("format")) == _FORMAT

@@ -1,0 +1,170 @@
+"""Videos of every format, read and written a frame at a time."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from conjugax.atomic import replacing
+from conjugax.errors import FileError
+from conjugax.io._encoded import Encoded
+from conjugax.io._source import Source
+from conjugax.io._stacks import HDF5_SUFFIXES, RAW_SUFFIXES, Raw, Stored
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Video:
+    """A video on disk. It holds no file open, and its length is its number of frames.
+
+    Attributes:
+        fps: Frames per second, if the file states them.
+        depth: Whether a pixel is a distance from the camera in millimetres, with 0 for no reading.
+    """
+
+    path: Path
+    height: int
+    width: int
+    fps: float | None
+    depth: bool
+    _reader: Encoded | Raw | Stored = dataclasses.field(repr=False)
+
+    def __len__(self) -> int:
+        return self._reader.count
+
+    @property
+    def listed(self) -> int:
+        """The frames that its header promises, which are more than it holds if it is cut short."""
+        return self._reader.listed
+
+    @property
+    def dropped(self) -> int:
+        """The frames that the camera skipped, going by the gaps in the times of the rest."""
+        return self._reader.dropped
+
+    def frames(self, numbers: Iterable[int] | None = None, *, color: bool = False) -> Iterator[np.ndarray]:
+        """Yields every frame, or those of the given numbers: in any order, but quickest if they rise.
+
+        Args:
+            color: Gives uint8 (height, width, 3) for viewing, in which nearer is lighter for depth. Otherwise a
+                frame is (height, width), of grey or of depth, in the file's own range.
+        """
+        wanted = None if numbers is None else map(self._checked, numbers)
+        for frame in self._reader.read(wanted, color and not self.depth):
+            yield self._shown(frame) if color else frame
+
+    def spread(self, count: int) -> np.ndarray:
+        """The numbers of about so many frames from start to end: key frames, which are quick to read, if enough."""
+        numbers = np.linspace(0, len(self) - 1, count)
+        if len(keys := np.asarray(self._reader.keys)) >= count / 2:
+            numbers = keys[np.searchsorted(keys, numbers, "right") - 1]
+        return np.unique(numbers.round().astype(int))
+
+    def _checked(self, number: int) -> int:
+        if not 0 <= number < len(self):
+            raise FileError(f"{self.path}: it has {len(self)} frames, and so no frame {number}.")
+        return int(number)
+
+    def _shown(self, frame: np.ndarray) -> np.ndarray:
+        if self.depth or frame.dtype != np.uint8:
+            black, white = self._levels
+            levels = (frame.astype(np.float32) - black) * (255 / (white - black))
+            frame = np.clip(levels, 0, 255).astype(np.uint8) * (frame != 0)
+        return frame if frame.ndim == 3 else np.repeat(frame[..., None], 3, -1)
+
+    @functools.cached_property
+    def _levels(self) -> tuple[float, float]:
+        """The values to show as black and as white. Depth is shown from just under the floor to a rearing mouse."""
+        (frame,) = self.frames([len(self) // 2])
+        if not self.depth:
+            return 0, float(frame.max()) or 1
+        middle = frame[self.height // 4 : -self.height // 4, self.width // 4 : -self.width // 4]
+        floor = float(np.median(middle[middle > 0])) if middle.any() else 0
+        return floor + 25, floor - 100
+
+
+def open_video(
+    path: str | os.PathLike[str],
+    *,
+    size: tuple[int, int] | None = None,
+    depth: bool | None = None,
+    variable: str | None = None,
+) -> Video:
+    """Opens a raw 16-bit file (.dat, .raw), an HDF5 file, or any video that FFmpeg decodes.
+
+    Args:
+        size: The width and height of a raw file's frames, by default 512 and 424.
+        depth: By default, a video is of depth if it has one 16-bit channel.
+        variable: The data set to read, from an HDF5 file that has several videos.
+    """
+    source = Source(Path(path))
+    if not source.path.is_file():
+        raise source.error(
+            f"{'this is a folder' if source.path.is_dir() else 'there is no such file'}. Name a video."
+        )
+    suffix = source.path.suffix.lower()
+    reader: Encoded | Raw | Stored
+    with source.reading():
+        if source.container() == "hdf5" or suffix in HDF5_SUFFIXES:
+            reader = Stored(source, variable)
+        else:
+            reader = Raw(source, size) if suffix in RAW_SUFFIXES else Encoded(source)
+    if variable is not None and not isinstance(reader, Stored):
+        raise source.error("only an HDF5 file has variables. Leave out --variable.")
+    if size is not None and tuple(size) != (reader.width, reader.height):
+        raise source.error(f"it states its own size, {reader.width}x{reader.height}. Leave out --size.")
+    return Video(
+        source.path, reader.height, reader.width, reader.fps, reader.depth if depth is None else depth, reader
+    )
+
+
+@contextlib.contextmanager
+def video_writer(
+    path: str | os.PathLike[str], fps: float, *, quality: int = 23, preset: str = "veryfast"
+) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yields `write(picture)`. The file appears, whole, when the block ends.
+
+    Pictures of uint8, grey (height, width) or RGB (height, width, 3), become H.264 that browsers and QuickTime
+    play from a .mp4; an odd side gains a pixel. Pictures of uint16 become lossless FFV1, for a .avi or .mkv.
+
+    Args:
+        quality: H.264's rate factor, of which less is better and larger.
+        preset: H.264's trade of time against size.
+    """
+    import av
+
+    # FFmpeg must open the file itself to move an MP4's index to the front. A path from the root names no protocol.
+    with (
+        replacing(path) as temporary,
+        av.open(str(temporary.absolute()), "w", container_options=_fast_start(temporary)) as container,
+    ):
+
+        def write(picture: np.ndarray) -> None:
+            deep = picture.dtype == np.uint16
+            if not deep and (picture.shape[0] % 2 or picture.shape[1] % 2):
+                odd = [(0, side % 2 * (axis < 2)) for axis, side in enumerate(picture.shape)]
+                picture = np.pad(picture, odd, "edge")
+            if not container.streams.video:
+                rate = Fraction(fps).limit_denominator(1001)
+                if deep:
+                    new = container.add_stream("ffv1", rate, {"level": "3", "g": "1"})
+                else:
+                    new = container.add_stream("libx264", rate, {"crf": str(quality), "preset": preset})
+                new.height, new.width = picture.shape[:2]
+                new.pix_fmt = "gray16le" if deep else "yuv420p"
+            pixels = "gray16le" if deep else "gray" if picture.ndim == 2 else "rgb24"
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), pixels)
+            container.mux(container.streams.video[0].encode(frame))
+
+        yield write
+        if not container.streams.video:
+            raise FileError(f"{path}: there are no frames to write.")
+        container.mux(container.streams.video[0].encode())
+
+
+def _fast_start(path: Path) -> dict[str, str]:
+    return {"movflags": "+faststart"} if path.suffix.lower() in (".mp4", ".mov", ".m4v") else {}
