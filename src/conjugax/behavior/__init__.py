@@ -5,5 +5,6 @@ from conjugax.behavior._scores import agreement
 from conjugax.behavior._segment import segment
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.behavior._segmenter import Segmenter
+from conjugax.behavior._video import extract
 
-__all__ = ["LabelScores", "Segmentation", "Segmenter", "agreement", "score_labels", "segment"]
+__all__ = ["LabelScores", "Segmentation", "Segmenter", "agreement", "extract", "score_labels", "segment"]

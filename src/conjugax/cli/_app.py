@@ -6,6 +6,7 @@ from conjugax.cli._apply import apply
 from conjugax.cli._demo import demo
 from conjugax.cli._encode import encode
 from conjugax.cli._evaluate import evaluate
+from conjugax.cli._extract import extract
 from conjugax.cli._filters import filters
 from conjugax.cli._fit import KINDS_HELP, fit
 from conjugax.cli._forecast import forecast
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 
 app.command()(demo)
+app.command()(extract)
 app.command()(segment)
 app.command()(apply)
 app.command(epilog=KINDS_HELP)(fit)

@@ -45,3 +45,37 @@ def balls(
         cx.plots.animate(simulated, output)
     else:
         cx.io.write_arrays(output, {"videos": np.stack(simulated)})
+
+
+@simulate.command()
+def depth(
+    output: Annotated[
+        Path, output_option((".dat", ".raw", ".avi", ".mkv"), "A raw .dat file, or FFV1 in a .avi or .mkv.")
+    ],
+    seconds: Annotated[float, typer.Option(metavar="S", help="Its length. A second takes 13 MB raw.")] = 30,
+    seed: Seed = 0,
+) -> None:
+    """A depth camera's video of a mouse in a bucket, to extract. The truth goes beside it, in .truth.csv."""
+    import numpy as np
+    import pandas as pd
+
+    from conjugax.atomic import replacing
+    from conjugax.io._frames import write_depth
+    from conjugax.simulate import depth_recording
+
+    table = output.with_suffix(".truth.csv")
+    check_outputs([output, table], [])
+    recording = depth_recording(seconds, seed=seed)
+    truth = pd.DataFrame(
+        {
+            "syllable": np.array(recording.syllable_names)[recording.syllables],
+            "x": recording.centroid[:, 0],
+            "y": recording.centroid[:, 1],
+            "heading": recording.heading,
+        }
+    )
+    with replacing(table) as temporary:
+        truth[recording.present].reindex(truth.index).to_csv(
+            temporary, index_label="frame", float_format="%.3f"
+        )
+        write_depth(output, recording.frames(), recording.fps)

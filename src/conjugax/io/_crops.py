@@ -99,12 +99,10 @@ def read_crops(path: str | os.PathLike[str]) -> Crops:
         )
 
 
-def add_frames(file: h5py.File, shape: tuple[int, int]) -> h5py.Dataset:
-    """The data set of a new file's pictures, which starts empty and can be resized."""
-    chunks = (_FRAMES_PER_CHUNK, *shape)
-    return file.create_dataset(
-        "frames", (0, *shape), np.uint8, maxshape=(None, *shape), chunks=chunks, compression=1
-    )
+def add_frames(file: h5py.File, count: int, shape: tuple[int, int]) -> h5py.Dataset:
+    """The data set of a new file's pictures, for the caller to fill."""
+    chunks = (min(count, _FRAMES_PER_CHUNK), *shape)
+    return file.create_dataset("frames", (count, *shape), np.uint8, chunks=chunks, compression=1)
 
 
 def finish_file(file: h5py.File, crops: Crops, arrays: Mapping[str, np.ndarray], **facts: Any) -> None:

@@ -87,7 +87,7 @@ class Encoded:
             while place < number:
                 if (frame := next(frames, None)) is None:
                     raise self._source.error(f"its frame {number} cannot be read. Copy or export it again.")
-                place = int(np.searchsorted(times, frame.pts)) if len(times) else place + 1
+                place = int(np.searchsorted(times, frame.pts or 0)) if len(times) else place + 1
             assert frame is not None
             yield frame
 

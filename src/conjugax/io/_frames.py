@@ -55,7 +55,19 @@ class Video:
         """
         wanted = None if numbers is None else map(self._checked, numbers)
         for frame in self._reader.read(wanted, color and not self.depth):
-            yield self._shown(frame) if color else frame
+            if color:
+                frame = (
+                    self.shown(frame) if frame.ndim == 3 else np.repeat(self.shown(frame)[..., None], 3, -1)
+                )
+            yield frame
+
+    def shown(self, frame: np.ndarray) -> np.ndarray:
+        """A frame, or part of one, as uint8 for viewing."""
+        if frame.dtype == np.uint8 and not self.depth:
+            return frame
+        black, white = self._levels
+        levels = (frame.astype(np.float32) - black) * (255 / (white - black))
+        return np.clip(levels, 0, 255).astype(np.uint8) * (frame != 0)
 
     def spread(self, count: int) -> np.ndarray:
         """The numbers of about so many frames from start to end: key frames, which are quick to read, if enough."""
@@ -68,13 +80,6 @@ class Video:
         if not 0 <= number < len(self):
             raise FileError(f"{self.path}: it has {len(self)} frames, and so no frame {number}.")
         return int(number)
-
-    def _shown(self, frame: np.ndarray) -> np.ndarray:
-        if self.depth or frame.dtype != np.uint8:
-            black, white = self._levels
-            levels = (frame.astype(np.float32) - black) * (255 / (white - black))
-            frame = np.clip(levels, 0, 255).astype(np.uint8) * (frame != 0)
-        return frame if frame.ndim == 3 else np.repeat(frame[..., None], 3, -1)
 
     @functools.cached_property
     def _levels(self) -> tuple[float, float]:
@@ -164,6 +169,17 @@ def video_writer(
         if not container.streams.video:
             raise FileError(f"{path}: there are no frames to write.")
         container.mux(container.streams.video[0].encode())
+
+
+def write_depth(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
+    """Writes uint16 frames raw or as FFV1, going by the suffix."""
+    if path.suffix.lower() in RAW_SUFFIXES:
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            file.writelines(frame.astype("<u2").tobytes() for frame in frames)
+    else:
+        with video_writer(path, fps) as write:
+            for frame in frames:
+                write(frame)
 
 
 def _fast_start(path: Path) -> dict[str, str]:

@@ -1,0 +1,9 @@
+"""From a video of one animal to aligned crops. See docs/video.md.
+
+A few dozen frames give a scene: the background, the arena and the animal's size (`_grey`, `_depth`). One pass
+then cuts the animal out of every frame (`_tracking`), and its whole path settles which end is the head (`_heading`).
+"""
+
+from conjugax.behavior._video._extract import extract
+
+__all__ = ["extract"]

@@ -1,0 +1,209 @@
+"""The pipeline from a video to a file of crops."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import h5py
+import numpy as np
+
+from conjugax.atomic import replacing
+from conjugax.behavior._notes import note
+from conjugax.behavior._progress import Progress, no_progress
+from conjugax.behavior._video._course import Course, Log
+from conjugax.behavior._video._depth import DepthScene, depth_scene
+from conjugax.behavior._video._grey import grey_scene
+from conjugax.behavior._video._preview import Preview
+from conjugax.behavior._video._scene import AbstractScene, NoAnimalError
+from conjugax.behavior._video._tracking import CROP, Tracker
+from conjugax.errors import FileError, ModelError
+from conjugax.io._crops import Crops, Pictures, add_frames, finish_file, holds_crops, read_crops
+from conjugax.io._frames import Video, open_video
+from conjugax.io._stacks import HDF5_SUFFIXES
+from conjugax.settings import check_count, check_positive
+
+_SAMPLES = 60
+_BLOCK = 256  # frames
+_USUAL_FPS = 30.0  # sets the time scale of the search for the head, where the rate is unknown
+_MUCH_MISSING = 0.2
+
+
+def extract(
+    video: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    fps: float | None = None,
+    depth: bool | None = None,
+    size: tuple[int, int] | None = None,
+    variable: str | None = None,
+    field_of_view: float = 70.6,
+    span: float = 160,
+    preview: bool = True,
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> Crops:
+    """Cuts one animal out of every frame of a video from above, centred and facing right. See docs/video.md.
+
+    Args:
+        video: Ordinary video, or depth as raw 16-bit frames, FFV1 or HDF5.
+        output: The .h5 file to write.
+        fps: Frames per second. By default, the rate that the video states, if it does.
+        depth: Whether pixels are distances in millimetres. By default they are if the video has one 16-bit channel.
+        size: The width and height of a raw file's frames, by default 512 and 424.
+        variable: The data set to read, from an HDF5 file that has several videos.
+        field_of_view: A depth camera's, across the picture, in degrees. The default is a Kinect v2's.
+        span: The side of a depth crop, in millimetres. The default suits a mouse.
+        preview: Whether to write a short video of the result beside `output`, ending in .preview.mp4.
+        overwrite: Whether to replace those files if they exist.
+        progress: Called with a stage's name, the work done and the total.
+
+    Raises:
+        FileError: The video is damaged or shows no animal, or an output exists. Nothing has been written.
+    """
+    _check_settings(fps, size, field_of_view, span)
+    target = Path(output)
+    film = _open_whole(Path(video), size, depth, variable)
+    _check_outputs(film.path, [target, *[preview_path(target)] * preview], overwrite)
+    fps = fps or film.fps
+    try:
+        samples = _samples(film, progress)
+        scene = (
+            depth_scene(samples, field_of_view, span)
+            if film.depth
+            else grey_scene(samples, (film.width, film.height))
+        )
+        _write(film, scene, target, fps, Preview(film) if preview else None, progress)
+    except NoAnimalError as error:
+        other = "is not of depth in millimetres, give --grey" if film.depth else "is of depth, give --depth"
+        raise FileError(
+            f"{film.path}: no animal was found, as {error}. Give a video of one animal from a fixed camera above "
+            f"it. If this one {other}."
+        ) from None
+    return read_crops(target)
+
+
+def preview_path(output: Path) -> Path:
+    return output.with_suffix(".preview.mp4")
+
+
+def _check_settings(
+    fps: float | None, size: tuple[int, int] | None, field_of_view: float, span: float
+) -> None:
+    if fps is not None:
+        check_positive("--fps", fps)
+    for side in size or ():
+        check_count("Each side of --size", side)
+    check_positive("--span", span)
+    if not 0 < field_of_view < 180:
+        raise ModelError(f"--field-of-view must be between 0 and 180 degrees, not {field_of_view}.")
+
+
+def _open_whole(path: Path, size: tuple[int, int] | None, depth: bool | None, variable: str | None) -> Video:
+    if holds_crops(path):
+        raise FileError(f"{path}: it holds crops already. Give it to `conjugax segment`.")
+    video = open_video(path, size=size, depth=depth, variable=variable)
+    if len(video) < video.listed:
+        raise FileError(
+            f"{path}: it is cut short, with {len(video)} of the {video.listed} frames that it lists. Copy it "
+            "again or, to use what is left, rewrite it with `ffmpeg -i OLD -c copy NEW`."
+        )
+    return video
+
+
+def _check_outputs(video: Path, outputs: list[Path], overwrite: bool) -> None:
+    if outputs[0].suffix.lower() not in HDF5_SUFFIXES:
+        raise FileError(f"{outputs[0]}: crops are written as HDF5. End the name in .h5.")
+    for path in filter(Path.exists, outputs):
+        if path.is_dir():
+            raise FileError(f"{path}: this is a folder. Name a file to write.")
+        if path.samefile(video):
+            raise FileError(f"{path}: this is the video, and would be lost. Write to another file.")
+        if not overwrite:
+            raise FileError(f"{path}: it exists. Write to another file, or replace it with --overwrite.")
+
+
+def _samples(video: Video, progress: Progress) -> Iterator[np.ndarray]:
+    numbers = video.spread(_SAMPLES)
+    for done, frame in enumerate(video.frames(numbers), 1):
+        progress("Finding the background", done, len(numbers))
+        yield frame
+
+
+def _write(
+    video: Video,
+    scene: AbstractScene,
+    target: Path,
+    fps: float | None,
+    preview: Preview | None,
+    progress: Progress,
+) -> None:
+    with replacing(target) as temporary:
+        # The tracker's crops go to a file of their own, since HDF5 does not reuse the space of rewritten chunks.
+        with h5py.File(temporary, "w") as file, tempfile.TemporaryFile(dir=temporary.parent) as scratch:
+            log = _track(video, scene, scratch, preview, progress)
+            course = log.course(scene, fps or _USUAL_FPS)
+            _copy_facing_right(scratch, add_frames(file, len(log), (CROP, CROP)), course)
+            pictures = Pictures(temporary, (len(log), CROP, CROP))
+            scalars = course.scalars | ({"height": course.level} if video.depth else {})
+            crops = Crops(
+                target.stem, pictures, course.present, course.centroid, course.heading, scalars,
+                fps=fps, depth=video.depth, video=video.path.absolute(),
+            )  # fmt: skip
+            finish_file(file, crops, {"hand": course.hand}, **_facts(video, scene))
+        if preview is not None:
+            progress("Writing the preview", 0, 1)
+            preview.write(preview_path(target), scene, course, pictures, fps or _USUAL_FPS)
+            progress("Writing the preview", 1, 1)
+    _note_doubts(video, scene, course)
+
+
+def _track(
+    video: Video, scene: AbstractScene, crops: BinaryIO, preview: Preview | None, progress: Progress
+) -> Log:
+    tracker, log = Tracker(scene), Log()
+    for number, frame in enumerate(video.frames()):
+        if number % 30 == 0:
+            progress("Tracking", number, len(video))
+        sighting, intrusion = tracker.see(frame)
+        log.add(sighting, intrusion)
+        crops.write(bytes(CROP**2) if sighting is None else sighting.crop.tobytes())
+        if preview is not None:
+            preview.offer(number, frame)
+    progress("Tracking", len(video), len(video))
+    return log
+
+
+def _copy_facing_right(source: BinaryIO, frames: h5py.Dataset, course: Course) -> None:
+    source.seek(0)
+    for start in range(0, len(frames), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        crops = np.frombuffer(source.read(_BLOCK * CROP**2), np.uint8).reshape(-1, CROP, CROP)
+        crops = np.where(course.turned[block, None, None], crops[:, ::-1, ::-1], crops)
+        frames[block] = crops * course.present[block, None, None]
+
+
+def _facts(video: Video, scene: AbstractScene) -> dict[str, object]:
+    return {
+        "video_size": (video.width, video.height),
+        "span": scene.span * scene.shrink,
+        "mm_per_pixel": scene.millimetres if isinstance(scene, DepthScene) else None,
+    }
+
+
+def _note_doubts(video: Video, scene: AbstractScene, course: Course) -> None:
+    if video.dropped:
+        note(
+            f"{video.path}: its timestamps skip {video.dropped} frames. The rest are treated as evenly spaced."
+        )
+    if (missing := 1 - course.present.mean()) > _MUCH_MISSING:
+        note(
+            f"{video.path}: {missing:.0%} of its frames are missing, and a hand or some other large thing is in "
+            f"view in {course.hand.mean():.0%}. Check the preview."
+        )
+    if isinstance(scene, DepthScene) and 1.2 * scene.body.length > scene.span:
+        length = scene.body.length * scene.millimetres
+        note(
+            f"{video.path}: the animal is {length:.0f} mm long, and fills the crops. Give --span {2 * length:.0f}."
+        )

@@ -1,0 +1,77 @@
+"""`conjugax extract`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from conjugax.cli._terminal import progress
+from conjugax.errors import ModelError
+
+
+def extract(
+    video: Annotated[
+        Path, typer.Argument(metavar="VIDEO", help="One animal from above: ordinary video, or depth.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE.h5", help="Where to write the crops.")
+    ],
+    fps: Annotated[
+        float | None, typer.Option(metavar="F", help="Frames per second.  [default: the video's]")
+    ] = None,
+    depth: Annotated[
+        bool | None,
+        typer.Option(
+            "--depth/--grey", help="Whether pixels are millimetres.  [default: depth, if 16-bit grey]"
+        ),
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="WxH", help="The size of a raw file's frames.  [default: 512x424]")
+    ] = None,
+    variable: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The data set to read, if a .h5 file has several.")
+    ] = None,
+    field_of_view: Annotated[
+        float, typer.Option(metavar="DEGREES", help="A depth camera's, across the picture.")
+    ] = 70.6,
+    span: Annotated[float, typer.Option(metavar="MM", help="The side of a depth crop.")] = 160,
+    preview: Annotated[bool, typer.Option(help="Also write a short video of the result.")] = True,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")] = False,
+) -> None:
+    """Cut an animal out of a video, centred and facing right, for `segment`."""
+    import numpy as np
+
+    from conjugax.behavior._video._extract import extract, preview_path
+
+    with progress() as advance:
+        crops = extract(
+            video,
+            output,
+            fps=fps,
+            depth=depth,
+            size=None if size is None else _width_and_height(size),
+            variable=variable,
+            field_of_view=field_of_view,
+            span=span,
+            preview=preview,
+            overwrite=overwrite,
+            progress=advance,
+        )
+    frames, missing = len(crops.present), np.count_nonzero(~crops.present)
+    rate = f"at {crops.fps:.4g} a second" if crops.fps else "at an unstated rate, so `segment` needs --fps"
+    length, width = (np.nanmedian(crops.scalars[name]) for name in ("length", "width"))
+    lines = {
+        "Video": f"{frames:,} frames of {'depth' if crops.depth else 'grey'}, {rate}",
+        "Animal": f"{length:.0f} × {width:.0f} pixels",
+        "Missing": f"{missing:,} frames ({missing / frames:.1%}), with no animal or with a hand in view",
+        "Crops": output,
+    }
+    for heading, text in (lines | ({"Preview": preview_path(output)} if preview else {})).items():
+        typer.echo(f"{heading:<13}{text}")
+
+
+def _width_and_height(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"\s*(\d+)\s*[xX×]\s*(\d+)\s*", text)):
+        raise ModelError(f"--size takes a width and a height, such as 640x480, and not {text!r}.")
+    return int(sides[1]), int(sides[2])
