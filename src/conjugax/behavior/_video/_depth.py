@@ -73,10 +73,11 @@ class _DepthView(AbstractView):
         heights = np.where(rise > scene.outline, rise + scene.standing[window], np.maximum(rise, 0))
         holes = (depth == 0) | (rise > scene.reach)
         # A cable is a ridge too narrow to be part of the body. What it hides is filled in like any other hole.
-        heights[holes] = 0
+        heights[holes] = scene.reach
+        lowered = np.where(holes, ndimage.minimum_filter(heights, 5), heights)
         side = 2 * round(0.7 * _THIN / scene.millimetres) + 1
-        beneath = ndimage.grey_opening(np.where(holes, scene.reach, heights), side)
-        heights = patched(heights, holes | (heights - beneath > _RIDGE))
+        ridge = lowered - ndimage.grey_opening(lowered, side) > _RIDGE
+        heights = patched(heights, holes | ridge)
         return heights, heights > scene.outline
 
 
@@ -145,7 +146,8 @@ def _farthest(frames: np.ndarray) -> np.ndarray:
         close = (np.abs(frame - far) <= tolerance) & (frame > 0)
         total += frame * close
         count += close
-    return total / np.maximum(count, 1)
+    # Where the floor gives no reading, the few that there are come from whatever passed over it.
+    return total / np.maximum(count, 1) * (ordered[len(frames) // 2] > 0)
 
 
 def _movers(frames: np.ndarray, background: np.ndarray, thin: int) -> dict[int, np.ndarray]:

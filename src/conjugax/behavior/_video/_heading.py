@@ -16,7 +16,7 @@ _CELLS = 16  # a side, in the picture that the classifier sees
 _BRISK = 0.7  # body lengths a second
 _ELONGATED = 0.5
 # In nats: the cost of an about-turn between two frames; and the most evidence that a second can give.
-_ABOUT_TURN, _TRAVEL, _TAPER, _LOOKS = 12, 30, 6, 30
+_ABOUT_TURN, _TRAVEL, _TAPER, _LOOKS = 40, 30, 10, 40
 _ROUNDS = 2
 
 
@@ -55,18 +55,19 @@ def backwards(
         appearance: (N, F) from `looks`.
     """
     sureness = np.minimum(elongation / _ELONGATED, 1)
-    hold = _ABOUT_TURN / 2 * np.cos(np.diff(axis)) * np.minimum(sureness[1:], sureness[:-1])
+    hold = _ABOUT_TURN / 2 * np.cos(np.diff(axis)) ** 3 * np.minimum(sureness[1:], sureness[:-1]) ** 2
     hold *= np.exp(-(np.diff(times) - 1) / (0.2 * fps))  # Unseen, the animal may have turned.
     forward = (velocity * np.exp(-1j * axis)).real / _BRISK
     travel = np.tanh(forward * np.abs(forward))
     shape = np.tanh(tapers / 0.15)
-    evidence = (_TRAVEL * travel + _TAPER * shape) / fps
-
-    signs = _best_signs(evidence, hold)
+    signs = _best_signs((_TRAVEL * travel + _TAPER * shape) / fps, hold)
     for _ in range(_ROUNDS):
         # Learn from where the choice is borne out by travel, so that a long mistake at rest cannot teach itself.
         trust = np.maximum(ndimage.uniform_filter1d(signs * travel, max(1, round(fps))), 0) + 1e-3
-        signs = _best_signs(evidence + _LOOKS / fps * _classified(appearance, signs, trust), hold)
+        guess = _classified(appearance, signs, trust)
+        # The better that looks tell the ends apart, the less travel counts, since an animal may also back away.
+        doubt = 1 - np.average(signs * guess, weights=trust)
+        signs = _best_signs((doubt * _TRAVEL * travel + _TAPER * shape + _LOOKS * guess) / fps, hold)
     return signs < 0
 
 
