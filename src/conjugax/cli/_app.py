@@ -3,6 +3,7 @@
 import typer
 
 from conjugax.cli._apply import apply
+from conjugax.cli._compare import compare
 from conjugax.cli._demo import demo
 from conjugax.cli._encode import encode
 from conjugax.cli._evaluate import evaluate
@@ -33,6 +34,7 @@ app.command()(demo)
 app.command()(extract)
 app.command()(segment)
 app.command()(apply)
+app.command()(compare)
 app.command(epilog=KINDS_HELP)(fit)
 app.command()(evaluate)
 app.command()(states)

@@ -1,0 +1,1 @@
+"""Comparing groups of animals by their syllables. See docs/compare.md."""

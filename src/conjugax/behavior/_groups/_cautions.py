@@ -1,0 +1,54 @@
+"""Notes on what a comparison cannot show."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from conjugax.behavior._groups._measures import Study
+from conjugax.behavior._groups._permutation import Tester
+from conjugax.behavior._groups._roster import Roster
+from conjugax.behavior._notes import note, some_of
+
+_UNEQUAL_TIME = 1.5
+
+
+def check_power(roster: Roster, tester: Tester, usage: pd.DataFrame, alpha: float) -> None:
+    """Says so if the relabellings are too few for a result to pass, or for one to pass alone."""
+    design = roster.design
+    least, tests = tester.smallest_p(design), usage["p"].count()
+    if design.count > tester.permutations:
+        cause, cure = f"With {tester.permutations:,} permutations", "Raise --permutations."
+    else:
+        cause = f"These animals can be relabelled in only {design.count:,} way{'s' * (design.count > 1)}, so"
+        cure = "Read the effect sizes, and add animals."
+    if least > alpha:
+        note(
+            f"The sample is too small for any result to pass. {cause} no p-value can be below {least:.2g}, and "
+            f"the threshold is {alpha:g}. That nothing passes does not show that the groups are alike. {cure}"
+        )
+    elif least * tests > alpha and not usage["significant"].any():
+        note(
+            f"{cause} no p-value can be below {least:.2g}. After the correction for {tests} syllables, a "
+            f"difference in usage can pass only if {math.ceil(least * tests / alpha)} or more syllables differ "
+            f"together. The overall test needs no such correction. {cure}"
+        )
+
+
+def check_balance(roster: Roster, study: Study) -> None:
+    """Notes groups that differ in how they were recorded, and groups of one."""
+    group, names = roster.design.group, roster.groups
+    if lone := [name for name, size in zip(names, np.bincount(group), strict=True) if size == 1]:
+        note(f"These groups have one animal each, so their means have no interval: {some_of(lone)}.")
+    times = pd.Series(study.time.sum(1)).groupby(group).median()
+    if times.max() > _UNEQUAL_TIME * times.min():
+        note(
+            f"The animals of {names[times.idxmax()]!r} have {times.max() / times.min():.1f} times as much "
+            f"labelled time as those of {names[times.idxmin()]!r}. That alone can make rare syllables, "
+            "transitions and the entropy rate differ. Compare recordings of like length."
+        )
+    if len(study.rates) > 1:
+        note(
+            f"The recordings have different frame rates ({some_of([f'{rate:g}' for rate in study.rates])}). "
+            "Durations and speeds depend a little on the rate, so it should not go with the group."
+        )

@@ -1,0 +1,87 @@
+"""Group means and their differences, with 95% intervals.
+
+Values are (animals, features), with NaN where an animal has none. A result is NaN where too few animals have
+a value: none for a mean, or fewer than two for an interval.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+_QUANTILE = 0.975
+_ROUNDING = 1e-9
+
+
+class Mean(NamedTuple):
+    animals: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Effect(NamedTuple):
+    difference: np.ndarray
+    difference_low: np.ndarray
+    difference_high: np.ndarray
+    hedges_g: np.ndarray
+    hedges_g_low: np.ndarray
+    hedges_g_high: np.ndarray
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """NaN where there is nothing to divide by."""
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def mean(values: np.ndarray) -> Mean:
+    """The mean, with Student's interval."""
+    count = np.sum(~np.isnan(values), axis=0)
+    centre = ratio(np.nansum(values, axis=0), count)
+    sd = _unless_rounding(np.sqrt(ratio(np.nansum((values - centre) ** 2, axis=0), count - 1)), centre)
+    margin = special.stdtrit(count - 1, _QUANTILE) * ratio(sd, np.sqrt(count))
+    return Mean(count, centre, sd, centre - margin, centre + margin)
+
+
+def effect(first: np.ndarray, second: np.ndarray) -> Effect:
+    """The second group's mean less the first's. An animal that is in both has the same row in each.
+
+    The interval is that for partly overlapping samples (Derrick, Russ, Toher and White, 2017), which is
+    Welch's if no animal is in both groups and the paired t interval if all are. Hedges' g is the difference
+    in pooled standard deviations, and is NaN if the groups differ but neither varies.
+    """
+    one, two = mean(first), mean(second)
+    difference = _unless_rounding(two.mean - one.mean, one.mean)
+    both = ~np.isnan(first + second)
+    pairs, rows = both.sum(0), one.animals + two.animals
+    errors = ratio(one.sd**2, one.animals), ratio(two.sd**2, two.animals)
+    covariance = _correlation(np.where(both, first, np.nan), np.where(both, second, np.nan)) * one.sd * two.sd
+    variance = np.maximum(errors[0] + errors[1] - 2 * ratio(pairs * covariance, one.animals * two.animals), 0)
+
+    welch = ratio(
+        (errors[0] + errors[1]) ** 2,
+        ratio(errors[0] ** 2, one.animals - 1) + ratio(errors[1] ** 2, two.animals - 1),
+    )
+    unpaired = ratio(rows - 2 * pairs, rows)
+    freedom = unpaired * np.nan_to_num(welch, nan=1) + (1 - unpaired) * (pairs - 1)
+    margin = special.stdtrit(freedom, _QUANTILE) * np.sqrt(variance)
+
+    pooled = np.sqrt(ratio((one.animals - 1) * one.sd**2 + (two.animals - 1) * two.sd**2, rows - 2))
+    g = np.where(difference == 0, 0, ratio(difference, pooled) * (1 - 3 / (4 * rows - 9)))
+    # The pooled deviation is uncertain too, with as many degrees of freedom as there are distinct animals.
+    g_margin = np.sqrt(
+        ratio(margin, pooled) ** 2 + special.ndtri(_QUANTILE) ** 2 * ratio(g**2, 2 * (rows - pairs))
+    )
+    return Effect(difference, difference - margin, difference + margin, g, g - g_margin, g + g_margin)
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Zero where it cannot be estimated."""
+    one, two = mean(first), mean(second)
+    products = np.nansum((first - one.mean) * (second - two.mean), axis=0)
+    return np.nan_to_num(ratio(products, (one.animals - 1) * one.sd * two.sd))
+
+
+def _unless_rounding(values: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(values) <= _ROUNDING * np.abs(scale), 0, values)

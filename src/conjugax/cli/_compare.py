@@ -1,0 +1,89 @@
+"""`conjugax compare`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from conjugax.cli._syllable_options import Seed, print_summary
+from conjugax.cli._terminal import progress
+
+
+def _name(text: str) -> Any:
+    return typer.Option(metavar="NAME", help=text)
+
+
+def compare(
+    run: Annotated[
+        Path, typer.Argument(metavar="RUN", help="A run, or a folder or a file of labels from any tool.")
+    ],
+    groups: Annotated[
+        Path,
+        typer.Option(metavar="TABLE", help="A CSV or .xlsx table of recording, group and optionally animal."),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FOLDER", help="Where to write the results.  [default: RUN/compare]"
+        ),
+    ] = None,
+    control: Annotated[str | None, _name("Set each group against this one, instead of every pair.")] = None,
+    order: Annotated[
+        str,
+        typer.Option(metavar="A,B,...", help="Groups from the lowest dose to the highest, for a trend test."),
+    ] = "",
+    fps: Annotated[
+        float | None, typer.Option(help="Frames per second.  [default: from the time column]")
+    ] = None,
+    column: Annotated[str | None, _name("The label files' column of labels.")] = None,
+    recording_column: Annotated[str | None, _name("The column that names the recordings.")] = None,
+    group_column: Annotated[
+        str, typer.Option(metavar="NAME,...", help="The table's column of groups. Several are combined.")
+    ] = "",
+    animal_column: Annotated[str | None, _name("The table's column of animals.")] = None,
+    usage: Annotated[str, typer.Option(metavar="time|bouts", help="What usage is a share of.")] = "time",
+    transitions: Annotated[
+        str,
+        typer.Option(
+            metavar="total|row", help="A share of all transitions, or of those from the same syllable."
+        ),
+    ] = "total",
+    alpha: Annotated[float, typer.Option(help="The false discovery rate.")] = 0.05,
+    permutations: Annotated[int, typer.Option(help="The most relabellings to try in a test.")] = 100_000,
+    classifier: Annotated[
+        bool, typer.Option(help="Try to tell each animal's group from its behaviour.")
+    ] = True,
+    seed: Seed = 0,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files in the way, even if no comparison wrote them.")
+    ] = False,
+) -> None:
+    """Test how groups of animals differ in their syllables."""
+    from conjugax import behavior
+    from conjugax.report._compare import default_folder, new_comparison, write_into
+    from conjugax.report._compare_words import design, findings
+
+    output = output or default_folder(run)
+    with new_comparison(output, overwrite, run, groups) as staging, progress() as advance:
+        comparison = behavior.compare(
+            run,
+            groups,
+            column=column,
+            fps=fps,
+            recording_column=recording_column,
+            group_column=group_column,
+            animal_column=animal_column,
+            control=control,
+            order=order,
+            usage=usage,
+            transitions=transitions,
+            alpha=alpha,
+            permutations=permutations,
+            classifier=classifier,
+            seed=seed,
+            progress=advance,
+        )
+        advance("Writing", 0, 1)
+        write_into(staging, comparison)
+        advance("Writing", 1, 1)
+    print_summary(design(comparison) | findings(comparison), output)

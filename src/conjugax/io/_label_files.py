@@ -1,0 +1,322 @@
+"""A label for each frame, as any tool writes it, with the positions and sizes that come with it."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from conjugax.errors import DataError, FileError
+from conjugax.io._files import find_sources
+from conjugax.io._group_table import text_of
+from conjugax.io._source import OtherContentError, Source, listing, report_notes
+from conjugax.io._table import FRAME_NAME, MISSING, Table, fold, is_index_name, match_columns
+from conjugax.io._text import _unescape, read_text, scan_table
+
+COMPARISON_RECORD = "compare.json"
+SIZES = ("length", "width", "height", "area")
+
+_LABEL = re.compile(r"(\w+_)?(syllable|label|state|cluster|motif|behaviou?r|prediction)s?(_(id|reindexed))?")
+_RECORDING = re.compile(r"(recording|file|video|session|sequence|animal|mouse|subject)(_?(id|name))?|uuid|id")
+_SECONDS = re.compile(r"time(_(in_)?(s|secs?|seconds))?|seconds")
+_BOUT = re.compile(r"(\w+_)?(start|stop|end|onset|duration)(_\w+)?")
+_TABLE_SUFFIX = re.compile(r"\.[^./]+(\.gz)?$", re.IGNORECASE)
+_MOST_LABELS = 1000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Labelled:
+    """One recording. Where its frame numbers jump, it has one more row, which has no label.
+
+    Attributes:
+        labels: as text; missing where there is no animal.
+        names: what the user calls each label.
+        stride: the frames from one row to the next.
+        fps: from the file's times, if it has any.
+        signals: those of `centroid` (T, D), `heading` and the `SIZES` (T,) that the file has.
+    """
+
+    labels: pd.Categorical
+    names: Mapping[str, str]
+    stride: int
+    fps: float | None
+    signals: Mapping[str, np.ndarray]
+
+
+class Choice(NamedTuple):
+    """The columns that the user asks for."""
+
+    label: str | None = None
+    recording: str | None = None
+
+
+def read_labels(path: Path, choice: Choice, skip: Collection[Path] = ()) -> dict[str, Labelled]:
+    """Reads a file, or the files under a folder, which are named by their path in it. `skip` are not labels."""
+    skipped = {each.resolve() for each in skip}
+    sources = [
+        source
+        for source in find_sources(path)
+        if source.named
+        or not (source.path.resolve() in skipped or (source.path.parent / COMPARISON_RECORD).exists())
+    ]
+    found: dict[str, Labelled] = {}
+    refusals = []
+    for source in sources:
+        place = source.path.relative_to(path).as_posix() if path.is_dir() else source.path.name
+        try:
+            with source.reading():
+                parts = [
+                    part
+                    for name, table in _tables(source, _TABLE_SUFFIX.sub("", place))
+                    for part in _recordings(name, table, choice)
+                ]
+        except OtherContentError as refusal:
+            refusals.append(refusal)
+            source.notes[:] = ["passed over, as " + str(refusal).removeprefix(f"{source.path}: ")]
+            continue
+        for name, recording in parts:
+            if found.setdefault(name, recording) is not recording:
+                raise source.error(f"another file also holds the recording {name!r}. Move one of them away.")
+    if not found:
+        raise refusals[0] if refusals else FileError(f"{path}: it holds no files of labels. Check the path.")
+    report_notes(sources)
+    return found
+
+
+def as_labelled(recordings: Mapping[Any, Any], choice: Choice) -> dict[str, Labelled]:
+    """Takes for each recording an array of labels, or a data frame with the columns of a file."""
+    found, sources = {}, []
+    for key, labels in recordings.items():
+        if not isinstance(labels, pd.DataFrame) and np.ndim(labels) != 1:
+            raise DataError(
+                f"{key}: give one label for each frame, not an array of shape {np.shape(labels)}."
+            )
+        sources.append(Source(Path(str(key))))
+        column = choice.label or "syllable"
+        frame = labels if isinstance(labels, pd.DataFrame) else pd.DataFrame({column: pd.Series(labels)})
+        try:
+            found.update(_recordings(text_of(key), _table_of(sources[-1], frame), choice))
+        except FileError as error:
+            raise DataError(str(error)) from error
+    report_notes(sources)
+    return found
+
+
+def _tables(source: Source, name: str) -> Iterator[tuple[str, Table]]:
+    container = source.container()
+    if container == "text":
+        scanned = scan_table(source, read_text(source))
+        if len(scanned.header) == 1 and not scanned.rows:
+            yield name, _table_of(source, pd.DataFrame(columns=scanned.header[0]))
+        else:
+            yield name, _with_first_label(scanned.parse())
+    elif container == "npy":
+        labels = np.load(source.path, allow_pickle=False).squeeze()
+        if labels.ndim != 1:
+            raise source.other_content(f"its shape is {labels.shape}. Save one label for each frame.")
+        yield name, Table(source, [], pd.DataFrame({0: labels}))
+    elif container == "hdf5" and source.named:
+        yield from _results(source)
+    else:
+        raise source.other_content("it is not a table of labels. Save one row for each frame as CSV.")
+
+
+def _results(source: Source) -> Iterator[tuple[str, Table]]:
+    """The `/<recording>/syllable` of a results.h5."""
+    import h5py
+
+    with h5py.File(source.path) as file:
+        paths: list[str] = []
+        file.visit(paths.append)
+        if not (names := [path.removesuffix("/syllable") for path in paths if path.endswith("/syllable")]):
+            raise source.other_content("it has no /<recording>/syllable. Save one row for each frame as CSV.")
+        for name in names:
+            group = file[name]
+            columns = {key: group[key][()] for key in ("syllable", "heading") if key in group}
+            if "centroid" in group:
+                columns.update(
+                    zip(("centroid_x", "centroid_y", "centroid_z"), group["centroid"][()].T, strict=False)
+                )
+            yield name, _table_of(source, pd.DataFrame(columns))
+
+
+def _table_of(source: Source, frame: pd.DataFrame) -> Table:
+    cells = frame.reset_index(drop=True).set_axis(range(frame.shape[1]), axis=1)
+    return Table(source, [[str(name) for name in frame.columns]], cells)
+
+
+def _with_first_label(table: Table) -> Table:
+    """The first word of a bare list of words was taken for a header. It is a label if it comes again."""
+    if table.cells.shape[1] == 1 and table.cells[0].eq(table.names[0]).any():
+        return Table(table.source, [], pd.DataFrame({0: [table.names[0], *table.cells[0]]}))
+    return table
+
+
+def _recordings(name: str, table: Table, choice: Choice) -> Iterator[tuple[str, Labelled]]:
+    """A table's one recording, or each of those that it stacks."""
+    frame, seconds = _first(table, FRAME_NAME), _first(table, _SECONDS)
+    if frame is not None:
+        table = table.without_spacers()
+    owner = _recording_column(table, choice)
+    column = _label_column(table, choice, owner)
+    labels = _labels(table, column)
+    names = _names(table, column, labels)
+    signals = _signals(table)
+    frames = None if frame is None else table.numbers([frame])[:, 0]
+    times = None if seconds is None or table.is_text(seconds) else table.numbers([seconds])[:, 0]
+    for part, rows in _parts(table, owner, name).items():
+        rows, steps = _in_order(table, rows, frames)
+        stride = int(np.median(steps)) if frames is not None and len(steps) else 1
+        gaps = np.flatnonzero(steps > 1.5 * stride) + 1
+        yield (
+            part,
+            Labelled(
+                labels.take(np.insert(rows, gaps, -1), allow_fill=True),
+                names,
+                stride,
+                None if times is None else _rate(times[rows], np.r_[0, steps.cumsum()][: len(rows)]),
+                {key: np.insert(each[rows], gaps, np.nan, axis=0) for key, each in signals.items()},
+            ),
+        )
+
+
+def _first(table: Table, pattern: re.Pattern[str] | str) -> int | None:
+    return next((at for at, name in enumerate(table.names) if re.fullmatch(pattern, fold(name))), None)
+
+
+def _texts(cells: pd.Series) -> pd.Categorical:
+    codes, distinct = pd.factorize(cells)
+    texts = [_unescape(text_of(cell)) for cell in distinct.tolist()]
+    return pd.Categorical([None if text in MISSING else text for text in texts]).take(codes, allow_fill=True)
+
+
+def _recording_column(table: Table, choice: Choice) -> int | None:
+    patterns = [re.escape(fold(choice.recording or "recording")), "recording", _RECORDING]
+    owner = next((at for pattern in patterns if (at := _first(table, pattern)) is not None), None)
+    if owner is None or table.names[owner] == choice.label or table.cells[owner].nunique() < 2:
+        return None
+    if not table.cells[owner].is_unique:
+        return owner
+    if table.is_text(owner) or _first(table, _LABEL) is None:
+        raise table.source.other_content(
+            "it has one row for each recording, and labels need one for each frame."
+        )
+    return None  # It only numbers the rows.
+
+
+def _label_column(table: Table, choice: Choice, owner: int | None) -> int:
+    source, names = table.source, table.names
+    if _first(table, _BOUT) is not None and _first(table, _LABEL) is not None and _lists_bouts(table):
+        raise source.other_content("it lists bouts. Save one row for each frame instead.")
+    if choice.label is not None:
+        try:
+            return match_columns(source, names, [choice.label])[0]
+        except FileError as error:
+            raise OtherContentError(str(error)) from error
+    if (ours := _first(table, "syllable")) is not None:
+        return ours
+    counters = table.index_columns() if len(names) > 1 else []
+    others = [
+        at
+        for at, name in enumerate(names)
+        if at != owner
+        and at not in counters
+        and not is_index_name(name)
+        and (name or table.cells[at].notna().any())
+    ]
+    likely = [at for at in others if _LABEL.fullmatch(fold(names[at]))] or others
+    if len(likely) != 1:
+        raise source.other_content(
+            f"it is not clear which of its columns ({listing(map(table.label, range(len(names))))}) holds the "
+            "labels. Name it in a header, and pass that name to --column."
+        )
+    if len(others) > 1:
+        source.note(f"the labels are taken from the column {names[likely[0]]!r}. --column chooses another.")
+    return likely[0]
+
+
+def _lists_bouts(table: Table) -> bool:
+    """Whether rows that have a start or a duration are not also consecutive frames."""
+    frame = _first(table, FRAME_NAME)
+    return frame is None or np.mean(np.diff(table.numbers([frame])[:, 0]) == 1) < 0.9
+
+
+def _labels(table: Table, column: int) -> pd.Categorical:
+    labels, source = _texts(table.cells[column]), table.source
+    numbers = pd.to_numeric(labels.categories.astype(object), errors="coerce").to_numpy(float)
+    if len(numbers) > _MOST_LABELS or (numbers[np.isfinite(numbers)] % 1).any():
+        raise source.other_content(
+            f"the column {table.label(column)!r} holds measurements, not labels. Choose another with --column."
+        )
+    if 0 < np.isnan(numbers).sum() < np.isfinite(numbers).sum():
+        word = labels.categories[np.isnan(numbers)][0]
+        source.note(
+            f"{word!r} counts as a label, among numbers. If it means no label, leave those cells empty."
+        )
+    # In a column that also holds words, pandas leaves 3.0 and 03 as they were written.
+    texts = [
+        text if not np.isfinite(number) else None if number < 0 else f"{number:.0f}"
+        for text, number in zip(labels.categories, numbers, strict=True)
+    ]
+    return pd.Categorical(texts).take(labels.codes, allow_fill=True)
+
+
+def _names(table: Table, column: int, labels: pd.Categorical) -> dict[str, str]:
+    named = _first(table, "name")
+    if named is None or fold(table.names[column]) != "syllable":
+        return {}
+    pairs = pd.DataFrame({"label": labels, "name": _texts(table.cells[named])}).dropna().drop_duplicates()
+    return dict(zip(pairs["label"], pairs["name"], strict=True))
+
+
+def _signals(table: Table) -> dict[str, np.ndarray]:
+    signals = {
+        name: table.numbers([at])[:, 0]
+        for name in ("heading", *SIZES)
+        if (at := _first(table, name)) is not None
+    }
+    axes = [at for axis in "xyz" if (at := _first(table, f"centroid_{axis}")) is not None]
+    if len(axes) > 1:
+        signals["centroid"] = table.numbers(axes)
+    if "heading" in signals and np.sum(np.abs(np.diff(signals["heading"])) > 4 * np.pi) > 0:
+        table.source.note("its heading is not in radians, so turning is left out.")
+        del signals["heading"]
+    return signals
+
+
+def _parts(table: Table, owner: int | None, name: str) -> dict[str, np.ndarray]:
+    if owner is None:
+        return {name: np.arange(len(table.cells))}
+    owners = _texts(table.cells[owner])
+    if owners.isna().any():
+        raise table.source.error(
+            f"{table.place(int(owners.isna().argmax()))} has no value in the column {table.label(owner)!r}. "
+            "Fill it in, or delete the row."
+        )
+    return {
+        str(part): rows for part, rows in pd.Series(owners).groupby(owners, observed=True).indices.items()
+    }
+
+
+def _in_order(table: Table, rows: np.ndarray, frames: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in order of time, and the number of frames from each to the next."""
+    if frames is None:
+        return rows, np.ones(max(len(rows) - 1, 0))
+    rows = rows[np.argsort(frames[rows], kind="stable")]
+    steps = np.diff(frames[rows])
+    if (wrong := ~(frames[rows] % 1 == 0) | np.r_[False, steps == 0][: len(rows)]).any():
+        raise table.source.error(
+            f"the frame number on {table.place(rows[wrong.argmax()])} is missing, not whole, or repeated. "
+            "Give each frame one row; if the file holds several recordings, name them in a column `recording`."
+        )
+    return rows, steps
+
+
+def _rate(times: np.ndarray, frames: np.ndarray) -> float | None:
+    known = np.flatnonzero(~np.isnan(times))
+    if len(known) < 2 or not times[known[-1]] > times[known[0]] or (np.diff(times[known]) < 0).any():
+        return None
+    return float((frames[known[-1]] - frames[known[0]]) / (times[known[-1]] - times[known[0]]))

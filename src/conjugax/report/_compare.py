@@ -1,0 +1,132 @@
+"""The folder of a comparison: its tables, figures and report, and the record from which it can be redone."""
+
+import base64
+import contextlib
+import dataclasses
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+
+from conjugax.behavior import Comparison, compare
+from conjugax.behavior._groups._compare import TABLES, Labels, label_path
+from conjugax.behavior._notes import keeping, note
+from conjugax.errors import FileError
+from conjugax.io import write_table
+from conjugax.io._label_files import COMPARISON_RECORD
+from conjugax.report._charts import house_style
+from conjugax.report._compare_figures import STYLE, figures
+from conjugax.report._compare_page import render
+from conjugax.report._folder import staged
+
+COMPARISON = "compare"
+
+_VERSION = 1
+_FIGURES, _REPORT = "figures", "report.html"
+_ENTRIES = (*(f"{name}.csv" for name in TABLES), _FIGURES, _REPORT, COMPARISON_RECORD)
+
+
+def write_comparison(
+    comparison: Comparison, folder: str | os.PathLike[str], *, overwrite: bool = False
+) -> None:
+    """Writes the folder that `conjugax compare` writes, whole or not at all.
+
+    An earlier comparison there is replaced. Other files of the same names are replaced only with `overwrite`.
+    """
+    with new_comparison(Path(folder), overwrite) as staging:
+        write_into(staging, comparison)
+
+
+def refresh_comparison(run: Path, labels: Labels | None = None, output: Path | None = None) -> bool:
+    """Redoes the comparison in `run`, if there is one, with its groups and settings. Returns whether there was.
+
+    By default it reads the run's syllables and replaces the comparison. A caller that is still staging new
+    syllables passes them as `labels`, and a folder of its own as `output`.
+    """
+    path = run / COMPARISON / COMPARISON_RECORD
+    if not os.path.lexists(path):
+        return False
+    groups, settings = _read_record(path)
+    comparison = compare(run if labels is None else labels, groups, **settings)
+    write_comparison(comparison, output or path.parent)
+    return True
+
+
+def default_folder(labels: Path) -> Path:
+    """Beside a file of labels or a run's `syllables`, and inside any other folder."""
+    path = label_path(labels)
+    return (path if os.path.isdir(path) and path.name != "syllables" else path.parent) / COMPARISON  # noqa: PTH112
+
+
+@contextlib.contextmanager
+def new_comparison(folder: Path, overwrite: bool, *inputs: Path) -> Iterator[Path]:
+    """Yields the folder to `write_into`. It fails at once if the results could not then be put in place."""
+    for path in inputs:
+        if any(path.resolve().is_relative_to((folder / name).resolve()) for name in _ENTRIES):
+            raise FileError(
+                f"{path} is an input, and the results would replace it. Move it, or choose another -o."
+            )
+    with staged(folder, _ENTRIES, overwrite or os.path.lexists(folder / COMPARISON_RECORD)) as staging:
+        yield staging
+
+
+def write_into(folder: Path, comparison: Comparison) -> None:
+    for name in TABLES:
+        write_table(folder / f"{name}.csv", getattr(comparison, name))
+    notes = list(comparison.notes)
+    with keeping(notes):
+        pictures = _write_figures(folder / _FIGURES, comparison)
+    page = render(dataclasses.replace(comparison, notes=notes), pictures)
+    (folder / _REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")
+    record = {
+        "command": "compare",
+        "version": _VERSION,
+        "settings": comparison.settings,
+        "groups": comparison.groups.to_dict("records"),
+        "design": comparison.roster.kind,
+        "notes": notes,
+        "versions": {name: metadata.version(name) for name in ("conjugax", "numpy", "scipy")},
+    }
+    (folder / COMPARISON_RECORD).write_text(json.dumps(record, indent=2, allow_nan=False) + "\n")
+
+
+def _write_figures(folder: Path, comparison: Comparison) -> dict[str, str]:
+    """Saves each figure as SVG and PDF, and returns the SVG's data URI."""
+    folder.mkdir()
+    pictures = {}
+    with house_style(), mpl.rc_context(STYLE), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph")
+        for name, figure in figures(comparison):
+            figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
+            figure.set_layout_engine("none")  # The layout is the slow part, and is done.
+            figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+            drawing = base64.b64encode((folder / f"{name}.svg").read_bytes()).decode()
+            pictures[name] = f"data:image/svg+xml;base64,{drawing}"
+    others = [each for each in caught if not str(each.message).startswith("Glyph")]
+    if len(others) < len(caught):
+        note(
+            "The PDF figures' font lacks some characters of the names. The SVG figures and the report have them."
+        )
+    for each in others:
+        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    return pictures
+
+
+def _read_record(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
+    try:
+        record = json.loads(path.read_bytes())
+        if record["version"] > _VERSION:
+            raise FileError(
+                f"{path} was written by a later conjugax. Upgrade, or run `conjugax compare` again."
+            )
+        return pd.DataFrame(record["groups"]), dict(record["settings"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise FileError(
+            f"{path} is damaged ({error!r}). Run `conjugax compare` again, or delete it."
+        ) from error
