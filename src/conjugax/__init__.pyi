@@ -44,6 +44,7 @@ from .models import VAE as VAE
 from .models import DeepMarkov as DeepMarkov
 from .models import FactorAnalysis as FactorAnalysis
 from .models import FactorialHMM as FactorialHMM
+from .models import KeypointSLDS as KeypointSLDS
 from .models import MixtureOfExperts as MixtureOfExperts
 from .models import emissions as emissions
 from .models import transitions as transitions

@@ -38,6 +38,7 @@ class Batch(eqx.Module):
         noise: known variances of the cells, if any.
         cells: the frames, for a model that takes them sparse. `values` and `observed` then have no columns.
         windowed: whether weights vary along a sequence, as they do in buffered windows.
+        confidence: a tracker's score for each point of a frame, if any; zero in the padding.
     """
 
     values: Float[Array, "batch time features"]
@@ -50,6 +51,7 @@ class Batch(eqx.Module):
     gaps: Gaps = eqx.field(static=True, default=Gaps())
     windowed: bool = eqx.field(static=True, default=False)
     cells: Cells | None = None
+    confidence: Float[Array, "batch time points"] | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -57,7 +57,8 @@ class Dataset:
     """Iterating gives batches that hold every frame once.
 
     Attributes:
-        covariates: any of `inputs`, `labels`, `noise` and `weights`, frame for frame beside `sequences`.
+        covariates: any of `inputs`, `labels`, `noise`, `confidence` and `weights`, frame for frame beside
+            `sequences`.
         independent: whether the frames are independent rows, so that a sequence may be cut anywhere.
         selection: the pieces to serve, if not everything.
         sparse: whether `sequences` are `compressed`, and batches hold their non-zero cells alone.
@@ -198,6 +199,8 @@ class Dataset:
             known["labels"] = np.nan_to_num(stack("labels", 1, -1)[..., 0], nan=-1).astype(np.int32)
         if "noise" in self.covariates:
             known["noise"] = np.nan_to_num(stack("noise", values.shape[-1], 1), nan=1)
+        if "confidence" in self.covariates:
+            known["confidence"] = np.nan_to_num(stack("confidence", self.covariates["confidence"].width, 0))
         observed = ~np.isnan(values)
         arrays = {
             "values": np.where(observed, values, 0),

@@ -26,7 +26,7 @@ class Needs(NamedTuple):
         support: the values that a cell may take.
         standardize: whether real values and inputs reach the model with zero mean and unit variance.
         independent: whether frames are independent rows rather than steps in time.
-        accepts: which of `inputs` and `noise` it can use.
+        accepts: which of `inputs`, `noise` and `confidence` it can use.
         requires: which of them it cannot do without.
         num_labels: how many states `labels` may name; zero if it takes none.
         categories: how many there are, if the model says so rather than the data.
@@ -184,7 +184,8 @@ def _covariates(
     for name, values in known.items():
         if values.lengths != data.lengths:
             raise DataError(f"The {name} must match the data frame for frame: {_mismatch(values, data)}.")
-        widths = {"inputs": [values.width], "noise": [1, data.width]}.get(name, [1])
+        points = (data.image or (data.width,))[0]
+        widths = {"inputs": [values.width], "noise": [1, data.width], "confidence": [points]}.get(name, [1])
         if values.width not in widths:
             raise DataError(f"The {name} have {values.width} columns, but should have {widths[-1]}.")
         if name in ("inputs", "weights"):
@@ -195,6 +196,8 @@ def _covariates(
         _check_labels(known["labels"], needs.num_labels)
     if "noise" in known:
         _check_noise(known["noise"], data)
+    if "confidence" in known:
+        _check_confidence(known["confidence"], data)
     return known
 
 
@@ -232,6 +235,18 @@ def _check_noise(noise: Sequences, data: Sequences) -> None:
         if (unknown := np.isnan(variances) & ~np.isnan(values)).any():
             frame, column = np.argwhere(unknown)[0]
             raise DataError(f"The noise is missing for {data.place(index, start + frame, column)}.")
+
+
+def _check_confidence(confidence: Sequences, data: Sequences) -> None:
+    for index, start, values in data.pieces():
+        scores = read(confidence.sources[index], slice(start, start + len(values)))
+        seen = ~np.isnan(values).reshape(*scores.shape, -1).any(-1)
+        if (wrong := (scores < 0) | np.isinf(scores) | (np.isnan(scores) & seen)).any():
+            frame, point = np.argwhere(wrong)[0]
+            raise DataError(
+                f"{confidence.place(index, start + frame, point)} is {scores[frame, point]:g}, but a point that "
+                "has a position needs a finite confidence of zero or more."
+            )
 
 
 def _scaling(found: Survey) -> Scaling:

@@ -33,6 +33,7 @@ class Energy(eqx.Module):
         factors: the terms that join them.
         guess: gives statistics for some local blocks to set out from, given the global ones. Mean field from
             neutral statistics can stick in a poor optimum.
+        most_sweeps: how many times mean field may update the local blocks in one call of `infer`.
     """
 
     globals: dict[str, AbstractGlobal]
@@ -40,6 +41,7 @@ class Energy(eqx.Module):
     factors: tuple[AbstractFactor, ...]
     priors: tuple[Prior, ...]
     guess: Guess | None
+    most_sweeps: int = eqx.field(static=True)
     order: tuple[str, ...] = eqx.field(static=True)  # JAX sorts the keys of a dict
 
     def __init__(
@@ -47,12 +49,13 @@ class Energy(eqx.Module):
         blocks: Mapping[str, AbstractGlobal | AbstractLocal],
         factors: Sequence[AbstractFactor | Prior],
         guess: Guess | None = None,
+        most_sweeps: int = LOCAL_SWEEPS,
     ) -> None:
         self.globals = {name: block for name, block in blocks.items() if isinstance(block, AbstractGlobal)}
         self.locals = {name: block for name, block in blocks.items() if isinstance(block, AbstractLocal)}
         self.factors = tuple(factor for factor in factors if not isinstance(factor, Prior))
         self.priors = tuple(factor for factor in factors if isinstance(factor, Prior))
-        self.guess = guess
+        self.guess, self.most_sweeps = guess, most_sweeps
         self.order = tuple(blocks)
         if strays := blocks.keys() - self.globals.keys() - self.locals.keys():
             raise ModelError(f"{min(strays)!r} is not a block; wrap a family in Global or Local.")
@@ -142,6 +145,8 @@ class Energy(eqx.Module):
         if self.exact:
             found, bound = sweep(start, key)
             return Inferred(self, {**beliefs, **found}, batch, bound)
+        if key is None:
+            sweeps = jnp.minimum(sweeps, self.most_sweeps)
 
         def unsettled(loop: tuple) -> Array:
             count, _, bound, before = loop

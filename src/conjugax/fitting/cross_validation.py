@@ -57,6 +57,7 @@ def cross_validate(
     seed: int = 0,
     inputs: Any = None,
     noise: Any = None,
+    confidence: Any = None,
     restarts: int = 1,
     progress: Callable[[int, int], None] | None = None,
 ) -> CrossValidation:
@@ -77,7 +78,7 @@ def cross_validate(
     if len({model.needs.support in ("real", "positive") for model in models}) > 1:
         raise ModelError("A density of real values cannot be compared with a probability of whole numbers.")
     # Checked whole, so that a message names the user's own frames.
-    whole = for_training(models[0].needs, data, {"inputs": inputs, "noise": noise})
+    whole = for_training(models[0].needs, data, {"inputs": inputs, "noise": noise, "confidence": confidence})
     given = {"data": whole.sequences, **whole.covariates}
     parts = _folds(whole.sequences.lengths, folds, all(model.needs.independent for model in models), seed)
 

@@ -41,6 +41,7 @@ def fit(
     labels: Any = None,
     weights: Any = None,
     noise: Any = None,
+    confidence: Any = None,
     init: Fitted | Mapping[str, Any] | None = None,
     validation: Any = None,
     restarts: int = 1,
@@ -61,6 +62,7 @@ def fit(
         labels: known states, (T,) beside each sequence, with −1 or NaN where unknown.
         weights: how many times each sequence counts or, for a model of independent rows, each row.
         noise: known variances of the cells, (T, D) or (T,) beside each sequence.
+        confidence: for a model of keypoints, the tracker's scores, (T, P) beside each sequence.
         init: an earlier fit, or params, to start from.
         validation: held-out data, or a dict of `data` and its `inputs` or `noise`. The fit stops early when their
             likelihood stops rising, and keeps the parameters that scored best.
@@ -77,6 +79,7 @@ def fit(
     check_count("restarts", restarts)
     method, key = model.default_method if method is None else method, key_of(seed)
     covariates = {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise}
+    covariates["confidence"] = confidence
     dataset = for_training(model.needs, data, covariates, keep_outliers)
     method, iterations, run = runner(model, method, dataset, _validation_data(model, dataset, validation))
     chains = method.chains if isinstance(method, Gibbs) else 1

@@ -41,8 +41,8 @@ class Fitted(Record):
 
     A query takes one sequence and returns one result, or a list and returns a list. NaN is a missing cell.
     Results are NumPy arrays in the user's units. Each query also takes, by keyword, whichever of `inputs`,
-    `labels` and `noise` the model does, in the same form as the data. Models with networks answer by
-    averaging `samples` draws, which follow from `seed`.
+    `labels`, `noise` and `confidence` the model does, in the same form as the data. Models with networks answer
+    by averaging `samples` draws, which follow from `seed`.
     """
 
     @classmethod
@@ -53,11 +53,7 @@ class Fitted(Record):
                 f"{type(model).__name__} does not declare its `parameters`, so they cannot be checked."
             )
         arrays, sizes = checked(declared, params, model.sizes())
-        return cls(
-            model,
-            arrays,
-            Schema.unscaled(sizes["features"], sizes.get("inputs", 0), sizes.get("categories", 0)),
-        )
+        return cls(model, arrays, model.schema_of(sizes))
 
     def __repr__(self) -> str:
         text = f"Fitted {type(self.model).__name__} of {self.schema.features} columns"

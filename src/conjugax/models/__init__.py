@@ -12,6 +12,7 @@ from conjugax.models.gmm import GMM
 from conjugax.models.hmm import ARHMM, HMM
 from conjugax.models.hsmm import HSMM
 from conjugax.models.iohmm import GLMHMM, IOHMM
+from conjugax.models.keypoints.model import KeypointSLDS
 from conjugax.models.lda import LDA
 from conjugax.models.lds import LDS
 from conjugax.models.sbn import HMSBN, TSBN
@@ -40,6 +41,7 @@ __all__ = [
     "DeepMarkov",
     "FactorAnalysis",
     "FactorialHMM",
+    "KeypointSLDS",
     "MixtureOfExperts",
     "emissions",
     "transitions",

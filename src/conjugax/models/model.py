@@ -62,6 +62,10 @@ class AbstractModel(eqx.Module, Generic[Found]):
         """The sizes of the axes in `parameters` that the model itself fixes."""
         return {}
 
+    def schema_of(self, sizes: Mapping[str, int]) -> Schema:
+        """That of the data which params with axes of these sizes describe, in the user's own units."""
+        return Schema.unscaled(sizes["features"], sizes.get("inputs", 0), sizes.get("categories", 0))
+
     def to_params(self, values: Values, schema: Schema) -> Params:
         """By default a value goes by its key, and part i of a value by `key.i`."""
         return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(dict(values))}

@@ -1,0 +1,1 @@
+"""The switching linear dynamical system of tracked keypoints."""

@@ -1,0 +1,213 @@
+"""The model of keypoint-MoSeq (Weinreb et al., Nature Methods 2024)."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import ClassVar, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.prepare import Needs
+from conjugax.data.schema import Scaling, Schema
+from conjugax.energy.banded_chain import BandedChain
+from conjugax.energy.energy import Energy, Inferred
+from conjugax.energy.factors import KnownLabels
+from conjugax.energy.global_blocks import Fixed, Global
+from conjugax.energy.headings import Headings
+from conjugax.energy.keypoints import Keypoints, Skeleton, Wandering, turned
+from conjugax.energy.lagged_dynamics import FirstLatents, LaggedDynamics
+from conjugax.energy.latent_chain import LatentChain
+from conjugax.energy.trust import Trust
+from conjugax.errors import DataError, ModelError
+from conjugax.families import MNIW, Gamma
+from conjugax.inference.gibbs import Gibbs
+from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.keypoints.placement import guess_placement
+from conjugax.models.keypoints.start import keypoint_start
+from conjugax.models.model import Frames, Values
+from conjugax.models.names import as_transition
+from conjugax.models.parameters import Parameter, Params
+from conjugax.models.transitions.base import AbstractTransition
+from conjugax.models.transitions.markov import AbstractMarkov, StickyHDP
+from conjugax.models.units import covariance_of, precision_of
+from conjugax.registry import register
+from conjugax.settings import MAX_STATES, check_count
+
+# The paper's priors, for poses that are white.
+_TRANSITION = StickyHDP(stickiness=1e4, concentration=5.7, top_concentration=1000.0)
+_FIRST_VARIANCE, _SCATTER, _COLUMN_PRECISION = 10.0, 0.01, 0.1
+# The noise and the centroid's steps each have a prior worth two numbers of this size, in body lengths.
+_DEVIATION = 0.01
+
+
+@final
+@register("keypoint-slds")
+class KeypointSLDS(AbstractEnergyModel):
+    """A switching autoregression of an animal's pose, seen through a tracker that makes mistakes.
+
+    A frame is (P, D): P keypoints in 2-D, or in 3-D with the vertical last. They are the pose, turned by a heading
+    and moved to a centroid, plus Student-t noise whose variance is inversely proportional to any `confidence`.
+    Queries use structured mean field, so the likelihood is a bound. `reconstruct` gives the denoised keypoints.
+
+    Args:
+        num_states: the most that a fit may use.
+        latent_dim: how many principal components make a pose.
+        lags: how many earlier poses each pose depends on.
+        transition: one of `conjugax.transitions`, or "plain", "sticky" or "sticky-hdp". By default
+            `StickyHDP(10_000, 5.7, 1000)`.
+        dof: the noise's degrees of freedom, a whole number. Fewer give heavier tails.
+        sweeps: the most rounds of mean field in a query.
+    """
+
+    num_states: int
+    latent_dim: int
+    lags: int
+    transition: AbstractTransition
+    dof: int
+    sweeps: int
+    warns_of_unused_states: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        num_states: int,
+        latent_dim: int,
+        lags: int = 3,
+        *,
+        transition: AbstractTransition | str = _TRANSITION,
+        dof: int = 5,
+        sweeps: int = 20,
+    ) -> None:
+        check_count("num_states", num_states, most=MAX_STATES)
+        check_count("latent_dim", latent_dim)
+        check_count("lags", lags, most=20)
+        check_count("dof", dof, least=2, most=30)
+        check_count("sweeps", sweeps)
+        self.num_states, self.latent_dim, self.lags = num_states, latent_dim, lags
+        self.transition, self.dof, self.sweeps = as_transition(transition), dof, sweeps
+        if not isinstance(self.transition, AbstractMarkov):
+            raise ModelError('The transition of a KeypointSLDS must be "plain", "sticky" or "sticky-hdp".')
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(accepts=("confidence",), num_labels=self.num_states, images=True)
+
+    @property
+    def default_method(self) -> Gibbs:
+        return Gibbs()
+
+    def energy(self, schema: Schema) -> Energy:
+        (points, dims), size = self._frame(schema), self.latent_dim
+        blank = Skeleton(
+            np.zeros((points, dims)), np.zeros((points, dims, size)), np.zeros(dims), np.ones(())
+        )
+        blocks = {
+            "skeleton": Fixed(blank),
+            "precision": _precisions(points),
+            "travel": _precisions(),
+            "dynamics": _autoregressions(self.num_states, size, self.lags),
+            "trust": Trust(points, dims, self.dof),
+            "heading": Headings(),
+            "centroid": LatentChain(dims),
+            "latent": BandedChain(size, self.lags),
+            **self.transition.blocks(self.num_states, schema),
+        }
+        pose = FirstLatents(self.lags, _FIRST_VARIANCE), LaggedDynamics(self.lags)
+        factors = [Keypoints(), Wandering(), *pose, *self.transition.factors(schema), KnownLabels()]
+        return Energy(blocks, factors, guess_placement, self.sweeps)
+
+    def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        return keypoint_start(self.energy(data.schema), self.latent_dim, self.lags, data, key)
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {
+            **self.transition.parameters(),
+            "dynamics_weights": Parameter(("states", "lags", "latent", "latent")),
+            "dynamics_biases": Parameter(("states", "latent"), default=0.0),
+            "dynamics_covariance": Parameter(("states", "latent", "latent"), "covariance"),
+            "shape": Parameter(("keypoints", "coordinates")),
+            "loadings": Parameter(("keypoints", "coordinates", "latent")),
+            "noise_variances": Parameter(("keypoints",), "positive"),
+            "step_variance": Parameter((), "positive"),
+            "origin": Parameter(("coordinates",), default=0.0),
+            "body_length": Parameter((), "positive"),
+        }
+
+    def sizes(self) -> Mapping[str, int]:
+        return {"states": self.num_states, "latent": self.latent_dim, "lags": self.lags}
+
+    def schema_of(self, sizes: Mapping[str, int]) -> Schema:
+        frame = sizes["keypoints"], sizes["coordinates"]
+        return dataclasses.replace(Schema.unscaled(frame[0] * frame[1]), image=frame)
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        (weights, precision), (shape, loadings, origin, length) = values["dynamics"], values["skeleton"]
+        return {
+            **self.transition.to_params(values, schema),
+            "dynamics_weights": np.stack(np.split(weights[..., :-1], self.lags, -1), 1),
+            "dynamics_biases": weights[..., -1],
+            "dynamics_covariance": covariance_of(precision, Scaling.identity(self.latent_dim)),
+            "shape": shape * length,
+            "loadings": loadings * length,
+            "noise_variances": length**2 / values["precision"],
+            "step_variance": length**2 / values["travel"],
+            "origin": origin,
+            "body_length": length,
+        }
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        if params["shape"].shape != schema.image:
+            raise ModelError(
+                f"The params are for frames of shape {params['shape'].shape}, not {schema.image}."
+            )
+        length = params["body_length"]
+        weights = [*params["dynamics_weights"].swapaxes(0, 1), params["dynamics_biases"][..., None]]
+        precision = precision_of(params["dynamics_covariance"], Scaling.identity(self.latent_dim))
+        return {
+            **self.transition.from_params(params, schema),
+            "dynamics": (np.concatenate(weights, -1), precision),
+            "skeleton": Skeleton(
+                params["shape"] / length, params["loadings"] / length, params["origin"], length
+            ),
+            "precision": length**2 / params["noise_variances"],
+            "travel": length**2 / params["step_variance"],
+        }
+
+    def reconstruct(self, inferred: Inferred) -> Frames:
+        skeleton, found = inferred.values["skeleton"], inferred.statistics
+        points = turned(skeleton.posed(found["latent"].mean), found["heading"])
+        points = skeleton.origin + skeleton.length * (points + found["centroid"].mean[:, :, None])
+        return points.reshape(inferred.batch.values.shape)
+
+    def impute(self, inferred: Inferred) -> Frames:
+        return self.reconstruct(inferred)
+
+    def _frame(self, schema: Schema) -> tuple[int, int]:
+        if len(schema.image) != 2 or schema.image[0] < 2 or schema.image[1] not in (2, 3):
+            raise DataError(
+                f"The frames have the shape {schema.image or (schema.features,)}, but KeypointSLDS takes two or "
+                "more keypoints with 2 or 3 coordinates each. Reshape each sequence to (frames, keypoints, "
+                "coordinates)."
+            )
+        points, dims = schema.image
+        if self.latent_dim > (most := (points - 1) * dims - 1):
+            raise ModelError(
+                f"The pose of {points} keypoints in {dims}-D has a latent_dim of at most {most}."
+            )
+        return points, dims
+
+
+def _precisions(*shape: int) -> Global:
+    return Global(Gamma((jnp.asarray(np.zeros(shape)), jnp.asarray(np.full(shape, -(_DEVIATION**2))))))
+
+
+def _autoregressions(count: int, size: int, lags: int) -> Global:
+    """Each state expects the pose to stay as it is."""
+    mean = np.tile(np.eye(size, lags * size + 1), (count, 1, 1))
+    columns, scatter = _COLUMN_PRECISION * np.eye(mean.shape[-1]), _SCATTER * np.eye(size)
+    return Global(_mniw(mean, columns, scatter, np.float64(size + 2)))
+
+
+_mniw = jax.jit(MNIW.from_standard)
