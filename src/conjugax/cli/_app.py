@@ -7,12 +7,14 @@ from conjugax.cli._compare import compare
 from conjugax.cli._demo import demo
 from conjugax.cli._encode import encode
 from conjugax.cli._evaluate import evaluate
+from conjugax.cli._export import export
 from conjugax.cli._extract import extract
 from conjugax.cli._filters import filters
 from conjugax.cli._fit import KINDS_HELP, fit
 from conjugax.cli._forecast import forecast
 from conjugax.cli._impute import impute
 from conjugax.cli._info import info
+from conjugax.cli._movies import movies
 from conjugax.cli._predict import predict
 from conjugax.cli._reconstruct import reconstruct
 from conjugax.cli._sample import sample
@@ -34,7 +36,9 @@ app.command()(demo)
 app.command()(extract)
 app.command()(segment)
 app.command()(apply)
+app.command()(movies)
 app.command()(compare)
+app.command()(export)
 app.command(epilog=KINDS_HELP)(fit)
 app.command()(evaluate)
 app.command()(states)

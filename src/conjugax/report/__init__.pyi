@@ -1,5 +1,9 @@
 from . import plots as plots
 from ._compare import write_comparison as write_comparison
+from ._export import export as export
+from ._movies._making import movies as movies
+from ._relations import dendrogram as dendrogram
+from ._relations import transition_graph as transition_graph
 from ._run import read_run as read_run
 from ._run import write_run as write_run
 from ._topics import topics as topics

@@ -30,7 +30,7 @@ class View:
 
 def views(movements: Mapping[int, Movement], body: Body, common: np.ndarray) -> dict[int, list[View]]:
     """Draws every syllable from above, and in 3-D from the side too, at a scale that fits the `common` ones."""
-    bones, front = _bones(body), body.shape[:, 0].argmax()
+    bones, front = bones_of(body), body.shape[:, 0].argmax()
     in_space = next(iter(movements.values())).poses.shape[-1] == 3
     # In SVG, as in a video, y points down. In space, y and height point up.
     sides = {"from above": (1, -1), "from the side": (2, -1)} if in_space else {"from above": (1, 1)}
@@ -53,7 +53,7 @@ def views(movements: Mapping[int, Movement], body: Body, common: np.ndarray) -> 
     return drawn
 
 
-def _bones(body: Body) -> list[tuple[int, int]]:
+def bones_of(body: Body) -> list[tuple[int, int]]:
     """Joins two keypoints unless a third is clearly nearer to both. That connects them all, symmetrically."""
     apart = np.linalg.norm(body.shape[:, None] - body.shape, axis=-1)
     detour = np.maximum(apart[:, None], apart).min(-1)

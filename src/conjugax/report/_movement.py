@@ -6,9 +6,13 @@ import numpy as np
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior._body import rotate
-from conjugax.behavior._series import interpolate
+from conjugax.behavior._series import interpolate, thinned
+from conjugax.behavior._track import Track
 
 _SNAPSHOTS = 5
+# Times from a bout's onset, in median bouts: for 0.4 s at 30 frames a second, from frame -5 to frame 15.
+AROUND_ONSET = np.arange(-5, 16) / 12
+_MOST_BOUTS = 1000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,12 +37,7 @@ def typical_movements(segmentation: Segmentation) -> dict[int, Movement]:
         track = segmentation.tracks[name]
         first, count = bouts["frame"].to_numpy(), bouts["frames"].to_numpy()
         last = first + count - 1
-        present = np.flatnonzero(track.present)
-        times = np.linspace(first, last, _SNAPSHOTS, axis=1)
-        points = interpolate(track.points[present], present, times.ravel()).reshape(
-            *times.shape, *track.points.shape[1:]
-        )
-        poses.append(rotate(points - track.centre[first, None, None], -track.heading[first]))
+        poses.append(_seen_from(track, first, np.linspace(first, last, _SNAPSHOTS, axis=1)))
         elapsed = np.maximum(count - 1, 1) / track.fps
         speeds.append(np.linalg.norm((track.centre[last] - track.centre[first])[:, :2], axis=1) / elapsed)
         turns.append(np.degrees(np.abs(track.heading[last] - track.heading[first])) / elapsed)
@@ -49,3 +48,33 @@ def typical_movements(segmentation: Segmentation) -> dict[int, Movement]:
         number: Movement(np.median(pose[own], 0), float(np.median(speed[own])), float(np.median(turn[own])))
         for number, own in chosen.items()
     }
+
+
+def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
+    """The median poses (times, P, D) of each syllable that occurs, at the times `AROUND_ONSET`.
+
+    They are seen from where each bout began, except that height is from the floor. Bouts shorter than a quarter
+    of the median are left out, unless the syllable has no others.
+    """
+    bout, bouts = segmentation.segmenter.clock.bout, segmentation.bouts()
+    long = bouts["duration"] >= bout / 4 - 1e-9
+    bouts = bouts[long | ~long.groupby(bouts["syllable"]).transform("any")]
+    rows = np.concatenate([thinned(own, _MOST_BOUTS) for own in bouts.groupby("syllable").indices.values()])
+    syllables, poses = [], []
+    for name, own in bouts.iloc[rows].groupby("recording"):
+        track, first = segmentation.tracks[name], own["frame"].to_numpy()
+        poses.append(_seen_from(track, first, first[:, None] + AROUND_ONSET * bout * track.fps))
+        if track.points.shape[-1] == 3:
+            floor = np.median(track.points[track.present, :, 2].min(1))
+            poses[-1][..., 2] += track.centre[first, 2, None, None] - floor
+        syllables.append(own["syllable"].to_numpy())
+    syllable, pose = np.concatenate(syllables), np.concatenate(poses)
+    return {int(number): np.median(pose[syllable == number], 0) for number in np.unique(syllable)}
+
+
+def _seen_from(track: Track, onsets: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The points (N, S, P, D) at `times` (N, S) in frames, from the animal's place and heading at `onsets` (N,)."""
+    present = np.flatnonzero(track.present)
+    points = interpolate(track.points[present], present, times.ravel())
+    points = points.reshape(*times.shape, *track.points.shape[1:])
+    return rotate(points - track.centre[onsets, None, None], -track.heading[onsets])

@@ -1,0 +1,194 @@
+"""Syllables in the layouts that other tools read."""
+
+import datetime
+import importlib.util
+import os
+import uuid
+from collections.abc import Callable, Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from conjugax.behavior import Segmentation
+from conjugax.behavior._notes import note, some_of
+from conjugax.behavior._progress import Progress, no_progress
+from conjugax.behavior._reading import names
+from conjugax.errors import DataError, FileError
+from conjugax.io import write_table
+from conjugax.report._derived import Run, inside, opened, recorded, rewriting
+
+EXPORT = "export"
+
+
+def export(
+    run: Run,
+    folder: str | os.PathLike[str] | None = None,
+    *,
+    formats: str | Iterable[str] | None = None,
+    progress: Progress = no_progress,
+) -> dict[str, Path]:
+    """Writes syllables for other tools, whole or not at all. docs/export.md gives the layouts.
+
+    Args:
+        run: The folder of a run, or a `Segmentation`.
+        folder: Where to write. By default `export/` in the run's folder. Formats that an earlier export left
+            there are written again too, so that all agree.
+        formats: Any of "moseq", "bouts", "nwb" and "poses". By default, all whose packages are installed.
+        progress: Called with a stage's name, the work done and the total.
+
+    Returns:
+        The file or folder of each format.
+    """
+    asked = [] if formats is None else [name.lower() for name in names(formats)]
+    for name in asked:
+        if name not in _FORMATS:
+            raise DataError(f"There is no format {name!r}. Choose from {', '.join(_FORMATS)}.")
+        if lack := _lack(name):
+            raise FileError(lack)
+    segmentation, target = opened(run, folder, EXPORT)
+    earlier = recorded(target, EXPORT, ["formats"]) or {"formats": []}
+    wanted = {
+        name: each for name, each in _FORMATS.items() if not asked or name in [*asked, *earlier["formats"]]
+    }
+    for name in [name for name in wanted if _lack(name)]:
+        stale = f" {target / wanted[name].entry} is left from before, and may disagree with the rest."
+        note(f"Skipped {name}. {_lack(name)}{stale * (name in earlier['formats'])}")
+        del wanted[name]
+
+    options = {"formats": [name for name in _FORMATS if name in [*wanted, *earlier["formats"]]]}
+    with rewriting(target, EXPORT, [each.entry for each in wanted.values()], options) as staging:
+        for done, each in enumerate(wanted.values()):
+            progress("Exporting", done, len(wanted))
+            each.write(segmentation, staging / each.entry)
+        progress("Exporting", 1, 1)
+    return {name: target / each.entry for name, each in wanted.items()}
+
+
+def redo_export(segmentation: Segmentation, folder: Path, progress: Progress = no_progress) -> bool:
+    """Writes the export in `folder` again, from these syllables. Returns whether there was one."""
+    if record := recorded(folder, EXPORT, ["formats"]):
+        export(
+            segmentation,
+            folder,
+            formats=[name for name in record["formats"] if not _lack(name)],
+            progress=progress,
+        )
+    return record is not None
+
+
+def _lack(name: str) -> str | None:
+    package = _FORMATS[name].needs
+    if package is None or importlib.util.find_spec(package):
+        return None
+    return f"The format {name} needs {package}. Install it with: pip install 'conjugax[{name}]'"
+
+
+def _write_moseq(segmentation: Segmentation, folder: Path) -> None:
+    folder.mkdir()
+    with h5py.File(folder / "results.h5", "w") as file:
+        for recording, key in _flat_names(segmentation.syllables).items():
+            frames = segmentation.frames(recording)
+            centroid = frames.filter(regex="^centroid_[xyz]$").rename(
+                columns=lambda name: name.replace("_", " ")
+            )
+            latents = pd.DataFrame(segmentation.latents[recording]).add_prefix("latent_state ")
+            syllable = pd.Series(segmentation.syllables[recording], name="syllable", dtype=np.int64)
+            parts = {
+                "syllable": syllable,
+                "centroid": centroid,
+                "heading": frames["heading"],
+                "latent_state": latents,
+            }
+            write_table(folder / "results" / f"{key}.csv", pd.concat(parts.values(), axis=1))
+            for name, part in parts.items():
+                file[f"{key}/{name}"] = part.to_numpy()
+    if gappy := [name for name, each in segmentation.syllables.items() if (each < 0).any()]:
+        note(
+            f"Some frames of {some_of(gappy)} have no animal. In the moseq export their syllable is -1, which "
+            "keypoint-MoSeq never writes: leave them out before counting."
+        )
+
+
+def _flat_names(recordings: Iterable[str]) -> dict[str, str]:
+    """Names with no `/`, which would nest one HDF5 group in another, where scripts do not look."""
+    flat: dict[str, str] = {}
+    for name in sorted(recordings, key=lambda name: "/" in name):
+        key = name.replace("/", "-")
+        while key.casefold() in map(str.casefold, flat.values()):
+            key += "_"
+        flat[name] = key
+    return flat
+
+
+def _timed_bouts(segmentation: Segmentation) -> pd.DataFrame:
+    bouts = segmentation.bouts()
+    fps = bouts["recording"].map({name: track.fps for name, track in segmentation.tracks.items()})
+    return bouts.assign(start_time=bouts["frame"] / fps, stop_time=(bouts["frame"] + bouts["frames"]) / fps)
+
+
+def _write_bouts(segmentation: Segmentation, path: Path) -> None:
+    write_table(path, _timed_bouts(segmentation).round(6))
+
+
+def _write_poses(segmentation: Segmentation, folder: Path) -> None:
+    for name in segmentation.syllables:
+        poses = segmentation.poses(name)
+        columns = [f"{point}_{axis}" for point in segmentation.keypoints for axis in "xyz"[: poses.shape[-1]]]
+        table = pd.DataFrame(poses.reshape(len(poses), len(columns)).astype(np.float32), columns=columns)
+        write_table(inside(folder, name, ".csv"), table.rename_axis("frame"))
+
+
+def _write_nwb(segmentation: Segmentation, folder: Path) -> None:
+    import pynwb
+
+    descriptions = {
+        "start_time": "The start of the bout's first frame, in seconds from the start of the recording.",
+        "stop_time": "The end of the bout's last frame, likewise.",
+        "syllable": "The syllable's number in its run.",
+        "syllable_name": "The name that it was given, or nothing.",
+    }
+    bouts = _timed_bouts(segmentation)
+    labels = np.array(segmentation.names, object)[bouts["syllable"]]
+    for name in segmentation.syllables:
+        own = bouts.assign(syllable_name=labels)[bouts["recording"] == name]
+        if own.empty:
+            note(f"{name} has no bouts, and so no NWB file.")
+            continue
+        file = pynwb.NWBFile(
+            f"Behavioural syllables of {name}. The session's start is unknown, and is given as 1970.",
+            identifier=str(uuid.uuid4()),
+            session_start_time=datetime.datetime.fromtimestamp(0, datetime.UTC),
+            session_id=name,
+        )
+        columns = [
+            pynwb.core.VectorData(name=key, description=text, data=own[key].tolist())
+            for key, text in descriptions.items()
+        ]
+        made_by = (
+            f"Bouts of {segmentation.segmenter.kind} syllables, from conjugax {metadata.version('conjugax')}."
+        )
+        file.add_time_intervals(
+            pynwb.epoch.TimeIntervals(name="syllables", description=made_by, columns=columns)
+        )
+        path = inside(folder, name, ".nwb")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with pynwb.NWBHDF5IO(path, "w") as stream:
+            stream.write(file)
+
+
+class _Format(NamedTuple):
+    entry: str
+    write: Callable[[Segmentation, Path], None]
+    needs: str | None = None
+
+
+_FORMATS = {
+    "moseq": _Format("moseq", _write_moseq),
+    "bouts": _Format("bouts.csv", _write_bouts),
+    "nwb": _Format("nwb", _write_nwb, needs="pynwb"),
+    "poses": _Format("poses", _write_poses),
+}

@@ -1,0 +1,144 @@
+"""The folder of movies: what goes into it, and the one pass over each video."""
+
+import contextlib
+import math
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from conjugax.behavior import Segmentation
+from conjugax.behavior._notes import keeping, note, some_of
+from conjugax.behavior._progress import Progress, no_progress
+from conjugax.errors import DataError, FileError
+from conjugax.io._files import Inputs
+from conjugax.io._frames import video_writer
+from conjugax.report._derived import Run, inside, opened, recorded, rewriting
+from conjugax.report._movies._footage import Footage, Witness, find_footage
+from conjugax.report._movies._grids import Grids
+from conjugax.report._movies._index import FIGURES, GRIDS, INDEX, OVERLAYS, SKELETONS, write_index
+from conjugax.report._movies._overlay import Overlay
+from conjugax.report._movies._skeletons import write_skeletons
+from conjugax.report._relations import syllable_colours
+
+MOVIES = "movies"
+_MOST_EXAMPLES = 100
+
+
+def movies(
+    run: Run,
+    videos: Inputs | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    *,
+    examples: int = 16,
+    overlay: float = 60,
+    progress: Progress = no_progress,
+) -> Path:
+    """Writes animations and figures of the syllables, whole or not at all. docs/movies.md describes them.
+
+    A video that is absent, or does not suit its recording, gives a `ConjugaxWarning` and no clips.
+
+    Args:
+        run: The folder of a run, or a `Segmentation`.
+        videos: Files, folders or globs, which are paired with recordings by name. By default, the videos that
+            the run was made from, or those beside its pose files.
+        folder: Where to write. By default `movies/` in the run's folder. Earlier movies there are replaced.
+        examples: The most bouts in a syllable's grid movie.
+        overlay: The seconds of each video to label: 0 for none, or `math.inf` for all.
+        progress: Called with a stage's name, the work done and the total.
+
+    Returns:
+        The page that shows them all.
+    """
+    if not 1 <= examples <= _MOST_EXAMPLES:
+        raise DataError(f"--examples must be from 1 to {_MOST_EXAMPLES}, not {examples}.")
+    if not overlay >= 0:
+        raise DataError(f"--overlay must be a number of seconds, 0 for none or inf for all, not {overlay:g}.")
+    segmentation, target = opened(run, folder, MOVIES)
+    given = [Path(each) for each in ([videos] if isinstance(videos, str | os.PathLike) else videos or [])]
+    options = {
+        "videos": [os.path.abspath(os.path.expanduser(each)) for each in given],  # noqa: PTH100, PTH111
+        "examples": int(examples),
+        "overlay": float(overlay) if math.isfinite(overlay) else "inf",
+    }
+    notes: list[str] = []
+    with rewriting(target, MOVIES, (INDEX, SKELETONS, GRIDS, OVERLAYS, FIGURES), options) as staging:
+        with keeping(notes):
+            footage = find_footage(segmentation, given)
+        write_skeletons(segmentation, staging / SKELETONS, progress)
+        if footage:
+            with keeping(notes):
+                footage = _cut(segmentation, footage, examples, overlay, staging, progress)
+        write_index(segmentation, footage, notes, staging)
+    return target / INDEX
+
+
+def redo_movies(segmentation: Segmentation, folder: Path, progress: Progress = no_progress) -> bool:
+    """Makes the movies in `folder` again, from these syllables. Returns whether there were any."""
+    if record := recorded(folder, MOVIES, ["videos", "examples", "overlay"]):
+        examples, overlay = record["examples"], float(record["overlay"])
+        movies(segmentation, record["videos"], folder, examples=examples, overlay=overlay, progress=progress)
+    return record is not None
+
+
+def _cut(
+    segmentation: Segmentation,
+    footage: Sequence[Footage],
+    examples: int,
+    seconds: float,
+    folder: Path,
+    progress: Progress,
+) -> list[Footage]:
+    """Writes the overlays and the grid movies. Returns the footage that could be read to its end."""
+    colours, sound = syllable_colours(segmentation), []
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        grids = Grids(segmentation, footage, examples, spool)
+        for done, each in enumerate(footage):
+
+            def advance(share: float, done: int = done) -> None:
+                progress("Reading videos", round(1000 * (done + share)), 1000 * len(footage))
+
+            overlay, witness = Overlay(segmentation, each, seconds, colours), Witness(each)
+            try:
+                _watch(
+                    each,
+                    grids,
+                    overlay,
+                    witness,
+                    inside(folder / OVERLAYS, each.recordings[0], ".mp4"),
+                    advance,
+                )
+            except FileError as error:
+                if not str(error).startswith(str(each.video.path)):  # It is the output that failed.
+                    raise
+                note(f"{error} Until then, only skeletons show {some_of(each.recordings)}.")
+                grids.discard(each)
+            else:
+                witness.testify(segmentation)
+                sound.append(each)
+        grids.write(folder / GRIDS, progress)
+    return sound
+
+
+def _watch(
+    footage: Footage,
+    grids: Grids,
+    overlay: Overlay,
+    witness: Witness,
+    path: Path,
+    advance: Callable[[float], None],
+) -> None:
+    """Decodes the frames that anything wants, once and in order."""
+    numbers = sorted({*grids.wanted(footage), *overlay.wanted, *witness.wanted.tolist()})
+    frames = footage.video.frames(numbers, color=True)
+    with video_writer(path, overlay.fps) if overlay.wanted else contextlib.nullcontext() as write:
+        for done, (number, frame) in enumerate(zip(numbers, frames, strict=True), 1):
+            picture = Image.fromarray(np.ascontiguousarray(frame))
+            grids.see(footage, number, picture)
+            witness.see(number, picture)
+            if write and number in overlay.wanted:
+                write(overlay.drawn(number, picture))
+            advance(done / len(numbers))
