@@ -6,7 +6,6 @@ from typing import Any
 
 import h5py
 import numpy as np
-import scipy.signal
 
 from conjugax.io._source import Source, listing
 
@@ -60,7 +59,8 @@ def _row_length(pixels: np.ndarray, expected: int) -> int:
     first = values[:-_MOST_SIDE]
     squares = np.concatenate([[0], np.cumsum(values**2)])
     energy = squares[len(first) :] - squares[: -len(first)]
-    misfit = energy[0] + energy - 2 * scipy.signal.correlate(values, first, "valid", "fft")
+    overlap = np.fft.irfft(np.fft.rfft(values) * np.fft.rfft(first, len(values)).conj(), len(values))
+    misfit = energy[0] + energy - 2 * overlap[: len(energy)]
     best = _LEAST_SIDE + int(misfit[_LEAST_SIDE:].argmin())
     rows = best / expected
     in_step = round(rows) > 0 and abs(best - round(rows) * expected) <= 2 * round(rows)

@@ -17,7 +17,7 @@ from conjugax.behavior._video._scene import (
     NoAnimalError,
     resident,
 )
-from conjugax.behavior._video._shapes import Window, border_of, dilated, heaviest, opened, patched
+from conjugax.behavior._video._shapes import Window, border_of, closed, dilated, heaviest, opened, patched
 
 _LOWEST, _TALLEST = 10, 150  # an animal's back
 _FLAT = 12  # how far a floor may be from a plane
@@ -98,7 +98,7 @@ def depth_scene(samples: Iterable[np.ndarray], field_of_view: float, span: float
     millimetres = per_depth * float(np.median(plane[floor]))
     thin = max(1, round(_THIN / millimetres))
 
-    filled = ndimage.binary_fill_holes(floor)
+    filled = ndimage.binary_fill_holes(closed(floor, 2 * thin))
     background = np.where(filled & (background == 0), plane, background)
     arena = dilated(filled, round(_OVERHANG / millimetres))
     movers = _movers(frames, background * arena, thin)

@@ -74,7 +74,7 @@ def extract(
             if film.depth
             else grey_scene(samples, (film.width, film.height))
         )
-        _write(film, scene, target, fps, Preview(film) if preview else None, progress)
+        _write(film, scene, target, fps, Preview(film, fps or _USUAL_FPS) if preview else None, progress)
     except NoAnimalError as error:
         other = "is not of depth in millimetres, give --grey" if film.depth else "is of depth, give --depth"
         raise FileError(
@@ -154,7 +154,7 @@ def _write(
             finish_file(file, crops, {"hand": course.hand}, **_facts(video, scene))
         if preview is not None:
             progress("Writing the preview", 0, 1)
-            preview.write(preview_path(target), scene, course, pictures, fps or _USUAL_FPS)
+            preview.write(preview_path(target), scene, course, pictures)
             progress("Writing the preview", 1, 1)
     _note_doubts(video, scene, course)
 

@@ -70,7 +70,10 @@ class _GreyView(AbstractView):
     def glance(self, grid: Window) -> tuple[np.ndarray, np.ndarray]:
         cover, change = self._compare(grid)
         limit = max(_CHANGED * self._scene.contrast, self._scene.noise)
-        return np.minimum(cover, 1.2) * (cover > _FAINT), np.abs(change) > limit
+        change = np.abs(change)
+        # Reflections and shadows are faint, and so count for less.
+        novelty = np.minimum(change / (_OUTLINE * self._scene.contrast), 1) * (change > limit)
+        return np.minimum(cover, 1.2) * (cover > _FAINT), novelty
 
     def study(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         cover, _ = self._compare(window)
@@ -94,10 +97,11 @@ class _GreyView(AbstractView):
 class _Patch(NamedTuple):
     """Where a frame differs from the background. In a ghost, it is the background that holds the object."""
 
+    number: int
     mask: np.ndarray
+    area: int
     contrast: float
     ghost: bool
-    frame: np.ndarray
 
 
 def grey_scene(samples: Iterable[np.ndarray], size: tuple[int, int]) -> GreyScene:
@@ -110,12 +114,11 @@ def grey_scene(samples: Iterable[np.ndarray], size: tuple[int, int]) -> GreyScen
 
     lighter, darker = (_patches(frames, background, sign, least) for sign in (1, -1))
     sign = 1 if _support(lighter, darker) > _support(darker, lighter) else -1
-    background = _without_ghosts(background, darker if sign > 0 else lighter)
+    background = _without_ghosts(frames, background, *(lighter, darker)[::sign])
     frames *= sign
     background, sightings = _without_resident(frames, sign * background, least)
 
-    coat = float(np.median([np.median(seen.frame[seen.mask]) for seen in sightings]))
-    contrast = float(np.median([np.median((seen.frame - background)[seen.mask]) for seen in sightings]))
+    coat, contrast = _coat(frames, background, sightings)
     body = Body.of([seen.mask for seen in sightings])
     visited = np.any([seen.mask for seen in sightings], axis=0)
     floor = ndimage.binary_propagation(visited, mask=opened(coat - background > _FAINT * contrast, 2))
@@ -138,18 +141,22 @@ def grey_scene(samples: Iterable[np.ndarray], size: tuple[int, int]) -> GreyScen
 
 def _even_out(frames: np.ndarray) -> np.ndarray:
     """Brings the frames, in place, to the light of the median one, and returns their median."""
-    typical = frames[np.argsort(frames[:, ::7, ::7].mean((1, 2)))[len(frames) // 2]].copy()
+    typical = _median(frames[:: math.ceil(len(frames) / 15)])
     lighting = Lighting(typical)
     for frame in frames:
         weights = lighting.fit(frame)
         frame -= lighting.background(weights) - typical
-    return np.sort(frames, axis=0)[len(frames) // 2].copy()
+    return _median(frames)
+
+
+def _median(frames: np.ndarray) -> np.ndarray:
+    return np.sort(frames, axis=0)[len(frames) // 2].copy()  # which is quicker than np.median
 
 
 def _patches(frames: np.ndarray, background: np.ndarray, sign: int, least: float) -> list[_Patch]:
     """The chief patch that is lighter than the background (or darker, for a `sign` of −1), in each frame with one."""
     patches = []
-    for frame in frames:
+    for number, frame in enumerate(frames):
         change = ndimage.uniform_filter(sign * (frame - background), 3)
         mask = heaviest(opened(change > least, 1), change**2)
         if not mask.any():
@@ -157,11 +164,11 @@ def _patches(frames: np.ndarray, background: np.ndarray, sign: int, least: float
         box = around(mask, 3)
         contrast = float(np.quantile(change[box][mask[box]], 0.9))
         mask[box] = heaviest(mask[box] & (change[box] > _OUTLINE * contrast))
-        if np.count_nonzero(mask) >= LEAST_AREA:
+        if (area := np.count_nonzero(mask)) >= LEAST_AREA:
             # Whichever picture holds the object has an edge along its outline.
             rim = dilated(mask[box], 1) & ~eroded(mask[box], 1)
             own, behind = (np.hypot(*np.gradient(each[box]))[rim].sum() for each in (frame, background))
-            patches.append(_Patch(mask, contrast, behind > own, frame))
+            patches.append(_Patch(number, mask, area, contrast, behind > own))
     return patches
 
 
@@ -172,14 +179,29 @@ def _support(same: list[_Patch], opposite: list[_Patch]) -> float:
     return sum(patch.contrast**2 * (0.1 if border_of(patch.mask).any() else 1) for patch in patches)
 
 
-def _without_ghosts(background: np.ndarray, patches: list[_Patch]) -> np.ndarray:
+def _without_ghosts(
+    frames: np.ndarray, background: np.ndarray, same: list[_Patch], opposite: list[_Patch]
+) -> np.ndarray:
     """Where the animal sat for most of the time, takes the floor from the frames in which it had left."""
-    if ghosts := [patch for patch in patches if patch.ghost]:
-        where = dilated(np.any([ghost.mask for ghost in ghosts], axis=0), 4)
-        values = np.stack([ghost.frame[where] for ghost in ghosts])
-        bare = np.stack([dilated(ghost.mask, 4)[where] for ghost in ghosts])
-        background[where] = np.ma.median(np.ma.array(values, mask=~bare), axis=0)
+    ghosts = [patch for patch in opposite if patch.ghost and _is_vacated(patch, frames, background, same)]
+    if not ghosts:
+        return background
+    bare = np.stack([dilated(ghost.mask, 4) for ghost in ghosts])
+    where = bare.any(0)
+    values = np.stack([frames[ghost.number][where] for ghost in ghosts])
+    background[where] = np.ma.median(np.ma.array(values, mask=~bare[:, where]), axis=0)
     return background
+
+
+def _is_vacated(ghost: _Patch, frames: np.ndarray, background: np.ndarray, animals: list[_Patch]) -> bool:
+    """Whether a ghost shows whenever the animal is elsewhere, as a hand that hides something would not."""
+    at = np.nonzero(ghost.mask)
+    shown = [
+        abs(np.mean(frames[animal.number][at] - background[at])) > 0.3 * ghost.contrast
+        for animal in animals
+        if animal.area > 0.25 * ghost.area and animal.contrast > 0.5 * ghost.contrast
+    ]
+    return not shown or np.mean(shown) > 0.25
 
 
 def _without_resident(
@@ -187,9 +209,8 @@ def _without_resident(
 ) -> tuple[np.ndarray, list[_Patch]]:
     """The background, painted over where the animal never left it; and the animal in the frames that show it."""
     sightings = _sightings(frames, background, least)
-    coat = np.median([np.median(seen.frame[seen.mask]) for seen in sightings])
-    contrast = np.median([seen.contrast for seen in sightings])
-    spots = opened(background > coat - _FAINT * contrast, 2)
+    coat, contrast = _coat(frames, background, sightings)
+    spots = opened(background > coat - _FAINT * contrast, 1)
     spot = resident(spots, [seen.mask for seen in sightings])
     if spot is None or border_of(spot).any():
         return background, sightings
@@ -202,7 +223,16 @@ def _sightings(frames: np.ndarray, background: np.ndarray, least: float) -> list
     inside = [patch for patch in patches if not border_of(patch.mask).any()]
     if len(inside) < 2:
         raise NoAnimalError("nothing that is darker or lighter than the floor moves within the picture")
-    # In frames with no animal, the chief patch is some faint or small thing.
-    strengths = np.array([patch.contrast**2 * math.sqrt(np.count_nonzero(patch.mask)) for patch in inside])
-    strong = strengths >= 0.25 * np.sort(strengths)[-2]
-    return [patch for patch, kept in zip(inside, strong, strict=True) if kept]
+    # The chief patch is some faint or small thing if there is no animal, and a large thing if there is a hand.
+    contrasts, areas = np.array([(patch.contrast, patch.area) for patch in inside]).T
+    contrast, area = np.quantile(
+        [contrasts, areas], 0.5, 1, weights=contrasts * areas**0.25, method="inverted_cdf"
+    )
+    return [patch for patch in inside if patch.contrast > contrast / 2 and patch.area > area / 4]
+
+
+def _coat(frames: np.ndarray, background: np.ndarray, sightings: list[_Patch]) -> tuple[float, float]:
+    """The animal's usual grey, and its difference from the floor's."""
+    pairs = [np.median([frames[seen.number][seen.mask], background[seen.mask]], 1) for seen in sightings]
+    coat, floor = np.median(pairs, 0)
+    return float(coat), float(coat - floor)

@@ -14,7 +14,8 @@ from conjugax.chains import DiscreteChain
 
 _CELLS = 16  # a side, in the picture that the classifier sees
 _BRISK = 0.7  # body lengths a second
-_ELONGATED = 0.5
+_BELIEF = 3  # seconds
+_ELONGATED, _TAPERED = 0.5, 0.15
 # In nats: the cost of an about-turn between two frames; and the most evidence that a second can give.
 _ABOUT_TURN, _TRAVEL, _TAPER, _LOOKS = 40, 30, 10, 40
 _ROUNDS = 2
@@ -59,7 +60,9 @@ def backwards(
     hold *= np.exp(-(np.diff(times) - 1) / (0.2 * fps))  # Unseen, the animal may have turned.
     forward = (velocity * np.exp(-1j * axis)).real / _BRISK
     travel = np.tanh(forward * np.abs(forward))
-    shape = np.tanh(tapers / 0.15)
+    shape = np.tanh(tapers / _TAPERED)
+    # A rodent narrows towards its head, but a few seconds of travel can show that this animal does not.
+    shape *= np.tanh(1 + travel @ shape / (_BELIEF * fps))
     signs = _best_signs((_TRAVEL * travel + _TAPER * shape) / fps, hold)
     for _ in range(_ROUNDS):
         # Learn from where the choice is borne out by travel, so that a long mistake at rest cannot teach itself.
@@ -67,7 +70,7 @@ def backwards(
         guess = _classified(appearance, signs, trust)
         # The better that looks tell the ends apart, the less travel counts, since an animal may also back away.
         doubt = 1 - np.average(signs * guess, weights=trust)
-        signs = _best_signs((doubt * _TRAVEL * travel + _TAPER * shape + _LOOKS * guess) / fps, hold)
+        signs = _best_signs((doubt * _TRAVEL * travel + _LOOKS * guess) / fps, hold)
     return signs < 0
 
 

@@ -1,4 +1,4 @@
-"""How the light in one frame differs from the background's: a gain, and a smooth surface that is added."""
+"""How the light in one frame differs from the background's: by a gain and an offset, both smooth."""
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
@@ -22,7 +22,7 @@ class Lighting:
         self._usual = background[self._grid].ravel()
         self._unit = float(np.abs(self._usual).mean()) or 1
         surfaces = np.kron(self._down[rows], self._across[columns])
-        self._design = np.column_stack([self._usual / self._unit, surfaces]).astype(float)
+        self._design = np.hstack([self._usual[:, None] / self._unit * surfaces, surfaces]).astype(float)
         # On a plain background a gain and an offset are the same, and this shares the change between them.
         self._ridge = 1e-3 * np.eye(self._design.shape[1])
 
@@ -38,8 +38,8 @@ class Lighting:
 
     def background(self, weights: np.ndarray, window: Window = _EVERYWHERE) -> np.ndarray:
         """The background under that light."""
-        surface = self._down[window[0]] @ weights[1:].reshape(_DEGREE + 1, -1) @ self._across[window[1]].T
-        return self._background[window] * (1 + weights[0] / self._unit) + surface
+        gain, offset = self._down[window[0]] @ weights.reshape(2, _DEGREE + 1, -1) @ self._across[window[1]].T
+        return self._background[window] * (1 + gain / self._unit) + offset
 
 
 def _middle(values: np.ndarray) -> float:

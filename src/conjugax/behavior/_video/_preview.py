@@ -13,7 +13,7 @@ from conjugax.behavior._video._shapes import eroded
 from conjugax.io._crops import Pictures
 from conjugax.io._frames import Video, video_writer
 
-_CLIPS, _CLIP = 6, 150  # frames
+_CLIPS, _SECONDS, _RATE = 6, 5, 10  # about 10 frames a second are shown
 _LONGEST_SIDE = 320
 _ARENA, _ANIMAL, _MISSING = (70, 150, 255), (255, 150, 0), (230, 40, 40)
 _BAR = 6  # pixels
@@ -22,19 +22,21 @@ _BAR = 6  # pixels
 class Preview:
     """Keeps small copies of a few clips as the frames go by, so that the video need not be decoded again."""
 
-    def __init__(self, video: Video) -> None:
+    def __init__(self, video: Video, fps: float) -> None:
         self._video = video
         self._stride = math.ceil(max(video.height, video.width) / _LONGEST_SIDE)
-        starts = np.linspace(0, max(0, len(video) - _CLIP), _CLIPS).astype(int)
-        self._wanted = set((starts[:, None] + np.arange(_CLIP)).ravel().tolist())
+        step = max(1, round(fps / _RATE))
+        clip, self._fps = np.arange(0, round(_SECONDS * fps) + 1, step), fps / step
+        starts = np.linspace(0, max(0, len(video) - clip[-1]), _CLIPS).astype(int) // step * step
+        self._wanted = set((starts[:, None] + clip).ravel().tolist())
         self._frames: dict[int, np.ndarray] = {}
 
     def offer(self, number: int, frame: np.ndarray) -> None:
         if number in self._wanted:
             self._frames[number] = self._video.shown(frame[:: self._stride, :: self._stride]).copy()
 
-    def write(self, path: Path, scene: AbstractScene, course: Course, crops: Pictures, fps: float) -> None:
-        with video_writer(path, fps, preset="ultrafast") as write:
+    def write(self, path: Path, scene: AbstractScene, course: Course, crops: Pictures) -> None:
+        with video_writer(path, self._fps) as write:
             for picture in self._pictures(scene, course, crops):
                 write(picture)
 

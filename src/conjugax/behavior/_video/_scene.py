@@ -68,7 +68,7 @@ class AbstractView(abc.ABC):
 
     @abc.abstractmethod
     def glance(self, grid: Window) -> tuple[np.ndarray, np.ndarray]:
-        """How much each pixel is like the animal, from 0 to about 1; and whether it has changed in any way."""
+        """How much each pixel is like the animal, and how much it has changed in any way, from 0 to about 1."""
 
     @abc.abstractmethod
     def study(self, window: Window) -> tuple[np.ndarray, np.ndarray]:

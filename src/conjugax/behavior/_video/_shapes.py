@@ -67,12 +67,18 @@ def opened(mask: np.ndarray, radius: int) -> np.ndarray:
     return dilated(eroded(mask, radius), radius)
 
 
+def closed(mask: np.ndarray, radius: int) -> np.ndarray:
+    """The mask with its thin gaps filled."""
+    return ~opened(~mask, radius)
+
+
 def heaviest(mask: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """The connected part of a mask that has the most weight or area. It is empty if the mask is."""
     labels, count = ndimage.label(mask)
     if count < 2:
         return mask
-    return labels == np.bincount(labels[mask], None if weights is None else weights[mask]).argmax()
+    totals = np.bincount(labels[mask], None if weights is None else weights[mask])
+    return labels == 1 + totals[1:].argmax()
 
 
 def around(mask: np.ndarray, margin: int, stride: int = 1) -> Window:

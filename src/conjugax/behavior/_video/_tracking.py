@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from conjugax.behavior._video._scene import AbstractScene
-from conjugax.behavior._video._shapes import Ellipse, around, border_of, dilated, heaviest, opened
+from conjugax.behavior._video._shapes import Ellipse, around, border_of, closed, dilated, heaviest, opened
 
 CROP = 64  # pixels a side
 
@@ -56,22 +56,21 @@ class Tracker:
         rough = self._choose(likeness)
         if rough is None:
             return None, self._intrusion(changed)
-        window = around(rough, round(0.4 * self._scene.span), self._stride)
+        window = around(rough, round(0.25 * self._scene.span), self._stride)
         picture, mask = view.study(window)
         corner = complex(window[1].start, window[0].start)
         chosen = np.zeros(mask.shape, bool)
         rows, columns = np.nonzero(rough)
         chosen[rows * self._stride - window[0].start, columns * self._stride - window[1].start] = True
         # Closing first mends a body that a mark or a cable has split.
-        mask = ~opened(~mask, 1)
-        mask = heaviest(opened(mask, round(0.17 * body.width)), chosen * picture)
+        mask = heaviest(opened(closed(mask, 1), round(0.17 * body.width)), chosen * picture)
         area = np.count_nonzero(mask) / body.area
         if area < _SMALLEST:
             return None, self._intrusion(changed)
 
         own = np.zeros_like(rough)
         own[rows, columns] = mask[chosen]
-        intrusion = max(self._intrusion(changed & ~dilated(own, 2)), area / _LARGEST * (area > 1.5))
+        intrusion = max(self._intrusion(changed * ~dilated(own, 2)), area / _LARGEST * (area > 1.5))
         shape = Ellipse.of(mask)
         self._place = shape.centre + corner
         # A rearing or huddled animal is round, and keeps the axis that it had.
@@ -100,8 +99,11 @@ class Tracker:
 
     def _intrusion(self, changed: np.ndarray) -> float:
         """The area over the arena of the largest thick patch, doubled if it comes in from the edge like an arm."""
-        labels, count = ndimage.label(thick := opened(changed, 1))
-        areas = np.bincount(labels[thick & self._scene.arena[self._grid]], minlength=count + 1)
+        thick = opened(changed > 0, 1)
+        if not (counted := thick & self._scene.arena[self._grid]).any():
+            return 0
+        labels, count = ndimage.label(thick)
+        areas = np.bincount(labels[counted], changed[counted], count + 1)
         areas[np.unique(border_of(labels))] *= 2
         return areas.max() * self._stride**2 / (self._scene.body.area * self._scene.tolerance)
 
