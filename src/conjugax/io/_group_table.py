@@ -3,10 +3,11 @@
 import csv
 import io
 import os
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -15,7 +16,7 @@ from conjugax.io._source import Source, listing
 from conjugax.io._table import MISSING, fold
 from conjugax.io._text import read_text, scan_table
 
-Groups = str | os.PathLike[str] | pd.DataFrame | Mapping[Any, Any]
+Groups: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[Any, Any]
 
 # What people call each column, with our own name first.
 _RECORDING = (
@@ -33,6 +34,7 @@ _GROUP = ("group", "condition", "genotype", "treatment", "drug", "dose")
 _ANIMAL = ("animal", "animal_id")
 _PERHAPS_ANIMAL = ("mouse", "mouse_id", "subject", "subject_id", "rat", "rat_id", "individual")
 _DOSE = ("dose", "dosage")
+_NO_GROUP = MISSING - {"null", "NULL"}  # Null is a genotype.
 
 
 class Headings(NamedTuple):
@@ -64,18 +66,14 @@ def group_source(groups: Groups) -> Source:
 def read_groups(groups: Groups, source: Source, headings: Headings) -> pd.DataFrame:
     """`recording`, `group`, and `animal` and `dose` where the table has them, indexed by place in the file."""
     sheet = _find_table(source, list(_grids(groups, source)), headings)
-    recording = (
-        _named(source, sheet, headings.recording, "--recording-column") if headings.recording else None
-    )
-    if recording is None:
-        recording = _recording_column(source, sheet)
+    recording = _recording_column(source, sheet, headings.recording)
     parts = [_named(source, sheet, name, "--group-column") for name in headings.group]
     parts = parts or [_group_column(source, sheet)]
     table = pd.DataFrame({"recording": _filled(source, sheet, recording)})
     table["group"] = [
         " ".join(each) for each in zip(*(_filled(source, sheet, at) for at in parts), strict=True)
     ]
-    if unsure := sorted(set(table["group"]) & (MISSING - {"null", "NULL"})):
+    if unsure := [name for name in table["group"] if name in _NO_GROUP or re.fullmatch("#.*[!?]", name)]:
         source.note(
             f"{unsure[0]!r} is read as the name of a group. To leave recordings out, delete their rows."
         )
@@ -142,7 +140,13 @@ def _worksheets(path: Path) -> Iterator[dict[str, list[Any]]]:
 
 def _find_table(source: Source, grids: list[dict[str, list[Any]]], headings: Headings) -> _Sheet:
     """The table under the row that names the most columns that we know. What lies above it is a title."""
-    known = [*_RECORDING, *_GROUP, *_ANIMAL, *filter(None, [headings.recording, *headings.group])]
+    known = [
+        *_RECORDING,
+        *_GROUP,
+        *_ANIMAL,
+        *_PERHAPS_ANIMAL,
+        *filter(None, [headings.recording, *headings.group]),
+    ]
     found: list[tuple[int, _Sheet]] = []
     for grid in grids:
         texts = {place: list(map(text_of, cells)) for place, cells in grid.items()}
@@ -195,10 +199,10 @@ def _named(source: Source, sheet: _Sheet, name: str, flag: str) -> int:
     return found[0]
 
 
-def _recording_column(source: Source, sheet: _Sheet) -> int:
+def _recording_column(source: Source, sheet: _Sheet, name: str | None) -> int:
     found = _among(sheet.names, _RECORDING) or _among(sheet.names, (*_ANIMAL, *_PERHAPS_ANIMAL))
-    if not found or _among(sheet.names, ["recording"]):
-        return _named(source, sheet, "recording", "--recording-column")
+    if name or not found or _among(sheet.names, ["recording"]):
+        return _named(source, sheet, name or "recording", "--recording-column")
     source.note(
         f"the column {sheet.names[found[0]]!r} names the recordings. --recording-column chooses another."
     )

@@ -22,7 +22,7 @@ SIZES = ("length", "width", "height", "area")
 _LABEL = re.compile(r"(\w+_)?(syllable|label|state|cluster|motif|behaviou?r|prediction)s?(_(id|reindexed))?")
 _RECORDING = re.compile(r"(recording|file|video|session|sequence|animal|mouse|subject)(_?(id|name))?|uuid|id")
 _SECONDS = re.compile(r"time(_(in_)?(s|secs?|seconds))?|seconds")
-_BOUT = re.compile(r"(\w+_)?(start|stop|end|onset|duration)(_\w+)?")
+_BOUT = re.compile(r"((bout|frame|time)_)?(start|stop|end|onset|duration)(_\w+)?")
 _TABLE_SUFFIX = re.compile(r"\.[^./]+(\.gz)?$", re.IGNORECASE)
 _MOST_LABELS = 1000
 
@@ -88,7 +88,8 @@ def read_labels(path: Path, choice: Choice, skip: Collection[Path] = ()) -> dict
 
 def as_labelled(recordings: Mapping[Any, Any], choice: Choice) -> dict[str, Labelled]:
     """Takes for each recording an array of labels, or a data frame with the columns of a file."""
-    found, sources = {}, []
+    found: dict[str, Labelled] = {}
+    sources = []
     for key, labels in recordings.items():
         if not isinstance(labels, pd.DataFrame) and np.ndim(labels) != 1:
             raise DataError(
@@ -108,11 +109,7 @@ def as_labelled(recordings: Mapping[Any, Any], choice: Choice) -> dict[str, Labe
 def _tables(source: Source, name: str) -> Iterator[tuple[str, Table]]:
     container = source.container()
     if container == "text":
-        scanned = scan_table(source, read_text(source))
-        if len(scanned.header) == 1 and not scanned.rows:
-            yield name, _table_of(source, pd.DataFrame(columns=scanned.header[0]))
-        else:
-            yield name, _with_first_label(scanned.parse())
+        yield name, _with_true_header(scan_table(source, read_text(source)).parse())
     elif container == "npy":
         labels = np.load(source.path, allow_pickle=False).squeeze()
         if labels.ndim != 1:
@@ -148,10 +145,16 @@ def _table_of(source: Source, frame: pd.DataFrame) -> Table:
     return Table(source, [[str(name) for name in frame.columns]], cells)
 
 
-def _with_first_label(table: Table) -> Table:
-    """The first word of a bare list of words was taken for a header. It is a label if it comes again."""
-    if table.cells.shape[1] == 1 and table.cells[0].eq(table.names[0]).any():
-        return Table(table.source, [], pd.DataFrame({0: [table.names[0], *table.cells[0]]}))
+def _with_true_header(table: Table) -> Table:
+    """In one column of words, the first was taken for the header. It may be a label, or a title."""
+    cells, (first, *others) = table.cells[0], table.names
+    if others:
+        return table
+    if cells.eq(first).any():
+        return Table(table.source, [], pd.DataFrame({0: [first, *cells]}))
+    if _LABEL.fullmatch(fold(str(cells[0]))) and cells.eq(cells[0]).sum() == 1:
+        table.source.note(f"the text above the labels ({first[:40]!r}) is left out.")
+        return _table_of(table.source, cells[1:].to_frame(cells[0]))
     return table
 
 
@@ -194,7 +197,7 @@ def _texts(cells: pd.Series) -> pd.Categorical:
 
 
 def _recording_column(table: Table, choice: Choice) -> int | None:
-    patterns = [re.escape(fold(choice.recording or "recording")), "recording", _RECORDING]
+    patterns = [re.escape(fold(choice.recording or "recording")), "recording", _RECORDING.pattern]
     owner = next((at for pattern in patterns if (at := _first(table, pattern)) is not None), None)
     if owner is None or table.names[owner] == choice.label or table.cells[owner].nunique() < 2:
         return None
@@ -209,7 +212,7 @@ def _recording_column(table: Table, choice: Choice) -> int | None:
 
 def _label_column(table: Table, choice: Choice, owner: int | None) -> int:
     source, names = table.source, table.names
-    if _first(table, _BOUT) is not None and _first(table, _LABEL) is not None and _lists_bouts(table):
+    if _lists_bouts(table):
         raise source.other_content("it lists bouts. Save one row for each frame instead.")
     if choice.label is not None:
         try:
@@ -239,9 +242,11 @@ def _label_column(table: Table, choice: Choice, owner: int | None) -> int:
 
 
 def _lists_bouts(table: Table) -> bool:
-    """Whether rows that have a start or a duration are not also consecutive frames."""
+    """Whether the rows have a start or a duration, and are not consecutive frames."""
+    if _first(table, _BOUT) is None:
+        return False
     frame = _first(table, FRAME_NAME)
-    return frame is None or np.mean(np.diff(table.numbers([frame])[:, 0]) == 1) < 0.9
+    return frame is None or np.sum(np.diff(table.numbers([frame])[:, 0]) == 1) < len(table.cells) / 2
 
 
 def _labels(table: Table, column: int) -> pd.Categorical:
@@ -281,7 +286,7 @@ def _signals(table: Table) -> dict[str, np.ndarray]:
     axes = [at for axis in "xyz" if (at := _first(table, f"centroid_{axis}")) is not None]
     if len(axes) > 1:
         signals["centroid"] = table.numbers(axes)
-    if "heading" in signals and np.sum(np.abs(np.diff(signals["heading"])) > 4 * np.pi) > 0:
+    if "heading" in signals and (np.abs(np.diff(signals["heading"])) > 4 * np.pi).any():
         table.source.note("its heading is not in radians, so turning is left out.")
         del signals["heading"]
     return signals

@@ -68,6 +68,10 @@ def default_folder(labels: Path) -> Path:
 def new_comparison(folder: Path, overwrite: bool, *inputs: Path) -> Iterator[Path]:
     """Yields the folder to `write_into`. It fails at once if the results could not then be put in place."""
     for path in inputs:
+        if label_path(path).resolve() == folder.resolve():
+            raise FileError(
+                f"{folder} holds the labels, and the results need a folder of their own. Choose another -o."
+            )
         if any(path.resolve().is_relative_to((folder / name).resolve()) for name in _ENTRIES):
             raise FileError(
                 f"{path} is an input, and the results would replace it. Move it, or choose another -o."

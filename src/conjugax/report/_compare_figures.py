@@ -28,7 +28,7 @@ _DISTINCT = (
     "#56b4e9",
 )  # Colour-blind safe.
 _RULE, _INK = "#b4bcc4", "#1d2730"
-_MOST_SYLLABLES = 60
+
 _MOST_PANELS = 8
 _LONGEST_LABEL = 28
 
@@ -48,13 +48,12 @@ def figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
 
 def _by_syllable(comparison: Comparison, measure: str, tests: pd.DataFrame) -> Figure:
     """Above, the animals and each group's mean. Below, each group's difference from the reference."""
-    tests = tests.nsmallest(_MOST_SYLLABLES, "p").sort_index()
     groups, colours = comparison.roster.groups, _colours(comparison)
     place = pd.Series(np.arange(len(tests)), tests["syllable"])
     offsets = dict(
         zip(groups, (np.arange(len(groups)) - (len(groups) - 1) / 2) * 0.8 / len(groups), strict=True)
     )
-    width = np.clip(1.4 + len(tests) * (0.12 + 0.09 * len(groups)), 5, 16)
+    width = np.clip(1.4 + len(tests) * (0.12 + 0.09 * len(groups)), 5, 20)
     figure = Figure((width, 5.2), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
 
@@ -81,7 +80,9 @@ def _by_syllable(comparison: Comparison, measure: str, tests: pd.DataFrame) -> F
         interval = pair[["difference_low", "difference", "difference_high"]]
         _estimates(below, pair["x"], interval, colour, filled=pair["significant"].to_numpy())
     for x in place[tests["significant"].to_numpy()]:
-        above.text(x, 0.98, "*", transform=above.get_xaxis_transform(), ha="center", va="center", size=14)
+        above.text(
+            x, 1, "*", transform=above.get_xaxis_transform(), ha="center", va="center_baseline", size=15
+        )
 
     unit = tests["unit"].iloc[0]
     above.set_ylabel(f"{TITLES[measure]} ({unit})")
@@ -92,7 +93,7 @@ def _by_syllable(comparison: Comparison, measure: str, tests: pd.DataFrame) -> F
     below.set(
         ylabel=f"Difference from\n{_short(reference)}", xlabel="Syllable", xlim=(-0.6, len(tests) - 0.4)
     )
-    _ticks(below, [label_of(row) for _, row in tests.iterrows()])
+    _ticks(below, [label_of(row) for _, row in tests.iterrows()], upright=len(tests) > 50)
     for axes in (above, below):
         for x in place[1::2]:
             axes.axvspan(x - 0.5, x + 0.5, color="#f4f6f8", lw=0, zorder=-1)
@@ -119,8 +120,8 @@ def _transitions(comparison: Comparison, measure: str, tests: pd.DataFrame) -> F
         row, column = index.get_indexer(own["syllable"]), index.get_indexer(own["next"])
         matrix = np.full((len(index), len(index)), np.nan)
         matrix[row, column] = own["difference"]
-        shades = mpl.colormaps["RdBu_r"].with_extremes(bad="#dfe4e8")
-        image = axes.imshow(matrix, cmap=shades, vmin=-limit, vmax=limit, interpolation="none")
+        axes.patch.set(hatch="/////", edgecolor="#dfe4e8")  # It shows through where nothing was tested.
+        image = axes.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit, interpolation="none")
         axes.scatter(column[own["significant"]], row[own["significant"]], 22, _INK, edgecolors="white")
         axes.set(title=f"{_short(group)} − {_short(reference)}", xlabel="Next syllable", ylabel="Syllable")
         _ticks(axes, labels, upright=len(labels) > 12)

@@ -54,6 +54,7 @@ def render(comparison: Comparison, pictures: Mapping[str, str]) -> str:
         rare=RARE,
         classifier=classifier,
         overall=_overall(comparison.overall),
+        overall_relabellings=comparison.overall["relabellings"].iloc[0],
         tests={name: _tests(table, brief=name == "transitions") for name, table in tests.items()},
         whole=_tests(comparison.summary, brief=False),
         pairs=_tests(pairs, brief=True),
@@ -94,7 +95,9 @@ def _tests(table: pd.DataFrame, brief: bool) -> Grid:
     if brief:
         count = np.clip(table["significant"].sum(), _FEWEST_ROWS, _MOST_ROWS)
         shown = table.sort_values(["significant", "p"], ascending=[False, True]).head(count)
-    varied = "syllable" not in table or ("measure" in table and "next" in table)
+    varied = "syllable" not in table or {"measure", "next"} <= set(table)
+    if varied:
+        shown = shown.sort_index()
     cells = [_cells(row, varied) for _, row in shown.iterrows()]
     headings = list(cells[0]) if cells else []
     return Grid(headings, [list(each.values()) for each in cells], shown["significant"].tolist(), len(table))

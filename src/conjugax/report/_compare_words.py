@@ -97,7 +97,7 @@ def findings(comparison: Comparison) -> dict[str, str]:
 
 def scalar_names(comparison: Comparison) -> str:
     """What the baseline classifier sees."""
-    *others, last = list(comparison.kinematics["measure"].unique()) or ["bout durations alone"]
+    *others, last = list(comparison.kinematics["measure"].unique()) or ["bout durations"]
     return f"{', '.join(others)} and {last}" if others else last
 
 

@@ -9,6 +9,7 @@ from conjugax.behavior._groups._measures import Study
 from conjugax.behavior._groups._permutation import Tester
 from conjugax.behavior._groups._roster import Roster
 from conjugax.behavior._notes import note, some_of
+from conjugax.io._table import fold
 
 _UNEQUAL_TIME = 1.5
 
@@ -17,6 +18,8 @@ def check_power(roster: Roster, tester: Tester, usage: pd.DataFrame, alpha: floa
     """Says so if the relabellings are too few for a result to pass, or for one to pass alone."""
     design = roster.design
     least, tests = tester.smallest_p(design), usage["p"].count()
+    if roster.order:  # A trend has one mirror image, however many groups are of one size.
+        least = min(least, max(2 / design.count, 1 / (1 + tester.permutations)))
     if design.count > tester.permutations:
         cause, cure = f"With {tester.permutations:,} permutations", "Raise --permutations."
     else:
@@ -33,6 +36,15 @@ def check_power(roster: Roster, tester: Tester, usage: pd.DataFrame, alpha: floa
             f"difference in usage can pass only if {math.ceil(least * tests / alpha)} or more syllables differ "
             f"together. The overall test needs no such correction. {cure}"
         )
+
+
+def check_labels(study: Study) -> None:
+    spellings = pd.Series(study.labels).astype(str)
+    for _, alike in spellings.groupby(spellings.map(fold)):
+        if len(alike) > 1:
+            note(
+                f"The labels {alike.iloc[0]!r} and {alike.iloc[1]!r} count as two. Spell them alike if they are one."
+            )
 
 
 def check_balance(roster: Roster, study: Study) -> None:

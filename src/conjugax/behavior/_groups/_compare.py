@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from conjugax.behavior._groups._cautions import check_balance, check_power
+from conjugax.behavior._groups._cautions import check_balance, check_labels, check_power
 from conjugax.behavior._groups._measures import gather, measure
 from conjugax.behavior._groups._permutation import Tester
 from conjugax.behavior._groups._roster import Roster, enrol
@@ -129,6 +129,7 @@ def compare(
         labelled = {name: bool(each.labels.notna().any()) for name, each in recordings.items()}
         roster = enrol(table, str(source.path), labelled, _listed(order), control)
         study = gather(recordings, roster.rows["recordings"].tolist(), fps)
+        check_labels(study)
         check_balance(roster, study)
         progress("Reading", 1, 1)
 

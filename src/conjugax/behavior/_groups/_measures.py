@@ -135,6 +135,11 @@ def measure(study: Study, usage: str, transitions: str) -> Measures:
     """`usage` is a share of "time" or of "bouts", and `transitions` one of the "total" or of each "row"."""
     shares = {"time": _shares(study.time), "bouts": _shares(study.bouts)}
     common = np.maximum(*(each.mean(0) for each in shares.values())) >= RARE
+    if not common.any():
+        raise DataError(
+            f"None of the {len(common)} labels has {RARE:.1%} of the time or of the bouts, so none can be "
+            "tested. Merge similar labels, or choose another --column."
+        )
     per_time = "/s" if study.rates else "/frame"
     units = {"speed": f"units{per_time}", "turning": f"°{per_time}", "area": "units²"}
     blocks: list[tuple[dict[str, object], np.ndarray]] = []

@@ -62,7 +62,8 @@ class Tester:
 
     def each(self, design: Design, values: np.ndarray, statistic: Statistic = spread) -> Tested:
         """A two-sided rank test of each feature, among the rows that have a value for it."""
-        result = Tested(*np.full((2, values.shape[1]), np.nan), np.zeros(values.shape[1], int))
+        count = values.shape[1]
+        result = Tested(np.full(count, np.nan), np.full(count, np.nan), np.zeros(count, int))
         alike = defaultdict(list)
         for feature, known in enumerate(~np.isnan(values.T)):
             alike[known.tobytes()].append(feature)
@@ -92,10 +93,10 @@ class Tester:
         return Overall(shares[0], chance, p, adjusted, adjusted.min(), min(design.count, most))
 
     def smallest_p(self, design: Design) -> float:
-        """The p-value of groups that are as far apart as they can be."""
+        """The p-value of groups that are as far apart as they can be, which ties with its mirror images."""
         if design.count > self.permutations:
             return 1 / (1 + self.permutations)
-        null = spread(design.every(), _rank_scores(design, self._rng().random((len(design.group), 1))))
+        null = spread(design.every(), _whole_scores(design, self._rng().random((len(design.group), 1))))
         return float(_reaches(null, null.max()).mean())
 
     def _test(self, design: Design, scores: np.ndarray, statistic: Statistic) -> Tested:
@@ -159,7 +160,7 @@ def _whole_scores(design: Design, values: np.ndarray) -> np.ndarray:
     """Scores whose squares sum to one, rotated into at most as many columns as there are rows."""
     filled = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
     scores = _scores(design, _over(filled, np.abs(filled).max()), lambda x: x - x.mean(0))
-    return np.linalg.qr(_over(scores, np.linalg.norm(scores)).T, mode="r").T
+    return np.linalg.qr(_over(scores, np.linalg.norm(scores)).T).R.T
 
 
 def _over(values: np.ndarray, scale: np.ndarray | np.floating) -> np.ndarray:

@@ -149,9 +149,11 @@ def _match(wanted: pd.Series, origin: str, recordings: Collection[str]) -> list[
 
 
 def _route(name: str) -> list[str]:
-    """A name's folders and file. Spreadsheets drop a number's leading zeros, so those are dropped too."""
+    """A name's folders and file. Spreadsheets turn 007 into 7 or 7.0, so those count as one."""
     plain = _TRACKER.sub("", _EXTENSIONS.sub("", text_of(name).casefold()))
-    return [re.sub(r"^0+(?=\d+$)", "", part) for part in re.split(r"[/\\]+", plain) if part != "."] or [plain]
+    return [
+        re.sub(r"^0*(\d+)(\.0)?$", r"\1", part) for part in re.split(r"[/\\]+", plain) if part != "."
+    ] or [plain]
 
 
 def _share_an_ending(one: list[str], other: list[str]) -> bool:
@@ -159,19 +161,27 @@ def _share_an_ending(one: list[str], other: list[str]) -> bool:
 
 
 def _by_dose(table: pd.DataFrame, origin: str) -> list[str]:
-    """The groups from the lowest dose to the highest, if a `dose` column or their names give three or more."""
-    doses = table.groupby("group", sort=False)["dose" if "dose" in table else "group"].unique()
-    if (mixed := doses.map(len) > 1).any():
-        note(
-            f"{origin}: the group {mixed.idxmax()!r} has several doses, which are pooled. To compare doses, "
-            "name their column in --group-column."
-        )
-        return []
-    for texts in ([each[0] for each in doses], list(doses.index)):
-        amounts = _amounts(list(doses.index), texts)
-        if len(set(amounts)) == len(doses) > 2:
-            return list(doses.index[np.argsort(amounts)])
-    return []
+    """The groups from the lowest dose to the highest, if there are three or more and all are of one thing."""
+    groups = list(table["group"].unique())
+    amounts = _amounts(groups, groups)
+    if "dose" in table:
+        doses = table.groupby("group", sort=False)["dose"].unique()
+        if (mixed := doses.map(len) > 1).any():
+            note(
+                f"{origin}: the group {mixed.idxmax()!r} has several doses, which are pooled. To compare "
+                "doses, name their column in --group-column."
+            )
+            return []
+        stated = _amounts(groups, [each[0] for each in doses])
+        things = {re.sub(r"[\d.,]", "", name) for name in groups if not _CONTROL.fullmatch(name)}
+        if len(set(stated)) == len(groups) > 2:
+            if amounts or len(things) == 1:
+                amounts = stated
+            else:
+                note(
+                    f"{origin}: the groups may be different drugs, so no trend is tested. --order asks for one."
+                )
+    return [groups[at] for at in np.argsort(amounts)] if len(set(amounts)) == len(groups) > 2 else []
 
 
 def _amounts(groups: Sequence[str], texts: Sequence[str]) -> list[float]:

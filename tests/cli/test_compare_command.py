@@ -1,0 +1,138 @@
+"""`conjugax compare`, and the folder that it writes."""
+
+import base64
+import json
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.cohorts import cohort, paired
+from conjugax.errors import FileError
+from conjugax.report import _compare
+from tests.cli.running import run, succeed
+
+pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
+
+NAMES = np.array(["=1+1", "<script>x</script>", "$a_b$ 梳理", "rear", "dart"])
+
+
+def write_run(folder, labels, table):
+    for name, frames in labels.items():
+        (folder / "syllables/day").mkdir(parents=True, exist_ok=True)
+        frames.to_csv(folder / f"syllables/day/{name}.csv", index=False)
+    table.to_csv(folder / "groups.csv", index=False)
+    return f"compare {folder} --groups {folder / 'groups.csv'}"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Three doses given to the same mice, whose syllables have awkward names."""
+    folder = tmp_path_factory.mktemp("run")
+    plan = paired(5, "0", "1", "_<b>3")
+    labels, table = cohort(plan, 0, duration={"1": 2, "_<b>3": 5}, syllables=5, bouts=80)
+    named = {
+        name: each[["frame", "syllable"]].assign(name=NAMES[each["syllable"]])
+        for name, each in labels.items()
+    }
+    return folder / "compare", succeed(write_run(folder, named, table) + " --order 0,1,_<b>3 --fps 30")
+
+
+@pytest.fixture
+def bare(tmp_path, monkeypatch):
+    """The command for a folder with nothing but frames and syllables. It draws nothing, to save time."""
+    monkeypatch.setattr(_compare, "figures", lambda _: [])
+    syllables = {f"{group}{at}": [0, 1, None, 2] * (at + 1) + [1] for group in "ab" for at in range(2)}
+    labels = {
+        name: pd.DataFrame({"frame": range(len(each)), "syllable": pd.array(each)})
+        for name, each in syllables.items()
+    }
+    return write_run(tmp_path, labels, pd.DataFrame({"recording": list(labels), "group": list("aabb")}))
+
+
+def test_it_prints_its_findings_and_writes_a_row_for_each_syllable(study):
+    folder, outcome = study
+    assert "the tests are paired" in outcome.out and "the groups differ" in outcome.out
+    assert "1 of 5 syllables differ: 3 rear" in outcome.out
+    usage = pd.read_csv(folder / "usage.csv")
+    assert usage["syllable"].tolist() == [0, 1, 2, 3, 4] and usage["p_adjusted"][3] < 0.01
+    assert usage["name"].tolist() == ["'=1+1", *NAMES[1:]]
+    for name in ("durations", "transitions", "pairs", "trend", "means", "animals"):
+        assert "rear" in set(pd.read_csv(folder / f"{name}.csv")["name"])
+
+
+def test_the_report_stands_alone_names_its_tests_and_keeps_text_as_text(study):
+    page = (study[0] / "report.html").read_text("utf-8")
+    assert not re.search(r"<script|<b>|(src|href)=\"(?!data:|#)|\bnan\b|<NA>", page)
+    for words in (
+        "&lt;script&gt;x",
+        "aligned-rank test",
+        "Benjamini–Hochberg",
+        "follow the dose",
+        "font lacks",
+    ):
+        assert words in page
+    pictures = {base64.b64decode(each) for each in re.findall(r"svg\+xml;base64,([^\"]+)", page)}
+    assert pictures == {path.read_bytes() for path in study[0].glob("figures/*.svg")}
+
+
+@pytest.mark.parametrize("name", ["usage", "duration", "transitions", "trend"])
+def test_figures_are_saved_for_a_paper_with_the_names_in_them(study, name):
+    text = "".join(ElementTree.parse(study[0] / f"figures/{name}.svg").getroot().itertext())
+    assert "3 rear" in text and "_<b>3" in text and (name == "trend" or "2 $a_b$ 梳理" in text)
+    assert (study[0] / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_it_replaces_its_own_results_whole_or_not_at_all(bare, tmp_path, monkeypatch):
+    succeed(bare)
+    (tmp_path / "compare/mine.txt").write_text("kept")
+    succeed(bare + " --usage bouts")
+    assert pd.read_csv(tmp_path / "compare/usage.csv")["unit"][0] == "share of bouts"
+    before = contents(tmp_path)
+    assert before[tmp_path / "compare/mine.txt"] == b"kept"
+
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(_compare, "render", full_disk)
+    outcome = run(bare)
+    assert outcome.status == 2 and "No space left" in outcome.err
+    assert contents(tmp_path) == before
+
+
+def test_it_replaces_nothing_else(bare, tmp_path):
+    (tmp_path / "report.html").write_text("the run's own")
+    (tmp_path / "groups.csv").rename(tmp_path / "animals.csv")
+    bare, before = bare.replace("groups.csv", "animals.csv"), contents(tmp_path)
+    for flags, message in {
+        f"-o {tmp_path} --overwrite": "animals.csv is an input",
+        f"-o {tmp_path} --groups absent.csv": "already holds animals.csv, report.html",
+        f"-o {tmp_path}/syllables": "holds the labels",
+        "--groups absent.csv": "absent.csv: there is no such file",
+    }.items():
+        outcome = run(f"{bare} {flags}")
+        assert outcome.status == 2 and message in outcome.err
+    assert contents(tmp_path) == before and not (tmp_path / "compare").exists()
+
+
+def test_a_comparison_is_redone_from_its_record_after_syllables_merge(bare, tmp_path):
+    assert not _compare.refresh_comparison(tmp_path)
+    succeed(bare + " --control b --fps 10")
+    (tmp_path / "groups.csv").unlink()
+    for path in tmp_path.glob("syllables/day/*.csv"):
+        path.write_text(path.read_text().replace(",2\n", ",0\n"))
+    assert _compare.refresh_comparison(tmp_path)
+    durations = pd.read_csv(tmp_path / "compare/durations.csv")
+    assert durations["syllable"].tolist() == [0, 1]
+    assert list(durations.filter(like="mean_")) == ["mean_b", "mean_a"] and durations["mean_a"][1] == 0.1
+
+    record = tmp_path / "compare/compare.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
+    with pytest.raises(FileError, match="a later conjugax"):
+        _compare.refresh_comparison(tmp_path)
