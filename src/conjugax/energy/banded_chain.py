@@ -5,7 +5,6 @@ from typing import NamedTuple, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.chains import BandedGaussianChain
@@ -19,7 +18,12 @@ class BandedStatistics(NamedTuple):
     """Expanded quadratics cancel, so these are in the widest type enabled, whatever that of the frames."""
 
     mean: Float[Array, "batch time M"]
-    products: Float[Array, "batch time L+1 M M"]  # x[t] x[t − l]'
+    second: Float[Array, "batch time M M"]  # x[t] x[t]'
+    cross: Float[Array, "batch time L M M"]  # x[t] x[t − l]', for l from 1 to L
+
+    @property
+    def covariance(self) -> Float[Array, "batch time M M"]:
+        return self.second - self.mean[..., :, None] * self.mean[..., None, :]
 
 
 @final
@@ -30,19 +34,24 @@ class BandedChain(AbstractLocal):
     lags: int = eqx.field(static=True)
 
     def start(self, batch: Batch) -> BandedStatistics:
-        covariance = np.eye(1, self.lags + 1).reshape(-1, 1, 1) * np.eye(self.size)
-        return self.statistics(jnp.zeros((*batch.shape, self.size)), covariance)
+        return self.statistics(jnp.zeros((*batch.shape, self.size)), jnp.eye(self.size))
 
     def statistics(
-        self, mean: Float[Array, "batch time M"], covariance: Array | np.ndarray | float = 0.0
+        self,
+        mean: Float[Array, "batch time M"],
+        covariance: Array | float = 0.0,
+        cross_covariance: Array | float = 0.0,
     ) -> BandedStatistics:
-        """t of a path or, with its covariances up to the last lag, E[t]."""
-        earlier = jnp.stack([delayed(mean, lag) for lag in range(self.lags + 1)], 2)
-        return BandedStatistics(mean, covariance + mean[:, :, None, :, None] * earlier[..., None, :])
+        """t of a path or, with its covariances, E[t]."""
+        earlier = jnp.stack([delayed(mean, lag) for lag in range(1, self.lags + 1)], 2)
+        second = covariance + mean[..., :, None] * mean[..., None, :]
+        return BandedStatistics(
+            mean, second, cross_covariance + mean[:, :, None, :, None] * earlier[..., None, :]
+        )
 
     def expect(self, message: BandedStatistics, batch: Batch) -> Belief:
         moments = jax.vmap(BandedGaussianChain.moments)(self._chains(message, batch))
-        statistics = self.statistics(moments.mean, moments.covariance)
+        statistics = self.statistics(moments.mean, moments.covariance[:, :, 0], moments.covariance[:, :, 1:])
         return Belief(statistics, None, message, moments.entropy, moments.log_normalizer)
 
     def sample(self, message: BandedStatistics, batch: Batch, key: PRNGKeyArray) -> Belief:
@@ -52,11 +61,9 @@ class BandedChain(AbstractLocal):
         return Belief(self.statistics(path), path, message, jnp.zeros_like(log_normalizer), log_normalizer)
 
     def summary(self, belief: Belief, batch: Batch) -> dict[str, Array]:
-        mean, products = belief.statistics
-        covariance = products[:, :, 0] - mean[..., :, None] * mean[..., None, :]
+        mean, covariance = belief.statistics.mean, belief.statistics.covariance
         return {"mean": mean.astype(batch.dtype), "covariance": covariance.astype(batch.dtype)}
 
     def _chains(self, natural: BandedStatistics, batch: Batch) -> BandedGaussianChain:
-        # −x'Jx/2 holds each block on the diagonal once, and each of the others twice.
-        scales = np.r_[-2.0, -np.ones(self.lags)].astype(natural.mean.dtype)[:, None, None]
-        return jax.vmap(BandedGaussianChain)(scales * natural.products, natural.mean, batch.lengths)
+        bands = jnp.concatenate([-2 * natural.second[:, :, None], -natural.cross], 2)
+        return jax.vmap(BandedGaussianChain)(bands, natural.mean, batch.lengths)

@@ -145,6 +145,9 @@ class Energy(eqx.Module):
         if self.exact:
             found, bound = sweep(start, key)
             return Inferred(self, {**beliefs, **found}, batch, bound)
+        if key is not None and isinstance(sweeps, int) and sweeps == 1:  # a loop would copy every statistic
+            found, bound = sweep(start, jax.random.fold_in(key, 0))
+            return Inferred(self, {**beliefs, **found}, batch, bound)
         if key is None:
             sweeps = jnp.minimum(sweeps, self.most_sweeps)
 

@@ -33,15 +33,18 @@ class Headings(AbstractLocal):
 
     def sample(self, message: Direction, batch: Batch, key: PRNGKeyArray) -> Belief:
         family = VonMises(message)
-        angle = family.location + _deviation(family.concentration, key)
-        bound, log_normalizer = jnp.full_like(angle, -LOG_TWO_PI), family.log_normalizer() - LOG_TWO_PI
-        return Belief(family.statistics(angle), angle, message, bound, log_normalizer)
+        # Built with no trigonometry, which XLA would work out again wherever the statistics are used.
+        half = 1 + 1j * _half_tangent(family.concentration, key).astype(family.dtype)
+        direction = half**2 * jnp.where(family.concentration > 0, message[0] + 1j * message[1], 1)
+        statistics = direction.real / jnp.abs(direction), direction.imag / jnp.abs(direction)
+        angle, log_normalizer = jnp.angle(direction), family.log_normalizer() - LOG_TWO_PI
+        return Belief(statistics, angle, message, jnp.full_like(angle, -LOG_TWO_PI), log_normalizer)
 
 
-def _deviation(concentration: Array, key: PRNGKeyArray) -> Array:
-    """Von Mises angles about zero, by rejection from a wrapped Cauchy (Best and Fisher 1979).
+def _half_tangent(concentration: Array, key: PRNGKeyArray) -> Array:
+    """tan(angle / 2) for von Mises angles about zero, by rejection from a wrapped Cauchy (Best and Fisher 1979).
 
-    The proposal is written in the tangent of half the angle, which does not cancel at any concentration.
+    A point in the half disc gives both the proposal, by its slope, and the chance of keeping it, by its radius.
     """
     kappa = concentration.ravel().astype(jnp.float32)
     least = (1 + 1 / (jnp.hypot(1, 2 * kappa) + 2 * kappa)) / 2
@@ -50,11 +53,11 @@ def _deviation(concentration: Array, key: PRNGKeyArray) -> Array:
     def propose(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, tangent, pending = loop
         uniforms = jax.random.uniform(jax.random.fold_in(key, count), (2 * kappa.size,), jnp.float32)
-        place, chance = uniforms.reshape(2, -1)
-        tangent = jnp.where(pending, width * jnp.tan(jnp.pi * (place - 0.5)), tangent)
+        rise, run = 2 * uniforms[: kappa.size] - 1, 1 - uniforms[kappa.size :]
+        tangent = jnp.where(pending, width * rise / run, tangent)
         ratio = least + 2 * kappa * tangent**2 / (1 + tangent**2)
-        return count + 1, tangent, pending & (chance > ratio * jnp.exp(1 - ratio))
+        return count + 1, tangent, pending & (rise**2 + run**2 > ratio * jnp.exp(1 - ratio))
 
     start = jnp.zeros((), int), jnp.zeros_like(kappa), jnp.ones(kappa.shape, bool)
     _, tangent, _ = jax.lax.while_loop(lambda loop: loop[2].any(), propose, start)
-    return 2 * jnp.arctan(tangent).reshape(concentration.shape)
+    return tangent.reshape(concentration.shape)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch, Gaps
 from conjugax.energy.banded_chain import BandedStatistics
@@ -28,9 +28,14 @@ class FirstLatents(AbstractFactor):
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("latent",))
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, " batch"]:
-        squares = beliefs[self.blocks[0]].statistics.products[:, : self.lags, 0].diagonal(0, -2, -1)
+        squares = beliefs[self.blocks[0]].statistics.second[:, : self.lags].diagonal(0, -2, -1)
         terms = -(squares / self.variance + math.log(self.variance) + LOG_TWO_PI) / 2
         return jnp.sum(terms.sum(-1) * batch.mask[:, : self.lags], 1)
+
+    def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
+        size = beliefs[name].statistics.mean.shape[-1]
+        first = batch.mask & ~Design(self.lags).scored(batch)
+        return BandedStatistics(None, first[..., None, None] * jnp.eye(size) / (-2 * self.variance), None)
 
 
 @final
@@ -49,8 +54,10 @@ class LaggedDynamics(AbstractEvidence):
         if latent.value is not None:
             return self.regression.evidence(beliefs, as_frames(latent.value, batch))
         tables, constant = _expanded(dynamics.statistics, self.lags)
-        terms = jnp.einsum("bti,aki->abtk", latent.statistics.mean, tables.mean)
-        terms += jnp.einsum("btlij,aklij->abtk", latent.statistics.products, tables.products)
+        terms = sum(
+            jnp.einsum("btn,akn->abtk", part.reshape(*batch.shape, -1), table)
+            for part, table in zip(latent.statistics, tables, strict=True)
+        )
         evidence = sum((delayed(term, age) for age, term in enumerate(terms)), constant)
         return jnp.where(Design(self.lags).scored(batch)[..., None], evidence, 0)
 
@@ -67,7 +74,10 @@ class LaggedDynamics(AbstractEvidence):
         shares = states.statistics.states
         labels = jnp.round(shares @ jnp.arange(shares.shape[-1], dtype=shares.dtype)).astype(jnp.int32)
         labels = jnp.where(Design(self.lags).scored(batch), labels, shares.shape[-1])
-        return BandedStatistics(*map(_rows_of(labels), _expanded(dynamics.statistics, self.lags)[0]))
+        tables, _ = _expanded(dynamics.statistics, self.lags)
+        return jax.tree.map(
+            lambda table, like: _rows(table, labels).reshape(like.shape), tables, latent.statistics
+        )
 
     @property
     def regression(self) -> Regression:
@@ -84,7 +94,7 @@ def as_frames(path: Float[Array, "batch time M"], batch: Batch) -> Batch:
 def _expanded(dynamics: tuple[Array, ...], lags: int) -> tuple[BandedStatistics, Float[Array, " K"]]:
     """−v'Ωv/2 for v = (x[t − 1], …, x[t − lags], 1, x[t]), term by term, and the constant of the density.
 
-    `tables[age, k]` is what multiplies the statistics of step t − age if state[t] is k.
+    `tables[age, k]` is what multiplies the flattened statistics of step t − age if state[t] is k.
     """
     omega, size = joint_precision(dynamics), dynamics[2].shape[-1]
     omega = (omega + omega.mT) / 2  # so that the message to it is symmetric
@@ -97,17 +107,14 @@ def _expanded(dynamics: tuple[Array, ...], lags: int) -> tuple[BandedStatistics,
     share = np.where(lag == 0, 0.5, age + lag <= lags).astype(omega.dtype)[..., None, None, None]
     pairs = share * blocks[:, age, :, np.minimum(age + lag, lags)]  # (age, lag, K, M, M)
     constant = dynamics[3] - (omega[:, one, one] + size * LOG_TWO_PI) / 2
-    return BandedStatistics(-linear, -pairs.swapaxes(1, 2)), constant
+    parts = linear, pairs[:, 0], pairs[:, 1:].swapaxes(1, 2)
+    return BandedStatistics(*(-part.reshape(lags + 1, len(omega), -1) for part in parts)), constant
 
 
-def _rows_of(labels: Array) -> Callable[[Array], Array]:
-    """From `table[age, k]` to Σ_age table[age, labels[t + age]]. A label of K adds nothing."""
-
-    def rows(table: Array) -> Array:
-        (ages, count), time = table.shape[:2], labels.shape[1]
-        flat = jnp.pad(table.reshape(ages, count, -1), ((0, 0), (0, 1), (0, 0)))
-        later = jnp.pad(labels, ((0, 0), (0, ages - 1)), constant_values=count)
-        parts = [flat[age].at[later[:, age : age + time]].get(mode="clip") for age in range(ages)]
-        return sum(parts[1:], parts[0]).reshape(*labels.shape, *table.shape[2:])
-
-    return rows
+def _rows(table: Float[Array, "ages K N"], labels: Int[Array, "batch time"]) -> Float[Array, "batch time N"]:
+    """Σ_age table[age, labels[t + age]]. A label of K adds nothing."""
+    (ages, count, _), time = table.shape, labels.shape[1]
+    table = jnp.pad(table, ((0, 0), (0, 1), (0, 0)))
+    later = jnp.pad(labels, ((0, 0), (0, ages - 1)), constant_values=count)
+    rows = [table[age].at[later[:, age : age + time]].get(mode="clip") for age in range(ages)]
+    return sum(rows[1:], rows[0])

@@ -68,8 +68,13 @@ class Trust(AbstractLocal):
 
 def _chi_square(dof: Int[Array, "*shape"], most: int, key: PRNGKeyArray) -> Float[Array, "*shape"]:
     """−2 log of a uniform number has two degrees of freedom, and a squared normal one has one."""
-    # Drawn flat: over several axes, the generator's loops take seconds to compile.
-    uniforms = _STEP + jax.random.uniform(key, ((most // 2 + 1) * dof.size,), jnp.float32)
-    odd, *pairs = uniforms.reshape(-1, *dof.shape)
-    product = math.prod(jnp.where(index < dof // 2, uniform, 1) for index, uniform in enumerate(pairs))
-    return -2 * jnp.log(product) + dof % 2 * 2 * jax.lax.erf_inv(odd) ** 2
+
+    def add(index: Array, total: Array) -> Array:
+        # Drawn flat: over several axes, the generator's loops take seconds to compile.
+        uniform = _STEP + jax.random.uniform(jax.random.fold_in(key, index), total.shape, jnp.float32)
+        left = dof.ravel() - 2 * index
+        return total + jnp.where(
+            left > 1, -2 * jnp.log(uniform), (left == 1) * 2 * jax.lax.erf_inv(uniform) ** 2
+        )
+
+    return jax.lax.fori_loop(0, (most + 1) // 2, add, jnp.zeros(dof.size, jnp.float32)).reshape(dof.shape)

@@ -21,6 +21,7 @@ Update = Literal["expect", "maximize", "sample"]
 Statistics = Mapping[str, PyTree]
 
 _WARM_SWEEPS = 2
+_BURN_IN = 9  # draws of the local blocks, before the first that the global ones see
 
 
 class State(NamedTuple):
@@ -78,9 +79,9 @@ def _sweep(
     first, *later = energy.stages
     carried = not energy.exact
     keep = keep_locals or carried or bool(later or energy.optimized)
-    sweeps = np.int32(LOCAL_SWEEPS if state.locals is None else _WARM_SWEEPS)
-    if key is not None:
-        sweeps = np.int32(10 if state.locals is None else 1)
+    # Mean field's number of sweeps is an array, so that the first iteration compiles like the rest.
+    sweeps = np.int32(LOCAL_SWEEPS if state.locals is None else _WARM_SWEEPS) if key is None else 1
+    burn_in = _BURN_IN if carried and key is not None and state.locals is None else 0
 
     found, total = [], None
     for index, batch in enumerate(batches):
@@ -89,9 +90,10 @@ def _sweep(
             if carried
             else None
         )
-        statistics, sums = _infer(
-            energy, state.beliefs, batch, start, sweeps, first, keep, _fold(key, 0, index)
-        )
+        infer = functools.partial(_infer, energy, state.beliefs, batch)
+        for number in range(burn_in):
+            start, _ = infer(start, sweeps, first, keep, _fold(key, 0, index, number))
+        statistics, sums = infer(start, sweeps, first, keep, _fold(key, 0, index))
         found.append(statistics)
         total = sums if total is None else _add(total, sums)
     assert total is not None

@@ -17,7 +17,7 @@ from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors import KnownLabels
 from conjugax.energy.global_blocks import Fixed, Global
 from conjugax.energy.headings import Headings
-from conjugax.energy.keypoints import Keypoints, Skeleton, Wandering, turned
+from conjugax.energy.keypoints import Keypoints, Skeleton, Wandering, minus, time_last, turned
 from conjugax.energy.lagged_dynamics import FirstLatents, LaggedDynamics
 from conjugax.energy.latent_chain import LatentChain
 from conjugax.energy.trust import Trust
@@ -178,8 +178,7 @@ class KeypointSLDS(AbstractEnergyModel):
     def reconstruct(self, inferred: Inferred) -> Frames:
         skeleton, found = inferred.values["skeleton"], inferred.statistics
         points = turned(skeleton.posed(found["latent"].mean), found["heading"])
-        points = skeleton.origin + skeleton.length * (points + found["centroid"].mean[:, :, None])
-        return points.reshape(inferred.batch.values.shape)
+        return skeleton.frames(minus(points, list(-time_last(found["centroid"].mean))))
 
     def impute(self, inferred: Inferred) -> Frames:
         return self.reconstruct(inferred)

@@ -12,7 +12,7 @@ from conjugax.energy.banded_chain import BandedChain
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.energy import Energy
 from conjugax.energy.headings import Direction
-from conjugax.energy.keypoints import Points, overlaps, turned
+from conjugax.energy.keypoints import Points, minus, overlaps, squared, turned
 from conjugax.energy.latent_chain import LatentChain
 
 _PASSES = 6
@@ -24,27 +24,30 @@ class Placement(NamedTuple):
     centroid: Float[Array, "batch time D"]
     heading: Direction
     aligned: Points  # the points as seen from the animal
-    agreement: Float[Array, "batch time P"]  # 1 for a point that is where the shape has it, and 0 far from it
+    agreement: Float[Array, "P batch time"]  # 1 for a point that is where the shape has it, and 0 far from it
 
 
 @jax.jit
-def place(points: Points, confidence: Float[Array, "batch time P"], shape: Float[Array, "P D"]) -> Placement:
+def place(points: Points, confidence: Float[Array, "P batch time"], shape: Float[Array, "P D"]) -> Placement:
     """Procrustes analysis, reweighted for Cauchy errors. Lengths are in body lengths."""
+    rest = list(shape.T[..., None, None])
 
     def improve(_: Array, last: Placement) -> Placement:
         weights = confidence * last.agreement
-        weights /= jnp.maximum(weights.sum(-1, keepdims=True), jnp.finfo(weights.dtype).tiny)
-        middle, own_middle = jnp.sum(weights[..., None] * points, 2), weights @ shape
-        offsets = points - middle[:, :, None]
-        along, across = (jnp.sum(weights * part, -1) for part in overlaps(shape, offsets))
+        weights /= jnp.maximum(weights.sum(0), jnp.finfo(weights.dtype).tiny)
+        middle, own_middle = ([jnp.sum(weights * axis, 0) for axis in each] for each in (points, rest))
+        along, across = (jnp.sum(weights * part, 0) for part in overlaps(rest, minus(points, middle)))
         angle = jnp.arctan2(across, along)
         cos, sin = jnp.cos(angle), jnp.sin(angle)
-        aligned = turned(offsets, (cos, -sin)) + own_middle[:, :, None]
-        centroid = middle - turned(own_middle[:, :, None], (cos, sin))[:, :, 0]
-        agreement = 1 / (1 + jnp.sum((aligned - shape) ** 2, -1) / _LEEWAY**2)
-        return Placement(centroid, (cos, sin), aligned, agreement)
+        centroid = minus(middle, turned(own_middle, (cos, sin)))
+        aligned = turned(minus(points, centroid), (cos, -sin))
+        agreement = 1 / (1 + squared(minus(aligned, rest)) / _LEEWAY**2)
+        return Placement(jnp.stack(centroid, -1), (cos, sin), aligned, agreement)
 
-    start = Placement(points[:, :, 0], (points[:, :, 0, 0],) * 2, points, jnp.ones_like(confidence))
+    zeros = jnp.zeros_like(confidence[0])
+    start = Placement(
+        jnp.stack([zeros] * len(points), -1), (zeros, zeros), list(points), jnp.ones_like(confidence)
+    )
     return jax.lax.fori_loop(0, _PASSES, improve, start)
 
 
@@ -59,8 +62,9 @@ def guess_placement(energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[s
     points, confidence = skeleton.measure(batch)
     found = place(points, confidence, skeleton.shape)
     believed = (confidence > 0) & (found.agreement > _BELIEVED)
-    change = jnp.where(believed[..., None], found.aligned - skeleton.shape, 0).reshape(*batch.shape, -1)
-    pose = change @ jnp.linalg.pinv(skeleton.loadings.reshape(-1, poses.size)).T
+    change = jnp.where(believed, jnp.stack(minus(found.aligned, skeleton.rest)), 0)
+    inverse = jnp.linalg.pinv(skeleton.loadings.reshape(-1, poses.size)).reshape(-1, *skeleton.shape.shape)
+    pose = jnp.einsum("mpd,dpbt->btm", inverse, change)
     return {
         "heading": found.heading,
         "centroid": centroids.statistics(found.centroid, batch),

@@ -62,7 +62,8 @@ def _aligned(points: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, np.ndar
     for _ in range(_PASSES):
         shape, seen = _facing_forward(shape), ~np.isnan(points[..., 0])
         weights = 1.0 * (seen & ~np.isnan(shape[:, 0]))
-        aligned = place(np.nan_to_num(points[None]), weights[None], np.nan_to_num(shape)).aligned[0]
+        found = place(list(np.nan_to_num(points).T[:, :, None]), weights.T[:, None], np.nan_to_num(shape))
+        aligned = np.asarray(found.aligned)[:, :, 0].T
         aligned = np.where((seen & (weights.sum(1, keepdims=True) > 1))[..., None], aligned, np.nan)
         shape = np.nanmedian(aligned, 0)
     return aligned, np.nan_to_num(shape)
