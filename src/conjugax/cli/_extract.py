@@ -22,9 +22,7 @@ def extract(
     ] = None,
     depth: Annotated[
         bool | None,
-        typer.Option(
-            "--depth/--grey", help="Whether pixels are millimetres.  [default: depth, if 16-bit grey]"
-        ),
+        typer.Option("--depth/--grey", help="Whether pixels are millimetres.  [default: automatic]"),
     ] = None,
     size: Annotated[
         str | None, typer.Option(metavar="WxH", help="The size of a raw file's frames.  [default: 512x424]")

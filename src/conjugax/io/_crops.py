@@ -105,14 +105,14 @@ def add_frames(file: h5py.File, count: int, shape: tuple[int, int]) -> h5py.Data
     return file.create_dataset("frames", (count, *shape), np.uint8, chunks=chunks, compression=1)
 
 
-def finish_file(file: h5py.File, crops: Crops, arrays: Mapping[str, np.ndarray], **facts: Any) -> None:
-    """Writes all of `crops` but the pictures, with further data sets and attributes."""
-    scalars = {f"scalars/{name}": values for name, values in crops.scalars.items()}
-    file.update({"centroid": crops.centroid, "heading": crops.heading, "missing": ~crops.present})
-    file.update({**scalars, **arrays})
-    video = None if crops.video is None else np.bytes_(os.fsencode(crops.video))
-    facts |= {"format": _FORMAT, "version": _VERSION, "depth": crops.depth, "fps": crops.fps, "video": video}
+def finish_file(
+    file: h5py.File, video: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]
+) -> None:
+    """Adds the other data sets and the attributes that are not None, and marks the file as one of crops."""
+    file.update(arrays)
     file.attrs.update({name: value for name, value in facts.items() if value is not None})
+    # As bytes, since a path need not be valid Unicode.
+    file.attrs.update(format=_FORMAT, version=_VERSION, video=np.bytes_(os.fsencode(video.absolute())))
 
 
 def holds_crops(path: str | os.PathLike[str]) -> bool:

@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import functools
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".gif")
 _TIMED_CONTAINERS = {"mov", "matroska"}
+_DECODERS, _SHORTEST_GROUP, _LONGEST_GROUP = 3, 8, 64  # threads; and the frames that each takes at a time
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Encoded:
             self.height, self.width = stream.height, stream.width
             if stream.format is None or not self.height:
                 raise source.error("it has no frames. Copy or export it again.")
-            self.depth = stream.format.name.startswith("gray16")
+            self.deep = stream.format.name.startswith("gray16")
             self._grey = "gray16le" if stream.format.components[0].bits > 8 else "gray"
 
     @property
@@ -70,25 +73,32 @@ class Encoded:
         convert = VideoReformatter().reformat
         with self._opened() as (container, stream):
             stream.thread_type = "AUTO"
-            for frame in container.decode(stream) if numbers is None else self._chosen(container, numbers):
+            for frame in self._all(container) if numbers is None else self._chosen(container, numbers):
                 yield convert(frame, shape[1], shape[0], pixels, interpolation="AREA").to_ndarray().copy()
+
+    def _all(self, container: "av.container.InputContainer") -> Iterator["av.VideoFrame"]:
+        stream = container.streams.video[0]
+        if stream.codec_context.name == "ffv1" and np.diff([*self.keys, self.count]).max() <= _LONGEST_GROUP:
+            return _in_parallel(container.demux(stream), stream)
+        return container.decode(stream)
 
     def _chosen(
         self, container: "av.container.InputContainer", numbers: Iterable[int]
     ) -> Iterator["av.VideoFrame"]:
         """Decodes onwards to each frame, unless it is past or a key frame lies on the way."""
         stream, times, keys = container.streams.video[0], self._index.times, self._index.keys
-        frames, place = container.decode(stream), -1
+        # Always the first frame too: it names the encoder, whose known faults the decoder must allow for.
+        frames = container.decode(stream)
+        frame, place = next(frames, None), 0
         for number in numbers:
             key = keys[np.searchsorted(keys, number, "right") - 1]
             if number < place or key > place + 1:
                 container.seek(int(times[key]) if key else 0, stream=stream)
                 frames, place = container.decode(stream), -1
-            while place < number:
-                if (frame := next(frames, None)) is None:
-                    raise self._source.error(f"its frame {number} cannot be read. Copy or export it again.")
+            while place < number and (frame := next(frames, None)) is not None:
                 place = int(np.searchsorted(times, frame.pts or 0)) if len(times) else place + 1
-            assert frame is not None
+            if frame is None:
+                raise self._source.error(f"its frame {number} cannot be read. Copy or export it again.")
             yield frame
 
     @functools.cached_property
@@ -137,3 +147,34 @@ class Encoded:
             if not container.streams.video:
                 raise self._source.error("it holds no pictures. Give a video.")
             yield container, container.streams.video[0]
+
+
+def _in_parallel(packets: Iterable["av.Packet"], stream: "av.VideoStream") -> Iterator["av.VideoFrame"]:
+    """Decodes FFV1 from several key frames at once. It is slow, and as usually written FFmpeg gives it one core."""
+    import av
+
+    header = stream.codec_context.extradata, stream.width, stream.height
+
+    def decode(group: list["av.Packet"]) -> list["av.VideoFrame"]:
+        decoder = av.CodecContext.create("ffv1", "r")
+        decoder.extradata, decoder.width, decoder.height = header
+        decoder.thread_count = 1
+        return [frame for packet in group for frame in decoder.decode(packet)]
+
+    def groups() -> Iterator[list["av.Packet"]]:
+        group: list[av.Packet] = []
+        for packet in filter(lambda packet: packet.size, packets):
+            if packet.is_keyframe and len(group) >= _SHORTEST_GROUP:
+                yield group
+                group = []
+            group.append(packet)
+        yield group
+
+    with ThreadPoolExecutor(_DECODERS) as pool:
+        pending: deque[Future[list[av.VideoFrame]]] = deque()
+        for group in groups():
+            pending.append(pool.submit(decode, group))
+            if len(pending) > _DECODERS:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
@@ -15,6 +16,9 @@ from conjugax.errors import FileError
 from conjugax.io._encoded import Encoded
 from conjugax.io._source import Source
 from conjugax.io._stacks import HDF5_SUFFIXES, RAW_SUFFIXES, Raw, Stored
+
+_FARTHEST = 10_000  # millimetres
+_MOST_BLANK = 30  # frames, as a camera starts
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,7 +76,7 @@ class Video:
     def spread(self, count: int) -> np.ndarray:
         """The numbers of about so many frames from start to end: key frames, which are quick to read, if enough."""
         numbers = np.linspace(0, len(self) - 1, count)
-        if len(keys := np.asarray(self._reader.keys)) >= count / 2:
+        if len(keys := np.asarray(self._reader.keys)) >= count / 3:
             numbers = keys[np.searchsorted(keys, numbers, "right") - 1]
         return np.unique(numbers.round().astype(int))
 
@@ -103,7 +107,7 @@ def open_video(
 
     Args:
         size: The width and height of a raw file's frames, by default 512 and 424.
-        depth: By default, a video is of depth if it has one 16-bit channel.
+        depth: By default, a video is of depth if it has one channel, whose values could be millimetres.
         variable: The data set to read, from an HDF5 file that has several videos.
     """
     source = Source(Path(path))
@@ -122,9 +126,16 @@ def open_video(
         raise source.error("only an HDF5 file has variables. Leave out --variable.")
     if size is not None and tuple(size) != (reader.width, reader.height):
         raise source.error(f"it states its own size, {reader.width}x{reader.height}. Leave out --size.")
-    return Video(
-        source.path, reader.height, reader.width, reader.fps, reader.depth if depth is None else depth, reader
-    )
+    depth = reader.deep and _in_millimetres(reader) if depth is None else depth
+    return Video(source.path, reader.height, reader.width, reader.fps, depth, reader)
+
+
+def _in_millimetres(reader: Encoded | Raw | Stored) -> bool:
+    """Whether the first frame that is not blank could be of depth: beyond a byte's range, and within a room."""
+    for frame in itertools.islice(reader.read(None, False), _MOST_BLANK):
+        if (values := frame[(frame > 0) & (frame < 2**16 - 1)]).size:
+            return bool(255 < np.quantile(values, 0.999) < _FARTHEST)
+    return True
 
 
 @contextlib.contextmanager

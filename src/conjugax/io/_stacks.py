@@ -22,7 +22,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 class Raw:
     """Little-endian 16-bit frames, one after another, with no header."""
 
-    fps, depth, dropped, keys = None, True, 0, ()
+    fps, deep, dropped, keys = None, True, 0, ()
 
     def __init__(self, source: Source, size: tuple[int, int] | None) -> None:
         self._source = source
@@ -83,8 +83,7 @@ class Stored:
             self.listed = self.count
             rate = frames.attrs.get("fps", file.attrs.get("fps"))
             self.fps = None if rate is None else float(np.squeeze(rate))
-            # Millimetres from a camera are beyond what a byte holds.
-            self.depth = frames.shape[3:] != (3,) and bool(np.nanmax(frames[self.count // 2]) > 255)
+            self.deep = frames.shape[3:] != (3,) and frames.dtype.itemsize > 1
 
     def read(self, numbers: Iterable[int] | None, color: bool) -> Iterator[np.ndarray]:
         with self._source.reading(), h5py.File(self._source.path, "r", rdcc_nbytes=2**27) as file:

@@ -5,6 +5,7 @@ and a place on the floor is a complex number, x + iy, from the middle of the pic
 """
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -152,9 +153,10 @@ def _draw_cable(heights: np.ndarray, head: complex, frame: int) -> None:
     line = (
         head + along * (0.4 * DepthRecording.size[0] - head) + 25 * np.sin(np.pi * along) * np.sin(frame / 13)
     )
-    for offset, height in [(2 + 2j, np.nan), *((x + 1j * y, 40 + 450 * along) for x, y in np.ndindex(3, 3))]:
-        spots = line + offset - (1 + 1j) * (np.ndim(height) > 0)
-        heights[np.maximum(spots.imag.round(), 0).astype(int), spots.real.round().astype(int)] = height
+    rows, columns = np.maximum(line.imag.round().astype(int), 1), line.real.round().astype(int)
+    heights[rows + 2, columns + 2] = np.nan
+    for down, across in itertools.product((-1, 0, 1), repeat=2):
+        heights[rows + down, columns + across] = 40 + 450 * along
 
 
 def _draw_hand(heights: np.ndarray, places: np.ndarray, reach: float) -> None:

@@ -1,7 +1,8 @@
 """From a video of one animal to aligned crops. See docs/video.md.
 
-A few dozen frames give a scene: the background, the arena and the animal's size (`_grey`, `_depth`). One pass
-then cuts the animal out of every frame (`_tracking`), and its whole path settles which end is the head (`_heading`).
+A few dozen frames give a scene: the background, the arena and the animal's size (`_grey_survey`,
+`_depth_survey`). One pass then cuts the animal out of every frame (`_tracking`), and its whole course settles which
+end is the head (`_course`, `_heading`).
 """
 
 from conjugax.behavior._video._extract import extract

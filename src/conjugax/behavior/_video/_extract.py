@@ -13,13 +13,15 @@ from conjugax.atomic import replacing
 from conjugax.behavior._notes import note
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._video._course import Course, Log
-from conjugax.behavior._video._depth import DepthScene, depth_scene
-from conjugax.behavior._video._grey import grey_scene
+from conjugax.behavior._video._depth import DepthScene
+from conjugax.behavior._video._depth_survey import survey_depth
+from conjugax.behavior._video._grey import GreyScene
+from conjugax.behavior._video._grey_survey import survey_grey
 from conjugax.behavior._video._preview import Preview
 from conjugax.behavior._video._scene import AbstractScene, NoAnimalError
 from conjugax.behavior._video._tracking import CROP, Tracker
 from conjugax.errors import FileError, ModelError
-from conjugax.io._crops import Crops, Pictures, add_frames, finish_file, holds_crops, read_crops
+from conjugax.io._crops import Crops, add_frames, finish_file, holds_crops, read_crops
 from conjugax.io._frames import Video, open_video
 from conjugax.io._stacks import HDF5_SUFFIXES
 from conjugax.settings import check_count, check_positive
@@ -28,6 +30,7 @@ _SAMPLES = 60
 _BLOCK = 256  # frames
 _USUAL_FPS = 30.0  # sets the time scale of the search for the head, where the rate is unknown
 _MUCH_MISSING = 0.2
+_MISCOUNT = 0.01  # Some cameras' headers count a few frames too many.
 
 
 def extract(
@@ -50,7 +53,7 @@ def extract(
         video: Ordinary video, or depth as raw 16-bit frames, FFV1 or HDF5.
         output: The .h5 file to write.
         fps: Frames per second. By default, the rate that the video states, if it does.
-        depth: Whether pixels are distances in millimetres. By default they are if the video has one 16-bit channel.
+        depth: Whether pixels are distances in millimetres. By default, judged from their type and range.
         size: The width and height of a raw file's frames, by default 512 and 424.
         variable: The data set to read, from an HDF5 file that has several videos.
         field_of_view: A depth camera's, across the picture, in degrees. The default is a Kinect v2's.
@@ -70,9 +73,9 @@ def extract(
     try:
         samples = _samples(film, progress)
         scene = (
-            depth_scene(samples, field_of_view, span)
+            survey_depth(samples, field_of_view, span)
             if film.depth
-            else grey_scene(samples, (film.width, film.height))
+            else survey_grey(samples, max(film.width, film.height))
         )
         _write(film, scene, target, fps, Preview(film, fps or _USUAL_FPS) if preview else None, progress)
     except NoAnimalError as error:
@@ -104,7 +107,7 @@ def _open_whole(path: Path, size: tuple[int, int] | None, depth: bool | None, va
     if holds_crops(path):
         raise FileError(f"{path}: it holds crops already. Give it to `conjugax segment`.")
     video = open_video(path, size=size, depth=depth, variable=variable)
-    if len(video) < video.listed:
+    if len(video) < (1 - _MISCOUNT) * video.listed:
         raise FileError(
             f"{path}: it is cut short, with {len(video)} of the {video.listed} frames that it lists. Copy it "
             "again or, to use what is left, rewrite it with `ffmpeg -i OLD -c copy NEW`."
@@ -140,21 +143,15 @@ def _write(
     progress: Progress,
 ) -> None:
     with replacing(target) as temporary:
-        # The tracker's crops go to a file of their own, since HDF5 does not reuse the space of rewritten chunks.
+        # The crops wait in a scratch file until it is known which of them face backwards.
         with h5py.File(temporary, "w") as file, tempfile.TemporaryFile(dir=temporary.parent) as scratch:
             log = _track(video, scene, scratch, preview, progress)
             course = log.course(scene, fps or _USUAL_FPS)
             _copy_facing_right(scratch, add_frames(file, len(log), (CROP, CROP)), course)
-            pictures = Pictures(temporary, (len(log), CROP, CROP))
-            scalars = course.scalars | ({"height": course.level} if video.depth else {})
-            crops = Crops(
-                target.stem, pictures, course.present, course.centroid, course.heading, scalars,
-                fps=fps, depth=video.depth, video=video.path.absolute(),
-            )  # fmt: skip
-            finish_file(file, crops, {"hand": course.hand}, **_facts(video, scene))
+            _describe(file, video, scene, course, fps)
         if preview is not None:
             progress("Writing the preview", 0, 1)
-            preview.write(preview_path(target), scene, course, pictures)
+            preview.write(preview_path(target), scene, course, read_crops(temporary).pictures)
             progress("Writing the preview", 1, 1)
     _note_doubts(video, scene, course)
 
@@ -184,15 +181,30 @@ def _copy_facing_right(source: BinaryIO, frames: h5py.Dataset, course: Course) -
         frames[block] = crops * course.present[block, None, None]
 
 
-def _facts(video: Video, scene: AbstractScene) -> dict[str, object]:
-    return {
+def _describe(file: h5py.File, video: Video, scene: AbstractScene, course: Course, fps: float | None) -> None:
+    arrays = {
+        "centroid": course.centroid,
+        "heading": course.heading,
+        "missing": ~course.present,
+        "hand": course.hand,
+        "background": scene.background * (scene.sign if isinstance(scene, GreyScene) else 1),
+        "arena": scene.arena,
+    }
+    facts = {
+        "depth": video.depth,
+        "fps": fps,
         "video_size": (video.width, video.height),
+        "shrink": scene.shrink,
         "span": scene.span * scene.shrink,
         "mm_per_pixel": scene.millimetres if isinstance(scene, DepthScene) else None,
     }
+    scalars = course.scalars | ({"height": course.level} if video.depth else {})
+    finish_file(file, video.path, arrays | {f"scalars/{name}": each for name, each in scalars.items()}, facts)
 
 
 def _note_doubts(video: Video, scene: AbstractScene, course: Course) -> None:
+    if len(course.present) < video.listed:
+        note(f"{video.path}: it lists {video.listed} frames, but only {len(course.present)} could be read.")
     if video.dropped:
         note(
             f"{video.path}: its timestamps skip {video.dropped} frames. The rest are treated as evenly spaced."

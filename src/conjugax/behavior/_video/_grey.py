@@ -1,51 +1,36 @@
-"""Ordinary video, in which the animal is darker or lighter than the floor.
-
-Frames are negated if need be, so that everywhere below the animal is the lighter.
-"""
+"""Ordinary video, in which the animal is darker or lighter than the floor."""
 
 import dataclasses
 import math
-from collections.abc import Iterable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 from scipy import ndimage
 
 from conjugax.behavior._video._lighting import Lighting
 from conjugax.behavior._video._scene import (
-    LEAST_AREA,
     AbstractScene,
     AbstractView,
-    Body,
-    NoAnimalError,
-    resident,
 )
 from conjugax.behavior._video._shapes import (
     Window,
-    around,
-    border_of,
-    dilated,
-    eroded,
-    heaviest,
-    opened,
-    patched,
     shrunk,
 )
 
-_LONGEST_SIDE = 1024  # of the sampled frames
-_BODY_PIXELS = 22  # the root of the area that is enough for a crop
 _COAT = 200  # the animal's usual value in a crop
 # As shares of the animal's contrast with the floor:
-_OUTLINE, _FAINT, _CHANGED = 0.55, 0.3, 0.2
+OUTLINE, FAINT, _CHANGED = 0.55, 0.3, 0.2
 
 
 @dataclasses.dataclass(eq=False)
 class GreyScene(AbstractScene):
-    """Attributes:
-    sign: 1 for a light animal and −1 for a dark one. The other attributes have been multiplied by it.
-    coat: The animal's usual grey.
-    contrast: How far that usually is from the floor's.
-    noise: The change in a pixel that may be mere noise.
+    """A scene whose greys have all been multiplied by `sign`.
+
+    Attributes:
+        sign: 1 for a light animal, and −1 for a dark one.
+        coat: The animal's usual grey.
+        contrast: How far that usually is from the floor's.
+        noise: The change in a pixel that may be mere noise.
     """
 
     # More than for depth, because a wall can hold a reflection and the floor a shadow.
@@ -72,17 +57,17 @@ class _GreyView(AbstractView):
         limit = max(_CHANGED * self._scene.contrast, self._scene.noise)
         change = np.abs(change)
         # Reflections and shadows are faint, and so count for less.
-        novelty = np.minimum(change / (_OUTLINE * self._scene.contrast), 1) * (change > limit)
-        return np.minimum(cover, 1.2) * (cover > _FAINT), novelty
+        novelty = np.minimum(change / (OUTLINE * self._scene.contrast), 1) * (change > limit)
+        return np.minimum(cover, 1.2) * (cover > FAINT), novelty
 
     def study(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         cover, _ = self._compare(window)
-        if self._scene.noise > _FAINT * self._scene.contrast:
+        if self._scene.noise > FAINT * self._scene.contrast:
             cover = ndimage.uniform_filter(cover, 3)
         # Measured against the animal as it is now, which may be in a dim corner.
         inside = min(cover.size, math.ceil(0.4 * self._scene.body.area))
-        cover /= max(np.partition(cover, -inside, axis=None)[-inside], _FAINT / _OUTLINE)
-        return _COAT * cover, cover > _OUTLINE
+        cover /= max(np.partition(cover, -inside, axis=None)[-inside], FAINT / OUTLINE)
+        return _COAT * cover, cover > OUTLINE
 
     def _compare(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """How far each pixel has gone from the background towards the coat: as a share, and in greys."""
@@ -92,147 +77,3 @@ class _GreyView(AbstractView):
         return scene.arena[window] * change / np.maximum(
             scene.coat - background, 0.6 * scene.contrast
         ), change
-
-
-class _Patch(NamedTuple):
-    """Where a frame differs from the background. In a ghost, it is the background that holds the object."""
-
-    number: int
-    mask: np.ndarray
-    area: int
-    contrast: float
-    ghost: bool
-
-
-def grey_scene(samples: Iterable[np.ndarray], size: tuple[int, int]) -> GreyScene:
-    """Learns the scene from frames that are spread over a video."""
-    shrink = math.ceil(max(size) / _LONGEST_SIDE)
-    frames = np.stack([shrunk(frame, shrink) for frame in samples])
-    background = _even_out(frames)
-    noise = 1.48 * float(np.median(np.abs(frames[:, ::7, ::7] - background[::7, ::7])))
-    least = max(2.5 * noise, 0.04 * float(np.ptp(background)), 1e-6)
-
-    lighter, darker = (_patches(frames, background, sign, least) for sign in (1, -1))
-    sign = 1 if _support(lighter, darker) > _support(darker, lighter) else -1
-    background = _without_ghosts(frames, background, *(lighter, darker)[::sign])
-    frames *= sign
-    background, sightings = _without_resident(frames, sign * background, least)
-
-    coat, contrast = _coat(frames, background, sightings)
-    body = Body.of([seen.mask for seen in sightings])
-    visited = np.any([seen.mask for seen in sightings], axis=0)
-    floor = ndimage.binary_propagation(visited, mask=opened(coat - background > _FAINT * contrast, 2))
-    arena = dilated(ndimage.binary_fill_holes(floor), round(body.width))
-
-    further = max(1, int(min(math.sqrt(body.area) / _BODY_PIXELS, body.width / 10)))
-    body = body.shrunk(further)
-    return GreyScene(
-        shrink=shrink * further,
-        background=shrunk(background, further),
-        arena=shrunk(arena, further) > 0,
-        body=body,
-        span=max(2.8 * math.sqrt(body.area), 1.4 * body.length),  # Area changes least with posture.
-        sign=sign,
-        coat=coat,
-        contrast=contrast,
-        noise=3 * noise / further,
-    )
-
-
-def _even_out(frames: np.ndarray) -> np.ndarray:
-    """Brings the frames, in place, to the light of the median one, and returns their median."""
-    typical = _median(frames[:: math.ceil(len(frames) / 15)])
-    lighting = Lighting(typical)
-    for frame in frames:
-        weights = lighting.fit(frame)
-        frame -= lighting.background(weights) - typical
-    return _median(frames)
-
-
-def _median(frames: np.ndarray) -> np.ndarray:
-    return np.sort(frames, axis=0)[len(frames) // 2].copy()  # which is quicker than np.median
-
-
-def _patches(frames: np.ndarray, background: np.ndarray, sign: int, least: float) -> list[_Patch]:
-    """The chief patch that is lighter than the background (or darker, for a `sign` of −1), in each frame with one."""
-    patches = []
-    for number, frame in enumerate(frames):
-        change = ndimage.uniform_filter(sign * (frame - background), 3)
-        mask = heaviest(opened(change > least, 1), change**2)
-        if not mask.any():
-            continue
-        box = around(mask, 3)
-        contrast = float(np.quantile(change[box][mask[box]], 0.9))
-        mask[box] = heaviest(mask[box] & (change[box] > _OUTLINE * contrast))
-        if (area := np.count_nonzero(mask)) >= LEAST_AREA:
-            # Whichever picture holds the object has an edge along its outline.
-            rim = dilated(mask[box], 1) & ~eroded(mask[box], 1)
-            own, behind = (np.hypot(*np.gradient(each[box]))[rim].sum() for each in (frame, background))
-            patches.append(_Patch(number, mask, area, contrast, behind > own))
-    return patches
-
-
-def _support(same: list[_Patch], opposite: list[_Patch]) -> float:
-    """The evidence that the animal is of one sign: objects of that sign, and ghosts of the other."""
-    patches = [patch for patch in same if not patch.ghost] + [patch for patch in opposite if patch.ghost]
-    # What comes in from the edge may well be a hand.
-    return sum(patch.contrast**2 * (0.1 if border_of(patch.mask).any() else 1) for patch in patches)
-
-
-def _without_ghosts(
-    frames: np.ndarray, background: np.ndarray, same: list[_Patch], opposite: list[_Patch]
-) -> np.ndarray:
-    """Where the animal sat for most of the time, takes the floor from the frames in which it had left."""
-    ghosts = [patch for patch in opposite if patch.ghost and _is_vacated(patch, frames, background, same)]
-    if not ghosts:
-        return background
-    bare = np.stack([dilated(ghost.mask, 4) for ghost in ghosts])
-    where = bare.any(0)
-    values = np.stack([frames[ghost.number][where] for ghost in ghosts])
-    background[where] = np.ma.median(np.ma.array(values, mask=~bare[:, where]), axis=0)
-    return background
-
-
-def _is_vacated(ghost: _Patch, frames: np.ndarray, background: np.ndarray, animals: list[_Patch]) -> bool:
-    """Whether a ghost shows whenever the animal is elsewhere, as a hand that hides something would not."""
-    at = np.nonzero(ghost.mask)
-    shown = [
-        abs(np.mean(frames[animal.number][at] - background[at])) > 0.3 * ghost.contrast
-        for animal in animals
-        if animal.area > 0.25 * ghost.area and animal.contrast > 0.5 * ghost.contrast
-    ]
-    return not shown or np.mean(shown) > 0.25
-
-
-def _without_resident(
-    frames: np.ndarray, background: np.ndarray, least: float
-) -> tuple[np.ndarray, list[_Patch]]:
-    """The background, painted over where the animal never left it; and the animal in the frames that show it."""
-    sightings = _sightings(frames, background, least)
-    coat, contrast = _coat(frames, background, sightings)
-    spots = opened(background > coat - _FAINT * contrast, 1)
-    spot = resident(spots, [seen.mask for seen in sightings])
-    if spot is None or border_of(spot).any():
-        return background, sightings
-    background = patched(background, dilated(spot, 3 + round(0.1 * math.sqrt(spot.sum()))))
-    return background, _sightings(frames, background, least)
-
-
-def _sightings(frames: np.ndarray, background: np.ndarray, least: float) -> list[_Patch]:
-    patches = [patch for patch in _patches(frames, background, 1, least) if not patch.ghost]
-    inside = [patch for patch in patches if not border_of(patch.mask).any()]
-    if len(inside) < 2:
-        raise NoAnimalError("nothing that is darker or lighter than the floor moves within the picture")
-    # The chief patch is some faint or small thing if there is no animal, and a large thing if there is a hand.
-    contrasts, areas = np.array([(patch.contrast, patch.area) for patch in inside]).T
-    contrast, area = np.quantile(
-        [contrasts, areas], 0.5, 1, weights=contrasts * areas**0.25, method="inverted_cdf"
-    )
-    return [patch for patch in inside if patch.contrast > contrast / 2 and patch.area > area / 4]
-
-
-def _coat(frames: np.ndarray, background: np.ndarray, sightings: list[_Patch]) -> tuple[float, float]:
-    """The animal's usual grey, and its difference from the floor's."""
-    pairs = [np.median([frames[seen.number][seen.mask], background[seen.mask]], 1) for seen in sightings]
-    coat, floor = np.median(pairs, 0)
-    return float(coat), float(coat - floor)

@@ -35,12 +35,14 @@ class Preview:
         if number in self._wanted:
             self._frames[number] = self._video.shown(frame[:: self._stride, :: self._stride]).copy()
 
-    def write(self, path: Path, scene: AbstractScene, course: Course, crops: Pictures) -> None:
+    def write(self, path: Path, scene: AbstractScene, course: Course, crops: Pictures | np.ndarray) -> None:
         with video_writer(path, self._fps) as write:
             for picture in self._pictures(scene, course, crops):
                 write(picture)
 
-    def _pictures(self, scene: AbstractScene, course: Course, pictures: Pictures) -> Iterator[np.ndarray]:
+    def _pictures(
+        self, scene: AbstractScene, course: Course, pictures: Pictures | np.ndarray
+    ) -> Iterator[np.ndarray]:
         crops = pictures[list(self._frames)]
         greys = np.minimum(np.arange(256) * 255 / max(1, np.quantile(crops.max((1, 2)), 0.9)), 255).astype(
             np.uint8

@@ -87,7 +87,7 @@ def resident(spots: np.ndarray, movers: Sequence[np.ndarray]) -> np.ndarray | No
     """
     if not (spots.any() and movers):
         return None
-    spot = heaviest(spots, sum(dilated(mover, 2).astype(np.float32) for mover in movers))
+    spot = heaviest(spots, np.sum([dilated(mover, 2) for mover in movers], 0))
     near = dilated(spot, 3)
     touching = np.array([near[mover].any() for mover in movers])
     areas = np.array([np.count_nonzero(mover) for mover in movers])

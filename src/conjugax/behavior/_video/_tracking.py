@@ -5,6 +5,7 @@ around the animal is then studied in full.
 """
 
 import cmath
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -17,7 +18,11 @@ from conjugax.behavior._video._shapes import Ellipse, around, border_of, closed,
 CROP = 64  # pixels a side
 
 _GLANCES_ACROSS = 5  # grid points in the animal's width
-_SMALLEST, _LARGEST = 0.3, 2.2  # of the usual area
+_SMALLEST, _LARGEST, _HELD = 0.3, 1.5, 2.2  # of its usual area
+_TAIL, _FRINGE = (
+    0.17,
+    0.08,
+)  # of its width: the radius of a part to leave out, and the margin that a crop keeps
 _ROUND = 0.25  # an elongation below which the axis is unsure
 
 
@@ -51,47 +56,52 @@ class Tracker:
 
     def see(self, frame: np.ndarray) -> tuple[Sighting | None, float]:
         """The animal, if it is there; and how much else is in view, where 1 or more is a hand."""
-        body, view = self._scene.body, self._scene.look(frame)
+        view = self._scene.look(frame)
         likeness, changed = view.glance(self._grid)
+        likeness *= likeness**2  # A reflection is as large as the animal, but fainter.
         rough = self._choose(likeness)
-        if rough is None:
+        if not rough.any():
             return None, self._intrusion(changed)
         window = around(rough, round(0.25 * self._scene.span), self._stride)
-        picture, mask = view.study(window)
-        corner = complex(window[1].start, window[0].start)
-        chosen = np.zeros(mask.shape, bool)
         rows, columns = np.nonzero(rough)
-        chosen[rows * self._stride - window[0].start, columns * self._stride - window[1].start] = True
-        # Closing first mends a body that a mark or a cable has split.
-        mask = heaviest(opened(closed(mask, 1), round(0.17 * body.width)), chosen * picture)
-        area = np.count_nonzero(mask) / body.area
+        points = rows * self._stride - window[0].start, columns * self._stride - window[1].start
+        picture, mask = view.study(window)
+        mask = self._body(mask, points, likeness[rough])
+        area = np.count_nonzero(mask) / self._scene.body.area
         if area < _SMALLEST:
             return None, self._intrusion(changed)
+        rough[rows, columns] = mask[points]
+        # A hand that touches the animal makes one large patch with it.
+        intrusion = max(self._intrusion(changed * ~dilated(rough, 2)), (area - _LARGEST) / (_HELD - _LARGEST))
+        return self._sighting(picture, mask, complex(window[1].start, window[0].start)), intrusion
 
-        own = np.zeros_like(rough)
-        own[rows, columns] = mask[chosen]
-        intrusion = max(self._intrusion(changed * ~dilated(own, 2)), area / _LARGEST * (area > 1.5))
+    def _body(
+        self, mask: np.ndarray, points: tuple[np.ndarray, np.ndarray], weights: np.ndarray
+    ) -> np.ndarray:
+        """The thick part of a mask that has the most weight of points. Closing mends it if a mark has split it."""
+        chosen = np.zeros(mask.shape)
+        chosen[points] = weights
+        return heaviest(opened(closed(mask, 1), round(_TAIL * self._scene.body.width)), chosen)
+
+    def _sighting(self, picture: np.ndarray, mask: np.ndarray, corner: complex) -> Sighting:
         shape = Ellipse.of(mask)
         self._place = shape.centre + corner
         # A rearing or huddled animal is round, and keeps the axis that it had.
         self._axis = shape.elongation + 0.9 * max(0, 1 - abs(shape.elongation) / _ROUND) * self._axis
         axis = cmath.phase(self._axis) / 2
-        whole, alone = (
-            self._cut(each, shape.centre, axis)
-            for each in (picture, picture * dilated(mask, 1 + round(0.08 * body.width)))
+        alone = picture * dilated(mask, 1 + round(_FRINGE * self._scene.body.width))
+        return Sighting(
+            shape=dataclasses.replace(shape, centre=self._place),
+            axis=axis,
+            level=float(picture[mask].mean()),
+            crop=np.clip(self._cut(alone, shape.centre, axis) + 0.5, 0, 255).astype(np.uint8),
+            surroundings=self._cut(picture, shape.centre, axis),
         )
-        shape = Ellipse(self._place, shape.elongation, shape.length, shape.width, shape.area)
-        crop = np.clip(alone + 0.5, 0, 255).astype(np.uint8)
-        return Sighting(shape, axis, float(picture[mask].mean()), crop, whole), intrusion
 
-    def _choose(self, likeness: np.ndarray) -> np.ndarray | None:
+    def _choose(self, likeness: np.ndarray) -> np.ndarray:
         """The patch of the grid that is most like the animal, with a bias towards where it last was."""
         mask = opened(likeness > 0, 1)
-        if not mask.any():
-            return None
-        weights = np.zeros_like(likeness)
-        rows, columns = np.nonzero(mask)
-        weights[mask] = likeness[mask] ** 3  # A reflection is as large as the animal, but fainter.
+        weights, (rows, columns) = likeness.copy(), np.nonzero(mask)
         if self._place is not None:
             distances = np.abs(self._stride * (columns + 1j * rows) - self._place) / self._scene.body.length
             weights[mask] *= 1 + 1 / (1 + distances**2)
