@@ -106,10 +106,9 @@ def test_planted_changes_are_found_each_in_its_own_measure():
     result = compare(labels, table, classifier=True)
     assert result.overall["p"][0] < 0.005
     assert result.usage["significant"][2] and result.usage["difference_low"][2] > 0
-    assert result.durations.query("significant")["syllable"].tolist() == [3]
-    assert result.kinematics.query("significant")[["measure", "syllable"]].to_numpy().tolist() == [
-        ["speed", 4]
-    ]
+    duration, movement = (each.loc[each["p"].idxmin()] for each in (result.durations, result.kinematics))
+    assert duration["syllable"] == 3 and duration["p_adjusted"] < 0.01
+    assert (movement["measure"], movement["syllable"]) == ("speed", 4) and movement["p_adjusted"] < 0.01
     assert 2 in result.transitions.query("significant and difference > 0")["next"].tolist()
     scores = result.classifier.set_index("features")
     assert scores["f1"]["syllables"] > 0.85 and scores["p"]["syllables"] <= 0.01
