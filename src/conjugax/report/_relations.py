@@ -14,6 +14,7 @@ from conjugax.report._summary import COMMON
 
 _INK = "#46505a"
 _ARROWS_A_SYLLABLE = 2
+_RING_INCHES = 2.5
 _LONGEST_TITLE = 28
 
 
@@ -50,22 +51,21 @@ def transition_graph(segmentation: Segmentation) -> Figure:
     usage, counts = segmentation.usage()[order], segmentation.transitions()[np.ix_(order, order)]
     radii = min(13, 330 / len(order)) * np.sqrt(usage / usage.max())  # in points
     titles = [title(segmentation, each) for each in order]
+    reach = 1.18 + 0.032 * max(map(len, titles))
     with house_style():
-        axes = Figure((6.4, 6.4), layout="constrained").add_subplot(aspect=1)
+        axes = Figure((2 * reach * _RING_INCHES,) * 2).add_axes((0, 0, 1, 1))
         axes.scatter(*places.T, (2 * radii) ** 2, syllable_colours(segmentation)[order], zorder=3)
         for start, end in _strongest(counts):
             strength = counts[start, end] / counts.max()
-            # Every arrow bends, so that it misses its reverse, and the more so between neighbours.
-            bend = 0.12 + 0.45 * np.exp(-2 * np.linalg.norm(places[start] - places[end]))
             arrow = FancyArrowPatch(
                 places[start],
                 places[end],
                 arrowstyle="-|>",
-                connectionstyle=f"arc3,rad={bend}",
+                connectionstyle=f"arc3,rad={_bend(angles[start] - angles[end])}",
                 shrinkA=radii[start] + 1,
                 shrinkB=radii[end] + 2,
                 mutation_scale=8 + 8 * strength,
-                linewidth=3.5 * strength,
+                linewidth=0.4 + 3 * strength,
                 color=str(0.68 - 0.45 * strength),
                 joinstyle="miter",
                 gid=f"from-{order[start]}-to-{order[end]}",
@@ -73,7 +73,6 @@ def transition_graph(segmentation: Segmentation) -> Figure:
             axes.add_patch(arrow)
         for text, angle, place in zip(titles, angles, places, strict=True):
             _label_outwards(axes, text, angle, place, radial=any(segmentation.names))
-        reach = 1.22 + 0.036 * max(map(len, titles))
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach))
         axes.set_axis_off()
     return _figure_of(axes)
@@ -113,6 +112,12 @@ def _strongest(counts: np.ndarray) -> list[tuple[int, int]]:
     kept.flat[ranked[-_ARROWS_A_SYLLABLE * len(counts) :]] = True
     kept[np.arange(len(counts)), counts.argmax(1)] = True
     return [divmod(int(cell), len(counts)) for cell in ranked if kept.flat[cell] and counts.flat[cell]]
+
+
+def _bend(turn: float) -> float:
+    """Curves an arrow into the ring, clear of the discs between its ends, and more one way than its reverse."""
+    is_clockwise, closeness = np.sin(turn) > 0, np.cos(turn / 2) ** 6
+    return 0.12 + 0.85 * closeness if is_clockwise else 0.03 - 0.45 * closeness
 
 
 def _label_outwards(axes: Axes, text: str, angle: float, place: np.ndarray, radial: bool) -> None:

@@ -6,23 +6,21 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import h5py
 import numpy as np
-from PIL import Image
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._pairing import Candidate, pair
-from conjugax.behavior._series import thinned
 from conjugax.errors import FileError
-from conjugax.io._encoded import VIDEO_SUFFIXES
+from conjugax.io._crops import holds_crops, holds_video
 from conjugax.io._files import Wanted, find_sources
 from conjugax.io._frames import Video, open_video
+from conjugax.io._stacks import RAW_SUFFIXES
 
 _SLACK_FRAMES = 2  # Decoders disagree about the last frame or two of one file.
 _MOST_OUTSIDE = 0.05
 _LEAST_PIXELS = 4
-_SAMPLES, _THUMBNAIL = 24, 160
-_VIDEOS = Wanted("videos", lambda path: path.suffix.lower() in VIDEO_SUFFIXES)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,43 +46,35 @@ def find_footage(segmentation: Segmentation, videos: Sequence[Path]) -> list[Foo
             f"No video was found for {some_of(absent)}, so only skeletons show {'them' if absent[1:] else 'it'}. "
             "Give videos whose names start as the recordings' do."
         )
+    tracked = {name: path for name, path in paths.items() if (segmentation.syllables[name] >= 0).any()}
     footage = []
-    for path in dict.fromkeys(paths.values()):
-        names = [name for name in paths if paths[name] == path and (segmentation.syllables[name] >= 0).any()]
+    for path in dict.fromkeys(tracked.values()):
+        names = [name for name in tracked if tracked[name] == path]
         try:
-            video = open_video(path)
+            video = _opened(segmentation, names[0], path)
             for name in names:
                 _check(segmentation, name, video)
         except FileError as error:
             note(f"{error} Until then, only skeletons show {some_of(names)}.")
-            continue
-        if names:
-            footage.append(
-                Footage(video, names, min(len(video), *(len(segmentation.syllables[n]) for n in names)))
-            )
+        else:
+            length = min(len(video), *(len(segmentation.syllables[name]) for name in names))
+            footage.append(Footage(video, names, length))
     return footage
 
 
 def _paired(segmentation: Segmentation, videos: Sequence[Path]) -> Mapping[str, Path]:
-    found: dict[Path, Path] = {}
-    for each in videos:
-        try:
-            found |= {source.path.resolve(): source.path for source in find_sources(each, _VIDEOS)}
-        except FileError as error:
-            note(str(error))
-    if not videos:
-        if segmentation.videos:
-            return segmentation.videos
-        for folder in dict.fromkeys(source.parent for source in segmentation.sources.values() if source):
-            with contextlib.suppress(OSError):  # The poses may have moved since the run.
-                found |= {
-                    path.resolve(): path for path in sorted(folder.glob("[!.]*")) if _VIDEOS.accepts(path)
-                }
-    paths = list(found.values())
+    if not videos and segmentation.videos:
+        return segmentation.videos
+    found = _given(videos) if videos else _beside(segmentation)
+    paths = list({path.resolve(): path for path in found}.values())
+    # Crops may be called anything, but they know what their video was called.
+    aliases = {path.name: name for name, path in segmentation.videos.items()}
+    if len(aliases) < len(segmentation.videos):
+        aliases = {}
     origins = {
         name: source or len(segmentation.syllables[name]) for name, source in segmentation.sources.items()
     }
-    pairing = pair(origins, [Candidate(path, [path.stem]) for path in paths])
+    pairing = pair(origins, [Candidate(path, [aliases.get(path.name, path.stem)]) for path in paths])
     for doubt in pairing.doubts:
         note(f"{doubt} Give each recording one video, named after it.")
     for name in pairing.guessed:
@@ -92,6 +82,37 @@ def _paired(segmentation: Segmentation, videos: Sequence[Path]) -> Mapping[str, 
             f"{paths[pairing.chosen[name]]} is taken to be the video of {name}, although their names differ."
         )
     return {name: paths[number] for name, number in pairing.chosen.items()}
+
+
+def _given(videos: Sequence[Path]) -> list[Path]:
+    paths = []
+    for each in videos:
+        try:
+            paths += [source.path for source in find_sources(each, Wanted("videos", _is_original))]
+        except FileError as error:
+            note(str(error))
+    return paths
+
+
+def _beside(segmentation: Segmentation) -> list[Path]:
+    paths = []
+    for folder in dict.fromkeys(source.parent for source in segmentation.sources.values() if source):
+        with contextlib.suppress(OSError, FileError):  # The poses may have moved since the run.
+            paths += filter(_is_original, sorted(folder.glob("[!.]*")))
+    return paths
+
+
+def _is_original(path: Path) -> bool:
+    return holds_video(path) and not path.name.endswith(".preview.mp4")
+
+
+def _opened(segmentation: Segmentation, name: str, path: Path) -> Video:
+    """Opens a video as its extraction did, if there was one. A raw file does not state its size."""
+    source, appearance, size = segmentation.sources[name], segmentation.segmenter.preparation.appearance, None
+    if path.suffix.lower() in RAW_SUFFIXES and source and holds_crops(source):
+        with h5py.File(source, "r") as crops:
+            size = tuple(crops.attrs["video_size"].tolist())
+    return open_video(path, size=size, depth=None if appearance is None else appearance.depth)
 
 
 def _check(segmentation: Segmentation, name: str, video: Video) -> None:
@@ -122,38 +143,3 @@ def _check(segmentation: Segmentation, name: str, video: Video) -> None:
             f"{video.path} states {video.fps:g} frames per second, but the run has {track.fps:g}. "
             "Frames are paired one to one; if the video is right, segment again with its --fps."
         )
-
-
-class Witness:
-    """Looks at a few frames as they pass, to tell whether anything moves where the tracks are."""
-
-    def __init__(self, footage: Footage) -> None:
-        self.wanted = thinned(np.arange(footage.length), _SAMPLES)
-        self._footage = footage
-        self._factor = math.ceil(max(footage.video.width, footage.video.height) / _THUMBNAIL)
-        self._thumbnails: dict[int, np.ndarray] = {}
-
-    def see(self, number: int, picture: Image.Image) -> None:
-        if number in self.wanted:
-            self._thumbnails[number] = np.asarray(picture.reduce(self._factor).convert("L"), float)
-
-    def testify(self, segmentation: Segmentation) -> None:
-        """Compares the change from the background under each pose with that under the poses of other times."""
-        numbers, pictures = np.array(list(self._thumbnails)), np.stack(list(self._thumbnails.values()))
-        changes = np.abs(pictures - np.median(pictures, 0))
-        for name in self._footage.recordings:
-            track = segmentation.tracks[name]
-            seen = track.present[numbers]
-            points, centres = track.points[numbers[seen]], track.centre[numbers[seen]]
-            elsewhere = np.linalg.norm(centres[:, None] - centres, axis=-1) > 1
-            if 2 * elsewhere.sum() <= elsewhere.size:  # An animal that stays put is part of the background.
-                continue
-            x, y = np.moveaxis(points * track.body_length // self._factor, -1, 0).astype(int)
-            under = changes[seen][:, y.clip(0, changes.shape[1] - 1), x.clip(0, changes.shape[2] - 1)].mean(
-                -1
-            )
-            if np.diag(under).mean() <= 1.5 * under[elsewhere].mean():
-                note(
-                    f"In {self._footage.video.path}, little moves where the track of {name} is. It may be another "
-                    "video, or have been cropped or resized since it was tracked. Check its overlay."
-                )

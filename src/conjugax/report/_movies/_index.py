@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-import jinja2
 from matplotlib.colors import to_hex
 
 from conjugax.behavior import Segmentation
@@ -14,6 +13,7 @@ from conjugax.report._movies._footage import Footage
 from conjugax.report._movies._grids import FIELD
 from conjugax.report._relations import dendrogram, syllable_colours, transition_graph
 from conjugax.report._summary import COMMON
+from conjugax.report._templates import templates
 
 INDEX, SKELETONS, GRIDS, OVERLAYS, FIGURES = "index.html", "skeletons", "grids", "overlays", "figures"
 
@@ -37,14 +37,8 @@ def write_index(
         }
         for number, durations in segmentation.bouts().groupby("syllable")["duration"]
     ]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("conjugax.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = templates.get_template("movies.html").render(
+    template = templates().get_template("movies.html")
+    page = template.render(
         version=metadata.version("conjugax"),
         notes=notes,
         syllables=syllables,

@@ -17,11 +17,12 @@ from conjugax.errors import DataError, FileError
 from conjugax.io._files import Inputs
 from conjugax.io._frames import video_writer
 from conjugax.report._derived import Run, inside, opened, recorded, rewriting
-from conjugax.report._movies._footage import Footage, Witness, find_footage
+from conjugax.report._movies._footage import Footage, find_footage
 from conjugax.report._movies._grids import Grids
 from conjugax.report._movies._index import FIGURES, GRIDS, INDEX, OVERLAYS, SKELETONS, write_index
 from conjugax.report._movies._overlay import Overlay
 from conjugax.report._movies._skeletons import write_skeletons
+from conjugax.report._movies._witness import Witness
 from conjugax.report._relations import syllable_colours
 
 MOVIES = "movies"
