@@ -7,7 +7,8 @@ import pytest
 
 from conjugax.errors import ConjugaxWarning, FileError
 from conjugax.io._group_table import Headings, group_source, read_groups
-from conjugax.io._label_files import Choice, read_labels
+from conjugax.io._label_files import read_labels
+from conjugax.io._label_table import Choice
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 

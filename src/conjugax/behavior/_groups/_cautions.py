@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 
-from conjugax.behavior._groups._measures import Study
 from conjugax.behavior._groups._permutation import Tester
 from conjugax.behavior._groups._roster import Roster
+from conjugax.behavior._groups._study import Study
 from conjugax.behavior._notes import note, some_of
 from conjugax.io._table import fold
 

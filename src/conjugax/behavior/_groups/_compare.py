@@ -9,16 +9,18 @@ from typing import Any
 import pandas as pd
 
 from conjugax.behavior._groups._cautions import check_balance, check_labels, check_power
-from conjugax.behavior._groups._measures import gather, measure
+from conjugax.behavior._groups._measures import measure
 from conjugax.behavior._groups._permutation import Tester
 from conjugax.behavior._groups._roster import Roster, enrol
+from conjugax.behavior._groups._study import gather
 from conjugax.behavior._groups._tables import Tables, unclassified
 from conjugax.behavior._notes import keeping
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.errors import DataError, ModelError
 from conjugax.io._group_table import Groups, Headings, group_source, read_groups, text_of
-from conjugax.io._label_files import Choice, Labelled, as_labelled, read_labels
+from conjugax.io._label_files import as_labelled, read_labels
+from conjugax.io._label_table import Choice, Labelled
 from conjugax.io._source import report_notes
 from conjugax.settings import check_choice, check_count, check_positive
 

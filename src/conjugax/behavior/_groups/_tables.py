@@ -8,9 +8,10 @@ import pandas as pd
 
 from conjugax.behavior._groups import _effects as effects
 from conjugax.behavior._groups._classifier import COLUMNS, FEWEST_ANIMALS, classify
-from conjugax.behavior._groups._measures import KINEMATICS, NONE, SUMMARY, Measures, Study
+from conjugax.behavior._groups._measures import NONE, SUMMARY, Measures
 from conjugax.behavior._groups._permutation import Statistic, Tester, adjust, spread, trend
 from conjugax.behavior._groups._roster import Roster
+from conjugax.behavior._groups._study import KINEMATICS, Study
 from conjugax.behavior._notes import note
 
 EVERYTHING = "all"
