@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from conjugax.behavior import segment
 from conjugax.behavior._reading import Reading
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io import Recording
@@ -22,4 +23,4 @@ def test_overruling_a_files_rate_is_reported():
 
 def test_recordings_need_their_own_names():
     with pytest.raises(DataError, match="2 recordings are named 'one'"):
-        Reading(None, 30, overrules=True).read([stating(None), stating(None)])
+        segment([stating(None), stating(None)], fps=30)

@@ -6,13 +6,36 @@ import numpy as np
 
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._notes import note, some_of
+from conjugax.behavior._segmentation import Segmentation
+from conjugax.behavior._series import quantile, thinned
 from conjugax.behavior._track import Track
 from conjugax.errors import DataError
 
 _FEWEST_STEPS = 30
 _STEPS_PER_STATE = 40
-_ENOUGH_BOUTS = 500
+_FEWEST_BOUTS, ENOUGH_BOUTS = 50, 500
 _UNLIKE = 3
+_DISORDER, SHUFFLED = 0.7, "look shuffled"
+_FLICKER, MOST_FLICKER = 0.25, 0.25
+
+
+def check_order(paths: Mapping[str, np.ndarray]) -> None:
+    """Warns where neighbouring frames of (T, P, D) are about as far apart as any two."""
+
+    def apart(first: np.ndarray, second: np.ndarray) -> float:
+        distances = quantile(np.linalg.norm(first - second, axis=-1), axis=1)
+        return float(np.nanmean(distances)) if np.isfinite(distances).sum() >= _FEWEST_STEPS else np.nan
+
+    def is_shuffled(points: np.ndarray) -> bool:
+        frames = thinned(np.arange(len(points) - 1), 5000)
+        others = np.random.default_rng(0).permutation(frames)
+        return apart(points[frames], points[frames + 1]) > _DISORDER * apart(points[frames], points[others])
+
+    if shuffled := [name for name, points in paths.items() if is_shuffled(points)]:
+        note(
+            f"The frames of {some_of(shuffled)} {SHUFFLED}: one is hardly more like the next than like any other. "
+            "Their syllables mean nothing. Check that the rows are in time order, and that the animal moves."
+        )
 
 
 def check_tracking(tracks: Mapping[str, Track], keypoints: Sequence[str]) -> None:
@@ -53,7 +76,7 @@ def affordable_states(wanted: int, steps: int, clock: Clock) -> int:
     """As many of the states that are wanted as the data can support."""
     seconds = steps / clock.rate
     states = min(wanted, max(2, steps // _STEPS_PER_STATE))
-    if states < wanted or seconds < _ENOUGH_BOUTS * clock.bout:
+    if states < wanted or seconds < ENOUGH_BOUTS * clock.bout:
         note(
             f"The animal is tracked for only {seconds:.0f} s, so other data will give other syllables. "
             + (f"Fitting {states} states, not {wanted}. " if states < wanted else "")
@@ -62,12 +85,12 @@ def affordable_states(wanted: int, steps: int, clock: Clock) -> int:
     return states
 
 
-def check_resemblance(features: Mapping[str, Sequence[np.ndarray]]) -> None:
-    """The features of the fitted recordings have a mean square of one."""
+def check_resemblance(features: Mapping[str, Sequence[np.ndarray]], deviations: np.ndarray) -> None:
+    """`deviations` are those of the fitted recordings' features."""
     unlike = [
         name
         for name, stretches in features.items()
-        if stretches and np.mean(np.vstack(stretches) ** 2) > _UNLIKE
+        if stretches and np.mean((np.vstack(stretches) / deviations) ** 2) > _UNLIKE
     ]
     if unlike:
         note(
@@ -88,3 +111,44 @@ def check_duration(median: float, limit: int, clock: Clock, few_states: bool) ->
     else:
         cure = "The search did not settle, as happens with few bouts. Try more data, or another --seed."
     note(f"Could not reach --median-duration {clock.bout:g}: the median bout is {median:.2f} s. {cure}")
+
+
+def flicker(result: Segmentation) -> tuple[float, float]:
+    """The share of bouts that are very short, and that length in seconds: a quarter of the target, or a step."""
+    clock = result.segmenter.clock
+    limit = max(_FLICKER * clock.bout, 1 / clock.rate)
+    return float(np.mean(result.bouts()["duration"] <= 1.001 * limit)), limit
+
+
+def private_syllables(result: Segmentation) -> dict[int, str] | None:
+    """The syllables that mostly identify one recording, and its name; None without two to compare.
+
+    Such a syllable fills a twentieth of that recording, and there has over half of its summed share of all of them.
+    """
+    counts = {
+        name: np.bincount(each[each >= 0], minlength=len(result.names))
+        for name, each in result.syllables.items()
+    }
+    enough = _FEWEST_BOUTS * result.segmenter.clock.bout
+    names = [name for name, each in counts.items() if each.sum() >= enough * result.tracks[name].fps]
+    if len(names) < 2:
+        return None
+    shares = np.stack([counts[name] / counts[name].sum() for name in names])
+    # Of two recordings one always has over half, so the bar starts high and falls as they grow in number.
+    private = (shares.max(0) >= 0.05) & (shares.max(0) > (0.5 + 0.85 / len(names)) * shares.sum(0))
+    return {int(syllable): names[shares[:, syllable].argmax()] for syllable in np.flatnonzero(private)}
+
+
+def check_syllables(result: Segmentation) -> None:
+    share, limit = flicker(result)
+    if share > MOST_FLICKER:
+        note(
+            f"{share:.0%} of bouts last {limit:.2g} s or less, so the labels flicker, as they do with tracking jitter. "
+            "Try --ignore for badly tracked keypoints, another --kind, or a longer --median-duration."
+        )
+    if private := private_syllables(result):
+        note(
+            "Some syllables mostly identify one recording: "
+            f"{some_of([f'{syllable} ({name})' for syllable, name in private.items()])}. Unless that animal "
+            "behaves differently, they reflect its camera, lighting or tracking, and would bias a comparison."
+        )

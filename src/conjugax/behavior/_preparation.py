@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from conjugax.behavior._appearance import OUTLINE, Appearance, learn_appearance
 from conjugax.behavior._body import Body, learn_body, vertical_axis
 from conjugax.behavior._cleaning import confident_points, outliers, relative_confidence
 from conjugax.behavior._keypoints import choose_keypoints
@@ -14,6 +15,7 @@ from conjugax.behavior._series import is_seen, quantile
 from conjugax.behavior._track import Track, complete, follow
 from conjugax.errors import DataError
 from conjugax.io import Recording
+from conjugax.io._crops import Crops
 
 _SAME_UNITS = 3
 
@@ -30,6 +32,8 @@ class Preparation:
         body: The usual shape.
         front_is_known: Whether the animal's travel showed which end is its front.
         fixed_length: The unit of length for a single keypoint, which has no size of its own; else None.
+        social: Whether tracks describe each animal's partner too.
+        appearance: For video, whose keypoints are the ends and the sides of the animal's outline.
     """
 
     keypoints: tuple[str, ...]
@@ -39,8 +43,17 @@ class Preparation:
     body: Body
     front_is_known: bool
     fixed_length: float | None
+    social: bool = False
+    appearance: Appearance | None = None
 
-    def track(self, recording: Recording, fps: float) -> Track:
+    def track(self, recording: Recording | Crops, fps: float) -> Track:
+        if isinstance(recording, Crops) and self.appearance is not None:
+            return self.appearance.track(recording, fps)
+        if isinstance(recording, Crops) or self.appearance is not None:
+            own, usual = ("video", "poses") if self.appearance is None else ("poses", "video")
+            raise DataError(
+                f"{origin(recording)} holds {own}, but the run was fitted to {usual}. Give {usual}."
+            )
         if absent := [name for name in self.keypoints if name not in recording.keypoints]:
             raise DataError(
                 f"{origin(recording)}: the run uses the keypoints {', '.join(absent)}, but this recording "
@@ -74,6 +87,11 @@ class Preparation:
                 "One keypoint gives no body size to scale by, so check that all files are in the same units."
             )
         return self.fixed_length
+
+
+def learn_video_preparation(videos: Sequence[Crops]) -> Preparation:
+    appearance, body = learn_appearance(videos)
+    return Preparation(OUTLINE, {}, None, (0, 1), body, True, None, appearance=appearance)
 
 
 def learn_preparation(

@@ -1,7 +1,8 @@
-"""Reducing blocks of features to a few white components each."""
+"""Reducing blocks of features to a few components each."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -10,40 +11,56 @@ from conjugax.behavior._features import Blocks
 
 # A direction with a smaller variance holds rounding error and nothing else.
 _NO_VARIANCE = 1e-10
-# Whitening a direction with a smaller share of its block's variance would only magnify noise.
-_LEAST_SHARE = 0.01
 _LIMIT = 6
+
+
+class Reduction(NamedTuple):
+    """What to keep of one block.
+
+    Attributes:
+        most: The most principal components.
+        weight: The deviation of the first, beside which the others keep their proportions. None whitens them all.
+        variance: The share of the block's variance beyond which no more are kept.
+        least: The least share that a component must have. Below it there is mostly noise.
+    """
+
+    most: int
+    weight: float | None = None
+    variance: float = 1.0
+    least: float = 0.01
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Projection:
-    """An affine map from the blocks, side by side, to components with mean 0 and variance 1."""
+    """An affine map from the blocks, side by side, to components with mean 0 and these `deviations`."""
 
     mean: np.ndarray
     matrix: np.ndarray
+    deviations: np.ndarray
 
     def __call__(self, blocks: Blocks) -> np.ndarray:
         """The components (S, N), clipped so that a tracking failure cannot claim a syllable of its own."""
-        components = (np.hstack(list(blocks.values())) - self.mean) @ self.matrix
-        return np.clip(components, -_LIMIT, _LIMIT)
+        white = (np.hstack(list(blocks.values())) - self.mean) @ self.matrix
+        return np.clip(white, -_LIMIT, _LIMIT) * self.deviations
 
 
-def learn_projection(features: Iterable[Blocks], most: Mapping[str, int], variance: float) -> Projection:
-    """Takes each block's principal components, until they explain `variance` or number `most[block]`.
+def learn_projection(features: Iterable[Blocks], reductions: Mapping[str, Reduction]) -> Projection:
+    """Takes each block's principal components.
 
     All recordings are pooled: standardising each apart would erase the differences between animals.
     """
-    stretches, means, matrices = list(features), [], []
+    stretches, means, matrices, deviations = list(features), [], [], []
     for name in stretches[0]:
-        values = np.concatenate([blocks[name] for blocks in stretches])
+        values, keep = np.concatenate([blocks[name] for blocks in stretches]), reductions[name]
         variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(values, rowvar=False)))
         variances, directions = variances[::-1], directions[:, ::-1]
-        needed = 1 + np.count_nonzero(np.cumsum(variances) < variance * variances.sum())
-        floor = max(_NO_VARIANCE, _LEAST_SHARE * variances.sum())
-        count = min(most[name], needed, np.count_nonzero(variances > floor))
-        directions = directions[:, :count]
+        needed = 1 + np.count_nonzero(np.cumsum(variances) < keep.variance * variances.sum())
+        floor = max(_NO_VARIANCE, keep.least * variances.sum())
+        count = min(keep.most, needed, np.count_nonzero(variances > floor))
+        directions, own = directions[:, :count], np.sqrt(variances[:count])
         # An eigenvector's sign is arbitrary, and could otherwise turn on the last bit of the input.
         signs = np.where(np.arange(1, len(directions) + 1) ** 0.5 @ directions < 0, -1, 1)
         means.append(values.mean(0))
-        matrices.append(directions * signs / np.sqrt(variances[:count]))
-    return Projection(np.concatenate(means), linalg.block_diag(*matrices))
+        matrices.append(directions * signs / own)
+        deviations.append(np.ones(count) if keep.weight is None else keep.weight * own / own[:1])
+    return Projection(np.concatenate(means), linalg.block_diag(*matrices), np.concatenate(deviations))

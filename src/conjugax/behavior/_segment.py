@@ -3,25 +3,34 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from conjugax.behavior._bouts import NO_ANIMAL
-from conjugax.behavior._checks import affordable_states, check_duration, check_length
+from conjugax.behavior._checks import (
+    affordable_states,
+    check_duration,
+    check_length,
+    check_order,
+    check_syllables,
+)
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._kinds import kind_named
-from conjugax.behavior._kinds.base import AbstractKind
+from conjugax.behavior._labels import LabelInputs
 from conjugax.behavior._notes import keeping, some_of
-from conjugax.behavior._preparation import Preparation, learn_preparation
+from conjugax.behavior._preparation import Preparation, learn_preparation, learn_video_preparation
 from conjugax.behavior._progress import Progress, no_progress
-from conjugax.behavior._projection import Projection
-from conjugax.behavior._reading import Inputs, Reading, names
+from conjugax.behavior._reading import Reading, names, origin
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.behavior._segmenter import Segmenter, prepare
 from conjugax.behavior._stretch import stretches_of
-from conjugax.behavior._track import Track
+from conjugax.behavior._study import Inputs, Study, open_study
+from conjugax.behavior._timescale import changepoint_interval
+from conjugax.behavior._trust import fit_again
 from conjugax.errors import DataError, ModelError
+from conjugax.io import Recording
+from conjugax.io._crops import Crops
 from conjugax.settings import check_count
 
 _MOST_STATES = 200
@@ -32,52 +41,68 @@ def segment(
     *,
     fps: float | None = None,
     median_duration: float = 0.4,
-    kind: str = "kinematic",
+    kind: str | None = None,
     states: int = 25,
     ignore: str | Iterable[str] = (),
     keypoints: str | Iterable[str] | None = None,
     min_confidence: float | None = None,
+    social: bool = False,
+    labels: LabelInputs | None = None,
+    label_shift: float = 0,
+    check: bool = True,
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> Segmentation:
     """Fits one set of syllables to all the recordings, and labels every frame. See docs/syllables.md.
 
     Args:
-        inputs: Pose files, folders or globs, or `conjugax.io.Recording`s; one, or a list.
+        inputs: Pose files, videos or crops, by name, folder or glob; `conjugax.io.Recording`s; or datasets of
+            the `movement` package. One, or a list.
         fps: Frames per second. By default, the rate that each file states.
         median_duration: The median bout to aim for, in seconds.
-        kind: "kinematic" or "arhmm".
+        kind: "kinematic", "arhmm", "keypoint-slds" or "svae". By default the first, or for video the second.
         states: The most syllables to find.
         ignore: Keypoints to leave out, as a list or joined by commas.
         keypoints: The names of the points in tables with no header, likewise.
         min_confidence: The score below which a point is missing. By default, half a recording's good scores.
+        social: Describe each animal's nearest partner too: another track of its file or dataset, or another
+            `Recording` in the same inner list.
+        labels: An annotation to score the syllables against, as files or by recording. The fit does not see it.
+        label_shift: The seconds by which that annotation runs late.
+        check: Fit a second time, to measure agreement between seeds and held-out fit.
         seed: The same seed and recordings give the same syllables.
         progress: Called with a stage's name, the work done and the total.
     """
-    recipe = kind_named(kind)
-    _check_settings(median_duration, states, min_confidence, seed)
+    _check_settings(kind, median_duration, states, min_confidence, seed)
     reading = Reading(None if keypoints is None else names(keypoints), fps, overrules=True)
     notes: list[str] = []
-    with keeping(notes):
-        progress("Reading", 0, 1)
-        recordings = reading.read(inputs)
-        progress("Reading", 1, 1)
-        rates = [reading.rate(recording) for recording in recordings]
-        reading = dataclasses.replace(reading, overrules=any(map(reading.contradicts, recordings)))
+    with keeping(notes), open_study(inputs, reading.keypoints, progress) as study:
+        kind = kind or ("arhmm" if study.is_video else "kinematic")
+        recipe, rates = kind_named(kind), [reading.rate(recording) for recording in study.subjects]
+        reading = dataclasses.replace(reading, overrules=any(map(reading.contradicts, study.subjects)))
         clock = Clock.suiting(rates, median_duration)
+        check_order(study.paths())
+        known = study.read_labels(labels, label_shift, rates)
 
-        progress("Preparing", 0, len(recordings))
-        preparation = learn_preparation(recordings, rates, names(ignore), min_confidence)
-        if len(preparation.keypoints) < recipe.min_keypoints:
+        progress("Preparing", 0, len(rates))
+        preparation = _learn_preparation(study, rates, kind, names(ignore), min_confidence, social)
+        tracks = prepare(preparation, recipe, study, rates, progress)
+        stretches = [
+            stretch
+            for track in tracks.values()
+            for stretch in stretches_of(track, preparation.body, clock, recipe.min_steps)
+        ]
+        check_length(sum(stretch.steps for stretch in stretches), clock, tracks)
+        projection = recipe.learn_projection(stretches)
+        if projection is not None and projection.matrix.size == 0:
             raise DataError(
-                f"--kind {kind} models the pose, and one keypoint has none. Use the default kind."
+                f"{some_of(list(tracks))}: the pose never changes, so there is nothing to segment."
             )
-        tracks = prepare(preparation, recipe, recordings, rates, progress)
-        projection, features = _observe(recipe, tracks, preparation, clock)
-        count = affordable_states(states, sum(map(len, features)), clock)
+        sequences = [recipe.observe(stretch, projection) for stretch in stretches]
+        count = affordable_states(states, sum(map(len, sequences)), clock)
 
     with keeping(notes):  # A second block, so that the notes so far are shown before the long wait.
-        search = recipe.train(features, count, clock, seed, functools.partial(progress, "Fitting"))
+        search = recipe.train(sequences, count, clock, seed, functools.partial(progress, "Fitting"))
         segmenter = Segmenter(
             kind=kind,
             fitted=search.fit,
@@ -90,13 +115,22 @@ def segment(
             projection=projection,
             rounds=tuple(search.rounds),
             chosen=search.chosen,
+            timescale=changepoint_interval(stretches),
         )
-        result = _by_usage(segmenter._label(recordings, tracks, notes, progress))
+        result, paths = segmenter._label(study, tracks, notes, progress)
         check_duration(result.bouts()["duration"].median(), search.limit, clock, count < states)
-    return result
+        report = functools.partial(progress, "Checking with another seed")
+        second_fit = fit_again(recipe, sequences, paths, count, clock, seed, report) if check else None
+        result = _by_usage(result, dataclasses.replace(segmenter, second_fit=second_fit))
+        check_syllables(result)
+    return dataclasses.replace(result, labels=known, label_shift=label_shift)
 
 
-def _check_settings(duration: float, states: int, min_confidence: float | None, seed: int) -> None:
+def _check_settings(
+    kind: str | None, duration: float, states: int, min_confidence: float | None, seed: int
+) -> None:
+    if kind is not None:
+        kind_named(kind)
     if not 0 < duration < math.inf:
         raise ModelError(f"--median-duration must be a positive number of seconds, not {duration:g}.")
     check_count("--states", states, least=2, most=_MOST_STATES)
@@ -105,24 +139,41 @@ def _check_settings(duration: float, states: int, min_confidence: float | None, 
     check_count("--seed", seed, least=0)
 
 
-def _observe(
-    kind: AbstractKind, tracks: Mapping[str, Track], preparation: Preparation, clock: Clock
-) -> tuple[Projection | None, list[np.ndarray]]:
-    stretches = [
-        stretch
-        for track in tracks.values()
-        for stretch in stretches_of(track, preparation.body, clock, kind.min_steps)
-    ]
-    check_length(sum(stretch.steps for stretch in stretches), clock, tracks)
-    projection = kind.learn_projection(stretches)
-    if projection is not None and projection.matrix.size == 0:
-        raise DataError(f"{some_of(list(tracks))}: the pose never changes, so there is nothing to segment.")
-    return projection, [kind.observe(stretch, projection) for stretch in stretches]
+def _learn_preparation(
+    study: Study,
+    rates: Sequence[float],
+    kind: str,
+    ignore: Sequence[str],
+    min_confidence: float | None,
+    social: bool,
+) -> Preparation:
+    recipe = kind_named(kind)
+    if study.is_video:
+        flags = {"--ignore": ignore, "--min-confidence": min_confidence is not None, "--social": social}
+        for flag, given in (flags | {f"--kind {kind}": recipe.denoises}).items():
+            if given:
+                raise DataError(
+                    f"{flag} is for keypoints, and {origin(study.subjects[0])} is video. Leave it out."
+                )
+        return learn_video_preparation([each for each in study.subjects if isinstance(each, Crops)])
+    if social and not recipe.social:
+        raise ModelError(
+            f"--kind {kind} models one animal's pose alone. With --social, use the default kind."
+        )
+    recordings = [each for each in study.subjects if isinstance(each, Recording)]
+    preparation = learn_preparation(recordings, rates, ignore, min_confidence)
+    if len(preparation.keypoints) < recipe.min_keypoints:
+        raise DataError(
+            f"--kind {kind} models the pose, and one keypoint has none. Use the default kind."
+            if len(preparation.keypoints) == 1
+            else f"--kind {kind} needs {recipe.min_keypoints} keypoints or more. Use the default kind."
+        )
+    return dataclasses.replace(preparation, social=bool(social))
 
 
-def _by_usage(result: Segmentation) -> Segmentation:
+def _by_usage(result: Segmentation, segmenter: Segmenter) -> Segmentation:
     """Renumbers the syllables, the most used first."""
     numbering = np.argsort(np.argsort(-result.usage(), kind="stable"))
     syllables = {name: np.append(numbering, NO_ANIMAL)[each] for name, each in result.syllables.items()}
-    segmenter = dataclasses.replace(result.segmenter, numbering=numbering)
+    segmenter = dataclasses.replace(segmenter, numbering=numbering)
     return dataclasses.replace(result, segmenter=segmenter, syllables=syllables, unmerged=syllables)

@@ -1,6 +1,7 @@
 """Recordings and their syllables."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from conjugax.behavior._annotation import LabelScores, score_labels
 from conjugax.behavior._bouts import NO_ANIMAL, bouts, transition_counts
+from conjugax.behavior._labels import LabelInputs, Labels, read_labels
 from conjugax.behavior._track import Track
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ class Segmentation:
         sources: The file that each was read from, if any.
         videos: The video that each came from, in a run of videos.
         notes: The warnings that were given on the way.
+        labels: The user's own annotation, which runs `label_shift` seconds late.
     """
 
     segmenter: "Segmenter"
@@ -37,6 +41,8 @@ class Segmentation:
     sources: Mapping[str, Path | None]
     videos: Mapping[str, Path]
     notes: Sequence[str]
+    labels: Labels | None = None
+    label_shift: float = 0
 
     def __repr__(self) -> str:
         used = np.count_nonzero(self.usage())
@@ -95,11 +101,24 @@ class Segmentation:
         """How often a bout of one syllable directly follows one of another, as [from, to]."""
         return transition_counts(self.syllables.values(), len(self.names))
 
+    def score(self, labels: LabelInputs, *, shift: float = 0) -> LabelScores:
+        """Scores the syllables against an annotation that runs `shift` seconds late. See docs/annotations.md."""
+        rates = {name: track.fps for name, track in self.tracks.items()}
+        lengths = {name: len(each) for name, each in self.syllables.items()}
+        return score_labels(
+            self.syllables, rates, read_labels(labels, lengths, rates, self.sources), shift=shift
+        )
+
+    @functools.cached_property
+    def scores(self) -> LabelScores | None:
+        """The scores against the `labels` that were given to `segment` or `apply`, if any."""
+        return None if self.labels is None else self.score(self.labels, shift=self.label_shift)
+
     def named(self, names: Mapping[int, str]) -> "Segmentation":
         """A copy in which syllables have these names, and those that share a name are merged.
 
-        A merged syllable takes the lowest of its numbers, and the others keep theirs. `names` replaces all
-        earlier names and merges.
+        A merged syllable takes the lowest of its numbers, and the others keep theirs. Syllables that are not
+        mentioned keep their names, and the name "" undoes a merge.
         """
         segmenter = self.segmenter.named(names)
         syllables = {name: segmenter.merge(each) for name, each in self.unmerged.items()}

@@ -7,23 +7,28 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from conjugax.behavior._bouts import NO_ANIMAL
-from conjugax.behavior._checks import check_resemblance, check_tracking
+from conjugax.behavior._checks import check_order, check_resemblance, check_syllables, check_tracking
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._kinds import kind_named
 from conjugax.behavior._kinds.base import AbstractKind, Decoded, Denoised
+from conjugax.behavior._labels import LabelInputs
 from conjugax.behavior._notes import keeping, note, some_of
+from conjugax.behavior._partners import with_partners
 from conjugax.behavior._preparation import Preparation
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._projection import Projection
-from conjugax.behavior._reading import Inputs, Reading, names, origin
+from conjugax.behavior._reading import Reading, names, origin
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.behavior._stickiness import Round
 from conjugax.behavior._storage import from_section, to_section
 from conjugax.behavior._stretch import Stretch, stretches_of
+from conjugax.behavior._study import Inputs, Study, Subject, open_study
 from conjugax.behavior._track import Track
+from conjugax.behavior._trust import SecondFit
 from conjugax.errors import DataError, FileError
 from conjugax.fitting import Fitted, load
 from conjugax.io import Recording
+from conjugax.io._crops import Crops
 
 _SECTION = "preparation"
 
@@ -37,6 +42,8 @@ class Segmenter:
         fitted: The model of the features.
         numbering: The syllable of each of that model's states, before any are merged.
         names: The name of each syllable, or "". Those that share a name are merged.
+        second_fit: How a fit from another seed compares, if one was made.
+        timescale: The median time between changes of pose, in seconds, measured with no model.
     """
 
     kind: str
@@ -50,6 +57,8 @@ class Segmenter:
     projection: Projection | None
     rounds: tuple[Round, ...]
     chosen: int
+    timescale: float | None
+    second_fit: SecondFit | None = None
 
     @property
     def stickiness(self) -> float:
@@ -62,6 +71,8 @@ class Segmenter:
         *,
         fps: float | None = None,
         keypoints: str | Iterable[str] | None = None,
+        labels: LabelInputs | None = None,
+        label_shift: float = 0,
         progress: Progress = no_progress,
     ) -> Segmentation:
         """Labels recordings in this run's numbering. Their units and keypoint order may differ from its own.
@@ -70,20 +81,22 @@ class Segmenter:
             inputs: As for `segment`.
             fps: Their frame rate. By default it is the one that each file states, or else the run's.
             keypoints: The names of the points in tables with no header. By default, the run's.
+            labels: As for `segment`, like `label_shift`.
             progress: Called with a stage's name, the work done and the total.
         """
         reading = self.reading if fps is None else Reading(self.reading.keypoints, fps, overrules=True)
         if keypoints is not None:
             reading = dataclasses.replace(reading, keypoints=names(keypoints))
         notes: list[str] = []
-        with keeping(notes):
-            progress("Reading", 0, 1)
-            recordings = reading.read(inputs)
-            progress("Reading", 1, 1)
-            rates = [reading.rate(recording) for recording in recordings]
-            self._check_rates(recordings, rates)
-            tracks = prepare(self.preparation, kind_named(self.kind), recordings, rates, progress)
-            return self._label(recordings, tracks, notes, progress)
+        with keeping(notes), open_study(inputs, reading.keypoints, progress) as study:
+            rates = [reading.rate(recording) for recording in study.subjects]
+            self._check_rates(study.subjects, rates)
+            check_order(study.paths())
+            known = study.read_labels(labels, label_shift, rates)
+            tracks = prepare(self.preparation, kind_named(self.kind), study, rates, progress)
+            result, _ = self._label(study, tracks, notes, progress)
+            check_syllables(result)
+        return dataclasses.replace(result, labels=known, label_shift=label_shift)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a model file, which `conjugax.load` also reads."""
@@ -105,9 +118,8 @@ class Segmenter:
         count = len(self.numbering)
         if unknown := [str(number) for number in names if number not in range(count)]:
             raise DataError(f"There is no syllable {some_of(unknown)}: the run's are 0 to {count - 1}.")
-        return dataclasses.replace(
-            self, names=tuple(str(names.get(each, "")).strip() for each in range(count))
-        )
+        given = (names.get(number, name) for number, name in enumerate(self.names))
+        return dataclasses.replace(self, names=tuple(" ".join(str(name or "").split()) for name in given))
 
     def merge(self, syllables: np.ndarray) -> np.ndarray:
         """Replaces each syllable by the first one that has its name."""
@@ -115,12 +127,9 @@ class Segmenter:
         return np.array([*firsts, NO_ANIMAL])[syllables]
 
     def _label(
-        self,
-        recordings: Sequence[Recording],
-        tracks: Mapping[str, Track],
-        notes: list[str],
-        progress: Progress,
-    ) -> Segmentation:
+        self, study: Study, tracks: Mapping[str, Track], notes: list[str], progress: Progress
+    ) -> tuple[Segmentation, list[np.ndarray]]:
+        """The result, and the model's own states in each stretch."""
         kind, body = kind_named(self.kind), self.preparation.body
         stretches = {
             name: stretches_of(each, body, self.clock, kind.min_steps) for name, each in tracks.items()
@@ -135,7 +144,7 @@ class Segmenter:
             progress("Labelling", len(sequences), len(tracks) + 1)
             sequences[name] = [kind.observe(stretch, self.projection) for stretch in own]
         if self.projection is not None:
-            check_resemblance(sequences)
+            check_resemblance(sequences, self.projection.deviations)
 
         decoded = kind.decode(self.fitted, [each for own in sequences.values() for each in own])
         size, parts = decoded[0].latent.shape[1], iter(decoded)
@@ -145,10 +154,12 @@ class Segmenter:
             unmerged[name] = np.append(self.numbering, NO_ANIMAL)[states]
         progress("Labelling", 1, 1)
         syllables = {name: self.merge(each) for name, each in unmerged.items()}
-        sources = {each.name: each.source for each in recordings}
-        return Segmentation(self, tracks, syllables, latents, unmerged, sources, {}, notes)
+        sources = {each.name: each.source for each in study.subjects}
+        videos = {each.name: each.video for each in study.subjects if isinstance(each, Crops) and each.video}
+        result = Segmentation(self, tracks, syllables, latents, unmerged, sources, videos, notes)
+        return result, [each.states for each in decoded]
 
-    def _check_rates(self, recordings: Sequence[Recording], rates: Sequence[float]) -> None:
+    def _check_rates(self, recordings: Sequence[Subject], rates: Sequence[float]) -> None:
         for recording, fps in zip(recordings, rates, strict=True):
             if fps < self.clock.rate / 2:
                 raise DataError(
@@ -163,19 +174,17 @@ class Segmenter:
 
 
 def prepare(
-    preparation: Preparation,
-    kind: AbstractKind,
-    recordings: Sequence[Recording],
-    rates: Sequence[float],
-    progress: Progress,
+    preparation: Preparation, kind: AbstractKind, study: Study, rates: Sequence[float], progress: Progress
 ) -> dict[str, Track]:
     tracks = {}
-    for recording, fps in zip(recordings, rates, strict=True):
+    for recording, fps in zip(study.subjects, rates, strict=True):
         track = preparation.track(recording, fps)
-        tracks[recording.name] = preparation.with_measurements(track, recording) if kind.denoises else track
-        progress("Preparing", len(tracks), len(recordings))
+        if kind.denoises and isinstance(recording, Recording):
+            track = preparation.with_measurements(track, recording)
+        tracks[recording.name] = track
+        progress("Preparing", len(tracks), len(rates))
     check_tracking(tracks, preparation.keypoints)
-    return tracks
+    return with_partners(tracks, study.arenas) if preparation.social else tracks
 
 
 def _by_frame(

@@ -1,6 +1,7 @@
 """A recording made whole: in body lengths, without its outliers, and with its gaps filled."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -10,6 +11,22 @@ from conjugax.behavior._series import bridge_gaps, is_seen, spans
 
 _LONGEST_BRIDGE_SECONDS = 0.25
 _TRAVEL_SECONDS = 0.1
+
+
+class Partner(NamedTuple):
+    """The nearest other animal in each frame, (T,) each.
+
+    Attributes:
+        distance: Between the two centres, in this animal's body lengths.
+        gap: Between their two nearest keypoints, likewise.
+        facing: The cosine of the angle between this animal's heading and the way to the other.
+        faced: The same, from the other's side.
+    """
+
+    distance: np.ndarray
+    gap: np.ndarray
+    facing: np.ndarray
+    faced: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,6 +45,8 @@ class Track:
             none. Only a kind that denoises has them.
         confidence: (T, P) in those, from 0 for no position to 1 for this recording's good points.
         scalars: Other measures (T,) of each frame, in the recording's units.
+        appearance: (T, N) for video, the amounts of the run's component pictures.
+        partner: For a social run.
     """
 
     fps: float
@@ -40,6 +59,8 @@ class Track:
     measured: np.ndarray | None = None
     confidence: np.ndarray | None = None
     scalars: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    appearance: np.ndarray | None = None
+    partner: Partner | None = None
 
     @property
     def present(self) -> np.ndarray:

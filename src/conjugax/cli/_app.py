@@ -15,6 +15,7 @@ from conjugax.cli._forecast import forecast
 from conjugax.cli._impute import impute
 from conjugax.cli._info import info
 from conjugax.cli._movies import movies
+from conjugax.cli._name import name
 from conjugax.cli._predict import predict
 from conjugax.cli._reconstruct import reconstruct
 from conjugax.cli._sample import sample
@@ -36,6 +37,7 @@ app.command()(demo)
 app.command()(extract)
 app.command()(segment)
 app.command()(apply)
+app.command()(name)
 app.command()(movies)
 app.command()(compare)
 app.command()(export)

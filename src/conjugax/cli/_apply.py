@@ -6,7 +6,15 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._syllable_options import Files, Keypoints, Output, Overwrite, print_summary
+from conjugax.cli._syllable_options import (
+    Files,
+    Keypoints,
+    Labels,
+    LabelShift,
+    Output,
+    Overwrite,
+    print_summary,
+)
 from conjugax.cli._terminal import progress
 from conjugax.errors import FileError
 
@@ -21,6 +29,8 @@ def apply(
         float | None, typer.Option(help="Frames per second.  [default: each file's own, or else the run's]")
     ] = None,
     keypoints: Keypoints = None,
+    labels: Labels = None,
+    label_shift: LabelShift = 0,
     overwrite: Overwrite = False,
 ) -> None:
     """Label new recordings with the syllables of a saved run."""
@@ -35,9 +45,16 @@ def apply(
         raise FileError(
             f"{run} is not a run: {run / MODEL} cannot be found. Name the folder that `conjugax segment` wrote."
         )
-    with new_run(output, LABEL_ENTRIES, overwrite) as labels, progress() as advance:
-        result = Segmenter.load(model).apply(files, fps=fps, keypoints=keypoints, progress=advance)
-        labels.write(
+    with new_run(output, LABEL_ENTRIES, overwrite) as new, progress() as advance:
+        result = Segmenter.load(model).apply(
+            files,
+            fps=fps,
+            keypoints=keypoints,
+            labels=labels or None,
+            label_shift=label_shift,
+            progress=advance,
+        )
+        new.write(
             result, "apply", advance, {"model": {"path": str(model.absolute()), "sha256": sha256(model)}}
         )
     print_summary(summary(result), output)

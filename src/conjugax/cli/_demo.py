@@ -7,7 +7,7 @@ from conjugax.settings import check_count
 _FPS = 30
 
 
-def demo(output: Output, kind: Kind = "kinematic", seed: Seed = 0, overwrite: Overwrite = False) -> None:
+def demo(output: Output, kind: Kind = None, seed: Seed = 0, overwrite: Overwrite = False) -> None:
     """Simulate two groups of mice with known syllables, segment them, and score the result."""
     from conjugax import behavior, simulate
     from conjugax.behavior._cohort import COHORT_ENTRIES, require_only_cohort, write_cohort
@@ -28,5 +28,5 @@ def demo(output: Output, kind: Kind = "kinematic", seed: Seed = 0, overwrite: Ov
             "Recovery": f"the {len(simulate.Mouse.syllable_names)} true syllables are recovered with accuracy "
             f"{scores['accuracy']:.2f} and normalised mutual information {scores['nmi']:.2f}, where 1 is perfect"
         }
-        run.write(result, "demo", advance, {"recovery": scores}, recovery)
+        run.write(result, "demo", advance, {"recovery": scores, "remarks": recovery})
     print_summary(summary(result) | recovery, output)

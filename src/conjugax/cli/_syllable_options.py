@@ -7,13 +7,27 @@ from typing import Annotated
 
 import typer
 
-Files = Annotated[list[str], typer.Argument(metavar="FILES...", help="Pose files, folders or globs.")]
+Files = Annotated[
+    list[str],
+    typer.Argument(metavar="FILES...", help="Pose files, videos or crops; or folders or globs of them."),
+]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write the results.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in that folder.")]
 Kind = Annotated[
-    str,
-    typer.Option(metavar="NAME", help="kinematic (posture and movement) or arhmm (autoregression on pose)."),
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="kinematic (posture and movement), arhmm (autoregression), keypoint-slds (denoises the keypoints) or "
+        "svae (a learned embedding).  [default: kinematic, or arhmm for video]",
+    ),
 ]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATH", help="Your own annotation to score against: a file, folder or glob. Repeatable."
+    ),
+]
+LabelShift = Annotated[float, typer.Option(metavar="SECONDS", help="How late that annotation runs.")]
 Keypoints = Annotated[
     str | None, typer.Option(metavar="A,B,...", help="Names for the points of a table with no header.")
 ]

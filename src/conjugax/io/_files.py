@@ -18,7 +18,7 @@ DATA_SUFFIXES = (
     *(".csv", ".tsv", ".csv.gz", ".tsv.gz", ".ldac", ".xlsx", ".mid", ".midi"),
     *(".h5", ".hdf5", ".slp", ".nwb", ".nc", ".npy", ".npz", ".mat"),
 )
-_RESULTS = ("syllables", "prepared", "compare", "export", "movies")
+_RESULTS = ("syllables", "prepared", "compare", "export", "movies", "outdated")
 _NUMBERS = re.compile(rb"([-+\d.,;:\seE]|nan?)*\d([-+.,;:\s]|nan?)*", re.IGNORECASE)
 _UNSAFE = re.compile(r'[\\/:*?"<>|\x00-\x1f]')
 
@@ -40,7 +40,7 @@ def find_files(inputs: Inputs) -> list[Path]:
 
 
 def find_sources(inputs: Inputs, wanted: Wanted | None = None) -> list[Source]:
-    wanted = wanted or Wanted("tables, arrays or pose files", _holds_data)
+    wanted = wanted or Wanted("tables, arrays or pose files", holds_data)
     items = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not items:
         raise FileError("No input was given. Name at least one file or folder.")
@@ -95,7 +95,7 @@ def _is_output(folder: Path) -> bool:
     )
 
 
-def _holds_data(path: Path) -> bool:
+def holds_data(path: Path) -> bool:
     """Judges by the suffix; a .txt or .dat file is as often a licence or a log, so by its last line."""
     if path.suffix.lower() not in (".txt", ".dat"):
         return path.name.lower().endswith(DATA_SUFFIXES)

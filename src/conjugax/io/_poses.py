@@ -21,6 +21,10 @@ from conjugax.io._tracks import Track, clean_tracks
 from conjugax.io._variables import open_variables
 
 
+class NoPosesError(FileError):
+    """Files were found, and all of them hold something else."""
+
+
 def read_poses(inputs: Inputs, *, keypoints: str | Iterable[str] | None = None) -> list[Recording]:
     """Reads pose files, in any format that docs/pose-files.md lists, into one recording for each animal.
 
@@ -34,8 +38,11 @@ def read_poses(inputs: Inputs, *, keypoints: str | Iterable[str] | None = None) 
     Raises:
         FileError: A file is damaged or ambiguous, or was named and holds no poses.
     """
+    return poses_in(find_sources(inputs), keypoints)
+
+
+def poses_in(sources: list[Source], keypoints: str | Iterable[str] | None) -> list[Recording]:
     names = _check_keypoints(keypoints)
-    sources = find_sources(inputs)
     files: dict[Source, list[Track]] = {}
     refusals = []
     for source in sources:
@@ -51,7 +58,7 @@ def read_poses(inputs: Inputs, *, keypoints: str | Iterable[str] | None = None) 
         if names and set(names) != set(own := files[source][0].keypoints):
             source.note(f"it names its own points ({listing(own)}), so --keypoints is not used.")
     if not files:
-        raise FileError(f"None of the files found holds poses. {refusals[0]}")
+        raise NoPosesError(f"None of the files found holds poses. {refusals[0]}")
 
     files = without_duplicates(files)
     labels = name_parts({source: [track.label for track in tracks] for source, tracks in files.items()})

@@ -2,6 +2,7 @@ from . import plots as plots
 from ._compare import write_comparison as write_comparison
 from ._export import export as export
 from ._movies._making import movies as movies
+from ._naming import name_syllables as name_syllables
 from ._relations import dendrogram as dendrogram
 from ._relations import transition_graph as transition_graph
 from ._run import read_run as read_run

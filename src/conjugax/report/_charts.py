@@ -1,4 +1,4 @@
-"""The report's charts, each as a data URI. None holds a user's text, which the page sets and escapes."""
+"""The report's charts, each as a data URI."""
 
 import base64
 import contextlib
@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy import optimize
 
 from conjugax.behavior._bouts import bouts
 
@@ -45,8 +46,17 @@ def palette(speeds: np.ndarray) -> np.ndarray:
 
 def strip(colours: np.ndarray) -> str:
     """An image one pixel high of the RGBA colours (N, 4)."""
+    return _png(colours[None])
+
+
+def portrait(pictures: np.ndarray) -> str:
+    """Pictures (N, h, w) of values from 0 to 1, side by side."""
+    return _png(mpl.colormaps["magma"](np.hstack(list(pictures)).clip(0, 1)))
+
+
+def _png(colours: np.ndarray) -> str:
     file = io.BytesIO()
-    mpl.image.imsave(file, colours[None], format="png", metadata={"Software": "conjugax"})
+    mpl.image.imsave(file, colours, format="png", metadata={"Software": "conjugax"})
     return _uri("image/png", file)
 
 
@@ -83,6 +93,10 @@ def durations(seconds: np.ndarray, step: float, target: float) -> str:
 
 def transitions(counts: np.ndarray) -> str:
     axes = _axes("Next syllable", "Syllable", size=(4.6, 3.8))
+    return _row_shares(axes, counts)
+
+
+def _row_shares(axes: Axes, counts: np.ndarray) -> str:
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     image = axes.imshow(shares, cmap="Blues", vmin=0, interpolation="none")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
@@ -90,6 +104,13 @@ def transitions(counts: np.ndarray) -> str:
         False
     )
     return _svg(axes)
+
+
+def between_fits(counts: np.ndarray) -> str:
+    """What the second fit makes of each syllable. Its states are ordered to match."""
+    axes = _axes("The second fit's syllable", "Syllable", size=(4.6, 3.8))
+    matched = counts[:, optimize.linear_sum_assignment(counts, maximize=True)[1]]
+    return _row_shares(axes, matched)
 
 
 def by_round(values: Sequence[float], label: str, chosen: int, target: float | None = None) -> str:
@@ -111,9 +132,13 @@ def _axes(x: str, y: str, size: tuple[float, float] = (4.6, 2.7)) -> Axes:
 
 
 def _svg(axes: Axes) -> str:
-    file = io.BytesIO()
     figure = axes.get_figure(root=True)
     assert figure is not None
+    return as_svg(figure)
+
+
+def as_svg(figure: Figure) -> str:
+    file = io.BytesIO()
     figure.savefig(file, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
     return _uri("image/svg+xml", file)
 

@@ -11,11 +11,14 @@ from matplotlib.colors import to_hex
 
 from conjugax.atomic import replacing
 from conjugax.behavior import Segmentation
+from conjugax.behavior._bouts import bouts
 from conjugax.behavior._series import thinned
 from conjugax.report import _charts as charts
 from conjugax.report._drawing import views
 from conjugax.report._movement import Movement, typical_movements
+from conjugax.report._relations import dendrogram, syllable_colours, transition_graph
 from conjugax.report._summary import COMMON, seconds, spoken, summary
+from conjugax.report._trust import checks
 
 _STRIP_PIXELS = 2000
 _CLOSE_UP_BOUTS = 75
@@ -25,9 +28,7 @@ def write_page(segmentation: Segmentation, path: Path, remarks: Mapping[str, str
     """Writes the page of typical movements, ethograms, usage, durations, transitions and quality."""
     movements = typical_movements(segmentation)
     count, preparation = len(segmentation.segmenter.numbering), segmentation.segmenter.preparation
-    colours = charts.palette(
-        np.array([movements[each].speed if each in movements else 0 for each in range(count)])
-    )
+    colours = syllable_colours(segmentation)
     with charts.house_style():
         content = {
             "version": metadata.version("conjugax"),
@@ -39,6 +40,10 @@ def write_page(segmentation: Segmentation, path: Path, remarks: Mapping[str, str
             "keypoints": _keypoints(segmentation),
             "close_up": _close_up(segmentation, colours),
             "charts": _charts(segmentation, colours),
+            "checks": checks(segmentation),
+            "scores": segmentation.scores,
+            "titles": [f"{number} {name}".strip() for number, name in enumerate(segmentation.names)],
+            "video": preparation.appearance is not None,
             "count": count,
             "front": preparation.keypoints[preparation.body.shape[:, 0].argmax()],
         }
@@ -56,12 +61,12 @@ def write_page(segmentation: Segmentation, path: Path, remarks: Mapping[str, str
 
 
 def _headline(segmentation: Segmentation) -> dict[str, str]:
-    bouts, count = segmentation.bouts(), len(segmentation.tracks)
+    table, count = segmentation.bouts(), len(segmentation.tracks)
     return {
         f"in {count} recording{'s' * (count != 1)}": spoken(seconds(segmentation)),
         f"syllables above {COMMON:.1%} of the time": str(np.count_nonzero(segmentation.usage() >= COMMON)),
-        "bouts": f"{len(bouts):,}",
-        "median bout": f"{bouts['duration'].median():.2f} s",
+        "bouts": f"{len(table):,}",
+        "median bout": f"{table['duration'].median():.2f} s",
     }
 
 
@@ -71,6 +76,7 @@ def _syllables(
     usage, durations = segmentation.usage(), segmentation.bouts().groupby("syllable")["duration"]
     drawings = views(movements, segmentation.segmenter.preparation.body, usage >= COMMON)
     medians, counts = durations.median(), durations.size()
+    portraits = _portraits(segmentation)
     return [
         {
             "number": number,
@@ -80,9 +86,26 @@ def _syllables(
             "duration": medians[number],
             "movement": movement,
             "views": drawings[number],
+            "portrait": portraits.get(number),
         }
         for number, movement in movements.items()
     ]
+
+
+def _portraits(segmentation: Segmentation) -> dict[int, str]:
+    """For video, each syllable's mean picture at the start, the middle and the end of a bout."""
+    if (appearance := segmentation.segmenter.preparation.appearance) is None:
+        return {}
+    amounts, syllables = [], []
+    for name, track in segmentation.tracks.items():
+        syllable, first, length = bouts(segmentation.syllables[name])
+        assert track.appearance is not None
+        amounts.append(track.appearance[np.linspace(first, first + length - 1, 3, axis=1).astype(int)])
+        syllables.append(syllable)
+    amount, syllable = np.concatenate(amounts), np.concatenate(syllables)
+    means = {int(each): appearance.pictures(amount[syllable == each].mean(0)) for each in np.unique(syllable)}
+    brightest = np.max(list(means.values()))
+    return {number: charts.portrait(pictures / brightest) for number, pictures in means.items()}
 
 
 def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[str, Any]]:
@@ -131,8 +154,11 @@ def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]
 
 def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
     model = segmentation.segmenter
-    target, rounds = model.clock.bout, model.rounds
+    target, rounds, second = model.clock.bout, model.rounds, model.second_fit
     return {
+        "seeds": charts.between_fits(second.counts[np.argsort(model.numbering)]) if second else "",
+        "dendrogram": charts.as_svg(dendrogram(segmentation)),
+        "graph": charts.as_svg(transition_graph(segmentation)),
         "usage": charts.usage(segmentation.usage(), colours),
         "durations": charts.durations(
             segmentation.bouts()["duration"].to_numpy(), 1 / model.clock.rate, target

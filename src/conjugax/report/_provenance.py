@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from conjugax.behavior import Segmentation
+from conjugax.behavior._checks import flicker
 from conjugax.behavior._keypoints import ON_REQUEST
 from conjugax.errors import FileError
 from conjugax.report._environment import environment
+from conjugax.report._trust import checks
 
 
 def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -> dict[str, Any]:
@@ -27,6 +29,7 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
             "ignore": [name for name, why in preparation.ignored.items() if why == ON_REQUEST],
             "keypoints": model.reading.keypoints,
             "min_confidence": preparation.min_confidence,
+            "social": preparation.social,
             "seed": model.seed,
         },
         "decisions": {
@@ -35,7 +38,7 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
             "steps_per_second": model.clock.rate,
             "stickiness": model.stickiness,
         },
-        "median_duration": float(segmentation.bouts()["duration"].median()),
+        **findings(segmentation),
         "notes": segmentation.notes,
         "inputs": [{"path": path, "sha256": sha256(source)} for source, path in paths.items()],
         "recordings": {
@@ -50,6 +53,28 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
         },
         **environment(),
     }
+
+
+def findings(segmentation: Segmentation) -> dict[str, Any]:
+    """The part of run.json that changes when syllables are named."""
+    model, scores = segmentation.segmenter, segmentation.scores
+    second = {
+        key: getattr(model.second_fit, key, None) for key in ("nmi", "adjusted_rand", "held_out", "seen")
+    }
+    facts: dict[str, Any] = {
+        "median_duration": float(segmentation.bouts()["duration"].median()),
+        "names": {str(number): name for number, name in enumerate(segmentation.names) if name},
+        "trust": {
+            "second_fit": model.second_fit and second,
+            "short_bouts": flicker(segmentation)[0],
+            "timescale": model.timescale,
+            "checks": {each.title: each.passed for each in checks(segmentation)},
+        },
+    }
+    if scores and segmentation.labels:
+        keys = "shift", "frames", "accuracy", "nmi", "adjusted_rand", "boundaries"
+        facts["labels"] = {"names": segmentation.labels.names} | {key: getattr(scores, key) for key in keys}
+    return facts
 
 
 def sha256(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from conjugax.behavior import Segmentation, Segmenter
+from conjugax.behavior._labels import Labels
+from conjugax.behavior._notes import note
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.errors import FileError
 from conjugax.io import write_table
@@ -22,6 +25,7 @@ LABEL_ENTRIES = (SYLLABLES, PREPARED, REPORT, RECORD)
 RUN_ENTRIES = (*LABEL_ENTRIES, MODEL)
 # The output of `apply` keeps its own copy, so that it still opens when the run is moved or renamed.
 BORROWED_MODEL = f"{PREPARED}/{MODEL}"
+_DERIVED, _OUTDATED = ("compare", "export", "movies"), "outdated"
 
 
 def write_run(segmentation: Segmentation, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -35,20 +39,20 @@ def read_run(folder: str | os.PathLike[str]) -> Segmentation:
     folder = Path(folder)
     record = read_record(folder)
     segmenter = Segmenter.load(folder / (MODEL if (folder / MODEL).exists() else BORROWED_MODEL))
-    recordings = record["recordings"]
-    tracks, unmerged, latents = {}, {}, {}
-    for name in recordings:
-        path = folder / PREPARED / f"{name}.npz"
-        tracks[name], unmerged[name], latents[name] = read_track(path, segmenter.preparation.axes)
+    recordings, axes = record["recordings"], segmenter.preparation.axes
+    stored = {name: read_track(folder / PREPARED / f"{name}.npz", axes) for name in recordings}
+    labelled = {name: each.labels for name, each in stored.items() if each.labels is not None}
     return Segmentation(
         segmenter,
-        tracks,
-        {name: segmenter.merge(each) for name, each in unmerged.items()},
-        latents,
-        unmerged,
+        tracks={name: each.track for name, each in stored.items()},
+        syllables={name: segmenter.merge(each.syllables) for name, each in stored.items()},
+        latents={name: each.latent for name, each in stored.items()},
+        unmerged={name: each.syllables for name, each in stored.items()},
         sources={name: each["input"] and Path(each["input"]) for name, each in recordings.items()},
         videos={name: Path(each["video"]) for name, each in recordings.items() if each["video"]},
         notes=record["notes"],
+        labels=Labels(tuple(record["labels"]["names"]), labelled, {}) if labelled else None,
+        label_shift=record["labels"]["shift"] if labelled else 0,
     )
 
 
@@ -82,9 +86,13 @@ class NewRun:
         command: str,
         progress: Progress = no_progress,
         record: Mapping[str, Any] | None = None,
-        remarks: Mapping[str, str] | None = None,
     ) -> None:
-        """Writes the results. `record` joins run.json, and `remarks` the report's summary."""
+        """Writes the results. `record` joins run.json."""
+        facts = {"command": command, **provenance(segmentation, self._final_path), **(record or {})}
+        self.write_with(segmentation, facts, progress)
+
+    def write_with(self, segmentation: Segmentation, facts: Mapping[str, Any], progress: Progress) -> None:
+        """Writes the results, with `facts` as run.json."""
         total = len(segmentation.sources) + 1
         for done, (name, source) in enumerate(segmentation.sources.items()):
             progress("Writing", done, total)
@@ -92,8 +100,7 @@ class NewRun:
             write_table(self.staging / SYLLABLES / f"{name}.csv", segmentation.frames(name))
             write_track(segmentation, name, self.staging / PREPARED / f"{name}.npz")
         segmentation.segmenter.save(self.staging / (MODEL if MODEL in self.entries else BORROWED_MODEL))
-        write_page(segmentation, self.staging / REPORT, remarks or {})
-        facts = {"command": command, **provenance(segmentation, self._final_path), **(record or {})}
+        write_page(segmentation, self.staging / REPORT, facts.get("remarks", {}))
         (self.staging / RECORD).write_text(json.dumps(facts, indent=2, allow_nan=False) + "\n")
         progress("Writing", total, total)
 
@@ -116,6 +123,29 @@ def new_run(folder: Path, entries: Collection[str], overwrite: bool) -> Iterator
         raise FileError(f"{folder} holds a run, whose syllables must stay with its model. Choose another -o.")
     with staged(folder, entries, overwrite) as staging:
         yield NewRun(folder, staging, entries)
+    if stale := [name for name in derived_folders(folder) if name not in entries]:
+        _set_aside(folder, stale)
+
+
+def derived_folders(folder: Path) -> list[str]:
+    """Those that other commands made from this run's syllables."""
+    return [name for name in _DERIVED if os.path.lexists(folder / name / f"{name}.json")]
+
+
+def _set_aside(folder: Path, names: Collection[str]) -> None:
+    """Left in place, they would pass for results of the new syllables."""
+    places = (folder / _OUTDATED / str(number) for number in itertools.count(1))
+    place = next(each for each in places if not os.path.lexists(each))
+    try:
+        place.mkdir(parents=True)
+        for name in names:
+            (folder / name).rename(place / name)
+    except OSError as error:
+        raise FileError(
+            f"{folder} has its new syllables, but {', '.join(names)} there are of the old ones, and cannot be "
+            f"moved ({error.strerror}). Remove them."
+        ) from error
+    note(f"Moved {', '.join(names)} to {place}, as the syllables have changed. Make them again.")
 
 
 def command_of(folder: Path) -> str | None:

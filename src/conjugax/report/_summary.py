@@ -1,12 +1,13 @@
 """What a segmentation decided and found, in words for the terminal and the report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior._kinds import kind_named
 from conjugax.behavior._preparation import Preparation
+from conjugax.report._trust import verdict
 
 COMMON = 0.005
 
@@ -35,12 +36,22 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         f"{1 - labelled.mean():.1%} of frames have no animal",
         "Model": f"{model.kind}: a {kind_named(model.kind).description}, with {len(usage)} states, "
         f"{next(iter(segmentation.latents.values())).shape[1]} features and {model.clock.rate:.4g} steps a second; "
-        f"seed {model.seed}",
+        + "with each animal's partner; " * preparation.social
+        + f"seed {model.seed}",
         "Duration": f"the median bout is {segmentation.bouts()['duration'].median():.2f} s, "
         f"for a target of {model.clock.bout:g} s, at stickiness {model.stickiness:.2g}",
         "Syllables": f"{np.count_nonzero(usage)} in use, of which {np.count_nonzero(usage >= COMMON)} "
         f"each hold {COMMON:.1%} of the time or more",
+        "Names": _names(segmentation.names),
+        "Trust": verdict(segmentation),
+        "Labels": _scores(segmentation),
     }
+    if preparation.appearance is not None:
+        lines["Keypoints"] = lines["Body axis"] = ""
+        lines["Tracking"] = (
+            f"{'depth' if preparation.appearance.depth else 'grey'} video, as aligned crops; "
+            f"{1 - labelled.mean():.1%} of frames have no animal, or a hand in view"
+        )
     return {heading: text for heading, text in lines.items() if text}
 
 
@@ -52,6 +63,22 @@ def spoken(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.3g} s"
     return f"{round(seconds / 60, 1):g} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _names(names: Sequence[str]) -> str:
+    return ", ".join(
+        f"{'+'.join(str(number) for number, own in enumerate(names) if own == name)} {name}"
+        for name in dict.fromkeys(filter(None, names))
+    )
+
+
+def _scores(segmentation: Segmentation) -> str:
+    if (scores := segmentation.scores) is None:
+        return ""
+    return (
+        f"your {len(scores.names)} labels are predicted with accuracy {scores.accuracy:.2f} (chance is "
+        f"{1 / len(scores.names):.2f}) and normalised mutual information {scores.nmi:.2f}"
+    ) + (f". {scores.hint} Set it with --label-shift" if scores.hint else "")
 
 
 def _axis(preparation: Preparation) -> str:

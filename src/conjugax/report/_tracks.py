@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +16,23 @@ _AS_THEY_ARE = ("fps", "body_length", "centre", "heading", "missing", "outlying"
 _SCALAR = "scalars."
 
 
+class Stored(NamedTuple):
+    """A track, its syllables before any were merged, its latents, and any labels of the user's."""
+
+    track: Track
+    syllables: np.ndarray
+    latent: np.ndarray
+    labels: np.ndarray | None
+
+
 def write_track(segmentation: Segmentation, name: str, path: Path) -> None:
     track = segmentation.tracks[name]
     arrays = {key: getattr(track, key) for key in _AS_THEY_ARE}
     arrays |= {_SCALAR + key: values for key, values in track.scalars.items()}
+    if track.appearance is not None:
+        arrays["appearance"] = track.appearance
+    if segmentation.labels is not None and name in segmentation.labels.frames:
+        arrays["label"] = segmentation.labels.frames[name]
     with replacing(path) as temporary:
         np.savez(
             temporary,
@@ -29,15 +43,15 @@ def write_track(segmentation: Segmentation, name: str, path: Path) -> None:
         )
 
 
-def read_track(path: Path, axes: Sequence[int]) -> tuple[Track, np.ndarray, np.ndarray]:
-    """The track, its syllables before any were merged, and its latents."""
+def read_track(path: Path, axes: Sequence[int]) -> Stored:
     try:
         with np.load(path) as file:
             track = Track(
                 points=file["poses"][..., axes] / file["body_length"],
                 scalars={key.removeprefix(_SCALAR): file[key] for key in file if key.startswith(_SCALAR)},
+                appearance=file.get("appearance"),
                 **{key: file[key][()] for key in _AS_THEY_ARE},
             )
-            return track, file["syllable"].astype(int), file["latent"]
+            return Stored(track, file["syllable"].astype(int), file["latent"], file.get("label"))
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise FileError(f"{path} is missing or damaged ({error}). Restore it, or segment again.") from error

@@ -11,7 +11,7 @@ from conjugax.behavior._bouts import median_steps
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._features import Blocks, aligned_pose, kinematics
 from conjugax.behavior._kinds.base import AbstractKind, Decoded
-from conjugax.behavior._projection import Projection, learn_projection
+from conjugax.behavior._projection import Projection, Reduction, learn_projection
 from conjugax.behavior._series import thinned
 from conjugax.behavior._stickiness import Report, Round, Search, search_stickiness, sticky
 from conjugax.behavior._stretch import Stretch
@@ -32,15 +32,13 @@ class AbstractHiddenMarkov(AbstractKind):
     """Unlike a sampler's path, that of EM barely moves when the input is rounded, as by a change of units.
 
     Attributes:
-        components: The most principal components to keep of each block of features.
-        variance: The share of a block's variance beyond which no more are kept.
+        reductions: What to keep of each block of features.
         jitter: The deviation of the noise added to the components while fitting. It acts as a floor on each
             state's variance: without it, states go to fine distinctions within stillness, and to the smoothed
             ramps between movements.
     """
 
-    components: ClassVar[Mapping[str, int]]
-    variance: ClassVar[float]
+    reductions: ClassVar[Mapping[str, Reduction]]
     jitter: ClassVar[float]
 
     @abc.abstractmethod
@@ -54,7 +52,7 @@ class AbstractHiddenMarkov(AbstractKind):
         """The first parameters, given the means and the variances (K, N) of clusters of the components."""
 
     def learn_projection(self, stretches: Sequence[Stretch]) -> Projection:
-        return learn_projection(map(self.features, stretches), self.components, self.variance)
+        return learn_projection(map(self.features, stretches), self.reductions)
 
     def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
         # In float64, so that the rounding of one batch or another cannot tip a near tie between two paths.
@@ -94,16 +92,23 @@ class AbstractHiddenMarkov(AbstractKind):
 class Kinematic(AbstractHiddenMarkov):
     description = "sticky hidden Markov model of posture, travel and motion energy"
     min_keypoints, min_steps, social = 1, 2, True
-    components: ClassVar = {
-        "profile": 4,
-        "bend": 1,
-        "travel": 1,
-        "turn": 1,
-        "energy": 3,
-        "inner_energy": 2,
-        "sustained_energy": 1,
+    # The weights decide along which features the continuum of behaviour is divided most finely.
+    reductions: ClassVar = {
+        "profile": Reduction(4, 1.8),
+        "bend": Reduction(1, 0.3),
+        "travel": Reduction(1, 0.75),
+        "turn": Reduction(1, 0.6),
+        "rise": Reduction(1, 0.4),
+        "energy": Reduction(3, 1.3),
+        "inner_energy": Reduction(2, 0.5),
+        "sustained_energy": Reduction(1, 0.6),
+        "lasting_energy": Reduction(1, 0.6),
+        "lasting_profile": Reduction(2, 0.5),
+        "distance": Reduction(1, 2.0),
+        "approach": Reduction(1, 0.5),
+        "facing": Reduction(2, 0.7),
     }
-    variance, jitter = 1.0, 0.3
+    jitter = 0.25
 
     def features(self, stretch: Stretch) -> Blocks:
         return kinematics(stretch)
@@ -117,10 +122,10 @@ class Kinematic(AbstractHiddenMarkov):
 
 @final
 class Autoregressive(AbstractHiddenMarkov):
-    description = "sticky autoregressive hidden Markov model of aligned pose"
+    description = "sticky autoregressive hidden Markov model of the aligned animal"
     min_keypoints, min_steps = 2, _LAGS + 1
-    components: ClassVar = {"pose": 10}
-    variance, jitter = 0.9, 0.01
+    reductions: ClassVar = {"pose": Reduction(10, variance=0.9), "picture": Reduction(10, least=0.001)}
+    jitter = 0.01
 
     def features(self, stretch: Stretch) -> Blocks:
         return aligned_pose(stretch)
