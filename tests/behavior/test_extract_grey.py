@@ -73,6 +73,26 @@ def test_the_head_is_learned_from_travel_and_kept_while_backing_away(tmp_path, t
     check(extract(tmp_path, film([animal(*each, taper) for each in zip(*course, strict=True)])), course)
 
 
+def test_an_about_turn_too_quick_to_see_is_followed(tmp_path):
+    places, headings = (np.concatenate([each[:40], each[38::-1]]) for each in RUNNING)
+    headings[40:] += np.pi
+    crops = extract(tmp_path, film(list(map(animal, places, headings))))
+    assert np.count_nonzero(errors(crops, places, headings)[1] > 12) <= 1
+
+
+def test_a_light_animal_is_preferred_to_its_shadow(tmp_path):
+    shadows = np.roll(COVERS, (5, 4), (1, 2))
+    check(extract(tmp_path, film(COVERS - shadows * (1 - COVERS), floor=130, coat=190)))
+
+
+def test_a_cable_that_leaves_the_picture_is_no_hand(tmp_path):
+    heads = (RUNNING[0] + 8 * np.exp(1j * RUNNING[1]))[:, None, None]
+    cables = (np.abs(PLACES.real - heads.real) < 1.3) & (PLACES.imag < heads.imag)
+    crops = extract(tmp_path, film(np.maximum(COVERS, cables)))
+    assert crops.present.all()
+    assert errors(crops, *RUNNING)[0].max() < 2.5
+
+
 @pytest.mark.parametrize("skin", [30, 110])
 def test_empty_frames_and_a_hand_are_missing(tmp_path, skin):
     frames = film(COVERS * (np.arange(80) >= 12)[:, None, None])

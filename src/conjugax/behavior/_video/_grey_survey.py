@@ -24,6 +24,7 @@ from conjugax.behavior._video._shapes import (
     opened,
     patched,
     shrunk,
+    trunk,
 )
 
 _LONGEST_SIDE = 1024  # of the sampled frames
@@ -38,6 +39,7 @@ class _Patch(NamedTuple):
     area: int
     contrast: float
     ghost: bool
+    at_edge: bool  # as an arm is, but not an animal whose cable or tail leaves the picture
 
 
 def survey_grey(samples: Iterable[np.ndarray], longest_side: int) -> GreyScene:
@@ -49,7 +51,7 @@ def survey_grey(samples: Iterable[np.ndarray], longest_side: int) -> GreyScene:
     least = max(2.5 * noise, 0.04 * float(np.ptp(background)), 1e-6)
 
     lighter, darker = (_patches(frames, background, sign, least) for sign in (1, -1))
-    sign = 1 if _support(lighter, darker) > _support(darker, lighter) else -1
+    sign = _sign(lighter, darker)
     background = _without_ghosts(frames, background, *(lighter, darker)[::sign])
     frames *= sign
     background, sightings = _without_resident(frames, sign * background, least)
@@ -104,15 +106,22 @@ def _patches(frames: np.ndarray, background: np.ndarray, sign: int, least: float
             # Whichever picture holds the object has an edge along its outline.
             rim = dilated(mask[box], 1) & ~eroded(mask[box], 1)
             own, behind = (np.hypot(*np.gradient(each[box]))[rim].sum() for each in (frame, background))
-            patches.append(_Patch(number, mask, area, contrast, behind > own))
+            at_edge = border_of(mask).any() and border_of(trunk(mask[box])).any()
+            patches.append(_Patch(number, mask, area, contrast, behind > own, bool(at_edge)))
     return patches
 
 
-def _support(same: list[_Patch], opposite: list[_Patch]) -> float:
-    """The evidence that the animal is of one sign: objects of that sign, and ghosts of the other."""
-    patches = [patch for patch in same if not patch.ghost] + [patch for patch in opposite if patch.ghost]
-    # What comes in from the edge may well be a hand.
-    return sum(patch.contrast**2 * (0.1 if border_of(patch.mask).any() else 1) for patch in patches)
+def _sign(lighter: list[_Patch], darker: list[_Patch]) -> int:
+    """1 for a light animal and −1 for a dark one, by a vote in which a ghost speaks for the other side."""
+    if not (patches := lighter + darker):
+        return 1
+    signs = np.repeat([1, -1], [len(lighter), len(darker)]) * [-1 if each.ghost else 1 for each in patches]
+    weights = np.array([each.contrast**2 * (0.1 if each.at_edge else 1) for each in patches])
+    # A mark on the animal counts for less than the animal, but a hand for no more.
+    areas = np.array([each.area for each in patches])
+    weights *= np.sqrt(np.minimum(areas, np.quantile(areas, 0.6, weights=weights, method="inverted_cdf")))
+    # If both sorts are there, the darker is probably the other's shadow.
+    return 1 if 1.5 * weights[signs > 0].sum() > weights[signs < 0].sum() else -1
 
 
 def _without_ghosts(
@@ -156,7 +165,7 @@ def _without_resident(
 
 def _sightings(frames: np.ndarray, background: np.ndarray, least: float) -> list[_Patch]:
     patches = [patch for patch in _patches(frames, background, 1, least) if not patch.ghost]
-    inside = [patch for patch in patches if not border_of(patch.mask).any()]
+    inside = [patch for patch in patches if not patch.at_edge]
     if len(inside) < 2:
         raise NoAnimalError("nothing that is darker or lighter than the floor moves within the picture")
     # The chief patch is some faint or small thing if there is no animal, and a large thing if there is a hand.

@@ -13,11 +13,12 @@ from conjugax.behavior._video._shapes import shrunk
 from conjugax.chains import DiscreteChain
 
 _CELLS = 16  # a side, in the picture that the classifier sees
-_BRISK = 0.7  # body lengths a second
-_BELIEF = 3  # seconds
+_WALK = 0.7  # body lengths a second
+_JOLT, _UNSEEN, _BELIEF = 0.07, 0.2, 3  # seconds
 _ELONGATED, _TAPERED = 0.5, 0.15
 # In nats: the cost of an about-turn between two frames; and the most evidence that a second can give.
-_ABOUT_TURN, _TRAVEL, _TAPER, _LOOKS = 40, 30, 10, 40
+_ABOUT_TURN = 80
+_TRAVEL, _TAPER, _LOOKS = 30, 10, 60
 _ROUNDS = 2
 
 
@@ -55,10 +56,8 @@ def backwards(
         tapers: (N,) from `taper`.
         appearance: (N, F) from `looks`.
     """
-    sureness = np.minimum(elongation / _ELONGATED, 1)
-    hold = _ABOUT_TURN / 2 * np.cos(np.diff(axis)) ** 3 * np.minimum(sureness[1:], sureness[:-1]) ** 2
-    hold *= np.exp(-(np.diff(times) - 1) / (0.2 * fps))  # Unseen, the animal may have turned.
-    forward = (velocity * np.exp(-1j * axis)).real / _BRISK
+    hold = _holds(times, velocity, axis, elongation, fps)
+    forward = (velocity * np.exp(-1j * axis)).real / _WALK
     travel = np.tanh(forward * np.abs(forward))
     shape = np.tanh(tapers / _TAPERED)
     # A rodent narrows towards its head, but a few seconds of travel can show that this animal does not.
@@ -72,6 +71,19 @@ def backwards(
         doubt = 1 - np.average(signs * guess, weights=trust)
         signs = _best_signs((doubt * _TRAVEL * travel + _LOOKS * guess) / fps, hold)
     return signs < 0
+
+
+def _holds(
+    times: np.ndarray, velocity: np.ndarray, axis: np.ndarray, elongation: np.ndarray, fps: float
+) -> np.ndarray:
+    """How firmly each frame's choice binds the next one's. It is negative if the axis has swapped its ends."""
+    sureness = np.minimum(elongation / _ELONGATED, 1)
+    hold = _ABOUT_TURN / 2 * np.cos(np.diff(axis)) ** 3 * np.minimum(sureness[1:], sureness[:-1]) ** 2
+    # The animal may have turned while it was unseen; or too fast to see, if its travel reverses at speed.
+    lag = round(_JOLT * fps)
+    padded = np.pad(velocity, lag, "edge") / _WALK
+    reversal = np.maximum(-(padded[: len(hold)] * padded[2 * lag + 1 :].conj()).real, 0)
+    return hold * np.exp(-(np.diff(times) - 1) / (_UNSEEN * fps) - reversal)
 
 
 def _classified(features: np.ndarray, signs: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import ndimage
 
-from conjugax.behavior._video._shapes import Ellipse, Window, around, dilated, heaviest, opened
+from conjugax.behavior._video._shapes import Ellipse, Window, around, dilated, heaviest, trunk
 
 LEAST_AREA = 12  # pixels
 
@@ -27,16 +27,11 @@ class Body:
 
     @classmethod
     def of(cls, masks: Sequence[np.ndarray]) -> "Body":
-        shapes = [Ellipse.of(_trunk(mask[around(mask, 1)])) for mask in masks]
+        shapes = [Ellipse.of(trunk(ndimage.binary_fill_holes(mask[around(mask, 1)]))) for mask in masks]
         return cls(*np.median([(shape.length, shape.width, shape.area) for shape in shapes], axis=0))
 
     def shrunk(self, factor: int) -> "Body":
         return Body(self.length / factor, self.width / factor, self.area / factor**2)
-
-
-def _trunk(mask: np.ndarray) -> np.ndarray:
-    mask = ndimage.binary_fill_holes(mask)
-    return heaviest(opened(mask, int(0.35 * ndimage.distance_transform_edt(mask).max())))
 
 
 @dataclasses.dataclass(eq=False)

@@ -81,6 +81,11 @@ def heaviest(mask: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     return labels == 1 + totals[1:].argmax()
 
 
+def trunk(mask: np.ndarray) -> np.ndarray:
+    """The main part of a shape of unknown size, less whatever is much thinner than it."""
+    return heaviest(opened(mask, int(0.35 * ndimage.distance_transform_edt(mask).max())))
+
+
 def around(mask: np.ndarray, margin: int, stride: int = 1) -> Window:
     """The box around a mask, with a margin, in a picture of which the mask has every `stride`th pixel."""
     rows, columns = (np.flatnonzero(mask.any(axis)) * stride for axis in (1, 0))
