@@ -56,6 +56,7 @@ FORMS = {
     "a series": pd.Series(TRUTH, FRAMES["time"].to_numpy()).to_csv(na_rep="na"),
     "no header": FRAMES[["frame", "label"]].to_csv(index=False, header=False),
     "one column": FRAMES[["label"]].to_csv(index=False),
+    "blank lines after": "sep=,\n" + FRAMES[["label"]].to_csv(index=False) + "\n" * 5,
     "bare words": "".join(f"{label or ''}\n" for label in TRUTH),
     "labelled rows only": FRAMES.dropna().to_csv(index=False),
     "shuffled rows": FRAMES.sample(frac=1, random_state=0).to_csv(index=False),
@@ -123,7 +124,7 @@ def test_a_log_of_changes_lasts_from_row_to_row(tmp_path):
 
 def test_whole_numbers_are_seconds_if_they_fit_and_overlaps_are_left_out(tmp_path):
     with pytest.warns(ConjugaxWarning) as notes:
-        found = read(tmp_path, "start,stop,label\n0,4,Walk\n3,9,rear\n9,10,walk\n")["m1"]
+        found = read(tmp_path, "start,stop,label\n0,4,Walk\n3,9,rear\n9,10,walk.\n")["m1"]
     assert found == ["Walk"] * 60 + [None] * 20 + ["rear"] * 100 + ["Walk"] * 20
     assert "read as seconds" in str(notes[0].message)
     assert "two behaviours at once" in str(notes[1].message)
@@ -162,6 +163,7 @@ def test_a_folder_may_hold_poses_groups_and_notes(tmp_path):
     ("text", "length", "note"),
     [
         (FORMS["one column"], 201, "end after 200 frames, and the recording m1 after 201"),
+        (FORMS["blank lines after"], 200, "205 rows for the 200 frames"),
         (FORMS["frames and times"], 900, "end after 200 frames, and the recording m1 after 900"),
         (
             FRAMES.assign(time=np.arange(200) / 30)[["time", "label"]].to_csv(index=False),
@@ -187,6 +189,8 @@ def test_small_or_explained_mismatches_get_a_note(tmp_path, text, length, note):
         (caltech().replace("31\t47", "31"), 200, "line 10 .* is not `start end type`"),
         ("start,stop,label\n1.5,0.5,walk\n2,3,rear\n", 200, "line 2 ends before it starts"),
         ("start,stop,label\n1.5,,walk\n2,3,rear\n", 200, "line 2 has an empty or negative stop"),
+        ("label\n", 200, "a header but no rows"),
+        (boris().replace("Behavior", "Other"), 200, "lacks `Time` or `Behavior`"),
         ("start,label\n1.5,walk\n2,rear\n", 200, "no stop or duration"),
         (FRAMES.rename(columns={"label": "ann"}).assign(bob=TRUTH).to_csv(), 200, "Name one `label`"),
         (FRAMES.assign(label="walk").to_csv(), 200, r"has 1 \(walk\)"),

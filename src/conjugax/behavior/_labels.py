@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -106,13 +107,13 @@ def _as_name(value: Any) -> str | None:
 
 
 def _numbered(frames: Mapping[str, np.ndarray], files: Mapping[str, Path], from_bouts: bool) -> Labels:
-    """Numbers the behaviours alike in every recording, whatever their letter case."""
+    """Numbers the behaviours alike in every recording, however they are typed."""
     factors = {name: pd.factorize(labels) for name, labels in frames.items()}
     spelling: dict[str, str] = {}
     for _, found in factors.values():
         for label in found:
-            if label.casefold() not in _NO_LABEL:
-                spelling.setdefault(label.casefold(), label)
+            if _key(label) not in _NO_LABEL:
+                spelling.setdefault(_key(label), label)
     keys = sorted(spelling, key=lambda key: (not key.isdecimal(), int(key) if key.isdecimal() else 0, key))
     names, rest = [spelling[key] for key in keys], -1
     if from_bouts and len(names) == 1:
@@ -126,7 +127,11 @@ def _numbered(frames: Mapping[str, np.ndarray], files: Mapping[str, Path], from_
         )
     position = {key: number for number, key in enumerate(keys)}
     numbered = {
-        name: np.array([*(position.get(label.casefold(), -1) for label in found), rest])[codes]
+        name: np.array([*(position.get(_key(label), -1) for label in found), rest])[codes]
         for name, (codes, found) in factors.items()
     }
     return Labels(tuple(names), numbered, files)
+
+
+def _key(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().replace("_", " ").split()).rstrip(".")

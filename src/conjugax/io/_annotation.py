@@ -82,6 +82,12 @@ class FrameLabels(AbstractAnnotation):
 
     def per_frame(self, recording: str, length: int, fps: float) -> np.ndarray:
         rows = len(self.labels)
+        if not self.timed and rows > length and pd.isna(self.labels[length:]).all():
+            self.source.note(
+                f"it has {rows:,} rows for the {length:,} frames of {recording}. Those at the end have no label, and "
+                "are left out. Blank lines higher up count as frames."
+            )
+            return self.labels[:length]
         if not self.headed and rows == length + 1 and self.labels[0] == "0":
             self.source.note(
                 "it has one row too many, so its first, 0, is read as the header that pandas writes."

@@ -46,12 +46,13 @@ def table_annotations(source: Source, text: str) -> list[AbstractAnnotation]:
 def _parse(source: Source, text: str) -> Table:
     if header := _BORIS_HEADER.search(text):  # Blank lines in place of the preamble keep the lines' numbers.
         text = "\n" * text.count("\n", 0, header.start() + 1) + text[header.start() :].lstrip("\n")
+    text = re.sub(r"\Asep=.\n", "# sep\n", text)  # Excel's hint would pass for the header of a single column.
     scanned = scan_table(source, text)
     if len(scanned.header) > 1:
         raise source.other_content("it has several header rows, as pose files do. Give a table of labels.")
     if not source.named and not scanned.rows:
         raise source.other_content("it has no rows. Give a table of labels.")
-    if scanned.header and len(scanned.header[0]) == 1:
+    if scanned.rows and scanned.header and len(scanned.header[0]) == 1:
         return _single_column(scanned, text)
     return scanned.parse()
 
@@ -62,7 +63,7 @@ def _single_column(scanned: TextTable, text: str) -> Table:
     cells = [row.split(scanned.separator)[0] for row in rows]
     if not scanned.source.named and 2 * len(set(cells)) > len(cells):
         raise scanned.source.other_content("it is a text, and not a table of labels.")
-    header, line = scanned.header, rows[0].line if rows else 2
+    header, line = scanned.header, rows[0].line
     if first in cells:
         # Above it stand no titles, but the labels of the first frames.
         header, line = [], 1
@@ -131,8 +132,10 @@ def _bouts(table: Table, titles: tuple[str, ...], start: int) -> BoutLabels:
 def _events(table: Table, titles: tuple[str, ...], status: int) -> BoutLabels:
     """Joins each START to the next STOP of the same subject and behaviour."""
     clock = find(table, r"time(_s)?")
-    if clock is None:
-        raise table.source.error("it has START and STOP events, but no `Time` column. Export it again.")
+    if clock is None or find(table, *LABEL) is None:
+        raise table.source.error(
+            "it has START and STOP events, but lacks `Time` or `Behavior`. Export it again."
+        )
     times, labels, subjects = read_times(table, clock)[0], bout_labels(table), read_subjects(table)
     starts = np.array([str(word).upper() == "START" for word in table.words(status)])
     open_rows: dict[tuple[str, str], int] = {}

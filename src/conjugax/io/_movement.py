@@ -90,7 +90,7 @@ def _tracks(source: Source, variables: Mapping[str, _Variable], attributes: Mapp
 
     def names(axis: str, prefix: str) -> list[str]:
         count = positions.shape[_AXES.index(axis)]
-        given = variables[axis].values.ravel() if axis in variables else []
+        given = variables[axis].values.ravel().tolist() if axis in variables else []
         return list(map(str, given)) if len(given) == count else [f"{prefix}{n + 1}" for n in range(count)]
 
     space = names("space", "")

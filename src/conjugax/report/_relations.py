@@ -54,7 +54,9 @@ def transition_graph(segmentation: Segmentation) -> Figure:
     reach = 1.18 + 0.032 * max(map(len, titles))
     with house_style():
         axes = Figure((2 * reach * _RING_INCHES,) * 2).add_axes((0, 0, 1, 1))
-        axes.scatter(*places.T, (2 * radii) ** 2, syllable_colours(segmentation)[order], zorder=3)
+        axes.scatter(
+            places[:, 0], places[:, 1], (2 * radii) ** 2, syllable_colours(segmentation)[order], zorder=3
+        )
         for start, end in _strongest(counts):
             strength = counts[start, end] / counts.max()
             arrow = FancyArrowPatch(
@@ -97,7 +99,7 @@ def _clustered(segmentation: Segmentation) -> tuple[np.ndarray, np.ndarray | Non
     numbers, paths = np.flatnonzero(segmentation.usage() >= COMMON), trajectories(segmentation)
     if len(numbers) < 2:
         return numbers, None
-    vectors = np.stack([paths[number].ravel() for number in numbers])
+    vectors = np.stack([paths[number].ravel() for number in numbers.tolist()])
     # Half the squared distance between unit vectors is the cosine distance, and is defined for a still point too.
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(vectors.dtype).tiny)
     return numbers, hierarchy.linkage(

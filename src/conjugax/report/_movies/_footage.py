@@ -95,7 +95,7 @@ def _given(videos: Sequence[Path]) -> list[Path]:
 
 
 def _beside(segmentation: Segmentation) -> list[Path]:
-    paths = []
+    paths: list[Path] = []
     for folder in dict.fromkeys(source.parent for source in segmentation.sources.values() if source):
         with contextlib.suppress(OSError, FileError):  # The poses may have moved since the run.
             paths += filter(_is_original, sorted(folder.glob("[!.]*")))
