@@ -51,7 +51,7 @@ def transition_graph(segmentation: Segmentation) -> Figure:
     usage, counts = segmentation.usage()[order], segmentation.transitions()[np.ix_(order, order)]
     radii = min(13, 330 / len(order)) * np.sqrt(usage / usage.max())  # in points
     titles = [title(segmentation, each) for each in order]
-    reach = 1.18 + 0.032 * max(map(len, titles))
+    reach = 1.15 + 0.042 * max(map(len, titles))
     with house_style():
         axes = Figure((2 * reach * _RING_INCHES,) * 2).add_axes((0, 0, 1, 1))
         axes.scatter(
@@ -74,7 +74,7 @@ def transition_graph(segmentation: Segmentation) -> Figure:
             )
             axes.add_patch(arrow)
         for text, angle, place in zip(titles, angles, places, strict=True):
-            _label_outwards(axes, text, angle, place, radial=any(segmentation.names))
+            _label_outwards(axes, text, angle, place)
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach))
         axes.set_axis_off()
     return _figure_of(axes)
@@ -122,18 +122,18 @@ def _bend(turn: float) -> float:
     return 0.12 + 0.85 * closeness if is_clockwise else 0.03 - 0.45 * closeness
 
 
-def _label_outwards(axes: Axes, text: str, angle: float, place: np.ndarray, radial: bool) -> None:
-    on_left = place[0] < 0
+def _label_outwards(axes: Axes, text: str, angle: float, place: np.ndarray) -> None:
+    on_left, radial = place[0] < 0, not text.isdecimal()
     axes.annotate(
         text,
         (place[0], place[1]),
-        (18 if radial else 25) * place,
+        (18 if radial else 26) * place,
         textcoords="offset points",
         rotation=np.degrees(angle) + 180 * on_left if radial else 0,
         rotation_mode="anchor",
         ha=("right" if on_left else "left") if radial else "center",
         va="center",
-        fontsize=9,
+        fontsize=12,
         parse_math=False,
     )
 
