@@ -111,6 +111,11 @@ def test_a_file_that_is_cut_short_or_empty_is_refused(suffix, message):
     assert "the file is empty" in refusal(f"{path} -o a.h5")
 
 
+def test_a_table_is_refused():
+    Path("poses.csv").write_text("x,y\n1,2\n")
+    assert "this is no video" in refusal("poses.csv -o a.h5")
+
+
 def test_a_raw_file_of_the_wrong_size_or_with_no_animal_is_refused():
     empty = next(simulate.depth_recording().frames())
     write_depth(Path("empty.dat"), [empty] * 3, 30)

@@ -14,6 +14,7 @@ import numpy as np
 from conjugax.atomic import replacing
 from conjugax.errors import FileError
 from conjugax.io._encoded import Encoded
+from conjugax.io._files import DATA_SUFFIXES
 from conjugax.io._source import Source
 from conjugax.io._stacks import HDF5_SUFFIXES, RAW_SUFFIXES, Raw, Stored
 
@@ -120,6 +121,8 @@ def open_video(
     with source.reading():
         if source.container() == "hdf5" or suffix in HDF5_SUFFIXES:
             reader = Stored(source, variable)
+        elif suffix in (*DATA_SUFFIXES, ".txt"):
+            raise source.other_content("this is no video. Give a video, raw 16-bit frames or an HDF5 file.")
         else:
             reader = Raw(source, size) if suffix in RAW_SUFFIXES else Encoded(source)
     if variable is not None and not isinstance(reader, Stored):
