@@ -47,3 +47,16 @@ def jittered(rng, points, noise=0.5, share=0.02, leap=15.0):
     wrong = rng.random(points.shape[:2]) < share
     leaps = leap * rng.normal(size=points.shape) / np.abs(rng.normal(size=(*wrong.shape, 1)))
     return points + rng.normal(0, noise, points.shape) + wrong[..., None] * leaps
+
+
+def boundary_agreement(found, truth, slack=2):
+    """The shares of the found changes of state that are near a true one, and of the true that are near one found."""
+    found, truth = (np.flatnonzero(np.diff(labels)) for labels in (found, truth))
+    near = np.abs(found[:, None] - truth) <= slack
+    return near.any(1).mean(), near.any(0).mean()
+
+
+def principal_poses(points, heading, size):
+    """What an AR-HMM is given: white components of the centred points, here aligned by their true heading."""
+    aligned = turn(points - points.mean(1, keepdims=True), -heading).reshape(len(points), -1)
+    return np.linalg.svd(aligned - aligned.mean(0), full_matrices=False)[0][:, :size] * len(points) ** 0.5

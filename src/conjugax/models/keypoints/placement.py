@@ -54,7 +54,8 @@ def place(points: Points, confidence: Float[Array, "P batch time"], shape: Float
 def guess_placement(energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[str, PyTree]:
     """Each frame's heading, centroid and pose, since no method would recover from a heading that is wrong.
 
-    The states stay neutral. Chosen now, they would explain the tracker's mistakes as movement, and keep to that.
+    No state is chosen yet: it would explain the tracker's mistakes as movement, and keep to that. Each counts by
+    its variance instead, or the stiffest would smooth the first poses flat.
     """
     skeleton, centroids, poses = beliefs["skeleton"].value, energy.locals["centroid"], energy.locals["latent"]
     assert isinstance(centroids, LatentChain)
@@ -65,7 +66,11 @@ def guess_placement(energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[s
     change = jnp.where(believed, jnp.stack(minus(found.aligned, skeleton.rest)), 0)
     inverse = jnp.linalg.pinv(skeleton.loadings.reshape(-1, poses.size)).reshape(-1, *skeleton.shape.shape)
     pose = jnp.einsum("mpd,dpbt->btm", inverse, change)
+    variances = jnp.exp(-2 * beliefs["dynamics"].statistics[3] / poses.size)
+    states = energy.locals["states"].start(batch)
+    shares = (variances / variances.mean()).astype(batch.dtype)
     return {
+        "states": states._replace(states=states.states * shares),
         "heading": found.heading,
         "centroid": centroids.statistics(found.centroid, batch),
         "latent": poses.statistics(pose),
