@@ -10,10 +10,10 @@ from conjugax.io import read_poses
 
 
 def test_syllables_agree_with_human_annotators(shared_data):
-    result = segment(benchmark.read_subtle(shared_data), fps=benchmark.FPS, seed=11)
+    result = segment(benchmark.read_subtle(shared_data), fps=benchmark.FPS, seed=11, check=False)
     scores = benchmark.score_subtle(shared_data, result.syllables)
-    assert scores["accuracy"] >= 0.72
-    assert scores["nmi"] >= 0.32
+    assert scores["accuracy"] >= 0.78
+    assert scores["nmi"] >= 0.36
     assert np.count_nonzero(result.usage() >= 0.005) >= 15
     assert 0.3 <= result.bouts()["duration"].median() <= 0.5
 

@@ -17,7 +17,7 @@ from conjugax.errors import ConjugaxError, ConjugaxWarning, DataError, FileError
 from conjugax.fitting import load
 from conjugax.io import Recording
 
-OPTIONS = {"fps": 30, "states": 12}
+OPTIONS = {"fps": 30, "states": 12, "check": False}
 
 
 def recordings_of(mice):
@@ -101,7 +101,7 @@ def test_fixed_landmarks_change_nothing(recordings, result):
 @pytest.mark.parametrize(("fps", "seconds"), [(20, 90), (120, 60)])
 def test_the_frame_rate_does_not_change_the_duration(fps, seconds):
     mice = cohort(fps, seconds)
-    other = segment(recordings_of(mice), fps=fps, states=12)
+    other = segment(recordings_of(mice), **OPTIONS | {"fps": fps})
     assert other.bouts()["duration"].median() == pytest.approx(0.4, abs=0.051)
     assert recovery(other, mice)["accuracy"] > 0.8
 
@@ -109,7 +109,7 @@ def test_the_frame_rate_does_not_change_the_duration(fps, seconds):
 @pytest.mark.parametrize(("duration", "fps", "seconds"), [(0.15, 60, 30), (0.9, 30, 180)])
 def test_other_durations_are_reached(duration, fps, seconds):
     recordings = recordings_of(cohort(fps, seconds))
-    other = segment(recordings, fps=fps, median_duration=duration, states=12)
+    other = segment(recordings, median_duration=duration, **OPTIONS | {"fps": fps})
     assert other.bouts()["duration"].median() == pytest.approx(duration, rel=0.12)
 
 
@@ -118,7 +118,7 @@ def test_says_when_the_duration_cannot_be_reached(recordings):
     travel = np.cumsum(np.arange(1800) // 180 % 2)[:, None, None] * [3.0, 0]
     plain = Recording("plain", recordings[0].keypoints, recordings[0].positions[:1] + travel)
     with pytest.warns(ConjugaxWarning) as caught:
-        result = segment(plain, fps=30, states=2)
+        result = segment(plain, fps=30, states=2, check=False)
     assert result.notes == [str(each.message) for each in caught]
     assert "only 60 s" in result.notes[0]
     assert re.match(r"Could not reach --median-duration 0.4: .* is [56].* more --states", result.notes[1])
@@ -200,6 +200,10 @@ def test_the_autoregression_finds_the_syllables_that_differ_in_pose(recordings):
         ({"median_duration": 0.03}, "fewer than two frames"),
         ({"median_duration": 400}, "too short to find bouts of 400 s.*in seconds"),
         ({"kind": "magic"}, "kinematic, arhmm"),
+        ({"social": True}, "control_1 is never tracked beside another"),
+        ({"social": True, "kind": "arhmm"}, "one animal's pose alone"),
+        ({"label_shift": 0.4}, "goes with --labels"),
+        ({"labels": {"nobody": [0]}}, "labels for 'nobody'"),
         ({"states": 1}, "--states must be a whole number from 2"),
         ({"seed": -1}, "--seed"),
         ({"min_confidence": 2}, "no keypoint is tracked with confidence"),

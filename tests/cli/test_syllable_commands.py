@@ -81,7 +81,7 @@ def inputs(demo, tmp_path_factory):
 def run(inputs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("segment") / "new" / "run"
     names = f"{ODD_POINT},b,c,d,e,f,tail"
-    options = "--fps", 30, "--states", 12, "--keypoints", names, "--ignore", "d", "--seed", 5
+    options = "--fps", 30, "--states", 12, "--keypoints", names, "--ignore", "d", "--seed", 5, "--no-check"
     return folder, *succeed("segment", inputs, "-o", folder, *options)
 
 
@@ -137,7 +137,15 @@ def test_the_report_stands_alone_and_keeps_users_text_as_text(run):
     links = [attributes[key] for _, attributes in page.tags for key in ("src", "href") if key in attributes]
     anchors = {f"#{attributes['id']}" for _, attributes in page.tags if "id" in attributes}
     assert all(link.startswith("data:") or link in anchors for link in links)
-    assert {"#syllables", "#ethograms", "#usage", "#durations", "#tracking", "#convergence"} <= anchors
+    assert {
+        "#syllables",
+        "#ethograms",
+        "#usage",
+        "#durations",
+        "#tracking",
+        "#convergence",
+        "#trust",
+    } <= anchors
 
 
 def test_the_report_shows_each_syllables_share_of_the_written_labels(run):

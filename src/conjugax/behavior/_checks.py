@@ -12,7 +12,6 @@ from conjugax.behavior._track import Track
 from conjugax.errors import DataError
 
 _FEWEST_STEPS = 30
-_STEPS_PER_STATE = 40
 _FEWEST_BOUTS, ENOUGH_BOUTS = 50, 500
 _UNLIKE = 3
 _DISORDER, SHUFFLED = 0.7, "look shuffled"
@@ -72,10 +71,10 @@ def check_length(steps: int, clock: Clock, tracks: Mapping[str, Track]) -> None:
         )
 
 
-def affordable_states(wanted: int, steps: int, clock: Clock) -> int:
+def affordable_states(wanted: int, steps: int, steps_per_state: int, clock: Clock) -> int:
     """As many of the states that are wanted as the data can support."""
     seconds = steps / clock.rate
-    states = min(wanted, max(2, steps // _STEPS_PER_STATE))
+    states = min(wanted, max(2, steps // steps_per_state))
     if states < wanted or seconds < ENOUGH_BOUTS * clock.bout:
         note(
             f"The animal is tracked for only {seconds:.0f} s, so other data will give other syllables. "

@@ -62,7 +62,8 @@ def _social(stretch: Stretch, partner: Partner) -> Blocks:
         "distance": np.log(np.hstack([distance, gap]) + _TOUCH),
         "approach": np.arcsinh(stretch.clock.change(distance) / _SLOW_TRAVEL) * nearness,
         # Which way the two face matters only when they are near.
-        "facing": np.hstack([facing, faced]) * nearness,
+        "facing": stretch.clock.average(np.hstack([facing, faced]) * nearness, _BRIEF),
+        "sustained_nearness": stretch.clock.average(nearness**2, _SUSTAINED),
     }
 
 

@@ -99,7 +99,7 @@ def segment(
                 f"{some_of(list(tracks))}: the pose never changes, so there is nothing to segment."
             )
         sequences = [recipe.observe(stretch, projection) for stretch in stretches]
-        count = affordable_states(states, sum(map(len, sequences)), clock)
+        count = affordable_states(states, sum(map(len, sequences)), recipe.steps_per_state, clock)
 
     with keeping(notes):  # A second block, so that the notes so far are shown before the long wait.
         search = recipe.train(sequences, count, clock, seed, functools.partial(progress, "Fitting"))

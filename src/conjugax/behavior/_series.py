@@ -1,5 +1,7 @@
 """Runs, gaps and quantiles of time series in which NaN is missing."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 
@@ -56,6 +58,11 @@ def quantile(values: np.ndarray, share: float = 0.5, axis: int = 0) -> np.ndarra
     below = np.take_along_axis(ordered, np.floor(rank).astype(int), axis)
     above = np.take_along_axis(ordered, np.ceil(rank).astype(int), axis)
     return np.squeeze(below + rank % 1 * (above - below), axis)
+
+
+def pieces_of(sequences: Iterable[np.ndarray], length: int) -> list[np.ndarray]:
+    """Cuts each sequence evenly, into pieces of about `length` rows."""
+    return [piece for each in sequences for piece in np.array_split(each, max(1, round(len(each) / length)))]
 
 
 def thinned(values: np.ndarray, most: int) -> np.ndarray:

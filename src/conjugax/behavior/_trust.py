@@ -9,6 +9,7 @@ from conjugax.behavior._clock import Clock
 from conjugax.behavior._kinds.base import AbstractKind
 from conjugax.behavior._notes import note
 from conjugax.behavior._scores import adjusted_rand, confusion, mutual_information
+from conjugax.behavior._series import pieces_of
 from conjugax.behavior._stickiness import Report
 
 _FOLDS = 5
@@ -56,9 +57,7 @@ def fit_again(
 ) -> SecondFit | None:
     """Compares a second fit with `paths`, the first one's states. None if there is too little to hold out."""
     length = min(_LONGEST_PIECE, sum(map(len, sequences)) // (2 * _FOLDS))
-    pieces = [
-        piece for each in sequences for piece in np.array_split(each, max(1, round(len(each) / length)))
-    ]
+    pieces = pieces_of(sequences, length)
     if length < _SHORTEST_PIECE or len(pieces) < _FOLDS:
         return None
     # Longest first, so that each fold gets its share of the steps. Among equals, the order is that of time.

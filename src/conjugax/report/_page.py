@@ -5,7 +5,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib.colors import to_hex
 
@@ -18,6 +17,7 @@ from conjugax.report._drawing import views
 from conjugax.report._movement import Movement, typical_movements
 from conjugax.report._relations import dendrogram, syllable_colours, transition_graph
 from conjugax.report._summary import COMMON, seconds, spoken, summary
+from conjugax.report._templates import templates
 from conjugax.report._trust import checks
 
 _STRIP_PIXELS = 2000
@@ -47,15 +47,9 @@ def write_page(segmentation: Segmentation, path: Path, remarks: Mapping[str, str
             "count": count,
             "front": preparation.keypoints[preparation.body.shape[:, 0].argmax()],
         }
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("conjugax.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"percent": "{:.1%}".format, "spoken": spoken}
-    page = templates.get_template("report.html").render(content)
+    pages = templates()
+    pages.filters |= {"percent": "{:.1%}".format, "spoken": spoken}
+    page = pages.get_template("report.html").render(content)
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 

@@ -86,7 +86,7 @@ def _timescale(segmentation: Segmentation) -> Check:
         0.5 <= target / interval <= 2,
         f"The pose changes course every {interval:.2f} s, and the target for bouts is {target:g} s.",
         "The median time between peaks in the pose's rate of change. The two should be within a factor of two, "
-        "unless you want finer or coarser units. It cannot resolve less than about 0.3 s.",
+        "unless you want finer or coarser units. It resolves times from about 0.3 to 0.8 s.",
     )
 
 

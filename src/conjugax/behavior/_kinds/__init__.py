@@ -2,11 +2,15 @@
 
 from conjugax.behavior._kinds.base import AbstractKind
 from conjugax.behavior._kinds.hidden_markov import Autoregressive, Kinematic
+from conjugax.behavior._kinds.keypoint_slds import Keypoints
+from conjugax.behavior._kinds.svae import Embedded
 from conjugax.errors import ModelError
 
 KINDS: dict[str, AbstractKind] = {
     "kinematic": Kinematic(),
     "arhmm": Autoregressive(),
+    "keypoint-slds": Keypoints(),
+    "svae": Embedded(),
 }
 
 

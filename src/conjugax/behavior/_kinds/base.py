@@ -36,6 +36,7 @@ class AbstractKind(abc.ABC):
         description: For the report.
         min_keypoints: The smallest skeleton that it can describe.
         min_steps: The shortest stretch that it can label.
+        steps_per_state: The least data for each state. With less, a state learns its frames by heart.
         denoises: Whether it models the tracker's own output, and so needs `Track.measured` and
             `Track.confidence`, and cannot take video.
         social: Whether it can describe a partner.
@@ -44,6 +45,7 @@ class AbstractKind(abc.ABC):
     description: ClassVar[str]
     min_keypoints: ClassVar[int]
     min_steps: ClassVar[int]
+    steps_per_state: ClassVar[int] = 200
     denoises: ClassVar[bool] = False
     social: ClassVar[bool] = False
 

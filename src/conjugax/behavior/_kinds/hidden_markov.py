@@ -91,7 +91,7 @@ class AbstractHiddenMarkov(AbstractKind):
 @final
 class Kinematic(AbstractHiddenMarkov):
     description = "sticky hidden Markov model of posture, travel and motion energy"
-    min_keypoints, min_steps, social = 1, 2, True
+    min_keypoints, min_steps, steps_per_state, social = 1, 2, 40, True
     # The weights decide along which features the continuum of behaviour is divided most finely.
     reductions: ClassVar = {
         "profile": Reduction(4, 1.8),
@@ -104,9 +104,10 @@ class Kinematic(AbstractHiddenMarkov):
         "sustained_energy": Reduction(1, 0.6),
         "lasting_energy": Reduction(1, 0.6),
         "lasting_profile": Reduction(2, 0.5),
-        "distance": Reduction(1, 2.0),
+        "distance": Reduction(1, 3.0),
         "approach": Reduction(1, 0.5),
-        "facing": Reduction(2, 0.7),
+        "facing": Reduction(2, 2.0),
+        "sustained_nearness": Reduction(1, 1.5),
     }
     jitter = 0.25
 

@@ -1,0 +1,156 @@
+"""The kind that models the tracker's own output with a `KeypointSLDS`, and so denoises it."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import final
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from conjugax.behavior._body import rotate
+from conjugax.behavior._bouts import median_steps
+from conjugax.behavior._clock import Clock
+from conjugax.behavior._kinds.base import AbstractKind, Decoded, Denoised
+from conjugax.behavior._projection import Projection
+from conjugax.behavior._series import interpolate, is_seen
+from conjugax.behavior._stickiness import Report, Round, Search, search_stickiness
+from conjugax.behavior._stretch import Stretch
+from conjugax.data.prepare import for_query
+from conjugax.energy.energy import Inferred
+from conjugax.fitting import Fitted, fit
+from conjugax.fitting.asking import asker
+from conjugax.fitting.fitted import double_precision
+from conjugax.inference import Gibbs
+from conjugax.models import KeypointSLDS
+from conjugax.models.transitions import StickyHDP
+
+_LATENT_DIM, _LAGS, _SWEEPS = 4, 3, 6
+_METHOD = Gibbs(iterations=60, draws=0)
+_WINDOW, _WINDOWS_PER_STATE, _LEAST_WINDOWS = 640, 4, 100
+_GUESSED = 1e-3  # The confidence in the points of a frame that was filled in.
+
+
+@final
+class Keypoints(AbstractKind):
+    """A step is (P, D + 2): each keypoint's position, its confidence, and how far forward on the body it is."""
+
+    description = "switching autoregression of pose, seen through the tracker's noise"
+    min_keypoints, min_steps, denoises = 2, _LAGS + 1, True
+
+    def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
+        track, span = stretch.track, stretch.span
+        assert track.measured is not None
+        assert track.confidence is not None
+        # Headings are independent, so a frame with no two sound points needs those that its neighbours imply.
+        sound = np.sum(~track.filled[span], 1, keepdims=True) > 1
+        measured = sound & is_seen(track.measured[span])
+        points = np.where(measured[..., None], track.measured[span], track.points[span])
+        confidence = np.where(sound, track.confidence[span], _GUESSED)
+
+        # Smoothing would spread each mistake to its neighbours, so frames between the steps are passed over.
+        times = stretch.frame_of[0] - span.start + np.arange(stretch.steps) * (track.fps / stretch.clock.rate)
+        before, after = (np.minimum(ends(times), len(points) - 1).astype(int) for ends in (np.floor, np.ceil))
+        points = interpolate(points, np.arange(len(points)), times)
+        confidence = np.minimum(confidence[before], confidence[after])
+        forward = np.broadcast_to(stretch.body.shape[:, 0], confidence.shape)
+        return np.dstack([points, confidence, forward]).astype(np.float32)
+
+    def train(
+        self, sequences: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Report
+    ) -> Search[Fitted]:
+        """Gibbs sampling at one stickiness. Labels come from mean field, so the search tunes it for that alone."""
+        windows = _windows(sequences, max(_LEAST_WINDOWS, _WINDOWS_PER_STATE * states))
+        (points, confidence), steps = _split(windows), sum(map(len, windows))
+        count, dims = points[0].shape[1:]
+        size, transition = min(_LATENT_DIM, (count - 1) * dims - 1), StickyHDP(steps / states, 5.7, 1000.0)
+        model = KeypointSLDS(states, size, _LAGS, transition=transition, sweeps=_SWEEPS)
+
+        progress(0, 1)
+        sampled = fit(
+            model,
+            points,
+            confidence=confidence,
+            method=_METHOD,
+            seed=seed,
+            progress=lambda done, total: progress(done, 2 * total),
+        )
+        sampled = _facing(sampled, windows[0][0, :, -1])
+
+        @functools.cache
+        def at(stickiness: float) -> tuple[Fitted, Round]:
+            fitted = _stickier(sampled, stickiness * states / steps)
+            decoded, bound = _infer(fitted, windows)
+            return fitted, Round(
+                stickiness, median_steps(each.states for each in decoded) / clock.rate, bound
+            )
+
+        def advance(stickiness: float, previous: Fitted | None, report: Report) -> tuple[Fitted, Round]:
+            outcome = at(stickiness)
+            report(1, 1)
+            return outcome
+
+        return search_stickiness(
+            advance, clock.bout, steps / states, lambda done, total: progress(total + done, 2 * total)
+        )
+
+    def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
+        return _infer(fitted, sequences)[0]
+
+    def score(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> float:
+        points, confidence = _split(sequences)
+        return fitted.log_likelihood(points, confidence=confidence).per_frame
+
+
+def _split(sequences: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The points and their confidence."""
+    return [each[..., :-2] for each in sequences], [each[..., -2] for each in sequences]
+
+
+def _windows(sequences: Sequence[np.ndarray], most: int) -> list[np.ndarray]:
+    """An even sample of pieces of about one length, so that neither time nor compilation grows with the study."""
+    pieces = [piece for each in sequences for piece in np.array_split(each, -(-len(each) // _WINDOW))]
+    count = round(len(pieces) * min(1, most * _WINDOW / sum(map(len, pieces))))
+    return [pieces[index] for index in np.linspace(0, len(pieces) - 1, count).round().astype(int)]
+
+
+def _facing(fitted: Fitted, forward: np.ndarray) -> Fitted:
+    """The same model with its heading measured from the body's front, as a track's is."""
+    shape, loadings = fitted.params["shape"], fitted.params["loadings"]
+    front = np.arctan2(forward @ shape[:, 1], forward @ shape[:, 0])
+    turned = {"shape": rotate(shape, -front), "loadings": rotate(loadings.mT, -front).mT}
+    return dataclasses.replace(fitted, params={**fitted.params, **turned})
+
+
+def _stickier(fitted: Fitted, share: float) -> Fitted:
+    """With `share` imaginary transitions for each real one: to the same state or, if negative, to any."""
+    rows = fitted.params["transition"]
+    imaginary = np.eye(len(rows)) if share > 0 else 1 / len(rows)
+    transition = (rows + abs(share) * imaginary) / (1 + abs(share))
+    return dataclasses.replace(fitted, params={**fitted.params, "transition": transition})
+
+
+@double_precision()
+def _infer(fitted: Fitted, sequences: Sequence[np.ndarray]) -> tuple[list[Decoded], float]:
+    """The decoded sequences and the bound for a step, from one run of mean field rather than one a query."""
+    model, params, (points, confidence) = fitted.model, fitted.params, _split(sequences)
+    data = for_query(model.needs, fitted.schema, points, {"confidence": confidence})
+    ask = asker(model, model.from_params(params, fitted.schema), data)
+    bounds, *parts = zip(
+        *(ask(_latents, index, batch, model) for index, batch in enumerate(data)), strict=True
+    )
+
+    def decoded(states: np.ndarray, pose: np.ndarray, centroid: np.ndarray, heading: np.ndarray) -> Decoded:
+        # At the mean heading. The expected points would shrink together wherever that is uncertain.
+        centre = params["origin"] + params["body_length"] * centroid
+        posed = rotate(params["shape"] + np.einsum("pdm,sm->spd", params["loadings"], pose), heading)
+        return Decoded(states, pose, Denoised(posed + centre[:, None], centre, heading))
+
+    return list(map(decoded, *map(data.join, parts))), float(sum(bounds)) / data.num_frames
+
+
+def _latents(inferred: Inferred, model: KeypointSLDS) -> tuple[Array, ...]:
+    found = inferred.statistics
+    heading = jnp.arctan2(found["heading"][1], found["heading"][0])
+    return inferred.bound, model.states(inferred), found["latent"].mean, found["centroid"].mean, heading

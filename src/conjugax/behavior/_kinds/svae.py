@@ -1,0 +1,112 @@
+"""The kind that learns an embedding together with its syllables: a structured VAE with a switching LDS prior."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import final
+
+import numpy as np
+
+from conjugax.behavior._bouts import median_steps
+from conjugax.behavior._clock import Clock
+from conjugax.behavior._features import Blocks, aligned_pose, kinematics
+from conjugax.behavior._kinds.base import AbstractKind, Decoded
+from conjugax.behavior._kinds.hidden_markov import Autoregressive
+from conjugax.behavior._projection import Projection, Reduction, learn_projection
+from conjugax.behavior._series import pieces_of
+from conjugax.behavior._stickiness import Report, Round, Search, search_stickiness, sticky
+from conjugax.behavior._stretch import Stretch
+from conjugax.errors import ConjugaxWarning
+from conjugax.fitting import Fitted, fit
+from conjugax.inference import NaturalGradient
+from conjugax.models import SLDS, SVAE
+from conjugax.models.transitions import Sticky
+
+_LATENT, _GUIDING_FEATURES = 8, 10
+_PIECE, _MOST_PIECES = 500, 48
+_HELD, _FREE = 300, 600  # Updates.
+_STAGES = 3
+_REDUCTIONS = {
+    "travel": Reduction(1),
+    "turn": Reduction(1),
+    "energy": Reduction(1),
+    "pose": Reduction(16, least=0.001),
+    "picture": Reduction(32, least=1e-5),
+}
+
+
+@final
+class Embedded(AbstractKind):
+    """The first syllables are an AR-HMM's. The networks learn with those held, and then all train together.
+
+    The SVAE's own start would join states and drop spare ones, but behaviour is a continuum to be divided.
+    """
+
+    description = "structured variational autoencoder with switching linear dynamics"
+    min_keypoints, min_steps = 2, Autoregressive.min_steps
+
+    def learn_projection(self, stretches: Sequence[Stretch]) -> Projection:
+        return learn_projection(map(_features, stretches), _REDUCTIONS)
+
+    def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
+        assert projection is not None
+        return projection(_features(stretch))
+
+    def train(
+        self, sequences: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Report
+    ) -> Search[Fitted]:
+        pieces = pieces_of(sequences, _PIECE)
+        sample = pieces[:: -(-len(pieces) // _MOST_PIECES)]
+        leading = [each[:, :_GUIDING_FEATURES] for each in sample]
+        guide = Autoregressive().train(leading, states, clock, seed, _stage(progress, 0)).fit
+
+        model = SVAE(SLDS(states, min(_LATENT, sample[0].shape[1] + 1), transition=Sticky(1e4)))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*states are unused", ConjugaxWarning)
+            held = fit(
+                *(model, sample),
+                labels=guide.states(leading),
+                method=NaturalGradient(iterations=_HELD, holdout=0),
+                seed=seed,
+                keep_outliers=True,
+                progress=_stage(progress, 1),
+            )
+            method = NaturalGradient(iterations=_FREE, holdout=0)
+            free = fit(
+                model,
+                pieces,
+                init=held,
+                method=method,
+                seed=seed,
+                keep_outliers=True,
+                progress=_stage(progress, 2),
+            )
+
+        # Training again at each stickiness would take minutes, so the search changes the transitions alone.
+        steps_per_state = sum(map(len, sequences)) / states
+
+        def advance(stickiness: float, previous: Fitted | None, report: Report) -> tuple[Fitted, Round]:
+            prior = sticky(stickiness)
+            counts = steps_per_state * free.params["transition"]
+            counts = counts + prior.concentration / states + prior.stickiness * np.eye(states)
+            fitted = dataclasses.replace(
+                free, params={**free.params, "transition": counts / counts.sum(1)[:, None]}
+            )
+            median = median_steps(fitted.states(sample)) / clock.rate
+            return fitted, Round(stickiness, median, self.score(fitted, sample))
+
+        return search_stickiness(advance, clock.bout, steps_per_state, lambda *_: None)
+
+    def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
+        return list(map(Decoded, fitted.states(list(sequences)), fitted.encode(list(sequences))))
+
+
+def _features(stretch: Stretch) -> Blocks:
+    if stretch.track.appearance is not None:
+        return aligned_pose(stretch)
+    moving = kinematics(stretch)
+    return {name: moving[name] for name in ("travel", "turn", "energy")} | aligned_pose(stretch)
+
+
+def _stage(progress: Report, number: int) -> Report:
+    return lambda done, total: progress(number * total + done, _STAGES * total)

@@ -1,0 +1,96 @@
+"""Each reason for doubt is planted, and must be found; on sound data none may be."""
+
+import dataclasses
+import types
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from conjugax import simulate
+from conjugax.behavior import Segmenter, segment
+from conjugax.behavior._checks import check_syllables, flicker, private_syllables
+from conjugax.behavior._clock import Clock
+from conjugax.behavior._kinds.base import Decoded
+from conjugax.behavior._stretch import stretches_of
+from conjugax.behavior._timescale import changepoint_interval
+from conjugax.behavior._trust import fit_again
+from conjugax.errors import ConjugaxWarning
+from conjugax.report._trust import checks
+from tests.behavior.test_segment import cohort, recordings_of
+
+
+@pytest.fixture(scope="module")
+def recordings():
+    return recordings_of(cohort())
+
+
+@pytest.fixture(scope="module")
+def result(recordings):
+    return segment(recordings, fps=30, states=12)
+
+
+def doubts(result):
+    return [each.title for each in checks(result) if not each.passed]
+
+
+def test_sound_data_pass_every_check(result, tmp_path):
+    assert doubts(result) == []
+    second = result.segmenter.second_fit
+    assert 0.6 < second.nmi < 1
+    first, other = np.repeat(np.indices((12, 12)).reshape(2, -1), second.counts.ravel(), 1)
+    assert second.adjusted_rand == pytest.approx(metrics.adjusted_rand_score(first, other))
+    np.testing.assert_allclose(second.counts.sum(1) / 7200, result.usage()[result.segmenter.numbering])
+
+    result.segmenter.save(tmp_path / "model.cjx")
+    restored = Segmenter.load(tmp_path / "model.cjx")
+    assert (restored.second_fit.seen, restored.timescale) == (second.seen, result.segmenter.timescale)
+
+
+def test_a_model_that_learns_by_heart_is_caught():
+    sequences = list(np.arange(3000.0).reshape(3, -1, 1))
+    memoriser = types.SimpleNamespace(
+        train=lambda seen, *_: types.SimpleNamespace(fit=np.vstack(seen)),
+        score=lambda known, pieces: np.isin(np.vstack(pieces), known).mean(),
+        decode=lambda _, pieces: [Decoded(np.arange(1000) % 2, each) for each in pieces],
+    )
+    with pytest.warns(ConjugaxWarning) as caught:
+        second = fit_again(memoriser, sequences, [np.arange(1000) // 500] * 3, 2, Clock(30, 0.4), 0, None)
+    assert (second.held_out, second.seen) == (0, (1, 1, 1, 1))
+    assert [str(each.message)[:12] for each in caught] == ["Another seed", "Held-out fra"]
+    assert fit_again(memoriser, [sequences[0][:200]], [], 2, Clock(30, 0.4), 0, None) is None
+
+
+def test_shuffled_frames_are_named(recordings, result):
+    order = np.random.default_rng(0).permutation(1800)
+    shuffled = dataclasses.replace(recordings[0], positions=recordings[0].positions[order], confidence=None)
+    with pytest.warns(ConjugaxWarning) as caught:
+        applied = result.segmenter.apply([shuffled, *recordings[1:]])
+    assert str(caught[0].message).startswith("The frames of control_1 look shuffled")
+    assert "Order of frames" in doubts(applied)
+
+
+def test_a_syllable_of_one_recording_is_named(result):
+    syllables = {name: np.where(each == 11, 0, each) for name, each in result.syllables.items()}
+    syllables["treated_1"][:200] = 11
+    marked = dataclasses.replace(result, syllables=syllables)
+    assert private_syllables(marked) == {11: "treated_1"}
+    with pytest.warns(ConjugaxWarning, match=r"identify one recording: 11 \(treated_1\)"):
+        check_syllables(marked)
+    assert doubts(marked) == ["Syllables of one recording"]
+
+
+def test_flickering_labels_are_counted(result):
+    path = np.tile(np.repeat([0, 1, 2, 3], [2, 3, 4, 21]), 60)
+    flickering = dataclasses.replace(result, syllables=dict.fromkeys(result.syllables, path))
+    assert flicker(flickering) == pytest.approx((0.5, 0.1))
+    with pytest.warns(ConjugaxWarning, match="50% of bouts last 0.1 s or less"):
+        check_syllables(flickering)
+
+
+@pytest.mark.parametrize("slower", [1, 2])
+def test_the_timescale_follows_the_animal_and_not_the_target(result, slower):
+    preparation = result.segmenter.preparation
+    (recording, _) = recordings_of(simulate.mice(per_group=1, fps=30 * slower))
+    stretches = stretches_of(preparation.track(recording, 30), preparation.body, Clock(30, 7), 2)
+    assert changepoint_interval(stretches) == pytest.approx(0.4 * slower, rel=0.2)

@@ -1,0 +1,110 @@
+"""Syllables from crops and from video."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from conjugax import report, simulate
+from conjugax.behavior import agreement, extract, segment
+from conjugax.behavior._appearance import learn_appearance
+from conjugax.behavior._study import open_study
+from conjugax.errors import DataError
+from conjugax.io._crops import Crops
+from tests.behavior import filming
+from tests.behavior.test_segment import cohort, recordings_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
+
+
+def crops_of(videos, depth=True):
+    frames = len(videos[0])
+    path, sizes = (
+        np.arange(frames)[:, None] * [0.5, 0],
+        {"length": np.full(frames, 20.0), "width": np.full(frames, 9.0)},
+    )
+    return [
+        Crops(
+            f"v{number}",
+            np.uint8(np.clip(video, 0, 3) * 80),
+            np.ones(frames, bool),
+            path,
+            np.zeros(frames),
+            sizes,
+            30,
+            depth,
+        )
+        for number, video in enumerate(videos)
+    ]
+
+
+@pytest.fixture(scope="module")
+def rendered():
+    videos, truth = simulate.depth_video(4, 900, 20)
+    crops = crops_of(videos)
+    crops[0].present[400:420] = False
+    return crops, truth, segment(crops, states=8, median_duration=0.45, check=False)
+
+
+def test_a_rendered_animals_syllables_are_found(rendered):
+    crops, truth, result = rendered
+    assert result.segmenter.kind == "arhmm"
+    assert agreement(list(result.syllables.values()), truth)["accuracy"] > 0.75
+    assert np.flatnonzero(result.syllables["v0"] < 0).tolist() == list(range(400, 420))
+    np.testing.assert_allclose(result.frames("v1")["centroid_x"], crops[1].centroid[:, 0], rtol=1e-6)
+
+
+def test_a_run_of_video_opens_again_and_labels_alike(rendered, tmp_path):
+    crops, _, result = rendered
+    report.write_run(result, tmp_path)
+    restored = report.read_run(tmp_path)
+    assert restored.frames("v0").equals(result.frames("v0"))
+    np.testing.assert_array_equal(restored.segmenter.apply(crops).syllables["v0"], result.syllables["v0"])
+    assert (tmp_path / "report.html").read_text("utf-8").count("Mean pictures") == np.count_nonzero(
+        result.usage()
+    )
+
+
+def test_components_keep_the_picture_and_drop_the_lighting(rendered):
+    bright = dataclasses.replace(rendered[0][1], depth=False)
+    dim = dataclasses.replace(bright, pictures=bright.pictures / 2)
+    appearance, _ = learn_appearance([bright])
+    amounts = appearance.track(bright, 30).appearance
+    np.testing.assert_allclose(appearance.track(dim, 30).appearance, amounts, atol=1e-5)
+    pictures = bright.pictures / np.median(bright.pictures.max((1, 2)))
+    assert np.var(appearance.pictures(amounts) - pictures) < 0.05 * np.var(pictures - pictures.mean(0))
+
+
+def test_poses_and_pictures_do_not_mix(rendered):
+    crops, _, result = rendered
+    poses = recordings_of(cohort())[0]
+    for call, message in [
+        (lambda: segment([crops[0], poses], fps=30), "Segment the two sorts separately"),
+        (lambda: result.segmenter.apply(poses, fps=30), "holds poses, but the run was fitted to video"),
+        (
+            lambda: result.segmenter.apply(dataclasses.replace(crops[0], depth=False)),
+            r"\(grey, 20 × 20\) are unlike",
+        ),
+        (lambda: segment(crops, ignore="nose"), "--ignore is for keypoints"),
+        (lambda: segment(crops, kind="keypoint-slds"), "--kind keypoint-slds is for keypoints"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            call()
+
+
+def test_a_folder_gives_its_poses_or_else_its_crops_or_else_its_videos(tmp_path):
+    def found(inputs):
+        with open_study(inputs, None, lambda *_: None) as study:
+            return [(each.name, each.source.name) for each in study.subjects]
+
+    video = filming.save(
+        tmp_path / "film.h5", filming.film(list(map(filming.animal, *filming.lap([3] * 60))))
+    )
+    (tmp_path / "groups.csv").write_text("recording,group\nfilm,a\n")
+    assert found(tmp_path) == [("film", "film.h5")]
+    extract(video, tmp_path / "cut.h5", fps=30)
+    assert found(tmp_path) == [("cut", "cut.h5")]
+    (tmp_path / "pose.csv").write_text("nose_x,nose_y\n1,2\n3,4\n")
+    assert found(tmp_path) == [("pose", "pose.csv")]
+    with pytest.raises(DataError, match="either pose files or videos"):
+        found([video, tmp_path / "pose.csv"])
