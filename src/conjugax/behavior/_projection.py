@@ -56,7 +56,7 @@ def learn_projection(features: Iterable[Blocks], reductions: Mapping[str, Reduct
         variances, directions = variances[::-1], directions[:, ::-1]
         needed = 1 + np.count_nonzero(np.cumsum(variances) < keep.variance * variances.sum())
         floor = max(_NO_VARIANCE, keep.least * variances.sum())
-        count = min(keep.most, needed, np.count_nonzero(variances > floor))
+        count = int(np.min([keep.most, needed, np.count_nonzero(variances > floor)]))
         directions, own = directions[:, :count], np.sqrt(variances[:count])
         # An eigenvector's sign is arbitrary, and could otherwise turn on the last bit of the input.
         signs = np.where(np.arange(1, len(directions) + 1) ** 0.5 @ directions < 0, -1, 1)

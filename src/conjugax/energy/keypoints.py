@@ -19,6 +19,7 @@ from conjugax.energy.belief import Beliefs
 from conjugax.energy.factors import AbstractFactor
 from conjugax.energy.headings import Direction
 from conjugax.energy.latent_chain import LatentStatistics
+from conjugax.energy.messages import only
 from conjugax.energy.quadratic import LOG_TWO_PI
 
 # One array for each coordinate, with time last: XLA vectorises only that axis, and P and D are short.
@@ -109,8 +110,9 @@ class Keypoints(AbstractFactor):
         (_, trust), heading, centroid, pose, (_, precision), skeleton = (
             beliefs[name].statistics for name in self.blocks
         )
-        parts = time_last(trust), heading, centroid, pose, precision[:, None, None], skeleton
-        return _Scene(*skeleton.measure(batch), *parts)
+        points, confidence = skeleton.measure(batch)
+        precision = precision[:, None, None]
+        return _Scene(points, confidence, time_last(trust), heading, centroid, pose, precision, skeleton)
 
 
 class _Scene(NamedTuple):
@@ -169,9 +171,8 @@ class _Scene(NamedTuple):
     def to_centroid(self) -> PyTree:
         votes = minus(self.points, turned(self.posed, self.heading))
         mean = jnp.stack([_sum_over_points(self.weights * vote) for vote in votes], -1)
-        return LatentStatistics(
-            mean, _sum_over_points(self.weights)[..., None, None] * jnp.eye(len(votes)) / -2, None
-        )
+        second = _sum_over_points(self.weights)[..., None, None] * jnp.eye(len(votes)) / -2
+        return only(self.centroid, mean=mean, second=second)
 
     def to_pose(self) -> PyTree:
         (cos, sin), loadings = self.heading, self.skeleton.loadings
@@ -181,7 +182,7 @@ class _Scene(NamedTuple):
             for own, change in zip(loadings.swapaxes(0, 1), changes, strict=True)
         )
         second = jnp.tensordot(loadings.mT @ loadings / -2, self.weights, (0, 0))
-        return BandedStatistics(jnp.moveaxis(mean, 0, -1), jnp.moveaxis(second, (0, 1), (2, 3)), None)
+        return only(self.pose, mean=jnp.moveaxis(mean, 0, -1), second=jnp.moveaxis(second, (0, 1), (2, 3)))
 
 
 def _sum_over_points(terms: Float[Array, "P batch time"]) -> Float[Array, "batch time"]:
@@ -189,7 +190,7 @@ def _sum_over_points(terms: Float[Array, "P batch time"]) -> Float[Array, "batch
 
 
 def _trace(matrices: Float[Array, "*batch D D"]) -> Float[Array, "*batch"]:
-    return sum(matrices[..., axis, axis] for axis in range(matrices.shape[-1]))
+    return functools.reduce(jnp.add, (matrices[..., axis, axis] for axis in range(matrices.shape[-1])))
 
 
 @final

@@ -15,6 +15,7 @@ from conjugax.energy.banded_chain import BandedStatistics
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.design import Design, delayed
 from conjugax.energy.factors import AbstractEvidence, AbstractFactor
+from conjugax.energy.messages import only
 from conjugax.energy.quadratic import LOG_TWO_PI, joint_precision
 from conjugax.energy.regression import Regression
 
@@ -33,9 +34,9 @@ class FirstLatents(AbstractFactor):
         return jnp.sum(terms.sum(-1) * batch.mask[:, : self.lags], 1)
 
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
-        size = beliefs[name].statistics.mean.shape[-1]
-        first = batch.mask & ~Design(self.lags).scored(batch)
-        return BandedStatistics(None, first[..., None, None] * jnp.eye(size) / (-2 * self.variance), None)
+        statistics, first = beliefs[name].statistics, batch.mask & ~Design(self.lags).scored(batch)
+        second = first[..., None, None] * jnp.eye(statistics.mean.shape[-1]) / (-2 * self.variance)
+        return only(statistics, second=second)
 
 
 @final
@@ -54,11 +55,11 @@ class LaggedDynamics(AbstractEvidence):
         if latent.value is not None:
             return self.regression.evidence(beliefs, as_frames(latent.value, batch))
         tables, constant = _expanded(dynamics.statistics, self.lags)
-        terms = sum(
+        first, *others = (
             jnp.einsum("btn,akn->abtk", part.reshape(*batch.shape, -1), table)
             for part, table in zip(latent.statistics, tables, strict=True)
         )
-        evidence = sum((delayed(term, age) for age, term in enumerate(terms)), constant)
+        evidence = sum((delayed(term, age) for age, term in enumerate(sum(others, first))), constant)
         return jnp.where(Design(self.lags).scored(batch)[..., None], evidence, 0)
 
     def parameter_message(

@@ -30,3 +30,8 @@ def filled(message: PyTree, statistics: PyTree) -> PyTree:
 def weigh(log_potentials: Array, probabilities: Array) -> Array:
     """Their product, in which a forbidden outcome that never happens counts for nothing."""
     return jnp.where(jnp.isneginf(log_potentials) & (probabilities == 0), 0, log_potentials) * probabilities
+
+
+def only(statistics: PyTree, **parts: Array) -> PyTree:
+    """A message with these parts alone, to a block whose `statistics` are a named tuple."""
+    return statistics._make(map(parts.get, statistics._fields))

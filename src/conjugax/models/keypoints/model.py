@@ -100,9 +100,7 @@ class KeypointSLDS(AbstractEnergyModel):
 
     def energy(self, schema: Schema) -> Energy:
         (points, dims), size = self._frame(schema), self.latent_dim
-        blank = Skeleton(
-            np.zeros((points, dims)), np.zeros((points, dims, size)), np.zeros(dims), np.ones(())
-        )
+        blank = Skeleton._make([*map(np.zeros, ((points, dims), (points, dims, size), dims)), np.ones(())])
         blocks = {
             "skeleton": Fixed(blank),
             "precision": _precisions(points),
@@ -168,8 +166,8 @@ class KeypointSLDS(AbstractEnergyModel):
         return {
             **self.transition.from_params(params, schema),
             "dynamics": (np.concatenate(weights, -1), precision),
-            "skeleton": Skeleton(
-                params["shape"] / length, params["loadings"] / length, params["origin"], length
+            "skeleton": Skeleton._make(
+                (params["shape"] / length, params["loadings"] / length, params["origin"], length)
             ),
             "precision": length**2 / params["noise_variances"],
             "travel": length**2 / params["step_variance"],

@@ -42,7 +42,9 @@ def learn_skeleton(points: np.ndarray, size: int) -> Principal:
     left = np.mean((flat - mean - scores @ axes.T).reshape(points.shape) ** 2, (0, 2))
 
     shape, loadings = mean.reshape(points.shape[1:]), (axes * scales).reshape(*points.shape[1:], size)
-    return Principal(Skeleton(shape, loadings, origin, length), scores / scales, left + _LEAST_VARIANCE)
+    return Principal(
+        Skeleton._make((shape, loadings, origin, length)), scores / scales, left + _LEAST_VARIANCE
+    )
 
 
 def _measure(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
