@@ -1,6 +1,6 @@
 """The errors and warnings that a user can act on. Each message names the cause and the cure."""
 
-__all__ = ["ConjugaxError", "ConjugaxWarning", "DataError", "FileError", "FitError", "ModelError"]
+__all__ = ["ConjugaxError", "ConjugaxWarning", "DataError", "FileError", "FitError", "JobError", "ModelError"]
 
 
 class ConjugaxError(Exception):
@@ -21,6 +21,10 @@ class FileError(ConjugaxError):
 
 class FitError(ConjugaxError, ArithmeticError):
     """A computation gave no finite result."""
+
+
+class JobError(ConjugaxError):
+    """A process of a job on several hosts has been lost."""
 
 
 class ConjugaxWarning(UserWarning):

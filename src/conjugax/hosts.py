@@ -1,0 +1,180 @@
+"""The processes of a job, and what they exchange. With one process, all of it is trivial.
+
+`total`, `gather`, `from_first` and `barrier` are collective: every process must make the same calls in one order.
+"""
+
+import contextlib
+import functools
+import io
+import json
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, PyTree
+
+from conjugax.errors import JobError, ModelError
+
+Item = TypeVar("Item")
+
+_SILENT_SECONDS = 60  # after which a process counts as lost
+
+
+def start(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+    """Joins the job that the arguments describe or, without them, that of `srun`, if there is one.
+
+    It must come before any computation. The way to find the job is always named, or JAX would ask cloud services.
+    """
+    if num_processes == 1:
+        return
+    if (coordinator, num_processes, process_id) != (None, None, None):
+        settings = _named_job(coordinator, num_processes, process_id)
+    elif "SLURM_STEP_NODELIST" in os.environ and int(os.environ.get("SLURM_NTASKS", 1)) > 1:
+        settings = {"cluster_detection_method": "slurm"}
+    else:
+        return
+    jax.distributed.initialize(**settings, heartbeat_timeout_seconds=_SILENT_SECONDS)
+    barrier()  # the first exchange opens the connections, and waits only briefly for a late process
+
+
+def _named_job(coordinator: str | None, num_processes: int | None, process_id: int | None) -> dict[str, Any]:
+    if coordinator is None or num_processes is None or process_id is None:
+        raise ModelError("Give --coordinator, --num-processes and --process-id together, or none of them.")
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise ModelError(f"--coordinator takes HOST:PORT, such as node1:7000, and not {coordinator!r}.")
+    if not 0 <= process_id < num_processes:
+        raise ModelError(f"--process-id must be from 0 to {num_processes - 1}, not {process_id}.")
+    return {
+        "coordinator_address": coordinator,
+        "num_processes": num_processes,
+        "process_id": process_id,
+        "cluster_detection_method": "deactivate",
+        # A job on one machine should not listen to the network.
+        "coordinator_bind_address": coordinator if host in ("127.0.0.1", "localhost") else None,
+    }
+
+
+def count() -> int:
+    return jax.process_count()
+
+
+def index() -> int:
+    return jax.process_index()
+
+
+def is_first() -> bool:
+    """Whether this is the process that writes what all of them know."""
+    return index() == 0
+
+
+def share(items: Sequence[Item]) -> Sequence[Item]:
+    """This process's items. The shares are consecutive, so joining them in order gives the items back."""
+    return items[len(items) * index() // count() : len(items) * (index() + 1) // count()]
+
+
+def total(tree: PyTree) -> PyTree:
+    """The sum of a pytree over the processes, taken in float64 on their devices. All get the same bits.
+
+    JAX arrays keep their types; NumPy arrays and numbers come back as NumPy.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    if count() == 1 or not leaves:
+        return tree
+    with jax.enable_x64(True):
+        sums = _unpacked(_summed(_packed(leaves)), leaves)
+    return structure.unflatten(
+        part if isinstance(leaf, jax.Array) else np.asarray(part, np.result_type(leaf))[()]
+        for part, leaf in zip(sums, leaves, strict=True)
+    )
+
+
+def gather(value: Any) -> list[Any]:
+    """Each process's value, in their order: JSON, whose leaves may also be arrays. Tuples arrive as lists."""
+    if count() == 1:
+        return [value]
+    own = _encoded(value)
+    edges = np.cumsum([0, *total(len(own) * (np.arange(count()) == index()))])
+    # Few sizes, so that few programs are compiled. Each byte comes from one process, so the sum carries nothing.
+    joined = np.zeros(max(2**12, 2 ** int(edges[-1]).bit_length()), np.uint8)
+    joined[edges[index()] : edges[index() + 1]] = np.frombuffer(own, np.uint8)
+    joined = np.asarray(_summed(jnp.asarray(joined.view(np.int32)))).view(np.uint8)
+    return [_decoded(part.tobytes()) for part in np.split(joined, edges[1:])[:-1]]
+
+
+def from_first(value: Any) -> Any:
+    """The first process's value, of the kind that `gather` takes."""
+    return gather(value if is_first() else None)[0]
+
+
+def barrier() -> None:
+    """Returns once every process has called it."""
+    total(0)
+
+
+@contextlib.contextmanager
+def exchanging() -> Iterator[None]:
+    """A block that waits for other processes, in which the loss of one is a `JobError`."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if count() == 1 or not any(word in str(error).lower() for word in ("gloo", "nccl", "unavailable")):
+            raise
+        raise JobError(
+            f"Process {index()} of {count()} lost contact with another, which has failed or was killed; see that "
+            "one's messages. Start the whole job again, and it carries on from its checkpoint."
+        ) from error
+
+
+def _summed(vector: Array) -> Array:
+    """One all-reduce, between the first devices of the processes."""
+    rows = NamedSharding(_leaders(), PartitionSpec("hosts"))
+    own = jax.device_put(vector[None], jax.local_devices()[0])
+    stacked = jax.make_array_from_single_device_arrays((count(), len(vector)), rows, [own])
+    with exchanging():
+        summed = _sum_rows(stacked).block_until_ready().addressable_data(0)
+    return jax.device_put(summed, vector.sharding) if len(vector.devices()) > 1 else summed
+
+
+@functools.cache
+def _leaders() -> Mesh:
+    return Mesh([jax.local_devices(process)[0] for process in range(count())], ("hosts",))
+
+
+@jax.jit
+def _sum_rows(stacked: Array) -> Array:
+    everywhere = NamedSharding(_leaders(), PartitionSpec())
+    return jax.lax.with_sharding_constraint(stacked.sum(0, dtype=stacked.dtype), everywhere)
+
+
+@jax.jit
+def _packed(leaves: list[Array]) -> Array:
+    return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in leaves])
+
+
+@jax.jit
+def _unpacked(vector: Array, like: list[Array]) -> list[Array]:
+    parts = jnp.split(vector, np.cumsum([leaf.size for leaf in like])[:-1])
+    return [part.reshape(leaf.shape).astype(leaf.dtype) for part, leaf in zip(parts, like, strict=True)]
+
+
+def _encoded(value: Any) -> bytes:
+    """A line of JSON, then its arrays in NumPy's format."""
+    arrays = io.BytesIO()
+
+    def set_aside(array: Any) -> dict[str, None]:
+        np.save(arrays, np.asarray(array), allow_pickle=False)
+        return {"__array__": None}
+
+    return json.dumps(value, default=set_aside).encode() + b"\n" + arrays.getvalue()
+
+
+def _decoded(encoded: bytes) -> Any:
+    stream = io.BytesIO(encoded)
+    return json.loads(
+        stream.readline(), object_hook=lambda found: np.load(stream) if "__array__" in found else found
+    )
