@@ -15,7 +15,7 @@ from tests.chains.discrete_oracles import NATIVE, enumerate_markov, forward_back
 from tests.compiling import quick_jit
 
 T, K = 6, 3
-every_algorithm = pytest.mark.parametrize("algorithm", [NATIVE, "scan", "parallel"])
+every_algorithm = pytest.mark.parametrize("algorithm", [NATIVE, "scan", "pieces", "parallel"])
 
 
 @quick_jit
@@ -205,7 +205,7 @@ def test_float32_does_not_drift_over_a_long_sequence(algorithm):
         ({"transition": np.zeros((T, K, K))}, DataError, r"\(3, 3\) or \(5, 3, 3\)"),
         ({"length": T + 1}, DataError, "from 0 to the chain's 6 steps"),
         ({"length": 2.5}, DataError, "one integer"),
-        ({"algorithm": "fast"}, ModelError, "auto, native, scan, parallel"),
+        ({"algorithm": "fast"}, ModelError, "auto, native, scan, pieces, parallel"),
     ],
 )
 def test_bad_arguments_are_named(change, error, message):

@@ -38,7 +38,7 @@ def check_against_dense(bands, linear, length, algorithm, tolerance=1e-9):
     assert_all_close([path], [dense_sample(bands, linear, noise, length)], tolerance)
 
 
-@pytest.mark.parametrize("algorithm", [NATIVE, "scan", "parallel"])
+@pytest.mark.parametrize("algorithm", [NATIVE, "scan", "pieces", "parallel"])
 @pytest.mark.parametrize(("steps", "lags"), [(1, 1), (5, 1), (8, 3)])
 def test_moments_and_samples_at_every_length(algorithm, steps, lags):
     for length in range(steps + 1):
@@ -109,7 +109,7 @@ def test_nested_batches_are_one_kernel_call():
         assert_all_close([x[i, j] for x in results], dense_moments(bands[i], linear[j], lengths[j]))
 
 
-@pytest.mark.parametrize("algorithm", [NATIVE, "scan", "parallel"])
+@pytest.mark.parametrize("algorithm", [NATIVE, "scan", "pieces", "parallel"])
 @pytest.mark.parametrize("fault", ["negative", "two negative", "singular", "nan", "infinite"])
 def test_a_precision_that_is_not_positive_definite_gives_nan(algorithm, fault):
     bands, linear = random_potentials(4, 5, 1, 2)

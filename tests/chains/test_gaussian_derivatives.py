@@ -85,6 +85,7 @@ def check_both_modes(function, dense, point, direction, spoil=lambda arrays: arr
         pytest.param("native", 270, 2, 2, 265, marks=needs_kernels),
         ("scan", 5, 2, 2, 4),
         ("parallel", 3, 1, 2, 3),
+        ("pieces", 5, 1, 2, 4),
     ],
 )
 def test_first_derivatives_in_both_modes(algorithm, steps, lags, dim, length):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from conjugax.chains.discrete import kernels, parallel, scan
+from conjugax.chains.discrete import kernels
 from conjugax.chains.discrete.arguments import (
     as_length,
     as_path,
@@ -18,9 +18,13 @@ from conjugax.chains.discrete.arguments import (
 from conjugax.chains.discrete.dispatch import Algorithm
 from conjugax.chains.discrete.logspace import finite_or_zero
 from conjugax.chains.discrete.padding import centred, within
+from conjugax.chains.discrete.recursions import Recursions
 from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
+from conjugax.chains.recursion import FORMS
 
-_REFERENCES = {"auto": scan, "native": scan, "scan": scan, "parallel": parallel}
+_REFERENCES = {"auto": Recursions("auto"), "native": Recursions("scan")} | {
+    form: Recursions(form) for form in FORMS
+}
 
 
 @final
@@ -37,8 +41,9 @@ class DiscreteChain(eqx.Module):
         evidence: log potentials of each frame's state, (T, K).
         length: how many frames are real, from 0 to T. Later potentials are ignored, even NaN, and later
             probabilities and labels are zero.
-        algorithm: "native" is the C++ kernels, "scan" a JAX loop, and "parallel" an associative scan of
-            depth log T that takes K times the work. "auto" is "native" on a CPU and "scan" elsewhere.
+        algorithm: "native" is the C++ kernels, and "scan" a JAX loop. "pieces" is √T such loops side by
+            side, and "parallel" an associative scan of depth log T; both take K times the work. "auto" is
+            "native" on a CPU, and elsewhere chooses among the others by size.
     """
 
     initial: Float[Array, " K"]
@@ -54,7 +59,7 @@ class DiscreteChain(eqx.Module):
         evidence: ArrayLike,
         length: ArrayLike | None = None,
         *,
-        algorithm: Literal["auto", "native", "scan", "parallel"] = "auto",
+        algorithm: Literal["auto", "native", "scan", "pieces", "parallel"] = "auto",
     ) -> None:
         self.evidence, self.initial, self.transition = as_potentials(evidence, initial, transition)
         frames, states = self.evidence.shape

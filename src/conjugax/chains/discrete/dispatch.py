@@ -1,6 +1,6 @@
 """Runs a query by the chosen algorithm, and gives it derivatives.
 
-An algorithm is a module with the functions `log_normalizer`, `filter`, `moments`, `mode` and `sample`, each
+An algorithm is a module or an object with `log_normalizer`, `filter`, `moments`, `mode` and `sample`, each
 taking the log potentials and then the length. Moments have a method `statistics`, shaped like the potentials.
 """
 
@@ -23,7 +23,7 @@ class Algorithm:
 
     name: str
     kernels: ModuleType
-    reference: ModuleType
+    reference: Any
 
     def log_normalizer(self, potentials: tuple[Array, ...], length: Array) -> Array:
         return _log_normalizer(self, potentials, length)

@@ -37,6 +37,21 @@ class Message(NamedTuple):
     linear: Float[Array, "... LD"]
 
 
+class Conditional(NamedTuple):
+    """x[t] = offset + gain · (x[t + 1], ..., x[t + L]) + scale · noise."""
+
+    offset: Float[Array, "... D"]
+    gain: Float[Array, "... D LD"]
+    scale: Float[Array, "... D D"]
+
+
+class Window(NamedTuple):
+    """The moments of x[t], ..., x[t + L - 1]."""
+
+    mean: Float[Array, "... LD"]
+    covariance: Float[Array, "... LD LD"]
+
+
 def transpose(blocks: Float[Array, "... M N"]) -> Float[Array, "... N M"]:
     return jnp.swapaxes(blocks, -1, -2)
 

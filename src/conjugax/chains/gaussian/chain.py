@@ -24,19 +24,18 @@ from conjugax.chains.gaussian.band import (
     trim,
     within,
 )
-from conjugax.chains.gaussian.elimination import SCAN, Elimination
+from conjugax.chains.gaussian.elimination import Elimination
 from conjugax.chains.gaussian.kernels import Kernels
-from conjugax.chains.gaussian.parallel import PARALLEL
 from conjugax.chains.gaussian.results import BandedGaussianMoments, GaussianFilter, GaussianMoments
+from conjugax.chains.recursion import FORMS
 from conjugax.errors import ModelError
 from conjugax.linalg import cholesky, inverse_from_factor, solve_lower
 
-Algorithm = Literal["auto", "native", "scan", "parallel"]
+Algorithm = Literal["auto", "native", "scan", "pieces", "parallel"]
 _ALGORITHMS: dict[str, Elimination | Kernels] = {
     "auto": Kernels("auto"),
     "native": Kernels("native"),
-    "scan": SCAN,
-    "parallel": PARALLEL,
+    **{form: Elimination(form) for form in FORMS},
 }
 LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -164,8 +163,8 @@ class GaussianChain(AbstractGaussianChain):
         length: the number of real steps, from 0 to T. The potentials that touch a later step are ignored, and
             its moments and samples are zero.
         algorithm: "native" is the C++ kernels, which work in float64 whatever the inputs' type, "scan" a JAX
-            loop, and "parallel" an associative scan of depth log T. "auto" is "native" on a CPU and "scan"
-            elsewhere.
+            loop, "pieces" √T such loops side by side, and "parallel" an associative scan of depth log T. "auto"
+            is "native" on a CPU, and elsewhere chooses among the others by size.
     """
 
     diagonal: Float[Array, "T D D"]

@@ -1,50 +1,41 @@
-"""Block Cholesky elimination of a banded precision, in JAX: the reference for the native kernels.
+"""Block Cholesky elimination of a banded precision, in JAX: the reference, and the path for accelerators.
 
 The forward pass integrates out x[0], x[1], ... in turn, which leaves the law of each step given the L steps
-after it. The backward pass runs those conditionals from the end. Each pass is a recursion, and `Elimination`
-takes the way of running it as a parameter, so the associative scan shares everything else.
+after it. The backward pass runs those conditionals from the end. Each pass is a `Recursion`, so
+it can also run in pieces or as an associative scan.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from functools import partial, wraps
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from conjugax.chains.gaussian import spans
 from conjugax.chains.gaussian.band import (
     Band,
+    Conditional,
     Length,
     Message,
     Summary,
+    Window,
     decouple,
     from_columns,
+    spread,
     symmetrize,
     to_columns,
     trim,
     within,
 )
+from conjugax.chains.recursion import Recursion, choose_form, pieces_of
 from conjugax.linalg import cholesky, solve_lower
 
 # A pivot within this many roundings of zero is noise, and so would be anything computed from it.
 PIVOT_ROUNDINGS = 16
-
-
-class Conditional(NamedTuple):
-    """x[t] = offset + gain · (x[t + 1], ..., x[t + L]) + scale · noise."""
-
-    offset: Float[Array, "... D"]
-    gain: Float[Array, "... D LD"]
-    scale: Float[Array, "... D D"]
-
-
-class Window(NamedTuple):
-    """The moments of x[t], ..., x[t + L - 1]."""
-
-    mean: Float[Array, "... LD"]
-    covariance: Float[Array, "... LD LD"]
 
 
 def eliminate(
@@ -70,15 +61,15 @@ def eliminate(
 
 
 def eliminate_all(
-    first: Message, columns: Float[Array, "T (L+1)*D D"], linear: Float[Array, "T D"]
-) -> tuple[Message, Conditional, Summary]:
-    """Each step's incoming message, conditional and share of the summary."""
+    first: Message, steps: tuple[Float[Array, "T (L+1)*D D"], Float[Array, "T D"]]
+) -> tuple[Message, tuple[Message, Conditional, Summary]]:
+    """The outgoing message; and each step's incoming message, conditional and share of the summary."""
 
     def step(message: Message, inputs: tuple[Array, Array]) -> tuple[Message, tuple]:
         outgoing, conditional, summary = eliminate(message, *inputs)
         return outgoing, (message, conditional, summary)
 
-    return jax.lax.scan(step, first, (columns, linear))[1]
+    return jax.lax.scan(step, first, steps)
 
 
 def extend(later: Window, conditional: Conditional) -> Window:
@@ -92,62 +83,90 @@ def extend(later: Window, conditional: Conditional) -> Window:
     )
 
 
-def forward_scan(band: Band) -> tuple[Message, Conditional, Summary]:
-    size = band.lags * band.vector.shape[1]
-    nothing = Message(jnp.zeros((size, size), band.vector.dtype), jnp.zeros(size, band.vector.dtype))
-    return eliminate_all(nothing, to_columns(band), band.vector)
+def forward(form: str, band: Band, length: Length) -> tuple[Message, Conditional, Summary]:
+    """For each step: the incoming message, the conditional, and the share of the summary."""
+    (steps, dim), lags, dtype = band.vector.shape, band.lags, band.vector.dtype
+    nothing = Message(jnp.zeros((lags * dim, lags * dim), dtype), jnp.zeros(lags * dim, dtype))
+    if form == "scan":
+        band = decouple(band, length)
+        return eliminate_all(nothing, (to_columns(band), band.vector))[1]
+
+    # Spans join groups of L steps. Zeros would be a singular filling, so the chain itself is made to fit.
+    groups = math.ceil(steps / lags)
+    groups = math.prod(pieces_of(groups)) if form == "pieces" else groups
+    spare = [(0, groups * lags - steps)]
+    band = decouple(jax.tree.map(lambda x: jnp.pad(x, spare + [(0, 0)] * (x.ndim - 1)), spread(band)), length)
+    inputs = to_columns(band).reshape(groups, lags, -1, dim), band.vector.reshape(groups, lags, dim)
+    _, grouped = Recursion(eliminate_all, spans.span_of, spans.join, spans.pass_on).run(form, nothing, inputs)
+    messages, conditionals, shares = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:steps], grouped)
+    # Only `eliminate` checks its pivot, so pass a failure on to the later steps, as the sequential scan does.
+    failed = jnp.isnan(shares.log_determinant)
+    sound = jnp.where(failed.any(), failed.argmax(), steps)
+    return (
+        jax.tree.map(lambda x: within(sound + 1, x, jnp.nan), messages),
+        jax.tree.map(lambda x: within(sound, x, jnp.nan), conditionals),
+        shares,
+    )
 
 
-def backward_scan(conditionals: Conditional) -> Window:
+def backward(form: str, conditionals: Conditional) -> Window:
+    """For each step t, the moments of x[t], ..., x[t + L]."""
     size, dtype = conditionals.gain.shape[-1], conditionals.gain.dtype
 
     def step(later: Window, conditional: Conditional) -> tuple[Window, Window]:
-        mean, covariance = extend(later, conditional)
-        return Window(mean[:size], covariance[:size, :size]), later
+        mean, covariance = extended = extend(later, conditional)
+        return Window(mean[:size], covariance[:size, :size]), extended
 
     nothing = Window(jnp.zeros(size, dtype), jnp.zeros((size, size), dtype))
-    return jax.lax.scan(step, nothing, conditionals, reverse=True)[1]
+    recursion = Recursion(step, spans.companion, spans.compose, spans.transform)
+    return recursion.run(form, nothing, conditionals, reverse=True)[1]
+
+
+def _query(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles a method of `Elimination` with full-precision products, and settles what "auto" stands for."""
+
+    @partial(jax.jit, static_argnums=0)
+    @jax.default_matmul_precision("highest")
+    @wraps(method)
+    def query(self: "Elimination", band: Band, *rest: Array) -> Any:
+        if self.form != "auto":
+            return method(self, band, *rest)
+        (steps, dim), dtype = band.vector.shape, band.vector.dtype
+        chosen = Elimination(choose_form("auto", steps, band.lags * dim))
+        # As in the kernels: a float32 Cholesky factor of a random walk fails at a noise ratio of 1e-8.
+        results = method(chosen, jax.tree.map(lambda x: x.astype(float), band), *rest)
+        return jax.tree.map(lambda x: x.astype(dtype), results)
+
+    return query
 
 
 @dataclass(frozen=True)
 class Elimination:
-    """The four queries of a Gaussian chain, from a way to run each pass."""
+    """The four queries of a Gaussian chain."""
 
-    forward: Callable[[Band], tuple[Message, Conditional, Summary]]
-    """For each step of a decoupled band: the incoming message, the conditional, the share of the summary."""
-    backward: Callable[[Conditional], Window]
-    """For each step t: the moments of x[t + 1], ..., x[t + L]."""
+    form: str
+    """One of `recursion.FORMS`, in the inputs' type; or "auto", in the widest type that is enabled."""
 
-    @partial(jax.jit, static_argnums=0)
-    @jax.default_matmul_precision("highest")
+    @_query
     def summary(self, band: Band, length: Length) -> Summary:
-        _, _, shares = self.forward(decouple(band, length))
-        return jax.tree.map(jnp.sum, shares)
+        return jax.tree.map(jnp.sum, forward(self.form, band, length)[2])
 
-    @partial(jax.jit, static_argnums=0)
-    @jax.default_matmul_precision("highest")
+    @_query
     def messages(self, band: Band, length: Length) -> Message:
-        messages, _, _ = self.forward(decouple(band, length))
-        return Message(within(length, messages.precision), within(length, messages.linear))
+        return jax.tree.map(partial(within, length), forward(self.form, band, length)[0])
 
-    @partial(jax.jit, static_argnums=0)
-    @jax.default_matmul_precision("highest")
+    @_query
     def moments(self, band: Band, length: Length) -> tuple[Band, Summary]:
         dim = band.vector.shape[1]
-        _, conditionals, shares = self.forward(decouple(band, length))
-        mean, covariance = jax.vmap(extend)(self.backward(conditionals), conditionals)
+        _, conditionals, shares = forward(self.form, band, length)
+        mean, covariance = backward(self.form, conditionals)
         moments = from_columns(covariance[:, :, :dim], mean[:, :dim])
         return trim(moments, length), jax.tree.map(jnp.sum, shares)
 
-    @partial(jax.jit, static_argnums=0)
-    @jax.default_matmul_precision("highest")
+    @_query
     def sample(self, band: Band, noise: Float[Array, "T D"], length: Length) -> Float[Array, "T D"]:
-        _, conditionals, _ = self.forward(decouple(band, length))
+        _, conditionals, _ = forward(self.form, band, length)
         # A draw is the mean of the chain whose offsets carry the noise. XLA drops the unused covariances.
         offset = conditionals.offset + jnp.einsum("tij,tj->ti", conditionals.scale, within(length, noise))
-        perturbed = conditionals._replace(offset=offset)
-        mean, _ = jax.vmap(extend)(self.backward(perturbed), perturbed)
+        mean, _ = backward(self.form, conditionals._replace(offset=offset))
         return within(length, mean[:, : noise.shape[1]])
-
-
-SCAN = Elimination(forward_scan, backward_scan)

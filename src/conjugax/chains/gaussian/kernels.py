@@ -1,7 +1,7 @@
 """The queries of a Gaussian chain on the C++ kernels, and their derivatives.
 
 The kernels give each query and its first derivative in both modes; for the log normaliser, that makes two
-orders. Further orders, and the derivative of the messages, differentiate the JAX scan.
+orders. Further orders, and the derivative of the messages, differentiate the JAX recursions.
 """
 
 from collections.abc import Callable
@@ -15,8 +15,10 @@ from jaxtyping import Array, Float
 
 from conjugax.chains import native
 from conjugax.chains.gaussian.band import Band, Length, Message, Summary, gather, mask, outer, spread
-from conjugax.chains.gaussian.elimination import SCAN
+from conjugax.chains.gaussian.elimination import Elimination
 from conjugax.chains.linear_map import Arrays, LinearMap, Operator, transposed
+
+_JAX = Elimination("auto")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Kernels:
     """The same four queries as `Elimination`."""
 
     algorithm: str
-    """"native", or "auto" to run the JAX scan where the kernels cannot."""
+    """"native", or "auto" to run the JAX recursions where the kernels cannot."""
 
     def summary(self, band: Band, length: Length) -> Summary:
         return _summary(self, band, length)
@@ -58,7 +60,7 @@ def _summary(kernels: Kernels, band: Band, length: Length) -> Summary:
     def kernel(band: Band, length: Length) -> Summary:
         return _call("summary", _like_summary(band), length, *band)
 
-    return kernels.run(kernel, SCAN.summary, band, length)
+    return kernels.run(kernel, _JAX.summary, band, length)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -66,7 +68,7 @@ def _moments(kernels: Kernels, band: Band, length: Length) -> tuple[Band, Summar
     def kernel(band: Band, length: Length) -> tuple[Band, Summary]:
         return _call("moments", (spread(band), _like_summary(band)), length, *band)
 
-    return kernels.run(kernel, SCAN.moments, band, length)
+    return kernels.run(kernel, _JAX.moments, band, length)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -78,7 +80,7 @@ def _messages(kernels: Kernels, band: Band, length: Length) -> Message:
         blocks, linear = _call("messages", like, length, *band)
         return Message(jnp.swapaxes(blocks, 2, 3).reshape(steps, lags * dim, lags * dim), linear)
 
-    return kernels.run(kernel, SCAN.messages, band, length)
+    return kernels.run(kernel, _JAX.messages, band, length)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -86,7 +88,7 @@ def _sample(kernels: Kernels, band: Band, noise: Array, length: Length) -> Array
     def kernel(band: Band, noise: Array, length: Length) -> Array:
         return _call("sample", noise, length, *band, noise)
 
-    return kernels.run(kernel, SCAN.sample, band, noise, length)
+    return kernels.run(kernel, _JAX.sample, band, noise, length)
 
 
 def _summary_change(moments: Band, change: Band, length: Length) -> Summary:
@@ -130,7 +132,7 @@ def _moments_jvp(kernels: Kernels, primals: tuple, tangents: tuple) -> tuple[tup
 
     def reference(point: Arrays, change: Arrays) -> Arrays:
         length, *band, _ = point
-        return jax.jvp(lambda *band: SCAN.moments(Band(*band), length)[0], band, list(change))[1]
+        return jax.jvp(lambda *band: _JAX.moments(Band(*band), length)[0], band, list(change))[1]
 
     # The mean only saves `cotangent` a solve: `reference` finds its own.
     point = length, *band, jax.lax.stop_gradient(moments.vector)
@@ -153,7 +155,7 @@ def _sample_jvp(kernels: Kernels, primals: tuple, tangents: tuple) -> tuple[Arra
 
     def reference(point: Arrays, change: Arrays) -> Arrays:
         length, *band, noise = point
-        return [jax.jvp(lambda *band: SCAN.sample(Band(*band), noise, length), band, list(change))[1]]
+        return [jax.jvp(lambda *band: _JAX.sample(Band(*band), noise, length), band, list(change))[1]]
 
     (change,) = _derivative(kernels, band, tangent, cotangent, reference)((length, *band, noise), tangents[0])
     return kernels.sample(band, noise, length), change
@@ -162,7 +164,7 @@ def _sample_jvp(kernels: Kernels, primals: tuple, tangents: tuple) -> tuple[Arra
 def _derivative(
     kernels: Kernels, band: Band, tangent: Operator, cotangent: Operator, reference: Operator
 ) -> LinearMap:
-    """A derivative in the band, from its kernels in both modes and its counterpart on the scan."""
+    """A derivative in the band, from its kernels in both modes and its counterpart in JAX."""
 
     def on_device(kernel: Operator, fallback: Operator) -> Operator:
         return partial(kernels.run, lambda *args: list(kernel(*args)), lambda *args: list(fallback(*args)))
@@ -176,5 +178,5 @@ def _derivative(
 @_messages.defjvp
 def _messages_jvp(kernels: Kernels, primals: tuple, tangents: tuple) -> tuple[Message, Message]:
     band, length = primals
-    _, change = jax.jvp(lambda band: SCAN.messages(band, length), (band,), (tangents[0],))
+    _, change = jax.jvp(lambda band: _JAX.messages(band, length), (band,), (tangents[0],))
     return kernels.messages(band, length), change
