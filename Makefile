@@ -10,9 +10,10 @@ demo: .venv/installed
 	rm -rf demo-run
 	$(BIN)/conjugax demo -o demo-run
 
+# Many tests start a process, which takes seconds longer if Python may not keep its bytecode.
 test: lint
 	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 # Automatic conjugacy reads jaxprs, which change between releases. The newest JAX needs a later Python than 3.11.
 NEWEST_PYTHON ?= $(PYTHON)

@@ -1,13 +1,18 @@
+import gc
 import os
 from pathlib import Path
 
 import jax
 import pytest
 
-# The tests are small and spend their time compiling, which these flags halve. Later JAX lacks the second.
-FLAGS = ["--xla_backend_optimization_level=0"]
+# The tests are small and spend their time compiling, which these flags halve. Later JAX lacks the last.
+FLAGS = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
+FLAGS += ["--xla_cpu_parallel_codegen_split_count=1"]
 FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
+# Tracing makes millions of objects that stay, and would record pytest's deep stack for every operation.
+gc.set_threshold(50_000, 20, 20)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 

@@ -21,6 +21,19 @@ def random_potentials(seed, steps, lags, dim):
     return bands, rng.normal(size=(steps, dim))
 
 
+def stiff_random_walk(steps):
+    """Steps of variance 2⁻²⁷ ≈ 7e-9, seen with a precision that averages 1 a step.
+
+    The evidence comes every 32nd step, since float32 cannot add less than 32 to J's diagonal of 2²⁸.
+    """
+    evidence = np.where(np.arange(steps) % 32 == 0, 32.0, 0)
+    bands = 2.0**27 * np.tile([2.0, -1], (steps, 1))
+    bands[[0, -1], 0] /= 2
+    bands[:, 0] += evidence
+    linear = evidence * np.random.default_rng(0).normal(3, size=steps)
+    return bands[..., None, None].astype("float32"), linear[:, None].astype("float32")
+
+
 def spoil_padding(bands, linear, length):
     """Puts NaN in every entry that a chain must ignore."""
     bands, linear = bands.copy(), linear.copy()

@@ -183,7 +183,7 @@ def test_one_frame_or_one_state(algorithm, frames, states):
     assert_array_equal(mode, exact.mode)
 
 
-@pytest.mark.parametrize("algorithm", [NATIVE, "scan"])
+@pytest.mark.parametrize("algorithm", [NATIVE, "scan", "pieces"])
 def test_float32_does_not_drift_over_a_long_sequence(algorithm):
     # Away from its ends, a chain with constant evidence is stationary: a short one gives each step's share.
     frames, (initial, transition, evidence) = 200_000, potentials(2)

@@ -46,7 +46,9 @@ def flat(arrays):
     return np.concatenate([np.ravel(x) for x in arrays])
 
 
-@pytest.mark.parametrize(("algorithm", "varying"), [("auto", False), ("auto", True), ("parallel", False)])
+@pytest.mark.parametrize(
+    ("algorithm", "varying"), [("auto", False), ("pieces", True), ("parallel", False), ("auto", True)]
+)
 def test_the_log_normaliser_has_the_moments_for_gradient_and_their_covariance_for_hessian(algorithm, varying):
     point, direction = problem(varying)
     gradient = jax.grad(lambda p: DiscreteChain(*p, LENGTH, algorithm=algorithm).log_normalizer())

@@ -17,6 +17,7 @@ from tests.chains.gaussian_oracles import (
     needs_kernels,
     random_potentials,
     spoil_padding,
+    stiff_random_walk,
 )
 from tests.compiling import quick_jit
 
@@ -146,19 +147,6 @@ def test_units_do_not_matter(algorithm, scale):
     scaled, _, _ = queries(BandedGaussianChain(bands / scale**2, linear / scale, algorithm=algorithm))
     rescaled = scaled.mean / scale, scaled.covariance / scale**2, scaled.entropy - 10 * np.log(scale)
     assert_all_close(rescaled, (mean, covariance, entropy))
-
-
-def stiff_random_walk(steps):
-    """Steps of variance 2⁻²⁷ ≈ 7e-9, seen with a precision that averages 1 a step.
-
-    The evidence comes every 32nd step, since float32 cannot add less than 32 to J's diagonal of 2²⁸.
-    """
-    evidence = np.where(np.arange(steps) % 32 == 0, 32.0, 0)
-    bands = 2.0**27 * np.tile([2.0, -1], (steps, 1))
-    bands[[0, -1], 0] /= 2
-    bands[:, 0] += evidence
-    linear = evidence * np.random.default_rng(0).normal(3, size=steps)
-    return bands[..., None, None].astype("float32"), linear[:, None].astype("float32")
 
 
 @needs_kernels
