@@ -10,7 +10,7 @@ import numpy as np
 
 import conjugax as cx
 from benchmarks.timing import milliseconds, print_header, print_machine, print_row
-from tests.models.tracked import animal, jittered
+from benchmarks.tracked import animal, jittered
 
 RECORDINGS, FRAMES, KEYPOINTS, STATES, POSE = 6, 12_000, 8, 100, 4
 WARM_UP, SWEEPS = 5, 20

@@ -38,8 +38,11 @@ def remove_unfinished(path: str | os.PathLike[str]) -> None:
 
 
 @contextlib.contextmanager
-def locked(path: str | os.PathLike[str]) -> Iterator[None]:
-    """A block in which no other process can lock this file or folder. The lock dies with its process."""
+def locked(path: str | os.PathLike[str], called: Path | None = None) -> Iterator[None]:
+    """A block in which no other process can lock `path`. The lock dies with its process.
+
+    Messages speak of `called`, if that is given.
+    """
     import filelock
 
     target = Path(path).resolve()
@@ -49,10 +52,10 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
         held = filelock.FileLock(marker, timeout=0).acquire()
     except filelock.Timeout:
         raise FileError(
-            f"{path}: another command is writing it. Wait for that one, or write elsewhere."
+            f"{called or path}: another command is writing it. Wait for that one, or write elsewhere."
         ) from None
     except OSError as error:
-        raise _unwritable(Path(path), error) from error
+        raise _unwritable(called or Path(path), error) from error
     with held:
         try:
             yield

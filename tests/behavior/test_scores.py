@@ -3,6 +3,7 @@
 import collections
 import itertools
 import statistics
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -56,4 +57,6 @@ def test_bouts_and_transitions_stop_at_gaps_and_ends(seed):
 
 def test_smooth_median_is_the_median_of_grouped_data():
     lengths = np.random.default_rng(0).geometric(0.1, 501)
-    assert smooth_median(lengths) == pytest.approx(statistics.median_grouped(lengths.tolist()))
+    assert smooth_median(Counter(lengths.tolist())) == pytest.approx(
+        statistics.median_grouped(lengths.tolist())
+    )

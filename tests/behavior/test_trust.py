@@ -52,13 +52,15 @@ def test_a_model_that_learns_by_heart_is_caught():
     memoriser = types.SimpleNamespace(
         train=lambda seen, *_: types.SimpleNamespace(fit=np.vstack(seen)),
         score=lambda known, pieces: np.isin(np.vstack(pieces), known).mean(),
-        decode=lambda _, pieces: [Decoded(np.arange(1000) % 2, each) for each in pieces],
+        decode=lambda _, pieces: [Decoded(np.arange(len(each)) % 2, each) for each in pieces],
     )
     with pytest.warns(ConjugaxWarning) as caught:
-        second = fit_again(memoriser, sequences, [np.arange(1000) // 500] * 3, 2, Clock(30, 0.4), 0, None)
+        second = fit_again(
+            memoriser, sequences, [np.arange(1000) // 500] * 3, 2, Clock(30, 0.4), 0, None, None
+        )
     assert (second.held_out, second.seen) == (0, (1, 1, 1, 1))
     assert [str(each.message)[:12] for each in caught] == ["Another seed", "Held-out fra"]
-    assert fit_again(memoriser, [sequences[0][:200]], [], 2, Clock(30, 0.4), 0, None) is None
+    assert fit_again(memoriser, [sequences[0][:200]], [], 2, Clock(30, 0.4), 0, None, None) is None
 
 
 def test_shuffled_frames_are_named(recordings, result):

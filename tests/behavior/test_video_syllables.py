@@ -4,11 +4,13 @@ import dataclasses
 
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
 
 from conjugax import report, simulate
 from conjugax.behavior import agreement, extract, segment
 from conjugax.behavior._appearance import learn_appearance
 from conjugax.behavior._study import open_study
+from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError
 from conjugax.io._crops import Crops
 from tests.behavior import filming
@@ -72,7 +74,9 @@ def test_components_keep_the_picture_and_drop_the_lighting(rendered):
     amounts = appearance.track(bright, 30).appearance
     np.testing.assert_allclose(appearance.track(dim, 30).appearance, amounts, atol=1e-5)
     pictures = bright.pictures / np.median(bright.pictures.max((1, 2)))
-    assert np.var(appearance.pictures(amounts) - pictures) < 0.05 * np.var(pictures - pictures.mean(0))
+    peer = PCA(amounts.shape[1], svd_solver="full")
+    best = peer.inverse_transform(peer.fit_transform(pictures.reshape(900, -1))).reshape(pictures.shape)
+    np.testing.assert_allclose(appearance.pictures(amounts), best, atol=0.01)
 
 
 def test_poses_and_pictures_do_not_mix(rendered):
@@ -94,7 +98,7 @@ def test_poses_and_pictures_do_not_mix(rendered):
 
 def test_a_folder_gives_its_poses_or_else_its_crops_or_else_its_videos(tmp_path):
     def found(inputs):
-        with open_study(inputs, None, lambda *_: None) as study:
+        with open_study(inputs, None, Workspace(), lambda *_: None) as study:
             return [(each.name, each.source.name) for each in study.subjects]
 
     video = filming.save(

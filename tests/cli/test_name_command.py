@@ -69,12 +69,12 @@ def test_every_output_follows_names_and_merges(folder, tmp_path):
 def test_new_recordings_get_the_merges_and_a_merge_can_be_undone(folder, tmp_path):
     before = (folder / "syllables/m0.csv").read_bytes()
     plain = Segmenter.load(folder / "model.cjx").apply(scene.recording("new")).syllables["new"]
-    (tmp_path / "names.csv").write_bytes(b"\xef\xbb\xbfMy names\r\nName; Syllable\r\ngo; 3\r\ngo; 1\r\n;\r\n")
+    (tmp_path / "names.csv").write_bytes(b"\xef\xbb\xbfMy names\r\nName; Syllable\r\ngo; 2\r\ngo; 1\r\n;\r\n")
     succeed("name run names.csv")
     merged = Segmenter.load(folder / "model.cjx").apply(scene.recording("new")).syllables["new"]
-    assert 3 in plain
-    np.testing.assert_array_equal(merged, np.where(plain == 3, 1, plain))
-    succeed("name run 1,3=")
+    assert 2 in plain
+    np.testing.assert_array_equal(merged, np.where(plain == 2, 1, plain))
+    succeed("name run 1,2=")
     assert (folder / "syllables/m0.csv").read_bytes() == before
 
 

@@ -7,12 +7,12 @@ import pytest
 from scipy import stats
 
 import conjugax as cx
+from benchmarks.tracked import turn
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
 from conjugax.energy.factors import AbstractFactor
 from conjugax.energy.keypoints import Skeleton
 from conjugax.energy.messages import filled
-from tests.models.tracked import turn
 
 LENGTHS, POINTS, SIZE, LAGS, STATES = (8, 6), 4, 2, 2, 3
 

@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import conjugax as cx
+from benchmarks.tracked import animal, boundary_agreement, jittered, principal_poses
 from conjugax import behavior, simulate
 from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
 from tests.models.contract import check_contract
-from tests.models.tracked import animal, boundary_agreement, jittered, principal_poses
 
 SEQUENCES, FRAMES, KEYPOINTS, STATES, NOISE = 4, 600, 7, 6, 0.5
 MODEL = cx.KeypointSLDS(STATES, 4, transition=cx.transitions.StickyHDP(1e4), sweeps=6)

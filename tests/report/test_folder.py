@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -55,10 +57,39 @@ def test_a_failed_move_puts_the_old_results_back(tmp_path, monkeypatch, failing)
     assert contents(tmp_path) == before
 
 
-def test_a_run_that_finished_meanwhile_is_kept(tmp_path):
+@pytest.mark.parametrize("moves", range(4))
+def test_a_kill_among_the_moves_is_undone_by_the_next_command(tmp_path, moves):
+    write(tmp_path, "old")
+    before = contents(tmp_path)
+    program = f"""
+import os, pathlib
+from test_folder import write
+rename, left = pathlib.Path.rename, iter(range({moves}, -1, -1))
+pathlib.Path.rename = lambda *paths: rename(*paths) if next(left) else os._exit(9)
+write(pathlib.Path({str(tmp_path)!r}), "new", overwrite=True)
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, check=False).returncode
+        == 9
+    )
+    with pytest.raises(FileError, match="already holds labels, page"):
+        write(tmp_path, "newer")
+    assert contents(tmp_path) == before
+
+
+def test_a_second_writer_is_refused_and_does_no_harm(tmp_path):
+    def second():
+        with pytest.raises(FileError, match="run: another command is writing it"):
+            write(tmp_path / "run", "second", overwrite=True)
+
+    write(tmp_path / "run", "first", during=second)
+    assert contents(tmp_path / "run") == {"labels": False, "labels/first": "first", "page": "first"}
+
+
+def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
     with pytest.raises(FileError, match="already holds"):
-        write(tmp_path / "run", "slow", during=lambda: write(tmp_path / "run", "quick"))
-    assert (tmp_path / "run" / "page").read_text() == "quick"
+        write(tmp_path, "new", during=lambda: (tmp_path / "page").write_text("mine"))
+    assert contents(tmp_path) == {"page": "mine"}
 
 
 @pytest.mark.parametrize(("name", "message"), [("file", "is a file"), ("file/run", "cannot write")])

@@ -1,7 +1,7 @@
 """The animal's body: its size, its usual shape, and where it is and which way it faces in each frame."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def egocentric(points: np.ndarray, centre: np.ndarray, heading: np.ndarray) -> n
     return rotate(points - centre[:, None], -heading)
 
 
-def vertical_axis(recordings: Sequence[np.ndarray]) -> int:
+def vertical_axis(recordings: Iterable[np.ndarray]) -> int:
     """Which of three coordinates is height: z, unless the animal roams a plane across another one."""
     centres = [quantile(thinned(points, _SAMPLE), axis=1) for points in recordings]
     ranges = quantile(np.stack([quantile(centre, 0.95) - quantile(centre, 0.05) for centre in centres]))
@@ -64,22 +64,27 @@ def vertical_axis(recordings: Sequence[np.ndarray]) -> int:
     return int(least) if ranges[least] < ranges[middle] / 3 else 2
 
 
-def learn_body(recordings: Sequence[np.ndarray], rates: Sequence[float]) -> tuple[Body, bool]:
-    """The body that the recordings (T, P, D) share, and whether its travel showed which end is the front."""
-    each = np.stack([_distances(points) for points in recordings])
+def learn_body(recordings: Callable[[], Iterable[np.ndarray]], rates: Sequence[float]) -> tuple[Body, bool]:
+    """The body that the recordings (T, P, D) share, and whether its travel showed which end is the front.
+
+    Each call of `recordings` reads them again, so that only one is held at a time.
+    """
+    each = np.stack([_distances(points) for points in recordings()])
     longest = np.nan_to_num(each).max((1, 2))
     if not longest.any():
         raise DataError(
             "No two keypoints are ever tracked apart in one frame, so there is no body to measure."
         )
     # The best-tracked recording sets the scale, and the others are brought to it, whatever their units.
-    best = each[np.argmax([is_seen(points).sum() for points in recordings] * (longest > 0))]
+    best = each[np.argmax([is_seen(points).sum() for points in recordings()] * (longest > 0))]
     distances = quantile(np.stack([one / _scale(one, best) for one in each]))
     distances /= np.nanmax(distances)
-    scaled = [points / _scale(one, distances) for points, one in zip(recordings, each, strict=True)]
 
-    body = _usual_shape(np.concatenate([thinned(points, _SAMPLE) for points in scaled]), distances)
-    forward, travelled = _forward(body, scaled, rates)
+    def scaled() -> Iterator[np.ndarray]:
+        return (points / _scale(one, distances) for points, one in zip(recordings(), each, strict=True))
+
+    body = _usual_shape(np.concatenate([thinned(points, _SAMPLE).copy() for points in scaled()]), distances)
+    forward, travelled = _forward(body, scaled(), rates)
     return dataclasses.replace(body, shape=rotate(body.shape, -forward)), travelled
 
 
@@ -117,7 +122,7 @@ def _usual_shape(points: np.ndarray, distances: np.ndarray) -> Body:
     return body
 
 
-def _forward(body: Body, recordings: Sequence[np.ndarray], rates: Sequence[float]) -> tuple[float, bool]:
+def _forward(body: Body, recordings: Iterable[np.ndarray], rates: Sequence[float]) -> tuple[float, bool]:
     """The angle of the body's front. Animals mostly travel head first, so this needs no keypoint's name."""
     strides = []
     for points, fps in zip(recordings, rates, strict=True):

@@ -1,5 +1,6 @@
 """Bouts: the runs of one syllable. None crosses a gap or the end of a recording."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -26,13 +27,18 @@ def transition_counts(recordings: Iterable[np.ndarray], num_syllables: int) -> n
     return counts
 
 
+def tally(paths: Iterable[np.ndarray]) -> Counter[int]:
+    """The number of bouts of each length."""
+    return Counter(np.concatenate([bouts(path)[2] for path in paths]).tolist())
+
+
 def median_steps(paths: Iterable[np.ndarray]) -> float:
     """The length of the median bout."""
-    return smooth_median(np.concatenate([bouts(path)[2] for path in paths]))
+    return smooth_median(tally(paths))
 
 
-def smooth_median(lengths: np.ndarray) -> float:
+def smooth_median(counts: Counter[int]) -> float:
     """The median of whole numbers, each spread over ±½, so that it moves a little when they do."""
-    below = np.cumsum(np.bincount(lengths))
-    middle = int(np.searchsorted(below, len(lengths) / 2))
-    return float(middle + 0.5 - (below[middle] - len(lengths) / 2) / (below[middle] - below[middle - 1]))
+    below = np.cumsum(np.bincount(list(counts), list(counts.values())))
+    middle = int(np.searchsorted(below, below[-1] / 2))
+    return float(middle + 0.5 - (below[middle] - below[-1] / 2) / (below[middle] - below[middle - 1]))

@@ -8,7 +8,8 @@ from conjugax.behavior._clock import Clock
 from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.behavior._series import quantile, thinned
-from conjugax.behavior._track import Track
+from conjugax.behavior._study import Study, path_of
+from conjugax.behavior._track import Coverage
 from conjugax.errors import DataError
 
 _FEWEST_STEPS = 30
@@ -18,38 +19,35 @@ _DISORDER, SHUFFLED = 0.7, "look shuffled"
 _FLICKER, MOST_FLICKER = 0.25, 0.25
 
 
-def check_order(paths: Mapping[str, np.ndarray]) -> None:
-    """Warns where neighbouring frames of (T, P, D) are about as far apart as any two."""
+def is_shuffled(points: np.ndarray) -> bool:
+    """Whether neighbouring frames of (T, P, D) are about as far apart as any two."""
 
     def apart(first: np.ndarray, second: np.ndarray) -> float:
-        distances = quantile(np.linalg.norm(first - second, axis=-1), axis=1)
+        distances = quantile(np.linalg.norm(points[first] - points[second], axis=-1), axis=1)
         return float(np.nanmean(distances)) if np.isfinite(distances).sum() >= _FEWEST_STEPS else np.nan
 
-    def is_shuffled(points: np.ndarray) -> bool:
-        frames = thinned(np.arange(len(points) - 1), 5000)
-        others = np.random.default_rng(0).permutation(frames)
-        return apart(points[frames], points[frames + 1]) > _DISORDER * apart(points[frames], points[others])
+    frames = thinned(np.arange(len(points) - 1), 5000)
+    return apart(frames, frames + 1) > _DISORDER * apart(frames, np.random.default_rng(0).permutation(frames))
 
-    if shuffled := [name for name, points in paths.items() if is_shuffled(points)]:
+
+def check_order(study: Study) -> None:
+    flags = study.workspace.each(lambda each: is_shuffled(path_of(each)), study.subjects)
+    if shuffled := [each.name for each, flag in zip(study.subjects, flags, strict=True) if flag]:
         note(
             f"The frames of {some_of(shuffled)} {SHUFFLED}: one is hardly more like the next than like any other. "
             "Their syllables mean nothing. Check that the rows are in time order, and that the animal moves."
         )
 
 
-def check_tracking(tracks: Mapping[str, Track], keypoints: Sequence[str]) -> None:
-    empty = [name for name, track in tracks.items() if not track.present.any()]
-    if empty:
+def check_tracking(tracks: Mapping[str, Coverage], keypoints: Sequence[str]) -> None:
+    if empty := [name for name, track in tracks.items() if not track.present]:
         note(
             f"No animal is tracked in {some_of(empty)}, so no frame there has a syllable: too few keypoints "
             "have a position and a high enough confidence. Check the tracking."
         )
-    tracked = {name: track for name, track in tracks.items() if name not in empty}
-    if sparse := [name for name, track in tracked.items() if track.present.mean() < 0.5]:
+    if sparse := [name for name, track in tracks.items() if 0 < track.present < track.frames / 2]:
         note(f"The animal is absent from most frames of {some_of(sparse)}. Those frames have no syllable.")
-    if not tracked:
-        return
-    mostly = np.stack([track.filled[track.present].mean(0) > 0.5 for track in tracked.values()], 1).sum(1)
+    mostly = np.sum([track.missing + track.outlying > track.present / 2 for track in tracks.values()], 0)
     if guessed := [
         keypoint + (f" (in {count} of {len(tracks)} recordings)" if len(tracks) > 1 else "")
         for keypoint, count in zip(keypoints, mostly, strict=True)
@@ -61,9 +59,14 @@ def check_tracking(tracks: Mapping[str, Track], keypoints: Sequence[str]) -> Non
         )
 
 
-def check_length(steps: int, clock: Clock, tracks: Mapping[str, Track]) -> None:
+def check_partners(lonely: Sequence[str]) -> None:
+    if lonely:
+        note(f"In most frames of {some_of(lonely)} no partner is tracked, so its place is interpolated.")
+
+
+def check_length(steps: int, clock: Clock, tracks: Mapping[str, Coverage]) -> None:
     if steps < _FEWEST_STEPS:
-        seconds = sum(track.present.sum() / track.fps for track in tracks.values())
+        seconds = sum(track.present / track.fps for track in tracks.values())
         raise DataError(
             f"{some_of(list(tracks))}: the animal is tracked for {seconds:.1f} s in all, which is too short "
             f"to find bouts of {clock.bout:g} s. Give longer or more recordings, and check --fps and "
@@ -84,14 +87,9 @@ def affordable_states(wanted: int, steps: int, steps_per_state: int, clock: Cloc
     return states
 
 
-def check_resemblance(features: Mapping[str, Sequence[np.ndarray]], deviations: np.ndarray) -> None:
-    """`deviations` are those of the fitted recordings' features."""
-    unlike = [
-        name
-        for name, stretches in features.items()
-        if stretches and np.mean((np.vstack(stretches) / deviations) ** 2) > _UNLIKE
-    ]
-    if unlike:
+def check_resemblance(oddness: Mapping[str, float]) -> None:
+    """`oddness` is the mean square of each recording's features, in the deviations of the fitted ones."""
+    if unlike := [name for name, value in oddness.items() if value > _UNLIKE]:
         note(
             f"The poses or movements in {some_of(unlike)} are far from the run's usual ones, so their "
             "syllables may mean little. Check the keypoints' order, the frame rate and the camera's view."
@@ -116,7 +114,8 @@ def flicker(result: Segmentation) -> tuple[float, float]:
     """The share of bouts that are very short, and that length in seconds: a quarter of the target, or a step."""
     clock = result.segmenter.clock
     limit = max(_FLICKER * clock.bout, 1 / clock.rate)
-    return float(np.mean(result.bouts()["duration"] <= 1.001 * limit)), limit
+    table = result.census.durations
+    return float(np.average(table["duration"] <= 1.001 * limit, weights=table["bouts"])), limit
 
 
 def private_syllables(result: Segmentation) -> dict[int, str] | None:
@@ -124,12 +123,9 @@ def private_syllables(result: Segmentation) -> dict[int, str] | None:
 
     Such a syllable fills a twentieth of that recording, and there has over half of its summed share of all of them.
     """
-    counts = {
-        name: np.bincount(each[each >= 0], minlength=len(result.names))
-        for name, each in result.syllables.items()
-    }
+    counts, coverage = result.census.frames, result.census.coverage
     enough = _FEWEST_BOUTS * result.segmenter.clock.bout
-    names = [name for name, each in counts.items() if each.sum() >= enough * result.tracks[name].fps]
+    names = [name for name, each in counts.items() if each.sum() >= enough * coverage[name].fps]
     if len(names) < 2:
         return None
     shares = np.stack([counts[name] / counts[name].sum() for name in names])

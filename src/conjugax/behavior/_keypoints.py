@@ -18,9 +18,15 @@ _FIXED = "fixed landmark"
 
 
 def choose_keypoints(
-    recordings: Sequence[Recording], ignore: Sequence[str], min_confidence: float | None
+    recordings: Sequence[Recording],
+    sample: Sequence[Recording],
+    ignore: Sequence[str],
+    min_confidence: float | None,
 ) -> tuple[tuple[str, ...], dict[str, str]]:
-    """The keypoints to use, in the first recording's order, and why each of the others is left out."""
+    """The keypoints to use, in the first recording's order, and why each of the others is left out.
+
+    All the `recordings` must have them, and the `sample` shows how they are tracked.
+    """
     names = list(dict.fromkeys(name for recording in recordings for name in recording.keypoints))
     if unknown := [name for name in ignore if name not in names]:
         raise DataError(
@@ -35,8 +41,8 @@ def choose_keypoints(
     arena = functools.partial(_landmarks, arena=True)
     for reason, find in ((_FIXED, arena), ("rarely tracked", _rarely_seen), (_FIXED, _landmarks)):
         kept = [name for name in names if name not in ignored]
-        samples = [thinned(confident_points(each, kept, min_confidence), 5000) for each in recordings]
-        if not any(is_seen(sample).any() for sample in samples):
+        samples = [thinned(confident_points(each, kept, min_confidence), 5000).copy() for each in sample]
+        if not any(is_seen(each).any() for each in samples):
             raise DataError(
                 f"{origin(recordings[0])}: no keypoint is tracked with confidence, here or "
                 "in any other recording. Check the tracking, or lower --min-confidence."

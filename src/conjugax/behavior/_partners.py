@@ -1,23 +1,22 @@
 """Where each animal is relative to the nearest other one in its arena."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._series import interpolate
 from conjugax.behavior._track import Partner, Track
 from conjugax.errors import DataError
 
 
-def with_partners(tracks: Mapping[str, Track], arenas: Mapping[str, Hashable]) -> dict[str, Track]:
-    """Adds `partner` to each track. `arenas` has equal keys for the animals that were recorded together."""
+def with_partners(tracks: Mapping[str, Track]) -> tuple[dict[str, Track], list[str]]:
+    """Adds `partner` to the tracks of one arena, and names those whose partner is mostly out of sight."""
     found, guessed = dict(tracks), []
     for name, track in tracks.items():
         if not track.present.any():
             continue
-        others = [tracks[other] for other in tracks if other != name and arenas[other] == arenas[name]]
+        others = [tracks[other] for other in tracks if other != name]
         if any((len(other.points), other.fps) != (len(track.points), track.fps) for other in others):
             raise DataError(
                 f"{name} and the other animals in its arena differ in their frames or their rate."
@@ -34,9 +33,7 @@ def with_partners(tracks: Mapping[str, Track], arenas: Mapping[str, Hashable]) -
         partner = Partner(*measures.T)
         distance = {"partner_distance": np.where(track.present, partner.distance * track.body_length, np.nan)}
         found[name] = dataclasses.replace(track, partner=partner, scalars=track.scalars | distance)
-    if guessed:
-        note(f"In most frames of {some_of(guessed)} no partner is tracked, so its place is interpolated.")
-    return found
+    return found, guessed
 
 
 def _nearest(track: Track, others: Sequence[Track], frames: np.ndarray) -> np.ndarray:

@@ -1,17 +1,18 @@
 """From recordings as trackers write them to tracks that can be compared."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from conjugax.behavior._appearance import OUTLINE, Appearance, learn_appearance
 from conjugax.behavior._body import Body, learn_body, vertical_axis
 from conjugax.behavior._cleaning import confident_points, outliers, relative_confidence
+from conjugax.behavior._disk import loaded
 from conjugax.behavior._keypoints import choose_keypoints
 from conjugax.behavior._notes import note
 from conjugax.behavior._reading import origin
-from conjugax.behavior._series import is_seen, quantile
+from conjugax.behavior._series import is_seen, quantile, typical
 from conjugax.behavior._track import Track, complete, follow
 from conjugax.errors import DataError
 from conjugax.io import Recording
@@ -90,7 +91,8 @@ class Preparation:
 
 
 def learn_video_preparation(videos: Sequence[Crops]) -> Preparation:
-    appearance, body = learn_appearance(videos)
+    sample = typical([len(each.present) for each in videos])
+    appearance, body = learn_appearance([loaded(videos[index]) for index in sample])
     return Preparation(OUTLINE, {}, None, (0, 1), body, True, None, appearance=appearance)
 
 
@@ -103,17 +105,21 @@ def learn_preparation(
     dimensions = recordings[0].positions.shape[-1]
     for recording in recordings:
         _require_dimensions(recording, dimensions, origin(recordings[0]))
-    keypoints, ignored = choose_keypoints(recordings, ignore, min_confidence)
-    points = [confident_points(recording, keypoints, min_confidence) for recording in recordings]
-    axes: tuple[int, ...] = (0, 1)
-    if dimensions == 3:
-        # A cyclic order keeps left and right as they are.
-        axes = tuple((vertical_axis(points) + shift) % 3 for shift in (1, 2, 0))
-        points = [each[..., axes] for each in points]
+    indices = typical([len(each.positions) for each in recordings]) or [0]
+    sample = [recordings[index] for index in indices]
+    keypoints, ignored = choose_keypoints(recordings, sample, ignore, min_confidence)
 
+    def points(axes: tuple[int, ...] = (0, 1, 2)) -> Iterator[np.ndarray]:
+        return (confident_points(each, keypoints, min_confidence)[..., axes] for each in sample)
+
+    # A cyclic order keeps left and right as they are.
+    axes = (
+        (0, 1) if dimensions == 2 else tuple(((vertical_axis(points()) + np.array([1, 2, 0])) % 3).tolist())
+    )
     if len(keypoints) > 1:
-        return Preparation(keypoints, ignored, min_confidence, axes, *learn_body(points, rates), None)
-    length = float(quantile(np.array([_roaming_length(each) for each in points])))
+        body, front_is_known = learn_body(lambda: points(axes), [rates[index] for index in indices])
+        return Preparation(keypoints, ignored, min_confidence, axes, body, front_is_known, None)
+    length = float(quantile(np.array([_roaming_length(each) for each in points(axes)])))
     if not length > 0:
         raise DataError(f"{origin(recordings[0])}: the only keypoint, {keypoints[0]}, never moves.")
     point = Body(np.zeros((1, dimensions)), np.ones(1), np.zeros((1, 1)))

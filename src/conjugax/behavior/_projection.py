@@ -49,10 +49,9 @@ def learn_projection(features: Iterable[Blocks], reductions: Mapping[str, Reduct
 
     All recordings are pooled: standardising each apart would erase the differences between animals.
     """
-    stretches, means, matrices, deviations = list(features), [], [], []
-    for name in stretches[0]:
-        values, keep = np.concatenate([blocks[name] for blocks in stretches]), reductions[name]
-        variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(values, rowvar=False)))
+    means, matrices, deviations = [], [], []
+    for name, (mean, covariance) in _moments(features).items():
+        keep, (variances, directions) = reductions[name], np.linalg.eigh(covariance)
         variances, directions = variances[::-1], directions[:, ::-1]
         needed = 1 + np.count_nonzero(np.cumsum(variances) < keep.variance * variances.sum())
         floor = max(_NO_VARIANCE, keep.least * variances.sum())
@@ -60,7 +59,22 @@ def learn_projection(features: Iterable[Blocks], reductions: Mapping[str, Reduct
         directions, own = directions[:, :count], np.sqrt(variances[:count])
         # An eigenvector's sign is arbitrary, and could otherwise turn on the last bit of the input.
         signs = np.where(np.arange(1, len(directions) + 1) ** 0.5 @ directions < 0, -1, 1)
-        means.append(values.mean(0))
+        means.append(mean)
         matrices.append(directions * signs / own)
         deviations.append(np.ones(count) if keep.weight is None else keep.weight * own / own[:1])
     return Projection(np.concatenate(means), linalg.block_diag(*matrices), np.concatenate(deviations))
+
+
+def _moments(features: Iterable[Blocks]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each block's mean and covariance. Sums are about the first stretch's mean, so that little cancels."""
+    origins: Blocks = {}
+    sums: Blocks = {}
+    for blocks in features:
+        for name, values in blocks.items():
+            rows = np.column_stack([np.ones(len(values)), values - origins.setdefault(name, values.mean(0))])
+            sums[name] = sums.get(name, 0) + rows.T @ rows
+    moments = {}
+    for name, total in sums.items():
+        count, shift = total[0, 0], total[0, 1:] / total[0, 0]
+        moments[name] = origins[name] + shift, (total[1:, 1:] - count * np.outer(shift, shift)) / (count - 1)
+    return moments

@@ -3,10 +3,13 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
+from conjugax.behavior._body import Body
 from conjugax.behavior._bouts import NO_ANIMAL
 from conjugax.behavior._checks import (
     affordable_states,
@@ -16,6 +19,8 @@ from conjugax.behavior._checks import (
     check_syllables,
 )
 from conjugax.behavior._clock import Clock
+from conjugax.behavior._disk import loaded, mapped
+from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds import kind_named
 from conjugax.behavior._labels import LabelInputs
 from conjugax.behavior._notes import keeping, some_of
@@ -23,14 +28,18 @@ from conjugax.behavior._preparation import Preparation, learn_preparation, learn
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._reading import Reading, names, origin
 from conjugax.behavior._segmentation import Segmentation
-from conjugax.behavior._segmenter import Segmenter, prepare
-from conjugax.behavior._stretch import stretches_of
+from conjugax.behavior._segmenter import Segmenter
+from conjugax.behavior._series import typical
+from conjugax.behavior._stretch import Stretch, stretches_of
 from conjugax.behavior._study import Inputs, Study, open_study
 from conjugax.behavior._timescale import changepoint_interval
+from conjugax.behavior._tracking import Prepared, observe, prepare
 from conjugax.behavior._trust import fit_again
+from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops
+from conjugax.memory import Memory
 from conjugax.settings import check_count
 
 _MOST_STATES = 200
@@ -51,6 +60,8 @@ def segment(
     label_shift: float = 0,
     check: bool = True,
     seed: int = 0,
+    memory: Memory = None,
+    scratch: str | os.PathLike[str] | None = None,
     progress: Progress = no_progress,
 ) -> Segmentation:
     """Fits one set of syllables to all the recordings, and labels every frame. See docs/syllables.md.
@@ -71,38 +82,45 @@ def segment(
         label_shift: The seconds by which that annotation runs late.
         check: Fit a second time, to measure agreement between seeds and held-out fit.
         seed: The same seed and recordings give the same syllables.
+        memory: How much of the recordings and their features to hold at once, such as "2G". The rest waits on disk.
+        scratch: A folder for that, in place of the system's, and for the progress of the fit. After an interruption,
+            the same call carries on from there, to the same result. Remove it once the result is saved.
         progress: Called with a stage's name, the work done and the total.
     """
     _check_settings(kind, median_duration, states, min_confidence, seed)
     reading = Reading(None if keypoints is None else names(keypoints), fps, overrules=True)
     notes: list[str] = []
-    with keeping(notes), open_study(inputs, reading.keypoints, progress) as study:
+    workspace = Workspace(memory, None if scratch is None else Path(scratch))
+    with keeping(notes), open_study(inputs, reading.keypoints, workspace, progress) as study:
         kind = kind or ("arhmm" if study.is_video else "kinematic")
         recipe, rates = kind_named(kind), [reading.rate(recording) for recording in study.subjects]
         reading = dataclasses.replace(reading, overrules=any(map(reading.contradicts, study.subjects)))
         clock = Clock.suiting(rates, median_duration)
-        check_order(study.paths())
+        check_order(study)
         known = study.read_labels(labels, label_shift, rates)
 
         progress("Preparing", 0, len(rates))
         preparation = _learn_preparation(study, rates, kind, names(ignore), min_confidence, social)
-        tracks = prepare(preparation, recipe, study, rates, progress)
-        stretches = [
-            stretch
-            for track in tracks.values()
-            for stretch in stretches_of(track, preparation.body, clock, recipe.min_steps)
-        ]
-        check_length(sum(stretch.steps for stretch in stretches), clock, tracks)
-        projection = recipe.learn_projection(stretches)
+        tracks = prepare(study, rates, preparation, recipe, clock)
+        steps = sum(each.steps for each in tracks.values())
+        check_length(steps, clock, {name: each.coverage for name, each in tracks.items()})
+        stretches = functools.partial(
+            _typical, list(tracks.values()), preparation.body, clock, recipe.min_steps
+        )
+        projection = recipe.learn_projection(stretches())
         if projection is not None and projection.matrix.size == 0:
             raise DataError(
                 f"{some_of(list(tracks))}: the pose never changes, so there is nothing to segment."
             )
-        sequences = [recipe.observe(stretch, projection) for stretch in stretches]
-        count = affordable_states(states, sum(map(len, sequences)), recipe.steps_per_state, clock)
+        observed = observe(study, tracks, preparation.body, recipe, clock, projection)
+        sequences = [sequence for each in observed.values() for sequence in each.sequences]
+        count = affordable_states(states, steps, recipe.steps_per_state, clock)
 
+    checksums = [each.checksum for each in observed.values()]
+    fitter = Fitter(workspace, [kind, int(count), float(clock.rate), float(clock.bout), int(seed), checksums])
+    stage = "Fitting, from the checkpoint" if fitter.resumes else "Fitting"
     with keeping(notes):  # A second block, so that the notes so far are shown before the long wait.
-        search = recipe.train(sequences, count, clock, seed, functools.partial(progress, "Fitting"))
+        search = recipe.train(sequences, count, clock, seed, fitter, functools.partial(progress, stage))
         segmenter = Segmenter(
             kind=kind,
             fitted=search.fit,
@@ -115,15 +133,21 @@ def segment(
             projection=projection,
             rounds=tuple(search.rounds),
             chosen=search.chosen,
-            timescale=changepoint_interval(stretches),
+            timescale=changepoint_interval(stretches()),
         )
-        result, paths = segmenter._label(study, tracks, notes, progress)
-        check_duration(result.bouts()["duration"].median(), search.limit, clock, count < states)
+        result, paths = segmenter._label(study, tracks, observed, notes)
+        check_duration(result.census.median(), search.limit, clock, count < states)
         report = functools.partial(progress, "Checking with another seed")
-        second_fit = fit_again(recipe, sequences, paths, count, clock, seed, report) if check else None
-        result = _by_usage(result, dataclasses.replace(segmenter, second_fit=second_fit))
+        second = fit_again(recipe, sequences, paths, count, clock, seed, fitter, report) if check else None
+        result = _by_usage(result, dataclasses.replace(segmenter, second_fit=second))
         check_syllables(result)
     return dataclasses.replace(result, labels=known, label_shift=label_shift)
+
+
+def _typical(tracks: Sequence[Prepared], body: Body, clock: Clock, least: int) -> Iterator[Stretch]:
+    """The stretches of the tracks that stand for the study."""
+    for index in typical([each.steps for each in tracks]):
+        yield from stretches_of(loaded(tracks[index].track), body, clock, least)
 
 
 def _check_settings(
@@ -174,6 +198,6 @@ def _learn_preparation(
 def _by_usage(result: Segmentation, segmenter: Segmenter) -> Segmentation:
     """Renumbers the syllables, the most used first."""
     numbering = np.argsort(np.argsort(-result.usage(), kind="stable"))
-    syllables = {name: np.append(numbering, NO_ANIMAL)[each] for name, each in result.syllables.items()}
+    syllables = mapped(np.append(numbering, NO_ANIMAL).take, result.syllables)
     segmenter = dataclasses.replace(segmenter, numbering=numbering)
     return dataclasses.replace(result, segmenter=segmenter, syllables=syllables, unmerged=syllables)

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from conjugax.behavior._annotation import LabelScores, score_labels
-from conjugax.behavior._bouts import NO_ANIMAL, bouts, transition_counts
+from conjugax.behavior._bouts import NO_ANIMAL, bouts
+from conjugax.behavior._census import Census
+from conjugax.behavior._disk import mapped
 from conjugax.behavior._labels import LabelInputs, Labels, read_labels
-from conjugax.behavior._track import Track
+from conjugax.behavior._track import Coverage, Track
 
 if TYPE_CHECKING:
     from conjugax.behavior._segmenter import Segmenter
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Segmentation:
     """Recordings and their syllables. Each mapping is by the recording's name.
+
+    Where the results did not fit in the memory budget, the mappings read them from a temporary file.
 
     Attributes:
         segmenter: The model that labelled them.
@@ -35,6 +39,7 @@ class Segmentation:
 
     segmenter: "Segmenter"
     tracks: Mapping[str, Track]
+    coverage: Mapping[str, Coverage]
     syllables: Mapping[str, np.ndarray]
     latents: Mapping[str, np.ndarray]
     unmerged: Mapping[str, np.ndarray]
@@ -85,26 +90,27 @@ class Segmentation:
         for name, syllables in self.syllables.items():
             syllable, start, length = bouts(syllables)
             columns = {"recording": name, "syllable": syllable, "frame": start, "frames": length}
-            duration = {"duration": length / self.tracks[name].fps}
+            duration = {"duration": length / self.coverage[name].fps}
             tables.append(pd.DataFrame(columns | duration | self._name_column(syllable)))
         return pd.concat(tables, ignore_index=True)
 
     def usage(self) -> np.ndarray:
         """Each syllable's share of the labelled time."""
-        seconds = sum(
-            np.bincount(syllables[syllables != NO_ANIMAL], minlength=len(self.names)) / self.tracks[name].fps
-            for name, syllables in self.syllables.items()
-        )
-        return np.divide(seconds, np.sum(seconds))
+        seconds = self.census.syllable_seconds
+        return seconds / seconds.sum()
 
     def transitions(self) -> np.ndarray:
         """How often a bout of one syllable directly follows one of another, as [from, to]."""
-        return transition_counts(self.syllables.values(), len(self.names))
+        return self.census.transitions.copy()
+
+    @functools.cached_property
+    def census(self) -> Census:
+        return Census.of(self.coverage, self.syllables, len(self.names))
 
     def score(self, labels: LabelInputs, *, shift: float = 0) -> LabelScores:
         """Scores the syllables against an annotation that runs `shift` seconds late. See docs/annotations.md."""
-        rates = {name: track.fps for name, track in self.tracks.items()}
-        lengths = {name: len(each) for name, each in self.syllables.items()}
+        rates = {name: track.fps for name, track in self.coverage.items()}
+        lengths = {name: each.frames for name, each in self.coverage.items()}
         return score_labels(
             self.syllables, rates, read_labels(labels, lengths, rates, self.sources), shift=shift
         )
@@ -121,8 +127,9 @@ class Segmentation:
         mentioned keep their names, and the name "" undoes a merge.
         """
         segmenter = self.segmenter.named(names)
-        syllables = {name: segmenter.merge(each) for name, each in self.unmerged.items()}
-        return dataclasses.replace(self, segmenter=segmenter, syllables=syllables)
+        return dataclasses.replace(
+            self, segmenter=segmenter, syllables=mapped(segmenter.merge, self.unmerged)
+        )
 
     def _name_column(self, syllables: np.ndarray) -> dict[str, np.ndarray]:
         return {"name": np.array([*self.names, ""], object)[syllables]} if any(self.names) else {}

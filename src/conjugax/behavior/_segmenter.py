@@ -1,19 +1,23 @@
 """A fitted syllable model."""
 
 import dataclasses
+import functools
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from conjugax.behavior._bouts import NO_ANIMAL
-from conjugax.behavior._checks import check_order, check_resemblance, check_syllables, check_tracking
+from conjugax.behavior._checks import check_order, check_resemblance, check_syllables
 from conjugax.behavior._clock import Clock
+from conjugax.behavior._disk import Rows, loaded, mapped
 from conjugax.behavior._kinds import kind_named
-from conjugax.behavior._kinds.base import AbstractKind, Decoded, Denoised
+from conjugax.behavior._kinds.base import Decoded, Denoised
 from conjugax.behavior._labels import LabelInputs
 from conjugax.behavior._notes import keeping, note, some_of
-from conjugax.behavior._partners import with_partners
 from conjugax.behavior._preparation import Preparation
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._projection import Projection
@@ -24,11 +28,13 @@ from conjugax.behavior._storage import from_section, to_section
 from conjugax.behavior._stretch import Stretch, stretches_of
 from conjugax.behavior._study import Inputs, Study, Subject, open_study
 from conjugax.behavior._track import Track
+from conjugax.behavior._tracking import Observed, Prepared, observe, prepare
 from conjugax.behavior._trust import SecondFit
+from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError, FileError
 from conjugax.fitting import Fitted, load
-from conjugax.io import Recording
 from conjugax.io._crops import Crops
+from conjugax.memory import Memory
 
 _SECTION = "preparation"
 
@@ -73,6 +79,8 @@ class Segmenter:
         keypoints: str | Iterable[str] | None = None,
         labels: LabelInputs | None = None,
         label_shift: float = 0,
+        memory: Memory = None,
+        scratch: str | os.PathLike[str] | None = None,
         progress: Progress = no_progress,
     ) -> Segmentation:
         """Labels recordings in this run's numbering. Their units and keypoint order may differ from its own.
@@ -81,20 +89,22 @@ class Segmenter:
             inputs: As for `segment`.
             fps: Their frame rate. By default it is the one that each file states, or else the run's.
             keypoints: The names of the points in tables with no header. By default, the run's.
-            labels: As for `segment`, like `label_shift`.
+            labels: As for `segment`, like `label_shift`, `memory` and `scratch`.
             progress: Called with a stage's name, the work done and the total.
         """
         reading = self.reading if fps is None else Reading(self.reading.keypoints, fps, overrules=True)
         if keypoints is not None:
             reading = dataclasses.replace(reading, keypoints=names(keypoints))
         notes: list[str] = []
-        with keeping(notes), open_study(inputs, reading.keypoints, progress) as study:
+        kind, workspace = kind_named(self.kind), Workspace(memory, None if scratch is None else Path(scratch))
+        with keeping(notes), open_study(inputs, reading.keypoints, workspace, progress) as study:
             rates = [reading.rate(recording) for recording in study.subjects]
             self._check_rates(study.subjects, rates)
-            check_order(study.paths())
+            check_order(study)
             known = study.read_labels(labels, label_shift, rates)
-            tracks = prepare(self.preparation, kind_named(self.kind), study, rates, progress)
-            result, _ = self._label(study, tracks, notes, progress)
+            tracks = prepare(study, rates, self.preparation, kind, self.clock)
+            observed = observe(study, tracks, self.preparation.body, kind, self.clock, self.projection)
+            result, _ = self._label(study, tracks, observed, notes)
             check_syllables(result)
         return dataclasses.replace(result, labels=known, label_shift=label_shift)
 
@@ -127,37 +137,52 @@ class Segmenter:
         return np.array([*firsts, NO_ANIMAL])[syllables]
 
     def _label(
-        self, study: Study, tracks: Mapping[str, Track], notes: list[str], progress: Progress
-    ) -> tuple[Segmentation, list[np.ndarray]]:
+        self, study: Study, tracks: Mapping[str, Prepared], observed: Mapping[str, Observed], notes: list[str]
+    ) -> tuple[Segmentation, list[Rows]]:
         """The result, and the model's own states in each stretch."""
-        kind, body = kind_named(self.kind), self.preparation.body
-        stretches = {
-            name: stretches_of(each, body, self.clock, kind.min_steps) for name, each in tracks.items()
-        }
-        if not any(stretches.values()):
+        kind, workspace = kind_named(self.kind), study.workspace
+        steps = [each.steps for each in tracks.values()]
+        if not any(steps):
             raise DataError(
                 f"{some_of(list(tracks))}: no animal is tracked for long enough to label. "
                 "Check the tracking and --fps."
             )
-        sequences: dict[str, list[np.ndarray]] = {}
-        for name, own in stretches.items():
-            progress("Labelling", len(sequences), len(tracks) + 1)
-            sequences[name] = [kind.observe(stretch, self.projection) for stretch in own]
-        if self.projection is not None:
-            check_resemblance(sequences, self.projection.deviations)
+        check_resemblance({name: each.oddness for name, each in observed.items()})
 
-        decoded = kind.decode(self.fitted, [each for own in sequences.values() for each in own])
-        size, parts = decoded[0].latent.shape[1], iter(decoded)
-        tracks, unmerged, latents = dict(tracks), {}, {}
-        for name, own in stretches.items():
-            tracks[name], states, latents[name] = _by_frame(tracks[name], zip(own, parts, strict=False), size)
-            unmerged[name] = np.append(self.numbering, NO_ANIMAL)[states]
-        progress("Labelling", 1, 1)
-        syllables = {name: self.merge(each) for name, each in unmerged.items()}
-        sources = {each.name: each.source for each in study.subjects}
-        videos = {each.name: each.video for each in study.subjects if isinstance(each, Crops) and each.video}
-        result = Segmentation(self, tracks, syllables, latents, unmerged, sources, videos, notes)
-        return result, [each.states for each in decoded]
+        def label(names: Sequence[str]) -> list[Labelled]:
+            sequences = [each[:] for name in names for each in observed[name].sequences]
+            decoded, found = iter(kind.decode(self.fitted, sequences) if sequences else ()), []
+            for name in names:
+                track = loaded(tracks[name].track)
+                stretches = stretches_of(track, self.preparation.body, self.clock, kind.min_steps)
+                own = _by_frame(
+                    track, list(zip(stretches, decoded, strict=False)), kind.latent_size(self.fitted)
+                )
+                found.append(
+                    workspace.keep(own._replace(track=tracks[name].track) if own.track is track else own)
+                )
+            return found
+
+        groups = workspace.in_groups(
+            label, list(tracks), steps, functools.partial(study.progress, "Labelling")
+        )
+        *fields, paths = zip(*itertools.chain(*groups), strict=True)
+        kept, states, latents = (workspace.results(dict(zip(tracks, each, strict=True))) for each in fields)
+        unmerged = mapped(np.append(self.numbering, NO_ANIMAL).take, states)
+        result = Segmentation(
+            self,
+            tracks=kept,
+            coverage={name: each.coverage for name, each in tracks.items()},
+            syllables=mapped(self.merge, unmerged),
+            latents=latents,
+            unmerged=unmerged,
+            sources={each.name: each.source for each in study.subjects},
+            videos={
+                each.name: each.video for each in study.subjects if isinstance(each, Crops) and each.video
+            },
+            notes=notes,
+        )
+        return result, list(itertools.chain(*paths))
 
     def _check_rates(self, recordings: Sequence[Subject], rates: Sequence[float]) -> None:
         for recording, fps in zip(recordings, rates, strict=True):
@@ -173,26 +198,19 @@ class Segmenter:
             )
 
 
-def prepare(
-    preparation: Preparation, kind: AbstractKind, study: Study, rates: Sequence[float], progress: Progress
-) -> dict[str, Track]:
-    tracks = {}
-    for recording, fps in zip(study.subjects, rates, strict=True):
-        track = preparation.track(recording, fps)
-        if kind.denoises and isinstance(recording, Recording):
-            track = preparation.with_measurements(track, recording)
-        tracks[recording.name] = track
-        progress("Preparing", len(tracks), len(rates))
-    check_tracking(tracks, preparation.keypoints)
-    return with_partners(tracks, study.arenas) if preparation.social else tracks
+class Labelled(NamedTuple):
+    """A track, denoised if it can be; each frame's state (T,) and latent (T, N); and each stretch's states."""
+
+    track: Track
+    states: np.ndarray
+    latent: np.ndarray
+    paths: list[np.ndarray]
 
 
-def _by_frame(
-    track: Track, parts: Iterable[tuple[Stretch, Decoded]], size: int
-) -> tuple[Track, np.ndarray, np.ndarray]:
-    """Lays each stretch's steps on the frames. Returns the track, denoised if it can be, states and latents."""
+def _by_frame(track: Track, parts: Sequence[tuple[Stretch, Decoded]], size: int) -> Labelled:
+    """Lays each stretch's steps on the frames."""
     frames = len(track.points)
-    states, latent = np.full(frames, NO_ANIMAL), np.full((frames, size), np.nan, np.float32)
+    states, latent = np.full(frames, NO_ANIMAL, np.int16), np.full((frames, size), np.nan, np.float32)
     if track.measured is not None:
         copies = {name: getattr(track, name).copy() for name in Denoised._fields}
         track = dataclasses.replace(track, measured=None, confidence=None, **copies)
@@ -205,4 +223,4 @@ def _by_frame(
             continuous = decoded.denoised._replace(heading=np.unwrap(decoded.denoised.heading))
             for name, values in continuous._asdict().items():
                 getattr(track, name)[stretch.span] = stretch.at_frames(values)
-    return track, states, latent
+    return Labelled(track, states, latent, [decoded.states.astype(np.int16) for _, decoded in parts])

@@ -1,8 +1,13 @@
 """Runs, gaps and quantiles of time series in which NaN is missing."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+
+from conjugax.behavior._disk import Rows, part
+
+_TYPICAL_RECORDINGS, _TYPICAL_FRAMES = 32, 300_000
 
 
 def runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -60,11 +65,35 @@ def quantile(values: np.ndarray, share: float = 0.5, axis: int = 0) -> np.ndarra
     return np.squeeze(below + rank % 1 * (above - below), axis)
 
 
-def pieces_of(sequences: Iterable[np.ndarray], length: int) -> list[np.ndarray]:
+def pieces_of(sequences: Iterable[Rows], length: int) -> list[Rows]:
     """Cuts each sequence evenly, into pieces of about `length` rows."""
-    return [piece for each in sequences for piece in np.array_split(each, max(1, round(len(each) / length)))]
+    return [
+        part(each, start, stop)
+        for each in sequences
+        for count in [max(1, round(len(each) / length))]
+        for start, stop in itertools.pairwise(len(each) * number // count for number in range(count + 1))
+    ]
 
 
 def thinned(values: np.ndarray, most: int) -> np.ndarray:
     """At most `most` evenly spaced rows."""
     return values[:: max(1, -(-len(values) // most))]
+
+
+def thinned_rows(sequences: Sequence[Rows], most: int) -> np.ndarray:
+    """`thinned`, of all the sequences' rows, reading no others."""
+    starts = np.cumsum([0, *map(len, sequences)])
+    stride = max(1, -(-starts[-1] // most))
+    return np.concatenate(
+        [each[-start % stride :: stride] for each, start in zip(sequences, starts, strict=False)]
+    )
+
+
+def typical(lengths: Sequence[int]) -> list[int]:
+    """Which recordings stand for a study: 32 of them, and more if those are short. Empty ones never do.
+
+    The choice is random but always the same. Every nth one could be the same animal of each pair.
+    """
+    order = np.random.default_rng(0).permutation(np.flatnonzero(lengths))
+    count = 1 + np.searchsorted(np.cumsum(np.take(lengths, order)), _TYPICAL_FRAMES)
+    return sorted(order[: max(_TYPICAL_RECORDINGS, int(count))].tolist())

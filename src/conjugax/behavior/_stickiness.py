@@ -14,10 +14,10 @@ import math
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from conjugax.behavior._progress import Report
 from conjugax.models.transitions import Sticky
 
 Fit = TypeVar("Fit")
-Report = Callable[[int, int], None]
 
 # Penalties, as powers of ten. At the lowest, the real transitions are 1% of all.
 _LOWEST, _START, _HIGHEST = -2.0, 1.0, 24.0

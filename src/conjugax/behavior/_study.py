@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import dataclasses
+import functools
+import hashlib
 import math
 import os
 import tempfile
@@ -13,41 +15,43 @@ from typing import Any
 import numpy as np
 
 from conjugax.behavior._labels import LabelInputs, Labels, read_labels
+from conjugax.behavior._notes import note
 from conjugax.behavior._progress import Progress
 from conjugax.behavior._reading import origin
 from conjugax.behavior._video import extract
+from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops, holds_crops, holds_video, read_crops
 from conjugax.io._files import Wanted, find_sources, holds_data, name_parts
 from conjugax.io._movement import is_dataset, recordings_from
-from conjugax.io._poses import NoPosesError, poses_in
+from conjugax.io._poses import NoPosesError, poses_in, read_file
 from conjugax.io._source import Source, report_notes
 
 # Paths, `Recording`s, `Crops` and xarray datasets; one, or a list. A list within that holds one arena's animals.
 Inputs = Any
 Subject = Recording | Crops
 
+_BYTES_PER_COORDINATE = 120  # While a recording is being prepared.
 _WANTED = Wanted("pose files, videos or crops", lambda path: holds_data(path) or holds_video(path))
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """Recordings, and for each one's name a key that it shares with the other animals in its arena."""
+    """Recordings, as `workspace` keeps them.
+
+    Attributes:
+        arenas: For each one's name, a key that it shares with the other animals in its arena.
+    """
 
     subjects: Sequence[Subject]
     arenas: dict[str, Hashable]
+    workspace: Workspace
+    progress: Progress
 
     @property
     def is_video(self) -> bool:
         return isinstance(self.subjects[0], Crops)
-
-    def paths(self) -> dict[str, np.ndarray]:
-        """Each recording's points (T, P, D), as they were tracked."""
-        return {
-            each.name: each.centroid[:, None] if isinstance(each, Crops) else each.positions
-            for each in self.subjects
-        }
 
     def read_labels(self, labels: LabelInputs | None, shift: float, rates: Sequence[float]) -> Labels | None:
         """Reads a user's annotation, so that a mistake in it shows before the fit."""
@@ -55,24 +59,34 @@ class Study:
             raise DataError(f"--label-shift {shift:g} must be a number of seconds, and goes with --labels.")
         if labels is None:
             return None
-        lengths = {name: len(points) for name, points in self.paths().items()}
+        lengths = {each.name: _size(each)[0] for each in self.subjects}
         sources = {each.name: each.source for each in self.subjects}
         return read_labels(labels, lengths, dict(zip(lengths, rates, strict=True)), sources)
 
 
+def path_of(subject: Subject) -> np.ndarray:
+    """Its points (T, P, D), as they were tracked."""
+    return subject.centroid[:, None] if isinstance(subject, Crops) else subject.positions[:]
+
+
 @contextlib.contextmanager
-def open_study(inputs: Inputs, keypoints: Sequence[str] | None, progress: Progress) -> Iterator[Study]:
-    """Reads the inputs. A video's crops are kept in a temporary folder until the block ends."""
+def open_study(
+    inputs: Inputs, keypoints: Sequence[str] | None, workspace: Workspace, progress: Progress
+) -> Iterator[Study]:
+    """Reads the inputs. A video's crops are kept in the workspace's folder, or else until the block ends."""
     single = _is_path(inputs) or isinstance(inputs, Subject) or is_dataset(inputs)
     given = [inputs] if single else list(inputs)
     with tempfile.TemporaryDirectory(prefix="conjugax-") as scratch:
         progress("Reading", 0, 1)
         found = [pair for at, each in enumerate(given) if not _is_path(each) for pair in _objects(each, at)]
         if paths := list(filter(_is_path, given)):
-            found += [(each, each.source) for each in _files(paths, keypoints, Path(scratch), progress)]
+            files = _files(paths, keypoints, workspace, workspace.folder or Path(scratch), progress)
+            found += [(each, each.source) for each in files]
         progress("Reading", 1, 1)
-        _check([subject for subject, _ in found])
-        yield Study([subject for subject, _ in found], {subject.name: arena for subject, arena in found})
+        subjects = [subject for subject, _ in found]
+        _check(subjects)
+        _check_sizes(subjects, workspace.memory)
+        yield Study(subjects, {subject.name: arena for subject, arena in found}, workspace, progress)
 
 
 def _is_path(item: object) -> bool:
@@ -92,7 +106,11 @@ def _objects(item: Any, position: int) -> list[tuple[Subject, Hashable]]:
 
 
 def _files(
-    paths: Iterable[str], keypoints: Sequence[str] | None, scratch: Path, progress: Progress
+    paths: Iterable[str],
+    keypoints: Sequence[str] | None,
+    workspace: Workspace,
+    scratch: Path,
+    progress: Progress,
 ) -> Sequence[Subject]:
     """From a folder that holds several sorts of file, takes its poses, or else its crops, or else its videos."""
     sources = find_sources(paths, _WANTED)
@@ -105,9 +123,12 @@ def _files(
             f"{footage.path} holds pictures, and {other.path} does not. Segment either pose files or videos. "
             "To see poses' syllables in their videos, use `conjugax movies` afterwards."
         )
+    report = functools.partial(progress, "Reading")
     if rest and not footage:
         try:
-            return poses_in(rest, keypoints)
+            return poses_in(
+                rest, workspace.each(lambda each: workspace.keep(read_file(each, keypoints)), rest, report)
+            )
         except NoPosesError:
             if not crops + videos:
                 raise
@@ -116,22 +137,41 @@ def _files(
             each.notes[:] = [f"left out, as this run takes {'crops' if crops else 'videos'}."]
     report_notes(sources)
     chosen = [each for each in sources if each in crops or (each in videos and (each.named or not crops))]
+    found = workspace.each(lambda each: workspace.keep(_crops(each, scratch, progress)), chosen, report)
     return [
-        dataclasses.replace(_crops(source, scratch / f"{number}.h5", progress), name=name, source=source.path)
-        for number, (source, name) in enumerate(
-            zip(chosen, name_parts({each: [""] for each in chosen}), strict=True)
-        )
+        dataclasses.replace(each, name=name, source=source.path)
+        for each, source, name in zip(found, chosen, name_parts({each: [""] for each in chosen}), strict=True)
     ]
 
 
 def _crops(source: Source, scratch: Path, progress: Progress) -> Crops:
     if holds_crops(source.path):
         return read_crops(source.path)
+    with source.reading():
+        status = source.path.stat()
+    identity = os.fsencode(f"{source.path.absolute()} {status.st_size} {status.st_mtime_ns}")
+    path = scratch / f"crops-{hashlib.sha256(identity).hexdigest()[:16]}.h5"
 
     def report(stage: str, done: int, total: int) -> None:
         progress(f"{stage} ({source.path.name})", done, total)
 
-    return extract(source.path, scratch, preview=False, progress=report)
+    return read_crops(path) if path.exists() else extract(source.path, path, preview=False, progress=report)
+
+
+def _size(subject: Subject) -> tuple[int, int]:
+    """Its frames, and the numbers in each that are held at once."""
+    if isinstance(subject, Crops):
+        return len(subject.present), 16
+    return len(subject.positions), math.prod(subject.positions.shape[1:])
+
+
+def _check_sizes(subjects: Sequence[Subject], memory: int) -> None:
+    largest = max(subjects, key=lambda each: math.prod(_size(each)))
+    if (needed := _BYTES_PER_COORDINATE * math.prod(_size(largest))) > max(memory, 2**28):
+        note(
+            f"{origin(largest)} needs about {needed / 2**30:.1f} GiB, more than --memory, as a recording is "
+            "prepared whole. If the machine has less, split it into shorter files."
+        )
 
 
 def _check(subjects: Sequence[Subject]) -> None:

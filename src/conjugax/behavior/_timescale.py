@@ -1,6 +1,6 @@
 """How often the pose changes course, measured with no model (after Wiltschko et al. 2015)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import ndimage, signal
@@ -12,7 +12,7 @@ _SMOOTHING_SECONDS, _LAG_SECONDS = 3.5 / 30, 0.2
 _FEWEST_BLOCKS = 10
 
 
-def changepoint_interval(stretches: Sequence[Stretch]) -> float | None:
+def changepoint_interval(stretches: Iterable[Stretch]) -> float | None:
     """The median time between peaks in the pose's rate of change, in seconds; None if there are too few.
 
     It depends on no setting of the run. A peak counts if it is above the recording's median rate.

@@ -29,6 +29,23 @@ class Partner(NamedTuple):
     faced: np.ndarray
 
 
+class Coverage(NamedTuple):
+    """How much of a track was seen.
+
+    Attributes:
+        present: The number of frames that have an animal.
+        missing: (P,) in how many of those each keypoint was missing.
+        outlying: (P,) likewise, rejected.
+    """
+
+    fps: float
+    body_length: float
+    frames: int
+    present: int
+    missing: np.ndarray
+    outlying: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Track:
     """One prepared recording.
@@ -71,6 +88,11 @@ class Track:
     def filled(self) -> np.ndarray:
         """The points (T, P) that were not measured."""
         return self.missing | self.outlying
+
+    def coverage(self) -> Coverage:
+        present = self.present
+        missing, outlying = self.missing[present].sum(0), self.outlying[present].sum(0)
+        return Coverage(self.fps, self.body_length, len(present), int(present.sum()), missing, outlying)
 
 
 def complete(points: np.ndarray, body: Body, fps: float) -> np.ndarray:

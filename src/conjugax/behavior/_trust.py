@@ -6,14 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from conjugax.behavior._clock import Clock
+from conjugax.behavior._disk import Rows
+from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind
 from conjugax.behavior._notes import note
+from conjugax.behavior._progress import Report
 from conjugax.behavior._scores import adjusted_rand, confusion, mutual_information
 from conjugax.behavior._series import pieces_of
-from conjugax.behavior._stickiness import Report
 
 _FOLDS = 5
 _SHORTEST_PIECE, _LONGEST_PIECE = 30, 600
+_MOST_STEPS = 300_000
 _LEAST_INFORMATION = 0.4
 _MOST_LOSS = 0.5  # Nats a step.
 
@@ -48,31 +51,39 @@ class SecondFit:
 
 def fit_again(
     kind: AbstractKind,
-    sequences: Sequence[np.ndarray],
-    paths: Sequence[np.ndarray],
+    sequences: Sequence[Rows],
+    paths: Sequence[Rows],
     states: int,
     clock: Clock,
     seed: int,
+    fitter: Fitter,
     progress: Report,
 ) -> SecondFit | None:
-    """Compares a second fit with `paths`, the first one's states. None if there is too little to hold out."""
-    length = min(_LONGEST_PIECE, sum(map(len, sequences)) // (2 * _FOLDS))
-    pieces = pieces_of(sequences, length)
-    if length < _SHORTEST_PIECE or len(pieces) < _FOLDS:
+    """Compares a second fit with `paths`, the first one's states. None if there is too little to hold out.
+
+    Of a large study it takes an even sample.
+    """
+    steps = sum(map(len, sequences))
+    length = min(_LONGEST_PIECE, steps // (2 * _FOLDS))
+    if length < _SHORTEST_PIECE:
         return None
+    sample = list(zip(pieces_of(sequences, length), pieces_of(paths, length), strict=True))
     # Longest first, so that each fold gets its share of the steps. Among equals, the order is that of time.
-    pieces.sort(key=lambda piece: -round(4 * len(piece) / length))
+    sample = sorted(sample[:: -(-steps // _MOST_STEPS)], key=lambda pair: -round(4 * len(pair[0]) / length))
+    pieces, first = (
+        [piece[:] for piece, _ in sample],
+        np.concatenate([path[:] for _, path in sample], dtype=int),
+    )
+    if len(pieces) < _FOLDS:
+        return None
     seen = [piece for number, piece in enumerate(pieces) if number % _FOLDS]
-    fitted = kind.train(seen, states, clock, seed + 1, progress).fit
+    again = kind.train(seen, states, clock, seed + 1, fitter, progress).fit
 
     # Folds of equally many pieces share one compiled program.
     held_out, *others = (
-        kind.score(fitted, pieces[fold::_FOLDS][: len(pieces) // _FOLDS]) for fold in range(_FOLDS)
+        kind.score(again, pieces[fold::_FOLDS][: len(pieces) // _FOLDS]) for fold in range(_FOLDS)
     )
-    first, second = (
-        np.concatenate(paths),
-        np.concatenate([each.states for each in kind.decode(fitted, sequences)]),
-    )
+    second = np.concatenate([each.states for each in kind.decode(again, pieces)])
     counts = confusion(first, second, (states, states))
     result = SecondFit(
         counts, mutual_information(first, second), adjusted_rand(first, second), held_out, tuple(others)

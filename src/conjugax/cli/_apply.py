@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from conjugax.cli._scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
 from conjugax.cli._syllable_options import (
     Files,
     Keypoints,
@@ -32,6 +33,10 @@ def apply(
     labels: Labels = None,
     label_shift: LabelShift = 0,
     overwrite: Overwrite = False,
+    memory: Memory = None,
+    coordinator: Coordinator = None,
+    num_processes: NumProcesses = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Label new recordings with the syllables of a saved run."""
     from conjugax.behavior import Segmenter
@@ -45,16 +50,23 @@ def apply(
         raise FileError(
             f"{run} is not a run: {run / MODEL} cannot be found. Name the folder that `conjugax segment` wrote."
         )
-    with new_run(output, LABEL_ENTRIES, overwrite) as new, progress() as advance:
+    with (
+        job(coordinator, num_processes, process_id),
+        new_run(output, LABEL_ENTRIES, overwrite) as new,
+        progress() as advance,
+    ):
         result = Segmenter.load(model).apply(
             files,
             fps=fps,
             keypoints=keypoints,
             labels=labels or None,
             label_shift=label_shift,
+            memory=memory,
+            scratch=new.scratch,
             progress=advance,
         )
         new.write(
             result, "apply", advance, {"model": {"path": str(model.absolute()), "sha256": sha256(model)}}
         )
-    print_summary(summary(result), output)
+        lines = summary(result)
+    print_summary(lines, output)

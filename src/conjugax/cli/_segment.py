@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from conjugax.cli._scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
 from conjugax.cli._syllable_options import (
     Files,
     Keypoints,
@@ -44,13 +45,21 @@ def segment(
     ] = True,
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    memory: Memory = None,
+    coordinator: Coordinator = None,
+    num_processes: NumProcesses = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Find behavioural syllables in poses or videos, and write a report."""
     from conjugax import behavior
     from conjugax.report._run import RUN_ENTRIES, new_run
     from conjugax.report._summary import summary
 
-    with new_run(output, RUN_ENTRIES, overwrite) as run, progress() as advance:
+    with (
+        job(coordinator, num_processes, process_id),
+        new_run(output, RUN_ENTRIES, overwrite) as run,
+        progress() as advance,
+    ):
         result = behavior.segment(
             files,
             fps=fps,
@@ -65,7 +74,10 @@ def segment(
             label_shift=label_shift,
             check=check,
             seed=seed,
+            memory=memory,
+            scratch=run.scratch,
             progress=advance,
         )
         run.write(result, "segment", advance)
-    print_summary(summary(result), output)
+        lines = summary(result)
+    print_summary(lines, output)

@@ -35,6 +35,10 @@ Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 
 
 def print_summary(lines: Mapping[str, str], output: Path) -> None:
+    from conjugax import hosts
+
+    if not hosts.is_first():
+        return
     for heading, text in lines.items():
         wrapped = textwrap.wrap(text, 86, break_long_words=False, break_on_hyphens=False)
         typer.echo(f"{heading:<13}" + f"\n{'':<13}".join(wrapped))

@@ -1,7 +1,6 @@
 """Trackers leave several files for one video. This keeps each recording from being counted twice."""
 
 import re
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,9 @@ _EXPORT = re.compile(r"(\.\d{3}_.*)?\.analysis$|\.[ct]sv$")
 _PREFERRED = {".slp": 0, ".h5": 1}
 
 
-def without_duplicates(files: dict[Source, list[Track]]) -> dict[Source, list[Track]]:
+def without_duplicates(
+    files: dict[Source, list[Track]], checksums: dict[Source, int]
+) -> dict[Source, list[Track]]:
     """Leaves out other exports of a file beside it, and notes every other likely repeat."""
     videos: dict[tuple[Path, str], list[Source]] = {}
     dropped = set()
@@ -39,8 +40,8 @@ def without_duplicates(files: dict[Source, list[Track]]) -> dict[Source, list[Tr
 
     remaining = {source: tracks for source, tracks in files.items() if source not in dropped}
     seen: dict[int, Source] = {}
-    for source, tracks in remaining.items():
-        original = seen.setdefault(zlib.crc32(tracks[0].positions.data), source)
+    for source in remaining:
+        original = seen.setdefault(checksums[source], source)
         if original is not source:
             source.note(
                 f"it has the same points as {original.path}. Both are read; remove one if it is a copy."

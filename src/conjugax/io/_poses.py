@@ -1,6 +1,8 @@
 """Reading pose files of every format into recordings."""
 
+import zlib
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import h5py
 
@@ -38,29 +40,45 @@ def read_poses(inputs: Inputs, *, keypoints: str | Iterable[str] | None = None) 
     Raises:
         FileError: A file is damaged or ambiguous, or was named and holds no poses.
     """
-    return poses_in(find_sources(inputs), keypoints)
+    sources = find_sources(inputs)
+    return poses_in(sources, [read_file(source, keypoints) for source in sources])
 
 
-def poses_in(sources: list[Source], keypoints: str | Iterable[str] | None) -> list[Recording]:
+class PoseFile(NamedTuple):
+    """The tracks in a file, or why it is passed over; the notes on it; and a checksum of its first track."""
+
+    tracks: list[Track]
+    refusal: str | None
+    notes: list[str]
+    checksum: int = 0
+
+
+def read_file(source: Source, keypoints: str | Iterable[str] | None) -> PoseFile:
     names = _check_keypoints(keypoints)
-    files: dict[Source, list[Track]] = {}
-    refusals = []
-    for source in sources:
-        try:
-            with source.reading():
-                files[source] = clean_tracks(source, _read_tracks(source, names))
-        except OtherContentError as refusal:
-            if source.named:
-                raise FileError(str(refusal)) from None
-            refusals.append(refusal)
-            source.notes[:] = ["left out, as no poses were recognised. Give a file by name to see why."]
-            continue
-        if names and set(names) != set(own := files[source][0].keypoints):
-            source.note(f"it names its own points ({listing(own)}), so --keypoints is not used.")
-    if not files:
-        raise NoPosesError(f"None of the files found holds poses. {refusals[0]}")
+    try:
+        with source.reading():
+            tracks = clean_tracks(source, _read_tracks(source, names))
+    except OtherContentError as refusal:
+        if source.named:
+            raise FileError(str(refusal)) from None
+        return PoseFile(
+            [], str(refusal), ["left out, as no poses were recognised. Give a file by name to see why."]
+        )
+    if names and set(names) != set(own := tracks[0].keypoints):
+        source.note(f"it names its own points ({listing(own)}), so --keypoints is not used.")
+    return PoseFile(tracks, None, list(source.notes), zlib.crc32(tracks[0].positions.data))
 
-    files = without_duplicates(files)
+
+def poses_in(sources: list[Source], contents: list[PoseFile]) -> list[Recording]:
+    """Names the recordings that `read_file` found in each source, leaving out the repeats."""
+    read = dict(zip(sources, contents, strict=True))
+    for source, content in read.items():
+        source.notes[:] = content.notes
+    files = {source: content.tracks for source, content in read.items() if content.tracks}
+    if not files:
+        raise NoPosesError(f"None of the files found holds poses. {contents[0].refusal}")
+
+    files = without_duplicates(files, {source: read[source].checksum for source in files})
     labels = name_parts({source: [track.label for track in tracks] for source, tracks in files.items()})
     report_notes(sources)
     pairs = [(source, track) for source, tracks in files.items() for track in tracks]

@@ -82,10 +82,10 @@ def usage(shares: np.ndarray, colours: np.ndarray) -> str:
     return _svg(axes)
 
 
-def durations(seconds: np.ndarray, step: float, target: float) -> str:
+def durations(seconds: np.ndarray, bouts: np.ndarray, step: float, target: float) -> str:
     axes = _axes("Duration (s)", "Bouts", size=(4.6, 3.8))
-    longest = max(np.quantile(seconds, 0.98), 2 * target)
-    axes.hist(seconds, list((np.arange(longest / step + 1) + 0.5) * step), color=_BLUE)
+    longest = max(np.quantile(seconds, 0.98, weights=bouts, method="inverted_cdf"), 2 * target)
+    axes.hist(seconds, list((np.arange(longest / step + 1) + 0.5) * step), weights=bouts, color=_BLUE)
     axes.axvline(target, color=_ORANGE, linestyle="--", label="target median")
     axes.legend(frameon=False)
     return _svg(axes)

@@ -126,7 +126,7 @@ def _flat_names(recordings: Iterable[str]) -> dict[str, str]:
 
 def _timed_bouts(segmentation: Segmentation) -> pd.DataFrame:
     bouts = segmentation.bouts()
-    fps = bouts["recording"].map({name: track.fps for name, track in segmentation.tracks.items()})
+    fps = bouts["recording"].map({name: track.fps for name, track in segmentation.coverage.items()})
     return bouts.assign(start_time=bouts["frame"] / fps, stop_time=(bouts["frame"] + bouts["frames"]) / fps)
 
 

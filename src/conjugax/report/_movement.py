@@ -6,13 +6,13 @@ import numpy as np
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior._body import rotate
-from conjugax.behavior._series import interpolate, thinned
+from conjugax.behavior._series import interpolate
 from conjugax.behavior._track import Track
 
 _SNAPSHOTS = 5
 # Times from a bout's onset, in median bouts: for 0.4 s at 30 frames a second, from frame -5 to frame 15.
 AROUND_ONSET = np.arange(-5, 16) / 12
-_MOST_BOUTS = 1000
+MOST_BOUTS = 2000  # Of each syllable.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,15 +33,13 @@ class Movement:
 def typical_movements(segmentation: Segmentation) -> dict[int, Movement]:
     """The movement of every syllable that occurs."""
     syllables, poses, speeds, turns = [], [], [], []
-    for name, bouts in segmentation.bouts().groupby("recording", sort=False):
-        track = segmentation.tracks[name]
-        first, count = bouts["frame"].to_numpy(), bouts["frames"].to_numpy()
-        last = first + count - 1
+    for name, own, first, count in segmentation.census.sample(segmentation.syllables, MOST_BOUTS):
+        track, last = segmentation.tracks[name], first + count - 1
         poses.append(_seen_from(track, first, np.linspace(first, last, _SNAPSHOTS, axis=1)))
         elapsed = np.maximum(count - 1, 1) / track.fps
         speeds.append(np.linalg.norm((track.centre[last] - track.centre[first])[:, :2], axis=1) / elapsed)
         turns.append(np.degrees(np.abs(track.heading[last] - track.heading[first])) / elapsed)
-        syllables.append(bouts["syllable"].to_numpy())
+        syllables.append(own)
     syllable, pose, speed, turn = map(np.concatenate, (syllables, poses, speeds, turns))
     chosen = {int(number): syllable == number for number in np.unique(syllable)}
     return {
@@ -56,18 +54,16 @@ def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
     They are seen from where each bout began, except that height is from the floor. Bouts shorter than a quarter
     of the median are left out, unless the syllable has no others.
     """
-    bout, bouts = segmentation.segmenter.clock.bout, segmentation.bouts()
-    long = bouts["duration"] >= bout / 4 - 1e-9
-    bouts = bouts[long | ~long.groupby(bouts["syllable"]).transform("any")]
-    rows = np.concatenate([thinned(own, _MOST_BOUTS) for own in bouts.groupby("syllable").indices.values()])
-    syllables, poses = [], []
-    for name, own in bouts.iloc[rows].groupby("recording"):
-        track, first = segmentation.tracks[name], own["frame"].to_numpy()
+    bout, syllables, poses = segmentation.segmenter.clock.bout, [], []
+    for name, own, first, _ in segmentation.census.sample(
+        segmentation.syllables, MOST_BOUTS // 2, bout / 4 - 1e-9
+    ):
+        track = segmentation.tracks[name]
         poses.append(_seen_from(track, first, first[:, None] + AROUND_ONSET * bout * track.fps))
         if track.points.shape[-1] == 3:
             floor = np.median(track.points[track.present, :, 2].min(1))
             poses[-1][..., 2] += track.centre[first, 2, None, None] - floor
-        syllables.append(own["syllable"].to_numpy())
+        syllables.append(own)
     syllable, pose = np.concatenate(syllables), np.concatenate(poses)
     return {int(number): np.median(pose[syllable == number], 0) for number in np.unique(syllable)}
 

@@ -10,13 +10,12 @@ from matplotlib.colors import to_hex
 
 from conjugax.atomic import replacing
 from conjugax.behavior import Segmentation
-from conjugax.behavior._bouts import bouts
 from conjugax.behavior._series import thinned
 from conjugax.report import _charts as charts
 from conjugax.report._drawing import views
-from conjugax.report._movement import Movement, typical_movements
+from conjugax.report._movement import MOST_BOUTS, Movement, typical_movements
 from conjugax.report._relations import dendrogram, syllable_colours, transition_graph
-from conjugax.report._summary import COMMON, seconds, spoken, summary
+from conjugax.report._summary import COMMON, spoken, summary
 from conjugax.report._templates import templates
 from conjugax.report._trust import checks
 
@@ -55,29 +54,28 @@ def write_page(segmentation: Segmentation, path: Path, remarks: Mapping[str, str
 
 
 def _headline(segmentation: Segmentation) -> dict[str, str]:
-    table, count = segmentation.bouts(), len(segmentation.tracks)
+    census, count = segmentation.census, len(segmentation.tracks)
     return {
-        f"in {count} recording{'s' * (count != 1)}": spoken(seconds(segmentation)),
+        f"in {count} recording{'s' * (count != 1)}": spoken(census.seconds),
         f"syllables above {COMMON:.1%} of the time": str(np.count_nonzero(segmentation.usage() >= COMMON)),
-        "bouts": f"{len(table):,}",
-        "median bout": f"{table['duration'].median():.2f} s",
+        "bouts": f"{census.bouts.sum():,}",
+        "median bout": f"{census.median():.2f} s",
     }
 
 
 def _syllables(
     segmentation: Segmentation, movements: dict[int, Movement], colours: np.ndarray
 ) -> list[dict[str, Any]]:
-    usage, durations = segmentation.usage(), segmentation.bouts().groupby("syllable")["duration"]
+    usage, census = segmentation.usage(), segmentation.census
     drawings = views(movements, segmentation.segmenter.preparation.body, usage >= COMMON)
-    medians, counts = durations.median(), durations.size()
     portraits = _portraits(segmentation)
     return [
         {
             "number": number,
             "colour": to_hex(colours[number]),
             "usage": usage[number],
-            "bouts": counts[number],
-            "duration": medians[number],
+            "bouts": census.bouts[number],
+            "duration": census.median(number),
             "movement": movement,
             "views": drawings[number],
             "portrait": portraits.get(number),
@@ -91,8 +89,8 @@ def _portraits(segmentation: Segmentation) -> dict[int, str]:
     if (appearance := segmentation.segmenter.preparation.appearance) is None:
         return {}
     amounts, syllables = [], []
-    for name, track in segmentation.tracks.items():
-        syllable, first, length = bouts(segmentation.syllables[name])
+    for name, syllable, first, length in segmentation.census.sample(segmentation.syllables, MOST_BOUTS):
+        track = segmentation.tracks[name]
         assert track.appearance is not None
         amounts.append(track.appearance[np.linspace(first, first + length - 1, 3, axis=1).astype(int)])
         syllables.append(syllable)
@@ -103,15 +101,12 @@ def _portraits(segmentation: Segmentation) -> dict[int, str]:
 
 
 def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[str, Any]]:
-    longest = max(len(track.points) / track.fps for track in segmentation.tracks.values())
-    usages = {}
-    for name, syllables in segmentation.syllables.items():
-        counts = np.bincount(syllables[syllables >= 0], minlength=len(colours) - 1)
-        usages[name] = counts / max(counts.sum(), 1)
+    longest = max(track.frames / track.fps for track in segmentation.coverage.values())
+    usages = {name: counts / max(counts.sum(), 1) for name, counts in segmentation.census.frames.items()}
     fullest = np.max(list(usages.values()))
     rows = []
-    for name, track in segmentation.tracks.items():
-        syllables, seen = segmentation.syllables[name], track.present.any()
+    for name, track in segmentation.coverage.items():
+        syllables, seen = segmentation.syllables[name], track.present > 0
         rows.append(
             {
                 "name": name,
@@ -121,8 +116,8 @@ def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[st
                 "usage": charts.strip(charts.shades(usages[name] / fullest)),
                 "fullest": fullest,
                 "absent": np.mean(syllables < 0) if seen else 1.0,
-                "missing": track.missing[track.present].mean() if seen else None,
-                "outlying": track.outlying[track.present].mean() if seen else None,
+                "missing": track.missing.mean() / track.present if seen else None,
+                "outlying": track.outlying.mean() / track.present if seen else None,
                 "body_length": track.body_length if seen else None,
             }
         )
@@ -130,16 +125,13 @@ def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[st
 
 
 def _keypoints(segmentation: Segmentation) -> list[tuple[str, float, float]]:
-    tracks = segmentation.tracks.values()
-    missing = np.concatenate([track.missing[track.present] for track in tracks]).mean(0)
-    outlying = np.concatenate([track.outlying[track.present] for track in tracks]).mean(0)
-    return list(zip(segmentation.segmenter.preparation.keypoints, missing, outlying, strict=True))
+    return list(zip(segmentation.keypoints, *segmentation.census.lost(), strict=True))
 
 
 def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
     """The middle of the recording that has the most labelled frames."""
-    name, syllables = max(segmentation.syllables.items(), key=lambda item: np.count_nonzero(item[1] >= 0))
-    fps = segmentation.tracks[name].fps
+    name, _ = max(segmentation.census.frames.items(), key=lambda item: item[1].sum())
+    syllables, fps = segmentation.syllables[name], segmentation.coverage[name].fps
     frames = round(_CLOSE_UP_BOUTS * segmentation.segmenter.clock.bout * fps)
     labelled = np.flatnonzero(syllables >= 0)
     start = max(0, labelled[len(labelled) // 2] - frames // 2)
@@ -147,7 +139,7 @@ def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]
 
 
 def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
-    model = segmentation.segmenter
+    model, table = segmentation.segmenter, segmentation.census.durations
     target, rounds, second = model.clock.bout, model.rounds, model.second_fit
     return {
         "seeds": charts.between_fits(second.counts[np.argsort(model.numbering)]) if second else "",
@@ -155,7 +147,7 @@ def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
         "graph": charts.as_svg(transition_graph(segmentation)),
         "usage": charts.usage(segmentation.usage(), colours),
         "durations": charts.durations(
-            segmentation.bouts()["duration"].to_numpy(), 1 / model.clock.rate, target
+            table["duration"].to_numpy(), table["bouts"].to_numpy(), 1 / model.clock.rate, target
         ),
         "transitions": charts.transitions(segmentation.transitions()),
         "fit": charts.by_round(

@@ -9,6 +9,7 @@ from typing import Any
 from conjugax.behavior import Segmentation
 from conjugax.behavior._checks import flicker
 from conjugax.behavior._keypoints import ON_REQUEST
+from conjugax.behavior._sharing import shared_out
 from conjugax.errors import FileError
 from conjugax.report._environment import environment
 from conjugax.report._trust import checks
@@ -16,10 +17,11 @@ from conjugax.report._trust import checks
 
 def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -> dict[str, Any]:
     """The contents of run.json. `final_path` says where an input will be once the run is in place."""
-    model, tracks = segmentation.segmenter, segmentation.tracks
+    model, tracks = segmentation.segmenter, segmentation.coverage
     preparation = model.preparation
     sources = dict.fromkeys(filter(None, segmentation.sources.values()))
     paths = {source: str(final_path(source).absolute()) for source in sources}
+    hashes = shared_out(sha256, list(paths))
     return {
         "settings": {
             "kind": model.kind,
@@ -40,12 +42,12 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
         },
         **findings(segmentation),
         "notes": segmentation.notes,
-        "inputs": [{"path": path, "sha256": sha256(source)} for source, path in paths.items()],
+        "inputs": [{"path": path, "sha256": own} for path, own in zip(paths.values(), hashes, strict=True)],
         "recordings": {
             name: {
                 "input": paths[source] if source else None,
                 "video": str(segmentation.videos[name].absolute()) if name in segmentation.videos else None,
-                "frames": len(tracks[name].points),
+                "frames": tracks[name].frames,
                 "fps": tracks[name].fps,
                 "body_length": length if math.isfinite(length := tracks[name].body_length) else None,
             }
@@ -62,7 +64,7 @@ def findings(segmentation: Segmentation) -> dict[str, Any]:
         key: getattr(model.second_fit, key, None) for key in ("nmi", "adjusted_rand", "held_out", "seen")
     }
     facts: dict[str, Any] = {
-        "median_duration": float(segmentation.bouts()["duration"].median()),
+        "median_duration": segmentation.census.median(),
         "names": {str(number): name for number, name in enumerate(segmentation.names) if name},
         "trust": {
             "second_fit": model.second_fit and second,

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -9,13 +10,19 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from conjugax import hosts
+from conjugax.atomic import replacing
 from conjugax.behavior import Segmentation, Segmenter
+from conjugax.behavior._disk import mapped
 from conjugax.behavior._labels import Labels
 from conjugax.behavior._notes import note
 from conjugax.behavior._progress import Progress, no_progress
+from conjugax.behavior._sharing import own_share, together
+from conjugax.behavior._workspace import Workspace
 from conjugax.errors import FileError
 from conjugax.io import write_table
-from conjugax.report._folder import staged
+from conjugax.memory import Memory
+from conjugax.report._folder import SCRATCH, STAGING, staged
 from conjugax.report._page import write_page
 from conjugax.report._provenance import provenance
 from conjugax.report._tracks import read_track, write_track
@@ -34,20 +41,25 @@ def write_run(segmentation: Segmentation, folder: str | os.PathLike[str], *, ove
         run.write(segmentation, "segment")
 
 
-def read_run(folder: str | os.PathLike[str]) -> Segmentation:
+def read_run(folder: str | os.PathLike[str], *, memory: Memory = None) -> Segmentation:
     """Opens the folder that `segment`, `apply` or `write_run` wrote. It does not need the recordings."""
     folder = Path(folder)
     record = read_record(folder)
     segmenter = Segmenter.load(folder / (MODEL if (folder / MODEL).exists() else BORROWED_MODEL))
     recordings, axes = record["recordings"], segmenter.preparation.axes
-    stored = {name: read_track(folder / PREPARED / f"{name}.npz", axes) for name in recordings}
-    labelled = {name: each.labels for name, each in stored.items() if each.labels is not None}
+    workspace, stored, coverage = Workspace(memory), {}, {}
+    for name in recordings:
+        found = read_track(folder / PREPARED / f"{name}.npz", axes)
+        stored[name], coverage[name] = workspace.keep(found), found.track.coverage()
+    labelled = {name: each.labels[:] for name, each in stored.items() if each.labels is not None}
+    unmerged = workspace.results({name: each.syllables for name, each in stored.items()})
     return Segmentation(
         segmenter,
-        tracks={name: each.track for name, each in stored.items()},
-        syllables={name: segmenter.merge(each.syllables) for name, each in stored.items()},
-        latents={name: each.latent for name, each in stored.items()},
-        unmerged={name: each.syllables for name, each in stored.items()},
+        tracks=workspace.results({name: each.track for name, each in stored.items()}),
+        coverage=coverage,
+        syllables=mapped(segmenter.merge, unmerged),
+        latents=workspace.results({name: each.latent for name, each in stored.items()}),
+        unmerged=unmerged,
         sources={name: each["input"] and Path(each["input"]) for name, each in recordings.items()},
         videos={name: Path(each["video"]) for name, each in recordings.items() if each["video"]},
         notes=record["notes"],
@@ -77,8 +89,16 @@ class NewRun:
     """A run whose `entries` are being written in `staging`, and will then move to `folder`."""
 
     folder: Path
-    staging: Path
     entries: Collection[str]
+
+    @property
+    def staging(self) -> Path:
+        return self.folder / STAGING
+
+    @property
+    def scratch(self) -> Path:
+        """A folder that lasts until the run is whole."""
+        return self.folder / SCRATCH
 
     def write(
         self,
@@ -93,16 +113,23 @@ class NewRun:
 
     def write_with(self, segmentation: Segmentation, facts: Mapping[str, Any], progress: Progress) -> None:
         """Writes the results, with `facts` as run.json."""
-        total = len(segmentation.sources) + 1
-        for done, (name, source) in enumerate(segmentation.sources.items()):
-            progress("Writing", done, total)
-            self._check(name, source)
+
+        def write(name: str) -> None:
+            self._check(name, segmentation.sources[name])
             write_table(self.staging / SYLLABLES / f"{name}.csv", segmentation.frames(name))
             write_track(segmentation, name, self.staging / PREPARED / f"{name}.npz")
-        segmentation.segmenter.save(self.staging / (MODEL if MODEL in self.entries else BORROWED_MODEL))
-        write_page(segmentation, self.staging / REPORT, facts.get("remarks", {}))
-        (self.staging / RECORD).write_text(json.dumps(facts, indent=2, allow_nan=False) + "\n")
-        progress("Writing", total, total)
+
+        own_share(write, list(segmentation.sources), functools.partial(progress, "Writing"))
+        progress("Reporting", 0, 1)
+        with together():
+            if hosts.is_first():
+                segmentation.segmenter.save(
+                    self.staging / (MODEL if MODEL in self.entries else BORROWED_MODEL)
+                )
+                write_page(segmentation, self.staging / REPORT, facts.get("remarks", {}))
+                with replacing(self.staging / RECORD) as record:
+                    record.write_text(json.dumps(facts, indent=2, allow_nan=False) + "\n")
+        progress("Reporting", 1, 1)
 
     def _check(self, name: str, source: Path | None) -> None:
         if Path(name).anchor or ".." in Path(name).parts:
@@ -119,10 +146,23 @@ class NewRun:
 
 @contextlib.contextmanager
 def new_run(folder: Path, entries: Collection[str], overwrite: bool) -> Iterator[NewRun]:
+    """In a job, the first process looks after the folder, and each writes its own recordings there."""
+    with contextlib.ExitStack() as stack:
+        with together():
+            if hosts.is_first():
+                stack.enter_context(_replacing_run(folder, entries, overwrite))
+        yield NewRun(folder, entries)
+        hosts.barrier()
+        with together():
+            stack.close()
+
+
+@contextlib.contextmanager
+def _replacing_run(folder: Path, entries: Collection[str], overwrite: bool) -> Iterator[None]:
     if MODEL not in entries and os.path.lexists(folder / MODEL):
         raise FileError(f"{folder} holds a run, whose syllables must stay with its model. Choose another -o.")
-    with staged(folder, entries, overwrite) as staging:
-        yield NewRun(folder, staging, entries)
+    with staged(folder, entries, overwrite):
+        yield
     if stale := [name for name in derived_folders(folder) if name not in entries]:
         _set_aside(folder, stale)
 

@@ -13,18 +13,17 @@ COMMON = 0.005
 
 
 def summary(segmentation: Segmentation) -> dict[str, str]:
-    model, tracks = segmentation.segmenter, segmentation.tracks.values()
-    preparation, usage = model.preparation, segmentation.usage()
-    labelled = np.concatenate(list(segmentation.syllables.values())) >= 0
-    missing = np.concatenate([track.missing[track.present] for track in tracks]).mean()
-    outlying = np.concatenate([track.outlying[track.present] for track in tracks]).mean()
+    model, census = segmentation.segmenter, segmentation.census
+    preparation, usage, tracks = model.preparation, segmentation.usage(), census.coverage.values()
+    absent = 1 - np.sum(list(census.frames.values())) / sum(track.frames for track in tracks)
+    missing, outlying = np.mean(census.lost(), 1)
     length = _range(track.body_length for track in tracks)
     reasons = {
         reason: ", ".join(name for name, why in preparation.ignored.items() if why == reason)
         for reason in preparation.ignored.values()
     }
     lines = {
-        "Recordings": f"{len(tracks)}, lasting {spoken(seconds(segmentation))} in all, "
+        "Recordings": f"{len(tracks)}, lasting {spoken(census.seconds)} in all, "
         f"at {_range(track.fps for track in tracks)} frames per second",
         "Keypoints": f"{', '.join(preparation.keypoints)} ({len(preparation.axes)}-D)",
         "Left out": "; ".join(f"{names} ({reason})" for reason, names in reasons.items()),
@@ -33,12 +32,12 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         "Body length": f"{length} in the recordings' units"
         + ("" if preparation.fixed_length is None else ", guessed from how far the animal ranges"),
         "Tracking": f"filled in {missing:.1%} of points as missing and {outlying:.1%} as outliers; "
-        f"{1 - labelled.mean():.1%} of frames have no animal",
+        f"{absent:.1%} of frames have no animal",
         "Model": f"{model.kind}: a {kind_named(model.kind).description}, with {len(usage)} states, "
         f"{next(iter(segmentation.latents.values())).shape[1]} features and {model.clock.rate:.4g} steps a second; "
         + "with each animal's partner; " * preparation.social
         + f"seed {model.seed}",
-        "Duration": f"the median bout is {segmentation.bouts()['duration'].median():.2f} s, "
+        "Duration": f"the median bout is {census.median():.2f} s, "
         f"for a target of {model.clock.bout:g} s, at stickiness {model.stickiness:.2g}",
         "Syllables": f"{np.count_nonzero(usage)} in use, of which {np.count_nonzero(usage >= COMMON)} "
         f"each hold {COMMON:.1%} of the time or more",
@@ -50,13 +49,9 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         lines["Keypoints"] = lines["Body axis"] = ""
         lines["Tracking"] = (
             f"{'depth' if preparation.appearance.depth else 'grey'} video, as aligned crops; "
-            f"{1 - labelled.mean():.1%} of frames have no animal, or a hand in view"
+            f"{absent:.1%} of frames have no animal, or a hand in view"
         )
     return {heading: text for heading, text in lines.items() if text}
-
-
-def seconds(segmentation: Segmentation) -> float:
-    return sum(len(track.points) / track.fps for track in segmentation.tracks.values())
 
 
 def spoken(seconds: float) -> str:

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from conjugax.behavior import Segmentation
 from conjugax.behavior._checks import ENOUGH_BOUTS, MOST_FLICKER, SHUFFLED, flicker, private_syllables
 from conjugax.behavior._notes import some_of
@@ -91,11 +89,11 @@ def _timescale(segmentation: Segmentation) -> Check:
 
 
 def _amount(segmentation: Segmentation) -> Check:
-    bouts = segmentation.bouts()
+    census = segmentation.census
     return Check(
         "Amount of data",
-        bool(bouts["duration"].sum() >= ENOUGH_BOUTS * segmentation.segmenter.clock.bout),
-        f"{len(bouts):,} bouts, and {np.median(bouts.groupby('syllable').size()):,.0f} of the median syllable.",
+        bool(census.syllable_seconds.sum() >= ENOUGH_BOUTS * segmentation.segmenter.clock.bout),
+        f"{census.bouts.sum():,} bouts, and {census.bouts.median():,.0f} of the median syllable.",
         f"With less than the time of {ENOUGH_BOUTS} bouts, other data will give other syllables.",
     )
 

@@ -1,14 +1,17 @@
 """What a kind of syllable provides: a view of the track, and a model of that view."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from conjugax.behavior._clock import Clock
+from conjugax.behavior._disk import Rows
+from conjugax.behavior._fitter import Fitter
+from conjugax.behavior._progress import Report
 from conjugax.behavior._projection import Projection
-from conjugax.behavior._stickiness import Report, Search
+from conjugax.behavior._stickiness import Search
 from conjugax.behavior._stretch import Stretch
 from conjugax.fitting import Fitted
 
@@ -49,8 +52,8 @@ class AbstractKind(abc.ABC):
     denoises: ClassVar[bool] = False
     social: ClassVar[bool] = False
 
-    def learn_projection(self, stretches: Sequence[Stretch]) -> Projection | None:
-        """What `observe` must know of the whole study, if anything. The run keeps it."""
+    def learn_projection(self, stretches: Iterable[Stretch]) -> Projection | None:
+        """What `observe` must know of the study, if anything, from a sample of it. The run keeps it."""
         return None
 
     @abc.abstractmethod
@@ -59,13 +62,23 @@ class AbstractKind(abc.ABC):
 
     @abc.abstractmethod
     def train(
-        self, sequences: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Report
+        self,
+        sequences: Sequence[Rows],
+        states: int,
+        clock: Clock,
+        seed: int,
+        fitter: Fitter,
+        progress: Report,
     ) -> Search[Fitted]:
         """Fits a model whose median bout lasts `clock.bout`."""
 
     @abc.abstractmethod
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
         """A sequence gives the same result alone as among others, and after the model is saved and loaded."""
+
+    def latent_size(self, fitted: Fitted) -> int:
+        """The width of `Decoded.latent`."""
+        return fitted.schema.features
 
     def score(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> float:
         """The log likelihood of a step, or a bound on it, in nats."""

@@ -2,21 +2,25 @@
 
 import abc
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, final
 
 import numpy as np
 
-from conjugax.behavior._bouts import median_steps
+from conjugax.behavior._bouts import smooth_median, tally
 from conjugax.behavior._clock import Clock
+from conjugax.behavior._disk import Rows
 from conjugax.behavior._features import Blocks, aligned_pose, kinematics
+from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind, Decoded
+from conjugax.behavior._progress import Report
 from conjugax.behavior._projection import Projection, Reduction, learn_projection
-from conjugax.behavior._series import thinned
-from conjugax.behavior._stickiness import Report, Round, Search, search_stickiness, sticky
+from conjugax.behavior._series import thinned_rows
+from conjugax.behavior._stickiness import Round, Search, search_stickiness, sticky
 from conjugax.behavior._stretch import Stretch
 from conjugax.errors import ConjugaxWarning
-from conjugax.fitting import Fitted, fit
+from conjugax.fitting import Fitted
 from conjugax.inference import EM
 from conjugax.models import ARHMM, HMM
 from conjugax.models.kmeans import kmeans
@@ -51,7 +55,7 @@ class AbstractHiddenMarkov(AbstractKind):
     def emissions(self, means: np.ndarray, variances: np.ndarray) -> dict[str, np.ndarray]:
         """The first parameters, given the means and the variances (K, N) of clusters of the components."""
 
-    def learn_projection(self, stretches: Sequence[Stretch]) -> Projection:
+    def learn_projection(self, stretches: Iterable[Stretch]) -> Projection:
         return learn_projection(map(self.features, stretches), self.reductions)
 
     def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
@@ -60,21 +64,40 @@ class AbstractHiddenMarkov(AbstractKind):
         return projection(self.features(stretch))
 
     def train(
-        self, sequences: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Report
+        self,
+        sequences: Sequence[Rows],
+        states: int,
+        clock: Clock,
+        seed: int,
+        fitter: Fitter,
+        progress: Report,
     ) -> Search[Fitted]:
-        random = np.random.default_rng(seed)
-        jittered = [each + random.normal(0, self.jitter, each.shape) for each in sequences]
-        start = self._start(thinned(np.vstack(jittered), _CLUSTERED_STEPS), states, random)
+        workspace, lengths = fitter.workspace, list(map(len, sequences))
+
+        def with_jitter(index: int) -> np.ndarray:
+            noise = np.random.default_rng([seed, index]).normal(0, self.jitter, sequences[index].shape)
+            return workspace.keep(sequences[index][:] + noise)
+
+        jittered = workspace.each(with_jitter, range(len(sequences)))
+        start = self._start(thinned_rows(jittered, _CLUSTERED_STEPS), states, np.random.default_rng(seed))
 
         def advance(stickiness: float, previous: Fitted | None, report: Report) -> tuple[Fitted, Round]:
             model, init = self.model(states, sticky(stickiness)), previous or start
             with warnings.catch_warnings(action="ignore", category=ConjugaxWarning):  # States may be spare.
-                fitted = fit(model, jittered, method=_ROUND, init=init, keep_outliers=True, progress=report)
-            median = median_steps(fitted.states(list(sequences))) / clock.rate
-            return fitted, Round(stickiness, median, self.score(fitted, jittered))
+                fitted = fitter(
+                    model, jittered, method=_ROUND, init=init, keep_outliers=True, progress=report
+                )
+
+            def assess(group: Sequence[int]) -> tuple[Counter[int], float]:
+                paths = fitted.states([sequences[index][:] for index in group])
+                return tally(paths), fitted.log_likelihood([jittered[index][:] for index in group]).total
+
+            tallies, totals = zip(*workspace.in_groups(assess, range(len(lengths)), lengths), strict=True)
+            median = smooth_median(sum(tallies, Counter())) / clock.rate
+            return fitted, Round(stickiness, median, sum(totals) / sum(lengths))
 
         progress(0, 1)
-        return search_stickiness(advance, clock.bout, sum(map(len, sequences)) / states, progress)
+        return search_stickiness(advance, clock.bout, sum(lengths) / states, progress)
 
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
         return list(map(Decoded, fitted.states(list(sequences)), sequences))

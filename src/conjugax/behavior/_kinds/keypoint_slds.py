@@ -12,14 +12,17 @@ from jaxtyping import Array
 from conjugax.behavior._body import rotate
 from conjugax.behavior._bouts import median_steps
 from conjugax.behavior._clock import Clock
+from conjugax.behavior._disk import Rows
+from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind, Decoded, Denoised
+from conjugax.behavior._progress import Report
 from conjugax.behavior._projection import Projection
-from conjugax.behavior._series import interpolate, is_seen
-from conjugax.behavior._stickiness import Report, Round, Search, search_stickiness
+from conjugax.behavior._series import interpolate, is_seen, pieces_of
+from conjugax.behavior._stickiness import Round, Search, search_stickiness
 from conjugax.behavior._stretch import Stretch
 from conjugax.data.prepare import for_query
 from conjugax.energy.energy import Inferred
-from conjugax.fitting import Fitted, fit
+from conjugax.fitting import Fitted
 from conjugax.fitting.asking import asker
 from conjugax.fitting.fitted import double_precision
 from conjugax.inference import Gibbs
@@ -58,7 +61,13 @@ class Keypoints(AbstractKind):
         return np.dstack([points, confidence, forward]).astype(np.float32)
 
     def train(
-        self, sequences: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Report
+        self,
+        sequences: Sequence[Rows],
+        states: int,
+        clock: Clock,
+        seed: int,
+        fitter: Fitter,
+        progress: Report,
     ) -> Search[Fitted]:
         """Gibbs sampling at one stickiness. Labels come from mean field, so the search tunes it for that alone."""
         windows = _windows(sequences, max(_LEAST_WINDOWS, _WINDOWS_PER_STATE * states))
@@ -68,7 +77,7 @@ class Keypoints(AbstractKind):
         model = KeypointSLDS(states, size, _LAGS, transition=transition, sweeps=_SWEEPS)
 
         progress(0, 1)
-        sampled = fit(
+        sampled = fitter(
             model,
             points,
             confidence=confidence,
@@ -98,6 +107,9 @@ class Keypoints(AbstractKind):
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
         return _infer(fitted, sequences)[0]
 
+    def latent_size(self, fitted: Fitted) -> int:
+        return fitted.model.sizes()["latent"]
+
     def score(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> float:
         points, confidence = _split(sequences)
         return fitted.log_likelihood(points, confidence=confidence).per_frame
@@ -108,11 +120,11 @@ def _split(sequences: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.n
     return [each[..., :-2] for each in sequences], [each[..., -2] for each in sequences]
 
 
-def _windows(sequences: Sequence[np.ndarray], most: int) -> list[np.ndarray]:
+def _windows(sequences: Sequence[Rows], most: int) -> list[np.ndarray]:
     """An even sample of pieces of about one length, so that neither time nor compilation grows with the study."""
-    pieces = [piece for each in sequences for piece in np.array_split(each, -(-len(each) // _WINDOW))]
+    pieces = pieces_of(sequences, _WINDOW)
     count = round(len(pieces) * min(1, most * _WINDOW / sum(map(len, pieces))))
-    return [pieces[index] for index in np.linspace(0, len(pieces) - 1, count).round().astype(int)]
+    return [pieces[index][:] for index in np.linspace(0, len(pieces) - 1, count).round().astype(int)]
 
 
 def _facing(fitted: Fitted, forward: np.ndarray) -> Fitted:

@@ -2,22 +2,25 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import final
 
 import numpy as np
 
 from conjugax.behavior._bouts import median_steps
 from conjugax.behavior._clock import Clock
+from conjugax.behavior._disk import Rows
 from conjugax.behavior._features import Blocks, aligned_pose, kinematics
+from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind, Decoded
 from conjugax.behavior._kinds.hidden_markov import Autoregressive
+from conjugax.behavior._progress import Report
 from conjugax.behavior._projection import Projection, Reduction, learn_projection
 from conjugax.behavior._series import pieces_of
-from conjugax.behavior._stickiness import Report, Round, Search, search_stickiness, sticky
+from conjugax.behavior._stickiness import Round, Search, search_stickiness, sticky
 from conjugax.behavior._stretch import Stretch
 from conjugax.errors import ConjugaxWarning
-from conjugax.fitting import Fitted, fit
+from conjugax.fitting import Fitted
 from conjugax.inference import NaturalGradient
 from conjugax.models import SLDS, SVAE
 from conjugax.models.transitions import Sticky
@@ -45,7 +48,7 @@ class Embedded(AbstractKind):
     description = "structured variational autoencoder with switching linear dynamics"
     min_keypoints, min_steps = 2, Autoregressive.min_steps
 
-    def learn_projection(self, stretches: Sequence[Stretch]) -> Projection:
+    def learn_projection(self, stretches: Iterable[Stretch]) -> Projection:
         return learn_projection(map(_features, stretches), _REDUCTIONS)
 
     def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
@@ -53,17 +56,23 @@ class Embedded(AbstractKind):
         return projection(_features(stretch))
 
     def train(
-        self, sequences: Sequence[np.ndarray], states: int, clock: Clock, seed: int, progress: Report
+        self,
+        sequences: Sequence[Rows],
+        states: int,
+        clock: Clock,
+        seed: int,
+        fitter: Fitter,
+        progress: Report,
     ) -> Search[Fitted]:
         pieces = pieces_of(sequences, _PIECE)
-        sample = pieces[:: -(-len(pieces) // _MOST_PIECES)]
+        sample = [each[:] for each in pieces[:: -(-len(pieces) // _MOST_PIECES)]]
         leading = [each[:, :_GUIDING_FEATURES] for each in sample]
-        guide = Autoregressive().train(leading, states, clock, seed, _stage(progress, 0)).fit
+        guide = Autoregressive().train(leading, states, clock, seed, fitter, _stage(progress, 0)).fit
 
         model = SVAE(SLDS(states, min(_LATENT, sample[0].shape[1] + 1), transition=Sticky(1e4)))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*states are unused", ConjugaxWarning)
-            held = fit(
+            held = fitter(
                 *(model, sample),
                 labels=guide.states(leading),
                 method=NaturalGradient(iterations=_HELD, holdout=0),
@@ -72,7 +81,7 @@ class Embedded(AbstractKind):
                 progress=_stage(progress, 1),
             )
             method = NaturalGradient(iterations=_FREE, holdout=0)
-            free = fit(
+            free = fitter(
                 model,
                 pieces,
                 init=held,
@@ -96,6 +105,10 @@ class Embedded(AbstractKind):
             return fitted, Round(stickiness, median, self.score(fitted, sample))
 
         return search_stickiness(advance, clock.bout, steps_per_state, lambda *_: None)
+
+    def latent_size(self, fitted: Fitted) -> int:
+        assert isinstance(fitted.model, SVAE)
+        return fitted.model.latent_dim
 
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
         return list(map(Decoded, fitted.states(list(sequences)), fitted.encode(list(sequences))))

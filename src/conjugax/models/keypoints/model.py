@@ -100,7 +100,9 @@ class KeypointSLDS(AbstractEnergyModel):
 
     def energy(self, schema: Schema) -> Energy:
         (points, dims), size = self._frame(schema), self.latent_dim
-        blank = Skeleton._make([*map(np.zeros, ((points, dims), (points, dims, size), dims)), np.ones(())])
+        blank = Skeleton._make(
+            (np.zeros((points, dims)), np.zeros((points, dims, size)), np.zeros(dims), np.ones(()))
+        )
         blocks = {
             "skeleton": Fixed(blank),
             "precision": _precisions(points),

@@ -21,8 +21,10 @@ class Overlay:
         self, segmentation: Segmentation, footage: Footage, seconds: float, colours: np.ndarray
     ) -> None:
         self._segmentation, self._names = segmentation, footage.recordings
-        self.fps = segmentation.tracks[self._names[0]].fps
-        first = min(int(np.argmax(segmentation.syllables[name] >= 0)) for name in self._names)
+        self._tracks = {name: segmentation.tracks[name] for name in self._names}
+        self._syllables = {name: segmentation.syllables[name] for name in self._names}
+        self.fps = self._tracks[self._names[0]].fps
+        first = min(int(np.argmax(each >= 0)) for each in self._syllables.values())
         self.wanted = range(first, int(np.ceil(min(first + seconds * self.fps, footage.length))))
         sides = np.array([footage.video.width, footage.video.height])
         width, height = 2 * np.ceil(sides * np.clip(sides.max(), *_SIDES) / sides.max() / 2).astype(int)
@@ -39,7 +41,7 @@ class Overlay:
         whole.paste(picture.resize(self._size, Image.Resampling.BILINEAR))
         pen = ImageDraw.Draw(whole)
         for row, name in enumerate(self._names):
-            syllables, frames = self._segmentation.syllables[name], number + self._strip_frames
+            syllables, frames = self._syllables[name], number + self._strip_frames
             around = np.where(
                 (frames >= 0) & (frames < len(syllables)), syllables.take(frames, mode="clip"), -1
             )
@@ -53,7 +55,7 @@ class Overlay:
         return np.asarray(whole)
 
     def _draw_animal(self, pen: ImageDraw.ImageDraw, name: str, number: int) -> None:
-        track, syllable = self._segmentation.tracks[name], self._segmentation.syllables[name][number]
+        track, syllable = self._tracks[name], self._syllables[name][number]
         points = (track.points[number] * track.body_length + 0.5) * self._scale
         skeleton(pen, points, self._bones, "#5fd4f5", 2)
         dot(pen, points[self._front], 3.5, ORANGE)

@@ -1,0 +1,63 @@
+"""The fits that make up one segmentation, kept so that an interrupted one can carry on."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+from conjugax import hosts
+from conjugax.behavior._disk import Rows
+from conjugax.behavior._notes import keeping, note
+from conjugax.behavior._sharing import together
+from conjugax.behavior._workspace import Workspace
+from conjugax.errors import DataError
+from conjugax.fitting import Fitted, Section, fit, load
+from conjugax.models.model import AbstractModel
+
+_NOTES = "notes"
+
+
+class Fitter:
+    """Calls `fit`, unless an earlier attempt at the same `task` got that far.
+
+    A segmentation makes the same calls in the same order every time, so each is known by its number. `task` is
+    JSON that holds all on which they depend, so fits to other data or settings are never used.
+    """
+
+    def __init__(self, workspace: Workspace, task: Any = None) -> None:
+        self.workspace, self._numbers = workspace, itertools.count()
+        versions = [metadata.version(name) for name in ("conjugax", "jax", "numpy")]
+        digest = hashlib.sha256(json.dumps([versions, task]).encode()).hexdigest()[:16]
+        self._folder = workspace.folder and workspace.folder / f"fits-{digest}"
+
+    @property
+    def resumes(self) -> bool:
+        return bool(self._folder and any(self._folder.glob("[0-9]*")))
+
+    def __call__(self, model: AbstractModel, sequences: Sequence[Rows], **options: Any) -> Fitted:
+        """Every process gives all the sequences, and any `labels`, and reads its own share."""
+        if len(sequences) < hosts.count():
+            raise DataError(f"There are too few recordings for {hosts.count()} processes. Start fewer.")
+        sequences, memory = hosts.share(sequences), self.workspace.for_fitting
+        options |= {"memory": memory, "distributed": True}
+        if "labels" in options:
+            options["labels"] = hosts.share(options["labels"])
+        if self._folder is None:
+            return fit(model, list(sequences), **options)
+        path = self._folder / f"{next(self._numbers)}.cjx"
+        if hosts.from_first(path.exists()):
+            fitted = load(path)
+            for text in fitted.sections[_NOTES].settings["texts"]:
+                note(text)
+            return dataclasses.replace(fitted, sections={})
+        # The progress within a fit holds for one way of dividing the data, and a whole fit for any.
+        checkpoint, notes = path.with_suffix(f".{memory}-{hosts.count()}.checkpoint"), list[str]()
+        with keeping(notes):
+            fitted = fit(model, list(sequences), checkpoint=checkpoint, **options)
+        with together():
+            if hosts.is_first():
+                fitted.with_section(_NOTES, Section(1, {"texts": notes}, {})).save(path)
+        return fitted

@@ -1,0 +1,92 @@
+"""From a study's recordings to their tracks, and from those to what the model sees."""
+
+import collections
+import functools
+import zlib
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from conjugax.behavior._body import Body
+from conjugax.behavior._checks import check_partners, check_tracking
+from conjugax.behavior._clock import Clock
+from conjugax.behavior._disk import Rows, loaded
+from conjugax.behavior._kinds.base import AbstractKind
+from conjugax.behavior._partners import with_partners
+from conjugax.behavior._preparation import Preparation
+from conjugax.behavior._projection import Projection
+from conjugax.behavior._stretch import stretches_of
+from conjugax.behavior._study import Study
+from conjugax.behavior._track import Coverage, Track
+from conjugax.io import Recording
+
+
+class Prepared(NamedTuple):
+    """A track as the workspace keeps it, and the number of steps in it that can be labelled."""
+
+    track: Track
+    coverage: Coverage
+    steps: int
+
+
+class Observed(NamedTuple):
+    """What the model sees of each of a track's stretches, a checksum of it, and its mean square in deviations."""
+
+    sequences: list[Rows]
+    checksum: int
+    oddness: float
+
+
+def prepare(
+    study: Study, rates: Sequence[float], preparation: Preparation, kind: AbstractKind, clock: Clock
+) -> dict[str, Prepared]:
+    """Holds one recording at a time or, in a social run, those of one arena."""
+
+    def track_of(index: int) -> Track:
+        subject = loaded(study.subjects[index])
+        track = preparation.track(subject, rates[index])
+        if kind.denoises and isinstance(subject, Recording):
+            return preparation.with_measurements(track, subject)
+        return track
+
+    def prepared(track: Track) -> Prepared:
+        steps = sum(each.steps for each in stretches_of(track, preparation.body, clock, kind.min_steps))
+        return Prepared(study.workspace.keep(track), track.coverage(), steps)
+
+    def of_arena(indices: list[int]) -> tuple[dict[str, Prepared], list[str]]:
+        tracks = {study.subjects[index].name: track_of(index) for index in indices}
+        tracks, lonely = with_partners(tracks) if preparation.social else (tracks, [])
+        return {name: prepared(track) for name, track in tracks.items()}, lonely
+
+    arenas: dict[Hashable, list[int]] = collections.defaultdict(list)
+    for index, subject in enumerate(study.subjects):
+        arenas[study.arenas[subject.name] if preparation.social else index].append(index)
+    report = functools.partial(study.progress, "Preparing")
+    outcomes = study.workspace.each(of_arena, list(arenas.values()), report)
+    found = {name: each for own, _ in outcomes for name, each in own.items()}
+    tracks = {subject.name: found[subject.name] for subject in study.subjects}
+    check_tracking({name: each.coverage for name, each in tracks.items()}, preparation.keypoints)
+    check_partners([name for _, lonely in outcomes for name in lonely])
+    return tracks
+
+
+def observe(
+    study: Study,
+    tracks: Mapping[str, Prepared],
+    body: Body,
+    kind: AbstractKind,
+    clock: Clock,
+    projection: Projection | None,
+) -> dict[str, Observed]:
+    def observed(prepared: Prepared) -> Observed:
+        stretches = stretches_of(loaded(prepared.track), body, clock, kind.min_steps)
+        sequences = [kind.observe(stretch, projection) for stretch in stretches]
+        checksum = zlib.crc32(repr([(len(each), zlib.crc32(each.tobytes())) for each in sequences]).encode())
+        oddness = (
+            np.mean((np.vstack(sequences) / projection.deviations) ** 2) if projection and sequences else 0
+        )
+        return Observed(study.workspace.keep([*sequences]), checksum, float(oddness))
+
+    report = functools.partial(study.progress, "Measuring")
+    return dict(zip(tracks, study.workspace.each(observed, list(tracks.values()), report), strict=True))
