@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from conjugax.io._crops import Crops
+
 FPS = 30
 
 
@@ -47,3 +49,17 @@ def _recording(odds, lengths, speeds, bouts, rng):
     frame = np.arange(len(syllable))
     columns = {"frame": frame, "syllable": syllable, "time": frame / FPS}
     return pd.DataFrame(columns | {"centroid_x": place.real, "centroid_y": place.imag, "heading": heading})
+
+
+def crops_of(videos, depth=True):
+    """Rendered pictures (T, H, W) as the crops of animals that creep along a line."""
+    frames = len(videos[0])
+    path, sizes = (
+        np.arange(frames)[:, None] * [0.5, 0],
+        {"length": np.full(frames, 20.0), "width": np.full(frames, 9.0)},
+    )
+    pictures = (np.uint8(np.clip(video, 0, 3) * 80) for video in videos)
+    return [
+        Crops(f"v{number}", each, np.ones(frames, bool), path, np.zeros(frames), sizes, 30, depth)
+        for number, each in enumerate(pictures)
+    ]

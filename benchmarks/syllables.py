@@ -1,10 +1,12 @@
 """Syllables against human labels, and the time and memory that they take. See docs/benchmarks/syllables.md.
 
-python -m benchmarks.syllables DATA [speed] [scores] [variants]
+python -m benchmarks.syllables DATA [speed] [scores] [variants] [others] [scale]
 """
 
 import argparse
 import dataclasses
+import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -17,8 +19,11 @@ import numpy as np
 import pandas as pd
 from scipy import interpolate
 
+from benchmarks.cohorts import crops_of
 from benchmarks.timing import print_header, print_machine, print_row
+from conjugax import simulate
 from conjugax.behavior import agreement, segment
+from conjugax.behavior._body import rotate
 from conjugax.errors import ConjugaxWarning
 from conjugax.io import read_poses
 
@@ -26,6 +31,7 @@ FPS = 20
 KEYPOINTS = "nose,neck,anus,chest,rfoot,lfoot,rhand,lhand,tip"
 BEHAVIOURS = ["walking", "rearing", "standing", "grooming"]
 LABEL_LAG = 9  # Frames by which the annotation runs late.
+COSTS = "Wall (s)", "CPU (s)", "Times real time", "Peak memory (GiB)"
 COLUMNS = "Accuracy", "NMI", "Syllables ≥ 0.5%", "Median bout (s)"
 
 
@@ -58,36 +64,70 @@ def print_spread(name, rows):
     print_row(name, len(rows), *cells)
 
 
+def command(*arguments):
+    """The wall and CPU seconds and the peak GiB of a command, in a new process with an empty compilation cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        line = [sys.executable, "-m", "conjugax", *map(str, arguments)]
+        start, environment = time.perf_counter(), os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+        with subprocess.Popen(line, env=environment, stdout=subprocess.DEVNULL) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        wall = time.perf_counter() - start
+    if status:
+        raise SystemExit(f"conjugax {arguments[0]} failed.")
+    return (
+        wall,
+        usage.ru_utime + usage.ru_stime,
+        usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20),
+    )
+
+
+def print_cost(name, seconds, wall, cpu, peak):
+    print_row(name, f"{wall:.0f}", f"{cpu:.0f}", f"{seconds / wall:.0f}", f"{peak:.2f}")
+
+
 def speed(data, options):
-    """The whole command, in a new process with an empty compilation cache."""
     recorded = pd.read_csv(data / "pose/subtle/index.csv")["frames"].sum() / FPS
-    print_header("Kind", "Wall (s)", "CPU (s)", "Times real time", "Peak memory (GiB)")
+    print_header("Kind", *COSTS)
     for kind in options.kinds:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, "-m", "conjugax", "segment", data / "pose/subtle/coords"]
-            command += ["-o", f"{folder}/run", "--fps", str(FPS), "--keypoints", KEYPOINTS, "--kind", kind]
-            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
-            start = time.perf_counter()
-            with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
-                _, status, usage = os.wait4(process.pid, 0)
-            wall = time.perf_counter() - start
-        if status:
-            raise SystemExit("conjugax segment failed.")
-        peak = usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-        cpu = usage.ru_utime + usage.ru_stime
-        print_row(kind, f"{wall:.0f}", f"{cpu:.0f}", f"{recorded / wall:.0f}", f"{peak:.2f}")
+        with tempfile.TemporaryDirectory() as run:
+            flags = "-o", run, "--fps", FPS, "--keypoints", KEYPOINTS, "--kind", kind
+            print_cost(kind, recorded, *command("segment", data / "pose/subtle/coords", *flags))
+
+
+def scale(data, options):
+    """Ten-minute recordings: the twelve real ones in turn, each turned by another angle and with its own jitter."""
+    originals, random = read_subtle(data), np.random.default_rng(0)
+    print_header("Command", *COSTS)
+    for hours in options.hours:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "poses").mkdir()
+            for number in range(6 * hours):
+                points = np.resize(originals[number % 12].positions, (600 * FPS, 9, 3))
+                points = rotate(points, random.uniform(0, 2 * np.pi))
+                np.save(
+                    folder / f"poses/{number:05}.npy",
+                    points + random.normal(0, 1e-3 * points.std(), points.shape),
+                )
+            flags = "-o", folder / "run", "--fps", FPS, "--keypoints", KEYPOINTS
+            print_cost(f"segment, {hours} h", 3600 * hours, *command("segment", folder / "poses", *flags))
+            if options.apply:
+                cost = command("apply", folder / "run", folder / "poses", "-o", folder / "new")
+                print_cost(f"apply, {hours} h", 3600 * hours, *cost)
 
 
 def scores(data, options):
     recordings = read_subtle(data)
     print_header("Kind", "Seeds", *COLUMNS)
     for kind in options.kinds:
-        results = (segment(recordings, fps=FPS, kind=kind, seed=seed) for seed in range(options.seeds))
+        results = (
+            segment(recordings, fps=FPS, kind=kind, seed=seed, check=False) for seed in range(options.seeds)
+        )
         print_spread(kind, [figures(each, score_subtle(data, each.syllables)) for each in results])
 
 
 def variants(data, options):
-    """The default, with seed 0, on the same behaviour recorded in other ways and on another skeleton."""
+    """The default, with seed 0, on the same behaviour recorded in other ways."""
     recordings = read_subtle(data)
 
     def changed(change):
@@ -108,28 +148,60 @@ def variants(data, options):
     print_header("Recordings", "Seeds", *COLUMNS)
     labels = {}
     for name, (inputs, step, ignore) in cases.items():
-        result = segment(inputs, fps=FPS * step, ignore=ignore)
+        result = segment(inputs, fps=FPS * step, ignore=ignore, check=False)
         syllables = {key: each[step // 2 :: step] for key, each in result.syllables.items()}
         labels[name] = np.concatenate(list(syllables.values()))
         print_spread(name, [figures(result, score_subtle(data, syllables))])
 
-    with warnings.catch_warnings(action="ignore", category=ConjugaxWarning):  # It lasts only two minutes.
-        result = segment(data / "pose/freezing/demo1_tracking.csv", fps=50)
-    freezing = pd.read_csv(data / "pose/freezing/demo1_labels.csv")["freezing"].to_numpy()
-    quarters = (np.array_split(each, 4) for each in (result.syllables["demo1_tracking"], freezing))
-    print_spread("freezing", [figures(result, agreement(*quarters))])
     recorded, rescaled, *_ = labels.values()
     print(f"\nOther units change the syllable of {np.sum(recorded != rescaled)} of {len(recorded)} frames.")
 
 
+def others(data, options):
+    """Other skeletons, and rendered depth crops."""
+    freezing, rats = data / "pose/freezing", data / "pose/rat_pairs"
+    videos, truth = simulate.depth_video(6, 3000, 20)
+
+    def labelled(files, labels, **settings):
+        result = segment(files, labels=labels, **settings)
+        return figures(result, {"accuracy": result.scores.accuracy, "nmi": result.scores.nmi})
+
+    def rendered(**settings):
+        result = segment(crops_of(videos), states=10, median_duration=0.45, **settings)
+        return figures(result, agreement(list(result.syllables.values()), truth))
+
+    pairs = functools.partial(
+        labelled, sorted(rats.glob("*DLC*.csv")), sorted(rats.glob("*_annot.txt")), fps=30
+    )
+    cases = {
+        "freezing": functools.partial(
+            labelled, freezing / "demo1_tracking.csv", freezing / "demo1_labels.csv", fps=50
+        ),
+        "rats": pairs,
+        "rats, social": functools.partial(pairs, social=True),
+        "rendered depth": rendered,
+    }
+    print_header("Data and kind", "Seeds", *COLUMNS)
+    for (name, case), kind in itertools.product(cases.items(), options.kinds):
+        if (name, kind) != ("rendered depth", "keypoint-slds") and (
+            "social" not in name or kind == "kinematic"
+        ):
+            print_spread(
+                f"{name}, {kind}", [case(kind=kind, seed=seed, check=False) for seed in range(options.seeds)]
+            )
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, scores, variants)}
+    parts = {part.__name__: part for part in (speed, scores, variants, others, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds pose/subtle and pose/freezing")
+    parser.add_argument("data", type=Path, help="the folder that holds pose/")
     parser.add_argument("parts", nargs="*", default=list(parts), help=f"any of {', '.join(parts)}")
-    parser.add_argument("--kinds", nargs="+", default=["kinematic", "arhmm"])
+    parser.add_argument("--kinds", nargs="+", default=["kinematic", "arhmm", "keypoint-slds", "svae"])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--hours", type=int, nargs="+", default=[2, 20], help="for scale")
+    parser.add_argument("--apply", action="store_true", help="for scale: time `apply` too")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", ConjugaxWarning)
     print_machine()
     for name in options.parts:
         parts[name](options.data, options)

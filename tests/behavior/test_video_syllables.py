@@ -6,38 +6,17 @@ import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 
+from benchmarks.cohorts import crops_of
 from conjugax import report, simulate
 from conjugax.behavior import agreement, extract, segment
 from conjugax.behavior._appearance import learn_appearance
 from conjugax.behavior._study import open_study
 from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError
-from conjugax.io._crops import Crops
 from tests.behavior import filming
 from tests.behavior.test_segment import cohort, recordings_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
-
-
-def crops_of(videos, depth=True):
-    frames = len(videos[0])
-    path, sizes = (
-        np.arange(frames)[:, None] * [0.5, 0],
-        {"length": np.full(frames, 20.0), "width": np.full(frames, 9.0)},
-    )
-    return [
-        Crops(
-            f"v{number}",
-            np.uint8(np.clip(video, 0, 3) * 80),
-            np.ones(frames, bool),
-            path,
-            np.zeros(frames),
-            sizes,
-            30,
-            depth,
-        )
-        for number, video in enumerate(videos)
-    ]
 
 
 @pytest.fixture(scope="module")
