@@ -50,6 +50,9 @@ def locked(path: str | os.PathLike[str], called: Path | None = None) -> Iterator
     try:
         marker.parent.mkdir(parents=True, exist_ok=True)
         held = filelock.FileLock(marker, timeout=0).acquire()
+        while not marker.exists():  # its last holder removed it just now
+            held.lock.release()
+            held = filelock.FileLock(marker, timeout=0).acquire()
     except filelock.Timeout:
         raise FileError(
             f"{called or path}: another command is writing it. Wait for that one, or write elsewhere."

@@ -87,10 +87,11 @@ def total(tree: PyTree) -> PyTree:
         return tree
     with jax.enable_x64(True):
         sums = _unpacked(_summed(_packed(leaves)), leaves)
-    return structure.unflatten(
+    own = (
         part if isinstance(leaf, jax.Array) else np.asarray(part, np.result_type(leaf))[()]
         for part, leaf in zip(sums, leaves, strict=True)
     )
+    return jax.tree.unflatten(structure, own)
 
 
 def gather(value: Any) -> list[Any]:

@@ -18,7 +18,7 @@ def budget(memory: Memory) -> int:
         return DEFAULT
     if isinstance(memory, str) and (match := _SIZE.fullmatch(memory)):
         size = int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
-    elif isinstance(memory, numbers.Integral) or (isinstance(memory, float) and memory.is_integer()):
+    elif isinstance(memory, numbers.Real) and float(memory).is_integer():
         size = int(memory)
     else:
         raise ModelError(f"memory must be a size such as 2G or 500M, not {memory!r}.")

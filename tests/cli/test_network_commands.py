@@ -148,6 +148,10 @@ def test_rolls_in_a_mat_file_are_validated_on_another_variable_and_write_midi():
     assert "Choose one with --validation-variable" in run(command + "other").err
 
 
+def has_trained(checkpoint):
+    return checkpoint.exists() and b'"position/' in checkpoint.read_bytes()
+
+
 def test_a_killed_fit_resumes_to_the_same_motion_under_its_column_names(monkeypatch):
     angles = np.arange(STEPS)[:, None] / 3 + [0, 1]
     walk = np.sin(angles) + np.random.default_rng(0).normal([50, -20], 0.05, angles.shape)
@@ -155,7 +159,7 @@ def test_a_killed_fit_resumes_to_the_same_motion_under_its_column_names(monkeypa
     command = "fit ar walk.csv --observations real --iterations 20000 --checkpoint walk.part -o "
 
     with subprocess.Popen([sys.executable, "-m", "conjugax", *command.split(), "resumed.cjx"]) as process:
-        while process.poll() is None and not Path("walk.part").exists():
+        while process.poll() is None and not has_trained(Path("walk.part")):
             time.sleep(0.002)
         process.kill()
     assert process.returncode == -signal.SIGKILL and not Path("resumed.cjx").exists()

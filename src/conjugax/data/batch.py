@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 
 class Gaps(NamedTuple):
@@ -25,6 +26,20 @@ class Cells(NamedTuple):
     missing: Bool[Array, " cells"]
 
 
+class Link(NamedTuple):
+    """What joins a batch of one row, which is a piece of a long sequence, to the rest of that sequence.
+
+    The piece's chain runs from the last frame of the piece before, which it does not count, to its own last frame.
+    """
+
+    start: Int[Array, ""]  # the frame at which the chain starts
+    length: Int[Array, ""]  # of the chain
+    opens: Bool[Array, ""]  # whether this is the first piece, so that `before` is not used
+    before: PyTree  # in place of the potential on the chain's first frame
+    after: PyTree  # added to that on its last
+    bound: Float[Array, ""]  # the piece's term in the log likelihood
+
+
 class Batch(eqx.Module):
     """Sequences padded to one length.
 
@@ -39,6 +54,8 @@ class Batch(eqx.Module):
         cells: the frames, for a model that takes them sparse. `values` and `observed` then have no columns.
         windowed: whether weights vary along a sequence, as they do in buffered windows.
         confidence: a tracker's score for each point of a frame, if any; zero in the padding.
+        link: what the rest of the sequence says, if this is one piece of a long one.
+        mesh: the devices among which the rows are divided, if there are several.
     """
 
     values: Float[Array, "batch time features"]
@@ -52,6 +69,8 @@ class Batch(eqx.Module):
     windowed: bool = eqx.field(static=True, default=False)
     cells: Cells | None = None
     confidence: Float[Array, "batch time points"] | None = None
+    link: Link | None = None
+    mesh: Mesh | None = eqx.field(static=True, default=None)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -8,13 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from conjugax import hosts
 from conjugax.data.dataset import Dataset
+from conjugax.data.layouts import Plan
 from conjugax.data.repair import dither_constants, set_aside_outliers
 from conjugax.data.schema import Scaling, Schema
 from conjugax.data.sequences import Sequences, read
+from conjugax.data.sharing import agreed, spread
 from conjugax.data.sparse import compressed, matrices, sparse_survey, without_gaps
-from conjugax.data.survey import Support, Survey, survey
+from conjugax.data.survey import Support, Survey, merged, survey
 from conjugax.errors import DataError, ModelError
+from conjugax.memory import Memory, budget
 
 _MAX_CATEGORIES = 2**20
 
@@ -53,9 +57,17 @@ class Needs(NamedTuple):
 
 
 def for_training(
-    needs: Needs, data: Any, covariates: Mapping[str, Any], keep_outliers: bool = False
+    needs: Needs,
+    data: Any,
+    covariates: Mapping[str, Any],
+    keep_outliers: bool = False,
+    memory: Memory = None,
+    distributed: bool = False,
 ) -> Dataset:
-    sequences, found = _surveyed(needs, Sequences.of(data, images=needs.images))
+    """If `distributed`, every process gives its own sequences, and the result stands for them all."""
+    plan, sequences = Plan(budget(memory)), Sequences.of(data, images=needs.images)
+    everywhere = hosts.gather if distributed else lambda own: [own]
+    sequences, found = _surveyed(needs, agreed(sequences) if distributed else sequences, distributed)
     if not found.counts.all():
         column = sequences.column(int(np.argmin(found.counts)))
         raise DataError(f"Column {column} of the data has no values at all; leave it out.")
@@ -65,8 +77,9 @@ def for_training(
         repairs: list[Callable[..., Sequences]] = [] if keep_outliers else [outliers]
         repairs += [] if needs.conditional else [dither_constants]
         for repair in () if sequences.image else repairs:
-            if (repaired := repair(sequences, found)) is not sequences:
-                sequences, found = repaired, survey(repaired)
+            repaired = repair(sequences, found)
+            if any(everywhere(repaired is not sequences)):
+                sequences, found = repaired, survey(repaired, distributed=distributed)
         scaling = _scaling(found)
         if needs.one_scale or sequences.image:
             scale = np.sqrt(np.mean(scaling.scale**2 * (found.high > found.low))) or 1.0
@@ -84,13 +97,17 @@ def for_training(
         schema = dataclasses.replace(schema, mean_count=mean, grey=grey)
     elif needs.support == "count":
         sample = without_gaps(matrices(sequences)) if needs.sparse else np.nan_to_num(found.sample)
-        totals, seen = sample.sum(1), found.counts if needs.sparse else np.sum(~np.isnan(found.sample), 0)
+        totals, sums, seen = sample.sum(1), sample.sum(0), np.sum(~np.isnan(found.sample), 0)
+        if needs.sparse:
+            totals, sums, seen = np.concatenate(everywhere(totals)), sum(everywhere(sums)), found.counts
         trials = round(float(np.median(totals[totals > 0]))) if totals.any() else 0
-        schema = dataclasses.replace(schema, trials=trials, mean_count=(sample.sum(0) + 1) / (seen + 1))
+        schema = dataclasses.replace(schema, trials=trials, mean_count=(sums + 1) / (seen + 1))
 
     known = _covariates(needs, sequences, covariates, None)
     if inputs := known.get("inputs"):
-        scaling = _scaling(survey(inputs)) if needs.standardize else Scaling.identity(inputs.width)
+        scaling = Scaling.identity(inputs.width)
+        if needs.standardize:
+            scaling = _scaling(survey(inputs, distributed=distributed))
         schema = dataclasses.replace(schema, input_scaling=scaling, input_columns=inputs.columns)
     schema = dataclasses.replace(
         schema,
@@ -100,11 +117,21 @@ def for_training(
         gaps=bool(found.gaps.any()),
         noise="noise" in known,
     )
-    return _dataset(needs, sequences, known, schema, found)
+    dataset = _dataset(needs, sequences, known, schema, found, plan)
+    if not distributed:
+        return dataset
+    sequences, own = spread(sequences, needs.sparse)
+    known = {name: spread(agreed(known[name]))[0] for name in sorted(known)}
+    return dataclasses.replace(dataset, sequences=sequences, covariates=known, own=own)
 
 
-def for_query(needs: Needs, schema: Schema, data: Any, covariates: Mapping[str, Any]) -> Dataset:
-    sequences = Sequences.of(data, columns=schema.columns, images=bool(schema.image))
+def for_query(
+    needs: Needs, schema: Schema, data: Any, covariates: Mapping[str, Any], memory: Memory = None
+) -> Dataset:
+    plan, sequences = (
+        Plan(budget(memory)),
+        Sequences.of(data, columns=schema.columns, images=bool(schema.image)),
+    )
     if sequences.image not in ((), schema.image):
         raise DataError(f"The frames have the shape {sequences.image}, but the model's have {schema.image}.")
     if sequences.width != schema.features:
@@ -115,7 +142,7 @@ def for_query(needs: Needs, schema: Schema, data: Any, covariates: Mapping[str, 
     known = _covariates(needs, sequences, covariates, schema.input_columns)
     _check_width(schema, known.get("inputs"), "inputs")
     schema = dataclasses.replace(schema, gaps=bool(found.gaps.any()), noise="noise" in known)
-    return _dataset(needs, sequences, known, schema, found)
+    return _dataset(needs, sequences, known, schema, found, plan)
 
 
 def future_inputs_of(schema: Schema, inputs: Any, lengths: list[int], name: str) -> list[np.ndarray]:
@@ -133,17 +160,23 @@ def future_inputs_of(schema: Schema, inputs: Any, lengths: list[int], name: str)
 
 
 def _dataset(
-    needs: Needs, sequences: Sequences, known: Mapping[str, Sequences], schema: Schema, found: Survey
+    needs: Needs,
+    sequences: Sequences,
+    known: Mapping[str, Sequences],
+    schema: Schema,
+    found: Survey,
+    plan: Plan,
 ) -> Dataset:
     manner = needs.sparse, needs.compact, needs.conditional
-    return Dataset(sequences, known, schema, found, needs.independent, None, *manner)
+    return Dataset(sequences, known, schema, found, needs.independent, None, *manner, plan)
 
 
-def _surveyed(needs: Needs, sequences: Sequences) -> tuple[Sequences, Survey]:
+def _surveyed(needs: Needs, sequences: Sequences, distributed: bool = False) -> tuple[Sequences, Survey]:
     if not needs.sparse:
-        return sequences, survey(sequences, needs.support)
+        return sequences, survey(sequences, needs.support, distributed)
     sequences = compressed(sequences)
-    return sequences, sparse_survey(sequences, needs.support)
+    found = sparse_survey(sequences, needs.support)
+    return sequences, merged(found) if distributed else found
 
 
 def _check_width(schema: Schema, inputs: Sequences | None, name: str) -> None:

@@ -1,7 +1,9 @@
 """What a user passes as data, brought to one form without reading more of it than is needed."""
 
 import dataclasses
+import functools
 import math
+import mmap
 import numbers
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,13 +15,26 @@ import scipy.sparse
 from conjugax.errors import ConjugaxWarning, DataError
 
 Rows = slice | np.ndarray
-_CELLS_PER_READ = 2**22
+_CELLS_PER_READ = 2**20
 
 
 class Source(Protocol):
     """Anything with a length and slices: an array, a memory map, an HDF5 data set, a sparse matrix."""
 
     def __getitem__(self, rows: Any, /) -> Any: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Elsewhere:
+    """Stands for a sequence that another process reads."""
+
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, rows: Rows) -> Any:
+        raise LookupError("These frames belong to another process.")
 
 
 def length(source: Any) -> int:
@@ -32,7 +47,17 @@ def read(source: Source, rows: Rows) -> np.ndarray:
     frames = frames.toarray() if scipy.sparse.issparse(frames) else frames
     frames = np.ma.filled(frames.astype(float), np.nan) if np.ma.isMaskedArray(frames) else frames
     frames = np.array(frames, dtype=np.float64)
+    _release(source)
     return frames.reshape(len(frames), math.prod(frames.shape[1:]))
+
+
+def _release(source: Any) -> None:
+    """Gives back the pages of a memory map, which would otherwise count as this process's memory."""
+    if isinstance(source, np.memmap) and source.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+        while isinstance(source, np.ndarray):
+            source = source.base
+        if isinstance(source, mmap.mmap):
+            source.madvise(mmap.MADV_DONTNEED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,12 +118,12 @@ class Sequences:
         image = heads[0].shape[1:] if heads[0].ndim > 2 else ()
         return cls(name, tuple(sources), heads[0].size, dtype, names, many, heads[0].ndim == 1, image)
 
-    @property
+    @functools.cached_property
     def lengths(self) -> list[int]:
         return [length(source) for source in self.sources]
 
     def pieces(self) -> Iterator[tuple[int, int, np.ndarray]]:
-        """Every frame once, as (sequence, first frame, frames), in pieces of bounded size."""
+        """Every frame that this process reads, once, as (sequence, first frame, frames), in pieces of bounded size."""
         for index in range(len(self.sources)):
             for start, frames in self.pieces_of(index):
                 yield index, start, frames
@@ -106,7 +131,7 @@ class Sequences:
     def pieces_of(self, index: int) -> Iterator[tuple[int, np.ndarray]]:
         """The `pieces` of one sequence, as (first frame, frames)."""
         source, step = self.sources[index], max(1, _CELLS_PER_READ // self.width)
-        for start in range(0, length(source), step):
+        for start in range(0, 0 if isinstance(source, Elsewhere) else length(source), step):
             yield start, read(source, slice(start, start + step))
 
     def column(self, index: int) -> str:

@@ -2,19 +2,20 @@
 
 import dataclasses
 import functools
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
 from conjugax.data.batch import Batch
-from conjugax.data.dataset import Dataset, Layout, Piece
+from conjugax.data.dataset import Dataset
+from conjugax.data.layouts import Layout, Piece
+from conjugax.data.windows import Among
 
-_POOL_CELLS = 2**25  # data up to this size are loaded once
-_LOAD_CELLS = 2**21  # larger data are loaded this much at a time
+_CELL_BYTES = 5  # a value, and whether it was observed
+_LOAD_CELLS = 2**21  # data that cannot all stay loaded are loaded this much at a time
 _HELD_OUT_FRAMES = 10_000
 _FEWEST_SEQUENCES = 4  # fewer may all be unusual, and stop a fit at once
 _FEWEST_LABELS = 20  # to validate on, where labels are what is scored
@@ -36,7 +37,7 @@ class Stream:
     @property
     def capacity(self) -> int:
         """The most minibatches to ask for at once."""
-        return 256 if self._pool else max(1, _LOAD_CELLS // (self.rows * self._cells))
+        return 256 if self._pool else min(max(1, _LOAD_CELLS // (self.rows * self._cells)), 256)
 
     def take(self, start: int, count: int) -> tuple[Batch, Int[np.ndarray, "capacity rows"]]:
         """A pool of pieces, and the rows of it that make each of `count` minibatches from number `start` on.
@@ -68,13 +69,17 @@ class Stream:
 
     @functools.cached_property
     def _pool(self) -> Batch | None:
-        return self.data.load(self._layout) if self._size * self._cells <= _POOL_CELLS else None
+        small = self._size * self._cells * _CELL_BYTES <= self.data.plan.resident_bytes // 2
+        return self._load(self.data.pieces, self._size) if small else None
 
     def _load(self, pieces: Sequence[Piece], rows: int) -> Batch:
-        return self.data.load(self._layout._replace(pieces=pieces, shape=(rows, self._layout.shape[1])))
+        layout = self._layout._replace(pieces=pieces, shape=(rows, self._layout.shape[1]))
+        return self.data.select(pieces).at_hand().load(layout)
 
-    def _order(self, epoch: int) -> np.ndarray:
-        return np.random.default_rng([*self.seed, epoch]).permutation(self._size)
+    @functools.cached_property
+    def _order(self) -> Callable[[int], np.ndarray]:
+        seed, size = self.seed, self._size
+        return functools.lru_cache(1)(lambda epoch: np.random.default_rng([*seed, epoch]).permutation(size))
 
 
 def rows_of(pool: Batch, rows: Int[jax.Array, " rows"]) -> Batch:
@@ -85,18 +90,20 @@ def hold_out(data: Dataset, share: float, rng: np.random.Generator) -> tuple[Dat
     """Parts the data's pieces into those to train on and at most `share` of them to validate on.
 
     Whole sequences are held out where there are enough, since windows of one sequence resemble each other.
+    Every process has the held-out frames at hand.
     """
     lengths, pieces = data.sequences.lengths, data.pieces
     whole = len(lengths) * share >= _FEWEST_SEQUENCES and not data.independent
-    groups = np.array([piece.sequence for piece in pieces]) if whole else np.arange(len(pieces))
-    sizes = np.bincount(groups, [piece.size - sum(piece.margins) for piece in pieces])
+    groups = np.fromiter((piece.sequence for piece in pieces), int) if whole else np.arange(len(pieces))
+    sizes = np.bincount(groups, np.fromiter((piece.size - sum(piece.margins) for piece in pieces), float))
     order = rng.permutation(len(sizes))
     limit = min(share * sum(lengths), max(_HELD_OUT_FRAMES, sizes.min()))
     order = order[sizes[order] <= limit]
     held = np.isin(groups, order[np.cumsum(sizes[order]) <= limit])
-    kept, left = (data.select(list(itertools.compress(pieces, part))) for part in (~held, held))
+    kept = data.select(Among(pieces, np.flatnonzero(~held)))
+    left = data.select(list(Among(pieces, np.flatnonzero(held)))).at_hand()
     fewest = _FEWEST_LABELS if data.conditional else 1
-    if sum(_scored(data, piece.core) for piece in left.pieces) < fewest or not kept.total_weight:
+    if sum(_scored(left, piece.core) for piece in left.pieces) < fewest or not kept.total_weight:
         return data, None
     return kept, left
 

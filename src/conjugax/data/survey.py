@@ -5,12 +5,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from conjugax import hosts
 from conjugax.data.batch import Gaps
 from conjugax.data.sequences import Sequences
 from conjugax.errors import DataError
 
 Support = Literal["real", "positive", "binary", "unit", "count", "category"]
-_SAMPLE_CELLS = 2**22
+_SAMPLE_CELLS = 2**20
+_SAMPLE_FRAMES = 2**8  # the fewest, however wide they are
 _LARGEST = 1e100  # squares must stay finite
 
 _RULES = {
@@ -34,11 +36,13 @@ class Survey(NamedTuple):
     steps: np.ndarray
 
 
-def survey(sequences: Sequences, support: Support = "real") -> Survey:
+def survey(sequences: Sequences, support: Support = "real", distributed: bool = False) -> Survey:
+    """If `distributed`, every process gives its own sequences, and gets the survey of them all."""
     width = sequences.width
     low, high, counts = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width, int)
     gaps = np.zeros((len(sequences.sources), 3), int)
-    stride = max(1, sum(sequences.lengths) * width // _SAMPLE_CELLS)
+    total = int(hosts.total(sum(sequences.lengths))) if distributed else sum(sequences.lengths)
+    stride = max(1, total // max(_SAMPLE_CELLS // width, _SAMPLE_FRAMES))
     frames, sample, steps = 0, [], []
     for index, start, values in sequences.pieces():
         missing = np.isnan(values)
@@ -51,7 +55,15 @@ def survey(sequences: Sequences, support: Support = "real") -> Survey:
         gaps[index] = *(gaps[index, :2] + found[:2]), max(gaps[index, 2], found.width)
         sample.append(values[::stride].copy())
         steps.append(values[1::stride] - values[:-1:stride])
-    return Survey(low, high, counts, frames, gaps, np.concatenate(sample), np.concatenate(steps))
+    own = Survey(low, high, counts, frames, gaps, np.concatenate(sample), np.concatenate(steps))
+    return merged(own) if distributed else own
+
+
+def merged(own: Survey) -> Survey:
+    """The survey of every process's sequences."""
+    lows, highs, counts, frames, *rows = zip(*hosts.gather(own), strict=True)
+    extremes = np.fmin.reduce(lows), np.fmax.reduce(highs)
+    return Survey(*extremes, np.sum(counts, 0), sum(frames), *map(np.concatenate, rows))
 
 
 def gaps_of(lacking: np.ndarray, width: int) -> Gaps:

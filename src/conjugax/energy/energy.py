@@ -193,6 +193,7 @@ class Energy(eqx.Module):
             for factor in self.factors
         ]
         bound = sum(map((plain if batch.windowed else batch).total, terms))
+        bound = bound if batch.link is None else batch.link.bound
         return {name: beliefs[name] for name in names}, jnp.asarray(bound)
 
 

@@ -5,12 +5,21 @@ from typing import NamedTuple, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.chains import GaussianChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
-from conjugax.energy.local_blocks import AbstractLocal
+from conjugax.energy.links import (
+    AbstractLinked,
+    Potential,
+    Wanted,
+    gaussian_backward,
+    gaussian_forward,
+    gaussian_piece,
+    only,
+)
 
 
 class LatentStatistics(NamedTuple):
@@ -35,7 +44,7 @@ Statistics = LatentStatistics | PooledStatistics
 
 
 @final
-class LatentChain(AbstractLocal):
+class LatentChain(AbstractLinked):
     """A Gaussian Markov chain with no prior of its own: all its potentials come from factors.
 
     Args:
@@ -91,8 +100,23 @@ class LatentChain(AbstractLocal):
             "covariance": moments.covariance.astype(batch.dtype),
         }
 
+    def silence(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros((self.size, self.size)), np.zeros(self.size)
+
+    def forward(self, natural: Statistics, batch: Batch, wanted: Wanted) -> tuple[Potential, Array]:
+        assert batch.link is not None
+        return gaussian_forward(only(self.chains(natural, batch)), batch.link)
+
+    def backward(
+        self, natural: Statistics, batch: Batch, wanted: Wanted, key: PRNGKeyArray | None
+    ) -> Potential:
+        return gaussian_backward(only(self.chains(natural, batch)), wanted, key)
+
     def chains(self, natural: Statistics, batch: Batch) -> GaussianChain:
         """One for each sequence, stacked."""
+        if batch.link is not None:
+            piece = jax.vmap(gaussian_piece, (0, 0, 0, None))
+            return piece(-2 * natural.second, -natural.cross, natural.mean, batch.link)
         if isinstance(natural, PooledStatistics):
             # Without the barrier, XLA works each matrix out anew in every frame.
             each, first, last = jax.lax.optimization_barrier((natural.second, natural.first, natural.last))

@@ -1,16 +1,27 @@
 """Local blocks that give each frame one of K states."""
 
 import abc
+import dataclasses
 from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.chains import DiscreteChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
+from conjugax.energy.links import (
+    AbstractLinked,
+    Wanted,
+    discrete_backward,
+    discrete_forward,
+    discrete_piece,
+    in_place,
+    only,
+)
 from conjugax.energy.local_blocks import AbstractLocal
 from conjugax.energy.messages import weigh
 from conjugax.families import Categorical
@@ -89,7 +100,7 @@ class MarkovStatistics(NamedTuple):
 
 
 @final
-class MarkovStates(AbstractStateChain):
+class MarkovStates(AbstractStateChain, AbstractLinked):
     """A Markov chain of states.
 
     Args:
@@ -116,25 +127,54 @@ class MarkovStates(AbstractStateChain):
         moments = jax.vmap(DiscreteChain.moments)(self._chains(message, batch))
         statistics = MarkovStatistics(moments.marginals[:, 0], moments.transitions, moments.marginals)
         energy = sum(weigh(eta, t).sum(range(1, t.ndim)) for eta, t in zip(message, statistics, strict=True))
+        statistics = _counted(statistics, batch)
         return Belief(statistics, None, message, moments.log_normalizer - energy, moments.log_normalizer)
 
     def sample(self, message: MarkovStatistics, batch: Batch, key: PRNGKeyArray) -> Belief:
         chains = self._chains(message, batch)
         labels = jax.vmap(DiscreteChain.sample)(chains, jax.random.split(key, batch.shape[0]))
         log_normalizer = jax.vmap(DiscreteChain.log_normalizer)(chains)
-        return Belief(
-            self.statistics(labels, batch), labels, message, jnp.zeros_like(log_normalizer), log_normalizer
+        statistics = _counted(
+            self.statistics(labels, dataclasses.replace(batch, lengths=chains.length)), batch
         )
+        value = (
+            labels if batch.link is None else None
+        )  # labels cannot say that a piece's margins do not count
+        return Belief(statistics, value, message, jnp.zeros_like(log_normalizer), log_normalizer)
 
     def mode(self, natural: MarkovStatistics, batch: Batch) -> Int[Array, "batch time"]:
-        return jax.vmap(DiscreteChain.mode)(self._chains(natural, batch))
+        return in_place(jax.vmap(DiscreteChain.mode)(self._chains(natural, batch)), batch.link)
 
     def predicted(self, natural: MarkovStatistics, batch: Batch) -> Float[Array, "batch time K"]:
-        return jax.vmap(DiscreteChain.filter)(self._chains(natural, batch)).predicted
+        return in_place(jax.vmap(DiscreteChain.filter)(self._chains(natural, batch)).predicted, batch.link)
+
+    def silence(self, batch: Batch) -> np.ndarray:
+        return np.zeros(self.num_states, batch.dtype)
+
+    def forward(self, natural: MarkovStatistics, batch: Batch, wanted: Wanted) -> tuple[Array, Array]:
+        return discrete_forward(only(self._chains(natural, batch)), wanted)
+
+    def backward(
+        self, natural: MarkovStatistics, batch: Batch, wanted: Wanted, key: PRNGKeyArray | None
+    ) -> Array:
+        return discrete_backward(only(self._chains(natural, batch)), wanted, key)
 
     def _chains(self, natural: MarkovStatistics, batch: Batch) -> DiscreteChain:
+        if batch.link is not None:
+            return jax.vmap(discrete_piece, (0, 0, 0, None))(*natural, batch.link)
         return jax.vmap(DiscreteChain)(*natural, batch.lengths)
 
     def _independent(self, states: Float[Array, "batch time K"], batch: Batch) -> MarkovStatistics:
         pairs = "bti,btj->btij" if self.varying or batch.windowed else "bti,btj->bij"
         return MarkovStatistics(states[:, 0], jnp.einsum(pairs, states[:, :-1], states[:, 1:]), states)
+
+
+def _counted(statistics: MarkovStatistics, batch: Batch) -> MarkovStatistics:
+    """For a piece of a long sequence, its chain's statistics without the frame that the piece before counts."""
+    if (link := batch.link) is None:
+        return statistics
+    initial, transitions, states = statistics
+    transitions = in_place(transitions, link) if transitions.ndim == 4 else transitions
+    return MarkovStatistics(
+        initial * link.opens, transitions, in_place(states.at[:, 0].multiply(link.opens), link)
+    )

@@ -1,7 +1,7 @@
 """Putting a query to each batch of a data set, and checking the answers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +13,9 @@ from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.errors import DataError, FitError, ModelError
 from conjugax.fitting import queries
+from conjugax.fitting.planning import Purpose, planned
 from conjugax.fitting.results import LogLikelihood
+from conjugax.inference.linking import linked
 from conjugax.inference.method import points
 from conjugax.inference.sweep import evaluate
 from conjugax.models.energy_model import AbstractEnergyModel
@@ -46,12 +48,28 @@ def asker(
     return ask_batch
 
 
+def for_queries(model: AbstractModel, data: Dataset, purpose: Purpose = "frames") -> Dataset:
+    """The data in batches that suit one pass, within their memory budget."""
+    return planned(model, data.planned(coarse=isinstance(model, AbstractEnergyModel)), purpose)
+
+
+def batches(model: AbstractModel, values: Values, data: Dataset, path: bool = False) -> Iterator[Batch]:
+    """Those to put a query to. For the pieces of a long sequence it matters whether it asks for a `path`."""
+    if not (isinstance(model, AbstractEnergyModel) and any(layout.linked for layout in data.layouts)):
+        return iter(data)
+    energy = model.energy(data.schema)
+    return linked(energy, points(energy, values), data, "mode" if path else "moments")
+
+
 def ask(
     query: str, model: AbstractModel, values: Values, data: Dataset, seed: int = 0, samples: int | None = None
-) -> list[Any]:
-    """What the model's method of that name answers for each batch."""
-    ask_batch = asker(model, values, data, seed, samples)
-    return [ask_batch(queries.answer, index, batch, model, query) for index, batch in enumerate(data)]
+) -> Iterator[Any]:
+    """What the model's method of that name answers, for one batch after another."""
+    ask_batch, served = (
+        asker(model, values, data, seed, samples),
+        batches(model, values, data, query == "states"),
+    )
+    return (ask_batch(queries.answer, index, batch, model, query) for index, batch in enumerate(served))
 
 
 def likelihood(
@@ -79,7 +97,10 @@ def likelihood(
         if estimator is not None:
             raise ModelError(f"{type(model).__name__} has one way to find its likelihood; name no estimator.")
         energy = model.energy(data.schema)
-        total, kind = evaluate(energy, points(energy, values), data), "exact" if energy.exact else "bound"
+        total, kind = (
+            float(evaluate(energy, points(energy, values), data)),
+            "exact" if energy.exact else "bound",
+        )
     total += data.log_jacobian
     finite(np.float64(0 if total == -math.inf else total))
     return LogLikelihood(total, total / data.survey.frames, data.survey.frames, kind)

@@ -1,32 +1,38 @@
 """The front door."""
 
+import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+import scipy.optimize
 
+from conjugax import hosts
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query, for_training
 from conjugax.errors import ConjugaxWarning, FitError, ModelError
-from conjugax.fitting.asking import ask, key_of
+from conjugax.fitting.asking import ask, for_queries, key_of
 from conjugax.fitting.fitted import Fitted, double_precision
 from conjugax.fitting.runners import runner
+from conjugax.fitting.runs import runs_of
 from conjugax.inference import Gibbs
+from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.gibbs import split_r_hat
 from conjugax.inference.loop import Run
 from conjugax.inference.method import Method
 from conjugax.inference.stochastic import AbstractStochastic
+from conjugax.memory import Memory
 from conjugax.models.model import AbstractModel, Values
 from conjugax.models.parameters import Params, checked, relabel
-from conjugax.models.search import matching
+from conjugax.registry import describe
 from conjugax.settings import check_count
 
 UNUSED_STATES = "states are unused"
+_BATCHING = "memory budget, devices or processes"
 _MIXED = 1.1  # split R-hat
 
 
@@ -46,7 +52,9 @@ def fit(
     validation: Any = None,
     restarts: int = 1,
     keep_outliers: bool = False,
+    memory: Memory = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    distributed: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Fitted:
     """Fits a model to one sequence or to a list of them.
@@ -68,8 +76,11 @@ def fit(
             likelihood stops rising, and keeps the parameters that scored best.
         restarts: how many initialisations to try. The best by validation, or else by the objective, is kept.
         keep_outliers: fit gross outliers too, rather than treat them as missing with a warning.
-        checkpoint: a file in which a model with networks keeps its progress. After an interruption, the same call
-            carries on from there, to the same result. The file is removed when the fit is done.
+        memory: the budget for data and the work on them, in bytes or as "500M" or "4G"; by default 1G.
+        checkpoint: a file in which to keep the progress. After an interruption, the same call carries on from
+            there, to the same result. The file is removed when the fit is done.
+        distributed: every process of a `jax.distributed` job makes this call with its own sequences, and gets the
+            fit of them all. The other arguments, `validation` included, must be the same in each.
         progress: called with the iterations done and the most that there can be.
     """
     if not isinstance(model, AbstractModel):
@@ -80,8 +91,11 @@ def fit(
     method, key = model.default_method if method is None else method, key_of(seed)
     covariates = {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise}
     covariates["confidence"] = confidence
-    dataset = for_training(model.needs, data, covariates, keep_outliers)
-    method, iterations, run = runner(model, method, dataset, _validation_data(model, dataset, validation))
+    distributed = distributed and hosts.count() > 1
+    dataset = for_training(model.needs, data, covariates, keep_outliers, memory, distributed)
+    held_out = _validation_data(model, dataset, validation)
+    running = runner(model, method, dataset, held_out)
+    method = running.method
     chains = method.chains if isinstance(method, Gibbs) else 1
     if restarts > 1 and (chains > 1 or init is not None):
         raise ModelError(
@@ -89,33 +103,26 @@ def fit(
         )
 
     given = None if init is None else _given_start(model, init, dataset)
-    files = _checkpoints(checkpoint, chains * restarts)
-    runs, total = [], chains * restarts * iterations
-    for index, file in enumerate(files):
-        start_key, run_key = jax.random.split(jax.random.fold_in(key, index))
-        report = None if progress is None else _offset(progress, index * iterations, total)
-        runs.append(run(given or model.initialize(dataset, start_key), run_key, report, file))
-    if progress is not None:
-        progress(total, total)
-
-    best = max(runs, key=lambda run: max(run.validation_history, default=run.history[-1]))
-    states = _states(model, best.values, dataset)
-    fitted = Fitted(
-        model,
-        _params(model, best.values, dataset),
-        dataclasses.replace(dataset.schema, gaps=False, noise=False),
-        method,
-        np.array(best.history) + dataset.log_jacobian,
-        np.array(best.validation_history),
-        best.converged,
-        None if states is None else np.bincount(states, minlength=model.needs.num_labels) / len(states),
-        diagnostics=best.diagnostics,
-    )
-    if isinstance(method, Gibbs):
-        fitted = _with_draws(fitted, method, runs if chains > 1 else [best], dataset, states)
-    for file in filter(None, files):
-        file.unlink(missing_ok=True)
-    if isinstance(method, AbstractStochastic) and (concern := method.concern(best.diagnostics)):
+    settings = {"model": describe(model), "method": describe(method), "seed": seed, "restarts": restarts}
+    if distributed and len(set(hosts.gather(repr(settings)))) > 1:
+        raise ModelError("The processes were given different models or settings. Give them all the same.")
+    with contextlib.ExitStack() as stack:
+        kept = None
+        if checkpoint is not None:
+            batching = hosts.gather(running.batching) if distributed else running.batching
+            identity = {
+                "data": dataset,
+                **settings,
+                "validation": held_out,
+                "start": given,
+                _BATCHING: batching,
+            }
+            kept = stack.enter_context(Checkpoint.opened(checkpoint, distributed, **identity))
+        runs = runs_of(model, running, given, key, chains * restarts, kept, progress)
+        fitted = _fitted(
+            model, method, runs, for_queries(model, dataset) if model.needs.num_labels else dataset
+        )
+    if isinstance(method, AbstractStochastic) and (concern := method.concern(fitted.diagnostics)):
         warnings.warn(concern, ConjugaxWarning, stacklevel=3)
     if fitted.usage is not None and model.underuses(fitted.usage):
         warnings.warn(
@@ -124,6 +131,30 @@ def fit(
             ConjugaxWarning,
             stacklevel=3,
         )
+    return fitted
+
+
+def _fitted(model: AbstractModel, method: Method, runs: Sequence[Run], data: Dataset) -> Fitted:
+    best = max(runs, key=lambda run: max(run.validation_history, default=run.history[-1]))
+    usage = None
+    if count := model.needs.num_labels:
+        frames = data.total(
+            sum(np.bincount(part, minlength=count) for part in _states(model, best.values, data))
+        )
+        usage = frames / frames.sum()
+    fitted = Fitted(
+        model,
+        _params(model, best.values, data),
+        dataclasses.replace(data.schema, gaps=False, noise=False),
+        method,
+        np.array(best.history) + data.log_jacobian,
+        np.array(best.validation_history),
+        best.converged,
+        usage,
+        diagnostics=best.diagnostics,
+    )
+    if isinstance(method, Gibbs):
+        return _with_draws(fitted, method, runs if method.chains > 1 else [best], best, data)
     return fitted
 
 
@@ -150,15 +181,7 @@ def _validation_data(model: AbstractModel, training: Dataset, validation: Any) -
     covariates = dict(validation) if isinstance(validation, dict) else {"data": validation}
     if "data" not in covariates:
         raise ModelError("A dict given as validation needs the key 'data'.")
-    return for_query(model.needs, training.schema, covariates.pop("data"), covariates)
-
-
-def _checkpoints(path: str | os.PathLike[str] | None, runs: int) -> list[Path | None]:
-    return [None if path is None else Path(f"{path}.{index}" if index else path) for index in range(runs)]
-
-
-def _offset(progress: Callable[[int, int], None], before: int, total: int) -> Callable[[int], None]:
-    return lambda done: progress(before + done, total)
+    return for_query(model.needs, training.schema, covariates.pop("data"), covariates, training.plan.memory)
 
 
 def _params(model: AbstractModel, values: Values, data: Dataset) -> Params:
@@ -172,22 +195,28 @@ def _params(model: AbstractModel, values: Values, data: Dataset) -> Params:
     return params
 
 
-def _states(model: AbstractModel, values: Values, data: Dataset) -> np.ndarray | None:
-    return np.concatenate(data.join(ask("states", model, values, data))) if model.needs.num_labels else None
+def _states(model: AbstractModel, values: Values, data: Dataset) -> Iterator[np.ndarray]:
+    return (states for _, states in data.cores(ask("states", model, values, data)))
 
 
-def _with_draws(
-    fitted: Fitted, method: Gibbs, runs: Sequence[Run], data: Dataset, states: np.ndarray | None
-) -> Fitted:
-    """Stacks the chains' draws, with each chain's states renumbered to agree with `states`."""
+def _matching(model: AbstractModel, values: Values, reference: Values, data: Dataset) -> np.ndarray:
+    """For each state under `reference`, the state under `values` that it is paired with, for the greatest overlap."""
+    overlap = np.zeros((model.needs.num_labels,) * 2)
+    for pair in zip(_states(model, reference, data), _states(model, values, data), strict=True):
+        np.add.at(overlap, pair, 1)
+    return scipy.optimize.linear_sum_assignment(data.total(overlap), maximize=True)[1]
+
+
+def _with_draws(fitted: Fitted, method: Gibbs, runs: Sequence[Run], best: Run, data: Dataset) -> Fitted:
+    """Stacks the chains' draws, with each chain's states renumbered to agree with the best one's."""
     model, declared, chains = fitted.model, fitted.model.parameters() or {}, []
     relabelled = len(runs) > 1 and any("states" in parameter.axes for parameter in declared.values())
     traces = np.array([run.history for run in runs]) + data.log_jacobian
     for chain in runs if method.kept() else ():
         draws = [_params(model, values, data) for values in chain.draws]
         stacked = {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
-        if relabelled and states is not None and (own := _states(model, chain.values, data)) is not None:
-            stacked = relabel(declared, stacked, matching(own, states, model.needs.num_labels), lead=1)
+        if relabelled and model.needs.num_labels and chain is not best:
+            stacked = relabel(declared, stacked, _matching(model, chain.values, best.values, data), lead=1)
         chains.append(stacked)
     draws_by_name = {
         name: np.stack([chain[name] for chain in chains]) for name in (chains[0] if chains else ())

@@ -18,7 +18,8 @@ from conjugax.data.sequences import Sequences, read
 from conjugax.data.survey import check_values
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import model_file, queries
-from conjugax.fitting.asking import ask, asker, finite, key_of, likelihood
+from conjugax.fitting.asking import ask, asker, batches, finite, for_queries, key_of, likelihood
+from conjugax.fitting.planning import Purpose
 from conjugax.fitting.record import Record
 from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section
 from conjugax.inference.gibbs import split_r_hat
@@ -41,8 +42,8 @@ class Fitted(Record):
 
     A query takes one sequence and returns one result, or a list and returns a list. NaN is a missing cell.
     Results are NumPy arrays in the user's units. Each query also takes, by keyword, whichever of `inputs`,
-    `labels`, `noise` and `confidence` the model does, in the same form as the data. Models with networks answer
-    by averaging `samples` draws, which follow from `seed`.
+    `labels`, `noise` and `confidence` the model does, in the same form as the data, and a `memory` budget
+    for its work, as `fit` does. Models with networks answer by averaging `samples` draws, which follow from `seed`.
     """
 
     @classmethod
@@ -117,7 +118,9 @@ class Fitted(Record):
         Args:
             estimator: for a model with networks, "bound" or one of the tighter estimates that it documents.
         """
-        return likelihood(self.model, self._values, self._dataset(data, covariates), estimator, seed, samples)
+        return likelihood(
+            self.model, self._values, self._dataset(data, covariates, "sums"), estimator, seed, samples
+        )
 
     @double_precision()
     def predict(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
@@ -165,9 +168,12 @@ class Fitted(Record):
                 f"{type(self.model).__name__} has independent rows, so nothing comes next; use `sample`."
             )
         dataset, key = self._dataset(data, covariates), key_of(seed)
-        inputs = future_inputs_of(self.schema, future_inputs, [steps] * len(dataset.pieces), "future_inputs")
+        lengths, served = dataset.sequences.lengths, batches(self.model, self._values, dataset)
+        inputs = future_inputs_of(self.schema, future_inputs, [steps] * len(lengths), "future_inputs")
         ask_batch, forecasts = asker(self.model, self._values, dataset, seed, samples), {}
-        for index, (layout, batch) in enumerate(zip(dataset.layouts, dataset, strict=True)):
+        for index, (layout, batch) in enumerate(zip(dataset.layouts, served, strict=True)):
+            if layout.pieces[0].margins[1]:  # a later piece ends this sequence
+                continue
             coming = np.resize(
                 [inputs[piece.sequence] for piece in layout.pieces], (batch.shape[0], *inputs[0].shape)
             )
@@ -244,12 +250,14 @@ class Fitted(Record):
     def _values(self) -> Values:
         return jax.device_put(self.model.from_params(self.params, self.schema))
 
-    def _dataset(self, data: Any, covariates: Mapping[str, Any]) -> Dataset:
-        if "weights" in covariates:
+    def _dataset(self, data: Any, options: Mapping[str, Any], purpose: Purpose = "frames") -> Dataset:
+        if "weights" in options:
             raise ModelError("Only `fit` takes weights.")
-        return for_query(self.model.needs, self.schema, data, covariates)
+        covariates = {name: value for name, value in options.items() if name != "memory"}
+        dataset = for_query(self.model.needs, self.schema, data, covariates, options.get("memory"))
+        return for_queries(self.model, dataset, purpose)
 
-    def _ask(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> list[Any]:
+    def _ask(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> Iterator[Any]:
         return ask(query, self.model, self._values, dataset, seed, samples)
 
     def _frames_from(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> Any:
@@ -261,12 +269,8 @@ class Fitted(Record):
         return _shaped(frames, dataset.sequences)
 
     def _posterior_from(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> Any:
-        answers = self._ask(query, dataset, seed, samples)
-        parts = {name: dataset.join(answer[name] for answer in answers) for name in answers[0]}
-        indices = range(len(dataset.sequences.sources))
-        return _as_given(
-            dataset, [Posterior(**{name: parts[name][index] for name in parts}) for index in indices]
-        )
+        answers = dataset.join(map(dict, self._ask(query, dataset, seed, samples)))
+        return _as_given(dataset, [Posterior(**parts) for parts in answers])
 
     def _filled(self, dataset: Dataset, parts: list[np.ndarray]) -> Any:
         """The data, with its missing cells taken from standardised frames, (..., T, D)."""

@@ -1,7 +1,6 @@
 """Pairing a model with a method, and with the loop that runs it."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -10,61 +9,72 @@ from jaxtyping import PRNGKeyArray
 from conjugax.data.dataset import Dataset
 from conjugax.energy.affinity import check_affine
 from conjugax.errors import ModelError
-from conjugax.fitting.asking import likelihood
-from conjugax.inference import loop
+from conjugax.fitting.asking import for_queries, likelihood
+from conjugax.fitting.planning import planned
+from conjugax.inference import Gibbs, loop
 from conjugax.inference.checkpoint import Checkpoint
+from conjugax.inference.devices import mesh_of
 from conjugax.inference.method import AbstractMethod, Method
 from conjugax.inference.stochastic import AbstractStochastic
 from conjugax.inference.training import train
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.model import AbstractModel, Values
 from conjugax.models.neural_model import AbstractNeuralModel
-from conjugax.registry import describe, registered
+from conjugax.registry import registered
 
 Progress = Callable[[int], None] | None
 
 
 class Runner(NamedTuple):
-    """The method as a fit records it, its most iterations, and one run of it from some values."""
+    """One run of a method from some values.
+
+    Attributes:
+        method: as a fit records it.
+        iterations: the most in a run.
+        data: as they are served to initialise on.
+        batching: what a checkpoint must share with this run, if its result depends on how the batches fall.
+    """
 
     method: Method
     iterations: int
-    run: Callable[[Values, PRNGKeyArray, Progress, Path | None], loop.Run]
+    run: Callable[[Values, PRNGKeyArray, Progress, Checkpoint | None], loop.Run]
+    data: Dataset
+    batching: Any = None
 
 
 def runner(model: AbstractModel, method: Any, data: Dataset, validation: Dataset | None) -> Runner:
+    if validation is not None:
+        validation = for_queries(model, validation, "sums")
     if isinstance(model, AbstractNeuralModel):
         _check_method(method, AbstractStochastic, model, model)
         return _on_minibatches(model, method.planned(model, data), data, validation)
     assert isinstance(model, AbstractEnergyModel)
-    energy = model.energy(data.schema)
+    energy, data = model.energy(data.schema), planned(model, data, "sums")
     _check_method(method, AbstractMethod, model, energy)
+    served = (
+        data
+        if data.sparse or jax.local_device_count() == 1
+        else data.planned(mesh=mesh_of(jax.local_devices()))
+    )
     check_affine(energy, data)
     validate = None if validation is None else lambda values: likelihood(model, values, validation).per_frame
 
-    def run(values: Values, key: PRNGKeyArray, progress: Progress, file: Path | None) -> loop.Run:
-        if file is not None:
-            raise ModelError(
-                f"Only models with networks keep a checkpoint, and {type(model).__name__} has none."
-            )
-        return loop.run(method, energy, data, values, key, validate, progress)
+    def run(values: Values, key: PRNGKeyArray, progress: Progress, checkpoint: Checkpoint | None) -> loop.Run:
+        return loop.run(method, energy, served, values, key, validate, progress, checkpoint)
 
-    return Runner(method, method.iterations, run)
+    shapes = [(layout.shape, len(layout.pieces)) for layout in served.layouts], served.plan.devices
+    batching = None if energy.exact and not isinstance(method, Gibbs) else shapes
+    return Runner(method, method.iterations, run, data, batching)
 
 
 def _on_minibatches(
     model: AbstractNeuralModel, method: AbstractStochastic, data: Dataset, validation: Dataset | None
 ) -> Runner:
-    recorded = method.recorded()
-
-    def run(values: Values, key: PRNGKeyArray, progress: Progress, file: Path | None) -> loop.Run:
-        identity = {"model": describe(model), "method": describe(recorded), "data": data}
-        identity |= {"validation": validation, "seed": jax.random.key_data(key), "start": values}
-        checkpoint = None if file is None else Checkpoint.of(file, **identity)
+    def run(values: Values, key: PRNGKeyArray, progress: Progress, checkpoint: Checkpoint | None) -> loop.Run:
         return train(method, model, data, values, key, validation, progress, checkpoint)
 
     assert method.iterations is not None
-    return Runner(recorded, method.iterations, run)
+    return Runner(method.recorded(), method.iterations, run, data)
 
 
 def _check_method(method: Any, base: Any, model: AbstractModel, subject: Any) -> None:

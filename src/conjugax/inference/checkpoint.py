@@ -1,10 +1,17 @@
 """The state of an unfinished fit, in a file, from which the same call carries on."""
 
+import contextlib
+import dataclasses
+import glob
 import hashlib
 import json
 import os
+import time
+import uuid
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,54 +19,189 @@ import safetensors
 import safetensors.numpy
 from jaxtyping import PyTree
 
-from conjugax.atomic import replacing
+from conjugax import hosts
+from conjugax.atomic import locked, remove_unfinished, replacing
 from conjugax.data.dataset import Dataset
-from conjugax.errors import FileError
+from conjugax.data.sparse import matrices
+from conjugax.errors import ConjugaxWarning, FileError
+
+_VERSION = 1
+_CURE = "Name another file, or delete this one to start again."
+_LEAST_SECONDS = 1.0  # between writes
+_WORK_PER_WRITE = 30  # so that writing takes about 3% of the time at most
 
 
-class Checkpoint(NamedTuple):
-    """A file, and a digest of each thing that a fit must share with the one that wrote it."""
+@dataclasses.dataclass(frozen=True)
+class Kept(os.PathLike[str]):
+    """A checkpoint that outlives its fit, for a caller with more to do, who then calls `discard`.
+
+    Args:
+        overwrite: whether to start again, with a warning, if it is that of another fit.
+    """
 
     path: Path
-    identity: dict[str, str]
+    overwrite: bool = False
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
+def discard(path: str | os.PathLike[str]) -> None:
+    """Removes a checkpoint, with the files beside it. Only the first process of a job needs to."""
+    path = Path(path)
+    path.unlink(missing_ok=True)
+    remove_unfinished(path)
+    for pattern in (f"{glob.escape(path.name)}.*.local", f".{glob.escape(path.name[:50])}*.local"):
+        for file in path.parent.glob(pattern):
+            file.unlink(missing_ok=True)
+
+
+class Checkpoint:
+    """Named lists of pytrees, which `write` puts on disk all at once.
+
+    The first process holds the file. Local statistics, which grow with the data, go beside it in one file for each
+    process. Those are written first and under a new name, so the file always names a whole set of them.
+
+    Args:
+        identity: a digest of each thing that a fit must share with the one that wrote the file.
+        distributed: whether every process of the job takes part, in every call.
+    """
+
+    def __init__(self, path: Path, identity: Mapping[str, str], distributed: bool) -> None:
+        self._path, self._identity, self._distributed = (
+            path,
+            {"version": str(_VERSION), **identity},
+            distributed,
+        )
+        self._writes = not distributed or hosts.is_first()
+        self._arrays: dict[str, np.ndarray] = {}
+        self._tag, self._next = "", 0.0
 
     @classmethod
-    def of(cls, path: str | os.PathLike[str], **parts: Any) -> "Checkpoint":
-        return cls(Path(path), {name: _digest(part) for name, part in parts.items()})
+    @contextlib.contextmanager
+    def opened(cls, path: str | os.PathLike[str], distributed: bool, **parts: Any) -> Iterator["Checkpoint"]:
+        """Locks and reads the file. If the block succeeds, it is removed, unless it is `Kept`."""
+        checkpoint = cls(Path(path), {name: _digest(part) for name, part in parts.items()}, distributed)
+        with locked(path) if checkpoint._writes else contextlib.nullcontext():
+            checkpoint._read(isinstance(path, Kept) and path.overwrite)
+            yield checkpoint
+            if checkpoint._writes and not isinstance(path, Kept):
+                discard(path)
 
-    def write(self, state: PyTree) -> None:
-        arrays = {
-            str(index): np.asarray(leaf, order="C") for index, leaf in enumerate(jax.tree.leaves(state))
-        }
-        with replacing(self.path) as temporary:
-            temporary.write_bytes(safetensors.numpy.save(arrays, {"checkpoint": json.dumps(self.identity)}))
+    def keep(self, name: str, trees: Sequence[PyTree]) -> None:
+        """In place of what had this name, or a name under it."""
+        self._arrays = {key: array for key, array in self._arrays.items() if not key.startswith(f"{name}/")}
+        for number, tree in enumerate(trees):
+            self._arrays[f"{name}/{number}"] = np.zeros(0)
+            for index, leaf in enumerate(jax.tree.leaves(tree)):
+                self._arrays[f"{name}/{number}/{index}"] = np.array(leaf, order="C")
 
-    def read(self, like: PyTree) -> PyTree | None:
-        """The state that was last written, or None if there is no file yet."""
-        if not self.path.exists():
-            return None
-        cure = "Name another file, or delete this one to start again."
+    def recall(self, name: str, like: PyTree) -> list[PyTree]:
+        """What was kept, if anything, each with the structure of `like`."""
+        (leaves, structure), trees = jax.tree.flatten(like), list[PyTree]()
+        while (key := f"{name}/{len(trees)}") in self._arrays:
+            if f"{key}/{len(leaves)}" in self._arrays:
+                raise self._damaged()
+            with self._reading():
+                trees.append(
+                    jax.tree.unflatten(structure, [self._arrays[f"{key}/{i}"] for i in range(len(leaves))])
+                )
+        return trees
+
+    @property
+    def has_statistics(self) -> bool:
+        return bool(self._tag)
+
+    def statistics(self, like: PyTree, count: int) -> Iterator[PyTree]:
+        """Those that were last written, for each of `count` batches."""
+        with self._reading(), self._statistics_file(self._tag).open("rb") as file:
+            for _ in range(count):
+                yield jax.tree.map(lambda _: np.load(file), like)
+
+    def due(self) -> bool:
+        """Whether enough work has been done since the last write to be worth another."""
+        due = time.monotonic() >= self._next
+        return hosts.from_first(due) if self._distributed else due
+
+    def write(self, statistics: Sequence[PyTree] | None = None) -> None:
+        began, tag = time.monotonic(), ""
+        if statistics is not None:
+            tag = hosts.from_first(uuid.uuid4().hex[:8]) if self._distributed else uuid.uuid4().hex[:8]
+            with replacing(self._statistics_file(tag)) as temporary, temporary.open("wb") as file:
+                for leaf in (leaf for tree in statistics for leaf in jax.tree.leaves(tree)):
+                    np.save(file, np.asarray(leaf))
+            self._wait()
+        if self._writes:
+            metadata = {"checkpoint": json.dumps(self._identity), "statistics": tag}
+            with replacing(self._path) as temporary:
+                temporary.write_bytes(safetensors.numpy.save(self._arrays, metadata))
+        if self._tag:
+            self._wait()
+            self._statistics_file(self._tag).unlink(missing_ok=True)
+        self._tag, now = tag, time.monotonic()
+        self._next = now + max(_LEAST_SECONDS, _WORK_PER_WRITE * (now - began))
+
+    def hasten(self) -> None:
+        """Makes the next write due at once."""
+        self._next = 0.0
+
+    def _read(self, overwrite: bool) -> None:
+        if self._writes and self._path.exists():
+            with self._reading(), safetensors.safe_open(self._path, "numpy") as file:
+                metadata = file.metadata() or {}
+                identity = json.loads(metadata["checkpoint"])
+                changed = [name for name, digest in self._identity.items() if identity.get(name) != digest]
+                if not changed:
+                    self._arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no dict)
+                    self._tag = metadata["statistics"]
+            if changed:
+                other = f"{self._path}: it is the checkpoint of a fit whose {changed[0]} differed."
+                if not overwrite:
+                    raise FileError(f"{other} {_CURE}")
+                warnings.warn(f"{other} Starting again.", ConjugaxWarning, stacklevel=2)
+                discard(self._path)
+        if self._distributed:
+            self._arrays, self._tag = hosts.from_first((self._arrays, self._tag))
+
+    def _wait(self) -> None:
+        if self._distributed:
+            hosts.barrier()
+
+    def _statistics_file(self, tag: str) -> Path:
+        return self._path.with_name(f"{self._path.name}.{tag}.{hosts.index() * self._distributed}.local")
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            with safetensors.safe_open(self.path, "numpy") as file:
-                identity = json.loads((file.metadata() or {})["checkpoint"])
-                if changed := [name for name, digest in self.identity.items() if identity[name] != digest]:
-                    raise FileError(
-                        f"{self.path}: it is the checkpoint of a fit whose {changed[0]} differed. {cure}"
-                    )
-                leaves = [file.get_tensor(str(index)) for index in range(len(file.keys()))]
-            return jax.tree.unflatten(jax.tree.structure(like), leaves)
-        except (OSError, safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
-            raise FileError(f"{self.path}: this is not a checkpoint, or it is damaged. {cure}") from error
+            yield
+        except (OSError, EOFError, safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
+            raise self._damaged() from error
+
+    def _damaged(self) -> FileError:
+        return FileError(f"{self._path}: this is not a checkpoint, or it is damaged. {_CURE}")
 
 
 def _digest(part: Any) -> str:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(part):
         if isinstance(leaf, Dataset):
-            for sequences in (leaf.sequences, *leaf.covariates.values()):
-                digest.update(repr(sequences.lengths).encode())
-                for *_, frames in sequences.pieces():
-                    digest.update(frames.tobytes())
+            own = [_sequence_digest(leaf, index) for index in leaf.own or range(len(leaf.sequences.sources))]
+            everyone = [own] if leaf.own is None else hosts.gather(own)
+            digest.update(repr([leaf.dtype, *(each for part in everyone for each in part)]).encode())
         else:
             digest.update(np.asarray(leaf).tobytes() if hasattr(leaf, "shape") else repr(leaf).encode())
+    return digest.hexdigest()
+
+
+def _sequence_digest(data: Dataset, index: int) -> str:
+    digest = hashlib.sha256(repr(sorted(data.covariates)).encode())
+    if data.sparse:
+        matrix = matrices(data.sequences)[index]
+        for array in (matrix.data, matrix.indices, matrix.indptr):
+            digest.update(array.astype(float).data)
+    for sequences in [data.sequences] * (not data.sparse) + [
+        data.covariates[name] for name in sorted(data.covariates)
+    ]:
+        for _, frames in sequences.pieces_of(index):
+            digest.update(np.ascontiguousarray(frames).data)
     return digest.hexdigest()

@@ -1,6 +1,6 @@
 """The update of a block that is not conjugate: a few steps of L-BFGS on the expected energy."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import equinox as eqx
 import jax
@@ -10,9 +10,11 @@ import scipy.optimize
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
+from conjugax import hosts
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.energy import Energy
+from conjugax.inference.devices import Batches, is_shared, summed
 
 _STEPS = 15
 
@@ -21,7 +23,7 @@ def optimize(
     energy: Energy,
     name: str,
     beliefs: Beliefs,
-    batches: Iterable[Batch],
+    batches: Batches,
     found: Sequence[Mapping[str, PyTree]],
     step: float,
     scale: float,
@@ -30,11 +32,11 @@ def optimize(
     start = np.asarray(ravel_pytree(beliefs[name].value)[0])
 
     def loss(vector: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = map(np.asarray, _term(energy, name, beliefs, vector, None, {}))
-        for batch, statistics in zip(batches, found, strict=True):
-            term, slope = map(np.asarray, _term(energy, name, beliefs, vector, batch, statistics))
-            value, gradient = value + scale * term, gradient + scale * slope
-        return -float(value), -gradient
+        terms = (_term(energy, name, beliefs, vector, *pair) for pair in zip(batches, found, strict=True))
+        prior, data = jax.device_get((_term(energy, name, beliefs, vector, None, {}), summed(terms, batches)))
+        # Hosts may round differently, and must all take the same number of steps.
+        value, gradient = hosts.from_first(prior) if is_shared(batches) else prior
+        return -float(value + scale * data[0]), -(gradient + scale * data[1])
 
     result = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
     best = result.x if np.isfinite(result.fun) else start

@@ -66,6 +66,7 @@ class SVI(AbstractAscent):
     def step(
         self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
     ) -> tuple[State, Array]:
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         if iteration == 0:  # a first minibatch alone would forget the states that it happens to lack
             state, _ = sweep(energy, state, data, "expect")
         if self.batch_size >= data.num_frames and self.window is None:
@@ -73,13 +74,12 @@ class SVI(AbstractAscent):
 
         bound = evaluate(energy, state.beliefs, data) + energy.global_bound(state.beliefs)
         window = (self.window or min(_WINDOW, self.batch_size)) if _cuttable(energy) else None
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         for index, (batches, count) in enumerate(
             minibatches(data, self.batch_size, window, self.buffer, rng)
         ):
             blend = Blend(self._step_size(iteration * count + index + 1), count)
             state, _ = sweep(energy, state._replace(locals=None), batches, "expect", blend=blend)
-        return state, bound
+        return state._replace(locals=None), bound
 
     def _step_size(self, step: float) -> float:
         return float(self.step_size or (step + 1) ** -self.forgetting)

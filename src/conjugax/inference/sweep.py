@@ -1,7 +1,8 @@
 """One pass over an energy's blocks. Every method is this sweep, with its own way to update a global block."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
@@ -12,9 +13,12 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
+from conjugax.data.scratch import Shelf
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.energy import LOCAL_SWEEPS, Energy, split
 from conjugax.energy.messages import add
+from conjugax.inference.devices import Batches, is_shared, over_rows, own_key, summed
+from conjugax.inference.linking import linked
 from conjugax.inference.optimize import optimize
 
 Update = Literal["expect", "maximize", "sample"]
@@ -48,7 +52,7 @@ class Blend(NamedTuple):
 def sweep(
     energy: Energy,
     state: State,
-    batches: Dataset | Sequence[Batch],
+    batches: Batches,
     update: Update,
     key: PRNGKeyArray | None = None,
     blend: Blend | None = None,
@@ -62,6 +66,7 @@ def sweep(
         and not energy.optimized
         and blend is None
         and len(batches) == 1
+        and not is_shared(batches)
     ):
         return _whole_sweep(energy, State(state.beliefs), list(batches), update, key, None, True)
     return _sweep(energy, state, batches, update, key, blend, keep_locals)
@@ -70,7 +75,7 @@ def sweep(
 def _sweep(
     energy: Energy,
     state: State,
-    batches: Iterable[Batch],
+    batches: Batches,
     update: Update,
     key: PRNGKeyArray | None,
     blend: Blend | None,
@@ -83,21 +88,22 @@ def _sweep(
     sweeps = np.int32(LOCAL_SWEEPS if state.locals is None else _WARM_SWEEPS) if key is None else 1
     burn_in = _BURN_IN if carried and key is not None and state.locals is None else 0
 
-    found, total = [], None
-    for index, batch in enumerate(batches):
-        start = (
-            (state.locals[index] if state.locals else _start(energy, state.beliefs, batch))
-            if carried
-            else None
-        )
+    found = Shelf(batches.plan.statistics_bytes) if isinstance(batches, Dataset) else list[Statistics]()
+    own = own_key(key, batches)
+
+    def sums_of(index: int, batch: Batch) -> tuple[Array, Statistics]:
+        start = None
+        if carried:
+            start = state.locals[index] if state.locals else _start(energy, state.beliefs, batch)
         infer = functools.partial(_infer, energy, state.beliefs, batch)
         for number in range(burn_in):
-            start, _ = infer(start, sweeps, first, keep, _fold(key, 0, index, number))
-        statistics, sums = infer(start, sweeps, first, keep, _fold(key, 0, index))
+            start, _ = infer(start, sweeps, first, keep, _fold(own, 0, index, number))
+        statistics, sums = infer(start, sweeps, first, keep, _fold(own, 0, index))
         found.append(statistics)
-        total = sums if total is None else _add(total, sums)
-    assert total is not None
-    bound, messages = total
+        return sums
+
+    served = linked(energy, state.beliefs, batches, "moments" if key is None else "sample", _fold(own, 2**20))
+    bound, messages = summed(itertools.starmap(sums_of, enumerate(served)), batches)
 
     state, prior = _update(energy, state._replace(locals=None), messages, update, _fold(key, 1), blend)
     state = update_globals(energy, state, batches, found, update, later, key, blend)
@@ -110,7 +116,7 @@ _whole_sweep = eqx.filter_jit(_sweep)
 def update_globals(
     energy: Energy,
     state: State,
-    batches: Iterable[Batch],
+    batches: Batches,
     found: Sequence[Statistics],
     update: Update,
     stages: Sequence[tuple[str, ...]],
@@ -118,25 +124,30 @@ def update_globals(
     blend: Blend | None = None,
 ) -> State:
     """Updates some stages of conjugate blocks, then the optimised ones, with the local blocks held fixed."""
+    own = own_key(key, batches)
     for number, names in enumerate(stages, 1):
         parts = (
-            _messages(energy, state.beliefs, batch, statistics, names, _fold(key, 2 * number, index))
+            _messages(energy, state.beliefs, batch, statistics, names, _fold(own, 2 * number, index))
             for index, (batch, statistics) in enumerate(zip(batches, found, strict=True))
         )
-        state, _ = _update(
-            energy, state, functools.reduce(_add, parts), update, _fold(key, 2 * number + 1), blend
-        )
+        state, _ = _update(energy, state, summed(parts, batches), update, _fold(key, 2 * number + 1), blend)
     for name in energy.optimized:
         belief = optimize(energy, name, state.beliefs, batches, found, *(blend or (1.0, 1.0)))
         state = state._replace(beliefs={**state.beliefs, name: belief})
     return state
 
 
-def evaluate(energy: Energy, beliefs: Beliefs, batches: Iterable[Batch]) -> float:
+def evaluate(energy: Energy, beliefs: Beliefs, batches: Batches) -> Array:
     """The log likelihood of the batches given the global blocks, or the mean-field bound on it."""
-    if energy.exact:
-        return sum(float(_bound(energy, beliefs, batch)) for batch in batches)
-    return sum(float(settle(energy, beliefs, batch)[1]) for batch in batches)
+
+    def bound(batch: Batch) -> Array:
+        if batch.link is not None:
+            return batch.link.bound
+        return (_bound if energy.exact or batch.mesh else lambda *given: settle(*given)[1])(
+            energy, beliefs, batch
+        )
+
+    return summed(map(bound, linked(energy, beliefs, batches, None)), batches)
 
 
 @eqx.filter_jit
@@ -148,10 +159,12 @@ def settle(energy: Energy, beliefs: Beliefs, batch: Batch) -> tuple[Beliefs, Arr
 
 @eqx.filter_jit
 def _bound(energy: Energy, beliefs: Beliefs, batch: Batch) -> Array:
-    return energy.infer(beliefs, batch).bound
+    return over_rows(lambda batch, *_: (None, energy.infer(beliefs, batch).bound), batch, None, None)[1]
 
 
-_start = eqx.filter_jit(Energy.local_start)
+@eqx.filter_jit
+def _start(energy: Energy, beliefs: Beliefs, batch: Batch) -> Statistics:
+    return over_rows(lambda batch, *_: (energy.local_start(beliefs, batch), None), batch, None, None)[0]
 
 
 @eqx.filter_jit
@@ -165,13 +178,16 @@ def _infer(
     keep: bool,
     key: PRNGKeyArray | None,
 ) -> tuple[Any, tuple[Array, Statistics]]:
-    local_key, *keys = split(key, 1 + len(names))
-    inferred = energy.infer(beliefs, batch, start, sweeps, local_key)
-    messages = {
-        name: energy.message(name, inferred.beliefs, batch, key)
-        for name, key in zip(names, keys, strict=True)
-    }
-    return inferred.statistics if keep else None, (inferred.bound, messages)
+    def infer(batch: Batch, start: Statistics | None, key: PRNGKeyArray | None) -> tuple[Any, tuple]:
+        local_key, *keys = split(key, 1 + len(names))
+        inferred = energy.infer(beliefs, batch, start, sweeps, local_key)
+        messages = {
+            name: energy.message(name, inferred.beliefs, batch, key)
+            for name, key in zip(names, keys, strict=True)
+        }
+        return inferred.statistics if keep else None, (inferred.bound, messages)
+
+    return over_rows(infer, batch, start, key)
 
 
 @eqx.filter_jit
@@ -183,9 +199,12 @@ def _messages(
     names: tuple[str, ...],
     key: PRNGKeyArray | None,
 ) -> Statistics:
-    beliefs = {**shared, **{name: Belief(statistics) for name, statistics in found.items()}}
-    keys = split(key, len(names))
-    return {name: energy.message(name, beliefs, batch, key) for name, key in zip(names, keys, strict=True)}
+    def messages(batch: Batch, found: Statistics, key: PRNGKeyArray | None) -> tuple[None, Statistics]:
+        beliefs = {**shared, **{name: Belief(statistics) for name, statistics in found.items()}}
+        keys = zip(names, split(key, len(names)), strict=True)
+        return None, {name: energy.message(name, beliefs, batch, key) for name, key in keys}
+
+    return over_rows(messages, batch, found, key)[1]
 
 
 def _update(
@@ -207,9 +226,9 @@ def _apply(
     energy: Energy, beliefs: Beliefs, messages: Statistics, update: Update, key: PRNGKeyArray | None
 ) -> tuple[Beliefs, Array]:
     updated = dict(beliefs)
-    for (name, message), own_key in zip(messages.items(), split(key, len(messages)), strict=True):
+    for (name, message), own in zip(messages.items(), split(key, len(messages)), strict=True):
         arguments = add([message, energy.prior_message(name, beliefs)]), beliefs[name]
-        updated[name] = getattr(energy.globals[name], update)(*arguments, *([] if key is None else [own_key]))
+        updated[name] = getattr(energy.globals[name], update)(*arguments, *([] if key is None else [own]))
     # A draw's prior density says little and swings widely, so Gibbs reports the likelihood alone.
     return updated, energy.global_bound(beliefs) if key is None else jnp.zeros(())
 
@@ -217,11 +236,6 @@ def _apply(
 @jax.jit
 def _blend(old: PyTree, new: PyTree, step: float, scale: float) -> PyTree:
     return jax.tree.map(lambda old, new: (1 - step) * old + step * scale * new, old, new)
-
-
-@jax.jit
-def _add(first: PyTree, second: PyTree) -> PyTree:
-    return jax.tree.map(jnp.add, first, second)
 
 
 def _fold(key: PRNGKeyArray | None, *numbers: int) -> PRNGKeyArray | None:

@@ -22,6 +22,11 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
     def default_method(self) -> AbstractMethod:
         return EM()
 
+    @property
+    def reach(self) -> int | None:
+        """How many earlier frames a factor reads. If it is known, a long sequence can be cut with no loss."""
+        return None
+
     @abc.abstractmethod
     def energy(self, schema: Schema) -> Energy:
         """The log joint density, for data of this shape."""

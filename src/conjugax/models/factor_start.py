@@ -129,7 +129,9 @@ def _weighted(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def _mean(data: Dataset) -> np.ndarray:
-    sums, counts = np.sum([(np.sum(w * values, 0), w.sum(0)) for values, w in _weighted(data)], 0)
+    sums, counts = data.total(
+        sum(np.stack([np.sum(w * values, 0), w.sum(0)]) for values, w in _weighted(data))
+    )
     return sums / np.where(counts > 0, counts, 1)
 
 
@@ -142,6 +144,7 @@ def _moments(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
         centred = roots * (values - mean)
         products += centred.T @ centred
         counts += roots.T @ roots if data.schema.gaps else weights[:, 0].sum()
+    products, counts = data.total((products, counts))
     covariance = products / np.where(counts > 0, counts, 1)
     if data.schema.gaps:
         # Such entries need not agree. EM soon lowers too large a noise, but never escapes one near zero.

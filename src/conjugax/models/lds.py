@@ -45,6 +45,10 @@ class LDS(AbstractStateSpace):
     def needs(self) -> Needs:
         return Needs(standardize=True, accepts=("inputs", "noise"))
 
+    @property
+    def reach(self) -> int:
+        return 0
+
     def energy(self, schema: Schema) -> Energy:
         blocks, readout = self._readout(schema)
         return Energy({**blocks, **self.dynamics.blocks(schema)}, [readout, *self.dynamics.factors()])

@@ -61,6 +61,10 @@ class AbstractSwitching(AbstractEnergyModel):
             categories=emission.sizes().get("categories"),
         )
 
+    @property
+    def reach(self) -> int:
+        return self.parts.emission.design.lags
+
     def energy(self, schema: Schema) -> Energy:
         transition, emission = self.parts
         parts = emission, transition  # so the states come last

@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression
 
 import conjugax as cx
 from conjugax.errors import DataError, FileError, FitError, ModelError
-from conjugax.inference import training
+from conjugax.inference.checkpoint import Checkpoint
 from tests.models.contract import check_contract
 
 
@@ -72,7 +72,7 @@ def test_a_fit_stops_early_and_keeps_what_validated_best():
 
 
 def test_an_interrupted_fit_resumes_to_the_same_result(tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(Checkpoint, "due", lambda self: True)
     file, reports = tmp_path / "progress", []
 
     def fit(data=None, **options):

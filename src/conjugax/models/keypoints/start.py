@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from conjugax.data.batch import Batch
-from conjugax.data.dataset import Dataset, Piece
+from conjugax.data.dataset import Dataset
+from conjugax.data.layouts import Piece
 from conjugax.data.windows import subsample
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors import KnownLabels

@@ -15,8 +15,10 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.batch import Batch
-from conjugax.data.dataset import Dataset, Piece
+from conjugax.data.dataset import Dataset
+from conjugax.data.layouts import Piece
 from conjugax.data.sequences import Sequences
+from conjugax.data.sharing import Fragments, numbers_of
 from conjugax.data.windows import subsample
 from conjugax.inference.backprop import Backprop
 from conjugax.inference.training import train
@@ -73,10 +75,14 @@ def regress_steps(found: Pretrained) -> tuple[np.ndarray, np.ndarray]:
 
 def labelled(data: Dataset, pieces: Sequence[Piece], labels: Sequence[np.ndarray]) -> Dataset:
     """The data, with these labels on those pieces of them and none elsewhere."""
-    whole = [np.full(length, -1) for length in data.sequences.lengths]
+    frames: list[list[np.ndarray]] = [[np.zeros((0, 2), int)] for _ in data.sequences.sources]
     for piece, own in zip(pieces, labels, strict=True):
-        whole[piece.sequence][piece.rows] = own
-    return dataclasses.replace(data, covariates={**data.covariates, "labels": Sequences.of(whole, "labels")})
+        frames[piece.sequence].append(np.column_stack([numbers_of(piece.rows), own]))
+    known = [
+        Fragments(length, pairs[:, 0], pairs[:, 1:], -1)
+        for length, pairs in zip(data.sequences.lengths, map(np.concatenate, frames), strict=True)
+    ]
+    return dataclasses.replace(data, covariates={**data.covariates, "labels": Sequences.of(known, "labels")})
 
 
 def doubting(reader: Reader, factors: np.ndarray) -> Reader:

@@ -1,0 +1,113 @@
+"""A small budget changes how data are read, and for exact methods nothing else."""
+
+import numpy as np
+import pytest
+
+import conjugax as cx
+from conjugax.data import dataset
+
+TINY = "64K"
+
+
+class Watched:
+    """A lazy sequence that remembers its longest read."""
+
+    def __init__(self, values):
+        self.values, self.shape, self.dtype, self.longest = values, values.shape, values.dtype, 0
+
+    def __len__(self):
+        return len(self.values)
+
+    def __getitem__(self, rows):
+        self.longest = max(self.longest, len(self.values[rows]))
+        return self.values[rows]
+
+
+def switching(frames, seed=0):
+    rng = np.random.default_rng(seed)
+    return np.repeat(rng.choice([-1.0, 0, 1], (frames // 10, 1)), 10, 0) + rng.normal(size=(frames, 2))
+
+
+def assert_same(first, second):
+    for one, other in zip(first, second, strict=True):
+        if one is not None:
+            np.testing.assert_allclose(one, other, rtol=1e-8, atol=1e-9)
+
+
+@pytest.fixture
+def times(monkeypatch):
+    """The frames in each batch that is loaded."""
+    seen, load = [], dataset.Dataset.load
+    monkeypatch.setattr(
+        dataset.Dataset, "load", lambda data, layout: seen.append(np.prod(layout.shape)) or load(data, layout)
+    )
+    return seen
+
+
+ROTATION = 0.99 * np.array([[0.96, -0.28], [0.28, 0.96]])
+KNOWN = {
+    "arhmm": lambda: cx.Fitted.from_params(
+        cx.ARHMM(2, lags=2),
+        {
+            "initial": [0.9, 0.1],
+            "transition": [[0.99, 0.01], [0.03, 0.97]],
+            "weights": np.array([0.3, 0.1])[:, None, None, None] * np.ones((2, 1, 1)) * ROTATION,
+            "biases": [[0.1, 0], [-0.1, 0.1]],
+            "covariances": [np.eye(2), 1.2 * np.eye(2)],
+        },
+    ),
+    "lds": lambda: cx.Fitted.from_params(
+        cx.LDS(2),
+        {
+            "start_mean": [1.0, 0],
+            "start_covariance": np.eye(2),
+            "dynamics_weights": ROTATION,
+            "dynamics_biases": [0.1, 0],
+            "dynamics_covariance": 0.01 * np.eye(2),
+            "readout_weights": [[1.0, 0], [0.5, 1]],
+            "readout_variances": [1.0, 2],
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KNOWN)
+def test_a_sequence_longer_than_the_budget_gets_the_same_answers(kind, times):
+    fitted, y = KNOWN[kind](), switching(250)
+    if kind == "lds":
+        y[50:140] = np.nan  # a whole piece has nothing but what its neighbours say
+
+    def answers(**memory):
+        forecast = fitted.forecast(y, 3, draws=2, **memory)
+        parts = [
+            fitted.log_likelihood(y, **memory).total,
+            fitted.predict(y, **memory),
+            *fitted.posterior(y, **memory),
+        ]
+        return [*parts, *(forecast[:2] if kind == "lds" else [fitted.states(y, **memory)])]
+
+    cut = answers(memory=TINY)
+    assert max(times) <= 64
+    assert_same(cut, answers())
+
+
+def test_pieces_stay_exact_when_a_state_that_seemed_lost_turns_out_right():
+    """State 1 cannot be left, and the first frames favour it by thousands of nats. The rest overrule them."""
+    params = {"initial": [0.5, 0.5], "transition": [[0.99, 0.01], [0, 1]], "means": [[0.0], [8.0]]}
+    fitted = cx.Fitted.from_params(cx.HMM(2), params | {"covariances": np.ones((2, 1, 1))})
+    y = np.repeat([8.0, 0.0], [300, 400])
+    exact = np.log(0.5) + 699 * np.log(0.99) - 300 * 32 - 350 * np.log(2 * np.pi)
+    assert fitted.log_likelihood(y, memory=TINY).total == pytest.approx(exact, abs=1e-6)
+    np.testing.assert_allclose(fitted.posterior(y, memory=TINY).probabilities[:, 0], 1)
+
+
+@pytest.mark.parametrize("kind", KNOWN)
+def test_em_does_not_depend_on_the_budget(kind, times):
+    start, sequences = KNOWN[kind](), [switching(250), switching(250, 1)]
+    settings = {"method": cx.EM(3), "init": start, "weights": [2, 0.5]}
+    cut = cx.fit(start.model, sequences, memory=TINY, **settings)
+    assert max(times) <= 64
+    whole = cx.fit(start.model, sequences, **settings)
+    assert_same(
+        [cut.history, cut.usage, *cut.params.values()], [whole.history, whole.usage, *whole.params.values()]
+    )
