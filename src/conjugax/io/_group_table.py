@@ -65,7 +65,7 @@ def group_source(groups: Groups) -> Source:
 
 def read_groups(groups: Groups, source: Source, headings: Headings) -> pd.DataFrame:
     """`recording`, `group`, and `animal` and `dose` where the table has them, indexed by place in the file."""
-    sheet = _find_table(source, list(_grids(groups, source)), headings)
+    sheet = _find_table(source, list(grids_of(groups, source)), headings)
     recording = _recording_column(source, sheet, headings.recording)
     parts = [_named(source, sheet, name, "--group-column") for name in headings.group]
     parts = parts or [_group_column(source, sheet)]
@@ -99,7 +99,7 @@ def text_of(cell: Any) -> str:
     return unicodedata.normalize("NFC", shown)
 
 
-def _grids(groups: Groups, source: Source) -> Iterator[dict[str, list[Any]]]:
+def grids_of(groups: Groups, source: Source) -> Iterator[dict[str, list[Any]]]:
     """The cells of each sheet, by the place of their row."""
     if isinstance(groups, pd.Series | Mapping):
         groups = pd.DataFrame(list(groups.items()), columns=["recording", "group"])

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from conjugax.io._group_table import _grids, text_of
+from conjugax.io._group_table import grids_of, text_of
 from conjugax.io._source import Source, report_notes
 from conjugax.io._table import fold
 
@@ -14,7 +14,7 @@ def read_names(path: Path) -> dict[int, str]:
     source = Source(path)
     if not path.is_file():
         raise source.error("there is no such file. Give a table with the columns syllable and name.")
-    for grid in _grids(path, source):
+    for grid in grids_of(path, source):
         rows = [(place, list(map(text_of, cells))) for place, cells in grid.items()]
         for top, (_, cells) in enumerate(rows):
             if set(_COLUMNS) <= set(header := list(map(fold, cells))):

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from importlib import metadata
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 import pandas as pd
 
@@ -12,6 +11,7 @@ from conjugax.behavior import Comparison
 from conjugax.behavior._groups import _classifier as classifier
 from conjugax.behavior._groups._measures import RARE
 from conjugax.report import _compare_words as words
+from conjugax.report._templates import templates
 
 _FEWEST_ROWS = 10  # Of a long table, the page has the rows that pass, and at least this many.
 _MOST_ROWS = 200
@@ -31,36 +31,33 @@ def render(comparison: Comparison, pictures: Mapping[str, str]) -> str:
     """`pictures` has the data URI of each figure."""
     roster, tests = comparison.roster, words.tests_of(comparison)
     pairs = comparison.pairs[comparison.pairs["p"].notna() & (len(roster.groups) > 2)]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("conjugax.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return templates.get_template("compare.html").render(
-        version=metadata.version("conjugax"),
-        notes=comparison.notes,
-        settings=comparison.settings,
-        roster=roster,
-        reference=roster.groups[roster.pairs[0][0]],
-        verdict=words.verdict(comparison),
-        summary=words.design(comparison) | words.findings(comparison),
-        test=words.test_name(comparison),
-        exact=roster.design.count <= comparison.settings["permutations"],
-        scalars=words.scalar_names(comparison),
-        titles=words.TITLES,
-        pictures=pictures,
-        rare=RARE,
-        classifier=classifier,
-        overall=_overall(comparison.overall),
-        overall_relabellings=comparison.overall["relabellings"].iloc[0],
-        tests={name: _tests(table, brief=name == "transitions") for name, table in tests.items()},
-        whole=_tests(comparison.summary, brief=False),
-        pairs=_tests(pairs, brief=True),
-        trend=_tests(comparison.trend[comparison.trend["p"].notna()], brief=True),
-        scores=_scores(comparison.classifier),
-        recordings=roster.table.to_numpy().tolist(),
+    return (
+        templates()
+        .get_template("compare.html")
+        .render(
+            version=metadata.version("conjugax"),
+            notes=comparison.notes,
+            settings=comparison.settings,
+            roster=roster,
+            reference=roster.groups[roster.pairs[0][0]],
+            verdict=words.verdict(comparison),
+            summary=words.design(comparison) | words.findings(comparison),
+            test=words.test_name(comparison),
+            exact=roster.design.count <= comparison.settings["permutations"],
+            scalars=words.scalar_names(comparison),
+            titles=words.TITLES,
+            pictures=pictures,
+            rare=RARE,
+            classifier=classifier,
+            overall=_overall(comparison.overall),
+            overall_relabellings=comparison.overall["relabellings"].iloc[0],
+            tests={name: _tests(table, brief=name == "transitions") for name, table in tests.items()},
+            whole=_tests(comparison.summary, brief=False),
+            pairs=_tests(pairs, brief=True),
+            trend=_tests(comparison.trend[comparison.trend["p"].notna()], brief=True),
+            scores=_scores(comparison.classifier),
+            recordings=roster.table.to_numpy().tolist(),
+        )
     )
 
 
