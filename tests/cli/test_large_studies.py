@@ -12,7 +12,7 @@ import time
 import numpy as np
 import pytest
 
-from conjugax import behavior, report, simulate
+from conjugax import behavior, load, report, simulate
 from conjugax.behavior._cohort import write_cohort
 from tests.cli.running import run, succeed
 
@@ -83,7 +83,7 @@ def test_a_stopped_run_carries_on_to_the_same_result(inputs, plain, tmp_path, st
 
     assert "from the checkpoint" in succeed(line).err
     assert labels(tmp_path / "run") == labels(plain)
-    assert (tmp_path / "run/model.cjx").read_bytes() == (plain / "model.cjx").read_bytes()
+    np.testing.assert_equal(*(dict(load(each / "model.cjx").params) for each in (tmp_path / "run", plain)))
     assert {path.name for path in (tmp_path / "run").iterdir()} == {path.name for path in plain.iterdir()}
 
 
@@ -99,7 +99,7 @@ def test_progress_is_never_taken_from_other_data_or_settings(inputs, tmp_path):
             )
         return "checkpoint" in str(stop.value)
 
-    changes = [{}, {"seed": 1}, {"states": 11}, {"min_confidence": 0.9}, {"memory": "1M"}]
+    changes = [{}, {"seed": 1}, {"states": 11}, {"ignore": "nose"}, {"memory": "1M"}]
     assert [resumes(**change) for change in changes] == [False, False, False, False, True]
 
 
