@@ -29,7 +29,7 @@ def start(coordinator: str | None, num_processes: int | None, process_id: int | 
 
     It must come before any computation. The way to find the job is always named, or JAX would ask cloud services.
     """
-    if num_processes == 1:
+    if num_processes == 1 or jax.distributed.is_initialized():
         return
     if (coordinator, num_processes, process_id) != (None, None, None):
         settings = _named_job(coordinator, num_processes, process_id)
@@ -72,9 +72,18 @@ def is_first() -> bool:
     return index() == 0
 
 
-def share(items: Sequence[Item]) -> Sequence[Item]:
-    """This process's items. The shares are consecutive, so joining them in order gives the items back."""
-    return items[len(items) * index() // count() : len(items) * (index() + 1) // count()]
+def share(items: Sequence[Item], sizes: Sequence[float] | None = None) -> Sequence[Item]:
+    """This process's items. The shares are consecutive, so joining them in order gives the items back.
+
+    Args:
+        sizes: to balance the shares by, in place of their numbers. No share is empty while there are enough items.
+    """
+    ends = np.cumsum(np.ones(len(items)) if sizes is None else sizes)
+    middles, edges = ends - np.diff(ends, prepend=0) / 2, [0]
+    for process in range(1, count()):
+        even = int(np.sum(middles * count() < process * ends[-1:].sum()))
+        edges.append(max(0, min(max(even, edges[-1] + 1), len(items) - count() + process)))
+    return items[edges[index()] : [*edges, len(items)][index() + 1]]
 
 
 def total(tree: PyTree) -> PyTree:

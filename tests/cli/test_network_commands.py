@@ -135,7 +135,9 @@ def test_simulated_videos_are_read_as_they_were_made():
 
 def test_rolls_in_a_mat_file_are_validated_on_another_variable_and_write_midi():
     save_cells("rolls.mat", traindata=ROLLS, validdata=[roll[::-1] for roll in ROLLS], bad=[2 * ROLLS[0]])
-    command = "fit ar rolls.mat --variable traindata --iterations 200 -o ar.cjx --validation-variable "
+    command = (
+        "fit ar rolls.mat --variable traindata --iterations 200 -o ar.cjx --overwrite --validation-variable "
+    )
 
     report = succeed(command + "validdata").out
 

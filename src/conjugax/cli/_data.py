@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,14 +12,21 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from conjugax import hosts
 from conjugax.cli._layout import Names
 from conjugax.cli._wording import reworded
 from conjugax.data.prepare import Needs
 from conjugax.errors import DataError, ModelError
 from conjugax.io import Sequence
-from conjugax.io._data import names_in, read_chosen
+from conjugax.io._data import names_in, read_chosen, read_sources
+from conjugax.io._files import find_sources
+from conjugax.io._on_disk import OnDisk, Room
+from conjugax.io._results import Field
 from conjugax.io._sequence import Choice
 from conjugax.io._source import listing
+from conjugax.memory import Memory, budget
+
+_LEAST_WIDTH = 32  # of an answer, which may have more columns than the data
 
 
 def listed(**flags: str | None) -> dict[str, tuple[str, ...]]:
@@ -44,10 +52,40 @@ class Data:
     columns: Names
     taught: Names = None  # the states' names, if other data settled them
     picture: tuple[int, ...] | None = None  # the shape of a frame whose pixels are the columns
+    memory: Memory = None
 
     @classmethod
-    def read(cls, files: list[str], choice: Choice, columns: Names = None) -> Self:
-        sequences = read_chosen(files, choice)
+    def read(cls, files: list[str], choice: Choice, columns: Names = None, memory: Memory = None) -> Self:
+        """An eighth of the budget is held in memory, and the rest stays on disk."""
+        return cls._of(read_chosen(files, choice, Room(budget(memory) // 8)), choice, columns, memory)
+
+    @classmethod
+    def read_share(cls, files: list[str], choice: Choice, memory: Memory) -> Self:
+        """This process's files or, if there are too few to go round, its sequences in them."""
+        sources, room = find_sources(files), Room(budget(memory) // 8, index=False)
+        if len(set(hosts.gather(len(sources)))) > 1:
+            raise DataError(
+                "The processes find different numbers of files. Give each the same list of them all."
+            )
+        if len(sources) < hosts.count():
+            whole = cls._of(read_sources(sources, choice, room), choice, None, memory)
+            if len(sizes := [each.values.shape[0] for each in whole.sequences]) < hosts.count():
+                raise DataError(
+                    f"{hosts.count()} processes cannot share {len(sizes)} sequences. Start fewer."
+                )
+            return dataclasses.replace(
+                whole, sequences=list(hosts.share(whole.sequences, sizes)), taught=whole.state_names
+            )
+        own = list(hosts.share(sources, hosts.from_first([source.path.stat().st_size for source in sources])))
+        sequences = read_sources(own, choice, room)
+        if (columns := hosts.from_first(sequences[0].columns)) and tuple(columns) != sequences[0].columns:
+            sequences = read_sources(own, dataclasses.replace(choice, columns=tuple(columns)), room)
+        data = cls._of(sequences, choice, None, memory)
+        names = sorted({name for part in hosts.gather(data.state_names) for name in part or ()})
+        return dataclasses.replace(data, taught=tuple(names) or None)
+
+    @classmethod
+    def _of(cls, sequences: list[Sequence], choice: Choice, columns: Names, memory: Memory) -> Self:
         own = sequences[0].values.shape[1:]
         picture = choice.shape or (own if len(own) > 1 else None)
         if picture and (len(picture) > 3 or own not in (picture, (math.prod(picture),))):
@@ -62,7 +100,7 @@ class Data:
                 for each in sequences
             ]
         names = columns or next((each.columns for each in sequences if each.columns), None)
-        return cls(sequences, names, picture=picture)
+        return cls(sequences, names, picture=picture, memory=memory)
 
     def labelled_as(self, names: Names) -> Self:
         """The same data, with their labels numbered as those that a model was fitted on."""
@@ -99,19 +137,44 @@ class Data:
             for each in self.sequences
         ]
 
+    @property
+    def sparse(self) -> bool:
+        return any(scipy.sparse.issparse(each.values) for each in self.sequences)
+
     def dense(self) -> Iterator[np.ndarray]:
         for each in self.sequences:
-            yield each.values.toarray() if scipy.sparse.issparse(each.values) else each.values
+            yield each.values.toarray() if scipy.sparse.issparse(each.values) else np.asarray(each.values)
+
+    def groups(self) -> Iterator[Self]:
+        """Consecutive sequences, few enough that the answers for their frames fit the budget."""
+        frames = np.cumsum([0] + [each.values.shape[0] for each in self.sequences[:-1]])
+        most = budget(self.memory) // 64 // max(self.sequences[0].values.shape[1], _LEAST_WIDTH) + 1
+        for _, group in itertools.groupby(
+            zip(frames // most, self.sequences, strict=True), lambda pair: pair[0]
+        ):
+            yield dataclasses.replace(self, sequences=[each for _, each in group], taught=self.state_names)
+
+    def answers(self, ask: Callable[..., Mapping[str, Field]], **options: Any) -> dict[str, Field]:
+        """`ask(**arguments, **options)`, a group at a time. Answers that find no room in memory wait on disk."""
+        room, fields = Room(budget(self.memory) // 8), dict[str, Field]()
+        for group in self.groups():
+            with group.naming_files():
+                for key, (arrays, headings) in ask(
+                    **group.arguments(), **options, memory=self.memory
+                ).items():
+                    fields.setdefault(key, Field([], headings)).arrays.extend(map(room.kept, arrays))
+        return fields
 
     def arguments(self) -> dict[str, Any]:
         """`data` and its covariates. The data are data frames, so that the library's messages name columns."""
         headings = self.headings
         arguments: dict[str, list[Any]] = {"data": []}
         for each in self.sequences:
-            sparse = scipy.sparse.issparse(each.values)
-            arguments["data"].append(
-                each.values if sparse else pd.DataFrame(each.values, columns=headings, copy=False)
-            )
+            if isinstance(values := each.values, OnDisk):
+                values = dataclasses.replace(values, columns=headings)
+            elif not scipy.sparse.issparse(values):
+                values = pd.DataFrame(values, columns=headings, copy=False)
+            arguments["data"].append(values)
             for role, covariate in each.covariates.items():
                 arguments.setdefault(role, []).append(covariate.values)
         if names := self.state_names:
@@ -130,7 +193,7 @@ class Data:
 
     def _label_words(self) -> Iterator[list[str | None]]:
         for each in self.sequences:
-            cells = each.covariates["labels"].values[:, 0]
+            cells = np.asarray(each.covariates["labels"].values)[:, 0]
             yield [
                 None if pd.isna(cell) else cell if isinstance(cell, str) else f"{cell:g}" for cell in cells
             ]

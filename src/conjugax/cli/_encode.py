@@ -12,6 +12,7 @@ from conjugax.cli._model_options import (
     Variable,
     check_outputs,
 )
+from conjugax.cli._scale_options import Memory
 
 
 def encode(
@@ -23,6 +24,7 @@ def encode(
     inputs: Inputs = None,
     noise: Noise = None,
     samples: Samples = None,
+    memory: Memory = None,
     seed: Seed = 0,
 ) -> None:
     """Give each frame's hidden code, for a model with networks."""
@@ -31,8 +33,9 @@ def encode(
     from conjugax.io._results import Results
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise)
+    data = saved.read(files, variable, columns, inputs, noise, memory=memory)
     check_outputs([output], [model, *data.files])
-    with data.naming_files():
-        codes = saved.fitted.encode(**data.arguments(), samples=samples, seed=seed)
-    Results(data.names, data.index, {"codes": numbered("code", codes)}).write(output)
+    fields = data.answers(
+        lambda **given: {"codes": numbered("code", saved.fitted.encode(**given))}, samples=samples, seed=seed
+    )
+    Results(data.names, data.index, fields).write(output)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Seed, Variable
+from conjugax.cli._scale_options import Memory
 from conjugax.errors import DataError
 
 
@@ -31,6 +32,7 @@ def evaluate(
     labels: Annotated[
         str | None, typer.Option(metavar="NAME", help="For a CRF, the column or variable of the true states.")
     ] = None,
+    memory: Memory = None,
     seed: Seed = 0,
 ) -> None:
     """Score a model on data: its log likelihood and its error one step ahead, pooled over the files."""
@@ -38,10 +40,10 @@ def evaluate(
     from conjugax.cli._query import Saved
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise, saved.scored_labels(labels))
+    data = saved.read(files, variable, columns, inputs, noise, saved.scored_labels(labels), memory=memory)
     with data.naming_files():
         score = saved.fitted.log_likelihood(
-            **data.arguments(), estimator=estimator, samples=samples, seed=seed
+            **data.arguments(), estimator=estimator, samples=samples, seed=seed, memory=memory
         )
         if score.total == -math.inf:
             raise DataError(f"{model} gives these data a probability of zero. Fit it on data like them.")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from conjugax.cli._data import Data
@@ -15,7 +16,7 @@ from conjugax.report._topics import Topics
 
 
 def draw_states(path: Path, saved: Saved, data: Data, fields: Mapping[str, Field]) -> None:
-    first = {key: field.arrays[0] for key, field in fields.items()}
+    first = {key: np.asarray(field.arrays[0]) for key, field in fields.items()}
     frames, names = _first_sequence(data), saved.layout.state_names
     needs = saved.fitted.model.needs
     if needs.independent and needs.support == "real" and "states" in first and frames.shape[1] > 1:

@@ -1,6 +1,6 @@
 """`conjugax fit`."""
 
-import functools
+import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,9 +29,10 @@ from conjugax.cli._model_options import (
     picture_size,
     whole_numbers,
 )
-from conjugax.cli._terminal import progress, tell
+from conjugax.cli._scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
+from conjugax.cli._terminal import tell
 from conjugax.cli._wording import reworded
-from conjugax.errors import FileError, ModelError
+from conjugax.errors import ModelError
 
 # \b keeps the help's lines apart.
 KINDS_HELP = "\b\nKinds:\n" + "\n".join(
@@ -112,8 +113,13 @@ def fit(
     ] = None,
     checkpoint: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Keep progress here, for the same command to resume from."),
+        typer.Option(
+            metavar="FILE", help="Where to keep progress.  [default: the model file's name and .checkpoint]"
+        ),
     ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the model file, and the checkpoint of any other fit.")
+    ] = False,
     method: Annotated[str | None, _one_of(METHODS, "In place of the kind's own")] = None,
     iterations: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most iterations.")] = None,
     learning_rate: Annotated[
@@ -127,95 +133,92 @@ def fit(
         bool, typer.Option("--keep-outliers", help="Fit gross outliers, rather than treat them as missing.")
     ] = False,
     plot: Plot = None,
+    memory: Memory = None,
+    coordinator: Coordinator = None,
+    num_processes: NumProcesses = None,
+    process_id: ProcessId = None,
     seed: Seed = 0,
 ) -> None:
-    """Fit a model to sequences, and save it."""
-    import conjugax as cx
+    """Fit a model to sequences, and save it. If it is interrupted, the same command resumes."""
+    from conjugax import hosts
     from conjugax.cli._data import Data, check_roles, listed
-    from conjugax.cli._training import (
-        check_frames,
-        check_labels,
-        count_labels,
-        describe,
-        describe_comparison,
-        with_layout,
-    )
+    from conjugax.cli._output import claimed
+    from conjugax.cli._training import check_frames, check_labels, count_labels, describe, train, with_layout
     from conjugax.cli._validation import read_validation
-    from conjugax.io._files import DATA_SUFFIXES
     from conjugax.io._sequence import Choice
-    from conjugax.models.neural_model import AbstractNeuralModel
 
-    sizes = {
-        "states": whole_numbers(states, "--states"),
-        "latent_dim": whole_numbers(latent_dim, "--latent-dim"),
-    }
-    settings = {"hidden": whole_numbers(hidden, "--hidden"), "lags": lags, "observations": observations}
-    settings |= {"transition": transition, "chains": chains, "split": split, "sparse": sparse or None}
-    settings |= {"neighbors": neighbors, "within_frame": within_frame}
-    settings |= {"network": network, "inference": inference}
-    with reworded():
-        models = candidates(kind, {**sizes, **settings})
-        name, model = next(iter(models.items()))
-        fitting_method = method_of(model, method, iterations, learning_rate)
-    roles = listed(columns=columns, inputs=inputs, labels=labels, noise=noise)
-    choice = Choice(
-        variable, roles.pop("columns", None), roles, steps_per_beat=steps_per_beat, shape=picture_size(shape)
-    )
-    check_roles(model.needs, roles, kind)
-    if model.needs.conditional and labels is None:
-        raise ModelError(
-            f"{kind} learns from known states. Name their column or their variable with --labels."
+    with job(coordinator, num_processes, process_id), contextlib.ExitStack() as stack:
+        sizes = {
+            "states": whole_numbers(states, "--states"),
+            "latent_dim": whole_numbers(latent_dim, "--latent-dim"),
+        }
+        settings = {"hidden": whole_numbers(hidden, "--hidden"), "lags": lags, "observations": observations}
+        settings |= {"transition": transition, "chains": chains, "split": split, "sparse": sparse or None}
+        settings |= {"neighbors": neighbors, "within_frame": within_frame}
+        settings |= {"network": network, "inference": inference}
+        with reworded():
+            models = candidates(kind, {**sizes, **settings})
+            model = next(iter(models.values()))
+            fitting_method = method_of(model, method, iterations, learning_rate)
+        roles = listed(columns=columns, inputs=inputs, labels=labels, noise=noise)
+        choice = Choice(
+            variable,
+            roles.pop("columns", None),
+            roles,
+            steps_per_beat=steps_per_beat,
+            shape=picture_size(shape),
         )
-    if len(models) > 1 and labels is not None:
-        raise ModelError("Sizes cannot be compared with --labels. Give one size, or leave the labels out.")
-    if len(models) == 1 and folds is not None:
-        raise ModelError(
-            "--folds is for comparing sizes. List several, as in --states 2,3,4, or leave it out."
-        )
-    if checkpoint is not None and not isinstance(model, AbstractNeuralModel):
-        raise ModelError(f"--checkpoint is for models with networks, and {kind} has none. Leave it out.")
-    if output.name.lower().endswith(DATA_SUFFIXES) or output == plot:
-        raise FileError(f"{output}: that is no name for a model file. End it in .cjx.")
-
-    data = Data.read(files, choice)
-    check_frames(data, choice, model.needs.support, observations)
-    if model.needs.conditional and states is None:
-        sizes["states"] = (count_labels(data),)
-        with data.naming_files():
-            ((name, model),) = candidates(kind, {**sizes, **settings}).items()
-    if labels is not None:
-        check_labels(data, model.needs.num_labels)
-    held_out = read_validation(validation, validation_variable, data, choice, model.needs)
-    check_outputs([output, plot, checkpoint], data.files + (held_out.files if held_out else []))
-    for size in flags_of(kind):
-        if size in sizes and sizes[size] is None:
-            tell(
-                f"Note: {flag(size)} is {SIZES[size]} by default. Give a list, such as 2,3,4, to compare sizes."
+        check_roles(model.needs, roles, kind)
+        if model.needs.conditional and labels is None:
+            raise ModelError(
+                f"{kind} learns from known states. Name their column or their variable with --labels."
+            )
+        if len(models) > 1 and labels is not None:
+            raise ModelError(
+                "Sizes cannot be compared with --labels. Give one size, or leave the labels out."
+            )
+        if len(models) == 1 and folds is not None:
+            raise ModelError(
+                "--folds is for comparing sizes. List several, as in --states 2,3,4, or leave it out."
+            )
+        if len(models) > 1 and hosts.count() > 1:
+            raise ModelError(
+                "Sizes cannot be compared on several processes. Give one size, or start one process."
             )
 
-    arguments: dict[str, Any] = data.arguments()
-    if data.picture and model.needs.images:
-        arguments["data"] = [values.reshape(-1, *data.picture) for values in data.dense()]
-    arguments.update(method=fitting_method, seed=seed, restarts=restarts)
-    lines = []
-    with data.naming_files(), progress() as advance:
-        if len(models) > 1:
-            comparing = functools.partial(advance, "Comparing")
-            comparison = cx.cross_validate(
-                list(models.values()), **arguments, folds=folds or 4, progress=comparing
-            )
-            name, model = next(pair for pair in models.items() if pair[1] is comparison.best)
-            lines = describe_comparison(list(models), comparison)
-        if checkpoint is not None and checkpoint.exists():
-            tell(f"Note: resuming from {checkpoint}.")
-        arguments.update(validation=held_out and held_out.arguments(), checkpoint=checkpoint)
-        advance("Fitting", 0, 1)
-        fitting = functools.partial(advance, "Fitting")
-        fitted = cx.fit(model, **arguments, keep_outliers=keep_outliers, progress=fitting)
-    with_layout(fitted, data, choice).save(output)
-    if plot is not None:
-        from conjugax.report import plots
+        kept = stack.enter_context(claimed(output, plot, checkpoint, overwrite))
+        data, held_out = Data.read_share(files, choice, memory), None
+        check_frames(data, choice, model.needs.support, observations)
+        if model.needs.conditional and states is None:
+            sizes["states"] = (count_labels(data),)
+            with data.naming_files():
+                models = candidates(kind, {**sizes, **settings})
+                (model,) = models.values()
+        if labels is not None:
+            check_labels(data, model.needs.num_labels)
+        if validation or validation_variable is not None:
+            held_out = read_validation(validation or files, validation_variable, data, choice, model.needs)
+        check_outputs([output, plot, kept.path], data.files + (held_out.files if held_out else []))
+        for size in flags_of(kind):
+            if size in sizes and sizes[size] is None and hosts.is_first():
+                tell(
+                    f"Note: {flag(size)} is {SIZES[size]} by default. Give a list, such as 2,3,4, to compare sizes."
+                )
 
-        plots.save(plots.training(fitted), plot)
-    lines += describe(f"{kind} {name}".strip(), fitted, data)
-    typer.echo("\n".join([*lines, f"{'Saved':<10}{output}"]))
+        options = {
+            "method": fitting_method,
+            "seed": seed,
+            "restarts": restarts,
+            "memory": memory,
+            "checkpoint": kept,
+        }
+        name, fitted, lines = train(models, data, held_out, folds or 4, keep_outliers, options)
+        fitted = with_layout(fitted, data, choice)
+        lines += describe(f"{kind} {name}".strip(), fitted, data)
+        if hosts.is_first():
+            if plot is not None:
+                from conjugax.report import plots
+
+                plots.save(plots.training(fitted), plot)
+            fitted.save(output)
+            typer.echo("\n".join([*lines, f"{'Saved':<10}{output}"]))

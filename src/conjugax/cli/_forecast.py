@@ -19,6 +19,7 @@ from conjugax.cli._model_options import (
     Variable,
     check_outputs,
 )
+from conjugax.cli._scale_options import Memory
 from conjugax.cli._terminal import tell
 from conjugax.errors import DataError
 
@@ -40,6 +41,7 @@ def forecast(
     noise: Noise = None,
     bpm: Bpm = None,
     shape: Shape = None,
+    memory: Memory = None,
     seed: Seed = 0,
 ) -> None:
     """Forecast the frames after each sequence, with their variances and 90% intervals.
@@ -56,7 +58,7 @@ def forecast(
     from conjugax.io._results import Results
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise)
+    data = saved.read(files, variable, columns, inputs, noise, memory=memory)
     coming, steps = saved.new_inputs(inputs_from, steps, default=30)
     check_outputs([output, plot], [model, *data.files, *(coming.files if coming else ())])
     if coming and len(coming.sequences) != len(data.sequences):
@@ -72,7 +74,7 @@ def forecast(
     future = coming and [values[:steps] for values in coming.dense()][: len(data.sequences)]
     with data.naming_files():
         forecasts = saved.fitted.forecast(
-            **data.arguments(), steps=steps, draws=draws, seed=seed, future_inputs=future
+            **data.arguments(), steps=steps, draws=draws, seed=seed, future_inputs=future, memory=memory
         )
     if plot is not None:
         from conjugax.cli._figures import draw_forecast

@@ -1,6 +1,6 @@
 """`conjugax impute`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,7 @@ from conjugax.cli._model_options import (
     Variable,
     check_outputs,
 )
+from conjugax.cli._scale_options import Memory
 
 
 def impute(
@@ -30,6 +31,7 @@ def impute(
     inputs: Inputs = None,
     noise: Noise = None,
     samples: Samples = None,
+    memory: Memory = None,
     seed: Seed = 0,
 ) -> None:
     """Fill each missing cell with its expected value, from all the observed ones."""
@@ -37,18 +39,18 @@ def impute(
     from conjugax.io._results import Field, Results
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise)
+    data = saved.read(files, variable, columns, inputs, noise, memory=memory)
     check_outputs([output], [model, *data.files])
     names, index = data.names, data.index
-    with data.naming_files():
+    if draws is not None:
+        saved.check_size(draws * sum(map(len, index)), "Ask for fewer --draws.")
+        index = [each for each in index for _ in range(draws)]
+        names = [f"{name}_{draw}" for name in names for draw in range(1, draws + 1)]
+
+    def ask(**arguments: Any) -> dict[str, Field]:
         if draws is None:
-            filled = saved.fitted.impute(**data.arguments(), samples=samples, seed=seed)
-        else:
-            saved.check_size(draws * sum(map(len, index)), "Ask for fewer --draws.")
-            ways = saved.fitted.completions(**data.arguments(), draws=draws, seed=seed)
-            filled, index = (
-                [way for each in ways for way in each],
-                [each for each in index for _ in range(draws)],
-            )
-            names = [f"{name}_{draw}" for name in names for draw in range(1, draws + 1)]
-    Results(names, index, {"values": Field(filled, data.headings)}, data.columns).write(output)
+            return {"values": Field(saved.fitted.impute(**arguments, samples=samples), data.headings)}
+        ways = saved.fitted.completions(**arguments, draws=draws)
+        return {"values": Field([way for each in ways for way in each], data.headings)}
+
+    Results(names, index, data.answers(ask, seed=seed), data.columns).write(output)

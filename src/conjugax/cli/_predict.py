@@ -12,6 +12,7 @@ from conjugax.cli._model_options import (
     Variable,
     check_outputs,
 )
+from conjugax.cli._scale_options import Memory
 
 
 def predict(
@@ -23,6 +24,7 @@ def predict(
     inputs: Inputs = None,
     noise: Noise = None,
     samples: Samples = None,
+    memory: Memory = None,
     seed: Seed = 0,
 ) -> None:
     """Give each frame's expected value, from only the frames before it."""
@@ -30,10 +32,11 @@ def predict(
     from conjugax.io._results import Field, Results
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise)
+    data = saved.read(files, variable, columns, inputs, noise, memory=memory)
     check_outputs([output], [model, *data.files])
-    with data.naming_files():
-        predictions = Field(
-            saved.fitted.predict(**data.arguments(), samples=samples, seed=seed), data.headings
-        )
-    Results(data.names, data.index, {"predictions": predictions}, data.columns).write(output)
+    fields = data.answers(
+        lambda **given: {"predictions": Field(saved.fitted.predict(**given), data.headings)},
+        samples=samples,
+        seed=seed,
+    )
+    Results(data.names, data.index, fields, data.columns).write(output)

@@ -26,19 +26,24 @@ def prediction_error(fitted: Fitted, data: Data, seed: int) -> float | None:
 
 
 def _wrong_labels(fitted: Fitted, data: Data) -> float | None:
-    arguments = data.arguments()
-    truth = np.concatenate([np.ravel(each) for each in arguments.pop("labels")])
-    wrong = (np.concatenate(fitted.states(**arguments)) != truth)[truth >= 0]
-    return float(wrong.mean()) if len(wrong) else None
+    wrong = known = 0
+    for group in data.groups():
+        arguments = group.arguments()
+        truth = np.concatenate([np.ravel(each) for each in arguments.pop("labels")])
+        differs = (np.concatenate(fitted.states(**arguments, memory=data.memory)) != truth)[truth >= 0]
+        wrong, known = wrong + int(differs.sum()), known + len(differs)
+    return float(wrong / known) if known else None
 
 
 def _errors(fitted: Fitted, data: Data, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each column's sum of squared errors, and their number."""
     needs, (sums, counts) = fitted.model.needs, np.zeros((2, fitted.schema.features))
-    for values, predicted in zip(data.dense(), fitted.predict(**data.arguments(), seed=seed), strict=True):
-        errors = (values - predicted)[0 if needs.independent else 1 :]
-        sums += np.nansum((np.sign(errors) if needs.support == "category" else errors) ** 2, axis=0)
-        counts += np.sum(~np.isnan(errors), axis=0)
+    for group in data.groups():
+        predictions = fitted.predict(**group.arguments(), seed=seed, memory=data.memory)
+        for values, predicted in zip(group.dense(), predictions, strict=True):
+            errors = (values - predicted)[0 if needs.independent else 1 :]
+            sums += np.nansum((np.sign(errors) if needs.support == "category" else errors) ** 2, axis=0)
+            counts += np.sum(~np.isnan(errors), axis=0)
     return sums, counts
 
 

@@ -12,6 +12,7 @@ from conjugax.fitting import Fitted, load
 from conjugax.io._midi import STEPS_PER_BEAT
 from conjugax.io._sequence import Choice
 from conjugax.io._source import MAX_VALUES, listing
+from conjugax.memory import Memory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Saved:
         inputs: str | None,
         noise: str | None,
         labels: Names = None,
+        memory: Memory = None,
     ) -> Data:
         """The flags that are given override what the model file says. Labels are read only if they are named."""
         schema, given = self.fitted.schema, listed(columns=columns, inputs=inputs, noise=noise)
@@ -59,7 +61,7 @@ class Saved:
         choice = Choice(
             variable, wanted, roles, self.layout.variable, self.layout.steps_per_beat, self.picture
         )
-        data = Data.read(files, choice, schema.columns)
+        data = Data.read(files, choice, schema.columns, memory)
         if self.layout.steps_per_beat is None and any(each.bpm for each in data.sequences):
             tell(
                 f"Note: {self.path} does not know how long a frame is, so tunes are read at {STEPS_PER_BEAT} steps "

@@ -12,6 +12,7 @@ from conjugax.cli._model_options import (
     Variable,
     check_outputs,
 )
+from conjugax.cli._scale_options import Memory
 
 
 def reconstruct(
@@ -23,6 +24,7 @@ def reconstruct(
     inputs: Inputs = None,
     noise: Noise = None,
     samples: Samples = None,
+    memory: Memory = None,
     seed: Seed = 0,
 ) -> None:
     """Give each frame's expected value from its own code, for a model with networks."""
@@ -30,10 +32,11 @@ def reconstruct(
     from conjugax.io._results import Field, Results
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise)
+    data = saved.read(files, variable, columns, inputs, noise, memory=memory)
     check_outputs([output], [model, *data.files])
-    with data.naming_files():
-        rebuilt = Field(
-            saved.fitted.reconstruct(**data.arguments(), samples=samples, seed=seed), data.headings
-        )
-    Results(data.names, data.index, {"reconstructions": rebuilt}, data.columns).write(output)
+    fields = data.answers(
+        lambda **given: {"reconstructions": Field(saved.fitted.reconstruct(**given), data.headings)},
+        samples=samples,
+        seed=seed,
+    )
+    Results(data.names, data.index, fields, data.columns).write(output)

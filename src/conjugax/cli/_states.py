@@ -1,6 +1,6 @@
 """`conjugax states`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,7 @@ from conjugax.cli._model_options import (
     Variable,
     check_outputs,
 )
+from conjugax.cli._scale_options import Memory
 from conjugax.cli._terminal import tell
 from conjugax.errors import ModelError
 
@@ -40,30 +41,30 @@ def states(
     inputs: Inputs = None,
     noise: Noise = None,
     samples: Samples = None,
+    memory: Memory = None,
     seed: Seed = 0,
 ) -> None:
     """Label each frame with its state, or with its latents if the model has no discrete states."""
     from conjugax.cli._fields import posterior_fields, state_fields
     from conjugax.cli._query import Saved
-    from conjugax.io._results import Results
+    from conjugax.io._results import Field, Results
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise)
+    data = saved.read(files, variable, columns, inputs, noise, memory=memory)
     check_outputs([output, plot], [model, *data.files])
-    arguments = data.arguments()
-    arguments.update(samples=samples, seed=seed)
-    with data.naming_files():
+
+    def ask(**arguments: Any) -> dict[str, Field]:
         if filtered:
-            fields = posterior_fields(saved.fitted.filter(**arguments))
-        else:
-            try:
-                fields = state_fields(saved.fitted.states(**arguments), saved)
-            except ModelError:
-                fields = posterior_fields(saved.fitted.posterior(**arguments))
-                tell(f"Note: {model} has no discrete states, so each frame gets its latents instead.")
-            else:
-                if posterior:
-                    fields |= posterior_fields(saved.fitted.posterior(**arguments))
+            return posterior_fields(saved.fitted.filter(**arguments))
+        try:
+            fields = state_fields(saved.fitted.states(**arguments), saved)
+        except ModelError:
+            return posterior_fields(saved.fitted.posterior(**arguments))
+        return fields | (posterior_fields(saved.fitted.posterior(**arguments)) if posterior else {})
+
+    fields = data.answers(ask, samples=samples, seed=seed)
+    if not filtered and "states" not in fields:
+        tell(f"Note: {model} has no discrete states, so each frame gets its latents instead.")
     if plot is not None:
         from conjugax.cli._figures import draw_states
 

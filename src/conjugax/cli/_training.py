@@ -1,35 +1,46 @@
-"""What `conjugax fit` checks, records and prints."""
+"""What `conjugax fit` checks, runs, records and prints."""
 
+import contextlib
 import dataclasses
+import functools
 import statistics
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from conjugax import hosts
 from conjugax.cli._data import Data
 from conjugax.cli._kinds import method_name
 from conjugax.cli._layout import Layout
-from conjugax.cli._terminal import tell
+from conjugax.cli._terminal import progress, tell
 from conjugax.errors import DataError
-from conjugax.fitting import Fitted
+from conjugax.fitting import Fitted, cross_validate, fit
 from conjugax.fitting.cross_validation import CrossValidation
 from conjugax.inference.stochastic import AbstractStochastic
 from conjugax.io._midi import KEYS, STEPS_PER_BEAT, USUAL_BPM
+from conjugax.io._on_disk import blocks
 from conjugax.io._sequence import Choice
 from conjugax.io._source import listing
 from conjugax.io._table import fold
+from conjugax.models.model import AbstractModel
 
 
 def count_labels(data: Data) -> int:
     """The fewest states, and at least two, that hold every label."""
-    labels = np.concatenate([np.ravel(each) for each in data.arguments()["labels"]]).astype(float)
-    return int(labels.max(initial=1, where=np.isfinite(labels))) + 1
+    labels = (np.ravel(each).astype(float) for each in data.arguments()["labels"])
+    return max(hosts.gather(max(int(each.max(initial=1, where=np.isfinite(each))) for each in labels))) + 1
 
 
 def check_labels(data: Data, num_states: int) -> None:
     files, names = listing(data.files), data.state_names or ()
-    if all(pd.isna(each.covariates["labels"].values).all() for each in data.sequences):
+    if all(
+        hosts.gather(
+            all(pd.isna(np.asarray(each.covariates["labels"].values)).all() for each in data.sequences)
+        )
+    ):
         raise DataError(f"{files}: every label is empty. Label some frames, or leave out --labels.")
     if len(names) > num_states:
         raise DataError(
@@ -49,9 +60,39 @@ def check_frames(data: Data, choice: Choice, support: str, observations: str | N
             f"{listing(data.files)}: --steps-per-beat is for MIDI files and piano rolls of 88 columns. Leave it out."
         )
     if support == "unit" and observations is None:
-        inside = not any(((values < 0) | (values > 1)).any() for values in data.dense())
-        if inside and any((values % 1 > 0).any() for values in data.dense()):
+        outside = grey = False
+        for block in (block for each in data.sequences for block in blocks(each.values)):
+            outside |= bool(((block < 0) | (block > 1)).any())
+            grey |= bool((block % 1 > 0).any())
+        if grey and not outside:
             tell("Note: values between 0 and 1 are taken as grey. For measurements, use --observations real.")
+
+
+def train(
+    models: Mapping[str, AbstractModel],
+    data: Data,
+    held_out: Data | None,
+    folds: int,
+    keep_outliers: bool,
+    options: Mapping[str, Any],
+) -> tuple[str, Fitted, list[str]]:
+    """Fits the model or, of several, the best. Returns its name, the fit and what to print of the comparison."""
+    arguments, lines = {**data.arguments(), **options}, []
+    name, model = next(iter(models.items()))
+    if data.picture and model.needs.images:
+        frames = data.dense() if data.sparse else (each.values for each in data.sequences)
+        arguments["data"] = [values.reshape(-1, *data.picture) for values in frames]
+    shown = progress() if hosts.is_first() else contextlib.nullcontext(lambda *_: None)
+    with data.naming_files(), shown as advance:
+        if len(models) > 1:
+            comparing = functools.partial(advance, "Comparing")
+            comparison = cross_validate(list(models.values()), **arguments, folds=folds, progress=comparing)
+            name, model = next(pair for pair in models.items() if pair[1] is comparison.best)
+            lines = describe_comparison(list(models), comparison)
+        arguments.update(validation=held_out and held_out.arguments(), keep_outliers=keep_outliers)
+        advance("Fitting", 0, 1)
+        fitted = fit(model, **arguments, distributed=True, progress=functools.partial(advance, "Fitting"))
+    return name, fitted, lines
 
 
 def with_layout(fitted: Fitted, data: Data, choice: Choice) -> Fitted:
@@ -76,7 +117,7 @@ def with_layout(fitted: Fitted, data: Data, choice: Choice) -> Fitted:
 
 def _grid(data: Data, choice: Choice) -> tuple[int | None, float | None]:
     """The steps a beat and the tempo, if the data are known to be music."""
-    tempi = [each.bpm for each in data.sequences if each.bpm]
+    tempi = [bpm for part in hosts.gather([each.bpm for each in data.sequences]) for bpm in part if bpm]
     if not tempi and choice.steps_per_beat is None:
         return None, None
     return choice.steps_per_beat or STEPS_PER_BEAT, statistics.median(tempi or [USUAL_BPM])
@@ -84,7 +125,7 @@ def _grid(data: Data, choice: Choice) -> tuple[int | None, float | None]:
 
 def describe(title: str, fitted: Fitted, data: Data) -> list[str]:
     assert fitted.method is not None
-    count, frames = len(data.sequences), sum(each.values.shape[0] for each in data.sequences)
+    count, frames = hosts.total((len(data.sequences), sum(each.values.shape[0] for each in data.sequences)))
     iterations = f"{len(fitted.history)} iterations"
     # One minibatch says little about the objective of all the data.
     last = len(fitted.history) // 20 + 1 if isinstance(fitted.method, AbstractStochastic) else 1

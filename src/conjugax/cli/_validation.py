@@ -1,26 +1,26 @@
 """The held-out data of `conjugax fit`."""
 
 import dataclasses
+import hashlib
 import warnings
 from typing import Any
 
-import numpy as np
 import scipy.sparse
 
+from conjugax import hosts
 from conjugax.cli._data import Data
 from conjugax.data.prepare import Needs, for_query, for_training
 from conjugax.errors import ConjugaxWarning, DataError, FileError
 from conjugax.io import Sequence
+from conjugax.io._on_disk import blocks
 from conjugax.io._sequence import Choice
 from conjugax.io._source import listing
 
 
 def read_validation(
-    files: list[str] | None, variable: str | None, training: Data, choice: Choice, needs: Needs
-) -> Data | None:
-    """Reads the files, or else another variable of the training files, as a query would."""
-    if not files and variable is None:
-        return None
+    files: list[str], variable: str | None, training: Data, choice: Choice, needs: Needs
+) -> Data:
+    """Reads the files as a query would. Every process reads them all."""
     first = training.sequences[0]
     numbers = tuple(map(str, first.numbers)) if choice.columns or choice.covariates else None
     choice = dataclasses.replace(
@@ -34,7 +34,7 @@ def read_validation(
         shape=training.picture,
     )
     try:
-        held_out = Data.read(files or list(map(str, training.files)), choice, training.columns)
+        held_out = Data.read(files, choice, training.columns, training.memory)
     except FileError as error:
         raise FileError(str(error).replace("--variable", "--validation-variable")) from error
     if (width := held_out.sequences[0].values.shape[1]) != first.values.shape[1]:
@@ -44,7 +44,7 @@ def read_validation(
         )
     if needs.conditional:
         held_out = held_out.labelled_as(training.state_names)
-    trained_on = set(map(_identity, training.sequences))
+    trained_on = {each for part in hosts.gather(list(map(_identity, training.sequences))) for each in part}
     if all(_identity(each) in trained_on for each in held_out.sequences):
         raise DataError(
             f"{listing(held_out.files)}: these validation data are among the training data. "
@@ -52,15 +52,17 @@ def read_validation(
         )
     # `fit` makes these checks too, but its messages could not say which files are at fault.
     with training.naming_files(), warnings.catch_warnings(action="ignore", category=ConjugaxWarning):
-        schema = for_training(needs, *_data_and_covariates(training)).schema
+        schema = for_training(needs, *_data_and_covariates(training), distributed=hosts.count() > 1).schema
     with held_out.naming_files():
         for_query(needs, schema, *_data_and_covariates(held_out))
     return held_out
 
 
-def _identity(sequence: Sequence) -> int:
-    values = sequence.values
-    return hash(np.asarray(values.data if scipy.sparse.issparse(values) else values).tobytes())
+def _identity(sequence: Sequence) -> str:
+    values, digest = sequence.values, hashlib.sha256()
+    for block in [values.data] if scipy.sparse.issparse(values) else blocks(values):
+        digest.update(block.tobytes())
+    return digest.hexdigest()
 
 
 def _data_and_covariates(data: Data) -> tuple[Any, dict[str, Any]]:

@@ -25,6 +25,8 @@ _PHRASES = {
     r"(but the model takes [^.]+\.)$": r"\1 Correct it, or fit a model of other --observations.",
     r"`(samples|shape)`": r"--\1",
     r"\bname no estimator\b": "leave out --estimator",
+    r"(?<= differed\. )Name another file, or delete this one": "Delete it, or add --overwrite,",
+    r"\bTo read it whole, allow\b": "To read it whole, set --memory to",
     r"\bthe learning_rate\b": "the --learning-rate",
     r", and fit with a num_categories that covers them all": ", and fit on data that reach the largest",
     **{rf"\b{title}\(\)|^{title}(?= cannot)": f"--method {name}" for name, title in METHODS.items()},

@@ -15,9 +15,9 @@ from conjugax import hosts
 from conjugax.data.batch import Batch, Cells, Gaps
 from conjugax.data.layouts import CHEAP_FRAMES, Layout, Piece, Plan, buckets, coarse_length, padded_length
 from conjugax.data.schema import Schema
-from conjugax.data.scratch import Cache
 from conjugax.data.sequences import Sequences, read
 from conjugax.data.sharing import fetched
+from conjugax.data.shelf import Cache
 from conjugax.data.sparse import Matrix, cells_of, matrices
 from conjugax.data.survey import Survey
 

@@ -37,21 +37,54 @@ class Elsewhere:
         raise LookupError("These frames belong to another process.")
 
 
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """Some frames of a source, which are read only when they are asked for."""
+
+    source: Source
+    rows: Rows
+    dtype: np.dtype
+
+    def __len__(self) -> int:
+        return self.rows.stop - self.rows.start if isinstance(self.rows, slice) else len(self.rows)
+
+    def __getitem__(self, rows: Rows) -> np.ndarray:
+        if not isinstance(self.rows, slice):
+            rows = self.rows[rows]
+        elif isinstance(rows, slice):
+            start, stop, _ = rows.indices(len(self))
+            rows = slice(self.rows.start + start, self.rows.start + stop)
+        else:
+            rows = self.rows.start + rows
+        return read(self.source, rows).astype(self.dtype).reshape(-1, *np.shape(self.source[0:1])[1:])
+
+
 def length(source: Any) -> int:
     return source.shape[0] if hasattr(source, "shape") else len(source)
 
 
 def read(source: Source, rows: Rows) -> np.ndarray:
     """Some frames as a new (frames, features) float64 array."""
+    if isinstance(rows, np.ndarray) and len(rows) > 1 and _on_disk(source):
+        # Scattered rows would bring far more of the file into memory than they hold.
+        blocks = rows // max(1, _CELLS_PER_READ // math.prod(getattr(source, "shape", (1,))[1:]))
+        if len(edges := np.flatnonzero(np.diff(blocks)) + 1):
+            return np.concatenate([read(source, part) for part in np.split(rows, edges)])
     frames = source[rows]
     frames = frames.toarray() if scipy.sparse.issparse(frames) else frames
     frames = np.ma.filled(frames.astype(float), np.nan) if np.ma.isMaskedArray(frames) else frames
     frames = np.array(frames, dtype=np.float64)
-    _release(source)
+    release(source)
     return frames.reshape(len(frames), math.prod(frames.shape[1:]))
 
 
-def _release(source: Any) -> None:
+def _on_disk(source: Any) -> bool:
+    return isinstance(source, np.memmap) or not (
+        isinstance(source, np.ndarray) or scipy.sparse.issparse(source)
+    )
+
+
+def release(source: Any) -> None:
     """Gives back the pages of a memory map, which would otherwise count as this process's memory."""
     if isinstance(source, np.memmap) and source.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
         while isinstance(source, np.ndarray):

@@ -1,17 +1,22 @@
 """Choosing between models by the likelihood of data that they were not fitted on."""
 
 import itertools
+import os
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from conjugax.data.prepare import for_training
-from conjugax.data.sequences import Rows, Sequences
+from conjugax.data.sequences import Part, Rows, Sequences
 from conjugax.errors import ConjugaxWarning, DataError, ModelError
 from conjugax.fitting.fit import UNUSED_STATES, fit
+from conjugax.inference.checkpoint import Kept, discard
 from conjugax.inference.method import Method
+from conjugax.memory import Memory
 from conjugax.models.model import AbstractModel
 from conjugax.settings import check_count
 
@@ -59,6 +64,8 @@ def cross_validate(
     noise: Any = None,
     confidence: Any = None,
     restarts: int = 1,
+    memory: Memory = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> CrossValidation:
     """Fits each model without each fold of the data, and scores it on that fold.
@@ -68,6 +75,7 @@ def cross_validate(
 
     Args:
         models: the candidates, simplest first.
+        checkpoint: each fit keeps its own beside this path, until all are done.
         progress: called with the fits done and their number.
     """
     check_count("folds", folds, least=2)
@@ -88,12 +96,29 @@ def cross_validate(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", f".*{UNUSED_STATES}", ConjugaxWarning)
             settings: dict[str, Any] = {"method": method, "seed": seed, "restarts": restarts}
-            fitted = fit(models[row], **_cut(given, rest), **settings, keep_outliers=True)
-        score = fitted.log_likelihood(**_cut(given, parts[column]))
+            fitted = fit(
+                models[row],
+                **_cut(given, rest),
+                **settings,
+                keep_outliers=True,
+                memory=memory,
+                checkpoint=_beside(checkpoint, done),
+            )
+        score = fitted.log_likelihood(**_cut(given, parts[column]), memory=memory)
         scores[row, column], kinds[row] = score.per_frame, "bound" if kinds[row] == "bound" else score.kind
         if progress is not None:
             progress(done, scores.size)
+    if checkpoint is not None and not isinstance(checkpoint, Kept):
+        discard(checkpoint)
     return CrossValidation(models, scores, tuple(kinds))
+
+
+def _beside(checkpoint: str | os.PathLike[str] | None, number: int) -> Kept | None:
+    if checkpoint is None:
+        return None
+    return Kept(
+        Path(f"{os.fspath(checkpoint)}.fold{number}"), isinstance(checkpoint, Kept) and checkpoint.overwrite
+    )
 
 
 def _folds(lengths: Sequence[int], count: int, independent: bool, seed: int) -> list[Fold]:
@@ -119,6 +144,8 @@ def _folds(lengths: Sequence[int], count: int, independent: bool, seed: int) -> 
 
 def _cut(given: dict[str, Sequences], pieces: Fold) -> dict[str, Any]:
     def rows_of(sequences: Sequences, index: int, rows: Rows) -> Any:
-        return sequences.sources[index][rows].astype(sequences.dtype)
+        if scipy.sparse.issparse(source := sequences.sources[index]):
+            return source[rows].astype(sequences.dtype)
+        return Part(source, rows, sequences.dtype)
 
     return {name: [rows_of(sequences, *piece) for piece in pieces] for name, sequences in given.items()}

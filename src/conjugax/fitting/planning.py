@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 from conjugax.data.batch import Batch, Gaps
 from conjugax.data.dataset import Dataset
 from conjugax.data.layouts import Cut
-from conjugax.data.scratch import size_of
+from conjugax.data.shelf import size_of
 from conjugax.energy.energy import Energy
 from conjugax.energy.latent_chain import LatentChain
 from conjugax.errors import ConjugaxWarning

@@ -23,7 +23,7 @@ from conjugax import hosts
 from conjugax.atomic import locked, remove_unfinished, replacing
 from conjugax.data.dataset import Dataset
 from conjugax.data.sparse import matrices
-from conjugax.errors import ConjugaxWarning, FileError
+from conjugax.errors import ConjugaxWarning, FileError, FitError
 
 _VERSION = 1
 _CURE = "Name another file, or delete this one to start again."
@@ -37,10 +37,12 @@ class Kept(os.PathLike[str]):
 
     Args:
         overwrite: whether to start again, with a warning, if it is that of another fit.
+        announce: whether to warn that the fit resumes, if it does.
     """
 
     path: Path
     overwrite: bool = False
+    announce: bool = False
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -49,11 +51,12 @@ class Kept(os.PathLike[str]):
 def discard(path: str | os.PathLike[str]) -> None:
     """Removes a checkpoint, with the files beside it. Only the first process of a job needs to."""
     path = Path(path)
-    path.unlink(missing_ok=True)
-    remove_unfinished(path)
-    for pattern in (f"{glob.escape(path.name)}.*.local", f".{glob.escape(path.name[:50])}*.local"):
+    name, hidden = glob.escape(path.name), glob.escape(f".{path.name[:50]}")
+    for pattern in (f"{name}.*.local", f"{name}.fold[0-9]*", f"{hidden}*.local", f"{hidden}*.fold[0-9]*"):
         for file in path.parent.glob(pattern):
             file.unlink(missing_ok=True)
+    path.unlink(missing_ok=True)
+    remove_unfinished(path)
 
 
 class Checkpoint:
@@ -84,7 +87,14 @@ class Checkpoint:
         checkpoint = cls(Path(path), {name: _digest(part) for name, part in parts.items()}, distributed)
         with locked(path) if checkpoint._writes else contextlib.nullcontext():
             checkpoint._read(isinstance(path, Kept) and path.overwrite)
-            yield checkpoint
+            if checkpoint._writes and checkpoint._arrays and isinstance(path, Kept) and path.announce:
+                warnings.warn(f"resuming from {checkpoint._path}.", ConjugaxWarning, stacklevel=2)
+            try:
+                yield checkpoint
+            except FitError:  # resuming would only repeat it
+                if checkpoint._writes:
+                    discard(path)
+                raise
             if checkpoint._writes and not isinstance(path, Kept):
                 discard(path)
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.scratch import Shelf
+from conjugax.data.shelf import Shelf
 from conjugax.energy.energy import Energy
 from conjugax.errors import FitError
 from conjugax.inference.checkpoint import Checkpoint

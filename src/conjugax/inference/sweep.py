@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.scratch import Shelf
+from conjugax.data.shelf import Shelf
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.energy import LOCAL_SWEEPS, Energy, split
 from conjugax.energy.messages import add

@@ -12,6 +12,7 @@ from conjugax.io._data_tables import from_one, table_sequence
 from conjugax.io._files import Inputs, find_sources, name_parts
 from conjugax.io._ldac import is_ldac, read_ldac
 from conjugax.io._midi import KEYS, STEPS_PER_BEAT, read_tune
+from conjugax.io._on_disk import Room
 from conjugax.io._pandas_hdf import find_frames, read_frame
 from conjugax.io._sequence import Choice, Sequence
 from conjugax.io._source import OtherContentError, Source, listing, report_notes
@@ -56,17 +57,20 @@ def names_in(names: str | Iterable[str], flag: str) -> tuple[str, ...]:
     return listed
 
 
-def read_chosen(inputs: Inputs, choice: Choice) -> list[Sequence]:
-    """`read_sequences`, with covariates."""
+def read_chosen(inputs: Inputs, choice: Choice, room: Room | None = None) -> list[Sequence]:
+    """`read_sequences`, with covariates. The values that find no `room` in memory are `OnDisk`."""
+    return read_sources(find_sources(inputs), choice, room or Room())
+
+
+def read_sources(sources: list[Source], choice: Choice, room: Room) -> list[Sequence]:
     files: dict[Source, list[Sequence]] = {}
-    sources = find_sources(inputs)
     for source in sources:
         with source.reading():
-            if sequences := _read_file(source, choice):
+            if sequences := _read_file(source, choice, room):
                 files[source] = sequences
     if not files:
         raise FileError(f"{sources[0].path}: neither it nor any other file has notes on a piano's 88 keys.")
-    _agree(files, choice)
+    _agree(files, choice, room)
     names = name_parts({source: [part.name for part in parts] for source, parts in files.items()})
     report_notes(sources)
     pairs = [(source, part) for source, parts in files.items() for part in parts]
@@ -76,11 +80,27 @@ def read_chosen(inputs: Inputs, choice: Choice) -> list[Sequence]:
     ]
 
 
-def _read_file(source: Source, choice: Choice) -> list[Sequence]:
+def _read_file(source: Source, choice: Choice, room: Room) -> list[Sequence]:
     """The file's sequences, each named only by its label within the file."""
+
+    def kept(sequence: Sequence) -> Sequence:
+        return dataclasses.replace(
+            sequence,
+            values=room.kept(sequence.values),
+            index=sequence.index if room.index else None,
+            covariates={role: kept(covariate) for role, covariate in sequence.covariates.items()},
+        )
+
+    size = room.size
+    sequences = _sequences_in(source, choice, room)
+    room.size = size  # what was loaded is counted once, as it is kept
+    return list(map(kept, sequences))
+
+
+def _sequences_in(source: Source, choice: Choice, room: Room) -> list[Sequence]:
     container = source.container()
     if source.path.suffix.lower() in VIDEO_SUFFIXES:
-        return [_video(source, choice)]
+        return [_video(source, choice, room)]
     if choice.variable is not None and container in ("text", "npy", "midi"):
         source.note("it has no variables, so --variable is not used. Choose columns with --columns.")
         choice = dataclasses.replace(choice, variable=None)
@@ -102,13 +122,13 @@ def _read_file(source: Source, choice: Choice) -> list[Sequence]:
                     for key in keys
                 ]
     with open_variables(source, container) as variables:
-        return array_sequences(source, variables, choice)
+        return array_sequences(source, variables, choice, room)
 
 
-def _video(source: Source, choice: Choice) -> Sequence:
+def _video(source: Source, choice: Choice, room: Room) -> Sequence:
     if given := [*choice.covariates, *["columns"] * bool(choice.columns)]:
         raise source.error(f"a video holds only pictures. Leave out --{given[0]}.")
-    return Sequence("", read_video(source, choice.shape and choice.shape[:2]))
+    return Sequence("", read_video(source, choice.shape and choice.shape[:2], room))
 
 
 def _tunes(source: Source, choice: Choice) -> list[Sequence]:
@@ -130,7 +150,7 @@ def _tunes(source: Source, choice: Choice) -> list[Sequence]:
     return [Sequence("", roll[:, keys], choice.columns or KEYS, numbers=from_one(keys), bpm=bpm)]
 
 
-def _agree(files: dict[Source, list[Sequence]], choice: Choice) -> None:
+def _agree(files: dict[Source, list[Sequence]], choice: Choice, room: Room) -> None:
     """Gives every file the columns of the first, in its order; for sparse counts, of the widest."""
     origin = max(files, key=lambda s: files[s][0].values.shape[1] * scipy.sparse.issparse(files[s][0].values))
     first = files[origin][0]
@@ -138,7 +158,7 @@ def _agree(files: dict[Source, list[Sequence]], choice: Choice) -> None:
         if first.columns and own.columns and own.columns != first.columns:
             with source.reading():
                 source.notes.clear()
-                files[source] = _read_file(source, dataclasses.replace(choice, columns=first.columns))
+                files[source] = _read_file(source, dataclasses.replace(choice, columns=first.columns), room)
             if len(own.columns) > len(first.columns):
                 source.note(f"only the columns that {origin.path} has are read ({listing(first.columns)}).")
         elif own.values.shape[1:] != first.values.shape[1:]:

@@ -17,6 +17,7 @@ from conjugax.io._data_tables import (
     note_rising,
     table_sequence,
 )
+from conjugax.io._on_disk import OnDisk, Room, blocks, stretch
 from conjugax.io._sequence import Choice, Columns, Sequence
 from conjugax.io._source import Source, listing
 from conjugax.io._table import Table, is_counter, match_columns
@@ -61,7 +62,7 @@ def _matching(names: list[str], variable: str) -> list[str]:
     ]
 
 
-def array_sequences(source: Source, variables: Variables, choice: Choice) -> list[Sequence]:
+def array_sequences(source: Source, variables: Variables, choice: Choice, room: Room) -> list[Sequence]:
     arrays = numeric(variables)
     lengths = next((parts[0] for name, parts in arrays.items() if leaf_name(name) == "lengths"), None)
     # A covariate is a variable of its own if the file has one of that name, and otherwise a column.
@@ -76,21 +77,21 @@ def array_sequences(source: Source, variables: Variables, choice: Choice) -> lis
     chosen = choose_variables(source, list(candidates), choice, describe(candidates))
     in_columns = {role: names for role, names in choice.covariates.items() if role not in beside}
 
-    def pieces(name: str) -> list[Any]:
+    def pieces(name: str, room: Room | None = room) -> list[Any]:
         return _split(
-            source, name, [load(source, name, part) for part in arrays[name]], lengths, choice.shape
+            source, name, [load(source, name, part, room) for part in arrays[name]], lengths, choice.shape
         )
 
     sequences = _data(source, variables, chosen, pieces, dataclasses.replace(choice, covariates=in_columns))
     frames = [sequence.values.shape[0] for sequence in sequences]
     for role, groups in beside.items():
-        blocks = [
-            _beside(source, listing(group), [piece for name in group for piece in pieces(name)], frames)
+        columns = [
+            _beside(source, listing(group), [piece for name in group for piece in pieces(name, None)], frames)
             for group in groups
         ]
         sequences = [
             dataclasses.replace(each, covariates={**each.covariates, role: Sequence(role, np.hstack(own))})
-            for each, *own in zip(sequences, *blocks, strict=True)
+            for each, *own in zip(sequences, *columns, strict=True)
         ]
     return sequences
 
@@ -150,13 +151,15 @@ def _split(
         parts = [part.T for part in parts]
     elif len(rows) == 1 and len(widths) > 1:
         source.note(f"the sequences of {name} differ only in their second axis, which is read as time.")
-        parts = [part.T for part in parts]
+        parts = [(np.asarray(part) if isinstance(part, OnDisk) else part).T for part in parts]
     if len(parts) == 1 and lengths is not None:
         sizes = load(source, "lengths", lengths).ravel()
         if sizes.sum() == parts[0].shape[0] and (sizes > 0).all() and not (sizes % 1).any():
             source.note(f"{name} is split into {len(sizes)} sequences by the variable `lengths`.")
             ends = np.cumsum(sizes).astype(int)
-            return [parts[0][end - int(size) : end] for size, end in zip(sizes, ends, strict=True)]
+            return [
+                stretch(parts[0], int(end - size), int(end)) for size, end in zip(sizes, ends, strict=True)
+            ]
     return parts
 
 
@@ -174,6 +177,15 @@ def _beside(source: Source, name: str, pieces: list[Any], frames: list[int]) -> 
     return [piece.reshape(len(piece), -1) for piece in pieces]
 
 
+def _column(part: Any, number: int) -> np.ndarray:
+    return np.concatenate([block[:, number].copy() for block in blocks(part)])
+
+
+def _counts(part: Any, number: int) -> bool:
+    """Whether the column is a counter. Its first rows nearly always show that it is none."""
+    return bool((np.diff(part[:64][:, number]) > 0).all()) and is_counter(_column(part, number))
+
+
 def _select(source: Source, parts: dict[str, Any], names: Columns, choice: Choice) -> list[Sequence]:
     """Chooses the columns of (T, D) arrays. The first is an index if it is a counter in all of them."""
     width, columns = next(iter(parts.values())).shape[1], choice.columns
@@ -181,7 +193,7 @@ def _select(source: Source, parts: dict[str, Any], names: Columns, choice: Choic
     roles = find_covariates(source, names, width, choice.covariates)
     free = set(range(width)).difference(*roles.values())
     counted = len(free - {0}) > 0 and all(
-        not scipy.sparse.issparse(part) and is_counter(part[:, 0]) and not is_counter(part[:, 1])
+        not scipy.sparse.issparse(part) and _counts(part, 0) and not _counts(part, 1)
         for part in parts.values()
     )
     chosen = sorted(free - {0} if counted else free)
@@ -210,7 +222,7 @@ def _select(source: Source, parts: dict[str, Any], names: Columns, choice: Choic
             label,
             own,
             names and (columns or named(chosen)),
-            pd.DataFrame({names[0] if names else "index": part[:, 0]})
+            pd.DataFrame({names[0] if names else "index": _column(part, 0)})
             if counted and 0 not in chosen
             else None,
             numbers=from_one(chosen),

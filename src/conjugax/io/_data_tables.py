@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from conjugax.io._on_disk import blocks
 from conjugax.io._sequence import Choice, Columns, Sequence
 from conjugax.io._source import Source, listing
 from conjugax.io._table import Table, is_index_name, match_columns
@@ -94,7 +95,10 @@ def note_rising(source: Source, labels: list[str], sequences: list[np.ndarray]) 
     """Points out the columns that may be a clock with uneven ticks, though they may also be running totals."""
     if len(labels) < 2 or sum(len(values) - 1 for values in sequences) < _STEPS_TO_SUSPECT:
         return
-    rising = np.all([(values[1:] > values[:-1]).all(0) for values in sequences], 0)
+    rising = np.ones(len(labels), bool)
+    for block in (block for values in sequences for block in blocks(values, overlap=1)):
+        if not (rising := rising & (block[1:] > block[:-1]).all(0)).any():
+            break
     if rising.any():
         source.note(
             f"{listing(itertools.compress(labels, rising))} rises in every row, as a time does, but is modelled "

@@ -17,7 +17,7 @@ class Sequence:
     Attributes:
         name: Unique among the sequences read together, and safe as a relative file name.
         values: (T, D) float64 with NaN for missing cells, or (T, ...) where frames have more axes. A SciPy
-            `csr_array` if the file is sparse.
+            `csr_array` if the file is sparse. The command line leaves large ones `OnDisk`.
         columns: The names of the D columns, or None if the file has none.
         index: The T rows of the index and time columns that were left out of `values`, or None.
         source: The file that it was read from.

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import scipy.sparse
 
+from conjugax.io._on_disk import Room
 from conjugax.io._pandas_hdf import as_text
 from conjugax.io._source import Container, Source, listing
 
@@ -51,10 +52,12 @@ def numeric(variables: Variables) -> Variables:
     }
 
 
-def load(source: Source, name: str, part: Any) -> Any:
-    """A part as float64, dense unless it was stored sparse."""
+def load(source: Source, name: str, part: Any, room: Room | None = None) -> Any:
+    """A part as float64, dense unless it was stored sparse. It stays in its file if it can, and there is no room."""
     if part.dtype.kind not in "biuf":
         raise source.error(f"{name} does not hold real numbers. Save it as a plain array of them.")
+    if room is not None and (stored := room.in_place(source.path, part)) is not None:
+        return stored
     if scipy.sparse.issparse(part):
         values = scipy.sparse.csr_array(part, dtype=float)
     else:

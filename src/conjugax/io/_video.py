@@ -1,16 +1,21 @@
 """Video files, as grey pictures that are small enough to model."""
 
+import dataclasses
+import itertools
+
 import numpy as np
 
 from conjugax.io._encoded import VIDEO_SUFFIXES, Encoded
+from conjugax.io._on_disk import OnDisk, Room
 from conjugax.io._source import Source
 
 __all__ = ["VIDEO_SUFFIXES", "read_video"]
 
 _LONGEST_SIDE = 64
+_WHITE = 2**16 - 1  # 16 bits, so that depth video keeps its steps
 
 
-def read_video(source: Source, shape: tuple[int, ...] | None) -> np.ndarray:
+def read_video(source: Source, shape: tuple[int, ...] | None, room: Room) -> np.ndarray | OnDisk:
     """The first video stream as float32 (frames, height, width), from 0 for black to 1 for white.
 
     Args:
@@ -20,16 +25,21 @@ def read_video(source: Source, shape: tuple[int, ...] | None) -> np.ndarray:
     own = video.height, video.width
     shrink = max(1, max(own) / _LONGEST_SIDE)
     height, width = shape or (max(1, round(side / shrink)) for side in own)
-    # 16 bits, so that depth video keeps its steps.
-    for frame in video.pictures(None, (height, width), "gray16le"):
-        source.check_size((len(frames) + 1) * height * width)
+    pictures, stored = video.pictures(None, (height, width), "gray16le"), None
+    for frame in pictures:
         frames.append(frame)
-    if not frames:
+        if 4 * len(frames) * frame.size > room.size:
+            stored = room.spilled(each[None] for each in itertools.chain(frames, pictures))
+        else:
+            source.check_size(len(frames) * frame.size)
+    if not (count := len(frames if stored is None else stored)):
         raise source.error("it has no frames. Copy or export it again.")
-    if len(frames) < video.listed:
-        source.note(f"it lists {video.listed} frames, but holds {len(frames)}. It may be cut short.")
+    if count < video.listed:
+        source.note(f"it lists {video.listed} frames, but holds {count}. It may be cut short.")
     if shape is None and shrink > 1:
         source.note(
             f"its frames are shrunk from {own[0]} × {own[1]} pixels to {height} × {width}; see --shape."
         )
-    return np.stack(frames) / np.float32(2**16 - 1)
+    if stored is None:
+        return np.stack(frames) / np.float32(_WHITE)
+    return dataclasses.replace(stored, dtype=np.dtype(np.float32), divisor=_WHITE)
