@@ -32,6 +32,10 @@ def registered(base: _Class) -> list[_Class]:
     return [cast(_Class, cls) for cls in _CLASSES.values() if issubclass(cls, base)]
 
 
+def is_registered(cls: type) -> bool:
+    return "_registered_name" in vars(cls)
+
+
 def describe(value: Any) -> Any:
     """The JSON form of a model: its registered name and its fields. An unregistered class has no fields."""
     if dataclasses.is_dataclass(value):

@@ -19,7 +19,7 @@ _PARTS = 4
 _Pair = tuple[np.ndarray, np.ndarray]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LabelScores:
     """How well syllables agree with an annotation, over the frames that have both.
 
@@ -44,7 +44,7 @@ class LabelScores:
     names: tuple[str, ...]
     recordings: tuple[str, ...]
     frames: int
-    confusion: np.ndarray = dataclasses.field(repr=False)
+    confusion: np.ndarray
     recall: np.ndarray
     accuracy: float
     nmi: float
@@ -54,6 +54,12 @@ class LabelScores:
     shift: float
     better_shift: float | None
     hint: str | None
+
+    def __repr__(self) -> str:
+        return (
+            f"<LabelScores of {len(self.names)} labels in {self.frames} frames: "
+            f"accuracy {self.accuracy:.2f}, nmi {self.nmi:.2f}>"
+        )
 
 
 def score_labels(

@@ -66,6 +66,9 @@ class Segmenter:
     timescale: float | None
     second_fit: SecondFit | None = None
 
+    def __repr__(self) -> str:
+        return f"<Segmenter of {len(self.names)} {self.kind} syllables>"
+
     @property
     def stickiness(self) -> float:
         """The stickiness that the search settled on."""

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse
 
+from conjugax.data import tables
 from conjugax.errors import ConjugaxWarning, DataError
 
 Rows = slice | np.ndarray
@@ -117,7 +118,7 @@ class Sequences:
     def of(
         cls, data: Any, name: str = "data", columns: Sequence[str] | None = None, images: bool = False
     ) -> "Sequences":
-        """Takes an array, a data frame, a lazy array or a list of them. Data frames are matched by name."""
+        """Takes an array, a table, a lazy array or a list of them. Tables are matched by their columns' names."""
         many = isinstance(data, list | tuple) and not (data and all(map(_is_cell, data)))
         items = list(data) if many else [data]
         if not items:
@@ -129,9 +130,9 @@ class Sequences:
                 ConjugaxWarning,
                 stacklevel=2,
             )
-        if columns is None and hasattr(items[0], "columns"):
-            columns = [str(column) for column in items[0].columns]
         places = [f"{name}[{index}]" if many else name for index in range(len(items))]
+        items = [tables.time_first(item, place) for item, place in zip(items, places, strict=True)]
+        columns = tables.column_names(items[0]) if columns is None else columns
         sources = [_as_source(item, place, columns) for item, place in zip(items, places, strict=True)]
         heads = [_first_frame(source, place, images) for source, place in zip(sources, places, strict=True)]
         for head, place in zip(heads, places, strict=True):
@@ -190,31 +191,15 @@ def _as_source(item: Any, place: str, columns: Sequence[str] | None) -> Source:
         return scipy.sparse.csr_array(item)
     if isinstance(item, str | bytes | dict) or not hasattr(item, "__getitem__") or _is_cell(item):
         raise DataError(f"{place} is a {type(item).__name__}; give an array, a data frame or a list of them.")
+    item = tables.in_order(item, place, columns)
     if hasattr(item, "iloc"):
-        return _from_pandas(item, place, columns)
+        return tables.from_pandas(item, place)
     if isinstance(item, list | tuple) or hasattr(item, "__array_namespace__"):
         try:
             return np.asanyarray(item, dtype=float if isinstance(item, list | tuple) else None)
         except (TypeError, ValueError) as error:
             raise DataError(f"{place} is not a table of numbers: {error}") from error
     return item
-
-
-def _from_pandas(table: Any, place: str, columns: Sequence[str] | None) -> np.ndarray:
-    if table.ndim == 2:
-        names = [str(column) for column in table.columns]
-        if columns is not None and names != list(columns):
-            if absent := [column for column in columns if names.count(column) != 1]:
-                raise DataError(f"{place} needs one column named {absent[0]!r}; it has {', '.join(names)}.")
-            table = table.iloc[:, [names.index(column) for column in columns]]
-    kinds = table.dtypes.items() if table.ndim == 2 else [(table.name, table.dtype)]
-    dtypes = []
-    for column, dtype in kinds:
-        if dtype.kind not in "biuf":
-            raise DataError(f"Column {column!r} of {place} holds {dtype}, not numbers; drop or convert it.")
-        dtypes.append(dtype)
-    single = all(dtype == np.float32 for dtype in dtypes)
-    return table.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
 
 
 def _first_frame(source: Any, place: str, images: bool) -> np.ndarray:

@@ -5,21 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from conjugax.data.schema import Schema
 from conjugax.errors import ModelError
+from conjugax.fitting.naming import coordinates, dimensions
 from conjugax.models.parameters import Parameter
 
 
-def to_arviz(draws: Mapping[str, np.ndarray], declared: Mapping[str, Parameter]) -> Any:
+def to_arviz(draws: Mapping[str, np.ndarray], declared: Mapping[str, Parameter], schema: Schema) -> Any:
     try:
         import arviz
     except ImportError as error:
         raise ModelError("Exporting draws needs ArviZ; install conjugax with the extra [arviz].") from error
 
-    # An array cannot have two axes of one name.
-    dims = {
-        name: [axis + "_2" * (axis in axes[:index]) for index, axis in enumerate(axes)]
-        for name, (axes, *_) in declared.items()
-    }
+    names = {"dims": dimensions(declared), "coords": coordinates(schema)}
     groups: dict[str, Any] = {
         "posterior": {
             name: array for name, array in draws.items() if name != "log_likelihood" and array.size
@@ -27,5 +25,5 @@ def to_arviz(draws: Mapping[str, np.ndarray], declared: Mapping[str, Parameter])
         "sample_stats": {"total_log_likelihood": draws["log_likelihood"]},
     }
     if arviz.__version__.startswith("0."):  # ArviZ 1 needs Python 3.12
-        return arviz.from_dict(**groups, dims=dims)
-    return arviz.from_dict(groups, dims=dims)
+        return arviz.from_dict(**groups, **names)
+    return arviz.from_dict(groups, **names)

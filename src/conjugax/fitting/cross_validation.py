@@ -37,6 +37,16 @@ class CrossValidation(NamedTuple):
     scores: np.ndarray
     kinds: tuple[str, ...]
 
+    def __repr__(self) -> str:
+        rows = zip(self.mean, self.standard_error, self.kinds, self.models, strict=True)
+        lines = [
+            f"{'*' if model is self.best else ' '} {mean:9.4f} ± {error:.4f}  {kind:8}  {model!r}"
+            for mean, error, kind, model in rows
+        ]
+        return "\n".join(
+            [f"CrossValidation in nats a frame, over {self.scores.shape[1]} folds; * is best", *lines]
+        )
+
     @property
     def mean(self) -> np.ndarray:
         return self.scores.mean(1)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import jax
@@ -19,6 +19,7 @@ from conjugax.data.survey import check_values
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import model_file, queries
 from conjugax.fitting.asking import ask, asker, batches, finite, for_queries, key_of, likelihood
+from conjugax.fitting.naming import Names, to_xarray
 from conjugax.fitting.planning import Purpose
 from conjugax.fitting.record import Record
 from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section
@@ -44,6 +45,9 @@ class Fitted(Record):
     Results are NumPy arrays in the user's units. Each query also takes, by keyword, whichever of `inputs`,
     `labels`, `noise` and `confidence` the model does, in the same form as the data, and a `memory` budget
     for its work, as `fit` does. Models with networks answer by averaging `samples` draws, which follow from `seed`.
+
+    With `keep_names=True` a result has the index and the column names of its data. It is a pandas object or, for
+    xarray data, an xarray object.
     """
 
     @classmethod
@@ -57,7 +61,7 @@ class Fitted(Record):
         return cls(model, arrays, model.schema_of(sizes))
 
     def __repr__(self) -> str:
-        text = f"Fitted {type(self.model).__name__} of {self.schema.features} columns"
+        text = f"Fitted {self.model!r} of {self.schema.features} column{'s' * (self.schema.features > 1)}"
         if self.method is not None:
             outcome = "converged" if self.converged else "did not converge"
             text += f": {type(self.method).__name__} {outcome} in {len(self.history)} iterations"
@@ -74,34 +78,81 @@ class Fitted(Record):
         return [] if self.usage is None else np.flatnonzero(self.usage == 0).tolist()
 
     @double_precision()
-    def states(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
+    def states(
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        samples: int | None = None,
+        keep_names: bool = False,
+        **covariates: Any,
+    ) -> Any:
         """One label for each frame, (T,). Each model says how it is chosen."""
         dataset = self._dataset(data, covariates)
         states = dataset.join(self._ask("states", dataset, seed, samples))
-        return _as_given(dataset, [labels.astype(np.int64) for labels in states])
-
-    @double_precision()
-    def posterior(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
-        """A `Posterior`: state probabilities and latent moments, given the whole sequence."""
-        return self._posterior_from("posterior", self._dataset(data, covariates), seed, samples)
-
-    @double_precision()
-    def filter(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
-        """A `Posterior` of each frame given only the frames up to it, for an `SVAE`."""
-        return self._posterior_from("filter", self._dataset(data, covariates), seed, samples)
-
-    @double_precision()
-    def encode(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
-        """The expected latent code of each frame, (T, code), for a model with networks."""
-        dataset = self._dataset(data, covariates)
         return _as_given(
-            dataset, list(map(finite, dataset.join(self._ask("encode", dataset, seed, samples))))
+            data, dataset, [labels.astype(np.int64) for labels in states], Names.states, keep_names
         )
 
     @double_precision()
-    def reconstruct(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
+    def posterior(
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        samples: int | None = None,
+        keep_names: bool = False,
+        **covariates: Any,
+    ) -> Any:
+        """A `Posterior`: state probabilities and latent moments, given the whole sequence."""
+        dataset = self._dataset(data, covariates)
+        posteriors = self._posteriors_from("posterior", dataset, seed, samples)
+        return _as_given(data, dataset, posteriors, Names.posterior, keep_names)
+
+    @double_precision()
+    def filter(
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        samples: int | None = None,
+        keep_names: bool = False,
+        **covariates: Any,
+    ) -> Any:
+        """A `Posterior` of each frame given only the frames up to it, for an `SVAE`."""
+        dataset = self._dataset(data, covariates)
+        posteriors = self._posteriors_from("filter", dataset, seed, samples)
+        return _as_given(data, dataset, posteriors, Names.posterior, keep_names)
+
+    @double_precision()
+    def encode(
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        samples: int | None = None,
+        keep_names: bool = False,
+        **covariates: Any,
+    ) -> Any:
+        """The expected latent code of each frame, (T, code), for a model with networks."""
+        dataset = self._dataset(data, covariates)
+        codes = list(map(finite, dataset.join(self._ask("encode", dataset, seed, samples))))
+        return _as_given(data, dataset, codes, Names.codes, keep_names)
+
+    @double_precision()
+    def reconstruct(
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        samples: int | None = None,
+        keep_names: bool = False,
+        **covariates: Any,
+    ) -> Any:
         """Each frame's expected value given its own code, which has seen the frame. It is no forecast."""
-        return self._frames_from("reconstruct", self._dataset(data, covariates), seed, samples)
+        dataset = self._dataset(data, covariates)
+        frames = self._frames_from("reconstruct", dataset, seed, samples)
+        return _as_given(data, dataset, frames, Names.frames, keep_names)
 
     @double_precision()
     def log_likelihood(
@@ -123,24 +174,46 @@ class Fitted(Record):
         )
 
     @double_precision()
-    def predict(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
+    def predict(
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        samples: int | None = None,
+        keep_names: bool = False,
+        **covariates: Any,
+    ) -> Any:
         """Each frame's expected value given only the frames before it, shaped like the data."""
-        return self._frames_from("predict", self._dataset(data, covariates), seed, samples)
+        dataset = self._dataset(data, covariates)
+        frames = self._frames_from("predict", dataset, seed, samples)
+        return _as_given(data, dataset, frames, Names.frames, keep_names)
 
     @double_precision()
-    def impute(self, data: Any, *, seed: int = 0, samples: int | None = None, **covariates: Any) -> Any:
+    def impute(
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        samples: int | None = None,
+        keep_names: bool = False,
+        **covariates: Any,
+    ) -> Any:
         """The data, with each missing cell replaced by its expected value given all the observed ones."""
         dataset = self._dataset(data, covariates)
-        return self._filled(dataset, dataset.join(self._ask("impute", dataset, seed, samples)))
+        frames = self._filled(dataset, dataset.join(self._ask("impute", dataset, seed, samples)))
+        return _as_given(data, dataset, frames, Names.frames, keep_names)
 
     @double_precision()
-    def completions(self, data: Any, draws: int = 10, *, seed: int = 0, **covariates: Any) -> Any:
+    def completions(
+        self, data: Any, draws: int = 10, *, seed: int = 0, keep_names: bool = False, **covariates: Any
+    ) -> Any:
         """Several ways to fill the gaps, (draws, T, D), for an autoencoder. Each decodes one draw of the latent."""
         check_count("draws", draws)
         dataset = self._dataset(data, covariates)
         samples = draws if isinstance(self.model, AbstractNeuralModel) else None
         parts = dataset.join(self._ask("completions", dataset, seed, samples))
-        return self._filled(dataset, [part.swapaxes(0, 1) for part in parts])
+        frames = self._filled(dataset, [part.swapaxes(0, 1) for part in parts])
+        return _as_given(data, dataset, frames, Names.completions, keep_names)
 
     @double_precision()
     def forecast(
@@ -152,6 +225,7 @@ class Fitted(Record):
         seed: int = 0,
         samples: int | None = None,
         future_inputs: Any = None,
+        keep_names: bool = False,
         **covariates: Any,
     ) -> Any:
         """A `Forecast` of the `steps` frames after the data.
@@ -183,7 +257,9 @@ class Fitted(Record):
                 mean, futures = (self._frames(part, dataset) for part in (parts[0], parts[2]))
                 variance = (parts[1] * self.schema.scaling.scale**2).reshape(mean.shape).astype(mean.dtype)
                 forecasts[piece.sequence] = Forecast(mean, variance, futures)
-        return _as_given(dataset, [forecasts[index] for index in sorted(forecasts)])
+        return _as_given(
+            data, dataset, [forecasts[index] for index in sorted(forecasts)], Names.forecast, keep_names
+        )
 
     @double_precision()
     def sample(
@@ -195,6 +271,7 @@ class Fitted(Record):
         inputs: Any = None,
         totals: Any = None,
         return_states: bool = False,
+        keep_names: bool = False,
     ) -> Any:
         """A new sequence, (steps, D).
 
@@ -226,7 +303,11 @@ class Fitted(Record):
         frames = finite(self.schema.scaling.undo(np.asarray(frames)))
         whole = self.model.needs.support not in ("real", "positive") and not self.schema.grey
         drawn = _shaped(np.asarray(frames, np.int64 if whole else None), self.schema)
-        return (drawn, np.asarray(labels, np.int64)) if return_states else drawn
+        path = np.asarray(labels, np.int64) if return_states else None
+        if keep_names:
+            names = Names.of(drawn, steps, self.schema)
+            drawn, path = names.frames(drawn), None if path is None else names.states(path)
+        return drawn if path is None else (drawn, path)
 
     def r_hat(self) -> dict[str, np.ndarray]:
         """Split R-hat of everything in `draws`. Values above about 1.1 mean that the chains have not mixed."""
@@ -236,7 +317,11 @@ class Fitted(Record):
         """`draws` as ArviZ inference data. It needs the extra `conjugax[arviz]`."""
         from conjugax.fitting.arviz_export import to_arviz
 
-        return to_arviz(self._draws(), self.model.parameters() or {})
+        return to_arviz(self._draws(), self.model.parameters() or {}, self.schema)
+
+    def to_xarray(self) -> Any:
+        """`params` as an xarray Dataset, with named axes and the names of the columns. It needs `conjugax[xarray]`."""
+        return to_xarray(self.params, self.model.parameters() or {}, self.schema)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a model file, whole or not at all."""
@@ -260,26 +345,28 @@ class Fitted(Record):
     def _ask(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> Iterator[Any]:
         return ask(query, self.model, self._values, dataset, seed, samples)
 
-    def _frames_from(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> Any:
+    def _frames_from(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> list[np.ndarray]:
         parts = dataset.join(self._ask(query, dataset, seed, samples))
-        return _as_given(dataset, [self._frames(part, dataset) for part in parts])
+        return [self._frames(part, dataset) for part in parts]
 
     def _frames(self, standardised: np.ndarray, dataset: Dataset) -> np.ndarray:
         frames = finite(self.schema.scaling.undo(standardised).astype(dataset.sequences.dtype))
         return _shaped(frames, dataset.sequences)
 
-    def _posterior_from(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> Any:
+    def _posteriors_from(
+        self, query: str, dataset: Dataset, seed: int, samples: int | None
+    ) -> list[Posterior]:
         answers = dataset.join(map(dict, self._ask(query, dataset, seed, samples)))
-        return _as_given(dataset, [Posterior(**parts) for parts in answers])
+        return [Posterior(**parts) for parts in answers]
 
-    def _filled(self, dataset: Dataset, parts: list[np.ndarray]) -> Any:
+    def _filled(self, dataset: Dataset, parts: list[np.ndarray]) -> list[np.ndarray]:
         """The data, with its missing cells taken from standardised frames, (..., T, D)."""
         results = []
         for source, part in zip(dataset.sequences.sources, parts, strict=True):
             filled = self._frames(part, dataset)
             given = _shaped(read(source, slice(0, part.shape[-2])), dataset.sequences)
             results.append(np.where(np.isnan(given), filled, given).astype(filled.dtype))
-        return _as_given(dataset, results)
+        return results
 
     def _path(self, states: Any, steps: int) -> np.ndarray:
         if states is None:
@@ -319,5 +406,12 @@ def _shaped(frames: np.ndarray, like: Schema | Sequences) -> np.ndarray:
     )
 
 
-def _as_given(dataset: Dataset, results: list[Any]) -> Any:
-    return results if dataset.sequences.many else results[0]
+def _as_given(
+    data: Any, dataset: Dataset, results: list[Any], dress: Callable[[Names, Any], Any], keep_names: bool
+) -> Any:
+    """One result for one sequence, and a list for a list."""
+    many = dataset.sequences.many
+    if keep_names:
+        each = zip(data if many else [data], dataset.sequences.lengths, results, strict=True)
+        results = [dress(Names.of(given, length, dataset.schema), result) for given, length, result in each]
+    return results if many else results[0]

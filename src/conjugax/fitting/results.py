@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from conjugax.reprs import shapes
+
 
 class LogLikelihood(NamedTuple):
     """In nats, in the user's units; higher is better.
@@ -18,6 +20,10 @@ class LogLikelihood(NamedTuple):
     frames: int
     kind: Literal["exact", "bound", "estimate"]
 
+    def __repr__(self) -> str:
+        numbers = f"total {self.total:.7g}, per_frame {self.per_frame:.5g}, frames {self.frames}"
+        return f"<LogLikelihood ({self.kind}): {numbers}>"
+
 
 class Posterior(NamedTuple):
     """The latent variables of each frame, given the whole sequence. What a model lacks is None."""
@@ -26,6 +32,9 @@ class Posterior(NamedTuple):
     mean: np.ndarray | None = None  # of the continuous latent, (T, M)
     covariance: np.ndarray | None = None  # (T, M, M)
 
+    def __repr__(self) -> str:
+        return shapes(self)
+
 
 class Forecast(NamedTuple):
     """The coming frames: `mean` and `variance` (steps, D), and whole simulated futures (draws, steps, D)."""
@@ -33,6 +42,9 @@ class Forecast(NamedTuple):
     mean: np.ndarray
     variance: np.ndarray
     draws: np.ndarray
+
+    def __repr__(self) -> str:
+        return shapes(self)
 
 
 class Section(NamedTuple):

@@ -15,6 +15,7 @@ from conjugax.data.schema import Schema
 from conjugax.errors import ModelError
 from conjugax.inference.method import Method
 from conjugax.models.parameters import Parameter, Params
+from conjugax.reprs import as_call
 
 Values = Mapping[str, PyTree]
 Frames = Float[Array, "batch time features"]
@@ -30,6 +31,9 @@ class AbstractModel(eqx.Module, Generic[Found]):
     """
 
     warns_of_unused_states: ClassVar[bool] = True
+
+    def __repr__(self) -> str:
+        return as_call(self)
 
     @property
     def needs(self) -> Needs:

@@ -52,6 +52,9 @@ class DepthRecording:
     _noise: float
     _seed: int
 
+    def __repr__(self) -> str:
+        return f"<DepthRecording of {len(self.syllables)} frames>"
+
     def frames(self) -> Iterator[np.ndarray]:
         """Yields uint16 (424, 512) distances from the camera in millimetres, with 0 for no reading."""
         random = np.random.default_rng([self._seed, 1])

@@ -72,6 +72,9 @@ class Mouse:
     confidence: np.ndarray
     syllables: np.ndarray
 
+    def __repr__(self) -> str:
+        return f"<Mouse {self.name}: {len(self.positions)} frames of {len(self.keypoints)} keypoints>"
+
 
 def mice(*, per_group: int = 6, seconds: float = 120, fps: float = 30, seed: int = 0) -> list[Mouse]:
     """Simulates a control and a treated group of mice, whose bouts last about 0.4 s."""

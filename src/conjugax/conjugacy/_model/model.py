@@ -77,6 +77,9 @@ class LogJointModel(AbstractEnergyModel):
         self._compiled_for = compiled_for
         compiled_for(np.dtype(np.float64))  # as `fit` will want it, and so that a refusal comes now
 
+    def __repr__(self) -> str:
+        return f"<LogJointModel of {', '.join(self._compiled.energy.globals)}>"
+
     @property
     def _compiled(self) -> Compiled:
         return self._compiled_for(np.dtype(np.float64))
