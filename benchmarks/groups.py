@@ -130,7 +130,7 @@ def stress(data):
     )
     for column in ("cluster", "rearing"):
         start = time.process_time()
-        result = compare(folder / "states.csv.gz", folder / "metadata.csv", column=column, fps=25)
+        result = compare(folder / "states.csv.gz", folder / "metadata.csv", label_column=column, fps=25)
         seconds = time.process_time() - start
         passed = result.transitions.query("significant").sort_values("p").itertuples()
         print_row(

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from conjugax.errors import ModelError
 
 MAX_STATES = 2048
+MAX_SEED = 2**63 - 1
 
 
 def check_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:

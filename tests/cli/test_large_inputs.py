@@ -9,10 +9,10 @@ import pytest
 
 import conjugax as cx
 from conjugax.io import _on_disk, _results
-from conjugax.io._data import read_chosen
 from conjugax.io._frames import write_depth
 from conjugax.io._on_disk import OnDisk, Room
-from conjugax.io._sequence import Choice
+from conjugax.io._sequences.choice import Choice
+from conjugax.io._sequences.read import read_chosen
 from tests.cli.running import succeed
 
 rng = np.random.default_rng(0)

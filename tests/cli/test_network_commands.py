@@ -142,7 +142,7 @@ def test_rolls_in_a_mat_file_are_validated_on_another_variable_and_write_midi():
     report = succeed(command + "validdata").out
 
     fitted, score = cx.load("ar.cjx"), run("evaluate ar.cjx rolls.mat --variable validdata --json").json
-    assert score["kind"] == "exact" and f"Held out  {fitted.validation_history.max():.4f}" in report
+    assert score["kind"] == "exact" and f"Held out   {fitted.validation_history.max():.4f}" in report
     assert fitted.validation_history.max() == pytest.approx(score["per_frame"], abs=1e-4)
     assert "lasts 0.25 s" in succeed("sample ar.cjx --steps 8 -o new.mid").err
     assert mido.MidiFile("new.mid").length == pytest.approx(2)

@@ -188,7 +188,7 @@ def test_apply_takes_names_for_tables_with_no_header(demo, inputs, tmp_path):
         ("apply cut.cjx mouse.csv -o out", "cut.cjx"),
         ("apply run mouse.csv -o run --overwrite", "run holds a run"),
         (f"apply {'long' * 80} mouse.csv -o out", "is not a run"),
-        ("demo -o out --seed -1", "--seed must be"),
+        ("demo -o out --seed -1", "Invalid value for '--seed'"),
         ("demo -o mouse.csv", "mouse.csv is a file"),
     ],
 )

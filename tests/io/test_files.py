@@ -10,6 +10,11 @@ import pytest
 
 from conjugax import io
 from conjugax.errors import ConjugaxWarning, FileError
+from conjugax.io._files import find_sources
+
+
+def find_files(inputs):
+    return [source.path for source in find_sources(inputs)]
 
 
 @pytest.fixture
@@ -42,10 +47,10 @@ def test_a_folder_gives_its_data_files_in_order(tmp_path, put):
         put(other)
     put("LICENSE.txt", "Copyright 2024\n")
     (tmp_path / "loop").symlink_to(tmp_path)
-    assert io.find_files(tmp_path) == wanted
-    assert io.find_files(tmp_path / "day [2]") == wanted[2:3]
-    assert io.find_files([wanted[3], tmp_path / "*.csv"]) == [wanted[3], wanted[1]]
-    assert io.find_files(tmp_path / "a*") == wanted[1:2]
+    assert find_files(tmp_path) == wanted
+    assert find_files(tmp_path / "day [2]") == wanted[2:3]
+    assert find_files([wanted[3], tmp_path / "*.csv"]) == [wanted[3], wanted[1]]
+    assert find_files(tmp_path / "a*") == wanted[1:2]
 
 
 def test_a_file_given_twice_is_read_once(tmp_path, put):
@@ -60,7 +65,7 @@ def test_a_file_given_twice_is_read_once(tmp_path, put):
 def test_inputs_that_match_nothing(tmp_path, put, name, cause):
     put("videos/a.mp4")
     with pytest.raises(FileError, match=cause):
-        io.find_files([put("a.csv"), tmp_path / name])
+        find_files([put("a.csv"), tmp_path / name])
 
 
 def test_names_take_only_the_folders_that_they_need(put):

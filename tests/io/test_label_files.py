@@ -6,9 +6,9 @@ import openpyxl
 import pytest
 
 from conjugax.errors import ConjugaxWarning, FileError
-from conjugax.io._group_table import Headings, group_source, read_groups
-from conjugax.io._label_files import read_labels
-from conjugax.io._label_table import Choice
+from conjugax.io._labels.groups import Headings, group_source, read_groups
+from conjugax.io._labels.read import read_labels
+from conjugax.io._labels.table import Choice
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 
@@ -105,7 +105,7 @@ def test_a_results_file_gives_each_recording(tmp_path):
     [
         ("label,start,stop\n1,0,10\n2,10,14\n", "lists bouts"),
         ("syllable,frame,frames,duration\n1,0,10,0.3\n2,10,4,0.1\n", "lists bouts"),
-        ("a,b\n1,5\n1,2\n0,4\n", r"which of its columns \(a, b\).*--column"),
+        ("a,b\n1,5\n1,2\n0,4\n", r"which of its columns \(a, b\).*--label-column"),
         ("speed\n1.5\n2.5\n", "measurements, not labels"),
         ("frame,syllable\n0,1\n1,1\n1,2\n", "line 4 is missing, not whole, or repeated"),
         ("recording,syllable\nx,1\nx,1\n,1\ny,2\n", "line 4 has no value in the column 'recording'"),

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from conjugax import io
 from conjugax.errors import ConjugaxWarning, DataError, FileError
+from conjugax.io._write import write_arrays, write_table
 
 RNG = np.random.default_rng(3)
 A, B = RNG.normal(size=(30, 2)), RNG.normal(size=(7, 2))
@@ -243,7 +244,7 @@ def test_written_text_stays_text(tmp_path):
     table["group"] = pd.Categorical(["+a", "b", "b", "b", "b"])
     table["state"] = pd.array([1, 2, None, 4, 5], dtype="Int64")
     before = table.copy()
-    io.write_table(tmp_path / "new" / "a.csv", table)
+    write_table(tmp_path / "new" / "a.csv", table)
     with (tmp_path / "new" / "a.csv").open(encoding="utf-8") as stream:
         assert list(csv.reader(stream)) == [
             ["'=name", "n", "group", "state"],
@@ -263,16 +264,16 @@ def test_written_tables_are_read_back(tmp_path, name, seed):
     columns = tuple(rng.permutation(["=1+1", "a, b", 'say "x"', "<script>", "Größe"])[: 1 + seed].tolist())
     values = rng.normal(size=(50, len(columns))) * 10.0 ** rng.integers(-9, 9, len(columns))
     values[:-1][rng.random(values[:-1].shape) < 0.3] = np.nan
-    io.write_table(tmp_path / name, pd.DataFrame(values, columns=columns))
+    write_table(tmp_path / name, pd.DataFrame(values, columns=columns))
     [sequence] = io.read_sequences(tmp_path)
     assert sequence.columns == columns
     assert_allclose(sequence.values, values, rtol=1e-11)
 
 
 def test_arrays_are_written_whole_or_not_at_all(tmp_path):
-    io.write_arrays(tmp_path / "a.npz", {"file": A, "day/1": cells("x", "yz")})
+    write_arrays(tmp_path / "a.npz", {"file": A, "day/1": cells("x", "yz")})
     with pytest.raises(DataError, match="Python objects"):
-        io.write_arrays(tmp_path / "a.npz", {"file": B, "bad": cells({})})
+        write_arrays(tmp_path / "a.npz", {"file": B, "bad": cells({})})
     assert [path.name for path in tmp_path.iterdir()] == ["a.npz"]
     with np.load(tmp_path / "a.npz") as archive:
         assert_array_equal(archive["file"], A)

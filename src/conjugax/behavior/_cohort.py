@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from conjugax.errors import FileError
-from conjugax.io import write_table
+from conjugax.io._write import write_table
 from conjugax.simulate import Mouse
 
 COHORT_ENTRIES = _RECORDINGS, _TRUTH, _GROUPS = "recordings", "truth", "groups.csv"

@@ -13,8 +13,8 @@ import pandas as pd
 from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._pairing import Candidate, pair
 from conjugax.errors import DataError
-from conjugax.io._annotation import BoutLabels
-from conjugax.io._annotations import read_annotations
+from conjugax.io._annotations.annotation import BoutLabels
+from conjugax.io._annotations.read import read_annotations
 from conjugax.io._files import Inputs
 from conjugax.io._source import report_notes
 from conjugax.io._table import MISSING

@@ -24,8 +24,8 @@ from conjugax.errors import DataError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops, holds_crops, holds_video, read_crops
 from conjugax.io._files import Wanted, find_sources, holds_data, name_parts
-from conjugax.io._movement import is_dataset, recordings_from
-from conjugax.io._poses import NoPosesError, poses_in, read_file
+from conjugax.io._poses.movement import is_dataset, recordings_from
+from conjugax.io._poses.read import NoPosesError, poses_in, read_file
 from conjugax.io._source import Source, report_notes
 
 # Paths, `Recording`s, `Crops` and xarray datasets; one, or a list. A list within that holds one arena's animals.

@@ -1,23 +1,24 @@
 """The list of commands."""
 
+import importlib.metadata
+from typing import Annotated
+
 import typer
 
 from conjugax.cli._apply import apply
 from conjugax.cli._compare import compare
 from conjugax.cli._demo import demo
-from conjugax.cli._encode import encode
 from conjugax.cli._evaluate import evaluate
 from conjugax.cli._export import export
 from conjugax.cli._extract import extract
 from conjugax.cli._filters import filters
 from conjugax.cli._fit import KINDS_HELP, fit
 from conjugax.cli._forecast import forecast
+from conjugax.cli._frame_queries import encode, predict, reconstruct
 from conjugax.cli._impute import impute
 from conjugax.cli._info import info
 from conjugax.cli._movies import movies
 from conjugax.cli._name import name
-from conjugax.cli._predict import predict
-from conjugax.cli._reconstruct import reconstruct
 from conjugax.cli._sample import sample
 from conjugax.cli._segment import segment
 from conjugax.cli._simulate import simulate
@@ -25,13 +26,28 @@ from conjugax.cli._states import states
 from conjugax.cli._topics import topics
 
 app = typer.Typer(
-    help="Find the states, segments and dynamics in sequences, such as behavioural syllables in recordings.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"conjugax {importlib.metadata.version('conjugax')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_a_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit."),
+    ] = False,
+) -> None:
+    """Find the states, segments and dynamics in sequences, such as behavioural syllables in recordings."""
+
 
 app.command()(demo)
 app.command()(extract)

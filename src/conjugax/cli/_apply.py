@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from conjugax.cli._options import Overwrite, Quiet, fps_option
 from conjugax.cli._scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
 from conjugax.cli._syllable_options import (
     Files,
@@ -13,7 +14,6 @@ from conjugax.cli._syllable_options import (
     Labels,
     LabelShift,
     Output,
-    Overwrite,
     print_summary,
 )
 from conjugax.cli._terminal import progress
@@ -26,9 +26,7 @@ def apply(
     ],
     files: Files,
     output: Output,
-    fps: Annotated[
-        float | None, typer.Option(help="Frames per second.  [default: each file's own, or else the run's]")
-    ] = None,
+    fps: Annotated[float | None, fps_option("each file's own, or else the run's")] = None,
     keypoints: Keypoints = None,
     labels: Labels = None,
     label_shift: LabelShift = 0,
@@ -37,6 +35,7 @@ def apply(
     coordinator: Coordinator = None,
     num_processes: NumProcesses = None,
     process_id: ProcessId = None,
+    quiet: Quiet = False,
 ) -> None:
     """Label new recordings with the syllables of a saved run."""
     from conjugax.behavior import Segmenter
@@ -53,7 +52,7 @@ def apply(
     with (
         job(coordinator, num_processes, process_id),
         new_run(output, LABEL_ENTRIES, overwrite) as new,
-        progress() as advance,
+        progress(quiet) as advance,
     ):
         result = Segmenter.load(model).apply(
             files,

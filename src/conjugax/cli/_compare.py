@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from conjugax.cli._syllable_options import Seed, print_summary
+from conjugax.cli._options import Quiet, Seed, fps_option, one_of
+from conjugax.cli._syllable_options import folder_option, print_summary
 from conjugax.cli._terminal import progress
 
 
@@ -21,35 +22,27 @@ def compare(
         Path,
         typer.Option(metavar="TABLE", help="A CSV or .xlsx table of recording, group and optionally animal."),
     ],
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FOLDER", help="Where to write the results.  [default: RUN/compare]"
-        ),
-    ] = None,
+    output: Annotated[Path | None, folder_option("RUN/compare")] = None,
     control: Annotated[str | None, _name("Set each group against this one, instead of every pair.")] = None,
     order: Annotated[
         str,
         typer.Option(metavar="A,B,...", help="Groups from the lowest dose to the highest, for a trend test."),
     ] = "",
-    fps: Annotated[
-        float | None, typer.Option(help="Frames per second.  [default: from the time column]")
-    ] = None,
-    column: Annotated[str | None, _name("The label files' column of labels.")] = None,
+    fps: Annotated[float | None, fps_option("from the time column")] = None,
+    label_column: Annotated[str | None, _name("The label files' column of labels.")] = None,
     recording_column: Annotated[str | None, _name("The column that names the recordings.")] = None,
     group_column: Annotated[
         str, typer.Option(metavar="NAME,...", help="The table's column of groups. Several are combined.")
     ] = "",
     animal_column: Annotated[str | None, _name("The table's column of animals.")] = None,
-    usage: Annotated[str, typer.Option(metavar="time|bouts", help="What usage is a share of.")] = "time",
+    usage: Annotated[str, one_of(("time", "bouts"), "What usage is a share of")] = "time",
     transitions: Annotated[
-        str,
-        typer.Option(
-            metavar="total|row", help="A share of all transitions, or of those from the same syllable."
-        ),
+        str, one_of(("total", "row"), "A share of all transitions, or of those from one syllable")
     ] = "total",
-    alpha: Annotated[float, typer.Option(help="The false discovery rate.")] = 0.05,
-    permutations: Annotated[int, typer.Option(help="The most relabellings to try in a test.")] = 100_000,
+    alpha: Annotated[float, typer.Option(metavar="RATE", help="The false discovery rate.")] = 0.05,
+    permutations: Annotated[
+        int, typer.Option(metavar="N", help="The most relabellings to try in a test.")
+    ] = 100_000,
     classifier: Annotated[
         bool, typer.Option(help="Try to tell each animal's group from its behaviour.")
     ] = True,
@@ -57,6 +50,7 @@ def compare(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files in the way, even if no comparison wrote them.")
     ] = False,
+    quiet: Quiet = False,
 ) -> None:
     """Test how groups of animals differ in their syllables."""
     from conjugax import behavior
@@ -64,11 +58,11 @@ def compare(
     from conjugax.report._compare_words import design, findings
 
     output = output or default_folder(run)
-    with new_comparison(output, overwrite, run, groups) as staging, progress() as advance:
+    with new_comparison(output, overwrite, run, groups) as staging, progress(quiet) as advance:
         comparison = behavior.compare(
             run,
             groups,
-            column=column,
+            label_column=label_column,
             fps=fps,
             recording_column=recording_column,
             group_column=group_column,

@@ -1,23 +1,28 @@
 """`conjugax demo`."""
 
-from conjugax.cli._syllable_options import Kind, Output, Overwrite, Seed, print_summary
+from conjugax.cli._options import Overwrite, Quiet, Seed
+from conjugax.cli._syllable_options import Kind, Output, print_summary
 from conjugax.cli._terminal import progress
-from conjugax.settings import check_count
 
 _FPS = 30
 
 
-def demo(output: Output, kind: Kind = None, seed: Seed = 0, overwrite: Overwrite = False) -> None:
+def demo(
+    output: Output,
+    kind: Kind = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+) -> None:
     """Simulate two groups of mice with known syllables, segment them, and score the result."""
     from conjugax import behavior, simulate
     from conjugax.behavior._cohort import COHORT_ENTRIES, require_only_cohort, write_cohort
     from conjugax.report._run import RUN_ENTRIES, command_of, new_run
     from conjugax.report._summary import summary
 
-    check_count("--seed", seed, least=0)
     mice = simulate.mice(fps=_FPS, seed=seed)
     again = command_of(output) == "demo"
-    with new_run(output, RUN_ENTRIES + COHORT_ENTRIES, overwrite or again) as run, progress() as advance:
+    with new_run(output, RUN_ENTRIES + COHORT_ENTRIES, overwrite or again) as run, progress(quiet) as advance:
         require_only_cohort(mice, output, again)
         files = write_cohort(mice, run.staging)
         result = behavior.segment(files, fps=_FPS, kind=kind, states=12, seed=seed, progress=advance)

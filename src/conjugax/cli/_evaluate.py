@@ -6,15 +6,17 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Seed, Variable
+from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Variable
+from conjugax.cli._options import Json, Seed
 from conjugax.cli._scale_options import Memory
+from conjugax.cli._terminal import show
 from conjugax.errors import DataError
 
 
 def evaluate(
     model: Model,
     files: Files,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: Json = False,
     estimator: Annotated[
         str | None,
         typer.Option(
@@ -36,8 +38,8 @@ def evaluate(
     seed: Seed = 0,
 ) -> None:
     """Score a model on data: its log likelihood and its error one step ahead, pooled over the files."""
-    from conjugax.cli._prediction_error import prediction_error
-    from conjugax.cli._query import Saved
+    from conjugax.cli._models.prediction_error import prediction_error
+    from conjugax.cli._models.saved import Saved
 
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise, saved.scored_labels(labels), memory=memory)
@@ -54,9 +56,12 @@ def evaluate(
             json.dumps(scores | {"frames": int(score.frames), "kind": score.kind, "prediction_error": error})
         )
         return
-    typer.echo(f"{'Log likelihood':<18}{score.total:.2f} nats ({score.kind}); higher is better")
-    typer.echo(f"{'Per frame':<18}{score.per_frame:.4f} nats, over {score.frames:,} frames")
+    lines = {
+        "Log likelihood": f"{score.total:.2f} nats ({score.kind}); higher is better",
+        "Per frame": f"{score.per_frame:.4f} nats, over {score.frames:,} frames",
+    }
     if error is not None and saved.fitted.model.needs.conditional:
-        typer.echo(f"{'Prediction error':<18}{error:.2%} of the labelled frames are given another state")
+        lines["Prediction error"] = f"{error:.2%} of the labelled frames are given another state"
     elif error is not None:
-        typer.echo(f"{'Prediction error':<18}{error:.6g} (squared, summed over the columns, one step ahead)")
+        lines["Prediction error"] = f"{error:.6g} (squared, summed over the columns, one step ahead)"
+    show(lines)

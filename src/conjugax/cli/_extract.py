@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._terminal import progress
+from conjugax.cli._options import Overwrite, Quiet, fps_option
+from conjugax.cli._terminal import progress, show
 from conjugax.errors import ModelError
 
 
@@ -17,9 +18,7 @@ def extract(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE.h5", help="Where to write the crops.")
     ],
-    fps: Annotated[
-        float | None, typer.Option(metavar="F", help="Frames per second.  [default: the video's]")
-    ] = None,
+    fps: Annotated[float | None, fps_option("the video's")] = None,
     depth: Annotated[
         bool | None,
         typer.Option("--depth/--grey", help="Whether pixels are millimetres.  [default: automatic]"),
@@ -35,14 +34,15 @@ def extract(
     ] = 70.6,
     span: Annotated[float, typer.Option(metavar="MM", help="The side of a depth crop.")] = 160,
     preview: Annotated[bool, typer.Option(help="Also write a short video of the result.")] = True,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")] = False,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
 ) -> None:
     """Cut an animal out of a video, centred and facing right, for `segment`."""
     import numpy as np
 
     from conjugax.behavior._video._extract import extract, preview_path
 
-    with progress() as advance:
+    with progress(quiet) as advance:
         crops = extract(
             video,
             output,
@@ -65,8 +65,7 @@ def extract(
         "Missing": f"{missing:,} frames ({missing / frames:.1%}), with no animal or with a hand in view",
         "Crops": output,
     }
-    for heading, text in (lines | ({"Preview": preview_path(output)} if preview else {})).items():
-        typer.echo(f"{heading:<13}{text}")
+    show(lines | ({"Preview": preview_path(output)} if preview else {}))
 
 
 def _width_and_height(text: str) -> tuple[int, int]:

@@ -1,12 +1,13 @@
 """`conjugax filters`."""
 
-from conjugax.cli._model_options import Figure, Model, Shape, check_outputs, whole_numbers
-from conjugax.cli._wording import reworded
+from conjugax.cli._model_options import Figure, Model, Shape, whole_numbers
+from conjugax.cli._models.wording import reworded
+from conjugax.cli._outputs import check_outputs
 
 
 def filters(model: Model, output: Figure, shape: Shape = None) -> None:
     """Draw what each hidden unit of a sigmoid belief network adds to a picture."""
-    from conjugax.cli._query import Saved
+    from conjugax.cli._models.saved import Saved
     from conjugax.report import plots
 
     saved = Saved.load(model)

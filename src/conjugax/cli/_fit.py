@@ -2,36 +2,35 @@
 
 import contextlib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from conjugax.cli._kinds import (
-    EMISSIONS,
-    KINDS,
-    METHODS,
-    NETWORKS,
-    SIZES,
-    candidates,
-    flag,
-    flags_of,
-    method_of,
-)
 from conjugax.cli._model_options import (
     Columns,
     Files,
     Inputs,
     Noise,
     Plot,
-    Seed,
     Variable,
-    check_outputs,
     picture_size,
     whole_numbers,
 )
+from conjugax.cli._models.kinds import (
+    EMISSIONS,
+    KINDS,
+    NETWORKS,
+    SIZES,
+    candidates,
+    flag,
+    flags_of,
+)
+from conjugax.cli._models.methods import METHODS, method_of
+from conjugax.cli._models.wording import reworded
+from conjugax.cli._options import Quiet, Seed, one_of
+from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
-from conjugax.cli._terminal import tell
-from conjugax.cli._wording import reworded
+from conjugax.cli._terminal import show, tell
 from conjugax.errors import ModelError
 
 # \b keeps the help's lines apart.
@@ -41,17 +40,13 @@ KINDS_HELP = "\b\nKinds:\n" + "\n".join(
 )
 
 
-def _one_of(names: Any, text: str) -> Any:
-    def check(name: str | None) -> str | None:
-        if name is not None and name not in names:
-            raise typer.BadParameter(f"{name!r} is not one of {', '.join(names)}.")
-        return name
-
-    return typer.Option(metavar="NAME", callback=check, help=f"{text}: {', '.join(names)}.")
-
-
 def fit(
-    kind: Annotated[str, typer.Argument(metavar="KIND", help="The kind of model; see the list below.")],
+    kind: Annotated[
+        str,
+        typer.Argument(
+            metavar="KIND", autocompletion=lambda: list(KINDS), help="The kind of model; see the list below."
+        ),
+    ],
     files: Files,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")],
     states: Annotated[
@@ -71,13 +66,13 @@ def fit(
         int | None,
         typer.Option(min=0, metavar="N", help="Frames on each side that a CRF's network also sees."),
     ] = None,
-    observations: Annotated[str | None, _one_of(EMISSIONS, "What a cell holds")] = None,
+    observations: Annotated[str | None, one_of(EMISSIONS, "What a cell holds")] = None,
     within_frame: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Let a binary cell see those before it, through N more units."),
     ] = None,
     transition: Annotated[
-        str | None, _one_of(("plain", "sticky", "sticky-hdp"), "The prior on switches")
+        str | None, one_of(("plain", "sticky", "sticky-hdp"), "The prior on switches")
     ] = None,
     chains: Annotated[int | None, typer.Option(min=1, metavar="N", help="Chains of a factorial HMM.")] = None,
     split: Annotated[
@@ -85,9 +80,9 @@ def fit(
         typer.Option(min=1, metavar="N", help="The first N columns are one view, the rest the other."),
     ] = None,
     sparse: Annotated[bool, typer.Option("--sparse", help="Shrink needless loadings to zero.")] = False,
-    network: Annotated[str | None, _one_of(NETWORKS, "The encoder and the decoder")] = None,
+    network: Annotated[str | None, one_of(NETWORKS, "The encoder and the decoder")] = None,
     inference: Annotated[
-        str | None, _one_of(("frames", "pairs", "recurrent", "tridiagonal"), "What the encoder reads")
+        str | None, one_of(("frames", "pairs", "recurrent", "tridiagonal"), "What the encoder reads")
     ] = None,
     shape: Annotated[
         str | None,
@@ -120,7 +115,7 @@ def fit(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the model file, and the checkpoint of any other fit.")
     ] = False,
-    method: Annotated[str | None, _one_of(METHODS, "In place of the kind's own")] = None,
+    method: Annotated[str | None, one_of(METHODS, "In place of the kind's own")] = None,
     iterations: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most iterations.")] = None,
     learning_rate: Annotated[
         float | None, typer.Option(metavar="RATE", help="The largest step size, for a model with networks.")
@@ -138,14 +133,17 @@ def fit(
     num_processes: NumProcesses = None,
     process_id: ProcessId = None,
     seed: Seed = 0,
+    quiet: Quiet = False,
 ) -> None:
     """Fit a model to sequences, and save it. If it is interrupted, the same command resumes."""
     from conjugax import hosts
-    from conjugax.cli._data import Data, check_roles, listed
-    from conjugax.cli._output import claimed
-    from conjugax.cli._training import check_frames, check_labels, count_labels, describe, train, with_layout
-    from conjugax.cli._validation import read_validation
-    from conjugax.io._sequence import Choice
+    from conjugax.cli._models.checks import check_frames, check_labels, count_labels
+    from conjugax.cli._models.claim import claimed
+    from conjugax.cli._models.data import Data, check_roles, listed
+    from conjugax.cli._models.summary import describe
+    from conjugax.cli._models.training import train, with_layout
+    from conjugax.cli._models.validation import read_validation
+    from conjugax.io._sequences.choice import Choice
 
     with job(coordinator, num_processes, process_id), contextlib.ExitStack() as stack:
         sizes = {
@@ -212,13 +210,15 @@ def fit(
             "memory": memory,
             "checkpoint": kept,
         }
-        name, fitted, lines = train(models, data, held_out, folds or 4, keep_outliers, options)
+        name, fitted, comparison = train(models, data, held_out, folds or 4, keep_outliers, options, quiet)
         fitted = with_layout(fitted, data, choice)
-        lines += describe(f"{kind} {name}".strip(), fitted, data)
+        lines = describe(f"{kind} {name}".strip(), fitted, data)
         if hosts.is_first():
             if plot is not None:
                 from conjugax.report import plots
 
                 plots.save(plots.training(fitted), plot)
             fitted.save(output)
-            typer.echo("\n".join([*lines, f"{'Saved':<10}{output}"]))
+            for line in comparison:
+                typer.echo(line)
+            show({**lines, "Saved": output})

@@ -14,11 +14,11 @@ from conjugax.cli._model_options import (
     NewFrames,
     Noise,
     Plot,
-    Seed,
     Shape,
     Variable,
-    check_outputs,
 )
+from conjugax.cli._options import Seed
+from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Memory
 from conjugax.cli._terminal import tell
 from conjugax.errors import DataError
@@ -52,9 +52,9 @@ def forecast(
 
     import numpy as np
 
-    from conjugax.cli._fields import continued, forecast_fields
-    from conjugax.cli._media import media_writer
-    from conjugax.cli._query import Saved
+    from conjugax.cli._models.fields import continued, forecast_fields
+    from conjugax.cli._models.media import media_writer
+    from conjugax.cli._models.saved import Saved
     from conjugax.io._results import Results
 
     saved = Saved.load(model)
@@ -77,7 +77,7 @@ def forecast(
             **data.arguments(), steps=steps, draws=draws, seed=seed, future_inputs=future, memory=memory
         )
     if plot is not None:
-        from conjugax.cli._figures import draw_forecast
+        from conjugax.cli._models.figures import draw_forecast
 
         draw_forecast(plot, data, forecasts)
     if write_media:

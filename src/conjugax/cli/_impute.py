@@ -4,18 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from conjugax.cli._model_options import (
-    Columns,
-    Files,
-    Inputs,
-    Model,
-    Noise,
-    Output,
-    Samples,
-    Seed,
-    Variable,
-    check_outputs,
-)
+from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Samples, Variable
+from conjugax.cli._options import Seed
+from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Memory
 
 
@@ -35,7 +26,7 @@ def impute(
     seed: Seed = 0,
 ) -> None:
     """Fill each missing cell with its expected value, from all the observed ones."""
-    from conjugax.cli._query import Saved
+    from conjugax.cli._models.saved import Saved
     from conjugax.io._results import Field, Results
 
     saved = Saved.load(model)

@@ -1,12 +1,14 @@
 """`conjugax info`."""
 
 import json
-from typing import Annotated
 
 import typer
 
+from conjugax.cli._options import Json
+from conjugax.cli._terminal import show
 
-def info(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False) -> None:
+
+def info(as_json: Json = False) -> None:
     """Show the versions, the devices, and whether the C++ kernels are in use."""
     from conjugax.report._environment import environment
 
@@ -14,7 +16,5 @@ def info(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON ob
     if as_json:
         typer.echo(json.dumps(facts))
         return
-    for name, version in facts["versions"].items():
-        typer.echo(f"{name:<10}{version}")
-    typer.echo(f"{'devices':<10}{', '.join(facts['devices'])}")
-    typer.echo(f"{'kernels':<10}{'C++' if facts['native'] else 'JAX only, which is slower'}")
+    kernels = "C++" if facts["native"] else "JAX only, which is slower"
+    show(facts["versions"] | {"devices": ", ".join(facts["devices"]), "kernels": kernels})

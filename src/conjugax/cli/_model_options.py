@@ -1,30 +1,17 @@
-"""The arguments that `fit` and the queries share, and the checks on where they write."""
+"""The arguments that `fit` and the queries share."""
 
-import os
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from conjugax.errors import FileError, ModelError
+from conjugax.cli._outputs import ending_in, output_option
+from conjugax.errors import ModelError
 
 MIDI_ENDINGS = (".mid", ".midi")
 TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _RESULT_ENDINGS = (*TABLE_ENDINGS, ".npz")
 _PLOT_ENDINGS = (".png", ".svg", ".pdf")
-
-
-def ending_in(path: Path | None, endings: tuple[str, ...]) -> Path | None:
-    if path is not None and not path.name.lower().endswith(endings):
-        raise FileError(f"{path}: its name must give its format. End it in one of {', '.join(endings)}.")
-    return path
-
-
-def output_option(endings: tuple[str, ...], text: str) -> Any:
-    return typer.Option(
-        "--output", "-o", metavar="FILE", help=text, callback=lambda path: ending_in(path, endings)
-    )
 
 
 def whole_numbers(text: str | None, flag: str) -> tuple[int, ...] | None:
@@ -95,20 +82,3 @@ Plot = Annotated[
         callback=lambda path: ending_in(path, _PLOT_ENDINGS),
     ),
 ]
-Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")]
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
-    """Refuses, before the work starts, an output that would replace an input or cannot be written."""
-    read, written = list(inputs), set()
-    for path in filter(None, outputs):
-        if path.resolve() in written:
-            raise FileError(f"{path}: it is named for two outputs. Give each a file of its own.")
-        written.add(path.resolve())
-        if path.is_dir():
-            raise FileError(f"{path}: this is a folder. Name a file to write.")
-        if path.exists() and any(path.samefile(source) for source in read):
-            raise FileError(f"{path}: this is one of the inputs, and would be lost. Write to another file.")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise FileError(f"{path}: {folder} is not a folder that you can write to. Write elsewhere.")

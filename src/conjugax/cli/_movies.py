@@ -5,21 +5,20 @@ from typing import Annotated
 
 import typer
 
+from conjugax.cli._options import Quiet
+from conjugax.cli._syllable_options import Run, folder_option
 from conjugax.cli._terminal import progress
 
 
 def movies(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `segment` or `apply` wrote.")],
+    run: Run,
     videos: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[VIDEOS...]", help="Videos, folders or globs.  [default: those beside the pose files]"
         ),
     ] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FOLDER", help="Where to write.  [default: RUN/movies]"),
-    ] = None,
+    output: Annotated[Path | None, folder_option("RUN/movies")] = None,
     examples: Annotated[
         int, typer.Option(metavar="N", help="The most bouts in a syllable's grid movie.")
     ] = 16,
@@ -27,10 +26,11 @@ def movies(
         float,
         typer.Option(metavar="SECONDS", help="How much of each video to label: 0 for none, inf for all."),
     ] = 60,
+    quiet: Quiet = False,
 ) -> None:
     """Show each syllable: as a moving skeleton, in clips from your videos, and among the others."""
     from conjugax import report
 
-    with progress() as advance:
+    with progress(quiet) as advance:
         page = report.movies(run, videos, output, examples=examples, overlay=overlay, progress=advance)
     typer.echo(f"Open {page}")

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._syllable_options import print_summary
+from conjugax.cli._options import Quiet
+from conjugax.cli._syllable_options import Run, print_summary
 from conjugax.cli._terminal import progress
 from conjugax.errors import DataError
 
 
 def name(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `segment` or `apply` wrote.")],
+    run: Run,
     names: Annotated[
         list[str],
         typer.Argument(
@@ -20,9 +21,10 @@ def name(
             help="Such as 0=walk 3,7=rear; or a table with the columns syllable and name. 7= removes a name.",
         ),
     ],
+    quiet: Quiet = False,
 ) -> None:
     """Name a run's syllables, and merge those that share a name. All its results follow."""
-    from conjugax.io._name_table import read_names
+    from conjugax.io._labels.names import read_names
     from conjugax.report import name_syllables
     from conjugax.report._summary import summary
 
@@ -34,6 +36,6 @@ def name(
             given |= read_names(Path(each))
         else:
             raise DataError(f"{each!r} is neither a table nor a naming such as 3=rear or 3,7='rear up'.")
-    with progress() as advance:
+    with progress(quiet) as advance:
         lines = summary(name_syllables(run, given, progress=advance))
     print_summary({key: lines[key] for key in ("Syllables", "Names", "Labels") if key in lines}, run)

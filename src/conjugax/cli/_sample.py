@@ -4,8 +4,10 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._model_options import Bpm, InputsFrom, Model, NewFrames, Seed, Shape, check_outputs
-from conjugax.cli._wording import reworded
+from conjugax.cli._model_options import Bpm, InputsFrom, Model, NewFrames, Shape
+from conjugax.cli._models.wording import reworded
+from conjugax.cli._options import Seed
+from conjugax.cli._outputs import check_outputs
 from conjugax.errors import DataError, ModelError
 
 
@@ -26,9 +28,9 @@ def sample(
     """Draw a new sequence from a model."""
     import pandas as pd
 
-    from conjugax.cli._fields import state_fields
-    from conjugax.cli._media import media_writer
-    from conjugax.cli._query import Saved
+    from conjugax.cli._models.fields import state_fields
+    from conjugax.cli._models.media import media_writer
+    from conjugax.cli._models.saved import Saved
     from conjugax.io._results import Field, Results
 
     saved = Saved.load(model)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from conjugax.cli._options import Overwrite, Quiet, Seed, fps_option
 from conjugax.cli._scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
 from conjugax.cli._syllable_options import (
     Files,
@@ -12,8 +13,6 @@ from conjugax.cli._syllable_options import (
     Labels,
     LabelShift,
     Output,
-    Overwrite,
-    Seed,
     print_summary,
 )
 from conjugax.cli._terminal import progress
@@ -22,18 +21,21 @@ from conjugax.cli._terminal import progress
 def segment(
     files: Files,
     output: Output,
-    fps: Annotated[
-        float | None, typer.Option(help="Frames per second, if the files do not state it.")
-    ] = None,
-    median_duration: Annotated[float, typer.Option(help="The median bout to aim for, in seconds.")] = 0.4,
+    fps: Annotated[float | None, fps_option("each file's own")] = None,
+    median_duration: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The median bout to aim for.")
+    ] = 0.4,
     kind: Kind = None,
-    states: Annotated[int, typer.Option(help="The most syllables to find.")] = 25,
+    states: Annotated[int, typer.Option(metavar="N", help="The most syllables to find.")] = 25,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="PART,...", help="Keypoints to leave out.")
     ] = None,
     keypoints: Keypoints = None,
     min_confidence: Annotated[
-        float | None, typer.Option(help="Treat points scored below this as missing.  [default: automatic]")
+        float | None,
+        typer.Option(
+            metavar="SCORE", help="Treat points scored below this as missing.  [default: automatic]"
+        ),
     ] = None,
     social: Annotated[
         bool, typer.Option("--social", help="Also describe where each animal is relative to its partner.")
@@ -49,6 +51,7 @@ def segment(
     coordinator: Coordinator = None,
     num_processes: NumProcesses = None,
     process_id: ProcessId = None,
+    quiet: Quiet = False,
 ) -> None:
     """Find behavioural syllables in poses or videos, and write a report."""
     from conjugax import behavior
@@ -58,7 +61,7 @@ def segment(
     with (
         job(coordinator, num_processes, process_id),
         new_run(output, RUN_ENTRIES, overwrite) as run,
-        progress() as advance,
+        progress(quiet) as advance,
     ):
         result = behavior.segment(
             files,

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._model_options import Seed, check_outputs, output_option
+from conjugax.cli._options import Seed
+from conjugax.cli._outputs import check_outputs, output_option
 from conjugax.errors import ModelError
 
 _MOST_ANIMATED = 25
@@ -28,6 +29,7 @@ def balls(
 
     import conjugax as cx
     from conjugax.io._source import MAX_VALUES
+    from conjugax.io._write import write_arrays
 
     animated = output.suffix.lower() == ".gif"
     videos = videos or (4 if animated else 200)
@@ -44,7 +46,7 @@ def balls(
     if animated:
         cx.plots.animate(simulated, output)
     else:
-        cx.io.write_arrays(output, {"videos": np.stack(simulated)})
+        write_arrays(output, {"videos": np.stack(simulated)})
 
 
 @simulate.command()

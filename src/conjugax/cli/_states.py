@@ -4,19 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from conjugax.cli._model_options import (
-    Columns,
-    Files,
-    Inputs,
-    Model,
-    Noise,
-    Output,
-    Plot,
-    Samples,
-    Seed,
-    Variable,
-    check_outputs,
-)
+from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Plot, Samples, Variable
+from conjugax.cli._options import Seed
+from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Memory
 from conjugax.cli._terminal import tell
 from conjugax.errors import ModelError
@@ -45,8 +35,8 @@ def states(
     seed: Seed = 0,
 ) -> None:
     """Label each frame with its state, or with its latents if the model has no discrete states."""
-    from conjugax.cli._fields import posterior_fields, state_fields
-    from conjugax.cli._query import Saved
+    from conjugax.cli._models.fields import posterior_fields, state_fields
+    from conjugax.cli._models.saved import Saved
     from conjugax.io._results import Field, Results
 
     saved = Saved.load(model)
@@ -66,7 +56,7 @@ def states(
     if not filtered and "states" not in fields:
         tell(f"Note: {model} has no discrete states, so each frame gets its latents instead.")
     if plot is not None:
-        from conjugax.cli._figures import draw_states
+        from conjugax.cli._models.figures import draw_states
 
         draw_states(plot, saved, data, fields)
     Results(data.names, data.index, fields).write(output)

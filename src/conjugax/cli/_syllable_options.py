@@ -1,22 +1,24 @@
-"""The arguments and the output that `segment`, `apply` and `demo` share."""
+"""The arguments and the output that the commands for syllables share."""
 
-import textwrap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from conjugax.cli._terminal import show
+
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `segment` or `apply` wrote.")]
 Files = Annotated[
     list[str],
     typer.Argument(metavar="FILES...", help="Pose files, videos or crops; or folders or globs of them."),
 ]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write the results.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in that folder.")]
 Kind = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
+        autocompletion=lambda: ["kinematic", "arhmm", "keypoint-slds", "svae"],
         help="kinematic (posture and movement), arhmm (autoregression), keypoint-slds (denoises the keypoints) or "
         "svae (a learned embedding).  [default: kinematic, or arhmm for video]",
     ),
@@ -31,15 +33,14 @@ LabelShift = Annotated[float, typer.Option(metavar="SECONDS", help="How late tha
 Keypoints = Annotated[
     str | None, typer.Option(metavar="A,B,...", help="Names for the points of a table with no header.")
 ]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+
+
+def folder_option(default: str) -> Any:
+    return typer.Option("--output", "-o", metavar="FOLDER", help=f"Where to write.  [default: {default}]")
 
 
 def print_summary(lines: Mapping[str, str], output: Path) -> None:
     from conjugax import hosts
 
-    if not hosts.is_first():
-        return
-    for heading, text in lines.items():
-        wrapped = textwrap.wrap(text, 86, break_long_words=False, break_on_hyphens=False)
-        typer.echo(f"{heading:<13}" + f"\n{'':<13}".join(wrapped))
-    typer.echo(f"{'Report':<13}{output / 'report.html'}")
+    if hosts.is_first():
+        show({**lines, "Report": output / "report.html"})

@@ -1,13 +1,25 @@
-"""Notes and progress, on standard error. Results go to standard output through `typer.echo`."""
+"""What a command prints: results on standard output, and notes and progress on standard error."""
 
 import contextlib
 import sys
+import textwrap
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 Advance = Callable[[str, int, int], None]
 
 _SECONDS_BETWEEN_LINES = 5
+_TEXT_WIDTH = 86
+
+
+def show(lines: Mapping[str, object]) -> None:
+    """Prints texts in a column, beside their headings. Only strings are wrapped, so a path stays whole."""
+    indent = max(map(len, lines), default=0) + 2
+    for heading, text in lines.items():
+        parts = [str(text)]
+        if isinstance(text, str):
+            parts = textwrap.wrap(text, _TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
+        print(heading.ljust(indent) + ("\n" + " " * indent).join(parts), flush=True)
 
 
 def tell(message: str) -> None:
@@ -15,12 +27,15 @@ def tell(message: str) -> None:
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Advance]:
+def progress(quiet: bool = False) -> Iterator[Advance]:
     """Yields `advance(stage, done, total)`, which shows each stage's progress and the time it has left.
 
     A terminal gets a bar for each stage, and a log file a line now and then. For a callback that takes only
     `(done, total)`, pass `functools.partial(advance, "Fitting")`.
     """
+    if quiet:
+        yield lambda stage, done, total: None
+        return
     if not sys.stderr.isatty():
         yield _Lines()
         return

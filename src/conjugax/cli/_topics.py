@@ -6,18 +6,9 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._model_options import (
-    TABLE_ENDINGS,
-    Columns,
-    Files,
-    Model,
-    Plot,
-    Seed,
-    Variable,
-    check_outputs,
-    ending_in,
-    output_option,
-)
+from conjugax.cli._model_options import TABLE_ENDINGS, Columns, Files, Model, Plot, Variable
+from conjugax.cli._options import Seed
+from conjugax.cli._outputs import check_outputs, ending_in, output_option
 
 
 def topics(
@@ -43,8 +34,8 @@ def topics(
 ) -> None:
     """List each topic's top words, and follow it through the rows, for a model of word counts."""
     from conjugax import report
-    from conjugax.cli._fields import course_table
-    from conjugax.cli._query import Saved
+    from conjugax.cli._models.fields import course_table
+    from conjugax.cli._models.saved import Saved
     from conjugax.io._write import write_csv, write_table
 
     saved = Saved.load(model)
@@ -53,7 +44,7 @@ def topics(
     with data.naming_files():
         found = report.topics(saved.fitted, data.arguments()["data"], top=top, words=data.headings, seed=seed)
     if plot is not None:
-        from conjugax.cli._figures import draw_topics
+        from conjugax.cli._models.figures import draw_topics
 
         draw_topics(plot, data, found)
     if course is not None:

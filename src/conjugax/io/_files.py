@@ -30,16 +30,12 @@ class Wanted(NamedTuple):
     accepts: Callable[[Path], bool]
 
 
-def find_files(inputs: Inputs) -> list[Path]:
+def find_sources(inputs: Inputs, wanted: Wanted | None = None) -> list[Source]:
     """Expands files, folders and globs into a list in which each file comes once.
 
     Inputs keep their order; what a folder or a glob holds is sorted by path. Folders are searched at every
-    depth for tables, arrays, tunes and pose files, leaving out hidden files and the output of earlier runs.
+    depth, by default for tables, arrays, tunes and pose files, leaving out hidden files and earlier results.
     """
-    return [source.path for source in find_sources(inputs)]
-
-
-def find_sources(inputs: Inputs, wanted: Wanted | None = None) -> list[Source]:
     wanted = wanted or Wanted("tables, arrays or pose files", holds_data)
     items = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not items:

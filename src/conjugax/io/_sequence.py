@@ -1,7 +1,6 @@
-"""One sequence of frames, with what its file says about it, and the choice of what to read."""
+"""One sequence of frames, with what its file says about it."""
 
 import dataclasses
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +16,10 @@ class Sequence:
     Attributes:
         name: Unique among the sequences read together, and safe as a relative file name.
         values: (T, D) float64 with NaN for missing cells, or (T, ...) where frames have more axes. A SciPy
-            `csr_array` if the file is sparse. The command line leaves large ones `OnDisk`.
+            `csr_array` if the file is sparse.
         columns: The names of the D columns, or None if the file has none.
         index: The T rows of the index and time columns that were left out of `values`, or None.
         source: The file that it was read from.
-        numbers: Where each of the D columns stands in the file, counting from 1.
-        covariates: What was read beside the values, by its role, such as "inputs".
         bpm: For a MIDI file, its usual tempo in beats a minute.
     """
 
@@ -31,26 +28,4 @@ class Sequence:
     columns: Columns = None
     index: pd.DataFrame | None = dataclasses.field(default=None, repr=False)
     source: Path | None = None
-    numbers: tuple[int, ...] = dataclasses.field(default=(), repr=False)
-    covariates: Mapping[str, "Sequence"] = dataclasses.field(default_factory=dict, repr=False)
     bpm: float | None = dataclasses.field(default=None, repr=False)
-
-
-@dataclasses.dataclass(frozen=True)
-class Choice:
-    """What to read from each file.
-
-    Attributes:
-        covariates: For each role, the columns or the variables that play it, and so are not data. Only
-            "labels" may be words, which are read as strings, with None where one is missing.
-        usual_variable: Stands in for `variable` in the files that have it.
-        steps_per_beat: The frames that a beat of a MIDI file becomes, if not the default.
-        shape: The height and width of a frame that is a picture. A video is resized to it.
-    """
-
-    variable: str | None = None
-    columns: Columns = None
-    covariates: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
-    usual_variable: str | None = None
-    steps_per_beat: int | None = None
-    shape: tuple[int, ...] | None = None

@@ -18,8 +18,8 @@ from conjugax.behavior import Comparison, compare
 from conjugax.behavior._groups._compare import TABLES, Labels, label_path
 from conjugax.behavior._notes import keeping, note
 from conjugax.errors import FileError
-from conjugax.io import write_table
-from conjugax.io._label_files import COMPARISON_RECORD
+from conjugax.io._labels.read import COMPARISON_RECORD
+from conjugax.io._write import write_table
 from conjugax.report._charts import house_style
 from conjugax.report._compare_figures import STYLE, figures
 from conjugax.report._compare_page import render

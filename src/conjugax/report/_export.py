@@ -18,7 +18,7 @@ from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._reading import names
 from conjugax.errors import DataError, FileError
-from conjugax.io import write_table
+from conjugax.io._write import write_table
 from conjugax.report._derived import Run, inside, opened, recorded, rewriting
 
 EXPORT = "export"

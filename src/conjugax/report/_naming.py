@@ -7,7 +7,7 @@ from pathlib import Path
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior._progress import Progress, no_progress
-from conjugax.io._name_table import read_names
+from conjugax.io._labels.names import read_names
 from conjugax.report._compare import COMPARISON, refresh_comparison
 from conjugax.report._export import EXPORT, redo_export
 from conjugax.report._movies._making import MOVIES, redo_movies

@@ -20,7 +20,7 @@ from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._sharing import own_share, together
 from conjugax.behavior._workspace import Workspace
 from conjugax.errors import FileError
-from conjugax.io import write_table
+from conjugax.io._write import write_table
 from conjugax.memory import Memory
 from conjugax.report._folder import SCRATCH, STAGING, staged
 from conjugax.report._page import write_page

@@ -18,9 +18,9 @@ from conjugax.behavior._notes import keeping
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.errors import DataError, ModelError
-from conjugax.io._group_table import Groups, Headings, group_source, read_groups, text_of
-from conjugax.io._label_files import as_labelled, read_labels
-from conjugax.io._label_table import Choice, Labelled
+from conjugax.io._labels.groups import Groups, Headings, group_source, read_groups, text_of
+from conjugax.io._labels.read import as_labelled, read_labels
+from conjugax.io._labels.table import Choice, Labelled
 from conjugax.io._source import report_notes
 from conjugax.settings import check_choice, check_count, check_positive
 
@@ -82,7 +82,7 @@ def compare(
     labels: Labels,
     groups: Groups,
     *,
-    column: str | None = None,
+    label_column: str | None = None,
     fps: float | None = None,
     recording_column: str | None = None,
     group_column: str | Iterable[str] = (),
@@ -104,7 +104,7 @@ def compare(
             recording's name to its labels: an array, or a data frame with the columns of a file.
         groups: A CSV or .xlsx file or a data frame with `recording`, `group` and optionally `animal`, or a
             mapping from recording to group.
-        column: The column that holds the labels.
+        label_column: The column that holds the labels.
         fps: Frames per second. By default it comes from the `time` column; without one, times are in frames.
         recording_column: The column that names the recordings, if it is not `recording`.
         group_column: The column that gives the groups, if it is not `group`. Several are combined.
@@ -127,7 +127,7 @@ def compare(
         source = group_source(groups)
         table = read_groups(groups, source, Headings(recording_column, _listed(group_column), animal_column))
         report_notes([source])
-        recordings = _read(labels, Choice(column, recording_column), source.path)
+        recordings = _read(labels, Choice(label_column, recording_column), source.path)
         labelled = {name: bool(each.labels.notna().any()) for name, each in recordings.items()}
         roster = enrol(table, str(source.path), labelled, _listed(order), control)
         study = gather(recordings, roster.rows["recordings"].tolist(), fps)
@@ -151,7 +151,7 @@ def compare(
             results |= tables.classification()
             progress("Classifying", 1, 1)
     settings = {
-        "column": column,
+        "label_column": label_column,
         "fps": None if fps is None else float(fps),
         "recording_column": recording_column,
         "control": roster.control,

@@ -36,7 +36,7 @@ def measure(study: Study, usage: str, transitions: str) -> Measures:
     if not common.any():
         raise DataError(
             f"None of the {len(common)} labels has {RARE:.1%} of the time or of the bouts, so none can be "
-            "tested. Merge similar labels, or choose another --column."
+            "tested. Merge similar labels, or choose another --label-column."
         )
     per_time = "/s" if study.rates else "/frame"
     units = {"speed": f"units{per_time}", "turning": f"°{per_time}", "area": "units²"}

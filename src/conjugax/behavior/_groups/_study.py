@@ -13,7 +13,7 @@ from conjugax.behavior._groups._effects import ratio
 from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._series import thinned
 from conjugax.errors import DataError
-from conjugax.io._label_table import SIZES, Labelled
+from conjugax.io._labels.table import SIZES, Labelled
 
 KINEMATICS = ("speed", "turning", *SIZES)
 _SAME_RATE = 0.005  # Rates that are this close differ only by the rounding of their files' times.

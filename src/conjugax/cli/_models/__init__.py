@@ -1,0 +1,1 @@
+"""What `fit` and the queries are made of."""

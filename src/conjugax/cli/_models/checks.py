@@ -1,0 +1,56 @@
+"""What `conjugax fit` checks of the data, beyond what the library does."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from conjugax import hosts
+from conjugax.cli._models.data import Data
+from conjugax.cli._terminal import tell
+from conjugax.errors import DataError
+from conjugax.io._midi import KEYS
+from conjugax.io._on_disk import blocks
+from conjugax.io._sequences.choice import Choice
+from conjugax.io._source import listing
+from conjugax.io._table import fold
+
+
+def count_labels(data: Data) -> int:
+    """The fewest states, and at least two, that hold every label."""
+    labels = (np.ravel(each).astype(float) for each in data.arguments()["labels"])
+    return max(hosts.gather(max(int(each.max(initial=1, where=np.isfinite(each))) for each in labels))) + 1
+
+
+def check_labels(data: Data, num_states: int) -> None:
+    files, names = listing(data.files), data.state_names or ()
+    if all(
+        hosts.gather(
+            all(pd.isna(np.asarray(each.covariates["labels"].values)).all() for each in data.sequences)
+        )
+    ):
+        raise DataError(f"{files}: every label is empty. Label some frames, or leave out --labels.")
+    if len(names) > num_states:
+        raise DataError(
+            f"{files}: there are {len(names)} different labels ({listing(map(repr, names), 12)}). "
+            "Correct any that are misspelt, or set --states to at least that."
+        )
+    spellings = Counter(map(fold, names))
+    if alike := [repr(name) for name in names if spellings[fold(name)] > 1]:
+        tell(f"Note: {files}: the labels {listing(alike)} look alike, and are taken as different states.")
+
+
+def check_frames(data: Data, choice: Choice, support: str, observations: str | None) -> None:
+    """Refuses a beat for what is not music, and points out grey values that nobody asked for."""
+    tunes = any(each.bpm for each in data.sequences)
+    if choice.steps_per_beat is not None and not tunes and len(data.headings) != len(KEYS):
+        raise DataError(
+            f"{listing(data.files)}: --steps-per-beat is for MIDI files and piano rolls of 88 columns. Leave it out."
+        )
+    if support == "unit" and observations is None:
+        outside = grey = False
+        for block in (block for each in data.sequences for block in blocks(each.values)):
+            outside |= bool(((block < 0) | (block > 1)).any())
+            grey |= bool((block % 1 > 0).any())
+        if grey and not outside:
+            tell("Note: values between 0 and 1 are taken as grey. For measurements, use --observations real.")

@@ -1,0 +1,30 @@
+"""The claim of `conjugax fit` on its model file, and on the checkpoint beside it."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from conjugax import hosts
+from conjugax.atomic import locked, remove_unfinished
+from conjugax.cli._outputs import check_outputs
+from conjugax.errors import FileError
+from conjugax.inference.checkpoint import Kept, discard
+from conjugax.io._files import DATA_SUFFIXES
+
+
+@contextlib.contextmanager
+def claimed(output: Path, plot: Path | None, checkpoint: Path | None, overwrite: bool) -> Iterator[Kept]:
+    """A block in which no other command writes the model. The checkpoint is kept until the block has succeeded."""
+    if output.name.lower().endswith(DATA_SUFFIXES) or output == plot:
+        raise FileError(f"{output}: that is no name for a model file. End it in .cjx.")
+    kept = Kept(checkpoint or Path(f"{output}.checkpoint"), overwrite, announce=True)
+    if not hosts.is_first():
+        yield kept
+        return
+    check_outputs([output, plot, kept.path], [])
+    with locked(output):
+        if output.exists() and not overwrite:
+            raise FileError(f"{output}: it exists already. Write to another file, or add --overwrite.")
+        remove_unfinished(output)
+        yield kept
+        discard(kept)

@@ -1,0 +1,240 @@
+"""The kinds of model that `conjugax fit` offers.
+
+A kind's arguments are the flags that apply to it. `cx` loads its names on first use, so `--help` can list the
+kinds without importing JAX.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import conjugax as cx
+from conjugax.errors import ModelError
+
+if TYPE_CHECKING:
+    from conjugax.models.model import AbstractModel
+
+
+class Kind(NamedTuple):
+    summary: str
+    build: Callable[..., AbstractModel]
+
+
+# For each --observations, the emission that sees no inputs, and the one that is a regression on them.
+EMISSIONS = {"real": "gaussian", "binary": "bernoulli", "count": "poisson", "category": "categorical"}
+_REGRESSIONS = {
+    "real": "linear",
+    "binary": "logistic",
+    "count": "poisson-regression",
+    "category": "categorical-regression",
+}
+
+
+def _deep_tsbn(
+    middle: str,
+    hidden: tuple[int, ...] = (100, 100),
+    lags: int = 1,
+    observations: str = "binary",
+    within_frame: int = 0,
+) -> AbstractModel:
+    if len(hidden) < 2:
+        raise ModelError("A deep TSBN has several layers, as in --hidden 100,100. For one layer, fit tsbn.")
+    return cx.TSBN(
+        hidden=hidden, lags=lags, observations=observations, middle=middle, within_frame=within_frame
+    )
+
+
+NETWORKS = ("mlp", "conv")
+
+
+def _autoencoder(
+    build: Callable[..., AbstractModel], hidden: tuple[int, ...] | None, network: str, **settings: Any
+) -> AbstractModel:
+    if network == "conv":
+        layers: Any = cx.nets.ConvNet() if hidden is None else cx.nets.ConvNet(hidden=hidden)
+    else:
+        layers = hidden and cx.nets.MLP(hidden)
+    return build(**settings, **(dict.fromkeys(("encoder", "decoder"), layers) if layers else {}))
+
+
+def _svae(
+    prior: Callable[[int, int], Any],
+    states: int,
+    latent_dim: int,
+    hidden: tuple[int, ...] | None = None,
+    network: str = "mlp",
+    observations: str = "real",
+    inference: str = "frames",
+) -> AbstractModel:
+    build = functools.partial(cx.SVAE, prior(states, latent_dim), latent_dim)
+    return _autoencoder(build, hidden, network, observations=observations, inference=inference)
+
+
+def _amortised(
+    name: str,
+    latent_dim: int,
+    hidden: tuple[int, ...] | None = None,
+    network: str = "mlp",
+    observations: str = "real",
+) -> AbstractModel:
+    return _autoencoder(getattr(cx, name), hidden, network, latent_dim=latent_dim, observations=observations)
+
+
+KINDS = {
+    "hmm": Kind(
+        "hidden Markov model",
+        lambda states, observations="real", transition="plain": cx.HMM(
+            states, emission=EMISSIONS[observations], transition=transition
+        ),
+    ),
+    "arhmm": Kind(
+        "autoregressive HMM",
+        lambda states, lags=1, transition="plain": cx.ARHMM(states, lags, transition=transition),
+    ),
+    "hsmm": Kind(
+        "hidden semi-Markov model",
+        lambda states, observations="real": cx.HSMM(states, emission=EMISSIONS[observations]),
+    ),
+    "factorial-hmm": Kind(
+        "Markov chains whose effects add up", lambda states, chains=2: cx.FactorialHMM(chains, states)
+    ),
+    "iohmm": Kind(
+        "HMM whose inputs steer its states and its frames",
+        lambda states, observations="real": cx.IOHMM(states, emission=_REGRESSIONS[observations]),
+    ),
+    "glm-hmm": Kind(
+        "HMM of regressions on inputs",
+        lambda states, observations="binary", transition="plain": cx.GLMHMM(
+            states, observations, transition=transition
+        ),
+    ),
+    "crf": Kind(
+        "conditional random field: learns to give frames their --labels",
+        lambda states, hidden=(), neighbors=0: cx.CRF(states, cx.nets.MLP(hidden), neighbors=neighbors),
+    ),
+    "lds": Kind("linear dynamical system", lambda latent_dim: cx.LDS(latent_dim)),
+    "slds": Kind(
+        "switching LDS",
+        lambda states, latent_dim, transition=None: cx.SLDS(states, latent_dim, transition=transition),
+    ),
+    "rslds": Kind(
+        "switching LDS whose latent steers its states",
+        lambda states, latent_dim: cx.SLDS(states, latent_dim, recurrent=True),
+    ),
+    "gmm": Kind(
+        "mixture of independent rows",
+        lambda states, observations="real": cx.GMM(states, emission=EMISSIONS[observations]),
+    ),
+    "mixture-of-experts": Kind(
+        "mixture of regressions, with a gate on the inputs",
+        lambda states, hidden=(), observations="real": cx.MixtureOfExperts(
+            states, hidden=hidden, emission=_REGRESSIONS[observations]
+        ),
+    ),
+    "factor-analysis": Kind(
+        "factor analysis", lambda latent_dim, sparse=False: cx.FactorAnalysis(latent_dim, sparse=sparse)
+    ),
+    "ppca": Kind("probabilistic PCA", lambda latent_dim, sparse=False: cx.PPCA(latent_dim, sparse=sparse)),
+    "cca": Kind(
+        "probabilistic CCA", lambda latent_dim, split, sparse=False: cx.CCA(latent_dim, split, sparse=sparse)
+    ),
+    "lda": Kind("topics in counts of words", lambda states: cx.LDA(states)),
+    "svae-gmm": Kind(
+        "structured VAE: curved clusters",
+        lambda states, latent_dim, hidden=None, network="mlp", observations="real": _svae(
+            lambda k, _: cx.GMM(k), states, latent_dim, hidden, network, observations
+        ),
+    ),
+    "svae-hmm": Kind("structured VAE over an HMM", functools.partial(_svae, lambda k, _: cx.HMM(k))),
+    "svae-hsmm": Kind(
+        "structured VAE over a semi-Markov model", functools.partial(_svae, lambda k, _: cx.HSMM(k))
+    ),
+    "svae-lds": Kind("structured VAE over an LDS", functools.partial(_svae, lambda _, m: cx.LDS(m), 1)),
+    "svae-slds": Kind(
+        "structured VAE over a switching LDS", functools.partial(_svae, lambda k, m: cx.SLDS(k, m))
+    ),
+    "vae": Kind("variational autoencoder of independent rows", functools.partial(_amortised, "VAE")),
+    "flds": Kind(
+        "LDS with a neural readout and point parameters",
+        lambda latent_dim, hidden=None, network="mlp", observations="real", inference="frames": _autoencoder(
+            cx.FLDS, hidden, network, latent_dim=latent_dim, observations=observations, inference=inference
+        ),
+    ),
+    "dmm": Kind("deep Markov model", functools.partial(_amortised, "DeepMarkov")),
+    "tsbn": Kind(
+        "temporal sigmoid belief network",
+        lambda hidden=(100,), lags=1, observations="binary", within_frame=0: cx.TSBN(
+            hidden=hidden, lags=lags, observations=observations, within_frame=within_frame
+        ),
+    ),
+    "hmsbn": Kind(
+        "TSBN whose past acts only through its hidden units",
+        lambda hidden=(100,), lags=1, observations="binary", within_frame=0: cx.HMSBN(
+            hidden=hidden, lags=lags, observations=observations, within_frame=within_frame
+        ),
+    ),
+    "dtsbn-s": Kind("deep TSBN with stochastic middle layers", functools.partial(_deep_tsbn, "stochastic")),
+    "dtsbn-d": Kind(
+        "deep TSBN with deterministic middle layers", functools.partial(_deep_tsbn, "deterministic")
+    ),
+    "ar": Kind(
+        "autoregression: a TSBN with no hidden units",
+        lambda lags=1, observations="binary", within_frame=0: cx.TSBN(
+            hidden=(), lags=lags, observations=observations, within_frame=within_frame
+        ),
+    ),
+}
+
+# The flags that may list several sizes, and the size that each has by default.
+SIZES = {"states": 5, "latent_dim": 2}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def flags_of(kind: str) -> Mapping[str, inspect.Parameter]:
+    if kind not in KINDS:
+        raise ModelError(
+            f"{kind!r} is not a kind of model. Name one of {', '.join(KINDS)}, before the files."
+        )
+    return inspect.signature(KINDS[kind].build).parameters
+
+
+def candidates(kind: str, settings: Mapping[str, Any]) -> dict[str, AbstractModel]:
+    """A model for each combination of the sizes listed, smallest first, under its sizes as flags.
+
+    Args:
+        settings: by the flags' names, None for those not given. A size is a list.
+    """
+    flags = flags_of(kind)
+    given = {name: value for name, value in settings.items() if value is not None}
+    observations = given.get("observations") if "observations" in flags else given.pop("observations", None)
+    for name in given:
+        if name not in flags:
+            raise ModelError(
+                f"{flag(name)} does not apply to {kind}, which takes {', '.join(map(flag, flags))}. Leave it out."
+            )
+    for name, parameter in flags.items():
+        if parameter.default is parameter.empty and name not in {*given, *SIZES}:
+            raise ModelError(f"{kind} needs {flag(name)}. See `conjugax fit --help`.")
+    sizes = {name: sorted(set(given.get(name, [size]))) for name, size in SIZES.items() if name in flags}
+    models = {}
+    for combination in itertools.product(*sizes.values()):
+        chosen = dict(zip(sizes, combination, strict=True))
+        name = " ".join(f"{flag(name)} {size}" for name, size in chosen.items())
+        models[name] = model = KINDS[kind].build(**given | chosen)
+        if observations not in (None, observations_of(model)):
+            raise ModelError(
+                f"--observations {observations} does not apply to {kind}, whose observations are always "
+                f"{observations_of(model)}. Leave it out, or fit another kind."
+            )
+    return models
+
+
+def observations_of(model: AbstractModel) -> str:
+    return "binary" if model.needs.support == "unit" else model.needs.support

@@ -1,0 +1,69 @@
+"""The held-out data of `conjugax fit`."""
+
+import dataclasses
+import hashlib
+import warnings
+from typing import Any
+
+import scipy.sparse
+
+from conjugax import hosts
+from conjugax.cli._models.data import Data
+from conjugax.data.prepare import Needs, for_query, for_training
+from conjugax.errors import ConjugaxWarning, DataError, FileError
+from conjugax.io._on_disk import blocks
+from conjugax.io._sequences.choice import Choice, Chosen
+from conjugax.io._source import listing
+
+
+def read_validation(
+    files: list[str], variable: str | None, training: Data, choice: Choice, needs: Needs
+) -> Data:
+    """Reads the files as a query would. Every process reads them all."""
+    first = training.sequences[0]
+    numbers = tuple(map(str, first.numbers)) if choice.columns or choice.covariates else None
+    choice = dataclasses.replace(
+        choice,
+        variable=variable,
+        columns=training.columns or numbers,
+        covariates={
+            role: names for role, names in choice.covariates.items() if role != "labels" or needs.conditional
+        },
+        usual_variable=choice.variable,
+        shape=training.picture,
+    )
+    try:
+        held_out = Data.read(files, choice, training.columns, training.memory)
+    except FileError as error:
+        raise FileError(str(error).replace("--variable", "--validation-variable")) from error
+    if (width := held_out.sequences[0].values.shape[1]) != first.values.shape[1]:
+        raise DataError(
+            f"{listing(held_out.files)}: it gives {width} columns, and the training data have "
+            f"{first.values.shape[1]}. Validate on data with the same columns."
+        )
+    if needs.conditional:
+        held_out = held_out.labelled_as(training.state_names)
+    trained_on = {each for part in hosts.gather(list(map(_identity, training.sequences))) for each in part}
+    if all(_identity(each) in trained_on for each in held_out.sequences):
+        raise DataError(
+            f"{listing(held_out.files)}: these validation data are among the training data. "
+            "Name other files with --validation, or another variable with --validation-variable."
+        )
+    # `fit` makes these checks too, but its messages could not say which files are at fault.
+    with training.naming_files(), warnings.catch_warnings(action="ignore", category=ConjugaxWarning):
+        schema = for_training(needs, *_data_and_covariates(training), distributed=hosts.count() > 1).schema
+    with held_out.naming_files():
+        for_query(needs, schema, *_data_and_covariates(held_out))
+    return held_out
+
+
+def _identity(sequence: Chosen) -> str:
+    values, digest = sequence.values, hashlib.sha256()
+    for block in [values.data] if scipy.sparse.issparse(values) else blocks(values):
+        digest.update(block.tobytes())
+    return digest.hexdigest()
+
+
+def _data_and_covariates(data: Data) -> tuple[Any, dict[str, Any]]:
+    arguments = data.arguments()
+    return arguments.pop("data"), arguments

@@ -1,0 +1,1 @@
+"""People's annotations of behaviour, to score syllables against."""

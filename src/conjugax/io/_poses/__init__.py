@@ -1,0 +1,1 @@
+"""Pose files: one reader for each tracker's format, and the rules that they share."""

@@ -1,0 +1,71 @@
+"""Trackers leave several files for one video. This keeps each recording from being counted twice."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from conjugax.io._poses.tracks import Track
+from conjugax.io._source import Source
+
+# What DeepLabCut and JABS, and what SLEAP's export and compression, add to a name.
+_TRACKER = re.compile(r"(DLC|DeepCut)_.*shuffle\d+.*|_pose_est_v\d+$|_filtered$")
+_EXPORT = re.compile(r"(\.\d{3}_.*)?\.analysis$|\.[ct]sv$")
+_PREFERRED = {".slp": 0, ".h5": 1}
+
+
+def without_duplicates(
+    files: dict[Source, list[Track]], checksums: dict[Source, int]
+) -> dict[Source, list[Track]]:
+    """Leaves out other exports of a file beside it, and notes every other likely repeat."""
+    videos: dict[tuple[Path, str], list[Source]] = {}
+    dropped = set()
+    for source in sorted(
+        files, key=lambda s: (not s.named, not _is_filtered(s), _PREFERRED.get(s.path.suffix, 2))
+    ):
+        video = _TRACKER.sub("", _EXPORT.sub("", source.path.stem))
+        kept = videos.setdefault((source.path.absolute().parent, video), [])
+        if reason := next(filter(None, (_why_redundant(source, other, files) for other in kept)), None):
+            source.notes[:] = [f"left out, as {reason}."]
+            dropped.add(source)
+            continue
+        # Two exports from one SLEAP project are different videos.
+        for other in kept:
+            if not (_EXPORT.search(source.path.stem) and _EXPORT.search(other.path.stem)):
+                source.note(
+                    f"its name suggests the same video as {other.path.name}, but the points differ, so both "
+                    "are read. Give only one if it is the same recording."
+                )
+        kept.append(source)
+
+    remaining = {source: tracks for source, tracks in files.items() if source not in dropped}
+    seen: dict[int, Source] = {}
+    for source in remaining:
+        original = seen.setdefault(checksums[source], source)
+        if original is not source:
+            source.note(
+                f"it has the same points as {original.path}. Both are read; remove one if it is a copy."
+            )
+    return remaining
+
+
+def _is_filtered(source: Source) -> bool:
+    return source.path.stem.endswith("_filtered")
+
+
+def _why_redundant(source: Source, kept: Source, files: dict[Source, list[Track]]) -> str | None:
+    if all(any(_same(track, other) for other in files[kept]) for track in files[source]):
+        return f"the {kept.path.suffix} file beside it holds the same recording"
+    if not source.named and kept.path.stem == f"{source.path.stem}_filtered":
+        return "its _filtered version is read instead"
+    return None
+
+
+def _same(track: Track, kept: Track) -> bool:
+    """Whether `kept` holds all of `track`, up to the rounding of an export."""
+    frames = np.flatnonzero(np.isfinite(track.positions).any(axis=(1, 2)))[-1] + 1
+    ours, theirs = track.positions[:frames], kept.positions[:frames]
+    if set(track.keypoints) == set(kept.keypoints):
+        theirs = theirs[:, [kept.keypoints.index(name) for name in track.keypoints]]
+    tolerance = 1e-4 * np.nanmax(np.abs(ours))
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True)

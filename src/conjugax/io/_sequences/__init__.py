@@ -1,0 +1,1 @@
+"""Data files, as sequences that any model can be fitted to."""

@@ -1,0 +1,177 @@
+"""Reading data files of every format into sequences."""
+
+import dataclasses
+from collections.abc import Iterable
+
+import h5py
+import scipy.sparse
+
+from conjugax.errors import DataError, FileError
+from conjugax.io._encoded import VIDEO_SUFFIXES
+from conjugax.io._files import Inputs, find_sources, name_parts
+from conjugax.io._midi import KEYS, STEPS_PER_BEAT, read_tune
+from conjugax.io._on_disk import Room
+from conjugax.io._pandas_hdf import find_frames, read_frame
+from conjugax.io._sequence import Sequence
+from conjugax.io._sequences.arrays import array_sequences, choose_variables
+from conjugax.io._sequences.choice import Choice, Chosen
+from conjugax.io._sequences.ldac import is_ldac, read_ldac
+from conjugax.io._sequences.tables import from_one, table_sequence
+from conjugax.io._sequences.video import read_video
+from conjugax.io._source import OtherContentError, Source, listing, report_notes
+from conjugax.io._table import match_columns
+from conjugax.io._text import read_text, scan_table
+from conjugax.io._variables import open_variables
+
+
+def read_sequences(
+    inputs: Inputs,
+    *,
+    variable: str | None = None,
+    columns: str | Iterable[str] | None = None,
+    steps_per_beat: int = STEPS_PER_BEAT,
+) -> list[Sequence]:
+    """Reads data files, in any format that docs/data-files.md lists, into sequences with the same columns.
+
+    Whatever is assumed or left out is reported as a `ConjugaxWarning`.
+
+    Args:
+        inputs: A file, a folder or a glob, or a list of them.
+        variable: The variable to read from a .mat, .npz or .h5 file that has several, such as "DataBySeq.X".
+            A pattern or an HDF5 group reads every array that it covers.
+        columns: The columns to read, in this order, as a list or joined by commas. Unnamed columns go by
+            their numbers, from 1. By default, every column of numbers that is not an index or a time.
+        steps_per_beat: The frames that a quarter note of a MIDI file becomes; see `read_midi`.
+
+    Raises:
+        FileError: A file is damaged or ambiguous, or lacks the variable or a column.
+    """
+    wanted = None if columns is None else names_in(columns, "--columns")
+    chosen = read_chosen(inputs, Choice(variable, wanted, steps_per_beat=steps_per_beat))
+    return [
+        Sequence(each.name, each.values, each.columns, each.index, each.source, each.bpm) for each in chosen
+    ]
+
+
+def names_in(names: str | Iterable[str], flag: str) -> tuple[str, ...]:
+    """Names that are given as a list, or joined by commas."""
+    if isinstance(names, str):
+        names = [name.strip() for name in names.split(",") if name.strip()]
+    if not (listed := tuple(names)):
+        raise DataError(f"{flag} is empty. Name at least one column.")
+    return listed
+
+
+def read_chosen(inputs: Inputs, choice: Choice, room: Room | None = None) -> list[Chosen]:
+    """`read_sequences`, with covariates. The values that find no `room` in memory are `OnDisk`."""
+    return read_sources(find_sources(inputs), choice, room or Room())
+
+
+def read_sources(sources: list[Source], choice: Choice, room: Room) -> list[Chosen]:
+    files: dict[Source, list[Chosen]] = {}
+    for source in sources:
+        with source.reading():
+            if sequences := _read_file(source, choice, room):
+                files[source] = sequences
+    if not files:
+        raise FileError(f"{sources[0].path}: neither it nor any other file has notes on a piano's 88 keys.")
+    _agree(files, choice, room)
+    names = name_parts({source: [part.name for part in parts] for source, parts in files.items()})
+    report_notes(sources)
+    pairs = [(source, part) for source, parts in files.items() for part in parts]
+    return [
+        dataclasses.replace(part, name=name, source=source.path)
+        for name, (source, part) in zip(names, pairs, strict=True)
+    ]
+
+
+def _read_file(source: Source, choice: Choice, room: Room) -> list[Chosen]:
+    """The file's sequences, each named only by its label within the file."""
+
+    def kept(sequence: Chosen) -> Chosen:
+        return dataclasses.replace(
+            sequence,
+            values=room.kept(sequence.values),
+            index=sequence.index if room.index else None,
+            covariates={role: kept(covariate) for role, covariate in sequence.covariates.items()},
+        )
+
+    size = room.size
+    sequences = _sequences_in(source, choice, room)
+    room.size = size  # what was loaded is counted once, as it is kept
+    return list(map(kept, sequences))
+
+
+def _sequences_in(source: Source, choice: Choice, room: Room) -> list[Chosen]:
+    container = source.container()
+    if source.path.suffix.lower() in VIDEO_SUFFIXES:
+        return [_video(source, choice, room)]
+    if choice.variable is not None and container in ("text", "npy", "midi"):
+        source.note("it has no variables, so --variable is not used. Choose columns with --columns.")
+        choice = dataclasses.replace(choice, variable=None)
+    if container == "midi":
+        return _tunes(source, choice)
+    if container == "text":
+        text = read_text(source)
+        if is_ldac(source, text):
+            if choice.covariates:
+                raise source.error(f"LDA-C holds only counts. Leave out --{next(iter(choice.covariates))}.")
+            return [Chosen("", *read_ldac(source, text, choice.columns))]
+        return [table_sequence(scan_table(source, text).parse(), "", choice)]
+    if container == "hdf5":
+        with h5py.File(source.path, "r") as file:
+            if frames := find_frames(file):
+                keys = choose_variables(source, list(frames), choice, listing(frames, 20))
+                return [
+                    table_sequence(read_frame(source, frames[key]), key if len(keys) > 1 else "", choice)
+                    for key in keys
+                ]
+    with open_variables(source, container) as variables:
+        return array_sequences(source, variables, choice, room)
+
+
+def _video(source: Source, choice: Choice, room: Room) -> Chosen:
+    if given := [*choice.covariates, *["columns"] * bool(choice.columns)]:
+        raise source.error(f"a video holds only pictures. Leave out --{given[0]}.")
+    return Chosen("", read_video(source, choice.shape and choice.shape[:2], room))
+
+
+def _tunes(source: Source, choice: Choice) -> list[Chosen]:
+    """The file's piano roll; or nothing, if it has no notes and was only found in a folder."""
+    if choice.covariates:
+        raise source.error(f"a MIDI file holds only notes. Leave out --{next(iter(choice.covariates))}.")
+    try:
+        roll, bpm = read_tune(
+            source, STEPS_PER_BEAT if choice.steps_per_beat is None else choice.steps_per_beat
+        )
+    except OtherContentError:
+        if source.named:
+            raise
+        source.notes[:] = ["left out, as it has no notes on a piano's 88 keys."]
+        return []
+    keys = match_columns(source, KEYS, choice.columns or KEYS)
+    if roll[:, keys].sum() < roll.sum():
+        source.note("left out the notes whose keys are not among the columns in use.")
+    return [Chosen("", roll[:, keys], choice.columns or KEYS, numbers=from_one(keys), bpm=bpm)]
+
+
+def _agree(files: dict[Source, list[Chosen]], choice: Choice, room: Room) -> None:
+    """Gives every file the columns of the first, in its order; for sparse counts, of the widest."""
+    origin = max(files, key=lambda s: files[s][0].values.shape[1] * scipy.sparse.issparse(files[s][0].values))
+    first = files[origin][0]
+    for source, (own, *_) in files.items():
+        if first.columns and own.columns and own.columns != first.columns:
+            with source.reading():
+                source.notes.clear()
+                files[source] = _read_file(source, dataclasses.replace(choice, columns=first.columns), room)
+            if len(own.columns) > len(first.columns):
+                source.note(f"only the columns that {origin.path} has are read ({listing(first.columns)}).")
+        elif own.values.shape[1:] != first.values.shape[1:]:
+            raise source.error(
+                f"its frames have the shape {own.values.shape[1:]}, and those of {origin.path} have "
+                f"{first.values.shape[1:]}. Give files with the same columns, or choose some with --columns."
+            )
+        elif bool(first.columns) != bool(own.columns):
+            source.note(
+                f"its columns are matched to those of {origin.path} by position, as one file has no names."
+            )
