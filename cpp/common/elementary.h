@@ -1,6 +1,8 @@
 // exp and log on vectors, good to about one unit in the last place.
 #pragma once
 
+#include <array>
+
 #include "common/simd.h"
 
 namespace conjugax::simd {
@@ -31,6 +33,15 @@ CONJUGAX_INLINE Ints<T> exponent_field(Vec<T> x) {
 template <class T>
 inline constexpr T kRounder = 3 * power_of_two<T>(kFractionBits<T> - 1);
 
+// 1 / k!
+template <class T>
+inline constexpr auto kTaylor = [] {
+  std::array<T, 14> terms{};
+  double factorial = 1;
+  for (int k = 0; k < 14; factorial *= ++k) terms[k] = 1 / factorial;
+  return terms;
+}();
+
 // mantissa · 2^exponent, for positive numbers beyond the range of T.
 template <class T>
 struct Wide {
@@ -47,24 +58,31 @@ struct Wide {
   }
 };
 
-// exp x, down to the fourth power of the smallest T. Anything lower, −inf and NaN included, gives that floor.
-template <class T>
+// exp x, down to a Power of the smallest T. Anything lower, −inf and NaN included, gives that floor.
+template <class T, int Power = 4>
 CONJUGAX_INLINE Wide<T> wide_exp(Vec<T> x) {
   // log 2 in two parts, the first so short that its products with n are exact.
   constexpr T kHigh = 0.693359375, kLow = -2.121944400546905827679e-4;
-  x = max(x, splat(T(-4 * kExponentBias<T> * kLog2)));
+  x = max(x, splat(T(-Power * kExponentBias<T> * kLog2)));
   const Vec<T> rounded = x * T(1 / kLog2) + kRounder<T>, n = rounded - kRounder<T>;
   const Vec<T> r = x - n * kHigh - n * kLow;
 
-  // The Taylor series on |r| ≤ log(2) / 2.
+  // The Taylor series on |r| ≤ log(2) / 2, two terms at a time, which halves the wait for each result.
   constexpr int kDegree = sizeof(T) == 4 ? 7 : 13;
-  double factorial = 1;
-#pragma GCC unroll 16
-  for (int k = 2; k <= kDegree; ++k) factorial *= k;
-  Vec<T> sum = splat(T(1 / factorial));
-#pragma GCC unroll 16
-  for (int k = kDegree; k > 0; --k) sum = sum * r + T(1 / (factorial /= k));
+  const Vec<T> square = r * r;
+  const auto pair = [&](int k) { return r * kTaylor<T>[k + 1] + kTaylor<T>[k]; };
+  Vec<T> sum = pair(kDegree - 1);
+#pragma GCC unroll 8
+  for (int k = kDegree - 3; k > 0; k -= 2) sum = sum * square + pair(k);
+  sum = (sum * square + r) + 1;
   return {sum, Ints<T>(rounded) - Ints<T>(splat(kRounder<T>))};
+}
+
+// exp x for x ≤ 0, or zero where that underflows: fewer instructions than `exp`.
+template <class T>
+CONJUGAX_INLINE Vec<T> exp_of_negative(Vec<T> x) {
+  const Wide<T> power = wide_exp<T, 1>(x);
+  return power.mantissa * Vec<T>((power.exponent + kExponentBias<T>) << kFractionBits<T>);
 }
 
 // exp(x) · 2^shift, which must not overflow. NaN gives zero.

@@ -66,6 +66,15 @@ CONJUGAX_INLINE Vec<T> splat(T x) {
   return x - Vec<T>{};
 }
 
+// Calls body(count as a constant), for a count from 1 to Most, so that loops over it unroll into registers.
+template <int Most, class Body>
+CONJUGAX_INLINE void with_constant(int count, Body body) {
+  if constexpr (Most > 1) {
+    if (count < Most) return with_constant<Most - 1>(count, body);
+  }
+  body(std::integral_constant<int, Most>());
+}
+
 // 0, 1, 2, ...
 template <class T>
 CONJUGAX_INLINE Ints<T> lane_numbers() {
@@ -111,8 +120,17 @@ CONJUGAX_INLINE void store_first(T* to, int count, Vec<T> v) {
   if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(to, (1u << count) - 1, v);
   else _mm512_mask_storeu_pd(to, (1u << count) - 1, v);
 #elif defined(__AVX2__)
-  if constexpr (sizeof(T) == 4) _mm256_maskstore_ps(to, __m256i(lane_numbers<T>() < count), v);
-  else _mm256_maskstore_pd(to, __m256i(lane_numbers<T>() < count), v);
+  // AMD's processors take some forty operations for a masked store.
+  typedef T Half __attribute__((vector_size(16), aligned(sizeof(T))));
+  if (count == kLanes<T>) return store(to, v);
+  Half part = Half(_mm256_castsi256_si128(__m256i(v)));
+  if (count & kLanes<T> / 2) {
+    *reinterpret_cast<Half*>(to) = part;
+    part = Half(_mm256_extracti128_si256(__m256i(v), 1)), to += kLanes<T> / 2;
+  }
+#pragma GCC unroll 4
+  for (int lane = 0; lane < kLanes<T> / 2 - 1; ++lane)
+    if (lane < (count & (kLanes<T> / 2 - 1))) to[lane] = part[lane];
 #else
   for (int lane = 0; lane < kLanes<T>; ++lane)
     if (lane < count) to[lane] = v[lane];
@@ -131,8 +149,21 @@ CONJUGAX_INLINE V in_register(V v) {
 // Adds each lane to a total kept in double.
 template <class V>
 CONJUGAX_INLINE void accumulate(double* totals, V v) {
-  typedef double Totals __attribute__((vector_size(kLanes<Lane<V>> * sizeof(double)), aligned(sizeof(double))));
-  *reinterpret_cast<Totals*>(totals) += __builtin_convertvector(v, Totals);
+  if constexpr (sizeof(Lane<V>) == sizeof(double)) {
+    store(totals, load(totals) + v);
+  } else {
+    // In halves, since GCC sends anything wider than a register through the stack.
+    typedef float Half __attribute__((vector_size(kBytes / 2)));
+    Half halves[2];
+    std::memcpy(halves, &v, sizeof v);
+    for (int half = 0; half < 2; ++half, totals += kLanes<double>) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+      store(totals, load(totals) + _mm256_cvtps_pd(halves[half]));
+#else
+      store(totals, load(totals) + __builtin_convertvector(halves[half], Vec<double>));
+#endif
+    }
+  }
 }
 
 // The larger of each pair of lanes, or `b` where either is NaN.

@@ -3,7 +3,8 @@
 // A step multiplies the filtered weights by the transition matrix. Terms that underflow there are below
 // 1e-53 of the largest in float32, so any sum above 3e-45 is right to rounding. A state whose sum is
 // smaller is *faint*: it is summed again in log space and kept as a logarithm. Nothing is ever dropped, so
-// later evidence can bring a state back from any depth, and only faint states pay for it.
+// later evidence can bring a state back from any depth, and only faint states pay for it. Chains that can have
+// no faint state take the quicker `mixing.h`.
 #pragma once
 
 #include <cmath>
@@ -151,7 +152,7 @@ class Filter {
     }
   }
 
-  Likelihoods<S> likelihoods_;
+  Likelihoods<S, simd::Wide<T>> likelihoods_;
   Scratch<simd::Wide<T>> weights_;
   Row<S> sums_, log_filtered_;
   int64_t position_ = 0;

@@ -6,18 +6,20 @@
 
 namespace conjugax::discrete {
 
-template <class S>
+// An Entry is a `simd::Wide`, or a plain vector in which small likelihoods underflow.
+template <class S, class Entry>
 class Likelihoods {
  public:
   using T = typename S::T;
 
   // One frame's likelihoods, relative to exp(peak). The peak is NaN if the evidence is invalid.
   struct Frame {
-    const simd::Wide<T>* relative;
+    const Entry* relative;
     T peak;
   };
 
-  explicit Likelihoods(const Sweep<S>& sweep) : sweep_(sweep), relative_(kBlock * sweep.states.vectors()) {}
+  explicit Likelihoods(const Sweep<S>& sweep)
+      : sweep_(sweep), logs_(sweep.states, kBlock), relative_(kBlock * sweep.states.vectors()) {}
 
   CONJUGAX_INLINE Frame operator[](uint64_t position) {
     if (position / kBlock != block_) read(position / kBlock);
@@ -25,30 +27,35 @@ class Likelihoods {
   }
 
  private:
-  static constexpr int kBlock = S::kVectors == 1 ? 32 : S::kVectors ? 16 : 2;
+  static constexpr int kBlock = S::kVectors == 1 ? 32 : S::kVectors ? 16 : 4;
 
   __attribute__((noinline)) void read(uint64_t block) {
     const S states = sweep_.states;
     const int64_t first = block * kBlock, count = std::min<int64_t>(kBlock, sweep_.steps + 1 - first);
-    simd::Wide<T>* const relative = relative_.data();
+    Vec<T>* const logs = logs_[0];
     for (int s = 0; s < count; ++s) {
       const T* row = sweep_.row(sweep_.chain.evidence, first + s);
-      simd::Wide<T>* out = relative + s * states.vectors();
+      Vec<T>* out = logs + s * states.vectors();
       unsigned invalid = 0;
       const Vec<T> peak = states.max([&](int v) {
-        out[v].mantissa = states.load(row, v, -kInfinity<T>);
-        invalid |= invalid_lanes<T>(out[v].mantissa);
-        return out[v].mantissa;
+        out[v] = states.load(row, v, -kInfinity<T>);
+        invalid |= invalid_lanes<T>(out[v]);
+        return out[v];
       });
-      for (int v = 0; v < states.vectors(); ++v) out[v].mantissa -= peak;
+      for (int v = 0; v < states.vectors(); ++v) out[v] -= peak;
       peaks_[s] = invalid ? kNaN<T> : peak[0];
     }
-    for (int v = 0; v < count * states.vectors(); ++v) relative[v] = simd::wide_exp<T>(relative[v].mantissa);
+    Entry* const relative = relative_.data();
+    for (int v = 0; v < count * states.vectors(); ++v) {
+      if constexpr (std::is_same_v<Entry, Vec<T>>) relative[v] = simd::exp_of_negative<T>(logs[v]);
+      else relative[v] = simd::wide_exp<T>(logs[v]);
+    }
     block_ = block;
   }
 
   const Sweep<S>& sweep_;
-  Scratch<simd::Wide<T>> relative_;
+  Rows<S> logs_;
+  Scratch<Entry> relative_;
   T peaks_[kBlock];
   uint64_t block_ = -1;
 };

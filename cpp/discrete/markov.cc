@@ -18,12 +18,12 @@ struct Inputs {
     return for_each_member(pool, evidence, length, count + 64, results, [&](auto member) {
       using T = typename decltype(member)::T;
       const Chain<T> chain{member(initial), member(transition), member(evidence), member.length, varying};
-      switch (simd::vectors_for<T>(count)) {
-        case 1: return query(member, States<T, 1>(count), chain);
-        case 2: return query(member, States<T, 2>(count), chain);
-        case 3: return query(member, States<T, 3>(count), chain);
-        default: return query(member, States<T, 0>(count), chain);
-      }
+      // Each size takes seconds to compile.
+      constexpr int kMost = simd::kBytes == 16 ? 2 : simd::kBytes == 32 && sizeof(T) == 4 ? 4 : 3;
+      if (simd::vectors_for<T>(count) > kMost) return query(member, States<T, 0>(count), chain);
+      simd::with_constant<kMost>(simd::vectors_for<T>(count), [&](auto vectors) {
+        query(member, States<T, decltype(vectors)::value>(count), chain);
+      });
     });
   }
 };

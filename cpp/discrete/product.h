@@ -9,6 +9,7 @@ template <class T_>
 struct SumProduct {
   using T = T_;
   static constexpr T kZero = 0;
+  static constexpr int kNarrow = 2;
   static CONJUGAX_INLINE Vec<T> plus(Vec<T> a, Vec<T> b) { return a + b; }
   static CONJUGAX_INLINE Vec<T> times(Vec<T> a, T b) { return a * b; }
 };
@@ -17,6 +18,7 @@ template <class T_>
 struct MaxSum {
   using T = T_;
   static constexpr T kZero = -kInfinity<T>;
+  static constexpr int kNarrow = 1;
   static CONJUGAX_INLINE Vec<T> plus(Vec<T> a, Vec<T> b) { return simd::max(a, b); }
   static CONJUGAX_INLINE Vec<T> times(Vec<T> a, T b) { return a + b; }
 };
@@ -28,58 +30,60 @@ struct Panel {
   Vec<T> sums[Width];
 
   CONJUGAX_INLINE Panel() {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int v = 0; v < Width; ++v) sums[v] = splat(Ring::kZero);
   }
 
   CONJUGAX_INLINE void add(const Vec<T>* row, T weight) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int v = 0; v < Width; ++v) sums[v] = Ring::plus(sums[v], Ring::times(row[v], weight));
   }
 };
 
-inline constexpr int kWidestPanel = 8;
-
-// Calls body(first vector, width as a constant) on nearly equal panels that cover a row.
-template <class S, class Body>
-CONJUGAX_INLINE void for_each_panel(S states, Body body) {
+// Calls body(first vector, width as a constant) on nearly equal panels, at most Widest wide, that cover a row.
+template <int Widest, class S, class Body>
+CONJUGAX_INLINE void for_each_panel(S states, bool backwards, Body body) {
   if constexpr (S::kVectors > 0) {
     body(0, std::integral_constant<int, S::kVectors>());
   } else {
-    int panels = (states.vectors() + kWidestPanel - 1) / kWidestPanel;
-    for (int first = 0, width; panels > 0; first += width, --panels) {
-      width = panels == 1 ? states.vectors() - first : (states.vectors() - first) / panels;
-      switch (width) {
-        case 1: body(first, std::integral_constant<int, 1>()); break;
-        case 2: body(first, std::integral_constant<int, 2>()); break;
-        case 3: body(first, std::integral_constant<int, 3>()); break;
-        case 4: body(first, std::integral_constant<int, 4>()); break;
-        case 5: body(first, std::integral_constant<int, 5>()); break;
-        case 6: body(first, std::integral_constant<int, 6>()); break;
-        case 7: body(first, std::integral_constant<int, 7>()); break;
-        default: body(first, std::integral_constant<int, 8>());
-      }
+    const int vectors = states.vectors(), panels = (vectors + Widest - 1) / Widest;
+    for (int done = 0; done < panels; ++done) {
+      const int panel = backwards ? panels - 1 - done : done;
+      const int first = panels == 1 ? 0 : vectors * panel / panels;
+      const int width = panels == 1 ? vectors : vectors * (panel + 1) / panels - first;
+      simd::with_constant<Widest>(width, [&](auto width) __attribute__((always_inline)) { body(first, width); });
     }
   }
 }
 
 // out = Σ weights[i] · rows[i].
 template <class Ring, class S, class T = typename S::T>
-CONJUGAX_INLINE void dense_product(S states, const Rows<S>& rows, const T* weights, Vec<typename S::T>* out) {
-  const int count = states.count();
-  for_each_panel(states, [&](int first, auto width) __attribute__((always_inline)) {
+CONJUGAX_INLINE void dense_product(S states, const Rows<S>& rows, const T* weights, bool backwards,
+                                   Vec<typename S::T>* out) {
+  const int count = states.count(), direction = backwards ? -1 : 1;
+  for_each_panel<14>(states, backwards, [&](int first, auto width) __attribute__((always_inline)) {
     // A narrow panel keeps several sums, so that each addition need not wait for the last.
-    constexpr int kWidth = decltype(width)::value, kSums = kWidth <= 2 ? 4 : kWidth <= 4 ? 2 : 1;
+    constexpr int kWidth = decltype(width)::value, kSums = kWidth <= Ring::kNarrow ? 4 : kWidth <= 7 ? 2 : 1;
     Panel<Ring, kWidth> panels[kSums];
-    int i = 0;
-    for (; i + kSums <= count; i += kSums) {
+    const Vec<T>* row = rows[backwards ? count - 1 : 0] + first;
+    const T* weight = weights + (backwards ? count - 1 : 0);
+    const auto add = [&](int p) __attribute__((always_inline)) {
+      panels[p].add(row, *weight);
+      row += direction * states.vectors(), weight += direction;
+    };
+    // The rows of all but the last vector are sure to be there.
+    constexpr int kSure = S::kVectors ? (S::kVectors - 1) * kLanes<T> / kSums * kSums : 0;
+#pragma GCC unroll 32
+    for (int i = 0; i < kSure; ++i) add(i % kSums);
+    int left = count - kSure;
+    for (; left >= kSums; left -= kSums) {
 #pragma GCC unroll 4
-      for (int p = 0; p < kSums; ++p) panels[p].add(rows[i + p] + first, weights[i + p]);
+      for (int p = 0; p < kSums; ++p) add(p);
     }
 #pragma GCC unroll 4
     for (int p = 0; p < kSums - 1; ++p)
-      if (i + p < count) panels[p].add(rows[i + p] + first, weights[i + p]);
-#pragma GCC unroll 8
+      if (p < left) add(p);
+#pragma GCC unroll 16
     for (int v = 0; v < kWidth; ++v) {
       const auto sum = [&](int p) { return panels[p].sums[v]; };
       if constexpr (kSums == 1) out[first + v] = sum(0);
@@ -90,15 +94,13 @@ CONJUGAX_INLINE void dense_product(S states, const Rows<S>& rows, const T* weigh
 }
 
 // The same over the states whose weight is at least `cutoff`. Sharp evidence leaves few.
-// Odd steps take the rows in reverse, so that a matrix too large for the cache finds its latest part there.
 template <class Ring, class S, class T = typename S::T>
-void sparse_product(S states, const Rows<S>& rows, const Vec<typename S::T>* weights, T cutoff, int64_t step,
-                    Vec<typename S::T>* out) {
-  for_each_panel(states, [&](int first, auto width) __attribute__((always_inline)) {
+CONJUGAX_INLINE void sparse_product(S states, const Rows<S>& rows, const Vec<typename S::T>* weights, T cutoff,
+                                    Vec<typename S::T>* out) {
+  for_each_panel<8>(states, false, [&](int first, auto width) __attribute__((always_inline)) {
     constexpr int kWidth = decltype(width)::value;
     Panel<Ring, kWidth> panel;
-    for (int visited = 0; visited < states.vectors(); ++visited) {
-      const int v = step % 2 ? states.vectors() - 1 - visited : visited;
+    for (int v = 0; v < states.vectors(); ++v) {
       const Vec<T>* block = rows[v * kLanes<T>] + first;
       unsigned bits = simd::at_least(weights[v], splat(cutoff)) & states.real_lanes(v);
       for (; bits; bits &= bits - 1) {
@@ -111,12 +113,22 @@ void sparse_product(S states, const Rows<S>& rows, const Vec<typename S::T>* wei
   });
 }
 
+// Odd steps take a dense matrix backwards, so that one too large for the cache finds its latest part there.
+template <class Ring, class S, class T = typename S::T>
+__attribute__((noinline)) void long_product(S states, const Rows<S>& matrix, const Vec<typename S::T>* weights,
+                                            T cutoff, int64_t step, Vec<typename S::T>* out) {
+  int skipped = 0;
+  for (int v = 0; v < states.vectors(); ++v) skipped += __builtin_popcount(simd::at_least(splat(cutoff), weights[v]));
+  if (3 * skipped > 2 * kLanes<T> * states.vectors()) sparse_product<Ring>(states, matrix, weights, cutoff, out);
+  else dense_product<Ring>(states, matrix, scalars(weights), step % 2, out);
+}
+
 // out = weights · matrix. Weights below `cutoff` make no difference, and may be skipped.
 template <class Ring, class S, class T = typename S::T>
 CONJUGAX_INLINE void product(S states, const Rows<S>& matrix, const Vec<typename S::T>* weights, T cutoff,
                              int64_t step, Vec<typename S::T>* out) {
-  if constexpr (S::kVectors > 0) dense_product<Ring>(states, matrix, scalars(weights), out);
-  else sparse_product<Ring>(states, matrix, weights, cutoff, step, out);
+  if constexpr (S::kVectors > 0) dense_product<Ring>(states, matrix, scalars(weights), false, out);
+  else long_product<Ring>(states, matrix, weights, cutoff, step, out);
 }
 
 // Calls emit(j, v, Σ left[s][j] · right[s][v]), summed over the first `steps` rows, for each of the `count`
@@ -124,23 +136,19 @@ CONJUGAX_INLINE void product(S states, const Rows<S>& matrix, const Vec<typename
 template <class S, class Emit, class T = typename S::T>
 CONJUGAX_INLINE void outer_products(S states, const Rows<S>& left, const Rows<S>& right, int steps, const int* chosen,
                                     int count, Emit emit) {
-  for_each_panel(states, [&](int first, auto width) __attribute__((always_inline)) {
-    constexpr int kWidth = decltype(width)::value, kGroup = std::min(4, (simd::kRegisters - 1) / (kWidth + 1));
+  for_each_panel<simd::kRegisters / 4 - 1>(states, false, [&](int first, auto width) __attribute__((always_inline)) {
+    constexpr int kWidth = decltype(width)::value, kGroup = std::min(6, (simd::kRegisters - 1) / kWidth - 1);
     for (int begin = 0; begin < count; begin += kGroup) {
       Panel<SumProduct<T>, kWidth> panels[kGroup];
       const auto state = [&](int p) { return chosen[std::min(begin + p, count - 1)]; };
       for (int s = 0; s < steps; ++s) {
-        Vec<T> weights[kGroup];
-#pragma GCC unroll 4
-        for (int p = 0; p < kGroup; ++p) weights[p] = splat(scalars(left[s])[state(p)]);
+        Vec<T> shared[kWidth];
 #pragma GCC unroll 8
-        for (int v = 0; v < kWidth; ++v) {
-          const Vec<T> shared = simd::in_register(right[s][first + v]);
-#pragma GCC unroll 4
-          for (int p = 0; p < kGroup; ++p) panels[p].sums[v] += shared * weights[p];
-        }
+        for (int v = 0; v < kWidth; ++v) shared[v] = simd::in_register(right[s][first + v]);
+#pragma GCC unroll 8
+        for (int p = 0; p < kGroup; ++p) panels[p].add(shared, scalars(left[s])[state(p)]);
       }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int p = 0; p < kGroup; ++p) {
 #pragma GCC unroll 8
         for (int v = 0; v < kWidth; ++v)

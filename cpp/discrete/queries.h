@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/threads.h"
+#include "discrete/mixing.h"
 #include "discrete/sampler.h"
 #include "discrete/smoother.h"
 #include "discrete/viterbi.h"
@@ -26,8 +27,51 @@ struct Halves {
   std::unique_ptr<Recursion> halves[2];
 };
 
+// The two scaled sweeps, run to the middle. They are false if the chain needs the full range of `Filter`, which
+// also deals with bad input and with chains that have no path.
+template <class S, class T = typename S::T>
+class ScaledHalves {
+ public:
+  ScaledHalves(const Threads& threads, S states, const Chain<T>& chain, T* history)
+      : threads_(threads), states_(states) {
+    if (!mixes(states.count(), chain)) return;
+    threads.for_each(2, [&](int64_t half) {
+      halves_[half] = std::make_unique<Scaled<S>>(states, chain, half);
+      halves_[half]->run(history);
+    });
+    total = halves_[0]->join(*halves_[1]);
+  }
+
+  explicit operator bool() const { return std::isfinite(total); }
+
+  void moments(T* marginals, T* counts) const {
+    std::unique_ptr<Counts<S>> sums[2];
+    threads_.for_each(2, [&](int64_t half) {
+      sums[half] = std::make_unique<Counts<S>>(states_);
+      halves_[half]->smooth(marginals, *sums[half]);
+    });
+    for (int from = 0; from < states_.count(); ++from)
+      for (int to = 0; to < states_.count(); ++to) *counts++ = (*sums[0])(from, to) + (*sums[1])(to, from);
+  }
+
+  void sample(const T* history, const T* uniforms, int32_t* path) const {
+    const int state = path[halves_[0]->half() - 1] = halves_[0]->draw_middle(*halves_[1], uniforms);
+    threads_.for_each(2, [&](int64_t half) {
+      halves_[half]->draw_path(history, uniforms, halves_[half]->half() - !half, state, path);
+    });
+  }
+
+  double total = kNaN<double>;
+
+ private:
+  const Threads& threads_;
+  const S states_;
+  std::unique_ptr<Scaled<S>> halves_[2];
+};
+
 template <class S, class T>
 double log_normalizer(const Threads& threads, S states, const Chain<T>& chain) {
+  if (const ScaledHalves<S> scaled{threads, states, chain, nullptr}) return scaled.total;
   const Halves<Filter<S>> filters(threads, states, chain, static_cast<T*>(nullptr));
   return join(filters[0], filters[1], Row<S>(states));
 }
@@ -35,6 +79,10 @@ double log_normalizer(const Threads& threads, S states, const Chain<T>& chain) {
 // Writes the marginals and the transition counts, and returns the log normaliser.
 template <class S, class T>
 double moments(const Threads& threads, S states, const Chain<T>& chain, T* marginals, T* counts) {
+  if (const ScaledHalves<S> scaled{threads, states, chain, marginals}) {
+    scaled.moments(marginals, counts);
+    return scaled.total;
+  }
   const int64_t count = states.count();
   const Halves<Filter<S>> filters(threads, states, chain, marginals);
   const Row<S> middle(states);
@@ -61,6 +109,8 @@ double moments(const Threads& threads, S states, const Chain<T>& chain, T* margi
 template <class S, class T>
 void sample(const Threads& threads, S states, const Chain<T>& chain, const T* uniforms, int32_t* path) {
   const Scratch<T> history(chain.length * states.count());
+  if (const ScaledHalves<S> scaled{threads, states, chain, history.data()})
+    return scaled.sample(history.data(), uniforms, path);
   const Halves<Filter<S>> filters(threads, states, chain, history.data());
   const Row<S> middle(states);
   if (!std::isfinite(join(filters[0], filters[1], middle))) return void(std::fill_n(path, chain.length, -1));

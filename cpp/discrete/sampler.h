@@ -5,6 +5,15 @@
 
 namespace conjugax::discrete {
 
+// The state at which the running sum of filtered · column passes `target`. Staying in `state` comes first in
+// that sum, since it usually settles the draw.
+template <class T>
+CONJUGAX_INLINE int draw_origin(int count, const T* filtered, const T* column, int state, T target) {
+  const auto swapped = [&](int i) { return i == 0 ? state : i == state ? 0 : i; };
+  const auto weight = [&](int i) { return filtered[swapped(i)] * column[swapped(i)]; };
+  return target < weight(0) ? state : swapped(invert_cumulative(count, target, weight));
+}
+
 // Given the middle frame's state, draws the rest of the filter's sweep with one uniform number a frame.
 template <class S, class T>
 void draw_path(Filter<S>& filter, const T* history, const T* uniforms, int state, int32_t* path) {
@@ -15,11 +24,8 @@ void draw_path(Filter<S>& filter, const T* history, const T* uniforms, int state
     const T total = scalars(filter.prior)[state], uniform = uniforms[sweep.frame(s)];
     filter.recall(history, s);
     if (total > 0) {
-      // Staying comes first in the cumulative sum, since it usually settles the draw.
-      const T *filtered = scalars(filter.filtered), *column = scalars(sweep.into(s).linear[state]);
-      const auto swapped = [&](int i) { return i == 0 ? state : i == state ? 0 : i; };
-      const auto weight = [&](int i) { return filtered[swapped(i)] * column[swapped(i)]; };
-      if (uniform * total >= weight(0)) state = swapped(invert_cumulative(count, uniform * total, weight));
+      const T* column = scalars(sweep.into(s).linear[state]);
+      state = draw_origin(count, scalars(filter.filtered), column, state, uniform * total);
     } else {
       filter.origins(s, state, filter.log_filtered(), origins);
       state = invert_cumulative(count, uniform, [&](int i) { return scalars(origins)[i]; });

@@ -5,8 +5,7 @@
 // This moves probability about, and never magnifies it, so what underflows here may be dropped.
 #pragma once
 
-#include <vector>
-
+#include "discrete/counts.h"
 #include "discrete/filter.h"
 
 namespace conjugax::discrete {
@@ -21,9 +20,7 @@ class Smoother {
   // go straight to `counts`.
   Smoother(Filter<S>& filter, T* marginals, T* counts)
       : filter_(filter), sweep_(filter.sweep), states_(filter.states), marginals_(marginals), counts_(counts),
-        marginal_(states_), later_(states_), later_prior_(states_), pairs_(states_),
-        filtered_(states_, kBlock), ratios_(states_, kBlock), visited_(states_.count()),
-        totals_(sweep_.chain.varying ? 0 : std::size_t(states_.count()) * width()) {}
+        marginal_(states_), later_(states_), later_prior_(states_), pairs_(states_), totals_(states_) {}
 
   void run(const V* middle) {
     constexpr T kTiniest = std::numeric_limits<T>::min();
@@ -37,7 +34,7 @@ class Smoother {
 
     for (int64_t s = sweep_.steps - 1; s >= 0; --s) {
       const bool faint = filter_.any_faint();
-      V *const ratio = ratios_[waiting_], *const filtered = filtered_[waiting_];
+      V *const ratio = totals_.left(), *const filtered = totals_.right();
       for (int v = 0; v < states.vectors(); ++v) {
         const V prior = filter_.prior[v];
         ratio[v] = marginal[v] * (prior > 0 ? 1 / prior : V{});
@@ -54,7 +51,7 @@ class Smoother {
         ratio[v] *= scale * kCount;
       }
       if (sweep_.chain.varying) count_step(s);
-      else if (++waiting_ == kBlock || s == 0) count_block();
+      else totals_.add_steps(sweep_.into(s), 1, s == 0);
       if (faint) return_from_faint_states(s);
 
       scale = 1 / states.sum([&](int v) { return marginal[v]; });
@@ -64,16 +61,12 @@ class Smoother {
 
   // With fixed transitions, this half's expected count.
   double count(int from, int to) const {
-    return (sweep_.reversed ? totals_[from * width() + to] : totals_[to * width() + from]) / kCount;
+    return (sweep_.reversed ? totals_(from, to) : totals_(to, from)) / kCount;
   }
 
  private:
   // Probability one, among marginals and among counts: as large as the sums that they enter allow.
   static constexpr T kMass = simd::power_of_two<T>(30), kCount = simd::power_of_two<T>(20);
-  // Steps whose outer products are summed in T before they join the totals in double.
-  static constexpr int kBlock = 64;
-
-  std::size_t width() const { return states_.vectors() * kLanes<T>; }
 
   // Adds `pairs_`, the counts into state j times kCount.
   CONJUGAX_INLINE void record(int64_t step, int j) {
@@ -83,7 +76,7 @@ class Smoother {
       T* out = sweep_.matrix(counts_, step) + (sweep_.reversed ? j * count : j);
       for (int i = 0; i < count; ++i) out[i * stride] = pairs[i] / kCount;
     } else {
-      for (int v = 0; v < states_.vectors(); ++v) simd::accumulate(&totals_[j * width() + v * kLanes<T>], pairs_[v]);
+      for (int v = 0; v < states_.vectors(); ++v) totals_.add(j, v, pairs_[v]);
     }
   }
 
@@ -91,25 +84,9 @@ class Smoother {
     const Table<S>& table = sweep_.into(step);
     for (int j = 0; j < states_.count(); ++j) {
       for (int v = 0; v < states_.vectors(); ++v)
-        pairs_[v] = table.linear[j][v] * scalars(ratios_[0])[j] * filtered_[0][v];
+        pairs_[v] = table.linear[j][v] * scalars(totals_.left())[j] * totals_.right()[v];
       record(step, j);
     }
-  }
-
-  __attribute__((noinline)) void count_block() {
-    const S states = states_;
-    const Table<S>& table = sweep_.into(0);
-    const auto is_visited = [&](int v) {
-      V largest{};
-      for (int s = 0; s < waiting_; ++s) largest = simd::max(largest, ratios_[s][v]);
-      return ~simd::at_least(V{}, largest);
-    };
-    int count = 0;
-    states.for_each(is_visited, [&](int j) { visited_[count++] = j; });
-    outer_products(states, ratios_, filtered_, waiting_, visited_.data(), count, [&](int j, int v, V sum) {
-      simd::accumulate(&totals_[j * width() + v * kLanes<T>], sum * table.linear[j][v]);
-    });
-    waiting_ = 0;
   }
 
   // States that were faint before their evidence, and matter after all, pass their probability back here.
@@ -135,10 +112,7 @@ class Smoother {
   const S states_;
   T *const marginals_, *const counts_;
   Row<S> marginal_, later_, later_prior_, pairs_;
-  Rows<S> filtered_, ratios_;
-  Scratch<int> visited_;
-  int waiting_ = 0;
-  std::vector<double> totals_;
+  Counts<S> totals_;
 };
 
 }  // namespace conjugax::discrete

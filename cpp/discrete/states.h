@@ -87,9 +87,20 @@ class Rows {
   Scratch<V> data_;
 };
 
-// One padded row, which stands in for a pointer to its vectors.
-template <class S>
+// One padded row, which stands in for a pointer to its vectors. A short local one can stay in registers.
+template <class S, int Vectors = S::kVectors>
 class Row {
+ public:
+  explicit Row(S) {}
+
+  operator Vec<typename S::T>*() const { return data_; }
+
+ private:
+  mutable Vec<typename S::T> data_[Vectors] = {};
+};
+
+template <class S>
+class Row<S, 0> {
  public:
   using V = Vec<typename S::T>;
 

@@ -96,7 +96,7 @@ class Sweep {
   // Starts to load a position's row, if the sweep has one. Long rows outrun the processor's own prefetching,
   // above all on the way back.
   CONJUGAX_INLINE void prefetch(const T* array, int64_t position) const {
-    if (S::kVectors == 1 || position < 0 || position > steps) return;
+    if (S::kVectors > 0 || position < 0 || position > steps) return;
     for (int k = 0; k < states.count(); k += 64 / sizeof(T)) __builtin_prefetch(row(array, position) + k, 0, 2);
   }
 

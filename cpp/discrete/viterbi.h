@@ -30,19 +30,25 @@ class Viterbi {
   // Runs to the end of the sweep, keeping each earlier frame's scores in `history`, (frames, states).
   void run(T* history) {
     const S states = sweep_.states;
-    for (int64_t s = 0; s < sweep_.steps; ++s) {
-      const T best = observe(s);
-      for (int v = 0; v < states.vectors(); ++v) states.store(sweep_.row(history, s), v, scores_[v]);
+    Row<S> prior(states), scores(states);
+    for (int v = 0; v < states.vectors(); ++v) prior[v] = prior_[v];
+    double shifts = shifts_;
+    V best{};
+    for (int64_t s = 0;; ++s) {
+      shifts += observe(s, prior, scores, best);
+      if (s == sweep_.steps) break;
+      for (int v = 0; v < states.vectors(); ++v) states.store(sweep_.row(history, s), v, scores[v]);
       // A state that trails the best by more than the transitions' whole range leads nowhere.
       const Table<S>& table = sweep_.from(s);
-      product<MaxSum<T>>(states, table.log, scores_, best + table.lowest, s, prior_);
-      shifts_ += table.shift;
+      product<MaxSum<T>>(states, table.log, scores, best[0] + table.lowest, s, prior);
+      shifts += table.shift;
     }
+    for (int v = 0; v < states.vectors(); ++v) prior_[v] = prior[v], scores_[v] = scores[v];
+    shifts_ = shifts;
   }
 
   // The best state of the middle frame, where `other` ends too; or −1 if there is no path.
-  int join(const Viterbi& other) {
-    observe(sweep_.steps);
+  int join(const Viterbi& other) const {
     const auto score = [&](int v) { return scores_[v] + other.prior_[v]; };
     return shifts_ + other.shifts_ + sweep_.states.max(score)[0] > -kInfinity<T> ? argmax(sweep_.states, score) : -1;
   }
@@ -63,22 +69,27 @@ class Viterbi {
   }
 
  private:
-  // Adds the evidence, shifted so that the best score is near zero. Returns a lower bound on that score.
-  CONJUGAX_INLINE T observe(int64_t position) {
+  // Adds the evidence less a shift, which it returns, that leaves the `best` score near zero.
+  CONJUGAX_INLINE T observe(int64_t position, const V* prior, V* scores, V& best) const {
     const S states = sweep_.states;
     const T* row = sweep_.row(sweep_.chain.evidence, position);
-    V *const prior = prior_, *const scores = scores_;
+    const auto evidence = [&](int v) { return states.load(row, v, -kInfinity<T>); };
+    const auto add = [&](V shift) __attribute__((always_inline)) {
+      best = states.max([&](int v) { return scores[v] = (scores[v] - shift) + prior[v]; });
+    };
+    // The exact shift would have to wait for the prior. This guess does not, and is checked beside the next step.
     unsigned invalid = 0;
-    const V peak = states.max([&](int v) {
-      scores[v] = states.load(row, v, -kInfinity<T>);
-      invalid |= invalid_lanes<T>(scores[v]);
-      return scores[v] + prior[v];
+    V shift = best + states.max([&](int v) {
+      invalid |= invalid_lanes<T>(scores[v] = evidence(v));
+      return scores[v];
     });
-    for (int v = 0; v < states.vectors(); ++v) scores[v] = (scores[v] - peak) + prior[v];
-    shifts_ += invalid ? kNaN<T> : peak[0];
-    if constexpr (S::kVectors > 0) return -kInfinity<T>;
-    return states.max([&](int v) { return scores[v]; })[0];
+    add(shift);
+    if (__builtin_expect(!(best[0] > -kNearZero), false))
+      add(shift = states.max([&](int v) { return (scores[v] = evidence(v)) + prior[v]; }));
+    return invalid ? kNaN<T> : shift[0];
   }
+
+  static constexpr T kNearZero = 16;
 
   Sweep<S> sweep_;
   Row<S> prior_, scores_;

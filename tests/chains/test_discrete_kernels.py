@@ -16,7 +16,8 @@ from tests.chains.discrete_oracles import forward_backward, score
 from tests.compiling import quick_jit
 
 # (spread of the evidence in nats, spread of the transitions, share of transitions forbidden)
-REGIMES = [(1, 1, 0), (200, 30, 0), (300, 600, 0), (3, 1, 0.8), (300, 1, 0.8)]
+# The first two take the scaled recursion, the second near its limit.
+REGIMES = [(1, 1, 0), (60, 3.2, 0), (200, 30, 0), (300, 600, 0), (3, 1, 0.8), (300, 1, 0.8)]
 DRAWS = 100
 
 
@@ -43,7 +44,8 @@ def case(states, varying, regime):
 @pytest.mark.usefixtures("instruction_set", "x64")
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-4), ("float64", 1e-8)])
 @pytest.mark.parametrize(
-    ("states", "varying"), [(2, False), (7, True), (16, False), (19, True), (37, False), (150, False)]
+    ("states", "varying"),
+    [(2, False), (7, True), (16, False), (19, True), (30, False), (37, False), (150, False)],
 )
 def test_kernels_agree_with_log_space(dtype, tolerance, states, varying):
     # Compiled here, since a compiled call stays with the instruction set that it was traced under.
@@ -64,6 +66,29 @@ def test_kernels_agree_with_log_space(dtype, tolerance, states, varying):
         assert_allclose(forward.filtered, filtered, atol=tolerance)
         assert_allclose(score(*arrays, mode), best, atol=tolerance)
         assert_drawn(draws, pairs)
+
+
+@pytest.mark.usefixtures("instruction_set")
+def test_a_chain_that_mixes_at_its_edges():
+    """Short, begun in one state against huge evidence, with no path, and with NaN at each kind of frame."""
+    rng = np.random.default_rng(0)
+    initial, transition = np.float32([0, -np.inf, -900]), np.where(np.eye(3), 0, -30).astype("float32")
+    evidence = (40 * rng.normal(size=(9, 3))).astype("float32")
+    evidence[0, 1:] = 1e6, 901 + evidence[0, 0]
+    moments = quick_jit(lambda *x: kernels.moments(initial, transition, *x))
+    for length in (1, 2, 3, 4, 9):
+        total, _, marginals, pairs, _ = forward_backward(initial.astype(float), transition, evidence[:length])
+        found = moments(evidence, np.int32(length))
+        assert_allclose(found.marginals[:length], marginals, atol=1e-5)
+        assert_allclose(found.transitions, pairs.sum(0), atol=1e-5)
+        assert_allclose(found.log_normalizer, total, rtol=1e-6)
+    for frame in (0, 3, 4, 8):
+        for cells, value in ((slice(None), -np.inf), (1, np.nan), (0, np.inf)):
+            spoiled = evidence.copy()
+            spoiled[frame, cells] = value
+            found = moments(spoiled, np.int32(9))
+            assert_array_equal(found.log_normalizer, -np.inf if value < 0 else np.nan)
+            assert_array_equal(found.marginals, 0 if value < 0 else np.nan)
 
 
 def assert_drawn(draws, pairs):

@@ -1,4 +1,4 @@
-"""The discrete chain's recursions in C++. `cpp/discrete/filter.h` explains the method."""
+"""The discrete chain's recursions in C++. `filter.h` and `mixing.h` in `cpp/discrete/` explain the methods."""
 
 import jax
 from jaxtyping import Array
