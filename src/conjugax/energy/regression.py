@@ -6,10 +6,10 @@ from typing import final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
+from conjugax.energy import products
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.chunks import flatten, map_chunks, sum_chunks
 from conjugax.energy.completion import Completion, complete
@@ -54,23 +54,19 @@ class Regression(AbstractEvidence):
         self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None
     ) -> PyTree:
         whitened, rows, n = whiten(beliefs[name], batch.dtype), self._rows(batch), batch.values.shape[-1]
-        shares, labels = flatten(self.responsibilities(beliefs, batch)), beliefs[self.blocks[0]].value
+        states, weights = beliefs[self.blocks[0]], flatten(batch.weights) * self._whole(batch)
+        shares, distances, labels = flatten(states.statistics.states), _distances(whitened, rows), None
         whole_key, partial_key = (None, None) if key is None else jax.random.split(key)
-        if labels is None:
-            weights = shares * self._whole(batch)[:, None]
-            gram, count = (
-                _gram(rows, weights * self._scales(_distances(whitened, rows), n, whole_key)),
-                weights.sum(0, dtype=float),
-            )
-        else:
-            labels, weights = flatten(labels), flatten(batch.weights) * self._whole(batch)
-            distances = jnp.take_along_axis(_distances(whitened, rows), labels[:, None], 1)[:, 0]
-            gram = _gram_by_label(
-                rows, weights * self._scales(distances, n, whole_key), labels, shares.shape[1]
-            )
-            count = jax.ops.segment_sum(weights.astype(float), labels, shares.shape[1])
+        if states.value is not None:  # so that each frame draws one scale, and not one for each state
+            labels = flatten(states.value)
+            distances = jnp.take_along_axis(distances, labels[:, None], 1)
+        gram = products.gram(rows, shares * self._scales(distances, n, whole_key), weights, labels)
+        # Unless frames are scaled, the constant regressor has counted them already.
+        count = (
+            gram[:, -n - 1, -n - 1] if self.dof is None else (shares * weights[:, None]).sum(0, dtype=float)
+        )
         if (partial := self._partial(batch)) is not None:
-            shares = shares.at[partial].get(mode="fill", fill_value=0)
+            shares = flatten(self.responsibilities(beliefs, batch)).at[partial].get(mode="fill", fill_value=0)
             add_up = functools.partial(self._partial_gram, whitened, batch.gaps.width, partial_key)
             missing = ~flatten(batch.observed)[partial]
             gram += sum_chunks(
@@ -152,19 +148,16 @@ def student_scales(distances: Array, cells: ArrayLike, dof: float, key: PRNGKeyA
 
 
 def _distances(whitened: Whitened, rows: Float[Array, "frames q"]) -> Float[Array, "frames K"]:
-    num_states, n, q = whitened.projector.shape
-    projector = whitened.projector.transpose(2, 1, 0).reshape(q, n * num_states)
-
-    def distances(rows: Array) -> Array:
-        residuals = (rows @ projector).reshape(len(rows), n, num_states)
-        return jnp.sum(residuals**2, 1) + _uncertainty(whitened, rows)
-
-    return map_chunks(distances, rows, cells=num_states * (n if whitened.spread is None else q))
-
-
-def _uncertainty(whitened: Whitened, rows: Float[Array, "frames q"]) -> Float[Array, "frames K"] | float:
+    distances = products.distances(whitened.projector, rows)
     if whitened.spread is None:
-        return 0.0
+        return distances
+    cells = len(whitened.spread) * rows.shape[1]
+    return distances + map_chunks(functools.partial(_uncertainty, whitened), rows, cells=cells)
+
+
+def _uncertainty(whitened: Whitened, rows: Float[Array, "frames q"]) -> Float[Array, "frames K"]:
+    if whitened.spread is None:
+        return jnp.zeros((), rows.dtype)
     regressors = rows[:, : whitened.spread.shape[-1]]
     return jnp.sum(jnp.einsum("ri,kij->rjk", regressors, whitened.spread) * regressors[..., None], 1)
 
@@ -176,27 +169,3 @@ def _complete(whitened: Whitened, rows: Array, missing: Array, width: int) -> Co
 
 def _partial_cells(whitened: Whitened, batch: Batch) -> int:
     return 4 * whitened.projector.shape[0] * whitened.projector.shape[2] * (batch.gaps.width + 1)
-
-
-def _gram(rows: Float[Array, "frames q"], weights: Float[Array, "frames K"]) -> Float[Array, "K q q"]:
-    """Σ_t weights[t, k] rows[t] rows[t]', as one matrix product a chunk, with the smaller intermediate."""
-    q, num_states = rows.shape[1], weights.shape[1]
-    if 2 * num_states <= q:
-        return sum_chunks(
-            lambda v, w: jnp.einsum("rki,rj->kij", w[..., None] * v[:, None], v),
-            rows,
-            weights,
-            cells=num_states * q,
-        )
-    first, second = np.triu_indices(q)
-    packed = sum_chunks(lambda v, w: (v.T[first] * v.T[second]) @ w, rows, weights, cells=len(first))
-    position = np.zeros((q, q), int)
-    position[first, second] = position[second, first] = np.arange(len(first))
-    return packed.T[:, position]
-
-
-def _gram_by_label(rows: Array, weights: Array, labels: Array, num_states: int) -> Float[Array, "K q q"]:
-    def gram(rows: Array, weights: Array, labels: Array) -> Array:
-        return jax.ops.segment_sum((weights[:, None] * rows)[:, :, None] * rows[:, None], labels, num_states)
-
-    return sum_chunks(gram, rows, weights, labels, cells=rows.shape[1] ** 2)

@@ -1,0 +1,103 @@
+// XLA handlers for energy/products.py. Frames are shared out by their number alone, so that no result depends on
+// the number of threads.
+
+#include "common/binding.h"
+
+#include "common/threads.h"
+#include "regression/distances.h"
+#include "regression/gram.h"
+
+namespace conjugax::regression {
+namespace {
+
+using Argument = ffi::AnyBuffer;
+using Result = ffi::Result<ffi::AnyBuffer>;
+
+// Calls take(first frame, frames) on the blocks that make up one of `parts` nearly equal parts.
+template <class Take>
+void for_each_block(int64_t frames, int block, int64_t part, int64_t parts, Take take) {
+  const int64_t blocks = (frames + block - 1) / block;
+  for (int64_t index = blocks * part / parts; index < blocks * (part + 1) / parts; ++index)
+    take(index * block, std::min<int64_t>(block, frames - index * block));
+}
+
+ffi::Error distances_handler(ffi::ThreadPool pool, Argument projector, Argument rows, Result result) {
+  const Batch batch(*result, result->dimensions().size() - 2);
+  const int states = extent(projector, -3), outputs = extent(projector, -2), size = extent(projector, -1);
+  const int64_t frames = extent(rows, -2), parts = frames / 512 + 1;
+  const Threads threads(pool, 0.5 * result->element_count() * outputs * size);
+  prefer_huge_pages(result->untyped_data(), result->size_bytes());
+  return with_float_type(rows, [&](auto zero) {
+    using T = decltype(zero);
+    threads.for_each(batch.size() * parts, [&](int64_t task) {
+      const int64_t member = task / parts;
+      Distances<T> distances({batch.member<T>(projector, member), states, outputs, size});
+      const T* const from = batch.member<T>(rows, member);
+      T* const to = batch.member<T>(*result, member);
+      for_each_block(frames, distances.kFrames, task % parts, parts,
+                     [&](int64_t first, int count) { distances(from + first * size, count, to + first * states); });
+    });
+  });
+}
+
+template <class T, class Sum>
+void unpack(const std::vector<std::unique_ptr<Gram<T>>>& parts, int states, int size, Sum* out) {
+  std::vector<double> total(size * (size + 1) / 2);
+  for (int k = 0; k < states; ++k, out += size * size) {
+    std::fill(total.begin(), total.end(), 0);
+    for (const auto& part : parts)
+      std::transform(total.begin(), total.end(), part->packed(k), total.begin(), std::plus());
+    for (int i = 0, entry = 0; i < size; ++i)
+      for (int j = i; j < size; ++j) out[i * size + j] = out[j * size + i] = total[entry++];
+  }
+}
+
+// For each state, a term so small that all such together are under 1/16 of a rounding of the state's weight.
+template <class T>
+std::vector<T> negligible_weights(const Threads& threads, Frames<T> frames, int64_t count, int64_t parts) {
+  std::vector<std::vector<double>> totals(parts);
+  threads.for_each(parts, [&](int64_t part) {
+    totals[part].resize(frames.states);
+    for_each_block(count, Gram<T>::kFrames, part, parts,
+                   [&](int64_t first, int taken) { frames.from(first).weigh(taken, totals[part].data()); });
+  });
+  std::vector<T> negligible(frames.states);
+  for (const auto& part : totals)
+    for (int k = 0; k < frames.states; ++k) negligible[k] += part[k] / count * std::numeric_limits<T>::epsilon() / 16;
+  return negligible;
+}
+
+// The result may be wider than the rows.
+ffi::Error gram_handler(ffi::ThreadPool pool, Argument rows, Argument shares, Argument weights, Result result) {
+  const Batch batch(*result, result->dimensions().size() - 3);
+  const int states = extent(shares, -1), size = extent(rows, -1);
+  // Each part has totals of its own, so large totals get few parts.
+  const int64_t count = extent(rows, -2), entries = std::max<int64_t>(1, int64_t{states} * size * size);
+  const int64_t parts = std::min(count / 1024 + 1, 2 * std::clamp<int64_t>((1 << 20) / entries, 1, 32));
+  const Threads threads(pool, 0.5 * result->element_count() * count);
+  return with_float_type(rows, [&](auto zero) {
+    using T = decltype(zero);
+    threads.for_each(batch.size(), [&](int64_t member) {
+      const auto of = [&](const Argument& argument) { return batch.member<T>(argument, member); };
+      const Frames<T> frames{of(rows), of(shares), of(weights), states, size};
+      const std::vector<T> negligible = negligible_weights(threads, frames, count, parts);
+      std::vector<std::unique_ptr<Gram<T>>> grams(parts);
+      threads.for_each(parts, [&](int64_t part) {
+        grams[part] = std::make_unique<Gram<T>>(states, size, negligible.data());
+        for_each_block(count, Gram<T>::kFrames, part, parts,
+                       [&](int64_t first, int taken) { grams[part]->add(frames.from(first), taken); });
+      });
+      if (result->element_type() == ffi::F64) unpack(grams, states, size, batch.member<double>(*result, member));
+      else unpack(grams, states, size, batch.member<float>(*result, member));
+    });
+  });
+}
+
+auto bind() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Argument>().Arg<Argument>(); }
+
+}  // namespace
+
+CONJUGAX_HANDLER(regression_distances, distances_handler, bind().Ret<Argument>());
+CONJUGAX_HANDLER(regression_gram, gram_handler, bind().Arg<Argument>().Ret<Argument>());
+
+}  // namespace conjugax::regression
