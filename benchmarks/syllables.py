@@ -167,7 +167,7 @@ def others(data, options):
         return figures(result, {"accuracy": result.scores.accuracy, "nmi": result.scores.nmi})
 
     def rendered(**settings):
-        result = segment(crops_of(videos), states=10, median_duration=0.45, **settings)
+        result = segment(crops_of(videos), num_states=10, median_duration=0.45, **settings)
         return figures(result, agreement(list(result.syllables.values()), truth))
 
     pairs = functools.partial(

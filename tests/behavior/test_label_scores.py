@@ -76,7 +76,7 @@ def study(seed, count):
 def test_scores_match_their_definitions(count):
     syllables, rates, labels = study(count, count)
     words = {name: np.array(["a", "b", "c", "na"])[each] for name, each in labels.items()}
-    scores = score_labels(syllables | {"unlabelled": np.zeros(9, int)}, rates | {"unlabelled": 20}, words)
+    scores = score_labels(syllables | {"unlabelled": np.zeros(9, int)}, words, fps=rates | {"unlabelled": 20})
 
     found, truth = (np.concatenate(list(each.values())) for each in (syllables, labels))
     found, truth = found[(found >= 0) & (truth >= 0)], truth[(found >= 0) & (truth >= 0)]
@@ -93,7 +93,7 @@ def test_scores_match_their_definitions(count):
 
 def test_boundaries_count_changes_within_a_tenth_of_a_second():
     syllables, labels = np.repeat([0, 1, 0, 1], 25), np.repeat([0, 1, 0, 1], [27, 26, 22, 25])
-    scores = score_labels({"m": syllables}, {"m": 20}, {"m": labels})
+    scores = score_labels({"m": syllables}, {"m": labels}, fps=20)
     assert (scores.boundaries, scores.boundaries_by_chance) == pytest.approx((2 / 3, 15 / 99))
 
 
@@ -101,19 +101,19 @@ def test_boundaries_count_changes_within_a_tenth_of_a_second():
 def test_late_labels_get_a_hint_and_a_shift_undoes_them(late):
     syllables, rates, labels = study(0, 2)
     moved = {name: np.roll(each, late) for name, each in labels.items()}
-    scores = score_labels(syllables, rates, moved)
+    scores = score_labels(syllables, moved, fps=rates)
     assert scores.better_shift == late / 20
     assert f"run {abs(late) / 20} s {'late' if late > 0 else 'early'}" in scores.hint
-    undone = score_labels(syllables, rates, moved, shift=scores.better_shift)
+    undone = score_labels(syllables, moved, fps=rates, label_shift=scores.better_shift)
     assert undone.hint is None
-    assert undone.nmi == pytest.approx(score_labels(syllables, rates, labels).nmi, abs=0.005)
+    assert undone.nmi == pytest.approx(score_labels(syllables, labels, fps=rates).nmi, abs=0.005)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_unrelated_labels_get_no_hint(seed):
     syllables, rates, _ = study(seed, 1)
     unrelated = np.resize(study(seed + 10, 1)[2]["m0"], len(syllables["m0"]))
-    assert score_labels(syllables, rates, {"m0": unrelated}).hint is None
+    assert score_labels(syllables, {"m0": unrelated}, fps=rates).hint is None
 
 
 @pytest.mark.parametrize(
@@ -130,4 +130,4 @@ def test_mistakes_are_named(labels, shift, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("c_labels.csv").write_text("label\n" + "x\ny\n" * 5)
     with pytest.raises(DataError, match=message):
-        score_labels({"a": np.arange(10), "b": np.arange(12)}, {"a": 10, "b": 10}, labels, shift=shift)
+        score_labels({"a": np.arange(10), "b": np.arange(12)}, labels, fps=10, label_shift=shift)

@@ -17,7 +17,7 @@ from conjugax.errors import ConjugaxError, ConjugaxWarning, DataError, FileError
 from conjugax.fitting import load
 from conjugax.io import Recording
 
-OPTIONS = {"fps": 30, "states": 12, "check": False}
+OPTIONS = {"fps": 30, "num_states": 12, "check": False}
 
 
 def recordings_of(mice):
@@ -118,7 +118,7 @@ def test_says_when_the_duration_cannot_be_reached(recordings):
     travel = np.cumsum(np.arange(1800) // 180 % 2)[:, None, None] * [3.0, 0]
     plain = Recording("plain", recordings[0].keypoints, recordings[0].positions[:1] + travel)
     with pytest.warns(ConjugaxWarning) as caught:
-        result = segment(plain, fps=30, states=2, check=False)
+        result = segment(plain, fps=30, num_states=2, check=False)
     assert result.notes == [str(each.message) for each in caught]
     assert "only 60 s" in result.notes[0]
     assert re.match(r"Could not reach --median-duration 0.4: .* is [56].* more --states", result.notes[1])
@@ -204,7 +204,7 @@ def test_the_autoregression_finds_the_syllables_that_differ_in_pose(recordings):
         ({"social": True, "kind": "arhmm"}, "one animal's pose alone"),
         ({"label_shift": 0.4}, "goes with --labels"),
         ({"labels": {"nobody": [0]}}, "labels for 'nobody'"),
-        ({"states": 1}, "--states must be a whole number from 2"),
+        ({"num_states": 1}, "--states must be a whole number from 2"),
         ({"seed": -1}, "--seed"),
         ({"min_confidence": 2}, "no keypoint is tracked with confidence"),
         (

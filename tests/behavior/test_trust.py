@@ -27,7 +27,7 @@ def recordings():
 
 @pytest.fixture(scope="module")
 def result(recordings):
-    return segment(recordings, fps=30, states=12)
+    return segment(recordings, fps=30, num_states=12)
 
 
 def doubts(result):

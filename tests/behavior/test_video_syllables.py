@@ -24,7 +24,7 @@ def rendered():
     videos, truth = simulate.depth_video(4, 900, 20)
     crops = crops_of(videos)
     crops[0].present[400:420] = False
-    return crops, truth, segment(crops, states=8, median_duration=0.45, check=False)
+    return crops, truth, segment(crops, num_states=8, median_duration=0.45, check=False)
 
 
 def test_a_rendered_animals_syllables_are_found(rendered):

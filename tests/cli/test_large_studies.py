@@ -55,7 +55,7 @@ def plain(inputs, tmp_path_factory):
 
 
 def test_recordings_that_wait_on_disk_give_the_same_run(inputs, plain, tmp_path):
-    result = behavior.segment(inputs, fps=30, states=12, check=False, memory="1M")
+    result = behavior.segment(inputs, fps=30, num_states=12, check=False, memory="1M")
     assert "on disk" in repr(result.syllables)
     report.write_run(result, tmp_path / "run")
     assert labels(tmp_path / "run") == labels(plain)
@@ -95,11 +95,11 @@ def test_progress_is_never_taken_from_other_data_or_settings(inputs, tmp_path):
 
         with pytest.raises(KeyboardInterrupt) as stop:
             behavior.segment(
-                inputs, **{"fps": 30, "states": 12} | options, scratch=tmp_path, progress=progress
+                inputs, **{"fps": 30, "num_states": 12} | options, scratch=tmp_path, progress=progress
             )
         return "checkpoint" in str(stop.value)
 
-    changes = [{}, {"seed": 1}, {"states": 11}, {"ignore": "nose"}, {"memory": "1M"}]
+    changes = [{}, {"seed": 1}, {"num_states": 11}, {"ignore": "nose"}, {"memory": "1M"}]
     assert [resumes(**change) for change in changes] == [False, False, False, False, True]
 
 

@@ -44,7 +44,7 @@ def gaussian_evidence(y, means, covariance):
 
 
 def ragged(y, gaps=True):
-    """The list that `check_contract` cuts from `y`, so that the same compiled programs serve."""
+    """Three sequences cut from `y`, the first with missing cells."""
     data = [np.array(part, float) for part in np.split(y[:48], [40, 47])]
     if gaps:
         data[0].reshape(40, -1)[[3, 17], [0, -1]] = data[0][10:12] = np.nan

@@ -9,7 +9,6 @@ from scipy.stats import multivariate_normal
 from sklearn.metrics import adjusted_rand_score
 
 import conjugax as cx
-from tests.models.contract import check_contract
 from tests.models.oracles import forward, sticky_states
 
 
@@ -54,6 +53,9 @@ def test_likelihood_and_prediction_match_the_recursion(simulation):
     assert score.kind == "exact"
     assert score.total == pytest.approx(total + multivariate_normal.logpdf(y[:2], cov=np.eye(2)).sum())
     assert_allclose(KNOWN.predict(y)[2:], np.einsum("tk,tki->ti", predicted[2:], means), atol=1e-9)
+    assert_allclose(KNOWN.filter(y).probabilities[:-1] @ PARAMS["transition"], predicted[1:], atol=1e-9)
+    smoothed = KNOWN.posterior(y).probabilities
+    assert_allclose(KNOWN.reconstruct(y)[2:], np.einsum("tk,tki->ti", smoothed[2:], means), atol=1e-9)
 
 
 def test_missing_regressors_give_a_bound_that_is_exact_when_the_states_are_known(simulation):
@@ -97,7 +99,3 @@ def test_recovery_with_missing_cells(simulation, method):
     fitted = cx.fit(cx.ARHMM(3, lags=2), y, method=method)
     assert adjusted_rand_score(states, fitted.states(y)) > 0.88
     assert isinstance(method, cx.Gibbs) or np.diff(fitted.history).min() > -1e-8
-
-
-def test_the_contract(simulation, tmp_path):
-    check_contract(cx.fit(cx.ARHMM(3, lags=2), simulation[0]), simulation[0], tmp_path)

@@ -60,6 +60,9 @@ def test_each_inference_network_bounds_the_exact_likelihood_and_importance_sampl
     )
     if isinstance(model, cx.DeepMarkov):
         np.testing.assert_allclose(fitted.predict(y, samples=2000)[0], kalman.predict(y)[0], atol=0.08)
+        found, truth = fitted.filter(y, samples=2000)[0], kalman.filter(y)[0]
+        np.testing.assert_allclose(found.mean, truth.mean, atol=0.04)
+        np.testing.assert_allclose(found.covariance, truth.covariance, atol=0.02)
     else:
         with pytest.raises(ModelError, match="cannot filter or predict"):
             fitted.predict(y)

@@ -6,7 +6,6 @@ from sklearn.linear_model import LogisticRegression
 
 import conjugax as cx
 from conjugax.errors import ModelError
-from tests.models.contract import check_contract
 from tests.models.dense_oracles import aligned, never_falls, ragged
 
 WEIGHTS, BIASES = np.array([[2.0, 0.0], [-1.0, 1.0], [0.0, -2.0]]), np.array([0.0, 3.0, -3.0])
@@ -72,10 +71,6 @@ def test_draws_follow_the_gate(neural):
     _, states = neural.sample(inputs=U, return_states=True)
     chances = gate_of(neural.params, U)
     assert chances[np.arange(len(U)), states].mean() == pytest.approx(np.sum(chances**2, 1).mean(), abs=0.02)
-
-
-def test_contract(neural, tmp_path):
-    check_contract(neural, respond(RINGS), tmp_path, lacks=("forecast",), inputs=U)
 
 
 def test_mean_field_climbs(neural):

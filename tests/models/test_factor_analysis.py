@@ -18,7 +18,6 @@ from conjugax.models.cca import CCA
 from conjugax.models.factor_analysis import PPCA, FactorAnalysis
 from conjugax.models.factor_start import common_factors, principal_components
 from tests.compiling import quick_jit
-from tests.models.contract import check_contract
 
 ROWS, SPLIT = 2000, 4
 LOADINGS = np.array(
@@ -92,11 +91,6 @@ def test_cca_has_the_classical_correlations_and_directions():
     directions = scipy.linalg.block_diag(peer.y_cancoef[:, :2], peer.x_cancoef[:, :2])
     expected = np.eye(4) + np.kron([[0, 1], [1, 0]], np.diag(peer.cancorr[:2]))
     np.testing.assert_allclose(ROWS * directions.T @ covariance @ directions, expected, atol=5e-3)
-
-
-@pytest.mark.parametrize("kind", MODELS)
-def test_contract(kind, fitted, tmp_path):
-    check_contract(fitted(kind), simulate(kind).astype(np.float32), tmp_path, lacks=("states", "forecast"))
 
 
 @pytest.mark.parametrize("kind", ["fa", "cca"])

@@ -10,7 +10,6 @@ from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
 from conjugax.energy.factors import AbstractFactor
 from conjugax.errors import ModelError
-from tests.models.contract import check_contract
 from tests.models.dense_oracles import (
     aligned,
     every_path,
@@ -114,10 +113,6 @@ def test_draws_follow_their_labels():
     np.testing.assert_allclose(np.cov((y - means[labels]).T), TRUE.params["covariance"], atol=0.006)
     assert np.mean(np.diff(np.unravel_index(labels, (3, 3))) != 0) == pytest.approx(0.05, abs=0.01)
     np.testing.assert_allclose(TRUE.sample(3000, states=5).mean(0), means[5], atol=0.02)
-
-
-def test_contract(fitted, tmp_path):
-    check_contract(fitted, Y, tmp_path)
 
 
 @pytest.mark.parametrize("gaps", [False, True])

@@ -4,7 +4,6 @@ from sklearn.mixture import GaussianMixture
 
 import conjugax as cx
 from conjugax.errors import ModelError
-from tests.models.contract import check_contract
 from tests.models.dense_oracles import aligned, never_falls
 
 MEANS = np.array([[0.0, 0.0], [6.0, 1.0], [1.0, 6.0]])
@@ -54,10 +53,6 @@ def test_the_density_is_scikit_learns():
     score = known.log_likelihood(Y)
     assert (score.kind, score.per_frame) == ("exact", pytest.approx(peer.score(Y), rel=1e-10))
     np.testing.assert_array_equal(known.states(Y), peer.predict(Y))
-
-
-def test_contract(fitted, tmp_path):
-    check_contract(fitted, Y.astype(np.float32), tmp_path, lacks=("forecast",))
 
 
 @pytest.mark.parametrize("method", [cx.EM(), cx.SVI(3, batch_size=1000), cx.Gibbs(20)], ids=type)

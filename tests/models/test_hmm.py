@@ -6,7 +6,6 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import conjugax as cx
-from tests.models.contract import check_contract
 from tests.models.oracles import MEANS, forward, separated, sticky_states
 
 CHAIN = {"initial": np.array([0.5, 0.3, 0.2]), "transition": 0.7 * np.eye(3) + [0.15, 0.1, 0.05]}
@@ -113,6 +112,8 @@ def test_prediction_imputation_and_forecast_follow_from_the_chain():
 
     smoothed, filled = fitted.posterior(data)[0].probabilities, fitted.impute(data)[0]
     assert_allclose(filled[10], smoothed[10] @ means)
+    assert_allclose(fitted.reconstruct(data)[0], smoothed @ means)
+    assert_allclose(fitted.filter(data)[0].probabilities @ CHAIN["transition"], predicted[1:41], atol=1e-9)
     given = means[:, 0] + covariances[:, 0, 1] / covariances[:, 1, 1] * (y[3, 1] - means[:, 1])
     assert filled[3, 0] == pytest.approx(smoothed[3] @ given)
 
@@ -128,11 +129,6 @@ def test_samples_follow_the_params():
     counts = np.histogram2d(states[:-1], states[1:], 3)[0]
     assert_allclose(counts / counts.sum(1, keepdims=True), CHAIN["transition"], atol=0.025)
     assert_allclose([np.cov(y[states == k].T) for k in range(3)], COVARIANCES, atol=0.1)
-
-
-def test_the_contract(tmp_path):
-    y, _ = separated()
-    check_contract(cx.fit(cx.HMM(3), y), y, tmp_path)
 
 
 @pytest.mark.parametrize("method", [cx.EM(), cx.Gibbs(30)], ids=["EM", "Gibbs"])

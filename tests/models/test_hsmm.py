@@ -10,7 +10,6 @@ from conjugax.data.batch import Batch
 from conjugax.energy.durations import DurationLaw, Durations, duration_law
 from conjugax.energy.semi_markov import SemiMarkovStates
 from conjugax.errors import ModelError
-from tests.models.contract import check_contract
 from tests.models.dense_oracles import aligned, gaussian_evidence, never_falls, ragged, smooth
 
 MEANS, CAP, LONGEST = np.array([[0.0, 0.0], [2.0, 0.0], [0.0, 2.0]]), 4, 120
@@ -100,10 +99,6 @@ def test_draws_follow_the_law():
         np.testing.assert_allclose(
             np.bincount(durations, minlength=LONGEST + 1)[1:] / len(durations), law, atol=0.025
         )
-
-
-def test_contract(tmp_path):
-    check_contract(KNOWN, Y, tmp_path)
 
 
 def test_drawn_statistics_average_to_the_expected_ones(x64):

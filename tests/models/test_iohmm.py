@@ -11,7 +11,6 @@ from conjugax.energy.belief import Belief
 from conjugax.energy.factors import AbstractFactor
 from conjugax.energy.gates import GatedTransitions
 from conjugax.errors import ModelError
-from tests.models.contract import check_contract
 from tests.models.dense_oracles import aligned, every_path, markov_path, never_falls, ragged, smooth
 
 FRAMES = 3000
@@ -105,10 +104,6 @@ def test_the_transitions_message_is_the_gradient(steered, x64):
     np.testing.assert_allclose(ours.transitions * batch.mask[:, 1:, None, None], gradient.transitions)
 
 
-def test_contract(fitted, steered, tmp_path):
-    check_contract(fitted, steered[0], tmp_path, inputs=U)
-
-
 def test_svi_on_windows_approaches_em(fitted, steered):
     found = cx.fit(fitted.model, steered[0], inputs=U, init=fitted, method=cx.SVI(3, batch_size=1024))
     ours, best = (written_out(each.params, steered[0], U)[0] for each in (found, fitted))
@@ -130,10 +125,6 @@ def test_strategies_are_recovered(choices):
     assert accuracy > 0.9
     np.testing.assert_allclose(2 * fitted.params["input_weights"][order, 0], [[0, -2], [3, 0]], atol=0.4)
     assert never_falls(fitted)
-
-
-def test_the_glm_hmm_keeps_the_contract_in_float32(choices, tmp_path):
-    check_contract(choices[2], choices[0].astype(np.float32), tmp_path, inputs=U)
 
 
 @pytest.mark.parametrize("observations", ["binary", "count", "category"])

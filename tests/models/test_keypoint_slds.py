@@ -9,7 +9,6 @@ from benchmarks.tracked import animal, boundary_agreement, jittered, principal_p
 from conjugax import behavior, simulate
 from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
-from tests.models.contract import check_contract
 
 SEQUENCES, FRAMES, KEYPOINTS, STATES, NOISE = 4, 600, 7, 6, 0.5
 MODEL = cx.KeypointSLDS(STATES, 4, transition=cx.transitions.StickyHDP(1e4), sweeps=6)
@@ -96,12 +95,6 @@ def test_units_origin_and_camera_angle_do_not_matter(case):
     assert_allclose(again.params["noise_variances"] * 730**2, fitted.params["noise_variances"], rtol=0.15)
 
 
-def test_contract(case, tmp_path):
-    _, points, confidence, fitted = case
-    lacks = "predict", "forecast", "sample"
-    check_contract(fitted, points, tmp_path, lacks=lacks, confidence=confidence)
-
-
 @pytest.mark.parametrize(
     ("shape", "confidence", "error", "message"),
     [
@@ -128,7 +121,7 @@ def test_the_pipeline_finds_syllables_denoises_and_labels_alike_again(tmp_path):
     recordings = [
         Recording(m.name, m.keypoints, own, m.confidence) for m, own in zip(mice, spoiled, strict=True)
     ]
-    result = behavior.segment(recordings, fps=30, kind="keypoint-slds", states=STATES, check=False)
+    result = behavior.segment(recordings, fps=30, kind="keypoint-slds", num_states=STATES, check=False)
     found = [result.syllables[mouse.name] for mouse in mice]
     print(
         result.bouts()["duration"].median(),

@@ -20,7 +20,6 @@ from conjugax.inference.sweep import evaluate, sweep
 from conjugax.models.lda import LDA
 from conjugax.models.topic_start import topic_counts
 from tests.compiling import quick_jit
-from tests.models.contract import check_contract
 
 K, WORDS = 4, 60
 
@@ -152,10 +151,6 @@ def test_dense_counts_and_weights_mean_what_sparse_and_repeated_ones_do(corpus, 
     again = functools.partial(cx.fit, LDA(K), init=fitted, method=cx.MeanField(iterations=3))
     weighted = again(counts, weights=np.tile([2, 0], 100))
     np.testing.assert_allclose(weighted.history, again(np.repeat(counts[::2], 2, 0)).history, rtol=1e-9)
-
-
-def test_contract(corpus, fitted, tmp_path):
-    check_contract(fitted, corpus[0].astype(np.float32), tmp_path, lacks=("forecast",))
 
 
 def test_imputes_hidden_counts_and_samples_like_the_corpus(corpus, fitted):

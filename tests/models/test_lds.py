@@ -15,7 +15,6 @@ from conjugax.energy.latent_chain import LatentChain, PooledStatistics
 from conjugax.energy.messages import filled
 from conjugax.errors import ModelError
 from conjugax.inference.sweep import State, sweep
-from tests.models.contract import check_contract
 from tests.models.state_space_oracles import assert_never_falls, random_params, rotation
 
 TRUTH = random_params(np.random.default_rng(0)) | {
@@ -91,6 +90,16 @@ def test_queries_equal_the_kalman_smoother(kind, fitted):
         assert_allclose(posterior.covariance, peer.smoothed_state_cov.T, atol=1e-8)
         assert_allclose(predicted, peer.forecasts.T, atol=1e-8)
         assert_allclose(imputed, np.where(np.isnan(y), peer.smoothed_forecasts.T, y), atol=1e-8)
+    if kind != "gaps":
+        return
+    filtered, peer = fitted.filter(data, **given)[0], peers[0]
+    assert_allclose(filtered.mean, peer.filtered_state.T, atol=1e-8)
+    assert_allclose(filtered.covariance, peer.filtered_state_cov.T, atol=1e-8)
+    assert_allclose(fitted.reconstruct(data, **given)[0], peer.smoothed_forecasts.T, atol=1e-8)
+    drawn, readout = fitted.completions(data, 300, **given)[0][:, 11], fitted.params["readout_weights"]
+    variance = np.diag(readout @ peer.smoothed_state_cov[..., 11] @ readout.T)
+    assert_allclose((drawn.mean(0) - peer.smoothed_forecasts[:, 11]) / np.sqrt(variance), 0, atol=0.2)
+    assert_allclose(drawn.var(0), variance, rtol=0.25)
 
 
 def test_the_forecast_and_its_draws_equal_the_kalman_filter(fitted):
@@ -132,10 +141,6 @@ def test_recovery_at_the_defaults(fitted):
     assert_recovered(fitted)
     assert_allclose(fitted.params["readout_variances"], TRUTH["readout_variances"], rtol=0.3)
     assert fitted.log_likelihood(Y, inputs=INPUTS).total > kalman(TRUTH, Y, INPUTS).llf - 5
-
-
-def test_contract(fitted, tmp_path):
-    check_contract(fitted, COMPLETE, tmp_path, lacks=["states"], inputs=INPUTS)
 
 
 def test_one_channel_shows_a_latent_of_two():

@@ -16,7 +16,6 @@ from conjugax.energy.recurrence import Gate
 from conjugax.errors import ModelError
 from conjugax.families import MNIW, Gamma
 from tests.inference.geweke import geweke_scores
-from tests.models.contract import check_contract
 from tests.models.state_space_oracles import (
     accuracy,
     assert_never_falls,
@@ -80,6 +79,14 @@ def test_predictions_are_exact_for_two_steps_and_close_after():
     assert_allclose(predicted, exact, atol=0.05)
 
 
+def test_the_filter_is_exact_for_two_steps():
+    fitted, y, inputs = tiny(0)
+    filtered = fitted.filter(y, inputs=inputs).probabilities
+    paths = list(itertools.product(range(2), repeat=2))
+    weights = np.exp([log_joint(fitted.params, np.array(path), y[:2], inputs[:2])[0] for path in paths])
+    assert_allclose(filtered[1], weights.reshape(2, 2).sum(0) / weights.sum(), atol=1e-9)
+
+
 def test_with_every_label_known_it_is_exact():
     (fitted, y, inputs), path = tiny(1), np.array([1, 1, 0, 1, 0, 0])
     joint, expected = log_joint(fitted.params, path, y, inputs)
@@ -138,10 +145,6 @@ def test_three_rotations_are_recovered_at_the_defaults(seed, angles, noise, fitt
     assert_never_falls(fitted.history)
     assert accuracy(fitted.states(y), states) > 0.9
     assert_allclose(turns(fitted), np.sort(angles), atol=0.04)
-
-
-def test_contract(fitted, tmp_path):
-    check_contract(fitted, fitted.impute(Y), tmp_path)
 
 
 def test_a_few_labels_name_the_states_in_float32():
@@ -258,8 +261,11 @@ def test_the_recurrent_form_forecasts_the_racetrack_better(recurrent):
     assert error(recurrent) < 0.2 * error(plain)
 
 
-def test_recurrent_contract(recurrent, tmp_path):
-    check_contract(recurrent, np.where(np.isnan(TRACK), np.nanmean(TRACK, 0), TRACK), tmp_path)
+def test_the_recurrent_form_predicts_as_well_once_saved(recurrent, tmp_path):
+    recurrent.save(tmp_path / "model.cjx")
+    predicted = cx.load(tmp_path / "model.cjx").predict(TRACK[:40])
+    np.testing.assert_array_equal(predicted, recurrent.predict(TRACK[:40]))
+    assert np.nanmean((predicted - TRACK[:40])[1:] ** 2) < np.nanmean(np.diff(TRACK[:40], axis=0) ** 2)
 
 
 def test_what_the_recurrent_form_cannot_do_is_named():

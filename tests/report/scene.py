@@ -41,7 +41,7 @@ def film(path, points=POINTS, size=SIZE):
 @functools.cache
 def _segmenter():
     with warnings.catch_warnings(action="ignore"):
-        return behavior.segment(recording(), states=4).segmenter
+        return behavior.segment(recording(), num_states=4).segmenter
 
 
 def segmentation(*recordings):

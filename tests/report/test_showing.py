@@ -282,7 +282,7 @@ def test_flat_names_stay_distinct():
 def test_bouts_rebuild_the_frames_and_names_stay_text(exported):
     found, paths = exported
     assert "'=1+1" in pd.read_csv(paths["bouts"])["name"].tolist()
-    scores = behavior.score_labels(found.syllables, {"a": FPS, "day/b": FPS}, paths["bouts"])
+    scores = behavior.score_labels(found.syllables, paths["bouts"], fps=FPS)
     np.testing.assert_array_equal(scores.confusion, np.diag(np.bincount([*SYLLABLES, *SYLLABLES[:300]])))
 
 

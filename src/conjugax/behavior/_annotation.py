@@ -11,6 +11,7 @@ from conjugax.behavior._labels import LabelInputs, read_labels
 from conjugax.behavior._notes import some_of
 from conjugax.behavior._scores import adjusted_rand, agreement, confusion, held_out_hits, mutual_information
 from conjugax.errors import DataError
+from conjugax.settings import check_positive
 
 BOUNDARY_SECONDS = 0.1
 _OTHER_SHIFTS = np.arange(-40, 41) / 20
@@ -63,17 +64,24 @@ class LabelScores:
 
 
 def score_labels(
-    syllables: Mapping[str, np.ndarray], rates: Mapping[str, float], labels: LabelInputs, *, shift: float = 0
+    syllables: Mapping[str, np.ndarray],
+    labels: LabelInputs,
+    *,
+    fps: float | Mapping[str, float],
+    label_shift: float = 0,
 ) -> LabelScores:
     """Scores syllables against labels, in any form that docs/annotations.md lists.
 
     Args:
         syllables: For each recording's name, the syllable of every frame, or -1.
-        rates: Each recording's frames per second.
         labels: Files, folders or globs, which are paired with recordings by name; or a mapping from some of
             the recordings' names to one label for each frame, with None, NaN or -1 for no label.
-        shift: The seconds by which the labels run late, as a person's do who scores a playing video.
+        fps: Frames per second, for all the recordings or for each by its name.
+        label_shift: The seconds by which the labels run late, as a person's do who scores a playing video.
     """
+    shift, rates = label_shift, fps if isinstance(fps, Mapping) else dict.fromkeys(syllables, fps)
+    for name in syllables:
+        check_positive(f"The fps of {name}", rates.get(name))
     if not math.isfinite(shift):
         raise DataError(f"The labels' shift must be a number of seconds, not {shift}.")
     known = read_labels(labels, {name: len(each) for name, each in syllables.items()}, rates)

@@ -46,12 +46,12 @@ _MOST_STATES = 200
 
 
 def segment(
-    inputs: Inputs,
+    recordings: Inputs,
     *,
     fps: float | None = None,
     median_duration: float = 0.4,
     kind: str | None = None,
-    states: int = 25,
+    num_states: int = 25,
     ignore: str | Iterable[str] = (),
     keypoints: str | Iterable[str] | None = None,
     min_confidence: float | None = None,
@@ -67,12 +67,12 @@ def segment(
     """Fits one set of syllables to all the recordings, and labels every frame. See docs/syllables.md.
 
     Args:
-        inputs: Pose files, videos or crops, by name, folder or glob; `conjugax.io.Recording`s; or datasets of
+        recordings: Pose files, videos or crops, by name, folder or glob; `conjugax.io.Recording`s; or datasets of
             the `movement` package. One, or a list.
         fps: Frames per second. By default, the rate that each file states.
         median_duration: The median bout to aim for, in seconds.
         kind: "kinematic", "arhmm", "keypoint-slds" or "svae". By default the first, or for video the second.
-        states: The most syllables to find.
+        num_states: The most syllables to find.
         ignore: Keypoints to leave out, as a list or joined by commas.
         keypoints: The names of the points in tables with no header, likewise.
         min_confidence: The score below which a point is missing. By default, half a recording's good scores.
@@ -87,11 +87,11 @@ def segment(
             the same call carries on from there, to the same result. Remove it once the result is saved.
         progress: Called with a stage's name, the work done and the total.
     """
-    _check_settings(kind, median_duration, states, min_confidence, seed)
+    _check_settings(kind, median_duration, num_states, min_confidence, seed)
     reading = Reading(None if keypoints is None else names(keypoints), fps, overrules=True)
     notes: list[str] = []
     workspace = Workspace(memory, None if scratch is None else Path(scratch))
-    with keeping(notes), open_study(inputs, reading.keypoints, workspace, progress) as study:
+    with keeping(notes), open_study(recordings, reading.keypoints, workspace, progress) as study:
         kind = kind or ("arhmm" if study.is_video else "kinematic")
         recipe, rates = kind_named(kind), [reading.rate(recording) for recording in study.subjects]
         reading = dataclasses.replace(reading, overrules=any(map(reading.contradicts, study.subjects)))
@@ -114,7 +114,7 @@ def segment(
             )
         observed = observe(study, tracks, preparation.body, recipe, clock, projection)
         sequences = [sequence for each in observed.values() for sequence in each.sequences]
-        count = affordable_states(states, steps, recipe.steps_per_state, clock)
+        count = affordable_states(num_states, steps, recipe.steps_per_state, clock)
 
     checksums = [each.checksum for each in observed.values()]
     fitter = Fitter(workspace, [kind, int(count), float(clock.rate), float(clock.bout), int(seed), checksums])
@@ -136,7 +136,7 @@ def segment(
             timescale=changepoint_interval(stretches()),
         )
         result, paths = segmenter._label(study, tracks, observed, notes)
-        check_duration(result.census.median(), search.limit, clock, count < states)
+        check_duration(result.census.median(), search.limit, clock, count < num_states)
         report = functools.partial(progress, "Checking with another seed")
         second = fit_again(recipe, sequences, paths, count, clock, seed, fitter, report) if check else None
         result = _by_usage(result, dataclasses.replace(segmenter, second_fit=second))

@@ -107,18 +107,17 @@ class Segmentation:
     def census(self) -> Census:
         return Census.of(self.coverage, self.syllables, len(self.names))
 
-    def score(self, labels: LabelInputs, *, shift: float = 0) -> LabelScores:
-        """Scores the syllables against an annotation that runs `shift` seconds late. See docs/annotations.md."""
+    def score(self, labels: LabelInputs, *, label_shift: float = 0) -> LabelScores:
+        """Scores the syllables against an annotation that runs `label_shift` seconds late. See docs/annotations.md."""
         rates = {name: track.fps for name, track in self.coverage.items()}
         lengths = {name: each.frames for name, each in self.coverage.items()}
-        return score_labels(
-            self.syllables, rates, read_labels(labels, lengths, rates, self.sources), shift=shift
-        )
+        known = read_labels(labels, lengths, rates, self.sources)
+        return score_labels(self.syllables, known, fps=rates, label_shift=label_shift)
 
     @functools.cached_property
     def scores(self) -> LabelScores | None:
         """The scores against the `labels` that were given to `segment` or `apply`, if any."""
-        return None if self.labels is None else self.score(self.labels, shift=self.label_shift)
+        return None if self.labels is None else self.score(self.labels, label_shift=self.label_shift)
 
     def named(self, names: Mapping[int, str]) -> "Segmentation":
         """A copy in which syllables have these names, and those that share a name are merged.

@@ -76,7 +76,7 @@ class Segmenter:
 
     def apply(
         self,
-        inputs: Inputs,
+        recordings: Inputs,
         *,
         fps: float | None = None,
         keypoints: str | Iterable[str] | None = None,
@@ -89,7 +89,7 @@ class Segmenter:
         """Labels recordings in this run's numbering. Their units and keypoint order may differ from its own.
 
         Args:
-            inputs: As for `segment`.
+            recordings: As for `segment`.
             fps: Their frame rate. By default it is the one that each file states, or else the run's.
             keypoints: The names of the points in tables with no header. By default, the run's.
             labels: As for `segment`, like `label_shift`, `memory` and `scratch`.
@@ -100,7 +100,7 @@ class Segmenter:
             reading = dataclasses.replace(reading, keypoints=names(keypoints))
         notes: list[str] = []
         kind, workspace = kind_named(self.kind), Workspace(memory, None if scratch is None else Path(scratch))
-        with keeping(notes), open_study(inputs, reading.keypoints, workspace, progress) as study:
+        with keeping(notes), open_study(recordings, reading.keypoints, workspace, progress) as study:
             rates = [reading.rate(recording) for recording in study.subjects]
             self._check_rates(study.subjects, rates)
             check_order(study)

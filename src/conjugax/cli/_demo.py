@@ -25,7 +25,7 @@ def demo(
     with new_run(output, RUN_ENTRIES + COHORT_ENTRIES, overwrite or again) as run, progress(quiet) as advance:
         require_only_cohort(mice, output, again)
         files = write_cohort(mice, run.staging)
-        result = behavior.segment(files, fps=_FPS, kind=kind, states=12, seed=seed, progress=advance)
+        result = behavior.segment(files, fps=_FPS, kind=kind, num_states=12, seed=seed, progress=advance)
         scores = behavior.agreement(
             [result.syllables[each.name] for each in mice], [each.syllables for each in mice]
         )

@@ -68,7 +68,7 @@ def segment(
             fps=fps,
             median_duration=median_duration,
             kind=kind,
-            states=states,
+            num_states=states,
             ignore=",".join(ignore or ()),
             keypoints=keypoints,
             min_confidence=min_confidence,

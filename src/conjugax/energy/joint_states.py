@@ -49,8 +49,8 @@ def joint_marginals(
     quadratic: Quadratic,
     batch: Batch,
     causal: bool,
-) -> Marginals:
-    """Each chain's state probabilities given all the frames or, if `causal`, given only the earlier ones.
+) -> tuple[Marginals, Marginals]:
+    """Each chain's state probabilities given all the frames, twice; or, if `causal`, filtered and predicted.
 
     Chains are updated in groups, each as one chain of joint states. The chains outside the group count as Gaussian
     noise about their means, which shrinks from round to round. The first three arguments are log potentials of
@@ -94,7 +94,8 @@ def joint_marginals(
         return tuple(whole.at[:, :, group].set(part) for whole, part in zip(found, parts, strict=True)), None
 
     start: tuple[Marginals, ...] = (jnp.full(allowed.shape, 1 / size, linear.dtype),) * 2
-    return jax.lax.scan(update, start, (jnp.asarray(doubts), jnp.asarray(groups)))[0][1]
+    (usable, returned), _ = jax.lax.scan(update, start, (jnp.asarray(doubts), jnp.asarray(groups)))
+    return usable, returned
 
 
 def _turns(count: int, size: int) -> tuple[Float[np.ndarray, " turns"], Int[np.ndarray, "turns members"]]:

@@ -18,7 +18,7 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
 from conjugax.energy.durations import DurationLaw, log_probability
 from conjugax.energy.messages import weigh
-from conjugax.energy.states import AbstractStateChain
+from conjugax.energy.states import AbstractStateChain, Causal
 
 _STAGES = 5
 _LONG = 2  # the stage at which a visit is bound to outlast the cap
@@ -89,13 +89,13 @@ class SemiMarkovStates(AbstractStateChain):
     def mode(self, natural: VisitStatistics, batch: Batch) -> Int[Array, "batch time"]:
         return jax.vmap(SemiMarkovChain.mode)(self._chains(natural, batch.lengths)) % self.num_states
 
-    def predicted(self, natural: VisitStatistics, batch: Batch) -> Float[Array, "batch time K"]:
-        return self._predicted(natural, batch.lengths)
+    def filter(self, natural: VisitStatistics, batch: Batch) -> Causal:
+        return self._filter(natural, batch.lengths)
 
     def ahead(self, natural: VisitStatistics, batch: Batch, steps: int) -> Float[Array, "batch steps K"]:
         """The state probabilities of the frames after each sequence."""
         evidence = jnp.pad(jnp.where(batch.mask[..., None], natural.states, 0), ((0, 0), (0, steps), (0, 0)))
-        predicted = self._predicted(natural._replace(states=evidence), batch.lengths + steps)
+        predicted = self._filter(natural._replace(states=evidence), batch.lengths + steps).predicted
         return jnp.take_along_axis(predicted, (batch.lengths[:, None] + jnp.arange(steps))[..., None], 1)
 
     def last_visit(
@@ -116,9 +116,9 @@ class SemiMarkovStates(AbstractStateChain):
             self._chains(natural, batch.lengths), natural.tail, jax.random.split(key, batch.shape[0])
         )
 
-    def _predicted(self, natural: VisitStatistics, lengths: Array) -> Float[Array, "batch time K"]:
-        stages = jax.vmap(SemiMarkovChain.filter)(self._chains(natural, lengths)).predicted
-        return stages.reshape(*stages.shape[:2], _STAGES, self.num_states).sum(2)
+    def _filter(self, natural: VisitStatistics, lengths: Array) -> Causal:
+        found = jax.vmap(SemiMarkovChain.filter)(self._chains(natural, lengths))
+        return Causal(*(part.reshape(*part.shape[:2], _STAGES, self.num_states).sum(2) for part in found[:2]))
 
     def _chains(self, natural: VisitStatistics, lengths: Int[Array, " batch"]) -> SemiMarkovChain:
         return jax.vmap(SemiMarkovChain)(*jax.vmap(self._stages)(natural), lengths)

@@ -53,12 +53,22 @@ class AbstractStates(AbstractLocal):
         return batch.mask[..., None] * jnp.full(self.num_states, 1 / self.num_states, batch.dtype)
 
 
+class Causal(NamedTuple):
+    """Each frame's state probabilities given the evidence up to it, and given only that before it."""
+
+    filtered: Float[Array, "batch time K"]
+    predicted: Float[Array, "batch time K"]
+
+    @classmethod
+    def of_rows(cls, log_prior: Array, evidence: Array) -> "Causal":
+        return cls(jax.nn.softmax(log_prior + evidence), jnp.exp(log_prior))
+
+
 class AbstractStateChain(AbstractStates):
     """States that depend on each other through time."""
 
     @abc.abstractmethod
-    def predicted(self, natural: PyTree, batch: Batch) -> Float[Array, "batch time K"]:
-        """Each frame's state probabilities given only the evidence before it."""
+    def filter(self, natural: PyTree, batch: Batch) -> Causal: ...
 
 
 class Assignments(NamedTuple):
@@ -145,8 +155,9 @@ class MarkovStates(AbstractStateChain, AbstractLinked):
     def mode(self, natural: MarkovStatistics, batch: Batch) -> Int[Array, "batch time"]:
         return in_place(jax.vmap(DiscreteChain.mode)(self._chains(natural, batch)), batch.link)
 
-    def predicted(self, natural: MarkovStatistics, batch: Batch) -> Float[Array, "batch time K"]:
-        return in_place(jax.vmap(DiscreteChain.filter)(self._chains(natural, batch)).predicted, batch.link)
+    def filter(self, natural: MarkovStatistics, batch: Batch) -> Causal:
+        found = jax.vmap(DiscreteChain.filter)(self._chains(natural, batch))
+        return Causal(in_place(found.filtered, batch.link), in_place(found.predicted, batch.link))
 
     def silence(self, batch: Batch) -> np.ndarray:
         return np.zeros(self.num_states, batch.dtype)

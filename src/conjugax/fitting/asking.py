@@ -72,6 +72,21 @@ def ask(
     return (ask_batch(queries.answer, index, batch, model, query) for index, batch in enumerate(served))
 
 
+def completion(model: AbstractModel, values: Values, data: Dataset, key: PRNGKeyArray) -> Iterator[Any]:
+    """What `impute` answers given one draw of the latent variables, for one batch after another."""
+    if not isinstance(model, AbstractEnergyModel):
+        return ask("impute", model, values, data, int(jax.random.bits(key, dtype=np.uint32)), samples=1)
+    energy, ask_batch, (link_key, key) = (
+        model.energy(data.schema),
+        asker(model, values, data),
+        jax.random.split(key),
+    )
+    served = enumerate(linked(energy, points(energy, values), data, "sample", link_key))
+    return (
+        ask_batch(queries.completion, at, batch, model, jax.random.fold_in(key, at)) for at, batch in served
+    )
+
+
 def likelihood(
     model: AbstractModel,
     values: Values,

@@ -18,14 +18,13 @@ from conjugax.data.sequences import Sequences, read
 from conjugax.data.survey import check_values
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import model_file, queries
-from conjugax.fitting.asking import ask, asker, batches, finite, for_queries, key_of, likelihood
+from conjugax.fitting.asking import ask, asker, batches, completion, finite, for_queries, key_of, likelihood
 from conjugax.fitting.naming import Names, to_xarray
 from conjugax.fitting.planning import Purpose
 from conjugax.fitting.record import Record
 from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section
 from conjugax.inference.gibbs import split_r_hat
 from conjugax.models.model import AbstractModel, Values
-from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.models.parameters import checked
 from conjugax.settings import check_count
 
@@ -119,7 +118,7 @@ class Fitted(Record):
         keep_names: bool = False,
         **covariates: Any,
     ) -> Any:
-        """A `Posterior` of each frame given only the frames up to it, for an `SVAE`."""
+        """A `Posterior` of each frame given only the frames up to it."""
         dataset = self._dataset(data, covariates)
         posteriors = self._posteriors_from("filter", dataset, seed, samples)
         return _as_given(data, dataset, posteriors, Names.posterior, keep_names)
@@ -134,7 +133,7 @@ class Fitted(Record):
         keep_names: bool = False,
         **covariates: Any,
     ) -> Any:
-        """The expected latent code of each frame, (T, code), for a model with networks."""
+        """A code for each frame, (T, code): the mean of its continuous latent, or else its states' probabilities."""
         dataset = self._dataset(data, covariates)
         codes = list(map(finite, dataset.join(self._ask("encode", dataset, seed, samples))))
         return _as_given(data, dataset, codes, Names.codes, keep_names)
@@ -149,7 +148,7 @@ class Fitted(Record):
         keep_names: bool = False,
         **covariates: Any,
     ) -> Any:
-        """Each frame's expected value given its own code, which has seen the frame. It is no forecast."""
+        """The data, denoised: each frame's expected value given its latent variables, which have seen it."""
         dataset = self._dataset(data, covariates)
         frames = self._frames_from("reconstruct", dataset, seed, samples)
         return _as_given(data, dataset, frames, Names.frames, keep_names)
@@ -207,12 +206,12 @@ class Fitted(Record):
     def completions(
         self, data: Any, draws: int = 10, *, seed: int = 0, keep_names: bool = False, **covariates: Any
     ) -> Any:
-        """Several ways to fill the gaps, (draws, T, D), for an autoencoder. Each decodes one draw of the latent."""
+        """Several ways to fill the gaps, (draws, T, D). Each is `impute` given one draw of the latent variables."""
         check_count("draws", draws)
         dataset = self._dataset(data, covariates)
-        samples = draws if isinstance(self.model, AbstractNeuralModel) else None
-        parts = dataset.join(self._ask("completions", dataset, seed, samples))
-        frames = self._filled(dataset, [part.swapaxes(0, 1) for part in parts])
+        keys = jax.random.split(key_of(seed), draws)
+        ways = (dataset.join(completion(self.model, self._values, dataset, key)) for key in keys)
+        frames = self._filled(dataset, list(map(np.stack, zip(*ways, strict=True))))
         return _as_given(data, dataset, frames, Names.completions, keep_names)
 
     @double_precision()

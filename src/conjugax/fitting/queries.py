@@ -64,6 +64,12 @@ def answer(inferred: Inferred | Encoded, model: AbstractModel, name: str) -> PyT
     return getattr(model, name)(inferred)
 
 
+def completion(inferred: Inferred, model: AbstractModel, key: PRNGKeyArray) -> Array:
+    """`impute`, given one draw of the local blocks. If there are several, it is a Gibbs sweep from mean field."""
+    energy, beliefs, batch, _ = inferred
+    return model.impute(energy.infer(beliefs, batch, inferred.statistics, 1, key))
+
+
 @eqx.filter_jit
 def simulate(
     model: AbstractModel,

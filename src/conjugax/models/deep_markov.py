@@ -154,14 +154,21 @@ class DeepMarkov(AbstractAutoencoder):
             "covariance": inferred.average(spread).astype(inferred.batch.dtype),
         }
 
+    def filter(self, inferred: Encoding) -> Mapping[str, Array]:
+        return self._particles(inferred)[0]
+
     def predict(self, inferred: Encoding) -> Frames:
+        return self._particles(inferred)[1]
+
+    def _particles(self, inferred: Encoding) -> tuple[Mapping[str, Array], Frames]:
+        """A particle filter's moments of each latent, and its prediction of each frame."""
         (transition, decoder), batch = (
             (inferred.values[name] for name in ("transition", "decoder")),
             inferred.batch,
         )
         shape = inferred.samples, batch.shape[0], self.latent_dim
 
-        def step(x: Array, frame: tuple) -> tuple[Array, Array]:
+        def step(x: Array, frame: tuple) -> tuple[Array, tuple]:
             time, location, precision, values, observed = frame
             noise_key, choice_key = jax.random.split(jax.random.fold_in(inferred.key, time))
             prior, noise = transition(x, time == 0), jax.random.normal(noise_key, shape, x.dtype)
@@ -169,10 +176,17 @@ class DeepMarkov(AbstractAutoencoder):
             x = q.at(noise)
             weights = decoder.log_prob_of(x, values, observed) + prior.log_ratio(q, x)
             chosen = jax.random.categorical(choice_key, weights, 0, shape[:2])
-            return jnp.take_along_axis(x, chosen[..., None], 0), decoder.mean(prior.at(noise)).mean(0)
+            shares = jax.nn.softmax(weights, 0)
+            mean = jnp.einsum("nb,nbi->bi", shares, x)
+            moments = {"mean": mean, "covariance": jnp.einsum("nb,nbi,nbj->bij", shares, x - mean, x - mean)}
+            return jnp.take_along_axis(x, chosen[..., None], 0), (
+                moments,
+                decoder.mean(prior.at(noise)).mean(0),
+            )
 
         frames = _by_time(*inferred.posterior[:2], batch.values, batch.observed)
-        return jax.lax.scan(step, jnp.zeros(shape, batch.dtype), frames)[1].swapaxes(0, 1)
+        _, found = jax.lax.scan(step, jnp.zeros(shape, batch.dtype), frames)
+        return jax.tree.map(lambda part: part.swapaxes(0, 1), found)
 
     def begin(self, values: Values, key: PRNGKeyArray) -> PyTree:
         return jnp.zeros(self.latent_dim, jnp.float32), jnp.asarray(True)

@@ -56,8 +56,7 @@ class AbstractIndependentNoise(AbstractFactorModel):
         return white / jnp.sqrt(values["precision"])
 
     def impute(self, inferred: Inferred) -> Frames:
-        weights = self.weights(inferred.values)
-        return inferred.statistics["latent"][0] @ weights[:, :-1].T + weights[:, -1]
+        return self.reconstruct(inferred)
 
 
 @final

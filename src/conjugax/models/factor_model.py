@@ -79,6 +79,10 @@ class AbstractFactorModel(AbstractEnergyModel):
     def predict(self, inferred: Inferred) -> Frames:
         return jnp.broadcast_to(self.weights(inferred.values)[:, -1], inferred.batch.values.shape)
 
+    def reconstruct(self, inferred: Inferred) -> Frames:
+        weights = self.weights(inferred.values)
+        return inferred.statistics["latent"][0] @ weights[:, :-1].T + weights[:, -1]
+
     def begin(self, values: Values, key: PRNGKeyArray) -> None:
         return None
 

@@ -134,13 +134,19 @@ class FactorialHMM(AbstractEnergyModel):
     def posterior(self, inferred: Inferred) -> Mapping[str, Array]:
         return {"probabilities": self._sum.probabilities(inferred.beliefs).astype(inferred.batch.dtype)}
 
+    def filter(self, inferred: Inferred) -> Mapping[str, Array]:
+        filtered, _ = self._joint(inferred.energy, inferred.beliefs, inferred.batch, causal=True)
+        return {"probabilities": filtered.astype(inferred.batch.dtype)}
+
     def predict(self, inferred: Inferred) -> Frames:
-        predicted = self._joint(inferred.energy, inferred.beliefs, inferred.batch, causal=True)
+        _, predicted = self._joint(inferred.energy, inferred.beliefs, inferred.batch, causal=True)
         return jnp.tensordot(predicted, self._contributions(inferred.values))
 
+    def reconstruct(self, inferred: Inferred) -> Frames:
+        return jnp.tensordot(self._sum.probabilities(inferred.beliefs), self._contributions(inferred.values))
+
     def impute(self, inferred: Inferred) -> Frames:
-        means = jnp.tensordot(self._sum.probabilities(inferred.beliefs), self._contributions(inferred.values))
-        return self._sum.fill(inferred.beliefs, inferred.batch, means)
+        return self._sum.fill(inferred.beliefs, inferred.batch, self.reconstruct(inferred))
 
     def begin(self, values: Values, key: PRNGKeyArray) -> Float[Array, "M K"]:
         """The carry is each chain's probabilities for the coming frame."""
@@ -181,13 +187,17 @@ class FactorialHMM(AbstractEnergyModel):
 
     def _guess(self, energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[str, PyTree]:
         names, neutral = self._names("states"), MarkovStates(self.num_states).start(batch)
-        found = self._joint(energy, {**beliefs, **dict.fromkeys(names, Belief(neutral))}, batch, causal=False)
+        found, _ = self._joint(
+            energy, {**beliefs, **dict.fromkeys(names, Belief(neutral))}, batch, causal=False
+        )
         return {
             name: neutral._replace(states=found[:, :, chain].astype(batch.dtype))
             for chain, name in enumerate(names)
         }
 
-    def _joint(self, energy: Energy, beliefs: Beliefs, batch: Batch, causal: bool) -> Marginals:
+    def _joint(
+        self, energy: Energy, beliefs: Beliefs, batch: Batch, causal: bool
+    ) -> tuple[Marginals, Marginals]:
         logs = {name: beliefs[name].statistics[0] for name in energy.globals}
         known = [
             factor.evidence(beliefs, batch) for factor in energy.factors if isinstance(factor, KnownDigit)

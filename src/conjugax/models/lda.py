@@ -104,6 +104,9 @@ class LDA(AbstractEnergyModel):
         return jnp.broadcast_to(mean, inferred.batch.shape + mean.shape)
 
     def impute(self, inferred: Inferred) -> Frames:
+        return self.reconstruct(inferred)
+
+    def reconstruct(self, inferred: Inferred) -> Frames:
         words = _proportions(inferred) @ inferred.values["topics"]
         return words * full_lengths(words, inferred.batch, inferred.values["length"])[..., None]
 

@@ -1,11 +1,14 @@
 """The linear dynamical system."""
 
+from collections.abc import Mapping
 from typing import final
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from conjugax.chains import GaussianChain
+from conjugax.chains.gaussian.results import GaussianFilter
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import Needs
 from conjugax.data.schema import Schema
@@ -29,7 +32,7 @@ class LDS(AbstractStateSpace):
     """x[t] = A x[t − 1] + B u[t] + b + N(0, Q) and y[t] = C x[t] + E u[t] + d + N(0, diag r), with x[0] Gaussian.
 
     The inputs u are optional. Known variances, given as `noise`, take the place of r. Given the params every
-    query is exact: `posterior` is the Kalman smoother, and `predict` the Kalman filter's prediction.
+    query is exact: `posterior` is the Kalman smoother, `filter` the Kalman filter, and `predict` its prediction.
 
     Args:
         latent_dim: the size of x, which may exceed that of y.
@@ -57,20 +60,31 @@ class LDS(AbstractStateSpace):
         energy, rng = self.energy(data.schema), numpy_rng(key)
         return estimates(energy, subspace_start(energy, subsample(data, SAMPLE_FRAMES, rng), rng).beliefs)
 
+    def filter(self, inferred: Inferred) -> Mapping[str, Array]:
+        found, dtype = self._filter(inferred), inferred.batch.dtype
+        return {"mean": found.mean.astype(dtype), "covariance": found.covariance.astype(dtype)}
+
     def predict(self, inferred: Inferred) -> Frames:
-        batch, size, block = inferred.batch, self.latent_dim, inferred.energy.locals["latent"]
+        slopes, drive = self._motion(inferred)
+        ahead = jnp.roll(self._filter(inferred).mean, 1, 1) @ slopes.T + drive
+        return self._expected(inferred, ahead.at[:, 0].set(inferred.values["start"][0][:, 0]))
+
+    def _motion(self, inferred: Inferred) -> tuple[Float[Array, "M M"], Float[Array, "batch time M"]]:
+        """A, and each step's B u + b."""
+        slopes, others = jnp.split(inferred.values["dynamics"][0][0], [self.latent_dim], 1)
+        return slopes, KNOWN.regressors(inferred.batch) @ others.T
+
+    def _filter(self, inferred: Inferred) -> GaussianFilter:
+        batch, block = inferred.batch, inferred.energy.locals["latent"]
         assert isinstance(block, LatentChain)
-        (weights,), (precision,) = inferred.values["dynamics"]
-        slopes, drive = weights[:, :size], KNOWN.regressors(batch) @ weights[:, size:].T
+        (slopes, drive), (precision,) = self._motion(inferred), inferred.values["dynamics"][1]
 
         # The chain's potential on x[t] includes the step that leaves t, which the filter must not see yet.
         leaves = jnp.arange(1, batch.shape[1] + 1)[:, None] < batch.lengths[:, None, None]
         pull = precision @ slopes
         leaving = leaves[..., None] * (slopes.T @ pull), leaves * -(jnp.roll(drive, -1, 1) @ pull)
         chains = block.chains(inferred.beliefs["latent"].natural, batch)
-        filtered = jax.vmap(lambda chain, leaving: chain.filter(leaving).mean)(chains, leaving)
-        ahead = jnp.roll(filtered, 1, 1) @ slopes.T + drive
-        return self._expected(inferred, ahead.at[:, 0].set(inferred.values["start"][0][:, 0]))
+        return jax.vmap(GaussianChain.filter)(chains, leaving)
 
     def begin(self, values: Values, key: PRNGKeyArray) -> Position:
         return self.dynamics.begin(values, key)

@@ -94,14 +94,16 @@ class AbstractModel(eqx.Module, Generic[Found]):
 
     def filter(self, inferred: Found) -> Mapping[str, Array]:
         """Like `posterior`, given only the frames up to each."""
-        self._lacks("filter")
+        return self.posterior(inferred) if self.needs.independent else self._lacks("filter")
 
     def encode(self, inferred: Found) -> Float[Array, "batch time code"]:
-        """The expected latent code of each frame."""
-        self._lacks("encode")
+        """The mean of each frame's continuous latent or, if it has none, its states' probabilities."""
+        found = self.posterior(inferred)
+        code = found.get("mean", found.get("probabilities"))
+        return self._lacks("encode") if code is None else code.reshape(*code.shape[:2], -1)
 
     def reconstruct(self, inferred: Found) -> Frames:
-        """Each frame's expected value given its own code."""
+        """Each frame's expected value given its latent variables, averaged over their posterior."""
         self._lacks("reconstruct")
 
     def predict(self, inferred: Found) -> Frames:
@@ -111,10 +113,6 @@ class AbstractModel(eqx.Module, Generic[Found]):
     def impute(self, inferred: Found) -> Frames:
         """E[y[t] | every observed cell]. Only the missing cells are used."""
         self._lacks("impute")
-
-    def completions(self, inferred: Found) -> Float[Array, "batch time draws features"]:
-        """Like `impute`, for each of several draws of the latent variables."""
-        self._lacks("completions")
 
     @property
     def takes_totals(self) -> bool:

@@ -110,6 +110,12 @@ class SLDS(AbstractStateSpace):
     def from_params(self, params: Params, schema: Schema) -> Values:
         return {**self._switches.from_params(params, schema), **super().from_params(params, schema)}
 
+    def filter(self, inferred: Inferred) -> Mapping[str, Array]:
+        found = track(inferred.energy, inferred.beliefs, inferred.batch)._asdict()
+        return {
+            name: found[name].astype(inferred.batch.dtype) for name in ("probabilities", "mean", "covariance")
+        }
+
     def predict(self, inferred: Inferred) -> Frames:
         return self._expected(inferred, track(inferred.energy, inferred.beliefs, inferred.batch).predicted)
 

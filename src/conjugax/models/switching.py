@@ -15,8 +15,9 @@ from conjugax.data.prepare import Needs
 from conjugax.data.schema import Schema
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors import KnownLabels
+from conjugax.energy.states import Causal
 from conjugax.errors import ModelError
-from conjugax.models.emissions.base import AbstractEmission
+from conjugax.models.emissions.base import AbstractEmission, Probabilities
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
@@ -96,10 +97,23 @@ class AbstractSwitching(AbstractEnergyModel):
         transition, emission = self.parts
         return {**transition.from_params(params, schema), **emission.from_params(params, schema)}
 
-    def predict(self, inferred: Inferred) -> Frames:
-        transition, emission = self.parts
+    def filter_states(self, inferred: Inferred, evidence: Probabilities) -> Causal:
+        """Under this `evidence` and any known labels."""
         known = KnownLabels().evidence(inferred.beliefs, inferred.batch)
-        return emission.predict(inferred, lambda evidence: transition.predicted(inferred, evidence + known))
+        return self.parts.transition.filter(inferred, evidence + known)
+
+    def filter(self, inferred: Inferred) -> Mapping[str, Array]:
+        evidence = self.parts.emission.causal_evidence(inferred)
+        return {"probabilities": self.filter_states(inferred, evidence).filtered}
+
+    def predict(self, inferred: Inferred) -> Frames:
+        emission = self.parts.emission
+        return emission.predict(
+            inferred, self.filter_states(inferred, emission.causal_evidence(inferred)).predicted
+        )
+
+    def reconstruct(self, inferred: Inferred) -> Frames:
+        return self.parts.emission.reconstruct(inferred)
 
     def impute(self, inferred: Inferred) -> Frames:
         return self.parts.emission.impute(inferred)

@@ -14,6 +14,8 @@ from conjugax.errors import FileError
 from conjugax.report._environment import environment
 from conjugax.report._trust import checks
 
+RUN_FORMAT = 1
+
 
 def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -> dict[str, Any]:
     """The contents of run.json. `final_path` says where an input will be once the run is in place."""
@@ -23,6 +25,7 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
     paths = {source: str(final_path(source).absolute()) for source in sources}
     hashes = shared_out(sha256, list(paths))
     return {
+        "format_version": RUN_FORMAT,
         "settings": {
             "kind": model.kind,
             "fps": model.reading.fps,

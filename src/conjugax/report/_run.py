@@ -24,7 +24,7 @@ from conjugax.io._write import write_table
 from conjugax.memory import Memory
 from conjugax.report._folder import SCRATCH, STAGING, staged
 from conjugax.report._page import write_page
-from conjugax.report._provenance import provenance
+from conjugax.report._provenance import RUN_FORMAT, provenance
 from conjugax.report._tracks import read_track, write_track
 
 MODEL, RECORD, REPORT, SYLLABLES, PREPARED = "model.cjx", "run.json", "report.html", "syllables", "prepared"
@@ -79,8 +79,16 @@ def read_record(folder: Path) -> dict[str, Any]:
         ) from error
     except ValueError as error:
         raise FileError(f"{folder / RECORD} is damaged ({error}). Restore it, or segment again.") from error
-    if not isinstance(record, dict) or not {"command", "recordings", "notes"} <= record.keys():
+    if (
+        not isinstance(record, dict)
+        or not {"format_version", "command", "recordings", "notes"} <= record.keys()
+    ):
         raise FileError(f"{folder / RECORD} was not written by conjugax. Name the folder of a run.")
+    if record["format_version"] not in range(1, RUN_FORMAT + 1):
+        raise FileError(
+            f"{folder / RECORD} has format version {record['format_version']}, and this conjugax reads up to "
+            f"{RUN_FORMAT}. Upgrade conjugax."
+        )
     return record
 
 

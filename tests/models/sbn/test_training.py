@@ -5,7 +5,6 @@ from sklearn.linear_model import LogisticRegression
 import conjugax as cx
 from conjugax.errors import DataError, FileError, FitError, ModelError
 from conjugax.inference.checkpoint import Checkpoint
-from tests.models.contract import check_contract
 
 
 def shapes(seed, lengths=(60,) * 20):
@@ -36,18 +35,6 @@ def test_the_autoregressive_baseline_is_logistic_regression(autoregressive):
 def test_every_method_finds_the_hidden_bits(method, autoregressive):
     fitted, test = cx.fit(cx.TSBN(4), shapes(0), method=method), shapes(1)
     assert fitted.log_likelihood(test).per_frame > autoregressive.log_likelihood(test).per_frame + 0.7
-
-
-@pytest.mark.parametrize(
-    "model",
-    [cx.TSBN((3, 2), 2, "real", middle="deterministic"), cx.HMSBN(3, observations="count")],
-    ids=["real", "count"],
-)
-def test_contract(model, tmp_path):
-    y = np.random.default_rng(0).poisson(5 + 20 * shapes(0, [200])[0]).astype(float)
-    y[20:23] = y[50, 1] = np.nan
-    fitted = cx.fit(model, y, method=cx.StraightThrough(iterations=60))
-    check_contract(fitted, y[100:], tmp_path, lacks=["states"], drawn=True)
 
 
 def test_real_values_give_the_same_fit_in_any_units():

@@ -79,7 +79,7 @@ class Comparison:
 
 
 def compare(
-    labels: Labels,
+    syllables: Labels,
     groups: Groups,
     *,
     label_column: str | None = None,
@@ -100,7 +100,7 @@ def compare(
     """Tests how groups of animals differ in their syllables, with the animal as the unit. See docs/compare.md.
 
     Args:
-        labels: A run's folder, a folder or a file of labels, a `Segmentation`, or a mapping from each
+        syllables: A run's folder, a folder or a file of labels, a `Segmentation`, or a mapping from each
             recording's name to its labels: an array, or a data frame with the columns of a file.
         groups: A CSV or .xlsx file or a data frame with `recording`, `group` and optionally `animal`, or a
             mapping from recording to group.
@@ -127,7 +127,7 @@ def compare(
         source = group_source(groups)
         table = read_groups(groups, source, Headings(recording_column, _listed(group_column), animal_column))
         report_notes([source])
-        recordings = _read(labels, Choice(label_column, recording_column), source.path)
+        recordings = _read(syllables, Choice(label_column, recording_column), source.path)
         labelled = {name: bool(each.labels.notna().any()) for name, each in recordings.items()}
         roster = enrol(table, str(source.path), labelled, _listed(order), control)
         study = gather(recordings, roster.rows["recordings"].tolist(), fps)
@@ -180,7 +180,7 @@ def _read(labels: Labels, choice: Choice, group_table: Path) -> dict[str, Labell
     if isinstance(labels, Mapping) and labels:
         return as_labelled(labels, choice)
     raise DataError(
-        "labels must be a path, a Segmentation, or a mapping from each recording's name to its labels, "
+        "syllables must be a path, a Segmentation, or a mapping from each recording's name to its labels, "
         f"not {'an empty one' if isinstance(labels, Mapping) else type(labels).__name__}."
     )
 

@@ -1,7 +1,7 @@
 """The autoregressive emission."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar, final
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from conjugax.data.batch import Batch
+from conjugax.data.batch import Batch, Gaps
 from conjugax.data.schema import Schema
 from conjugax.energy.design import Design
 from conjugax.energy.energy import Inferred
@@ -85,15 +85,22 @@ class Autoregressive(AbstractLinear):
         start = schema.scaling.apply(params["start_mean"]), params["start_variance"] / schema.scaling.scale**2
         return {**super().from_params(params, schema), "start": start}
 
-    def predict(self, inferred: Inferred, filter_states: Callable[[Probabilities], Probabilities]) -> Frames:
+    def causal_evidence(self, inferred: Inferred) -> Probabilities:
         if inferred.batch.gaps.frames:
-            evidence, means = self._track(inferred.values, inferred.batch)
-            predicted = jnp.einsum("btk,btkd->btd", filter_states(evidence), means)
-        else:
-            predicted = super().predict(inferred, filter_states)
-        return jnp.where(
-            self.design.scored(inferred.batch)[..., None], predicted, inferred.values["start"][0]
-        )
+            return self._track(inferred.values, inferred.batch)[0]
+        return super().causal_evidence(inferred)
+
+    def predict(self, inferred: Inferred, probabilities: Probabilities) -> Frames:
+        if not inferred.batch.gaps.frames:
+            return self._after_start(inferred, super().predict(inferred, probabilities))
+        means = self._track(inferred.values, inferred.batch)[1]
+        return self._after_start(inferred, jnp.einsum("btk,btkd->btd", probabilities, means))
+
+    def reconstruct(self, inferred: Inferred) -> Frames:
+        batch = inferred.batch
+        values = jnp.where(batch.observed, batch.values, self.impute(inferred)).astype(batch.dtype)
+        filled = inferred._replace(batch=dataclasses.replace(batch, values=values, gaps=Gaps()))
+        return self._after_start(inferred, super().reconstruct(filled))
 
     def impute(self, inferred: Inferred) -> Frames:
         if "gaps" not in inferred.beliefs:
@@ -120,6 +127,9 @@ class Autoregressive(AbstractLinear):
             time < self.lags, first, self.sample(values, state, self.design.of_frame(inputs, past), key)
         )
         return (jnp.concatenate([frame[None], past[:-1]]), time + 1), frame
+
+    def _after_start(self, inferred: Inferred, frames: Frames) -> Frames:
+        return jnp.where(self.design.scored(inferred.batch)[..., None], frames, inferred.values["start"][0])
 
     def _track(self, values: Values, batch: Batch) -> tuple[Probabilities, Float[Array, "batch time K D"]]:
         """Each state's evidence and prediction, from a Kalman filter over the lags that assumes that state.

@@ -1,7 +1,6 @@
 """What an emission is."""
 
 import abc
-from collections.abc import Callable
 from typing import ClassVar
 
 import jax
@@ -60,14 +59,19 @@ class AbstractEmission(AbstractComponent):
         rows = flatten(probabilities), flatten(self.design.regressors(batch))
         return map_chunks(mean, *rows, cells=cells).reshape(batch.values.shape)
 
-    def predict(self, inferred: Inferred, filter_states: Callable[[Probabilities], Probabilities]) -> Frames:
-        """`filter_states` turns evidence into each frame's state probabilities given the frames before it."""
-        evidence = self.factor.evidence(inferred.beliefs, inferred.batch)
-        return self.expected(inferred.values, inferred.batch, filter_states(evidence))
+    def causal_evidence(self, inferred: Inferred) -> Probabilities:
+        """log p(frame | its state, the frames before it)."""
+        return self.factor.evidence(inferred.beliefs, inferred.batch)
+
+    def predict(self, inferred: Inferred, probabilities: Probabilities) -> Frames:
+        """Each frame's mean given those before it, and its state's `probabilities` given the same."""
+        return self.expected(inferred.values, inferred.batch, probabilities)
+
+    def reconstruct(self, inferred: Inferred) -> Frames:
+        return self.expected(inferred.values, inferred.batch, inferred.statistics["states"].states)
 
     def impute(self, inferred: Inferred) -> Frames:
-        means = self.expected(inferred.values, inferred.batch, inferred.beliefs["states"].statistics.states)
-        return self.factor.fill(inferred.beliefs, inferred.batch, means)
+        return self.factor.fill(inferred.beliefs, inferred.batch, self.reconstruct(inferred))
 
     def begin(self, values: Values) -> PyTree:
         """What `step` carries before the first frame."""

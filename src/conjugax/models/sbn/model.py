@@ -202,13 +202,14 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
             values, jnp.zeros(()), memory, jax.tree.map(lambda x: jnp.moveaxis(x, 0, -2), filtered)
         )
 
-    def encode(self, inferred: Inferred) -> Float[Array, "batch time code"]:
+    def posterior(self, inferred: Inferred) -> Mapping[str, Array]:
         if not self.hidden:
             raise ModelError("This model has no hidden units, so its frames have no code.")
-        return inferred.filtered.code
+        return {"mean": inferred.filtered.code}
 
-    def posterior(self, inferred: Inferred) -> Mapping[str, Array]:
-        return {"mean": self.encode(inferred)}
+    def filter(self, inferred: Inferred) -> Mapping[str, Array]:
+        """The recognition network reads no later frame."""
+        return self.posterior(inferred)
 
     def reconstruct(self, inferred: Inferred) -> Frames:
         return inferred.filtered.reconstruction

@@ -68,8 +68,11 @@ class AbstractStateSpace(AbstractEnergyModel):
             "precision": schema.scaling.scale**2 / params["readout_variances"],
         }
 
-    def impute(self, inferred: Inferred) -> Frames:
+    def reconstruct(self, inferred: Inferred) -> Frames:
         return self._expected(inferred, inferred.beliefs["latent"].statistics.mean)
+
+    def impute(self, inferred: Inferred) -> Frames:
+        return self.reconstruct(inferred)
 
     def _readout(self, schema: Schema) -> tuple[Blocks, Readout]:
         """Where the noise is known, `precision` is left as it is, for the frames that are yet to be drawn."""

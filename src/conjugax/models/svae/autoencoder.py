@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
@@ -163,9 +163,6 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
         total, _ = jax.lax.scan(add, nothing, jax.random.split(key, found.samples))
         return batch.total(total - math.log(found.samples))
 
-    def encode(self, inferred: Encoding) -> Latents:
-        return self.posterior(inferred)["mean"]
-
     def reconstruct(self, inferred: Encoding) -> Frames:
         return self._decoded(inferred, self.draw)
 
@@ -174,12 +171,6 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
 
     def impute(self, inferred: Encoding) -> Frames:
         return self._decoded(inferred, self.draw_in_gaps)
-
-    def completions(self, inferred: Encoding) -> Float[Array, "batch time draws features"]:
-        def complete(key: PRNGKeyArray) -> Frames:
-            return inferred.values["decoder"].mean(self.draw_in_gaps(inferred, key))
-
-        return jnp.moveaxis(jax.lax.map(complete, jax.random.split(inferred.key, inferred.samples)), 0, 2)
 
     def _decoded(self, found: Encoding, draw: Callable[[Encoding, PRNGKeyArray], Latents]) -> Frames:
         return found.average(lambda key: found.values["decoder"].mean(draw(found, key)))

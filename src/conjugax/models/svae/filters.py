@@ -5,31 +5,28 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.energy.energy import Inferred
-from conjugax.energy.factors import KnownLabels
 from conjugax.energy.lifted import LatentEmission
 from conjugax.energy.readout import KNOWN, Potentials
 from conjugax.energy.recognition import Latents, recognition_of
+from conjugax.energy.states import Causal
 from conjugax.energy.switching_filter import Filtered, switching_filter
 from conjugax.linalg import cholesky
 from conjugax.models.state_space.tracking import track
 from conjugax.models.switching import AbstractSwitching
 
-Probabilities = Float[Array, "batch time K"]
-
 
 def filter_emitted(model: AbstractSwitching, inferred: Inferred) -> Mapping[str, Array]:
     """Exact, given the potentials."""
-    predicted, evidence = _predicted_states(model, inferred)
-    probabilities = jax.nn.softmax(jnp.log(jnp.maximum(predicted, 1e-30)) + evidence)
+    probabilities = _filter_states(model, inferred).filtered
     mean, covariance = LatentEmission().mixed(inferred.beliefs, _potentials(inferred), probabilities)
     return {"probabilities": probabilities, "mean": mean, "covariance": covariance}
 
 
 def draw_emitted(model: AbstractSwitching, inferred: Inferred, key: PRNGKeyArray) -> Latents:
-    (predicted, _), (state_key, key) = _predicted_states(model, inferred), jax.random.split(key)
+    predicted, (state_key, key) = _filter_states(model, inferred).predicted, jax.random.split(key)
     states, emission = jax.random.categorical(state_key, jnp.log(predicted)), model.parts.emission
     draw = jax.vmap(jax.vmap(lambda state, key: emission.sample(inferred.values, state, jnp.ones(1), key)))
     return draw(states, jax.random.split(key, states.shape))
@@ -48,12 +45,9 @@ def draw_dynamic(inferred: Inferred, key: PRNGKeyArray) -> Latents:
     return found.predicted + jnp.matvec(cholesky(found.predicted_covariance), noise)
 
 
-def _predicted_states(model: AbstractSwitching, inferred: Inferred) -> tuple[Probabilities, Probabilities]:
+def _filter_states(model: AbstractSwitching, inferred: Inferred) -> Causal:
     evidence = LatentEmission().integrated(inferred.beliefs, _potentials(inferred))
-    evidence = (evidence + KnownLabels().evidence(inferred.beliefs, inferred.batch)).astype(
-        inferred.batch.dtype
-    )
-    return model.parts.transition.predicted(inferred, evidence), evidence
+    return model.filter_states(inferred, evidence.astype(inferred.batch.dtype))
 
 
 def _tracked(inferred: Inferred) -> Filtered:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.energy.energy import Inferred
-from conjugax.energy.states import AbstractStateChain
+from conjugax.energy.states import AbstractStateChain, Causal
 from conjugax.models.component import AbstractComponent
 from conjugax.models.model import Values
 
@@ -16,13 +16,11 @@ class AbstractTransition(AbstractComponent):
 
     independent: ClassVar[bool] = False  # whether frames are rows, with no order
 
-    def predicted(
-        self, inferred: Inferred, evidence: Float[Array, "batch time K"]
-    ) -> Float[Array, "batch time K"]:
-        """Each frame's state probabilities given the `evidence` of the frames before it."""
+    def filter(self, inferred: Inferred, evidence: Float[Array, "batch time K"]) -> Causal:
+        """The states' probabilities under this `evidence`, in place of that which was inferred from."""
         block = inferred.energy.locals["states"]
         assert isinstance(block, AbstractStateChain)
-        return block.predicted(inferred.beliefs["states"].natural._replace(states=evidence), inferred.batch)
+        return block.filter(inferred.beliefs["states"].natural._replace(states=evidence), inferred.batch)
 
     @abc.abstractmethod
     def begin(self, values: Values) -> PyTree:

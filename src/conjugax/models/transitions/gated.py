@@ -13,7 +13,7 @@ from conjugax.data.schema import Schema
 from conjugax.energy.energy import Inferred
 from conjugax.energy.gates import Gate, log_gate
 from conjugax.energy.global_blocks import Optimized
-from conjugax.energy.states import IndependentStates
+from conjugax.energy.states import Causal, IndependentStates
 from conjugax.errors import ModelError
 from conjugax.models.component import Blocks, Factors
 from conjugax.models.logits import Affine
@@ -83,10 +83,8 @@ class Gated(AbstractTransition):
     def from_params(self, params: Params, schema: Schema) -> Values:
         return {"gate": tuple(layer.from_params(params, schema.input_scaling) for layer in self._layers)}
 
-    def predicted(
-        self, inferred: Inferred, evidence: Float[Array, "batch time K"]
-    ) -> Float[Array, "batch time K"]:
-        return jnp.exp(Gate().evidence(inferred.beliefs, inferred.batch))
+    def filter(self, inferred: Inferred, evidence: Float[Array, "batch time K"]) -> Causal:
+        return Causal.of_rows(Gate().evidence(inferred.beliefs, inferred.batch), evidence)
 
     def begin(self, values: Values) -> None:
         return None

@@ -14,7 +14,7 @@ from conjugax.data.schema import Schema
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors import AbstractEvidence
-from conjugax.energy.states import IndependentStates
+from conjugax.energy.states import Causal, IndependentStates
 from conjugax.models.component import Blocks, Factors
 from conjugax.models.model import Values
 from conjugax.models.parameters import Parameter, Params
@@ -65,10 +65,8 @@ class Independent(AbstractTransition):
     def from_params(self, params: Params, schema: Schema) -> Values:
         return {"proportions": params["proportions"]}
 
-    def predicted(
-        self, inferred: Inferred, evidence: Float[Array, "batch time K"]
-    ) -> Float[Array, "batch time K"]:
-        return jnp.broadcast_to(inferred.values["proportions"], evidence.shape)
+    def filter(self, inferred: Inferred, evidence: Float[Array, "batch time K"]) -> Causal:
+        return Causal.of_rows(MixingWeights().evidence(inferred.beliefs, inferred.batch), evidence)
 
     def begin(self, values: Values) -> None:
         return None
