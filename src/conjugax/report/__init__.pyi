@@ -1,3 +1,4 @@
+from . import plots as plots
 from ._compare import write_comparison as write_comparison
 from ._export import export as export
 from ._movies._making import movies as movies
