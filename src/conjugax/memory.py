@@ -4,6 +4,7 @@ import numbers
 import re
 
 from conjugax.errors import ModelError
+from conjugax.wording import called
 
 Memory = int | str | None
 
@@ -21,9 +22,9 @@ def budget(memory: Memory) -> int:
     elif isinstance(memory, numbers.Real) and float(memory).is_integer():
         size = int(memory)
     else:
-        raise ModelError(f"memory must be a size such as 2G or 500M, not {memory!r}.")
+        raise ModelError(f"{called('memory')} must be a size such as 2G or 500M, not {memory!r}.")
     if size < _LEAST:
         raise ModelError(
-            f"memory must be at least 64K, and {memory} is {size} bytes. Give a size such as 2G."
+            f"{called('memory')} must be at least 64K, and {memory} is {size} bytes. Give a size such as 2G."
         )
     return size

@@ -350,7 +350,6 @@ MISTAKES = {
     "fit hmm data --validation-variable valid -o m.cjx": "are among the training data",
     "evaluate model.cjx data --estimator particle": "leave out --estimator",
     "predict model.cjx data --samples 3": "leave out --samples",
-    "encode model.cjx data": "does not define `encode`",
     "topics model.cjx data": "has no topics",
     "filters model.cjx -o filters.png": "no filters",
     "sample model.cjx -o new.mid": "not a model of piano rolls",

@@ -69,7 +69,7 @@ def test_any_module_becomes_floating_point_arrays_alone():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: MLP((3, 0)), "Each of hidden"),
+        (lambda: MLP((3, 0)), "Each size in hidden"),
         (lambda: MLP("64"), "not the text"),
         (lambda: MLP(3, "step"), "activation must be"),
         (lambda: ConvNet(()), "at least one"),

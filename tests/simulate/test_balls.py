@@ -58,5 +58,5 @@ def test_simulating_needs_little_more_memory_than_the_videos():
 
 
 def test_an_empty_simulation_is_refused():
-    with pytest.raises(cx.errors.ModelError, match="at least one video"):
+    with pytest.raises(cx.errors.ModelError, match="videos must be a whole number of at least 1"):
         cx.simulate.bouncing_balls(0)

@@ -10,6 +10,7 @@ from conjugax.behavior._series import interpolate
 from conjugax.errors import DataError
 
 _STEPS_PER_BOUT = 10
+_LONGEST_BOUT = 10_000  # frames
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Clock:
             raise DataError(
                 f"At {min(rates):g} frames per second, a bout of {bout:g} s has fewer than two frames. "
                 "Check --fps, or give a longer --median-duration."
+            )
+        if max(rates) * bout > _LONGEST_BOUT:
+            raise DataError(
+                f"At {max(rates):g} frames per second, a bout of {bout:g} s has over {_LONGEST_BOUT:,} frames. "
+                "Check --fps, or give a shorter --median-duration."
             )
         return cls(min(rates) / max(1, round(min(rates) * bout / _STEPS_PER_BOUT)), bout)
 

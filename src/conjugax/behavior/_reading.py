@@ -8,6 +8,7 @@ from conjugax.behavior._notes import note
 from conjugax.errors import DataError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops
+from conjugax.settings import check_fps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,8 +26,7 @@ class Reading:
     overrules: bool
 
     def __post_init__(self) -> None:
-        if self.fps is not None and not 0 < self.fps < math.inf:
-            raise DataError(f"--fps must be a positive number of frames per second, not {self.fps:g}.")
+        check_fps(self.fps)
 
     def rate(self, recording: Recording | Crops) -> float:
         if self.fps is None and recording.fps is None:

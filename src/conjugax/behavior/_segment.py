@@ -40,7 +40,7 @@ from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops
 from conjugax.memory import Memory
-from conjugax.settings import check_count
+from conjugax.settings import check_count, check_seed
 
 _MOST_STATES = 200
 
@@ -160,7 +160,7 @@ def _check_settings(
     check_count("--states", states, least=2, most=_MOST_STATES)
     if min_confidence is not None and not math.isfinite(min_confidence):
         raise ModelError(f"--min-confidence must be a number, not {min_confidence}.")
-    check_count("--seed", seed, least=0)
+    check_seed(seed)
 
 
 def _learn_preparation(

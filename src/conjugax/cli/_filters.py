@@ -1,7 +1,7 @@
 """`conjugax filters`."""
 
 from conjugax.cli._model_options import Figure, Model, Shape, whole_numbers
-from conjugax.cli._models.wording import reworded
+from conjugax.cli._models.wording import blaming
 from conjugax.cli._outputs import check_outputs
 
 
@@ -12,6 +12,6 @@ def filters(model: Model, output: Figure, shape: Shape = None) -> None:
 
     saved = Saved.load(model)
     check_outputs([output], [model])
-    with reworded(files=str(model)):
+    with blaming(str(model)):
         figure = plots.filters(saved.fitted, shape=whole_numbers(shape, "--shape") or saved.picture)
     plots.save(figure, output)

@@ -26,7 +26,6 @@ from conjugax.cli._models.kinds import (
     flags_of,
 )
 from conjugax.cli._models.methods import METHODS, method_of
-from conjugax.cli._models.wording import reworded
 from conjugax.cli._options import Quiet, Seed, one_of
 from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
@@ -154,10 +153,9 @@ def fit(
         settings |= {"transition": transition, "chains": chains, "split": split, "sparse": sparse or None}
         settings |= {"neighbors": neighbors, "within_frame": within_frame}
         settings |= {"network": network, "inference": inference}
-        with reworded():
-            models = candidates(kind, {**sizes, **settings})
-            model = next(iter(models.values()))
-            fitting_method = method_of(model, method, iterations, learning_rate)
+        models = candidates(kind, {**sizes, **settings})
+        model = next(iter(models.values()))
+        fitting_method = method_of(model, method, iterations, learning_rate)
         roles = listed(columns=columns, inputs=inputs, labels=labels, noise=noise)
         choice = Choice(
             variable,

@@ -70,7 +70,6 @@ def forecast(
         if len(data.sequences) > 1:
             tell(f"Note: {output} continues only the first sequence, {data.names[0]}.")
         data, draws = dataclasses.replace(data, sequences=data.sequences[:1]), draws if plot else 1
-    saved.check_size(len(data.sequences) * steps * draws, "Ask for fewer --steps or --draws.")
     future = coming and [values[:steps] for values in coming.dense()][: len(data.sequences)]
     with data.naming_files():
         forecasts = saved.fitted.forecast(

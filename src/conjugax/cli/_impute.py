@@ -8,6 +8,7 @@ from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Ou
 from conjugax.cli._options import Seed
 from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Memory
+from conjugax.settings import check_output
 
 
 def impute(
@@ -34,7 +35,7 @@ def impute(
     check_outputs([output], [model, *data.files])
     names, index = data.names, data.index
     if draws is not None:
-        saved.check_size(draws * sum(map(len, index)), "Ask for fewer --draws.")
+        check_output(draws * sum(map(len, index)) * len(data.headings), "draws")
         index = [each for each in index for _ in range(draws)]
         names = [f"{name}_{draw}" for name in names for draw in range(1, draws + 1)]
 

@@ -1,4 +1,4 @@
-"""What surrounds every command: the compilation cache, notes and errors."""
+"""What surrounds every command: the compilation cache, and the wording of notes and errors."""
 
 import os
 import signal
@@ -11,8 +11,10 @@ from typing import Any
 import typer
 
 from conjugax.cli._app import app
+from conjugax.cli._models.wording import FLAGS
 from conjugax.cli._terminal import tell
 from conjugax.errors import ConjugaxError, ConjugaxWarning
+from conjugax.wording import calling
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -20,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _cache_compilations()
     if arguments is None:  # So that a scheduler's kill removes unfinished results, as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), calling(FLAGS):
         _show_warnings_as_notes()
         try:
             typer.main.get_command(app).main(arguments, prog_name="conjugax")

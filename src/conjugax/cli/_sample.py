@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from conjugax.cli._model_options import Bpm, InputsFrom, Model, NewFrames, Shape
-from conjugax.cli._models.wording import reworded
+from conjugax.cli._models.wording import blaming
 from conjugax.cli._options import Seed
 from conjugax.cli._outputs import check_outputs
 from conjugax.errors import DataError, ModelError
@@ -36,7 +36,6 @@ def sample(
     saved = Saved.load(model)
     coming, steps = saved.new_inputs(inputs_from, steps, default=100)
     check_outputs([output], [model, *(coming.files if coming else ())])
-    saved.check_size(steps, "Ask for fewer --steps.")
     write_media = media_writer(saved, output, bpm, shape)
     if write_media and with_states:
         raise ModelError(f"{output} has no place for states. Write a table, or leave out --with-states.")
@@ -45,7 +44,7 @@ def sample(
     if state is not None and 0 < (count := saved.fitted.model.needs.num_labels) <= state:
         raise ModelError(f"{model} has the states 0 to {count - 1}. Give --state one of them.")
     inputs = next(coming.dense())[:steps] if coming else None
-    with coming.naming_files() if coming else reworded(files=str(model)):
+    with coming.naming_files() if coming else blaming(str(model)):
         drawn = saved.fitted.sample(steps, seed=seed, states=state, inputs=inputs, return_states=with_states)
     frames, states = drawn if with_states else (drawn, None)
     if write_media:

@@ -10,15 +10,12 @@ from typing import Annotated
 import typer
 
 from conjugax.cli._terminal import tell
-from conjugax.errors import ConjugaxError, ModelError
+from conjugax.errors import ConjugaxError
 from conjugax.memory import budget
 
 
 def _checked(size: str | None) -> str | None:
-    try:
-        budget(size)
-    except ModelError as error:
-        raise ModelError(f"--{error}") from None
+    budget(size)
     return size
 
 

@@ -28,16 +28,11 @@ def balls(
     import numpy as np
 
     import conjugax as cx
-    from conjugax.io._source import MAX_VALUES
     from conjugax.io._write import write_arrays
 
     animated = output.suffix.lower() == ".gif"
     videos = videos or (4 if animated else 200)
     check_outputs([output], [])
-    if (values := videos * frames * size**2) > MAX_VALUES:
-        raise ModelError(
-            f"That is {values:,} numbers, and the limit is {MAX_VALUES:,}. Ask for fewer --videos."
-        )
     if animated and videos > _MOST_ANIMATED:
         raise ModelError(
             f"A GIF shows at most {_MOST_ANIMATED} --videos. Ask for fewer, or write a .npz file."

@@ -19,8 +19,7 @@ from conjugax.data.sparse import compressed, matrices, sparse_survey, without_ga
 from conjugax.data.survey import Support, Survey, merged, survey
 from conjugax.errors import DataError, ModelError
 from conjugax.memory import Memory, budget
-
-_MAX_CATEGORIES = 2**20
+from conjugax.settings import MAX_CATEGORIES
 
 
 class Needs(NamedTuple):
@@ -89,7 +88,7 @@ def for_training(
         )
         schema = dataclasses.replace(schema, scaling=scaling, local_variance=variance)
     elif needs.support == "category":
-        _check_categories(found, needs.categories or _MAX_CATEGORIES)
+        _check_categories(found, needs.categories or MAX_CATEGORIES)
         schema = dataclasses.replace(schema, categories=needs.categories or int(found.high.max()) + 1)
     elif needs.support == "unit":
         mean = (np.nansum(found.sample, 0) + 0.5) / (np.sum(~np.isnan(found.sample), 0) + 1)
@@ -190,7 +189,7 @@ def _check_categories(found: Survey, count: int) -> None:
     if found.high.max() >= count:
         raise DataError(
             f"The data hold category {found.high.max():.0f}, but the model knows only 0 to {count - 1}. "
-            "Number the categories from 0, and fit with a num_categories that covers them all."
+            "Number the categories from 0, and fit on data that reach the largest or, in Python, give num_categories."
         )
 
 

@@ -13,6 +13,7 @@ import scipy.ndimage
 from conjugax.data.sequences import Rows, Sequences, Source, length, read
 from conjugax.data.survey import Survey
 from conjugax.errors import ConjugaxWarning
+from conjugax.wording import called
 
 _TAIL = 0.02  # the share of a column, at each end, that lies outside its bulk
 _TAIL_OF_ROWS = 0.005  # less, since no run of frames vouches for a rare cluster
@@ -58,7 +59,7 @@ def set_aside_outliers(sequences: Sequences, found: Survey, independent: bool) -
     index = next(index for index, cells in enumerate(blanks) if len(cells))
     warnings.warn(
         f"Set aside {count} gross outlier{'s' * (count > 1)} as missing while fitting, the first at "
-        f"{sequences.place(index, *blanks[index][0])}. To fit such values too, use keep_outliers.",
+        f"{sequences.place(index, *blanks[index][0])}. To fit such values too, use {called('keep_outliers')}.",
         ConjugaxWarning,
         stacklevel=4,
     )

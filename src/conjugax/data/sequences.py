@@ -14,6 +14,7 @@ import scipy.sparse
 
 from conjugax.data import tables
 from conjugax.errors import ConjugaxWarning, DataError
+from conjugax.wording import called
 
 Rows = slice | np.ndarray
 _CELLS_PER_READ = 2**20
@@ -130,7 +131,7 @@ class Sequences:
                 ConjugaxWarning,
                 stacklevel=2,
             )
-        places = [f"{name}[{index}]" if many else name for index in range(len(items))]
+        places = [called(f"{name}[{index}]") if many else name for index in range(len(items))]
         items = [tables.time_first(item, place) for item, place in zip(items, places, strict=True)]
         columns = tables.column_names(items[0]) if columns is None else columns
         sources = [_as_source(item, place, columns) for item, place in zip(items, places, strict=True)]
@@ -172,7 +173,7 @@ class Sequences:
         return repr(self.columns[index]) if self.columns else str(index)
 
     def place(self, sequence: int, frame: int, column: int) -> str:
-        where = f"{self.name}[{sequence}]" if self.many else self.name
+        where = called(f"{self.name}[{sequence}]") if self.many else self.name
         return f"{where}, frame {frame}, column {self.column(column)}"
 
 

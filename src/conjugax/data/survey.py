@@ -9,6 +9,7 @@ from conjugax import hosts
 from conjugax.data.batch import Gaps
 from conjugax.data.sequences import Sequences
 from conjugax.errors import DataError
+from conjugax.wording import called
 
 Support = Literal["real", "positive", "binary", "unit", "count", "category"]
 _SAMPLE_CELLS = 2**20
@@ -79,4 +80,9 @@ def check_values(values: np.ndarray, support: Support, place: Callable[..., str]
     for allowed, wanted in rules + ([_RULES[support]] if support in _RULES else []):
         if (wrong := ~(allowed(values) | missing)).any():
             at = tuple(np.argwhere(wrong)[0])
-            raise DataError(f"{place(*at)} is {values[at]:g}, but the model takes {wanted}.")
+            cure = "Correct it"
+            if np.isfinite(values[at]) and support in ("binary", "unit"):
+                cure += f", or fit with {called('observations')} real or count"
+            elif np.isfinite(values[at]):
+                cure += f", or fit a model of other {called('observations')}"
+            raise DataError(f"{place(*at)} is {values[at]:g}, but the model takes {wanted}. {cure}.")

@@ -21,13 +21,14 @@ from conjugax.inference.sweep import evaluate
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.model import AbstractModel, Values
 from conjugax.models.neural_model import AbstractNeuralModel, Kind
-from conjugax.settings import check_choice, check_count
+from conjugax.settings import check_choice, check_count, check_seed
+from conjugax.wording import called
 
 _MAX_SAMPLES = 100_000
 
 
 def key_of(seed: int) -> PRNGKeyArray:
-    check_count("seed", seed, least=0, most=2**63 - 1)
+    check_seed(seed)
     return jax.random.key(seed)
 
 
@@ -110,7 +111,9 @@ def likelihood(
     else:
         assert isinstance(model, AbstractEnergyModel)
         if estimator is not None:
-            raise ModelError(f"{type(model).__name__} has one way to find its likelihood; name no estimator.")
+            raise ModelError(
+                f"{type(model).__name__} has one way to find its likelihood; leave out {called('estimator')}."
+            )
         energy = model.energy(data.schema)
         total, kind = (
             float(evaluate(energy, points(energy, values), data)),
@@ -134,7 +137,9 @@ def _key(model: AbstractModel, seed: int, samples: int | None) -> PRNGKeyArray:
     if samples is not None:
         check_count("samples", samples, most=_MAX_SAMPLES)
         if not isinstance(model, AbstractNeuralModel):
-            raise ModelError(f"{type(model).__name__} answers without sampling; leave out `samples`.")
+            raise ModelError(
+                f"{type(model).__name__} answers without sampling; leave out {called('samples')}."
+            )
     return key_of(seed)
 
 

@@ -18,7 +18,7 @@ from conjugax.inference.checkpoint import Kept, discard
 from conjugax.inference.method import Method
 from conjugax.memory import Memory
 from conjugax.models.model import AbstractModel
-from conjugax.settings import check_count
+from conjugax.settings import check_count, check_seed
 
 Fold = list[tuple[int, Rows]]  # a sequence, and some of its frames
 
@@ -89,7 +89,7 @@ def cross_validate(
         progress: called with the fits done and their number.
     """
     check_count("folds", folds, least=2)
-    check_count("seed", seed, least=0)
+    check_seed(seed)
     models = tuple(models) if isinstance(models, Sequence) else ()
     if not models or not all(isinstance(model, AbstractModel) for model in models):
         raise ModelError("Give a list of models to choose from, such as [HMM(2), HMM(3), HMM(4)].")

@@ -19,6 +19,7 @@ from conjugax.fitting.asking import ask, for_queries, key_of
 from conjugax.fitting.fitted import Fitted, double_precision
 from conjugax.fitting.runners import runner
 from conjugax.fitting.runs import runs_of
+from conjugax.fitting.size import check_size
 from conjugax.inference import Gibbs
 from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.gibbs import split_r_hat
@@ -33,6 +34,7 @@ from conjugax.settings import check_count
 
 UNUSED_STATES = "states are unused"
 _BATCHING = "memory budget, devices or processes"
+_MOST_RESTARTS = 10_000
 _MIXED = 1.1  # split R-hat
 
 
@@ -87,12 +89,13 @@ def fit(
         raise ModelError(
             f"The first argument must be a model, such as HMM(num_states=3); got {type(model).__name__}."
         )
-    check_count("restarts", restarts)
+    check_count("restarts", restarts, most=_MOST_RESTARTS)
     method, key = model.default_method if method is None else method, key_of(seed)
     covariates = {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise}
     covariates["confidence"] = confidence
     distributed = distributed and hosts.count() > 1
     dataset = for_training(model.needs, data, covariates, keep_outliers, memory, distributed)
+    check_size(model, dataset.schema)
     held_out = _validation_data(model, dataset, validation)
     running = runner(model, method, dataset, held_out)
     method = running.method

@@ -26,7 +26,7 @@ from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section
 from conjugax.inference.gibbs import split_r_hat
 from conjugax.models.model import AbstractModel, Values
 from conjugax.models.parameters import checked
-from conjugax.settings import check_count
+from conjugax.settings import check_count, check_output
 
 
 @contextlib.contextmanager
@@ -209,6 +209,7 @@ class Fitted(Record):
         """Several ways to fill the gaps, (draws, T, D). Each is `impute` given one draw of the latent variables."""
         check_count("draws", draws)
         dataset = self._dataset(data, covariates)
+        check_output(draws * sum(dataset.sequences.lengths) * self.schema.features, "draws")
         keys = jax.random.split(key_of(seed), draws)
         ways = (dataset.join(completion(self.model, self._values, dataset, key)) for key in keys)
         frames = self._filled(dataset, list(map(np.stack, zip(*ways, strict=True))))
@@ -242,6 +243,7 @@ class Fitted(Record):
             )
         dataset, key = self._dataset(data, covariates), key_of(seed)
         lengths, served = dataset.sequences.lengths, batches(self.model, self._values, dataset)
+        check_output(len(lengths) * steps * draws * self.schema.features, "steps", "draws")
         inputs = future_inputs_of(self.schema, future_inputs, [steps] * len(lengths), "future_inputs")
         ask_batch, forecasts = asker(self.model, self._values, dataset, seed, samples), {}
         for index, (layout, batch) in enumerate(zip(dataset.layouts, served, strict=True)):
@@ -285,6 +287,7 @@ class Fitted(Record):
             steps = next((len(given) for given in (states, inputs, totals) if np.ndim(given)), None)
         check_count("steps", steps)
         assert steps is not None
+        check_output(steps * self.schema.features, "steps")
         (coming,) = future_inputs_of(self.schema, inputs, [steps], "inputs")
         if totals is not None:
             coming = self._totals(totals, steps)

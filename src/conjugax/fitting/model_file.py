@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,11 +17,15 @@ from conjugax.data.schema import Scaling, Schema
 from conjugax.errors import FileError, ModelError
 from conjugax.fitting.record import Record
 from conjugax.fitting.results import Section
+from conjugax.fitting.size import check_size
+from conjugax.inference.method import Method
 from conjugax.models.model import AbstractModel
 from conjugax.models.parameters import checked
 from conjugax.registry import describe, rebuild
+from conjugax.settings import MAX_CATEGORIES, check_count
 
 FORMAT_VERSION = 1
+MAX_HEADER = 2**26  # bytes: room for the names of the most columns that a model may have
 _SCHEMA_FIELDS = ("categories", "trials", "columns", "input_columns", "flat", "grey", "image")
 
 
@@ -66,14 +71,18 @@ def write(record: Record, path: str | os.PathLike[str]) -> None:
         "format_version": str(FORMAT_VERSION),
         "written_by": importlib.metadata.version("conjugax"),
     }
+    contents = safetensors.numpy.save(arrays, metadata)
+    if (size := int.from_bytes(contents[:8], "little")) > MAX_HEADER:
+        raise FileError(f"{path}: {_too_large(size)} Shorten the names of the columns.")
     with replacing(path) as temporary:
-        temporary.write_bytes(safetensors.numpy.save(arrays, metadata))
+        temporary.write_bytes(contents)
 
 
 def read(path: str | os.PathLike[str], like: AbstractModel | None = None) -> Record:
     if not Path(path).is_file():
-        raise FileError(f"{path}: there is no such model file.")
+        raise FileError(f"{path}: there is no such model file. Check the path.")
     try:
+        _check_header(Path(path))
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             _check_format(metadata, path)
@@ -87,13 +96,25 @@ def read(path: str | os.PathLike[str], like: AbstractModel | None = None) -> Rec
         ) from error
     except ModelError as error:
         raise FileError(f"{path}: cannot load it: {error}") from error
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise FileError(f"{path}: the model file is damaged ({error!r}). Copy or fit it again.") from error
+
+
+def _check_header(path: Path) -> None:
+    """A safetensors file starts with the length of its header. One beyond the file's end is safetensors' to report."""
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+    if MAX_HEADER < size <= path.stat().st_size:
+        raise FileError(f"{path}: {_too_large(size)} Copy or fit it again.")
+
+
+def _too_large(size: int) -> str:
+    return f"its header takes {size / 2**20:,.0f} MiB, and the limit is {MAX_HEADER // 2**20} MiB."
 
 
 def _check_format(metadata: Mapping[str, str], path: str | os.PathLike[str]) -> None:
     if metadata.get("format") != "conjugax":
-        raise FileError(f"{path}: this safetensors file is not a conjugax model.")
+        raise FileError(f"{path}: this safetensors file is not a conjugax model. Name one that a fit saved.")
     if (version := int(metadata["format_version"])) > FORMAT_VERSION:
         raise FileError(
             f"{path}: it has format version {version}, and this conjugax reads up to {FORMAT_VERSION}. "
@@ -117,11 +138,12 @@ def _record(
     model, schema, params = like or rebuild(described), _schema(group("data"), fields), group("params")
     if not isinstance(model, AbstractModel):
         raise ValueError("it describes no model")
+    check_size(model, schema)
     if (declared := model.parameters()) is not None:
         params, _ = checked(declared, params, {**schema.sizes, **model.sizes()})
     elif not all(np.isfinite(array).all() for array in params.values()):
         raise ValueError("a parameter is not finite")
-    return Record(
+    record = Record(
         model,
         params,
         schema,
@@ -137,6 +159,20 @@ def _record(
         },
         {name: float(figure) for name, figure in fit["diagnostics"].items()},
     )
+    _check_fit(record)
+    return record
+
+
+def _check_fit(record: Record) -> None:
+    if not isinstance(record.method, Method | None):
+        raise ValueError("it describes no method")
+    if record.history.ndim != 1 or record.validation_history.ndim != 1:
+        raise ValueError("the history is not a list")
+    if record.usage is not None and record.usage.shape != (record.model.needs.num_labels,):
+        raise ValueError("the usage does not suit the states")
+    for name, (version, settings, _) in record.sections.items():
+        if not isinstance(version, int) or not isinstance(settings, Mapping):
+            raise ValueError(f"the section {name!r} has no version or no settings")
 
 
 def _schema(arrays: Mapping[str, np.ndarray], fields: Mapping[str, Any]) -> Schema:
@@ -158,16 +194,18 @@ def _schema(arrays: Mapping[str, np.ndarray], fields: Mapping[str, Any]) -> Sche
         ):
             raise ValueError(f"{name} is invalid")
     if (image := tuple(map(int, fields["image"]))) and (
-        min(image) < 1 or np.prod(image) != len(arrays["center"])
+        min(image) < 1 or math.prod(image) != len(arrays["center"])
     ):
         raise ValueError("the shape of a frame is invalid")
+    check_count("Its number of categories", fields["categories"], least=0, most=MAX_CATEGORIES)
+    check_count("The usual total of its counts", fields["trials"], least=0, most=2**63 - 1)
     return Schema(
         scalings[0],
         scalings[1],
         arrays["local_variance"],
         arrays["mean_count"],
-        int(fields["categories"]),
-        int(fields["trials"]),
+        fields["categories"],
+        fields["trials"],
         names[0],
         names[1],
         bool(fields["flat"]),

@@ -19,6 +19,7 @@ from conjugax.inference.linking import can_link
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.model import AbstractModel
 from conjugax.models.neural_model import AbstractNeuralModel
+from conjugax.wording import called
 
 Purpose = Literal["sums", "frames"]  # sums over the frames, or an answer for each
 
@@ -50,7 +51,7 @@ def planned(model: AbstractModel, data: Dataset, purpose: Purpose) -> Dataset:
     else:
         outcome = (
             f"It is read in pieces of {data.longest_piece:,}, which changes the answer a little where they meet. "
-            f"To read it whole, allow {wanted}."
+            f"To read it whole, set {called('memory')} to {wanted}."
         )
     warnings.warn(
         f"A sequence of {longest:,} frames is too long for the memory budget. {outcome}",

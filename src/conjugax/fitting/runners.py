@@ -21,6 +21,7 @@ from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.model import AbstractModel, Values
 from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.registry import registered
+from conjugax.wording import called
 
 Progress = Callable[[int], None] | None
 
@@ -86,9 +87,13 @@ def _check_method(method: Any, base: Any, model: AbstractModel, subject: Any) ->
         objection = "it is not a method"
     if objection is not None:
         usable = sorted(
-            f"{kind.__name__}()" for kind in registered(base) if kind().objection(subject) is None
+            called(f"{kind.__name__}()") for kind in registered(base) if kind().objection(subject) is None
         )
-        name = type(method).__name__ if isinstance(method, Method) else repr(method)
+        name = (
+            called(f"{type(method).__name__}()").removesuffix("()")
+            if isinstance(method, Method)
+            else repr(method)
+        )
         raise ModelError(
             f"{name} cannot fit this {type(model).__name__}: {objection}. These can: {', '.join(usable)}."
         )

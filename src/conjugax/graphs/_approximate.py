@@ -14,7 +14,7 @@ from conjugax.graphs._domain import Domain, Evidence, Marginals
 from conjugax.graphs._field import Field
 from conjugax.graphs._search import Search
 from conjugax.graphs._tables import Tables
-from conjugax.settings import check_count
+from conjugax.settings import check_seed
 
 Many = Float[Array, "chains variables states"]
 
@@ -112,7 +112,7 @@ def mean_field(
 
 
 def _key(seed: int) -> PRNGKeyArray:
-    check_count("seed", seed, least=0, most=2**63 - 1)
+    check_seed(seed)
     return jax.random.key(seed)
 
 

@@ -18,7 +18,7 @@ from conjugax.graphs._domain import Domain, Evidence, Marginals
 from conjugax.graphs._exact import Exact
 from conjugax.graphs._names import Name
 from conjugax.graphs._tables import UNKNOWN, Tables, flat_evidence
-from conjugax.settings import check_count, check_positive
+from conjugax.settings import check_count, check_positive, check_seed
 
 
 class AbstractDiscreteNetwork(abc.ABC):
@@ -73,7 +73,7 @@ class AbstractDiscreteNetwork(abc.ABC):
     def sample(self, count: int, evidence: Evidence | None = None, *, seed: int = 0) -> pd.DataFrame:
         """Independent, exact draws given the evidence: a row for each, and a column for each variable."""
         check_count("count", count)
-        check_count("seed", seed, least=0)
+        check_seed(seed)
         codes = self._sample(self._domain.encode(evidence), count, np.random.default_rng(seed))
         return self._domain.decode_rows(codes)
 
@@ -152,7 +152,7 @@ class AbstractDiscreteNetwork(abc.ABC):
         """
         check_positive("smoothing", smoothing, or_zero=True)
         check_count("iterations", iterations)
-        check_count("seed", seed, least=0)
+        check_seed(seed)
         rows = self._domain.encode_rows(data)
         if np.all(rows == UNKNOWN):
             raise DataError("Every cell of the data is empty.")

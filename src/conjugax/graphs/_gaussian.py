@@ -29,7 +29,7 @@ from conjugax.graphs._structure import (
     UndirectedGraph,
 )
 from conjugax.graphs._tables import as_array
-from conjugax.settings import check_count, check_positive
+from conjugax.settings import check_count, check_positive, check_seed
 
 Values = Mapping[Name, float]
 
@@ -98,7 +98,7 @@ class AbstractGaussianNetwork(AbstractGraph, abc.ABC):
     def sample(self, count: int, evidence: Values | None = None, *, seed: int = 0) -> pd.DataFrame:
         """Independent draws given the evidence: a row for each, and a column for each variable."""
         check_count("count", count)
-        check_count("seed", seed, least=0)
+        check_seed(seed)
         values = self._observed(evidence)
         draws = np.repeat(values[:, None], count, 1)
         if (free := np.isnan(values)).any():

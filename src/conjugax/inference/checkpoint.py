@@ -24,6 +24,7 @@ from conjugax.atomic import locked, remove_unfinished, replacing
 from conjugax.data.dataset import Dataset
 from conjugax.data.sparse import matrices
 from conjugax.errors import ConjugaxWarning, FileError, FitError
+from conjugax.wording import called
 
 _VERSION = 1
 _CURE = "Name another file, or delete this one to start again."
@@ -86,7 +87,7 @@ class Checkpoint:
         """Locks and reads the file. If the block succeeds, it is removed, unless it is `Kept`."""
         checkpoint = cls(Path(path), {name: _digest(part) for name, part in parts.items()}, distributed)
         with locked(path) if checkpoint._writes else contextlib.nullcontext():
-            checkpoint._read(isinstance(path, Kept) and path.overwrite)
+            checkpoint._read(path.overwrite if isinstance(path, Kept) else None)
             if checkpoint._writes and checkpoint._arrays and isinstance(path, Kept) and path.announce:
                 warnings.warn(f"resuming from {checkpoint._path}.", ConjugaxWarning, stacklevel=2)
             try:
@@ -155,7 +156,7 @@ class Checkpoint:
         """Makes the next write due at once."""
         self._next = 0.0
 
-    def _read(self, overwrite: bool) -> None:
+    def _read(self, overwrite: bool | None) -> None:
         if self._writes and self._path.exists():
             with self._reading(), safetensors.safe_open(self._path, "numpy") as file:
                 metadata = file.metadata() or {}
@@ -167,7 +168,8 @@ class Checkpoint:
             if changed:
                 other = f"{self._path}: it is the checkpoint of a fit whose {changed[0]} differed."
                 if not overwrite:
-                    raise FileError(f"{other} {_CURE}")
+                    cure = f"Delete it, or add {called('overwrite')}, to start again."
+                    raise FileError(f"{other} {_CURE if overwrite is None else cure}")
                 warnings.warn(f"{other} Starting again.", ConjugaxWarning, stacklevel=2)
                 discard(self._path)
         if self._distributed:

@@ -21,6 +21,7 @@ from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.devices import divided, mesh_of, replicated, summed, undivided
 from conjugax.inference.loop import Run
 from conjugax.inference.stochastic import AbstractStochastic, Scalar, Trainable, Values
+from conjugax.wording import called
 
 _ROUNDS = 25  # each ends in a validation
 _SHORTEST_ROUND = 10
@@ -141,7 +142,9 @@ def _score(model: Trainable, values: Values, data: Dataset, key: PRNGKeyArray) -
     keys = jax.random.split(key, len(data))
     total = float(summed((_objective(model, values, *pair) for pair in zip(data, keys, strict=True)), data))
     if math.isnan(total):
-        raise FitError("The objective of the validation data is not a number. Lower the learning_rate.")
+        raise FitError(
+            f"The objective of the validation data is not a number. Lower the {called('learning_rate')}."
+        )
     return (total + data.log_jacobian) / data.total_weight
 
 
@@ -158,4 +161,6 @@ def _levelled(trace: np.ndarray) -> bool:
 def _check(history: np.ndarray) -> None:
     if not (finite := np.isfinite(history)).all():
         at = int(np.argmin(finite))
-        raise FitError(f"The objective became {history[at]} in update {at + 1}. Lower the learning_rate.")
+        raise FitError(
+            f"The objective became {history[at]} in update {at + 1}. Lower the {called('learning_rate')}."
+        )

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conjugax.atomic import replacing
-from conjugax.errors import DataError, FileError, ModelError
+from conjugax.errors import DataError, FileError
 from conjugax.io._source import Source, report_notes
-from conjugax.settings import check_count
+from conjugax.settings import check_between, check_count
 
 STEPS_PER_BEAT = 4
 USUAL_BPM = 120.0  # of a file that sets no tempo
@@ -85,8 +85,7 @@ def write_midi(
 
 def check_grid(steps_per_beat: int, bpm: float = USUAL_BPM) -> None:
     check_count("steps_per_beat", steps_per_beat, most=_MOST_STEPS_PER_BEAT)
-    if not 4 <= bpm <= 10_000:  # MIDI cannot hold a slower tempo
-        raise ModelError(f"bpm must be from 4 to 10,000 beats a minute, not {bpm!r}.")
+    check_between("bpm", bpm, 4, 10_000)  # MIDI cannot hold a slower tempo
 
 
 def read_tune(source: Source, steps_per_beat: int) -> Tune:

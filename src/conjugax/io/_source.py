@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from conjugax.errors import ConjugaxError, ConjugaxWarning, FileError
-
-# A file that asks for more numbers than this (8 GiB of float64) is refused before they are allocated.
-MAX_VALUES = 2**30
+from conjugax.settings import MAX_VALUES
 
 Container = Literal["text", "hdf5", "npy", "npz", "mat", "mat73", "midi"]
 

@@ -28,6 +28,7 @@ from conjugax.models.parameters import Parameter, Params
 from conjugax.models.units import covariance_of
 from conjugax.registry import register
 from conjugax.settings import check_count
+from conjugax.wording import called
 
 _VIEWS = "first", "second"
 _PRIOR_FRAMES = 1e-3  # how much of one frame the prior's scatter and column precision hold
@@ -58,7 +59,7 @@ class CCA(AbstractFactorModel):
     def energy(self, schema: Schema) -> Energy:
         if schema.features - self.split < self.latent_dim:
             raise ModelError(
-                f"Each view needs at least latent_dim={self.latent_dim} columns, but the data have "
+                f"Each view needs at least {called('latent_dim')}={self.latent_dim} columns, but the data have "
                 f"{schema.features} in all and split is {self.split}."
             )
         p = self.latent_dim + 1

@@ -25,6 +25,7 @@ from conjugax.models.loadings import Loadings
 from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.registry import register
+from conjugax.wording import called
 
 _NOISE_PRIOR = 1e-3, 1e-6  # concentration and rate: next to nothing, yet a variance stays above zero
 _gamma = jax.jit(Gamma.from_standard)
@@ -36,7 +37,7 @@ class AbstractIndependentNoise(AbstractFactorModel):
     def energy(self, schema: Schema) -> Energy:
         if self.latent_dim > schema.features:
             raise ModelError(
-                f"latent_dim is {self.latent_dim}, but the data have only {schema.features} columns."
+                f"{called('latent_dim')} is {self.latent_dim}, but the data have only {schema.features} columns."
             )
         loadings, count = Loadings("readout", self.sparse), 1 if self.needs.one_scale else schema.features
         blocks: Blocks = {

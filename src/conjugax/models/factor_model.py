@@ -19,7 +19,7 @@ from conjugax.models.factor_start import Start, oriented, sparsest_rotation
 from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.starts import numpy_rng
-from conjugax.settings import check_count
+from conjugax.settings import MAX_LATENTS, check_count
 
 
 class AbstractFactorModel(AbstractEnergyModel):
@@ -29,7 +29,7 @@ class AbstractFactorModel(AbstractEnergyModel):
     sparse: eqx.AbstractVar[bool]
 
     def __check_init__(self) -> None:
-        check_count("latent_dim", self.latent_dim)
+        check_count("latent_dim", self.latent_dim, most=MAX_LATENTS)
         if not isinstance(self.sparse, bool | np.bool_):
             raise ModelError(f"sparse must be True or False, not {self.sparse!r}.")
 

@@ -31,6 +31,7 @@ from conjugax.models.transitions.markov import Plain
 from conjugax.models.units import covariance_of, precision_of
 from conjugax.registry import register
 from conjugax.settings import MAX_STATES, check_count
+from conjugax.wording import called
 
 _MOST_LABELS = 2**20
 _PRIOR_FRAMES = 0.03
@@ -60,7 +61,8 @@ class FactorialHMM(AbstractEnergyModel):
         check_count("num_states", self.num_states, least=2, most=MAX_STATES)
         if int(self.num_states) ** int(self.num_chains) > _MOST_LABELS:
             raise ModelError(
-                f"num_states ** num_chains is the number of labels; keep it within {_MOST_LABELS}."
+                f"{called('num_states')} ** {called('num_chains')} is the number of labels; "
+                f"keep it within {_MOST_LABELS}."
             )
 
     @property

@@ -13,6 +13,7 @@ from conjugax.models.names import as_emission
 from conjugax.models.switching import AbstractSwitching, Parts
 from conjugax.models.transitions.semi_markov import SemiMarkov
 from conjugax.registry import register
+from conjugax.wording import called
 
 
 @final
@@ -38,7 +39,9 @@ class HSMM(AbstractSwitching):
         self, num_states: int, *, emission: AbstractEmission | str = "gaussian", duration_cap: int = 256
     ) -> None:
         if num_states == 1:
-            raise ModelError("A visit ends with a change of state, so an HSMM needs at least 2; use HMM(1).")
+            raise ModelError(
+                f"A visit ends with a change of state, so an HSMM needs at least 2; use {called('HMM(1)')}."
+            )
         self.num_states, self.emission, self.duration_cap = num_states, as_emission(emission), duration_cap
 
     @property

@@ -24,6 +24,7 @@ from conjugax.models.parameters import Parameter, Params
 from conjugax.models.search import search_start
 from conjugax.models.transitions.base import AbstractTransition
 from conjugax.settings import MAX_STATES, check_count
+from conjugax.wording import called
 
 
 class Parts(NamedTuple):
@@ -77,7 +78,7 @@ class AbstractSwitching(AbstractEnergyModel):
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
         if (lags := self.parts.emission.design.lags) >= (longest := max(data.sequences.lengths)):
             raise ModelError(
-                f"lags is {lags}, but the longest sequence has only {longest} frames. Use fewer."
+                f"{called('lags')} is {lags}, but the longest sequence has only {longest} frames. Use fewer."
             )
         return search_start(self.energy, self.parts.emission, self.num_states, data, key)
 

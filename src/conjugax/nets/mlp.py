@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from conjugax.errors import ModelError
 from conjugax.nets.network import AbstractNetwork, AbstractWeights, Shape
 from conjugax.registry import register
-from conjugax.settings import check_choice, check_count
+from conjugax.settings import check_choice, check_layers, check_parameters
 
 ACTIVATIONS: Mapping[str, Callable[[Array], Array]] = {
     "gelu": jax.nn.gelu,
@@ -77,7 +77,8 @@ class MLP(AbstractNetwork):
         check_choice("activation", activation, ACTIVATIONS)
 
     def build(self, key: PRNGKeyArray, inputs: Shape, outputs: Shape, gain: float = 1.0) -> Layers:
-        sizes = itertools.pairwise((math.prod(inputs), *self.hidden, math.prod(outputs)))
+        sizes = list(itertools.pairwise((math.prod(inputs), *self.hidden, math.prod(outputs))))
+        check_parameters(sum(map(math.prod, sizes)))
         gains = [1.0] * len(self.hidden) + [gain]
         layers = zip(jax.random.split(key, len(gains)), sizes, gains, strict=True)
         return Layers(tuple(dense(key, *size, gain) for key, size, gain in layers), self.activation)
@@ -88,6 +89,5 @@ def as_widths(name: str, widths: Sequence[int] | int) -> tuple[int, ...]:
     if isinstance(widths, str):
         raise ModelError(f"{name} must be whole numbers, such as (64, 64), not the text {widths!r}.")
     listed = tuple(widths) if np.iterable(widths) else (widths,)
-    for width in listed:
-        check_count(f"Each of {name}", width, most=_WIDEST)
+    check_layers(name, listed, _WIDEST)
     return tuple(map(int, listed))

@@ -15,6 +15,7 @@ from conjugax.atomic import replacing
 from conjugax.data.sequences import Sequences, read
 from conjugax.errors import DataError, FileError, ModelError
 from conjugax.fitting import Fitted
+from conjugax.wording import called
 
 _LEAST_SIDE = 120  # pixels on the screen, for each video
 _GREYS = 255
@@ -88,11 +89,13 @@ def picture_shape(pixels: int, shape: Sequence[int] | None) -> tuple[int, int]:
     if shape is None:
         if (side := math.isqrt(pixels)) ** 2 != pixels:
             raise DataError(
-                f"A frame's {pixels} columns make no square. Give its height and width as `shape`."
+                f"A frame's {pixels} columns make no square. Give its height and width as {called('shape')}."
             )
         return side, side
     if np.shape(shape) != (2,) or min(shape) < 1 or math.prod(shape) != pixels:
-        raise DataError(f"`shape` must be a height and a width whose product is {pixels}, not {shape}.")
+        raise DataError(
+            f"{called('shape')} must be a height and a width whose product is {pixels}, not {shape}."
+        )
     return shape[0], shape[1]
 
 

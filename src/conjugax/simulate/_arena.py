@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import ndimage
 
-from conjugax.settings import check_count, check_positive
+from conjugax.settings import check_between, check_positive, check_seed
 from conjugax.simulate._depth import SYLLABLES, _poses, _render
 from conjugax.simulate._dots import bouts
 
@@ -109,8 +109,9 @@ def depth_recording(
         interruptions: Whether the bucket is empty at first, and a hand reaches in later.
     """
     check_positive("seconds", seconds)
+    check_between("seconds", seconds, 0, 24 * 3600)
     check_positive("noise", noise, or_zero=True)
-    check_count("seed", seed, least=0)
+    check_seed(seed)
     frames, random = max(1, round(seconds * _FPS)), np.random.default_rng([seed, 0])
     syllables = bouts(frames, len(SYLLABLES), _BOUT, random)
     path, heading = _travel(syllables, random)

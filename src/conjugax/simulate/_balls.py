@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from conjugax.errors import ModelError
+from conjugax.settings import check_count, check_output, check_seed
 
 _BOX = 10.0
 _RADIUS = 1.2
@@ -30,8 +30,10 @@ def bouncing_balls(videos: int, frames: int = 100, size: int = 30, seed: int = 0
     Returns:
         float32 arrays (frames, size * size) between 0 and 1, which are views of one array.
     """
-    if min(videos, frames, size) < 1 or seed < 0:
-        raise ModelError("A simulation needs at least one video, frame and pixel, and a seed of 0 or more.")
+    for name, count in {"videos": videos, "frames": frames, "size": size}.items():
+        check_count(name, count)
+    check_seed(seed)
+    check_output(videos * frames * size**2, "videos", "frames")
     random = np.random.default_rng(seed)
     position, velocity = np.stack([_start(random) for _ in range(videos)], axis=1)
     centres = _paths(position, velocity, frames).reshape(videos * frames, 3, 2)

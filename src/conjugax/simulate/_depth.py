@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.signal
 
-from conjugax.settings import check_count, check_positive
+from conjugax.settings import check_count, check_positive, check_seed
 from conjugax.simulate._dots import bouts
 
 
@@ -52,7 +52,7 @@ def depth_video(
     """
     for name, count in {"videos": videos, "frames": frames, "size": size}.items():
         check_count(name, count)
-    check_count("seed", seed, least=0)
+    check_seed(seed)
     check_positive("noise", noise, or_zero=True)
     random = np.random.default_rng(seed)
     labels = [bouts(frames, len(SYLLABLES), _BOUT, random) for _ in range(videos)]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from conjugax.errors import ModelError
-from conjugax.settings import check_count, check_positive
+from conjugax.settings import check_count, check_positive, check_seed
 
 _WIDTH = 0.15  # the dot's deviation, where the walls are at ±1
 
@@ -79,6 +79,6 @@ def _filmed(trips: np.ndarray, pixels: int, noise: float, random: np.random.Gene
 def _check(sequences: int, frames: int, pixels: int, period: float, noise: float, seed: int) -> None:
     for name, count in {"sequences": sequences, "frames": frames, "pixels": pixels}.items():
         check_count(name, count)
-    check_count("seed", seed, least=0)
+    check_seed(seed)
     check_positive("period", period)
     check_positive("noise", noise, or_zero=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conjugax.settings import check_count, check_positive
+from conjugax.settings import check_count, check_positive, check_seed
 
 _ALONG, _ACROSS = 0.3, 0.05  # the deviations of a straight arm, whose middle is 1 from the centre
 
@@ -23,7 +23,7 @@ def pinwheel(
     """
     check_count("arms", arms)
     check_count("points", points)
-    check_count("seed", seed, least=0)
+    check_seed(seed)
     check_positive("twist", twist, or_zero=True)
     check_positive("scale", scale)
     random = np.random.default_rng(seed)

@@ -22,7 +22,7 @@ from conjugax.io._labels.groups import Groups, Headings, group_source, read_grou
 from conjugax.io._labels.read import as_labelled, read_labels
 from conjugax.io._labels.table import Choice, Labelled
 from conjugax.io._source import report_notes
-from conjugax.settings import check_choice, check_count, check_positive
+from conjugax.settings import check_choice, check_count, check_fps, check_positive, check_seed
 
 Labels = str | os.PathLike[str] | Segmentation | Mapping[Any, Any]
 
@@ -193,12 +193,11 @@ def _listed(names: str | Iterable[str]) -> list[str]:
 def _check_settings(
     fps: float | None, usage: str, transitions: str, alpha: float, permutations: int, seed: int
 ) -> None:
-    if fps is not None:
-        check_positive("--fps", fps)
+    check_fps(fps)
     check_choice("--usage", usage, ("time", "bouts"))
     check_choice("--transitions", transitions, ("total", "row"))
     check_positive("--alpha", alpha)
     if alpha >= 1:
         raise ModelError(f"--alpha must be below 1, such as 0.05, not {alpha:g}.")
     check_count("--permutations", permutations, least=99, most=10_000_000)
-    check_count("--seed", seed, least=0)
+    check_seed(seed)

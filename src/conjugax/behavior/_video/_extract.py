@@ -24,7 +24,7 @@ from conjugax.errors import FileError, ModelError
 from conjugax.io._crops import Crops, add_frames, finish_file, holds_crops, read_crops
 from conjugax.io._frames import Video, open_video
 from conjugax.io._stacks import HDF5_SUFFIXES
-from conjugax.settings import check_count, check_positive
+from conjugax.settings import check_between, check_count, check_fps
 
 _SAMPLES = 60
 _BLOCK = 256  # frames
@@ -94,11 +94,10 @@ def preview_path(output: Path) -> Path:
 def _check_settings(
     fps: float | None, size: tuple[int, int] | None, field_of_view: float, span: float
 ) -> None:
-    if fps is not None:
-        check_positive("--fps", fps)
+    check_fps(fps)
     for side in size or ():
-        check_count("Each side of --size", side)
-    check_positive("--span", span)
+        check_count("Each side of --size", side, most=2**14)
+    check_between("--span", span, 1, 10_000)
     if not 0 < field_of_view < 180:
         raise ModelError(f"--field-of-view must be between 0 and 180 degrees, not {field_of_view}.")
 

@@ -14,7 +14,7 @@ import scipy.sparse
 
 from conjugax import hosts
 from conjugax.cli._models.layout import Names
-from conjugax.cli._models.wording import reworded
+from conjugax.cli._models.wording import blaming
 from conjugax.data.prepare import Needs
 from conjugax.errors import DataError, ModelError
 from conjugax.io._files import find_sources
@@ -201,4 +201,4 @@ class Data:
         """A block in which the library's messages speak of these files."""
         shared = len(self.files) < len(self.sequences)
         places = [f"{each.source}" + f", sequence {each.name}" * shared for each in self.sequences]
-        return reworded(places, listing(self.files))
+        return blaming(listing(self.files), places)

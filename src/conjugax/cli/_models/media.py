@@ -7,7 +7,7 @@ import numpy as np
 
 from conjugax.cli._model_options import MIDI_ENDINGS, whole_numbers
 from conjugax.cli._models.saved import Saved
-from conjugax.cli._models.wording import reworded
+from conjugax.cli._models.wording import blaming
 from conjugax.cli._terminal import tell
 from conjugax.errors import ModelError
 from conjugax.io._midi import KEYS, STEPS_PER_BEAT, check_grid, write_midi
@@ -23,7 +23,7 @@ def media_writer(saved: Saved, output: Path | None, bpm: float | None, shape: st
     for flag, value, endings in (("--bpm", bpm, MIDI_ENDINGS), ("--shape", shape, (".gif",))):
         if value is not None and ending not in endings:
             raise ModelError(f"{flag} is for an output that ends in {endings[0]}. Leave it out.")
-    with reworded(files=str(saved.path)):
+    with blaming(str(saved.path)):
         if output is not None and ending in MIDI_ENDINGS:
             return _midi_writer(saved, output, bpm)
         if output is not None and ending == ".gif":
@@ -56,7 +56,7 @@ def _midi_writer(saved: Saved, output: Path, bpm: float | None) -> Writer:
     def write(frames: np.ndarray) -> None:
         roll = np.zeros((len(frames), len(KEYS)))
         roll[:, keys] = frames
-        with reworded(files=str(output)):
+        with blaming(str(output)):
             write_midi(output, roll, steps_per_beat=steps_per_beat, bpm=tempo)
 
     return write

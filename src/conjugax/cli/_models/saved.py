@@ -11,7 +11,7 @@ from conjugax.errors import DataError, ModelError
 from conjugax.fitting import Fitted, load
 from conjugax.io._midi import STEPS_PER_BEAT
 from conjugax.io._sequences.choice import Choice
-from conjugax.io._source import MAX_VALUES, listing
+from conjugax.io._source import listing
 from conjugax.memory import Memory
 
 
@@ -110,10 +110,6 @@ class Saved:
                     f"{steps} rows of {width} are needed. Give a row of every input for each step."
                 )
         return data, steps
-
-    def check_size(self, frames: int, cure: str) -> None:
-        if (values := frames * self.fitted.schema.features) > MAX_VALUES:
-            raise ModelError(f"That would draw {values:,} numbers, and the limit is {MAX_VALUES:,}. {cure}")
 
     @property
     def _inputs(self) -> Names:

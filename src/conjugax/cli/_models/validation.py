@@ -10,10 +10,11 @@ import scipy.sparse
 from conjugax import hosts
 from conjugax.cli._models.data import Data
 from conjugax.data.prepare import Needs, for_query, for_training
-from conjugax.errors import ConjugaxWarning, DataError, FileError
+from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io._on_disk import blocks
 from conjugax.io._sequences.choice import Choice, Chosen
 from conjugax.io._source import listing
+from conjugax.wording import calling
 
 
 def read_validation(
@@ -32,10 +33,8 @@ def read_validation(
         usual_variable=choice.variable,
         shape=training.picture,
     )
-    try:
+    with calling({"--variable": "--validation-variable"}):
         held_out = Data.read(files, choice, training.columns, training.memory)
-    except FileError as error:
-        raise FileError(str(error).replace("--variable", "--validation-variable")) from error
     if (width := held_out.sequences[0].values.shape[1]) != first.values.shape[1]:
         raise DataError(
             f"{listing(held_out.files)}: it gives {width} columns, and the training data have "

@@ -23,11 +23,13 @@ from conjugax.io._sequences.tables import (
 from conjugax.io._source import Source, listing
 from conjugax.io._table import Table, is_counter, match_columns
 from conjugax.io._variables import Variables, describe, find_names, leaf_name, load, numeric
+from conjugax.wording import called
 
 _COLUMN_NAMES = ("columns", "columnnames", "channelnames", "featurenames")
 
 
 def choose_variables(source: Source, names: list[str], choice: Choice, described: str) -> list[str]:
+    flag = called("--variable")
     if not names:
         raise source.error(
             "it holds no array of real numbers. Save the data as one, shaped (frames, columns)."
@@ -35,14 +37,14 @@ def choose_variables(source: Source, names: list[str], choice: Choice, described
     if choice.variable is not None:
         if not (chosen := _matching(names, choice.variable)):
             raise source.error(
-                f"{choice.variable!r} is not one of its variables: {described}. Choose one with --variable."
+                f"{choice.variable!r} is not one of its variables: {described}. Choose one with {flag}."
             )
         return chosen
     if len(names) == 1:
         return names
     if choice.usual_variable is None or not (chosen := _matching(names, choice.usual_variable)):
-        raise source.error(f"it has several variables: {described}. Choose one with --variable.")
-    source.note(f"read {choice.usual_variable}, as the fit did. To read another variable, use --variable.")
+        raise source.error(f"it has several variables: {described}. Choose one with {flag}.")
+    source.note(f"read {choice.usual_variable}, as the fit did. To read another variable, use {flag}.")
     return chosen
 
 

@@ -8,8 +8,7 @@ import scipy.sparse
 from conjugax.io._source import Source
 from conjugax.io._table import match_columns
 from conjugax.io._text import read_text
-
-MAX_WORDS = 10_000_000
+from conjugax.settings import MAX_COLUMNS
 
 _DOCUMENT = re.compile(r"\s*[0-9]{1,9}(\s+[0-9]{1,9}:[0-9]{1,15})*\s*")
 _NUMBERED = re.compile(r"word([0-9]{1,7})")
@@ -47,7 +46,7 @@ def read_ldac(
 
     vocabulary = _vocabulary(source)
     width = max(words, default=0) + 1
-    if width > (limit := len(vocabulary) or MAX_WORDS):
+    if width > (limit := len(vocabulary) or MAX_COLUMNS):
         raise source.error(
             f"it has the word id {width - 1}, but ids must run from 0 to {limit - 1}. Renumber them."
         )

@@ -25,7 +25,7 @@ from conjugax.models.emissions.base import AbstractEmission, Probabilities
 from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.registry import register
-from conjugax.settings import check_count
+from conjugax.settings import MAX_CATEGORIES, check_count
 
 _EMBEDDED_CATEGORIES = 64
 
@@ -112,7 +112,7 @@ class Categorical(AbstractTable):
 
     def __check_init__(self) -> None:
         if self.num_categories is not None:
-            check_count("num_categories", self.num_categories, most=2**20)
+            check_count("num_categories", self.num_categories, most=MAX_CATEGORIES)
 
     @property
     def factor(self) -> AbstractEvidence:

@@ -34,7 +34,7 @@ from conjugax.models.transitions.base import AbstractTransition
 from conjugax.models.transitions.markov import AbstractMarkov, StickyHDP
 from conjugax.models.units import covariance_of, precision_of
 from conjugax.registry import register
-from conjugax.settings import MAX_STATES, check_count
+from conjugax.settings import MAX_LATENTS, MAX_STATES, check_count
 
 # The paper's priors, for poses that are white.
 _TRANSITION = StickyHDP(stickiness=1e4, concentration=5.7, top_concentration=1000.0)
@@ -81,7 +81,7 @@ class KeypointSLDS(AbstractEnergyModel):
         sweeps: int = 20,
     ) -> None:
         check_count("num_states", num_states, most=MAX_STATES)
-        check_count("latent_dim", latent_dim)
+        check_count("latent_dim", latent_dim, most=MAX_LATENTS)
         check_count("lags", lags, most=20)
         check_count("dof", dof, least=2, most=30)
         check_count("sweeps", sweeps)

@@ -31,14 +31,15 @@ from conjugax.models.sbn.paths import draw_paths
 from conjugax.models.sbn.steps import Filtered, Memory, generate, run_filter
 from conjugax.models.sbn.weights import DRAW_LIMITS, SCALE_LIMITS, Structure
 from conjugax.registry import register
-from conjugax.settings import check_choice, check_count
+from conjugax.settings import check_choice, check_count, check_layers
+from conjugax.wording import called
 
 _SUPPORTS: Mapping[str, Support] = {"binary": "unit", "real": "real", "count": "count"}
 _SAMPLES = {"bound": 4, "importance": 100, "particle": 100}
 _PATHS_AT_ONCE = 4
 _FENCE = 10  # interquartile ranges
 _MARGIN = 0.25  # how far beyond the training data's range a generated frame may go, as a share of that range
-_MAX_UNITS, _MAX_LAGS, _MAX_WEIGHTS = 2**14, 256, 2**28
+_MAX_UNITS, _MAX_LAGS = 2**14, 256
 
 
 class Inferred(NamedTuple):
@@ -60,13 +61,14 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
     default_samples: ClassVar[int] = 32
 
     def __check_init__(self) -> None:
-        for size in self.hidden:
-            check_count("Each size in hidden", size, most=_MAX_UNITS)
+        check_layers("hidden", self.hidden, _MAX_UNITS)
         check_count("lags", self.lags, most=_MAX_LAGS)
         check_choice("observations", self.observations, _SUPPORTS)
         check_count("within_frame", self.within_frame, least=0, most=_MAX_UNITS)
         if self.within_frame and self.observations != "binary":
-            raise ModelError(f"within_frame needs binary observations, not {self.observations} ones.")
+            raise ModelError(
+                f"{called('within_frame')} needs binary observations, not {self.observations} ones."
+            )
 
     @property
     @abc.abstractmethod
@@ -96,11 +98,6 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
         return sum(math.prod(shapes[name]) for name in shapes.keys() - DRAW_LIMITS.keys())
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
-        if (count := self._count(data.schema)) > _MAX_WEIGHTS:
-            raise ModelError(
-                f"On {data.schema.features:,} columns this model would have {count:,} weights, and the limit is "
-                f"{_MAX_WEIGHTS:,}. Use fewer columns, lags or units, or an HMSBN."
-            )
         rng = np.random.default_rng(jax.random.key_data(key).tolist())
         arrays = start.first_weights(self.structure, self._shapes(data.schema), data, rng)
         if self.needs.standardize:

@@ -20,12 +20,11 @@ from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.state_space.dynamics import LinearDynamics, join_weights, split_weights
 from conjugax.models.units import joined, rescale_weights
-from conjugax.settings import check_count
+from conjugax.settings import MAX_LATENTS, check_count
 
 # What the prior on each variance is worth. The likelihood often barely tells noise in the readout from noise in the
 # dynamics, so a prior worth even one frame would settle that.
 _PRIOR_FRAMES = 0.03
-_MAX_LATENTS = 1000
 
 
 class AbstractStateSpace(AbstractEnergyModel):
@@ -38,7 +37,7 @@ class AbstractStateSpace(AbstractEnergyModel):
     def dynamics(self) -> LinearDynamics: ...
 
     def __check_init__(self) -> None:
-        check_count("latent_dim", self.latent_dim, most=_MAX_LATENTS)
+        check_count("latent_dim", self.latent_dim, most=MAX_LATENTS)
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {

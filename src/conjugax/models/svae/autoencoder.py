@@ -24,13 +24,12 @@ from conjugax.models.svae.likelihoods import LIKELIHOODS, AbstractLikelihood
 from conjugax.nets.custom import Wrapped, as_network
 from conjugax.nets.mlp import MLP, Dense
 from conjugax.nets.network import AbstractNetwork
-from conjugax.settings import check_choice, check_count
+from conjugax.settings import MAX_LATENTS, check_choice, check_count
 
 Observations = Literal["real", "binary", "count"]
 DEFAULT_NETWORK = MLP((128, 128))
 
 _FIRST_GAIN = 0.01
-_MAX_LATENTS = 1000
 _IMPORTANCE_SAMPLES = 200
 _WINDOW, _BATCH_FRAMES, _BATCH_ROWS = 100, 600, 128
 _LEARNING_RATE, _FULL_RATE_INPUTS = 4e-3, 48
@@ -69,7 +68,7 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
     default_samples: ClassVar[int] = 32
 
     def __check_init__(self) -> None:
-        check_count("latent_dim", self.latent_dim, most=_MAX_LATENTS)
+        check_count("latent_dim", self.latent_dim, most=MAX_LATENTS)
         check_choice("observations", self.observations, LIKELIHOODS)
 
     @property

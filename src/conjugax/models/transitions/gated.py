@@ -20,7 +20,7 @@ from conjugax.models.logits import Affine
 from conjugax.models.model import Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.transitions.base import AbstractTransition
-from conjugax.settings import check_count, check_positive
+from conjugax.settings import check_layers, check_positive
 
 _WIDEST = 4096
 
@@ -42,8 +42,7 @@ class Gated(AbstractTransition):
             raise ModelError(
                 f"hidden must list the widths of the layers, such as (16,); got {self.hidden!r}."
             )
-        for width in self.hidden:
-            check_count("Each width in hidden", width, most=_WIDEST)
+        check_layers("hidden", self.hidden, _WIDEST)
         check_positive("precision", self.precision)
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:

@@ -1,0 +1,25 @@
+"""The limits on a model's size that depend on its data. They are checked from shapes, before anything is allocated."""
+
+import math
+
+from conjugax.data.schema import Schema
+from conjugax.errors import ModelError
+from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.model import AbstractModel
+from conjugax.settings import MAX_COLUMNS, check_parameters
+
+
+def check_size(model: AbstractModel, schema: Schema) -> None:
+    if (columns := max(schema.features, schema.inputs)) > MAX_COLUMNS:
+        raise ModelError(
+            f"The data have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. If time runs along them, "
+            "transpose the data."
+        )
+    sizes, count = {**schema.sizes, **model.sizes()}, 0
+    for parameter in (model.parameters() or {}).values():
+        axes = list(parameter.axes)
+        # A conjugate regression keeps the products of every pair of its regressors.
+        if isinstance(model, AbstractEnergyModel) and "lags" in axes:
+            axes.append("lags")
+        count += math.prod(int(sizes.get(axis, 1)) for axis in axes)
+    check_parameters(count)
