@@ -111,7 +111,6 @@ def test_geweke_passes_the_sweep_and_catches_a_wrong_degree_of_freedom(x64):
         return jnp.concatenate([(1 - values["mistaken"]) * summary, values["mistaken"] * summary])
 
     right, wrong = np.split(geweke_scores(energy, draw_prior, simulate, summarize, chains=3000), 2)
-    print(right.round(1), wrong.round(1))
     assert np.abs(right).max() < 3.5
     assert np.all(wrong[:POINTS] < -5)  # too much trust is made up for by too little precision
 

@@ -55,18 +55,15 @@ def test_boundaries_survive_jitter_that_breaks_an_arhmm(case):
         np.cov((poses - rows @ w.T)[own].T) for w, own in zip(weights, members, strict=True)
     ]
     theirs = boundary_agreement(cx.Fitted.from_params(model, start).states(poses), truth.states)
-    print(ours, theirs)
     assert min(ours) > 0.85
     assert theirs[0] < ours[0] - 0.2
 
 
 def test_the_noise_is_estimated_and_removed(case):
     truth, points, confidence, fitted = case
-    print(fitted.params["noise_variances"] ** 0.5, fitted.params["step_variance"])
     assert_allclose(fitted.params["noise_variances"] ** 0.5, NOISE, rtol=0.3)
     assert fitted.params["step_variance"] ** 0.5 == pytest.approx(2, rel=0.15)
     before, after = errors(points, truth), errors(ask(fitted.reconstruct, points, confidence), truth)
-    print(np.median(before), np.median(after), np.quantile(after[before > 10], [0.5, 0.95]))
     assert np.median(after) < 0.8 * np.median(before)
     assert np.quantile(after[before > 10], 0.95) < 3
 
@@ -79,7 +76,6 @@ def test_points_that_freeze_jump_or_are_never_seen(case):
     points[jumped] += 500
     fitted = fit(points, confidence)
     after = errors(ask(fitted.reconstruct, points, confidence), truth)
-    print([np.quantile(after[part], 0.9) for part in (frozen, jumped, hidden)])
     assert np.isfinite(after).all()
     assert max(np.quantile(after[part], 0.9) for part in (frozen, jumped, hidden)) < 3
     assert min(boundary_agreement(ask(fitted.states, points, confidence), truth.states)) > 0.8
@@ -90,7 +86,6 @@ def test_units_origin_and_camera_angle_do_not_matter(case):
     moved = (points[..., ::-1] * [-1, 1] + 300) / 730
     again = fit(moved, confidence)
     same = ask(again.states, moved, confidence) == ask(fitted.states, points, confidence)
-    print(same.mean())
     assert same.mean() > 0.98
     assert_allclose(again.params["noise_variances"] * 730**2, fitted.params["noise_variances"], rtol=0.15)
 
@@ -123,11 +118,6 @@ def test_the_pipeline_finds_syllables_denoises_and_labels_alike_again(tmp_path):
     ]
     result = behavior.segment(recordings, fps=30, kind="keypoint-slds", num_states=STATES, check=False)
     found = [result.syllables[mouse.name] for mouse in mice]
-    print(
-        result.bouts()["duration"].median(),
-        behavior.agreement(found, [mouse.syllables for mouse in mice]),
-        result.notes,
-    )
     assert result.bouts()["duration"].median() == pytest.approx(0.4, rel=0.15)
     assert behavior.agreement(found, [mouse.syllables for mouse in mice])["nmi"] > 0.45
 
