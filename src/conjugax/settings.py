@@ -16,6 +16,7 @@ MAX_PARAMETERS = 2**28
 MAX_VALUES = 2**30  # in one array that a file or a setting asks for: 8 GiB of float64
 MAX_COUNT = 10**9  # of anything with no lower limit, so that it fits in 32 bits
 MAX_SEED = 2**63 - 1
+MAX_SIDE = 2**13  # pixels
 _FPS = 1e-4, 1e5
 
 
@@ -51,6 +52,13 @@ def check_fps(fps: float | None) -> None:
     if fps is not None:
         check_positive("--fps", fps)
         check_between("--fps", fps, *_FPS)
+
+
+def check_shape(shape: Collection[object] | None) -> None:
+    if shape is not None and len(shape) != 2:
+        raise ModelError(f"{called('shape')} must be a height and a width, such as 480,640.")
+    for side in shape or ():
+        check_count(f"Each side of {called('shape')}", side, most=MAX_SIDE)
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

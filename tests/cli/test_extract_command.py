@@ -87,8 +87,8 @@ def test_earlier_results_are_replaced_only_on_request():
         ("absent.mp4 -o a.h5", "there is no such file"),
         ("mouse.mp4 -o a.csv", "End the name in .h5"),
         ("mouse.mp4 -o a.h5 --fps 0", "--fps must be a positive number"),
-        ("mouse.mp4 -o a.h5 --size big", "such as 640x480"),
-        ("mouse.mp4 -o a.h5 --size 64x48", "it states its own size, 128x96"),
+        ("mouse.mp4 -o a.h5 --shape 64x48", "whole numbers joined by commas"),
+        ("mouse.mp4 -o a.h5 --shape 48,64", "it states its own shape, 96,128"),
         ("mouse.mp4 -o a.h5 --field-of-view 200", "between 0 and 180"),
         ("mouse.mp4 -o a.h5 --variable depth", "Leave out --variable"),
     ],
@@ -106,7 +106,7 @@ def test_a_file_that_is_cut_short_or_empty_is_refused(suffix, message):
     if suffix != ".mp4":
         write_depth(path, FRAMES + np.uint16(500), 30)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 7 // 9])
-    assert message in refusal(f"{path} -o a.h5 --size 128x96")
+    assert message in refusal(f"{path} -o a.h5 --shape 96,128")
     path.write_bytes(b"")
     assert "the file is empty" in refusal(f"{path} -o a.h5")
 
@@ -119,7 +119,7 @@ def test_a_table_is_refused():
 def test_a_raw_file_of_the_wrong_size_or_with_no_animal_is_refused():
     empty = next(simulate.depth_recording().frames())
     write_depth(Path("empty.dat"), [empty] * 3, 30)
-    assert "its rows seem to be 512 pixels wide, not 424" in refusal("empty.dat -o a.h5 --size 424x512")
+    assert "its rows seem to be 512 pixels wide, not 424" in refusal("empty.dat -o a.h5 --shape 512,424")
     assert "no animal was found" in refusal("empty.dat -o a.h5")
 
 

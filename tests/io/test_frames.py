@@ -64,7 +64,7 @@ def test_depth_is_read_exactly(tmp_path, name):
         write_depth(path, DEPTHS, 30)
     assert holds_video(path)
     assert not holds_crops(path)
-    video = open_video(path, size=(64, 48))
+    video = open_video(path, shape=(48, 64))
     assert (len(video), video.depth) == (50, True)
     np.testing.assert_array_equal(list(video.frames()), DEPTHS)
     np.testing.assert_array_equal(list(video.frames([40, 13])), DEPTHS[[40, 13]])

@@ -15,7 +15,7 @@ from conjugax.behavior._pairing import Candidate, pair
 from conjugax.errors import DataError
 from conjugax.io._annotations.annotation import BoutLabels
 from conjugax.io._annotations.read import read_annotations
-from conjugax.io._files import Inputs
+from conjugax.io._files import Paths
 from conjugax.io._source import report_notes
 from conjugax.io._table import MISSING
 
@@ -38,7 +38,7 @@ class Labels:
     files: Mapping[str, Path]
 
 
-LabelInputs = Inputs | Mapping[str, Any] | Labels
+LabelInputs = Paths | Mapping[str, Any] | Labels
 
 
 def read_labels(

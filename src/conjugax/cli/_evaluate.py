@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Variable
-from conjugax.cli._options import Json, Seed
+from conjugax.cli._options import Json, Quiet, Seed
 from conjugax.cli._scale_options import Memory
 from conjugax.cli._terminal import show
 from conjugax.errors import DataError
@@ -36,6 +36,7 @@ def evaluate(
     ] = None,
     memory: Memory = None,
     seed: Seed = 0,
+    quiet: Quiet = False,
 ) -> None:
     """Score a model on data: its log likelihood and its error one step ahead, pooled over the files."""
     from conjugax.cli._models.prediction_error import prediction_error

@@ -1,14 +1,12 @@
 """`conjugax extract`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from conjugax.cli._options import Overwrite, Quiet, fps_option
+from conjugax.cli._options import Overwrite, Quiet, fps_option, picture_shape
 from conjugax.cli._terminal import progress, show
-from conjugax.errors import ModelError
 
 
 def extract(
@@ -23,8 +21,9 @@ def extract(
         bool | None,
         typer.Option("--depth/--grey", help="Whether pixels are millimetres.  [default: automatic]"),
     ] = None,
-    size: Annotated[
-        str | None, typer.Option(metavar="WxH", help="The size of a raw file's frames.  [default: 512x424]")
+    shape: Annotated[
+        str | None,
+        typer.Option(metavar="H,W", help="The height and width of a raw file's frames.  [default: 424,512]"),
     ] = None,
     variable: Annotated[
         str | None, typer.Option(metavar="NAME", help="The data set to read, if a .h5 file has several.")
@@ -48,7 +47,7 @@ def extract(
             output,
             fps=fps,
             depth=depth,
-            size=None if size is None else _width_and_height(size),
+            shape=picture_shape(shape),
             variable=variable,
             field_of_view=field_of_view,
             span=span,
@@ -66,9 +65,3 @@ def extract(
         "Crops": output,
     }
     show(lines | ({"Preview": preview_path(output)} if preview else {}))
-
-
-def _width_and_height(text: str) -> tuple[int, int]:
-    if not (sides := re.fullmatch(r"\s*(\d+)\s*[xX×]\s*(\d+)\s*", text)):
-        raise ModelError(f"--size takes a width and a height, such as 640x480, and not {text!r}.")
-    return int(sides[1]), int(sides[2])

@@ -1,11 +1,12 @@
 """`conjugax filters`."""
 
-from conjugax.cli._model_options import Figure, Model, Shape, whole_numbers
+from conjugax.cli._model_options import Figure, Model, Shape
 from conjugax.cli._models.wording import blaming
+from conjugax.cli._options import Quiet, picture_shape
 from conjugax.cli._outputs import check_outputs
 
 
-def filters(model: Model, output: Figure, shape: Shape = None) -> None:
+def filters(model: Model, output: Figure, shape: Shape = None, quiet: Quiet = False) -> None:
     """Draw what each hidden unit of a sigmoid belief network adds to a picture."""
     from conjugax.cli._models.saved import Saved
     from conjugax.report import plots
@@ -13,5 +14,5 @@ def filters(model: Model, output: Figure, shape: Shape = None) -> None:
     saved = Saved.load(model)
     check_outputs([output], [model])
     with blaming(str(model)):
-        figure = plots.filters(saved.fitted, shape=whole_numbers(shape, "--shape") or saved.picture)
+        figure = plots.filters(saved.fitted, shape=picture_shape(shape) or saved.picture)
     plots.save(figure, output)

@@ -6,27 +6,10 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._model_options import (
-    Columns,
-    Files,
-    Inputs,
-    Noise,
-    Plot,
-    Variable,
-    picture_size,
-    whole_numbers,
-)
-from conjugax.cli._models.kinds import (
-    EMISSIONS,
-    KINDS,
-    NETWORKS,
-    SIZES,
-    candidates,
-    flag,
-    flags_of,
-)
+from conjugax.cli._model_options import Columns, Files, Inputs, Noise, Plot, Variable
+from conjugax.cli._models.kinds import EMISSIONS, KINDS, NETWORKS, SIZES, candidates, flag, flags_of
 from conjugax.cli._models.methods import METHODS, method_of
-from conjugax.cli._options import Quiet, Seed, one_of
+from conjugax.cli._options import Quiet, Seed, one_of, picture_shape, whole_numbers
 from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
 from conjugax.cli._terminal import show, tell
@@ -162,7 +145,7 @@ def fit(
             roles.pop("columns", None),
             roles,
             steps_per_beat=steps_per_beat,
-            shape=picture_size(shape),
+            shape=picture_shape(shape),
         )
         check_roles(model.needs, roles, kind)
         if model.needs.conditional and labels is None:

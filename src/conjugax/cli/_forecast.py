@@ -14,10 +14,11 @@ from conjugax.cli._model_options import (
     NewFrames,
     Noise,
     Plot,
+    Samples,
     Shape,
     Variable,
 )
-from conjugax.cli._options import Seed
+from conjugax.cli._options import Quiet, Seed
 from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Memory
 from conjugax.cli._terminal import tell
@@ -41,8 +42,10 @@ def forecast(
     noise: Noise = None,
     bpm: Bpm = None,
     shape: Shape = None,
+    samples: Samples = None,
     memory: Memory = None,
     seed: Seed = 0,
+    quiet: Quiet = False,
 ) -> None:
     """Forecast the frames after each sequence, with their variances and 90% intervals.
 
@@ -73,7 +76,13 @@ def forecast(
     future = coming and [values[:steps] for values in coming.dense()][: len(data.sequences)]
     with data.naming_files():
         forecasts = saved.fitted.forecast(
-            **data.arguments(), steps=steps, draws=draws, seed=seed, future_inputs=future, memory=memory
+            **data.arguments(),
+            steps=steps,
+            draws=draws,
+            samples=samples,
+            seed=seed,
+            future_inputs=future,
+            memory=memory,
         )
     if plot is not None:
         from conjugax.cli._models.figures import draw_forecast

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Samples, Variable
-from conjugax.cli._options import Seed
+from conjugax.cli._options import Quiet, Seed
 from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Memory
 
@@ -28,6 +28,7 @@ def _command(query: str, key: str, summary: str, heading: str | None = None) -> 
         samples: Samples = None,
         memory: Memory = None,
         seed: Seed = 0,
+        quiet: Quiet = False,
     ) -> None:
         from conjugax.cli._models.fields import numbered
         from conjugax.cli._models.saved import Saved
@@ -41,7 +42,7 @@ def _command(query: str, key: str, summary: str, heading: str | None = None) -> 
             answers = getattr(saved.fitted, query)(**arguments)
             return {key: numbered(heading, answers) if heading else Field(answers, data.headings)}
 
-        fields = data.answers(ask, samples=samples, seed=seed)
+        fields = data.answers(ask, quiet, samples=samples, seed=seed)
         Results(data.names, data.index, fields, None if heading else data.columns).write(output)
 
     command.__name__, command.__doc__ = query, summary
@@ -52,10 +53,13 @@ predict = _command(
     "predict", "predictions", "Give each frame's expected value, from only the frames before it."
 )
 encode = _command(
-    "encode", "codes", "Give each frame's hidden code, for a model with networks.", heading="code"
+    "encode",
+    "codes",
+    "Give each frame's code: its latents, or else its states' probabilities.",
+    heading="code",
 )
 reconstruct = _command(
     "reconstruct",
     "reconstructions",
-    "Give each frame's expected value from its own code, for a model with networks.",
+    "Denoise the data: give each frame's expected value from its own latents.",
 )

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Samples, Variable
-from conjugax.cli._options import Seed
+from conjugax.cli._options import Quiet, Seed
 from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Memory
+from conjugax.errors import ModelError
 from conjugax.settings import check_output
 
 
@@ -16,7 +17,7 @@ def impute(
     files: Files,
     output: Output = None,
     draws: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Give N ways to fill the gaps, for an autoencoder.")
+        int | None, typer.Option(min=1, metavar="N", help="Give N ways to fill the gaps, each from one draw.")
     ] = None,
     variable: Variable = None,
     columns: Columns = None,
@@ -25,11 +26,14 @@ def impute(
     samples: Samples = None,
     memory: Memory = None,
     seed: Seed = 0,
+    quiet: Quiet = False,
 ) -> None:
     """Fill each missing cell with its expected value, from all the observed ones."""
     from conjugax.cli._models.saved import Saved
     from conjugax.io._results import Field, Results
 
+    if draws is not None and samples is not None:
+        raise ModelError("--draws gives single draws, and --samples their average. Leave one out.")
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise, memory=memory)
     check_outputs([output], [model, *data.files])
@@ -45,4 +49,4 @@ def impute(
         ways = saved.fitted.completions(**arguments, draws=draws)
         return {"values": Field([way for each in ways for way in each], data.headings)}
 
-    Results(names, index, data.answers(ask, seed=seed), data.columns).write(output)
+    Results(names, index, data.answers(ask, quiet, seed=seed), data.columns).write(output)

@@ -4,11 +4,11 @@ import json
 
 import typer
 
-from conjugax.cli._options import Json
+from conjugax.cli._options import Json, Quiet
 from conjugax.cli._terminal import show
 
 
-def info(as_json: Json = False) -> None:
+def info(as_json: Json = False, quiet: Quiet = False) -> None:
     """Show the versions, the devices, and whether the C++ kernels are in use."""
     from conjugax.report._environment import environment
 

@@ -6,28 +6,11 @@ from typing import Annotated
 import typer
 
 from conjugax.cli._outputs import ending_in, output_option
-from conjugax.errors import ModelError
 
 MIDI_ENDINGS = (".mid", ".midi")
 TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _RESULT_ENDINGS = (*TABLE_ENDINGS, ".npz")
 _PLOT_ENDINGS = (".png", ".svg", ".pdf")
-
-
-def whole_numbers(text: str | None, flag: str) -> tuple[int, ...] | None:
-    if text is not None and not all(part.strip().isdecimal() for part in text.split(",")):
-        raise ModelError(f"{flag} takes whole numbers joined by commas, such as 20,30, and not {text!r}.")
-    return None if text is None else tuple(map(int, text.split(",")))
-
-
-def picture_size(text: str | None) -> tuple[int, ...] | None:
-    if (sides := whole_numbers(text, "--shape")) and (
-        len(sides) != 2 or not 0 < min(sides) <= max(sides) <= 4096
-    ):
-        raise ModelError(
-            f"--shape takes a height and a width from 1 to 4096, such as 30,40, and not {text!r}."
-        )
-    return sides
 
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, from `fit` or from Python.")]

@@ -1,11 +1,13 @@
 """The flags that mean the same in every command that has them."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Any
 
 import typer
 
-from conjugax.settings import MAX_SEED
+from conjugax.errors import ModelError
+from conjugax.settings import MAX_SEED, check_shape
 
 Seed = Annotated[
     int, typer.Option(min=0, max=MAX_SEED, metavar="N", help="The same seed gives the same result.")
@@ -35,3 +37,14 @@ def one_of(names: Collection[str], text: str) -> Any:
         autocompletion=lambda: list(names),
         help=f"{text}: {', '.join(names)}.",
     )
+
+
+def whole_numbers(text: str | None, flag: str) -> tuple[int, ...] | None:
+    if text is not None and not re.fullmatch(r"\s*\d{1,18}\s*(,\s*\d{1,18}\s*)*", text):
+        raise ModelError(f"{flag} takes whole numbers joined by commas, such as 20,30, and not {text!r}.")
+    return None if text is None else tuple(map(int, text.split(",")))
+
+
+def picture_shape(text: str | None) -> tuple[int, ...] | None:
+    check_shape(shape := whole_numbers(text, "--shape"))
+    return shape

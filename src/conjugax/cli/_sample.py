@@ -6,7 +6,7 @@ import typer
 
 from conjugax.cli._model_options import Bpm, InputsFrom, Model, NewFrames, Shape
 from conjugax.cli._models.wording import blaming
-from conjugax.cli._options import Seed
+from conjugax.cli._options import Quiet, Seed
 from conjugax.cli._outputs import check_outputs
 from conjugax.errors import DataError, ModelError
 
@@ -24,6 +24,7 @@ def sample(
     bpm: Bpm = None,
     shape: Shape = None,
     seed: Seed = 0,
+    quiet: Quiet = False,
 ) -> None:
     """Draw a new sequence from a model."""
     import pandas as pd

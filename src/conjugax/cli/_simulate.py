@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli._options import Seed
+from conjugax.cli._options import Quiet, Seed
 from conjugax.cli._outputs import check_outputs, output_option
 from conjugax.errors import ModelError
 
@@ -23,6 +23,7 @@ def balls(
     frames: Annotated[int, typer.Option(min=1, metavar="N", help="The length of each.")] = 100,
     size: Annotated[int, typer.Option(min=1, metavar="N", help="The side of the picture, in pixels.")] = 30,
     seed: Seed = 0,
+    quiet: Quiet = False,
 ) -> None:
     """Videos of three balls that bounce in a box."""
     import numpy as np
@@ -51,6 +52,7 @@ def depth(
     ],
     seconds: Annotated[float, typer.Option(metavar="S", help="Its length. A second takes 13 MB raw.")] = 30,
     seed: Seed = 0,
+    quiet: Quiet = False,
 ) -> None:
     """A depth camera's video of a mouse in a bucket, to extract. The truth goes beside it, in .truth.csv."""
     import numpy as np

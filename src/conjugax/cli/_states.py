@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Plot, Samples, Variable
-from conjugax.cli._options import Seed
+from conjugax.cli._options import Quiet, Seed
 from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Memory
 from conjugax.cli._terminal import tell
@@ -21,9 +21,7 @@ def states(
     ] = False,
     filtered: Annotated[
         bool,
-        typer.Option(
-            "--filtered", help="Give probabilities and latents from the frames so far, for an SVAE."
-        ),
+        typer.Option("--filtered", help="Give probabilities and latents from only the frames so far."),
     ] = False,
     plot: Plot = None,
     variable: Variable = None,
@@ -33,6 +31,7 @@ def states(
     samples: Samples = None,
     memory: Memory = None,
     seed: Seed = 0,
+    quiet: Quiet = False,
 ) -> None:
     """Label each frame with its state, or with its latents if the model has no discrete states."""
     from conjugax.cli._models.fields import posterior_fields, state_fields
@@ -52,7 +51,7 @@ def states(
             return posterior_fields(saved.fitted.posterior(**arguments))
         return fields | (posterior_fields(saved.fitted.posterior(**arguments)) if posterior else {})
 
-    fields = data.answers(ask, samples=samples, seed=seed)
+    fields = data.answers(ask, quiet, samples=samples, seed=seed)
     if not filtered and "states" not in fields:
         tell(f"Note: {model} has no discrete states, so each frame gets its latents instead.")
     if plot is not None:

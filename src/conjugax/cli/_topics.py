@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from conjugax.cli._model_options import TABLE_ENDINGS, Columns, Files, Model, Plot, Variable
-from conjugax.cli._options import Seed
+from conjugax.cli._options import Quiet, Seed
 from conjugax.cli._outputs import check_outputs, ending_in, output_option
 
 
@@ -31,6 +31,7 @@ def topics(
     variable: Variable = None,
     columns: Columns = None,
     seed: Seed = 0,
+    quiet: Quiet = False,
 ) -> None:
     """List each topic's top words, and follow it through the rows, for a model of word counts."""
     from conjugax import report

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from conjugax.errors import FileError
 from conjugax.io._source import Source
 
-Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 DATA_SUFFIXES = (
     *(".csv", ".tsv", ".csv.gz", ".tsv.gz", ".ldac", ".xlsx", ".mid", ".midi"),
@@ -30,16 +30,16 @@ class Wanted(NamedTuple):
     accepts: Callable[[Path], bool]
 
 
-def find_sources(inputs: Inputs, wanted: Wanted | None = None) -> list[Source]:
+def find_sources(files: Paths, wanted: Wanted | None = None) -> list[Source]:
     """Expands files, folders and globs into a list in which each file comes once.
 
-    Inputs keep their order; what a folder or a glob holds is sorted by path. Folders are searched at every
+    They keep their order; what a folder or a glob holds is sorted by path. Folders are searched at every
     depth, by default for tables, arrays, tunes and pose files, leaving out hidden files and earlier results.
     """
     wanted = wanted or Wanted("tables, arrays or pose files", holds_data)
-    items = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    items = [files] if isinstance(files, str | os.PathLike) else list(files)
     if not items:
-        raise FileError("No input was given. Name at least one file or folder.")
+        raise FileError("No file was given. Name at least one file or folder.")
     sources: dict[Path, Source] = {}
     for item in items:
         path = Path(os.path.expanduser(item))  # noqa: PTH111 (Path.expanduser raises on names like ~a.csv)

@@ -100,14 +100,14 @@ class Video:
 def open_video(
     path: str | os.PathLike[str],
     *,
-    size: tuple[int, int] | None = None,
+    shape: tuple[int, ...] | None = None,
     depth: bool | None = None,
     variable: str | None = None,
 ) -> Video:
     """Opens a raw 16-bit file (.dat, .raw), an HDF5 file, or any video that FFmpeg decodes.
 
     Args:
-        size: The width and height of a raw file's frames, by default 512 and 424.
+        shape: The height and width of a raw file's frames, by default 424 and 512.
         depth: By default, a video is of depth if it has one channel, whose values could be millimetres.
         variable: The data set to read, from an HDF5 file that has several videos.
     """
@@ -124,11 +124,11 @@ def open_video(
         elif suffix in (*DATA_SUFFIXES, ".txt"):
             raise source.other_content("this is no video. Give a video, raw 16-bit frames or an HDF5 file.")
         else:
-            reader = Raw(source, size) if suffix in RAW_SUFFIXES else Encoded(source)
+            reader = Raw(source, shape) if suffix in RAW_SUFFIXES else Encoded(source)
     if variable is not None and not isinstance(reader, Stored):
         raise source.error("only an HDF5 file has variables. Leave out --variable.")
-    if size is not None and tuple(size) != (reader.width, reader.height):
-        raise source.error(f"it states its own size, {reader.width}x{reader.height}. Leave out --size.")
+    if shape is not None and tuple(shape) != (reader.height, reader.width):
+        raise source.error(f"it states its own shape, {reader.height},{reader.width}. Leave out --shape.")
     depth = reader.deep and _in_millimetres(reader) if depth is None else depth
     return Video(source.path, reader.height, reader.width, reader.fps, depth, reader)
 

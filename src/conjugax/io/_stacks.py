@@ -11,8 +11,8 @@ from conjugax.io._source import Source, listing
 
 RAW_SUFFIXES = (".dat", ".raw")
 HDF5_SUFFIXES = (".h5", ".hdf5")
-RAW_SIZE = (512, 424)  # a Kinect v2's width and height
 
+_RAW_SHAPE = (424, 512)  # a Kinect v2's
 _RAW_TYPE = np.dtype("<u2")
 _LEAST_SIDE, _MOST_SIDE = 48, 4096
 _POSE_KEYS = ("tracks", "poseest")
@@ -24,21 +24,21 @@ class Raw:
 
     fps, deep, dropped, keys = None, True, 0, ()
 
-    def __init__(self, source: Source, size: tuple[int, int] | None) -> None:
+    def __init__(self, source: Source, shape: tuple[int, ...] | None) -> None:
         self._source = source
-        self.width, self.height = size or RAW_SIZE
+        self.height, self.width = shape or _RAW_SHAPE
         self._pixels = self.width * self.height
         frames = source.path.stat().st_size / (self._pixels * _RAW_TYPE.itemsize)
         width = _row_length(np.fromfile(source.path, _RAW_TYPE, 2**17), self.width)
         if width != self.width:
             raise source.error(
-                f"its rows seem to be {width} pixels wide, not {self.width}. Give the camera's --size, "
-                "as WIDTHxHEIGHT."
+                f"its rows seem to be {width} pixels wide, not {self.width}. Give the camera's --shape, "
+                "as HEIGHT,WIDTH."
             )
         if not frames.is_integer():
             raise source.error(
-                f"it holds {math.floor(frames * 100) / 100:g} frames of {self.width} × {self.height} 16-bit "
-                "pixels, which is not a whole number. Give the camera's --size, as WIDTHxHEIGHT; or, if it is "
+                f"it holds {math.floor(frames * 100) / 100:g} frames of {self.height} rows of {self.width} 16-bit "
+                "pixels, which is not a whole number. Give the camera's --shape, as HEIGHT,WIDTH; or, if it is "
                 "cut short, copy it again."
             )
         self.count = self.listed = int(frames)

@@ -24,7 +24,7 @@ from conjugax.errors import FileError, ModelError
 from conjugax.io._crops import Crops, add_frames, finish_file, holds_crops, read_crops
 from conjugax.io._frames import Video, open_video
 from conjugax.io._stacks import HDF5_SUFFIXES
-from conjugax.settings import check_between, check_count, check_fps
+from conjugax.settings import check_between, check_fps, check_shape
 
 _SAMPLES = 60
 _BLOCK = 256  # frames
@@ -39,7 +39,7 @@ def extract(
     *,
     fps: float | None = None,
     depth: bool | None = None,
-    size: tuple[int, int] | None = None,
+    shape: tuple[int, ...] | None = None,
     variable: str | None = None,
     field_of_view: float = 70.6,
     span: float = 160,
@@ -54,7 +54,7 @@ def extract(
         output: The .h5 file to write.
         fps: Frames per second. By default, the rate that the video states, if it does.
         depth: Whether pixels are distances in millimetres. By default, judged from their type and range.
-        size: The width and height of a raw file's frames, by default 512 and 424.
+        shape: The height and width of a raw file's frames, by default 424 and 512.
         variable: The data set to read, from an HDF5 file that has several videos.
         field_of_view: A depth camera's, across the picture, in degrees. The default is a Kinect v2's.
         span: The side of a depth crop, in millimetres. The default suits a mouse.
@@ -65,9 +65,9 @@ def extract(
     Raises:
         FileError: The video is damaged or shows no animal, or an output exists. Nothing has been written.
     """
-    _check_settings(fps, size, field_of_view, span)
+    _check_settings(fps, shape, field_of_view, span)
     target = Path(output)
-    film = _open_whole(Path(video), size, depth, variable)
+    film = _open_whole(Path(video), shape, depth, variable)
     _check_outputs(film.path, [target, *[preview_path(target)] * preview], overwrite)
     fps = fps or film.fps
     try:
@@ -92,20 +92,19 @@ def preview_path(output: Path) -> Path:
 
 
 def _check_settings(
-    fps: float | None, size: tuple[int, int] | None, field_of_view: float, span: float
+    fps: float | None, shape: tuple[int, ...] | None, field_of_view: float, span: float
 ) -> None:
     check_fps(fps)
-    for side in size or ():
-        check_count("Each side of --size", side, most=2**14)
+    check_shape(shape)
     check_between("--span", span, 1, 10_000)
     if not 0 < field_of_view < 180:
         raise ModelError(f"--field-of-view must be between 0 and 180 degrees, not {field_of_view}.")
 
 
-def _open_whole(path: Path, size: tuple[int, int] | None, depth: bool | None, variable: str | None) -> Video:
+def _open_whole(path: Path, shape: tuple[int, ...] | None, depth: bool | None, variable: str | None) -> Video:
     if holds_crops(path):
         raise FileError(f"{path}: it holds crops already. Give it to `conjugax segment`.")
-    video = open_video(path, size=size, depth=depth, variable=variable)
+    video = open_video(path, shape=shape, depth=depth, variable=variable)
     if len(video) < (1 - _MISCOUNT) * video.listed:
         raise FileError(
             f"{path}: it is cut short, with {len(video)} of the {video.listed} frames that it lists. Copy it "

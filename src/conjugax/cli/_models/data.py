@@ -15,6 +15,7 @@ import scipy.sparse
 from conjugax import hosts
 from conjugax.cli._models.layout import Names
 from conjugax.cli._models.wording import blaming
+from conjugax.cli._terminal import progress
 from conjugax.data.prepare import Needs
 from conjugax.errors import DataError, ModelError
 from conjugax.io._files import find_sources
@@ -153,15 +154,19 @@ class Data:
         ):
             yield dataclasses.replace(self, sequences=[each for _, each in group], taught=self.state_names)
 
-    def answers(self, ask: Callable[..., Mapping[str, Field]], **options: Any) -> dict[str, Field]:
+    def answers(
+        self, ask: Callable[..., Mapping[str, Field]], quiet: bool, **options: Any
+    ) -> dict[str, Field]:
         """`ask(**arguments, **options)`, a group at a time. Answers that find no room in memory wait on disk."""
         room, fields = Room(budget(self.memory) // 8), dict[str, Field]()
-        for group in self.groups():
-            with group.naming_files():
-                for key, (arrays, headings) in ask(
-                    **group.arguments(), **options, memory=self.memory
-                ).items():
+        groups = list(self.groups())
+        with progress(quiet or len(groups) == 1) as advance:
+            for done, group in enumerate(groups, 1):
+                with group.naming_files():
+                    answered = ask(**group.arguments(), **options, memory=self.memory)
+                for key, (arrays, headings) in answered.items():
                     fields.setdefault(key, Field([], headings)).arrays.extend(map(room.kept, arrays))
+                advance("Answering", done, len(groups))
         return fields
 
     def arguments(self) -> dict[str, Any]:

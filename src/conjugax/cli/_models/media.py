@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from conjugax.cli._model_options import MIDI_ENDINGS, whole_numbers
+from conjugax.cli._model_options import MIDI_ENDINGS
 from conjugax.cli._models.saved import Saved
 from conjugax.cli._models.wording import blaming
+from conjugax.cli._options import picture_shape
 from conjugax.cli._terminal import tell
 from conjugax.errors import ModelError
 from conjugax.io._midi import KEYS, STEPS_PER_BEAT, check_grid, write_midi
@@ -27,7 +28,7 @@ def media_writer(saved: Saved, output: Path | None, bpm: float | None, shape: st
         if output is not None and ending in MIDI_ENDINGS:
             return _midi_writer(saved, output, bpm)
         if output is not None and ending == ".gif":
-            return _gif_writer(saved, output, whole_numbers(shape, "--shape") or saved.picture)
+            return _gif_writer(saved, output, picture_shape(shape) or saved.picture)
     return None
 
 

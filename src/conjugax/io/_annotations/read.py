@@ -7,7 +7,7 @@ import numpy as np
 from conjugax.errors import FileError
 from conjugax.io._annotations.annotation import AbstractAnnotation, BoutLabels
 from conjugax.io._annotations.tables import table_annotations
-from conjugax.io._files import Inputs, Wanted, find_sources
+from conjugax.io._files import Paths, Wanted, find_sources
 from conjugax.io._source import OtherContentError, Source, listing
 from conjugax.io._text import read_text
 
@@ -16,14 +16,14 @@ _CALTECH = "Caltech Behavior Annotator"
 _STREAM = re.compile(r"^(S\d+):\s+start\s+end\s+type\s*$", re.MULTILINE)
 
 
-def read_annotations(inputs: Inputs) -> list[AbstractAnnotation]:
+def read_annotations(files: Paths) -> list[AbstractAnnotation]:
     """Reads files, folders and globs. What is assumed is left in the `notes` of each annotation's source.
 
     Raises:
         FileError: A file is damaged or ambiguous, or was named and holds no labels.
     """
     annotations, refusals = [], []
-    for source in find_sources(inputs, Wanted("tables", lambda path: path.name.lower().endswith(_SUFFIXES))):
+    for source in find_sources(files, Wanted("tables", lambda path: path.name.lower().endswith(_SUFFIXES))):
         try:
             with source.reading():
                 annotations += _read(source)

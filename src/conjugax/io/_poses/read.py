@@ -7,7 +7,7 @@ from typing import NamedTuple
 import h5py
 
 from conjugax.errors import DataError, FileError
-from conjugax.io._files import Inputs, find_sources, name_parts
+from conjugax.io._files import Paths, find_sources, name_parts
 from conjugax.io._pandas_hdf import find_frames, read_frame
 from conjugax.io._poses.arrays import array_tracks
 from conjugax.io._poses.duplicates import without_duplicates
@@ -27,20 +27,20 @@ class NoPosesError(FileError):
     """Files were found, and all of them hold something else."""
 
 
-def read_poses(inputs: Inputs, *, keypoints: str | Iterable[str] | None = None) -> list[Recording]:
+def read_poses(files: Paths, *, keypoints: str | Iterable[str] | None = None) -> list[Recording]:
     """Reads pose files, in any format that docs/pose-files.md lists, into one recording for each animal.
 
     Whatever is assumed or left out is reported as a `ConjugaxWarning`.
 
     Args:
-        inputs: A file, a folder or a glob, or a list of them.
+        files: A file, a folder or a glob, or a list of them.
         keypoints: Names for the points of tables and arrays that have none, as a list or joined by commas.
             Their number settles whether the points are 2-D or 3-D.
 
     Raises:
         FileError: A file is damaged or ambiguous, or was named and holds no poses.
     """
-    sources = find_sources(inputs)
+    sources = find_sources(files)
     return poses_in(sources, [read_file(source, keypoints) for source in sources])
 
 

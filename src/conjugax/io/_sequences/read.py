@@ -8,7 +8,7 @@ import scipy.sparse
 
 from conjugax.errors import DataError, FileError
 from conjugax.io._encoded import VIDEO_SUFFIXES
-from conjugax.io._files import Inputs, find_sources, name_parts
+from conjugax.io._files import Paths, find_sources, name_parts
 from conjugax.io._midi import KEYS, STEPS_PER_BEAT, read_tune
 from conjugax.io._on_disk import Room
 from conjugax.io._pandas_hdf import find_frames, read_frame
@@ -25,7 +25,7 @@ from conjugax.io._variables import open_variables
 
 
 def read_sequences(
-    inputs: Inputs,
+    files: Paths,
     *,
     variable: str | None = None,
     columns: str | Iterable[str] | None = None,
@@ -36,7 +36,7 @@ def read_sequences(
     Whatever is assumed or left out is reported as a `ConjugaxWarning`.
 
     Args:
-        inputs: A file, a folder or a glob, or a list of them.
+        files: A file, a folder or a glob, or a list of them.
         variable: The variable to read from a .mat, .npz or .h5 file that has several, such as "DataBySeq.X".
             A pattern or an HDF5 group reads every array that it covers.
         columns: The columns to read, in this order, as a list or joined by commas. Unnamed columns go by
@@ -47,7 +47,7 @@ def read_sequences(
         FileError: A file is damaged or ambiguous, or lacks the variable or a column.
     """
     wanted = None if columns is None else names_in(columns, "--columns")
-    chosen = read_chosen(inputs, Choice(variable, wanted, steps_per_beat=steps_per_beat))
+    chosen = read_chosen(files, Choice(variable, wanted, steps_per_beat=steps_per_beat))
     return [
         Sequence(each.name, each.values, each.columns, each.index, each.source, each.bpm) for each in chosen
     ]
@@ -62,9 +62,9 @@ def names_in(names: str | Iterable[str], flag: str) -> tuple[str, ...]:
     return listed
 
 
-def read_chosen(inputs: Inputs, choice: Choice, room: Room | None = None) -> list[Chosen]:
+def read_chosen(files: Paths, choice: Choice, room: Room | None = None) -> list[Chosen]:
     """`read_sequences`, with covariates. The values that find no `room` in memory are `OnDisk`."""
-    return read_sources(find_sources(inputs), choice, room or Room())
+    return read_sources(find_sources(files), choice, room or Room())
 
 
 def read_sources(sources: list[Source], choice: Choice, room: Room) -> list[Chosen]:

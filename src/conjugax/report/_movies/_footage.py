@@ -108,11 +108,15 @@ def _is_original(path: Path) -> bool:
 
 def _opened(segmentation: Segmentation, name: str, path: Path) -> Video:
     """Opens a video as its extraction did, if there was one. A raw file does not state its size."""
-    source, appearance, size = segmentation.sources[name], segmentation.segmenter.preparation.appearance, None
+    source, appearance, shape = (
+        segmentation.sources[name],
+        segmentation.segmenter.preparation.appearance,
+        None,
+    )
     if path.suffix.lower() in RAW_SUFFIXES and source and holds_crops(source):
         with h5py.File(source, "r") as crops:
-            size = tuple(crops.attrs["video_size"].tolist())
-    return open_video(path, size=size, depth=None if appearance is None else appearance.depth)
+            shape = tuple(crops.attrs["video_size"][::-1].tolist())
+    return open_video(path, shape=shape, depth=None if appearance is None else appearance.depth)
 
 
 def _check(segmentation: Segmentation, name: str, video: Video) -> None:

@@ -14,7 +14,7 @@ from conjugax.behavior import Segmentation
 from conjugax.behavior._notes import keeping, note, some_of
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.errors import DataError, FileError
-from conjugax.io._files import Inputs
+from conjugax.io._files import Paths
 from conjugax.io._frames import video_writer
 from conjugax.report._derived import Run, inside, opened, recorded, rewriting
 from conjugax.report._movies._footage import Footage, find_footage
@@ -31,7 +31,7 @@ _MOST_EXAMPLES = 100
 
 def movies(
     run: Run,
-    videos: Inputs | None = None,
+    videos: Paths | None = None,
     folder: str | os.PathLike[str] | None = None,
     *,
     examples: int = 16,
