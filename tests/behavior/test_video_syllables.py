@@ -15,6 +15,7 @@ from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError
 from tests.behavior import filming
 from tests.behavior.test_segment import cohort, recordings_of
+from tests.report import browser
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 
@@ -44,6 +45,11 @@ def test_a_run_of_video_opens_again_and_labels_alike(rendered, tmp_path):
     assert (tmp_path / "report.html").read_text("utf-8").count("Mean pictures") == np.count_nonzero(
         result.usage()
     )
+
+
+def test_its_report_reads_well_in_a_browser(rendered, tmp_path):
+    report.write_run(rendered[2], tmp_path)
+    assert browser.faults(tmp_path / "report.html") == []
 
 
 def test_components_keep_the_picture_and_drop_the_lighting(rendered):

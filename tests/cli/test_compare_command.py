@@ -13,6 +13,7 @@ from benchmarks.cohorts import cohort, paired
 from conjugax.errors import FileError
 from conjugax.report import _compare
 from tests.cli.running import run, succeed
+from tests.report import browser
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 
@@ -80,6 +81,10 @@ def test_the_report_stands_alone_names_its_tests_and_keeps_text_as_text(study):
         assert words in page
     pictures = {base64.b64decode(each) for each in re.findall(r"svg\+xml;base64,([^\"]+)", page)}
     assert pictures == {path.read_bytes() for path in study[0].glob("figures/*.svg")}
+
+
+def test_the_report_reads_well_in_a_browser(study):
+    assert browser.faults(study[0] / "report.html") == []
 
 
 @pytest.mark.parametrize("name", ["usage", "duration", "transitions", "trend"])

@@ -18,6 +18,7 @@ from sklearn import metrics
 from conjugax import load
 from conjugax.chains import native
 from conjugax.cli import main
+from tests.report import browser
 
 ODD_NAME = "<img src=x onerror=alert(1)> & é"
 ODD_POINT = "<script>nose"
@@ -146,6 +147,10 @@ def test_the_report_stands_alone_and_keeps_users_text_as_text(run):
         "#convergence",
         "#trust",
     } <= anchors
+
+
+def test_the_report_reads_well_in_a_browser(run):
+    assert browser.faults(run[0] / "report.html") == []
 
 
 def test_the_report_shows_each_syllables_share_of_the_written_labels(run):

@@ -22,7 +22,7 @@ from conjugax.report._movies import _making
 from conjugax.report._movies._footage import find_footage
 from conjugax.report._relations import syllable_colours
 from tests.cli.running import run, succeed
-from tests.report import scene
+from tests.report import browser, scene
 from tests.report.scene import BOUT, FPS, HEADING, LENGTH, PAUSE, POINTS, RUN, SYLLABLES, TURN, WALK
 
 NAME = "m1DLC_net"
@@ -119,6 +119,10 @@ def test_the_page_shows_every_file_and_keeps_names_as_text(home):
     assert all(f'src="{path.relative_to(folder)}"' in page for path in shown)
     for text in (page, *(path.read_text() for path in folder.glob("figures/*.svg"))):
         assert "1 $x_$ &lt;b&gt;" in text
+
+
+def test_the_page_reads_and_plays_in_a_browser(home):
+    assert browser.faults(home / "run/movies/index.html") == []
 
 
 def test_three_dimensions_are_drawn_from_three_sides_with_no_video(home, result, tmp_path):

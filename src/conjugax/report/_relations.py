@@ -14,7 +14,7 @@ from conjugax.report._summary import COMMON
 
 _INK = "#46505a"
 _ARROWS_A_SYLLABLE = 2
-_RING_INCHES = 2.5
+_RING_INCHES = 1.9  # so that the figure fits a phone
 _LONGEST_TITLE = 28
 
 
@@ -22,7 +22,7 @@ def dendrogram(segmentation: Segmentation) -> Figure:
     """A tree of the common syllables, by the cosine distance between their typical trajectories."""
     numbers, tree = _clustered(segmentation)
     with house_style():
-        axes = Figure((5.6, 1.1 + 0.2 * len(numbers)), layout="constrained").add_subplot()
+        axes = Figure((5, 1.1 + 0.2 * len(numbers)), layout="constrained").add_subplot()
         leaves = [0]
         if tree is not None:
             drawn = hierarchy.dendrogram(tree, no_plot=True)
@@ -49,9 +49,9 @@ def transition_graph(segmentation: Segmentation) -> Figure:
     angles = np.pi / 2 - 2 * np.pi * (np.arange(len(order)) + 0.5) / len(order)
     places = np.column_stack([np.cos(angles), np.sin(angles)])
     usage, counts = segmentation.usage()[order], segmentation.transitions()[np.ix_(order, order)]
-    radii = min(13, 330 / len(order)) * np.sqrt(usage / usage.max())  # in points
+    radii = min(13, 260 / len(order)) * np.sqrt(usage / usage.max())  # in points
     titles = [title(segmentation, each) for each in order]
-    reach = 1.15 + 0.042 * max(map(len, titles))
+    reach = 1.2 + 0.055 * max(map(len, titles))
     with house_style():
         axes = Figure((2 * reach * _RING_INCHES,) * 2).add_axes((0, 0, 1, 1))
         axes.scatter(
