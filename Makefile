@@ -4,14 +4,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cpp/*/*)
 
-.PHONY: demo test test-newest lint kernels clean
+.PHONY: demo test test-newest lint docs kernels clean
 
 demo: .venv/installed
 	rm -rf demo-run
 	$(BIN)/conjugax demo -o demo-run
 
 # Many tests start a process, which takes seconds longer if Python may not keep its bytecode.
-test: lint
+test: lint docs
 	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
 	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
@@ -31,6 +31,9 @@ lint: .venv/tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/tools
+	$(BIN)/mkdocs build
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 	  { echo "conjugax needs Python 3.11 or later. Name one: make PYTHON=python3.13" >&2; exit 1; }
@@ -42,7 +45,7 @@ $(BIN)/python:
 
 # Naming the installed package, and not its folder, adds the extras without compiling it again.
 .venv/tools: .venv/installed
-	$(BIN)/python -m pip install --no-compile 'conjugax[test,lint]'
+	$(BIN)/python -m pip install --no-compile 'conjugax[test,lint,docs]'
 	touch $@
 
 # An incremental build into src/, for work on the C++. $(PYTHON) must have jaxlib, and cmake be on the PATH.

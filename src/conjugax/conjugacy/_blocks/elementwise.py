@@ -51,6 +51,7 @@ def register_family(member: AbstractFamily, *, support: Support) -> None:
 
 
 def unregister_family(member: AbstractFamily, *, support: Support) -> None:
+    """Undoes `register_family`."""
     REGISTERED.pop((support, type(member).__qualname__), None)
 
 

@@ -73,6 +73,7 @@ def register_rule(rule: Rule) -> Rule:
 
 
 def unregister_rule(rule: Rule) -> None:
+    """Undoes `register_rule`."""
     REGISTERED.pop(_identity(rule), None)
 
 
