@@ -1,16 +1,27 @@
-"""DiscreteChain beside dynamax and hmmlearn, and SemiMarkovChain, with the results checked equal."""
+"""The discrete chains' rows of `speed`, and tables of how they scale: python -m benchmarks.discrete_chain."""
 
 import argparse
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import numpy as np
 from scipy.stats import nbinom
 
-from benchmarks.timing import milliseconds, peak_megabytes, print_header, print_machine, print_row, timed
+from benchmarks.timing import (
+    Comparison,
+    Work,
+    growth,
+    in_fresh_process,
+    measured,
+    milliseconds,
+    print_header,
+    print_machine,
+    print_row,
+    size_of,
+    timed,
+)
 from conjugax.chains import DiscreteChain, SemiMarkovChain
 
+FRAMES = 100_000
 QUERIES = {
     "Forward-backward": lambda chain: chain.moments(),
     "Viterbi": lambda chain: chain.mode(),
@@ -59,46 +70,59 @@ def check_draw(path, moments):
     np.testing.assert_allclose((path[1:] == path[:-1]).sum(), np.trace(moments.transitions), rtol=0.005)
 
 
-def peers(frames=100_000):
-    from dynamax import hidden_markov_model as dynamax
-    from hmmlearn import _hmmc
+def forward_backward(states):
+    from dynamax.hidden_markov_model import hmm_smoother
 
     @jax.jit
+    @jax.default_matmul_precision("highest")
     def dynamax_moments(*problem):
-        posterior = dynamax.hmm_smoother(*problem)
+        posterior = hmm_smoother(*problem)
         return posterior.smoothed_probs, posterior.trans_probs, posterior.marginal_loglik
 
-    def row(query, states, ours, double, *theirs):
-        fastest = min(seconds for seconds in theirs if seconds)
-        times = (milliseconds(seconds) if seconds else "-" for seconds in (ours, double, *theirs))
-        print_row(query, states, *times, f"{fastest / ours:.1f}")
+    chain = as_chain(*(problem := sticky_problem(FRAMES, states)))
+    moments, ours = measured(DiscreteChain.moments, chain)
+    first, dynamax = timed(dynamax_moments, *jax.device_put(problem))
+    second, hmmlearn = timed(hmmlearn_moments, *problem)
+    for theirs in (first, second):
+        check_moments(moments, theirs)
+    work = Work(6 * FRAMES * states**2, size_of(chain, moments))
+    return Comparison(ours, {"dynamax": dynamax, "hmmlearn": hmmlearn}, work)
 
-    print_header("Query", "K", "float32, ms", "float64, ms", "dynamax, ms", "hmmlearn, ms", "Ratio")
-    key = jax.random.key(0)
-    for states in (10, 37, 100):
+
+def viterbi(states):
+    from dynamax.hidden_markov_model import hmm_posterior_mode
+    from hmmlearn import _hmmc
+
+    chain = as_chain(*(problem := sticky_problem(FRAMES, states)))
+    path, ours = measured(DiscreteChain.mode, chain)
+    first, dynamax = timed(hmm_posterior_mode, *jax.device_put(problem))
+    (_, second), hmmlearn = timed(_hmmc.viterbi, *problem)
+    assert np.mean(path == second) > 0.9999 and np.mean(path == first) > 0.99
+    work = Work(2 * FRAMES * states**2, size_of(chain, path))
+    return Comparison(ours, {"dynamax": dynamax, "hmmlearn": hmmlearn}, work)
+
+
+def sampling(states):
+    from dynamax.hidden_markov_model import hmm_posterior_sample
+
+    chain, key = as_chain(*(problem := sticky_problem(FRAMES, states))), jax.random.key(0)
+    path, ours = measured(DiscreteChain.sample, chain, key)
+    (_, theirs), dynamax = timed(hmm_posterior_sample, key, *jax.device_put(problem))
+    for draw in (path, theirs):
+        check_draw(draw, chain.moments())
+    return Comparison(ours, {"dynamax": dynamax}, Work(2 * FRAMES * states**2, size_of(chain, path)))
+
+
+def forms():
+    """Forward-backward under each JAX algorithm. On an accelerator, this shows how well "auto" chooses."""
+    names = "auto", "scan", "pieces", "parallel"
+    print_header("K", "T", *(f"{name}, ms" for name in names))
+    for states, frames in ((4, 100), (4, 100_000), (16, 1000), (16, 30_000), (50, 300), (50, 5000)):
         problem = sticky_problem(frames, states)
-        chain, on_device = as_chain(*problem), jax.device_put(problem)
-        with jax.enable_x64(True):
-            double = as_chain(*problem, "float64")
-            doubles = timed(double.moments), timed(double.mode), timed(double.sample, key)
-
-        (moments, ours), (first, jitted) = timed(chain.moments), timed(dynamax_moments, *on_device)
-        second, compiled = timed(hmmlearn_moments, *problem)
-        for other in (doubles[0][0], first, second):
-            check_moments(moments, other)
-        row("Forward-backward", states, ours, doubles[0][1], jitted, compiled)
-
-        (path, ours), (first, jitted) = timed(chain.mode), timed(dynamax.hmm_posterior_mode, *on_device)
-        (_, second), compiled = timed(_hmmc.viterbi, *problem)
-        np.testing.assert_array_equal(doubles[1][0], second)
-        assert np.mean(path == second) > 0.9999 and np.mean(path == first) > 0.99
-        row("Viterbi", states, ours, doubles[1][1], jitted, compiled)
-
-        path, ours = timed(chain.sample, key)
-        (_, first), jitted = timed(dynamax.hmm_posterior_sample, key, *on_device)
-        for draw in (path, doubles[2][0], first):
-            check_draw(draw, moments)
-        row("Sampling", states, ours, doubles[2][1], jitted, None)
+        results = [timed(as_chain(*problem, algorithm=name).moments, budget=0.5) for name in names]
+        for moments, _ in results[1:]:
+            check_moments(results[0][0], moments)
+        print_row(states, f"{frames:,}", *(milliseconds(seconds) for _, seconds in results))
 
 
 def regimes(batch=6, frames=12_288):
@@ -136,7 +160,7 @@ def semi_markov(frames=20_000):
     """The kernels beside the JAX scan. Neither peer has this chain."""
     print_header("Query", "K", "D", "Kernels, ms", "Scan, ms", "Ratio")
     for states, longest in ((10, 50), (37, 100)):
-        chains = [semi_markov_problem(frames, states, longest, algorithm=name) for name in ("native", "scan")]
+        chains = [semi_markov_problem(frames, states, longest, algorithm=name) for name in ("auto", "scan")]
         for name, query in QUERIES.items():
             (ours, fast), (theirs, slow) = (timed(query, chain, budget=0.5) for chain in chains)
             if name == "Forward-backward":
@@ -147,13 +171,11 @@ def semi_markov(frames=20_000):
 
 
 def cost(query, states, longest, frames):
-    """(seconds, megabytes) of one query, on a semi-Markov chain if `longest` is given."""
+    """That of one query, on a semi-Markov chain if `longest` is given."""
     chain = (
         semi_markov_problem(frames, states, longest) if longest else as_chain(*sticky_problem(frames, states))
     )
-    compiled = jax.jit(QUERIES[query]).lower(jax.block_until_ready(chain)).compile()
-    megabytes = peak_megabytes(compiled, chain)
-    return timed(compiled, chain, repeats=9)[1], megabytes
+    return measured(jax.jit(QUERIES[query]), chain)[1]
 
 
 def scaling():
@@ -161,14 +183,9 @@ def scaling():
     print_header("Query", "K", "D", "1e5 frames, ms", "1e6, ms", "Ratio", "1e5, MB", "1e6, MB", "Ratio")
     cases = [("Forward-backward", states, None) for states in (10, 37, 100)]
     cases += [("Viterbi", 100, None), ("Sampling", 100, None), ("Forward-backward", 10, 50)]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        for query, states, longest in cases:
-            (short, small), (long, large) = (
-                fresh.submit(cost, query, states, longest, frames).result() for frames in (10**5, 10**6)
-            )
-            times = milliseconds(short), milliseconds(long), f"{long / short:.1f}"
-            sizes = f"{small:.1f}", f"{large:.1f}", f"{large / small:.1f}"
-            print_row(query, states, longest or "-", *times, *sizes)
+    for query, states, longest in cases:
+        short, long = (in_fresh_process(cost, query, states, longest, frames) for frames in (10**5, 10**6))
+        print_row(query, states, longest or "-", *growth(short, long))
 
 
 def rounding(frames=10_000_000, states=10):
@@ -184,7 +201,7 @@ def rounding(frames=10_000_000, states=10):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (peers, scaling, regimes, semi_markov, rounding)}
+    tables = {table.__name__: table for table in (scaling, regimes, semi_markov, rounding, forms)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="?", choices=tables, help="default: all")
     chosen = parser.parse_args().table

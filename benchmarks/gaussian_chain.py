@@ -1,23 +1,34 @@
-"""GaussianChain beside statsmodels and dynamax: python -m benchmarks.gaussian_chain [TABLE...].
+"""The Gaussian chains' rows of `speed`, and tables of how they scale: python -m benchmarks.gaussian_chain.
 
 Every library starts from the same state-space model and observations, so conjugax's times include building
 J and h. A row is printed only if the libraries' results agree.
 """
 
 import argparse
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.timing import milliseconds, peak_megabytes, print_header, print_machine, print_row, timed
+from benchmarks.timing import (
+    Comparison,
+    Work,
+    growth,
+    in_fresh_process,
+    measured,
+    milliseconds,
+    print_header,
+    print_machine,
+    print_row,
+    size_of,
+    timed,
+)
 from conjugax.chains import BandedGaussianChain, GaussianChain
 
 DIMS = (4, 10, 16)
+# Times D³ a step: a Cholesky factor and its inverse (1), the gain (2) and the message (1); then two products (3).
+SMOOTHING_OPERATIONS = 7
 
 
 class Model(NamedTuple):
@@ -37,7 +48,7 @@ def as_chain(model, precision, linear):
     inverse, step = jnp.linalg.inv(model.noise), jnp.arange(steps)[:, None, None]
     diagonal = jnp.where(step > 0, precision + inverse, precision + jnp.eye(dim, dtype=linear.dtype))
     diagonal = jnp.where(step < steps - 1, diagonal + model.dynamics.T @ inverse @ model.dynamics, diagonal)
-    return GaussianChain(diagonal, -inverse @ model.dynamics, linear, algorithm="native")
+    return GaussianChain(diagonal, -inverse @ model.dynamics, linear)
 
 
 def pair_moment(mean, cross_covariance):
@@ -74,6 +85,7 @@ def statsmodels_smoother(model, loading, y):
 
 
 @jax.jit
+@jax.default_matmul_precision("highest")
 def conjugax_smoother(model, loading, y):
     return as_chain(model, loading.T @ loading, y @ loading).moments()[:3]
 
@@ -93,23 +105,16 @@ def disagreement(ours, theirs, tolerance):
 
 
 @jax.enable_x64(True)
-def smoothing():
-    """Means, covariances and cross-covariances of one sequence of 100,000 steps, in float64."""
-    peers = "statsmodels, ms", "ratio", "dynamax, ms", "ratio"
-    print_header("D", "conjugax, ms", "`moments()` alone, ms", *peers, "largest difference")
-    for dim in DIMS:
-        model, loading, y = smoothing_problem(dim, 100_000)
-        ours, seconds = timed(conjugax_smoother, *jax.device_put((model, loading, y)))
-        chain = jax.jit(as_chain)(model, loading.T @ loading, y @ loading)
-        alone = timed(GaussianChain.moments, chain)[1]
-        theirs, statsmodels = timed(statsmodels_smoother(model, loading, y))
-        error = disagreement(ours, theirs, 1e-7)
-        theirs, dynamax = timed(jax.jit(dynamax_smoother), *jax.device_put((model, loading, np.eye(dim), y)))
-        error = max(error, disagreement((*ours[:2], pair_moment(ours[0], ours[2])), theirs, 1e-7))
-        peers = [
-            cell for peer in (statsmodels, dynamax) for cell in (milliseconds(peer), f"{peer / seconds:.1f}")
-        ]
-        print_row(dim, milliseconds(seconds), milliseconds(alone), *peers, f"{error:.0e}")
+def smoothing(dim, steps=100_000):
+    """Means, covariances and cross-covariances of one sequence, in float64."""
+    model, loading, y = smoothing_problem(dim, steps)
+    moments, ours = measured(conjugax_smoother, *jax.device_put((model, loading, y)))
+    theirs, statsmodels = timed(statsmodels_smoother(model, loading, y))
+    disagreement(moments, theirs, 1e-7)
+    theirs, dynamax = timed(jax.jit(dynamax_smoother), *jax.device_put((model, loading, np.eye(dim), y)))
+    disagreement((*moments[:2], pair_moment(moments[0], moments[2])), theirs, 1e-7)
+    work = Work(SMOOTHING_OPERATIONS * steps * dim**3, size_of(y, moments), "float64")
+    return Comparison(ours, {"statsmodels": statsmodels, "dynamax": dynamax}, work)
 
 
 def conjugax_moments(model, y, variance):
@@ -125,6 +130,7 @@ def dynamax_moments(model, y, variance):
 def gradient_of(moments):
     """The gradient of a loss on all three moments, in the dynamics and in each step's evidence."""
 
+    @jax.default_matmul_precision("highest")
     def loss(dynamics, y, variance, noise):
         results = jax.vmap(moments, (None, 0, 0))(Model(dynamics, noise), y, variance)
         return sum(jnp.sum(x**2) for x in results)
@@ -138,47 +144,52 @@ def gradient_problem(dim, steps=250):
     return jax.device_put((model.dynamics, rng.normal(size=shape), rng.uniform(0.5, 2, shape), model.noise))
 
 
-def gradient():
+def gradient(dim):
     """The gradient through the moments of 32 sequences of 250 steps, each step with its own evidence."""
-    print_header("D", "type", "conjugax, ms", "dynamax, ms", "ratio", "largest difference")
-    for dtype, tolerance in (("float32", 1e-3), ("float64", 1e-7)):
-        for dim in DIMS:
-            with jax.enable_x64(dtype == "float64"):
-                ours, seconds = timed(gradient_of(conjugax_moments), *gradient_problem(dim))
-                theirs, dynamax = timed(gradient_of(dynamax_moments), *gradient_problem(dim))
-            error = disagreement(ours, theirs, tolerance)
-            print_row(
-                dim, dtype, *map(milliseconds, (seconds, dynamax)), f"{dynamax / seconds:.1f}", f"{error:.0e}"
-            )
+    problem = gradient_problem(dim)
+    slopes, ours = measured(gradient_of(conjugax_moments), *problem)
+    theirs, dynamax = timed(gradient_of(dynamax_moments), *problem)
+    disagreement(slopes, theirs, 1e-3)
+    # Each product has two more in reverse. The elimination is in float64.
+    work = Work(3 * SMOOTHING_OPERATIONS * problem[1].size * dim**2, size_of(problem, slopes), "float64")
+    return Comparison(ours, {"dynamax": dynamax}, work)
 
 
 def cost(job, dim, steps):
-    """(seconds, megabytes) of one job, in float64."""
+    """That of one job, in float64."""
     function, problem = {
         "smoothing": (conjugax_smoother, smoothing_problem),
         "gradient": (gradient_of(conjugax_moments), gradient_problem),
     }[job]
+
+    def run(*arguments):  # Drops each result before the next, to keep one copy in memory.
+        jax.block_until_ready(function(*arguments))
+
     with jax.enable_x64(True):
-        arguments = jax.block_until_ready(jax.device_put(problem(dim, steps)))
-        compiled = function.lower(*arguments).compile()
-        megabytes = peak_megabytes(compiled, *arguments)
-
-        def run():  # Drops each result before the next, to keep one copy in memory.
-            jax.block_until_ready(compiled(*arguments))
-
-        return timed(run)[1], megabytes
+        return measured(run, *jax.device_put(problem(dim, steps)))[1]
 
 
 def scaling():
     """Both jobs at ten times the length, in float64, each in a fresh process. Memory is as Linux counts it."""
     print_header("job", "D", "T", "ms at T", "ms at 10 T", "ratio", "MB at T", "MB at 10 T", "ratio")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        for job, steps in (("smoothing", 100_000), ("gradient", 250)):
-            for dim in DIMS:
-                (short, small), (long, large) = fresh.map(partial(cost, job, dim), (steps, 10 * steps))
-                times = milliseconds(short), milliseconds(long), f"{long / short:.1f}"
-                sizes = f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.1f}"
-                print_row(job, dim, f"{steps:,}", *times, *sizes)
+    for job, steps in (("smoothing", 100_000), ("gradient", 250)):
+        for dim in DIMS:
+            short, long = (in_fresh_process(cost, job, dim, count) for count in (steps, 10 * steps))
+            print_row(job, dim, f"{steps:,}", *growth(short, long))
+
+
+@jax.enable_x64(True)
+def forms():
+    """The moments under each JAX algorithm, in float64. On an accelerator, this shows how well "auto" chooses."""
+    names = "auto", "scan", "pieces", "parallel"
+    print_header("D", "T", *(f"{name}, ms" for name in names))
+    for dim, steps in ((4, 100), (4, 100_000), (16, 1000), (16, 30_000), (32, 5000)):
+        model, loading, y = smoothing_problem(dim, steps)
+        natural = as_chain(model, loading.T @ loading, y @ loading).natural
+        results = [timed(GaussianChain(*natural, algorithm=name).moments, budget=0.5) for name in names]
+        for moments, _ in results[1:]:
+            disagreement(results[0][0], moments, 1e-7)
+        print_row(dim, f"{steps:,}", *(milliseconds(seconds) for _, seconds in results))
 
 
 def banded():
@@ -194,14 +205,14 @@ def banded():
         bands[:, 0] += 12 * np.eye(dim)
         linear = rng.normal(size=(72_000, dim))
         for name, query in queries.items():
-            ours, seconds = timed(jax.jit(query), BandedGaussianChain(bands, linear, algorithm="native"))
+            ours, seconds = timed(jax.jit(query), BandedGaussianChain(bands, linear))
             theirs, scan = timed(jax.jit(query), BandedGaussianChain(bands, linear, algorithm="scan"))
             error = disagreement(ours, theirs, 1e-5)
             print_row(dim, name, *map(milliseconds, (seconds, scan)), f"{scan / seconds:.1f}", f"{error:.0e}")
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (smoothing, gradient, scaling, banded)}
+    tables = {table.__name__: table for table in (scaling, banded, forms)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(tables)}; default: all"

@@ -1,17 +1,30 @@
-"""An EM iteration through `cx.fit`, beside dynamax and beside the same work done on the kernels directly."""
+"""An EM iteration through `cx.fit`: the rows of `speed` and, as a script, beside the same work written by hand."""
 
 import argparse
 import statistics
 import time
+import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import conjugax as cx
-from benchmarks.timing import milliseconds, print_header, print_machine, print_row, timed
+from benchmarks.cold_fit import dynamax_iteration
+from benchmarks.timing import (
+    Comparison,
+    Cost,
+    Work,
+    milliseconds,
+    peak_megabytes,
+    print_header,
+    print_machine,
+    print_row,
+    timed,
+)
+from benchmarks.whole_jobs import gaussian_frames
 
-FEATURES, LAGS = 10, 3
+FRAMES, FEATURES, LAGS = 100_000, 10, 3
 
 
 def problem(states, frames, seed=0):
@@ -49,9 +62,59 @@ def side_by_side(weights):
     return np.concatenate(weights.swapaxes(0, 1), -1)
 
 
-def beside_dynamax(known, y):
+def iteration_cost(known, y):
+    """(the params after one iteration from `known`, cost). The first call and the memory are a whole such fit's."""
+
+    def once():
+        return cx.fit(known.model, y, method=cx.EM(1), init=known).params
+
+    start, params = time.perf_counter(), once()
+    first, megabytes = time.perf_counter() - start, peak_megabytes(once)
+    return params, Cost(iteration_seconds(known, y, lambda: None)[0], first, megabytes)
+
+
+def regression_work(y, states, regressors):
+    """Whitened residuals, and the upper triangle of each state's weighted sum of products."""
+    size = regressors + y.shape[1]
+    return Work(len(y) * states * size * (2 * y.shape[1] + size + 1), y.nbytes)
+
+
+def mixture(states):
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.mixture import GaussianMixture
+
+    y = gaussian_frames(states, FRAMES, FEATURES)
+    shares, means, spread = (
+        np.full(states, 1 / states),
+        y[:: FRAMES // states],
+        np.tile(np.eye(FEATURES), (states, 1, 1)),
+    )
+    known = cx.Fitted.from_params(
+        cx.GMM(states), {"proportions": shares, "means": means, "covariances": spread}
+    )
+    params, ours = iteration_cost(known, y)
+
+    def peer(iterations):
+        start = {
+            "weights_init": shares,
+            "means_init": means,
+            "precisions_init": spread,
+            "init_params": "random",
+        }
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return GaussianMixture(states, max_iter=iterations, tol=0, **start).fit(y).means_
+
+    (theirs, short), (_, long) = timed(peer, 1, repeats=3), timed(peer, 11)
+    np.testing.assert_allclose(params["means"], theirs, atol=5e-3)
+    work = regression_work(y, states, 1)
+    return Comparison(ours, {"scikit-learn": (long - short) / 10}, work)
+
+
+def autoregression(states):
     from dynamax.hidden_markov_model import LinearAutoregressiveHMM
 
+    known, y = problem(states, FRAMES)
+    ours, cost = iteration_cost(known, y)
     given = {name: jnp.asarray(array, jnp.float32) for name, array in known.params.items()}
     peer = LinearAutoregressiveHMM(known.model.num_states, FEATURES, LAGS)
     params, properties = peer.initialize(
@@ -61,19 +124,17 @@ def beside_dynamax(known, y):
         emission_biases=given["biases"],
         emission_covariances=given["covariances"],
     )
-    state = peer.initialize_m_step_state(params, properties)
-
-    @jax.jit
-    def step(params, frames, lags):
-        found, total = jax.vmap(peer.e_step, (None, 0, 0))(params, frames, lags)
-        return peer.m_step(params, properties, found, state)[0], total.sum()
-
+    step = dynamax_iteration(peer, params, properties)
     (updated, total), seconds = timed(
-        step, params, jnp.asarray(y[None, LAGS:]), peer.compute_inputs(y)[None, LAGS:], budget=8
+        step, params, jnp.asarray(y[None, LAGS:]), peer.compute_inputs(y)[None, LAGS:], budget=4
     )
     first_frames = known.log_likelihood(y[:LAGS]).total
     np.testing.assert_allclose(known.log_likelihood(y).total - first_frames, total, rtol=1e-4)
-    return updated.emissions.weights, seconds
+    # The prior is worth about one frame.
+    np.testing.assert_allclose(side_by_side(ours["weights"]), updated.emissions.weights, atol=5e-3)
+    work = regression_work(y, states, LAGS * FEATURES + 1)
+    work = work._replace(operations=work.operations + 6 * FRAMES * states**2)
+    return Comparison(cost, {"dynamax": seconds}, work)
 
 
 def on_the_kernels(known, y):
@@ -86,6 +147,7 @@ def on_the_kernels(known, y):
     first, second = np.triu_indices(size)
 
     @jax.jit
+    @jax.default_matmul_precision("highest")
     def step(transition, weights, covariances, chunks):
         roots = jnp.linalg.inv(jnp.linalg.cholesky(covariances))
         projector = jnp.concatenate([-roots @ weights, roots], -1).T.reshape(size, -1)
@@ -125,20 +187,17 @@ def on_the_kernels(known, y):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--states", type=int, nargs="+", default=[50, 100])
-    parser.add_argument("--frames", type=int, default=100_000)
+    parser.add_argument("--frames", type=int, default=FRAMES)
     options = parser.parse_args()
     print_machine()
-    print_header("K", "conjugax, ms", "dynamax, ms", "Ratio", "Kernels directly, ms", "Engine's overhead")
+    print_header("K", "Engine, ms", "By hand, ms", "Ratio")
     for states in options.states:
         known, y = problem(states, options.frames)
         ours = side_by_side(cx.fit(known.model, y, method=cx.EM(1), init=known).params["weights"])
-        (peers, peer_seconds), direct = beside_dynamax(known, y), on_the_kernels(known, y)
-        for weights in (peers, direct()[..., :-1]):
-            np.testing.assert_allclose(ours, weights, atol=5e-3)  # the prior is worth about one frame
-        seconds, direct_seconds = iteration_seconds(known, y, direct)
-        times = map(milliseconds, (seconds, peer_seconds))
-        overhead = f"{seconds / direct_seconds - 1:+.0%}"
-        print_row(states, *times, f"{peer_seconds / seconds:.1f}", milliseconds(direct_seconds), overhead)
+        direct = on_the_kernels(known, y)
+        np.testing.assert_allclose(ours, direct()[..., :-1], atol=5e-3)  # the prior is worth about one frame
+        engine, by_hand = iteration_seconds(known, y, direct)
+        print_row(states, milliseconds(engine), milliseconds(by_hand), f"{engine / by_hand:.2f}")
 
 
 if __name__ == "__main__":
