@@ -21,6 +21,7 @@ from benchmarks.timing import (
     print_machine,
     print_row,
     timed,
+    timed_peer,
 )
 from benchmarks.whole_jobs import gaussian_frames
 
@@ -125,7 +126,7 @@ def autoregression(states):
         emission_covariances=given["covariances"],
     )
     step = dynamax_iteration(peer, params, properties)
-    (updated, total), seconds = timed(
+    (updated, total), seconds = timed_peer(
         step, params, jnp.asarray(y[None, LAGS:]), peer.compute_inputs(y)[None, LAGS:], budget=4
     )
     first_frames = known.log_likelihood(y[:LAGS]).total
