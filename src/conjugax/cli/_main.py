@@ -1,5 +1,7 @@
 """What surrounds every command: the compilation cache, and the wording of notes and errors."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -20,8 +22,8 @@ from conjugax.wording import calling
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits: with status 0, or with 2 and one message on a user's mistake."""
     _cache_compilations()
-    if arguments is None:  # So that a scheduler's kill removes unfinished results, as Ctrl-C does.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if arguments is None:
+        _configure_process()
     with warnings.catch_warnings(), calling(FLAGS):
         _show_warnings_as_notes()
         try:
@@ -35,6 +37,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 sys.stdout.flush()
                 os._exit(130)
             raise
+
+
+def _configure_process() -> None:
+    """Settings for a process that runs nothing but this command."""
+    # So that a scheduler's kill removes unfinished results, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Importing and tracing make a million objects that stay, and each full search for garbage visits them all.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
 
 def _cache_compilations() -> None:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from conjugax.compiling import QUICK
 from conjugax.conjugacy import _energy
 from conjugax.conjugacy._blocks.base import AbstractBlock
 from conjugax.conjugacy._energy import Piece
@@ -26,10 +27,7 @@ _POINTS = 3
 
 def compiled(function: Callable[..., Any], *args: Any) -> Callable[..., Any]:
     """Compiled for a few calls, and so without optimisation."""
-    options: dict[str, Any] = {"xla_backend_optimization_level": 0}
-    if jax.__version_info__ < (0, 11):  # the older code generator compiles twice as quickly
-        options["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(function).lower(*args).compile(options)
+    return jax.jit(function).lower(*args).compile(QUICK)
 
 
 def tolerance(terms: Sequence[Term]) -> float:

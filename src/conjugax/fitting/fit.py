@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.optimize
+import scipy
 
 from conjugax import hosts
 from conjugax.data.dataset import Dataset

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from conjugax.compiling import light_jit
 from conjugax.data.dataset import Dataset
 from conjugax.energy.belief import Belief
 from conjugax.energy.energy import Energy
@@ -55,11 +56,11 @@ class AbstractAscent(AbstractMethod):
         return len(history) > 2 and abs(history[-1] - history[-2]) < self.tolerance * frames
 
 
-points = eqx.filter_jit(Energy.points)
-estimates = eqx.filter_jit(Energy.estimates)
+points = light_jit(Energy.points)
+estimates = light_jit(Energy.estimates)
 
 
-@eqx.filter_jit
+@light_jit
 def sharp_distributions(energy: Energy, values: Mapping[str, PyTree]) -> dict[str, Belief]:
     """Points in the form of distributions, so that the first variational sweep compiles like the rest."""
     return {

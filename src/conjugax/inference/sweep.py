@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
+from conjugax.compiling import light_jit
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.shelf import Shelf
@@ -221,7 +222,7 @@ def _update(
     return state._replace(beliefs=beliefs, messages={**(state.messages or {}), **messages}), prior
 
 
-@eqx.filter_jit
+@light_jit
 def _apply(
     energy: Energy, beliefs: Beliefs, messages: Statistics, update: Update, key: PRNGKeyArray | None
 ) -> tuple[Beliefs, Array]:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.ndimage
-import scipy.optimize
+import scipy
 from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset

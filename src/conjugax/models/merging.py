@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy.special import xlogy
 
+from conjugax.compiling import light_jit
 from conjugax.energy.messages import add
 from conjugax.families import MNIW, AbstractFamily
 from conjugax.linalg import log_det
@@ -48,7 +48,7 @@ def merge_states(
     return np.unique(forced, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
 
 
-@jax.jit
+@light_jit
 def _pooling_gains(prior: AbstractFamily, each: Statistics, one: Statistics) -> Float[Array, " K"]:
     """For each state, the log Bayes factor for its frames and those of one state having the same parameters."""
 

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
+import scipy
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
+from conjugax.compiling import light_jit
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
@@ -94,7 +95,7 @@ class _Search:
     ) -> None:
         self.data, self.emission, self.num_states = data.without("labels"), emission, num_states
         schema = dataclasses.replace(data.schema, gaps=False)
-        self.conjugate = isinstance(emission.blocks(1, schema)["emission"], Global)  # merging needs that
+        self.conjugate = isinstance(emission.blocks(num_states, schema)["emission"], Global)  # to merge
         self.width = num_states + max(4, num_states // 2) * self.conjugate
         parts = emission, transition
         blocks = {name: block for part in parts for name, block in part.blocks(self.width, schema).items()}
@@ -176,7 +177,7 @@ class _Search:
         return size * np.mean(counts.reshape(self.width, -1).sum(1) > 0.5) + np.sum(counts > 0.5)
 
 
-_log_prior = eqx.filter_jit(Energy.global_bound)
+_log_prior = light_jit(Energy.global_bound)
 
 
 class _Allowed(AbstractEvidence):

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
+from conjugax.compiling import light_jit
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.windows import subsample
@@ -78,10 +78,10 @@ def filled_forward(frames: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.take_along_axis(frames, rows, 0))
 
 
-_start = eqx.filter_jit(Energy.start)
+_start = light_jit(Energy.start)
 
 
-@eqx.filter_jit
+@light_jit
 def _statistics(energy: Energy, batch: Batch, labels: Mapping[str, Any]) -> dict[str, PyTree]:
     return {
         name: block.statistics(labels[name], batch)
@@ -91,7 +91,7 @@ def _statistics(energy: Energy, batch: Batch, labels: Mapping[str, Any]) -> dict
     }
 
 
-@eqx.filter_jit
+@light_jit
 def _draw(energy: Energy, key: PRNGKeyArray) -> dict[str, PyTree]:
     keys = jax.random.split(key, len(energy.globals))
     return {
