@@ -180,6 +180,64 @@ def test_unequal_recordings_and_misspelt_labels_are_noted():
     assert "'b' have 3.0 times as much labelled time" in notes and "'Walk' and 'walk'" in notes
 
 
+def test_what_would_mislead_is_noted():
+    labels = {name: np.tile(np.repeat([0, 1], 10), 20) for name in SIX_AND_SIX}
+    table = pd.DataFrame({"recording": list(labels), "group": ["WT"] * 6 + ["KO"] * 6, "animal": range(12)})
+
+    def notes(labels, table=table, **settings):
+        return " ".join(compare(labels, table, **settings).notes)
+
+    timed = {
+        name: pd.DataFrame({"syllable": each, "time": np.arange(400) / 25}) for name, each in labels.items()
+    }
+    assert not notes(timed, fps=25)
+    assert "a0 (25), a1 (25)" in notes(timed, fps=30)
+    assert "b2: under 20% of the usual time" in notes(labels | {"b2": labels["b2"][:60]})
+    gappy = {
+        name: np.where(np.arange(400) % 40 == 5, -1, each) for name, each in labels.items() if name > "b"
+    }
+    assert "cut 20% of the bouts of 'KO' short, and 0% of those of 'WT'" in notes(labels | gappy)
+    renumbered = table.assign(animal=table["animal"] % 6)
+    assert "'0' is in several groups (KO, WT)" in notes(labels, renumbered)
+    assert "several groups" not in notes(labels, renumbered.replace({"WT": "before", "KO": "after"}))
+
+
+@pytest.mark.parametrize("column", [None, "name"])
+def test_in_keypoint_moseqs_data_frame_name_is_the_recording(column):
+    rows = {
+        "name": list("aaabbb"),
+        "syllable": [0, 0, 1, 1, 0, 1],
+        "frame_index": [0, 1, 2] * 2,
+        "onset": True,
+    }
+    table = pd.DataFrame({"name": ["a", "b"], "group": ["x", "y"]})
+    usage = compare({"moseq_df": pd.DataFrame(rows)}, table, recording_column=column).usage
+    assert "name" not in usage and usage["mean_x"].tolist() == pytest.approx([2 / 3, 1 / 3])
+
+
+def test_a_file_that_is_not_listed_adds_no_syllables():
+    result = compare({"a": [2, 10], "b": [10, 2], "counts": [977, "total"]}, {"a": "a", "b": "b"})
+    assert result.usage["syllable"].tolist() == [2, 10]
+
+
+def test_part_of_a_name_is_enough_if_one_spare_recording_has_it():
+    files = [
+        "m1/depth",
+        "m10/depth",
+        "labels-m2_final",
+        "m3",
+        "m3_old",
+        "m4DLC_resnet50_open-fieldshuffle1_9",
+    ]
+    result = compare(dict.fromkeys(files, (0, 1)), {"m1": "a", "M2": "a", "m3": "b", "m4": "b"})
+    assert result.groups["recording"].tolist() == [files[0], files[2], files[3], files[5]]
+    assert "m1 for m1/depth, M2 for labels-m2_final." in result.notes[0]
+    with pytest.raises(DataError, match="'depth' on row 1 could be any of m1/depth, m10/depth"):
+        compare(dict.fromkeys(files, (0, 1)), {"depth": "a", "m3": "b"})
+    with pytest.raises(DataError, match="'m' on row 1 could be any of m_day1, m_day2"):
+        compare(dict.fromkeys(["m_day1", "m_day2", "n"], (0, 1)), {"m": "a", "n": "b"})
+
+
 def test_recordings_are_matched_as_people_name_them():
     files = ["day1/m1", "day2/m1", "007", "m2DLC_resnet50_openMay9shuffle1_1000", "spare", "empty"]
     table = {"day1\\M1.csv": "a", "D:/study/day2/m1.mp4": "a", 7: "b", "m2.avi": "b", "empty": "b"}

@@ -127,12 +127,11 @@ def test_it_replaces_nothing_else(bare, tmp_path):
 
 
 def test_a_comparison_is_redone_from_its_record_after_syllables_merge(bare, tmp_path):
-    assert not _compare.refresh_comparison(tmp_path)
     succeed(bare + " --control b --fps 10")
     (tmp_path / "groups.csv").unlink()
     for path in tmp_path.glob("syllables/day/*.csv"):
         path.write_text(path.read_text().replace(",2\n", ",0\n"))
-    assert _compare.refresh_comparison(tmp_path)
+    _compare.redo_comparison(tmp_path, tmp_path / "compare")
     durations = pd.read_csv(tmp_path / "compare/durations.csv")
     assert durations["syllable"].tolist() == [0, 1]
     assert list(durations.filter(like="mean_")) == ["mean_b", "mean_a"] and durations["mean_a"][1] == 0.1
@@ -140,4 +139,4 @@ def test_a_comparison_is_redone_from_its_record_after_syllables_merge(bare, tmp_
     record = tmp_path / "compare/compare.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
     with pytest.raises(FileError, match="a later conjugax"):
-        _compare.refresh_comparison(tmp_path)
+        _compare.redo_comparison(tmp_path, tmp_path / "compare")

@@ -12,6 +12,7 @@ from conjugax import report
 from conjugax.behavior import Segmenter
 from conjugax.behavior._labels import Labels
 from conjugax.errors import ConjugaxWarning
+from conjugax.report import _compare
 from tests.cli.running import run, succeed
 from tests.report import scene
 
@@ -64,6 +65,29 @@ def test_every_output_follows_names_and_merges(folder, tmp_path):
         report.write_run(report.read_run(folder), folder, overwrite=True)
     assert (folder / "outdated/1/compare/mine.txt").exists()
     assert not (folder / "compare").exists()
+
+
+def test_results_follow_wherever_they_are_in_the_run_unless_they_are_of_other_labels(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(_compare, "figures", lambda _: [])
+    (tmp_path / "mice.csv").write_text("clip,group,mouse\nm0,a,1\nm1,a,2\nm2,b,1\nm3,b,2\n")
+    shutil.copytree(folder / "syllables", tmp_path / "theirs")
+    table = "--groups mice.csv --recording-column clip"
+    succeed(f"compare run {table} -o run/stats/sex")
+    succeed(f"compare theirs {table} -o run/stats/theirs")
+    succeed("export run --format bouts -o run/for-r")
+    moved = folder.rename(tmp_path / "moved")
+    theirs = contents(moved / "stats/theirs")
+
+    succeed("name moved 0,3=go")
+    assert pd.read_csv(moved / "stats/sex/usage.csv")["syllable"].tolist() == [0, 1, 2]
+    assert "repeats" in (moved / "stats/sex/report.html").read_text("utf-8")
+    assert set(pd.read_csv(moved / "for-r/bouts.csv")["syllable"]) == {0, 1, 2}
+    with pytest.warns(ConjugaxWarning, match="Moved stats/sex, for-r to"):
+        report.write_run(report.read_run(moved), moved, overwrite=True)
+    assert (moved / "outdated/1/stats/sex/usage.csv").exists()
+    assert contents(moved / "stats") == theirs
 
 
 def test_new_recordings_get_the_merges_and_a_merge_can_be_undone(folder, tmp_path):

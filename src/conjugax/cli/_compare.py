@@ -78,6 +78,6 @@ def compare(
             progress=advance,
         )
         advance("Writing", 0, 1)
-        write_into(staging, comparison)
+        write_into(staging, comparison, output)
         advance("Writing", 1, 1)
     print_summary(design(comparison) | findings(comparison), output)

@@ -15,7 +15,7 @@ import matplotlib as mpl
 import pandas as pd
 
 from conjugax.behavior import Comparison, compare
-from conjugax.behavior._groups._compare import TABLES, Labels, label_path
+from conjugax.behavior._groups._compare import TABLES, label_path
 from conjugax.behavior._notes import keeping, note
 from conjugax.errors import FileError
 from conjugax.io._labels.read import COMPARISON_RECORD
@@ -40,22 +40,16 @@ def write_comparison(
     An earlier comparison there is replaced. Other files of the same names are replaced only with `overwrite`.
     """
     with new_comparison(Path(folder), overwrite) as staging:
-        write_into(staging, comparison)
+        write_into(staging, comparison, Path(folder))
 
 
-def refresh_comparison(run: Path, labels: Labels | None = None, output: Path | None = None) -> bool:
-    """Redoes the comparison in `run`, if there is one, with its groups and settings. Returns whether there was.
-
-    By default it reads the run's syllables and replaces the comparison. A caller that is still staging new
-    syllables passes them as `labels`, and a folder of its own as `output`.
-    """
-    path = run / COMPARISON / COMPARISON_RECORD
-    if not os.path.lexists(path):
-        return False
-    groups, settings = _read_record(path)
-    comparison = compare(run if labels is None else labels, groups, **settings)
-    write_comparison(comparison, output or path.parent)
-    return True
+def redo_comparison(run: Path, folder: Path) -> None:
+    """Makes the comparison in `folder` again from the run's syllables, with its groups and settings."""
+    groups, settings, table, cautions = _read_record(folder / COMPARISON_RECORD)
+    again = compare(run, groups, **settings | {"recording_column": None})  # The record has our own headings.
+    # The user's table is not read again, so what was noted of it still stands.
+    notes = cautions + [each for each in again.notes if not each.startswith(again.table_name)]
+    write_comparison(dataclasses.replace(again, notes=notes, table_name=table), folder)
 
 
 def default_folder(labels: Path) -> Path:
@@ -80,7 +74,8 @@ def new_comparison(folder: Path, overwrite: bool, *inputs: Path) -> Iterator[Pat
         yield staging
 
 
-def write_into(folder: Path, comparison: Comparison) -> None:
+def write_into(folder: Path, comparison: Comparison, destination: Path) -> None:
+    """Fills `folder`, whose entries will then move to `destination`."""
     for name in TABLES:
         write_table(folder / f"{name}.csv", getattr(comparison, name))
     notes = list(comparison.notes)
@@ -88,9 +83,12 @@ def write_into(folder: Path, comparison: Comparison) -> None:
         pictures = _write_figures(folder / _FIGURES, comparison)
     page = render(dataclasses.replace(comparison, notes=notes), pictures)
     (folder / _REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")
+    labels = comparison.labels_path
     record = {
         "command": "compare",
         "version": _VERSION,
+        "labels": labels and _seen_from(destination, labels),
+        "table": comparison.table_name,
         "settings": comparison.settings,
         "groups": comparison.groups.to_dict("records"),
         "design": comparison.roster.kind,
@@ -98,6 +96,12 @@ def write_into(folder: Path, comparison: Comparison) -> None:
         "versions": {name: metadata.version(name) for name in ("conjugax", "numpy", "scipy")},
     }
     (folder / COMPARISON_RECORD).write_text(json.dumps(record, indent=2, allow_nan=False) + "\n")
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    """Relative where it can be, so that the two can be moved together."""
+    start = folder.resolve()
+    return Path(os.path.relpath(path, start) if path.anchor == start.anchor else path).as_posix()
 
 
 def _write_figures(folder: Path, comparison: Comparison) -> dict[str, str]:
@@ -122,15 +126,18 @@ def _write_figures(folder: Path, comparison: Comparison) -> dict[str, str]:
     return pictures
 
 
-def _read_record(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _read_record(path: Path) -> tuple[pd.DataFrame, dict[str, Any], str, list[str]]:
+    """The groups, the settings, the name of the table that the groups came from, and the notes on it."""
     try:
         record = json.loads(path.read_bytes())
         if record["version"] > _VERSION:
             raise FileError(
                 f"{path} was written by a later conjugax. Upgrade, or run `conjugax compare` again."
             )
-        return pd.DataFrame(record["groups"]), dict(record["settings"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        table = record["table"]
+        notes = [each for each in record["notes"] if each.startswith(table)]
+        return pd.DataFrame(record["groups"]), dict(record["settings"]), table, notes
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise FileError(
             f"{path} is damaged ({error!r}). Run `conjugax compare` again, or delete it."
         ) from error

@@ -152,10 +152,10 @@ def _write_nwb(segmentation: Segmentation, folder: Path) -> None:
         "syllable_name": "The name that it was given, or nothing.",
     }
     bouts = _timed_bouts(segmentation)
-    labels = np.array(segmentation.names, object)[bouts["syllable"]]
+    bouts["syllable_name"] = np.array(segmentation.names, object)[bouts["syllable"]]
+    by_recording = dict(iter(bouts.groupby("recording")))
     for name in segmentation.syllables:
-        own = bouts.assign(syllable_name=labels)[bouts["recording"] == name]
-        if own.empty:
+        if (own := by_recording.get(name)) is None:
             note(f"{name} has no bouts, and so no NWB file.")
             continue
         file = pynwb.NWBFile(

@@ -8,9 +8,9 @@ from pathlib import Path
 from conjugax.behavior import Segmentation
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.io._labels.names import read_names
-from conjugax.report._compare import COMPARISON, refresh_comparison
+from conjugax.report._compare import COMPARISON, redo_comparison
 from conjugax.report._export import EXPORT, redo_export
-from conjugax.report._movies._making import MOVIES, redo_movies
+from conjugax.report._movies._making import redo_movies
 from conjugax.report._provenance import findings
 from conjugax.report._run import (
     LABEL_ENTRIES,
@@ -41,11 +41,14 @@ def name_syllables(
     result = read_run(folder).named(names if isinstance(names, Mapping) else read_names(Path(names)))
     derived = derived_folders(folder)
     entries = RUN_ENTRIES if (folder / MODEL).exists() else LABEL_ENTRIES
-    with new_run(folder, [*entries, *derived], overwrite=True) as new:
+    holders = sorted({place.parts[0] for _, place in derived})
+    with new_run(folder, [*entries, *holders], overwrite=True) as new:
         new.write_with(result, read_record(folder) | findings(result), progress)
-        for name in derived:  # They may hold files of the user's own.
+        for name in holders:  # They may hold files of the user's own.
             shutil.copytree(folder / name, new.staging / name, symlinks=True)
-        refresh_comparison(new.staging, output=new.staging / COMPARISON)
-        redo_export(result, new.staging / EXPORT, progress)
-        redo_movies(result, new.staging / MOVIES, progress)
+        for command, place in derived:
+            if command == COMPARISON:
+                redo_comparison(new.staging, new.staging / place)
+            else:
+                (redo_export if command == EXPORT else redo_movies)(result, new.staging / place, progress)
     return result

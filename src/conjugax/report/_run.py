@@ -171,22 +171,44 @@ def _replacing_run(folder: Path, entries: Collection[str], overwrite: bool) -> I
         raise FileError(f"{folder} holds a run, whose syllables must stay with its model. Choose another -o.")
     with staged(folder, entries, overwrite):
         yield
-    if stale := [name for name in derived_folders(folder) if name not in entries]:
+    if stale := [place for _, place in derived_folders(folder) if place.parts[0] not in entries]:
         _set_aside(folder, stale)
 
 
-def derived_folders(folder: Path) -> list[str]:
-    """Those that other commands made from this run's syllables."""
-    return [name for name in _DERIVED if os.path.lexists(folder / name / f"{name}.json")]
+def derived_folders(run: Path) -> list[tuple[str, Path]]:
+    """The folders, up to two deep in a run, that were made from its syllables: each one's command and place."""
+    records = [
+        record
+        for command in _DERIVED
+        for depth in (1, 2)
+        for record in sorted(run.glob(f"{'*/' * depth}{command}.json"))
+    ]
+    return [(record.stem, record.parent.relative_to(run)) for record in records if _is_of(run, record)]
 
 
-def _set_aside(folder: Path, names: Collection[str]) -> None:
+def _is_of(run: Path, record: Path) -> bool:
+    """A run may also hold the output of `apply`, another run, or a comparison of another tool's labels."""
+    holder = run / record.relative_to(run).parts[0]
+    if (holder / RECORD).exists():
+        return False
+    if record.stem != "compare":
+        return True
+    try:
+        return (record.parent / json.loads(record.read_bytes())["labels"]).resolve() == (
+            run / SYLLABLES
+        ).resolve()
+    except (OSError, ValueError, KeyError, TypeError):  # It was made in Python, or is damaged.
+        return record.parent == run / "compare"
+
+
+def _set_aside(folder: Path, stale: Collection[Path]) -> None:
     """Left in place, they would pass for results of the new syllables."""
+    names = list(dict.fromkeys(each.as_posix() for each in stale if each.parent not in stale))
     places = (folder / _OUTDATED / str(number) for number in itertools.count(1))
     place = next(each for each in places if not os.path.lexists(each))
     try:
-        place.mkdir(parents=True)
         for name in names:
+            (place / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).rename(place / name)
     except OSError as error:
         raise FileError(

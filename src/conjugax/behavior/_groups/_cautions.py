@@ -1,6 +1,7 @@
 """Notes on what a comparison cannot show."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,9 @@ from conjugax.behavior._notes import note, some_of
 from conjugax.io._table import fold
 
 _UNEQUAL_TIME = 1.5
+_BRIEF = 0.2  # of the median animal's labelled time
+_UNEQUAL_GAPS = 0.05  # of the bouts
+_INBORN = re.compile(r"wt|wild[ _-]?type|ko|knock[ _-]?out|het|mutants?|(fe)?males?", re.IGNORECASE)
 
 
 def check_power(roster: Roster, tester: Tester, usage: pd.DataFrame, alpha: float) -> None:
@@ -45,6 +49,39 @@ def check_labels(study: Study) -> None:
             note(
                 f"The labels {alike.iloc[0]!r} and {alike.iloc[1]!r} count as two. Spell them alike if they are one."
             )
+
+
+def check_pairing(roster: Roster) -> None:
+    """Animals that are numbered afresh in each genotype would otherwise pass for a paired design."""
+    rows = roster.rows
+    twice = rows[rows["animal"].duplicated(keep=False)]
+    inborn = twice[twice["group"].map(lambda name: bool(_INBORN.fullmatch(name))).astype(bool)]
+    if len(inborn):
+        animal = inborn["animal"].iloc[0]
+        groups = some_of(twice["group"][twice["animal"] == animal].tolist())
+        note(
+            f"The animal {animal!r} is in several groups ({groups}), so it is paired with itself. If those are "
+            "different animals, the tests are wrong: give every animal its own name."
+        )
+
+
+def check_gaps(roster: Roster, study: Study) -> None:
+    """Notes animals with little labelled time, and groups whose bouts are cut by gaps unequally often."""
+    time, bouts = study.time.sum(1), study.bouts.sum(1)
+    if brief := [" + ".join(names) for names in roster.rows["recordings"][time < _BRIEF * np.median(time)]]:
+        note(
+            f"{some_of(brief)}: under {_BRIEF:.0%} of the usual time is labelled, but each animal counts as much as "
+            "any other. To leave one out, delete its rows from the table."
+        )
+    # A bout ends in a transition, in a gap, or with its recording.
+    gaps = bouts - study.transitions.sum((1, 2)) - list(map(len, study.rows))
+    cut = pd.Series(np.maximum(gaps, 0) / bouts).groupby(roster.design.group).median()
+    if cut.max() - cut.min() > _UNEQUAL_GAPS:
+        note(
+            f"Frames with no label cut {cut.max():.0%} of the bouts of {roster.groups[cut.idxmax()]!r} short, and "
+            f"{cut.min():.0%} of those of {roster.groups[cut.idxmin()]!r}. That alone makes durations differ. "
+            "Check that the groups are tracked equally well."
+        )
 
 
 def check_balance(roster: Roster, study: Study) -> None:

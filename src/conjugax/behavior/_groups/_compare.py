@@ -8,7 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from conjugax.behavior._groups._cautions import check_balance, check_labels, check_power
+from conjugax.behavior._groups._cautions import (
+    check_balance,
+    check_gaps,
+    check_labels,
+    check_pairing,
+    check_power,
+)
 from conjugax.behavior._groups._measures import measure
 from conjugax.behavior._groups._permutation import Tester
 from conjugax.behavior._groups._roster import Roster, enrol
@@ -69,6 +75,8 @@ class Comparison:
     roster: Roster
     rates: tuple[float, ...]
     settings: Mapping[str, Any]
+    labels_path: Path | None
+    table_name: str
 
     @property
     def groups(self) -> pd.DataFrame:
@@ -132,7 +140,9 @@ def compare(
         roster = enrol(table, str(source.path), labelled, _listed(order), control)
         study = gather(recordings, roster.rows["recordings"].tolist(), fps)
         check_labels(study)
+        check_pairing(roster)
         check_balance(roster, study)
+        check_gaps(roster, study)
         progress("Reading", 1, 1)
 
     with keeping(notes):
@@ -163,7 +173,15 @@ def compare(
         "classifier": bool(classifier),
         "seed": int(seed),
     }
-    return Comparison(**results, notes=notes, roster=roster, rates=study.rates, settings=settings)
+    return Comparison(
+        **results,
+        notes=notes,
+        roster=roster,
+        rates=study.rates,
+        settings=settings,
+        labels_path=label_path(syllables).resolve() if isinstance(syllables, str | os.PathLike) else None,
+        table_name=str(source.path),
+    )
 
 
 def label_path(path: str | os.PathLike[str]) -> Path:

@@ -5,7 +5,7 @@ import difflib
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from conjugax.errors import DataError, ModelError
 from conjugax.io._labels.groups import text_of
 
 _EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|gz|h5|hdf5|npy|npz|slp|nwb|mat|dat|mp4|avi|mov|mkv|analysis))+$")
-_TRACKER = re.compile(r"(?<=.)(dlc|deepcut)_\w*shuffle.*")  # What DeepLabCut adds to a video's name.
+_TRACKER = re.compile(r"(?<=.)(dlc|deepcut)_[^/]*shuffle.*")  # What DeepLabCut adds to a video's name.
 _CONTROL = re.compile(
     r"controls?|ctrl|wt|wild[ _-]?type|vehicle|veh|saline|placebo|sham|baseline", re.IGNORECASE
 )
@@ -132,11 +132,8 @@ def _match(wanted: pd.Series, origin: str, recordings: Collection[str]) -> list[
         route = _route(name)
         alike = [each for each in by_file[route[-1]] if _share_an_ending(routes[each], route)]
         found = [name] if name in routes else [each for each in alike if routes[each] == route] or alike
-        if len(found) > 1:
-            raise DataError(
-                f"{origin}: {name!r} on {place} could be any of {some_of(found)}. Write it in full."
-            )
-        matches.append(found[0] if found else "")
+        matches.append(_only(found, name, place, origin))
+    matches = _match_parts(wanted, matches, origin, routes)
     if unknown := [name for name, match in zip(wanted, matches, strict=True) if not match]:
         spare = [name for name in recordings if name not in set(matches)]
         near = difflib.get_close_matches(unknown[0], spare, 1)
@@ -146,6 +143,32 @@ def _match(wanted: pd.Series, origin: str, recordings: Collection[str]) -> list[
             f"Correct or delete their rows. There are labels for {some_of(spare or list(recordings))}."
         )
     return matches
+
+
+def _match_parts(
+    wanted: pd.Series, matches: Sequence[str], origin: str, routes: Mapping[str, list[str]]
+) -> list[str]:
+    """Gives a name that has no match the spare recording that has it as whole words: `m1/depth` or `m1_labels`."""
+    spare = {name: _spaced(routes[name]) for name in routes.keys() - set(matches)}
+    found, guesses = list(matches), []
+    for at, (place, name) in enumerate(wanted.items()):
+        if not matches[at]:
+            words = _spaced(_route(name))
+            found[at] = _only(sorted(each for each in spare if words in spare[each]), name, place, origin)
+            guesses.append(f"{name} for {found[at]}")
+    if guesses and all(found):
+        note(f"{origin} names recordings by part of their names: {some_of(guesses)}.")
+    return found
+
+
+def _only(found: Sequence[str], name: str, place: Hashable, origin: str) -> str:
+    if len(found) > 1:
+        raise DataError(f"{origin}: {name!r} on {place} could be any of {some_of(found)}. Write it in full.")
+    return found[0] if found else ""
+
+
+def _spaced(route: Sequence[str]) -> str:
+    return f" {' '.join(re.findall(r'[^-_. ]+', ' '.join(route)))} "
 
 
 def _route(name: str) -> list[str]:

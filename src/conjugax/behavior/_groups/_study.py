@@ -17,6 +17,7 @@ from conjugax.io._labels.table import SIZES, Labelled
 
 KINEMATICS = ("speed", "turning", *SIZES)
 _SAME_RATE = 0.005  # Rates that are this close differ only by the rounding of their files' times.
+_OTHER_RATE = 0.01
 _BINS = 10
 _SAMPLE = 10_000
 
@@ -89,14 +90,14 @@ class Study:
 
 def gather(recordings: Mapping[str, Labelled], rows: Sequence[Sequence[str]], fps: float | None) -> Study:
     """Puts the recordings that `rows` name on one list of syllables and one clock."""
-    texts = {text for each in recordings.values() for text in each.labels.categories}
+    used = {name: recordings[name] for row in rows for name in row}
+    texts = {text for each in used.values() for text in each.labels.categories}
     labels = (
         sorted(map(int, texts))
         if all(text.isascii() and text.isdecimal() for text in texts)
         else sorted(texts)
     )
     index = pd.Index(list(map(str, labels)))
-    used = {name: recordings[name] for row in rows for name in row}
     rates = _rates(used, fps)
     series = {}
     for name, each in used.items():
@@ -127,9 +128,16 @@ def _histograms(samples: Sequence[np.ndarray]) -> np.ndarray:
 
 def _rates(recordings: Mapping[str, Labelled], fps: float | None) -> dict[str, float]:
     """The frame rate of every recording, or of none."""
-    if fps is not None:
-        return dict.fromkeys(recordings, fps)
     stated = {name: each.fps for name, each in recordings.items() if each.fps is not None}
+    if fps is not None:
+        if others := [
+            f"{name} ({rate:.4g})" for name, rate in stated.items() if abs(rate / fps - 1) > _OTHER_RATE
+        ]:
+            note(
+                f"The times in {some_of(others)} give other frame rates than --fps {fps:g}, which is used. "
+                "If those times are right, leave out --fps."
+            )
+        return dict.fromkeys(recordings, fps)
     if stated and (silent := [name for name in recordings if name not in stated]):
         raise DataError(
             f"Some recordings have times in seconds, and these have none: {some_of(silent)}. Pass --fps."

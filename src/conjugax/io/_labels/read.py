@@ -81,7 +81,7 @@ def _tables(source: Source, name: str) -> Iterator[tuple[str, Table]]:
     elif container == "npy":
         labels = np.load(source.path, allow_pickle=False).squeeze()
         if labels.ndim != 1:
-            raise source.other_content(f"its shape is {labels.shape}. Save one label for each frame.")
+            raise source.other_content(f"it has {labels.ndim} dimensions. Save one label for each frame.")
         yield name, Table(source, [], pd.DataFrame({0: labels}))
     elif container == "hdf5" and source.named:
         yield from _results(source)

@@ -91,6 +91,8 @@ def _texts(cells: pd.Series) -> pd.Categorical:
 def _recording_column(table: Table, choice: Choice) -> int | None:
     patterns = [re.escape(fold(choice.recording or "recording")), "recording", _RECORDING.pattern]
     owner = next((at for pattern in patterns if (at := _first(table, pattern)) is not None), None)
+    if owner is None and _names_recordings(table):
+        owner = _first(table, "name")
     if owner is None or table.names[owner] == choice.label or table.cells[owner].nunique() < 2:
         return None
     if not table.cells[owner].is_unique:
@@ -100,6 +102,14 @@ def _recording_column(table: Table, choice: Choice) -> int | None:
             "it has one row for each recording, and labels need one for each frame."
         )
     return None  # It only numbers the rows.
+
+
+def _names_recordings(table: Table) -> bool:
+    """Whether a syllable has several values of `name`, which keypoint-MoSeq's data frame uses for the recording."""
+    name, syllable = _first(table, "name"), _first(table, "syllable")
+    if name is None or syllable is None:
+        return False
+    return bool(table.cells[[syllable, name]].dropna().drop_duplicates()[syllable].duplicated().any())
 
 
 def _label_column(table: Table, choice: Choice, owner: int | None) -> int:
@@ -165,7 +175,7 @@ def _labels(table: Table, column: int) -> pd.Categorical:
 
 def _names(table: Table, column: int, labels: pd.Categorical) -> dict[str, str]:
     named = _first(table, "name")
-    if named is None or fold(table.names[column]) != "syllable":
+    if named is None or fold(table.names[column]) != "syllable" or _names_recordings(table):
         return {}
     pairs = pd.DataFrame({"label": labels, "name": _texts(table.cells[named])}).dropna().drop_duplicates()
     return dict(zip(pairs["label"], pairs["name"], strict=True))
