@@ -172,6 +172,16 @@ def test_a_sample_that_is_too_small_says_so():
     assert result.usage["p"].tolist() == [0.1, 0.1]
 
 
+def test_pairs_of_groups_that_are_too_small_say_so():
+    table = pd.DataFrame(paired(5, "a", "b", "c"), columns=["animal", "group"]).assign(recording=range(15))
+    labels = {
+        at: [0] * (10 + 10 * "abc".index(group) + at) + [1] * 50 for at, group in enumerate(table["group"])
+    }
+    result = compare(labels, table)
+    assert result.usage["significant"].all() and not result.pairs["significant"].any()
+    assert "no p-value can be below 0.062, so after the correction for 3 pairs" in " ".join(result.notes)
+
+
 def test_unequal_recordings_and_misspelt_labels_are_noted():
     labels = {name: ["walk", "rear"] * (10 if name < "b" else 30) for name in SIX_AND_SIX} | {
         "a0": ["Walk"] * 20

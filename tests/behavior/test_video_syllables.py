@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import h5py
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
@@ -12,7 +13,8 @@ from conjugax.behavior import agreement, extract, segment
 from conjugax.behavior._appearance import learn_appearance
 from conjugax.behavior._study import open_study
 from conjugax.behavior._workspace import Workspace
-from conjugax.errors import DataError
+from conjugax.errors import ConjugaxWarning, DataError
+from conjugax.io._frames import open_video
 from tests.behavior import filming
 from tests.behavior.test_segment import cohort, recordings_of
 from tests.report import browser
@@ -50,6 +52,36 @@ def test_a_run_of_video_opens_again_and_labels_alike(rendered, tmp_path):
 def test_its_report_reads_well_in_a_browser(rendered, tmp_path):
     report.write_run(rendered[2], tmp_path)
     assert browser.faults(tmp_path / "report.html") == []
+
+
+def test_a_run_of_video_cuts_its_movies_from_its_own_videos(rendered, tmp_path, monkeypatch):
+    """The video shows a bright spot ahead of where the crops say the animal is, and is not named like them."""
+    monkeypatch.setattr("conjugax.report._movies._making.write_skeletons", lambda *_: None)
+    monkeypatch.setattr("conjugax.report._movies._index._write_figures", lambda *_: None)
+    crops, _, result = rendered
+    frames = np.full((900, 48, 480), 700, np.uint16)
+    for frame, x in zip(frames, crops[1].centroid[:, 0].astype(int), strict=True):
+        frame[:3, x + 8 : x + 12] = 600
+    with h5py.File(tmp_path / "camera.h5", "w") as file:
+        file["depth"] = frames
+    report.write_run(dataclasses.replace(result, videos={"v1": tmp_path / "camera.h5"}), tmp_path / "run")
+
+    with pytest.warns(ConjugaxWarning, match="No video was found for v0, v2"):
+        report.movies(tmp_path / "run", examples=1, overlay=0.1)
+    assert len(open_video(tmp_path / "run/movies/overlays/v1.mp4")) == 3
+    grids = sorted((tmp_path / "run/movies/grids").iterdir())
+    assert [int(each.stem) for each in grids] == np.unique(result.syllables["v1"]).tolist()
+    (onset,) = open_video(grids[0]).frames([14])
+    _, across = np.nonzero(onset[-120:-2, 2:-2] > 200)
+    assert across.mean() == pytest.approx(
+        80 + 9.5 * 160 / 60, abs=4
+    )  # A clip is 160 pixels, or 3 bodies of 20.
+
+    with h5py.File(tmp_path / "camera.h5", "w") as file:
+        file["depth"] = frames[5:]
+    with pytest.warns(ConjugaxWarning, match="has 895 frames, but the recording v1 has 900"):
+        report.movies(tmp_path / "run")
+    assert not (tmp_path / "run/movies/grids").exists()
 
 
 def test_components_keep_the_picture_and_drop_the_lighting(rendered):
@@ -92,7 +124,8 @@ def test_a_folder_gives_its_poses_or_else_its_crops_or_else_its_videos(tmp_path)
     (tmp_path / "groups.csv").write_text("recording,group\nfilm,a\n")
     assert found(tmp_path) == [("film", "film.h5")]
     extract(video, tmp_path / "cut.h5", fps=30)
-    assert found(tmp_path) == [("cut", "cut.h5")]
+    (tmp_path / "film.truth.csv").write_text("frame,x,y\n0,1,2\n1,3,4\n")
+    assert found(tmp_path) == found(sorted(tmp_path.glob("cut.*"))) == [("cut", "cut.h5")]
     (tmp_path / "pose.csv").write_text("nose_x,nose_y\n1,2\n3,4\n")
     assert found(tmp_path) == [("pose", "pose.csv")]
     with pytest.raises(DataError, match="either pose files or videos"):

@@ -114,6 +114,7 @@ def _files(
 ) -> Sequence[Subject]:
     """From a folder that holds several sorts of file, takes its poses, or else its crops, or else its videos."""
     sources = find_sources(paths, _WANTED)
+    sources = [each for each in sources if not _is_by_product(each)] or sources
     crops = [each for each in sources if holds_crops(each.path)]
     videos = [each for each in sources if holds_video(each.path)]
     rest = [each for each in sources if each not in crops and each not in videos]
@@ -133,8 +134,7 @@ def _files(
             if not crops + videos:
                 raise
     for each in rest + [video for video in videos if crops and not video.named]:
-        if not each.path.name.endswith(".preview.mp4"):
-            each.notes[:] = [f"left out, as this run takes {'crops' if crops else 'videos'}."]
+        each.notes[:] = [f"left out, as this run takes {'crops' if crops else 'videos'}."]
     report_notes(sources)
     chosen = [each for each in sources if each in crops or (each in videos and (each.named or not crops))]
     found = workspace.each(lambda each: workspace.keep(_crops(each, scratch, progress)), chosen, report)
@@ -142,6 +142,12 @@ def _files(
         dataclasses.replace(each, name=name, source=source.path)
         for each, source, name in zip(found, chosen, name_parts({each: [""] for each in chosen}), strict=True)
     ]
+
+
+def _is_by_product(source: Source) -> bool:
+    """What `extract` and `simulate` leave beside a video. The shell's `*.mp4` names previews too."""
+    name = source.path.name
+    return name.endswith(".preview.mp4") or (name.endswith(".truth.csv") and not source.named)
 
 
 def _crops(source: Source, scratch: Path, progress: Progress) -> Crops:

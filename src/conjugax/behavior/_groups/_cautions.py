@@ -42,6 +42,20 @@ def check_power(roster: Roster, tester: Tester, usage: pd.DataFrame, alpha: floa
         )
 
 
+def check_follow_up(roster: Roster, tester: Tester, pairs: pd.DataFrame, alpha: float) -> None:
+    """Says so if groups differ as a whole, but two at a time have too few relabellings to show which."""
+    if len(roster.groups) == 2 or pairs["p"].isna().all():
+        return
+    design, count = roster.design, len(roster.pairs)
+    least = min(tester.smallest_p(design.subset(np.isin(design.group, pair))) for pair in roster.pairs)
+    if least * count > alpha:
+        note(
+            f"Between two of these groups no p-value can be below {least:.2g}, so after the correction for {count} "
+            "pairs, one that differs alone cannot pass. Read the pairs' effect sizes"
+            + (", or name a --control to test fewer pairs." if roster.control is None else ".")
+        )
+
+
 def check_labels(study: Study) -> None:
     spellings = pd.Series(study.labels).astype(str)
     for _, alike in spellings.groupby(spellings.map(fold)):

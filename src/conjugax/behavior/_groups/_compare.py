@@ -10,6 +10,7 @@ import pandas as pd
 
 from conjugax.behavior._groups._cautions import (
     check_balance,
+    check_follow_up,
     check_gaps,
     check_labels,
     check_pairing,
@@ -155,6 +156,7 @@ def compare(
             name: getattr(tables, name)() for name in ("overall", "pairs", "trend", "means", "animals")
         }
         check_power(roster, tester, results["usage"], alpha)
+        check_follow_up(roster, tester, results["pairs"], alpha)
         progress("Testing", 2, 2)
         if classifier:
             progress("Classifying", 0, 1)
