@@ -12,6 +12,10 @@ _Class = TypeVar("_Class", bound=type)
 _CLASSES: dict[str, type] = {}
 
 
+class UnregisteredError(ModelError):
+    """A description names a class that this program does not know."""
+
+
 def register(name: str) -> Callable[[_Class], _Class]:
     """Class decorator that lets model files refer to a model, or a part of one, by `name`."""
 
@@ -61,5 +65,8 @@ def rebuild(description: Any) -> Any:
         return description
     name = description.get("name", description.get("unregistered"))
     if "unregistered" in description or name not in _CLASSES:
-        raise ModelError(f"its model uses {name!r}, which is not registered; pass that model as `like=`")
+        raise UnregisteredError(
+            f"Its model uses {name!r}, which is not registered. Upgrade conjugax or, if the model is your own, "
+            "import it first or pass it as `like=`."
+        )
     return _CLASSES[name](**{key: rebuild(field) for key, field in description["fields"].items()})

@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Collection
 
-from conjugax.errors import ModelError
+from conjugax.errors import DataError, ModelError
 from conjugax.wording import called
 
 MAX_STATES = 2048
@@ -72,6 +72,14 @@ def check_output(values: int, *settings: str) -> None:
         raise ModelError(
             f"That would take {values:,} numbers, and the limit is {MAX_VALUES:,}. "
             f"Ask for fewer {' or '.join(map(called, settings))}."
+        )
+
+
+def check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise DataError(
+            f"The data have {count:,} columns, and the limit is {MAX_COLUMNS:,}. If time runs along them, "
+            "transpose the data."
         )
 
 

@@ -87,6 +87,21 @@ def test_the_report_reads_well_in_a_browser(study):
     assert browser.faults(study[0] / "report.html") == []
 
 
+def test_recordings_and_groups_named_like_code_stay_text_in_every_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(_compare, "figures", lambda _: [])
+    names = ["=1+1", "<script>", "@a", "+b"]
+    labels = {name: pd.DataFrame({"syllable": [0, 1, 2] * (at + 1) + [1]}) for at, name in enumerate(names)}
+    table = pd.DataFrame({"recording": names, "group": ["=2+2", "<script>y"] * 2, "animal": names})
+    succeed(write_run(tmp_path, labels, table))
+    cells = set()
+    for path in (tmp_path / "compare").glob("*.csv"):
+        cells |= set(pd.read_csv(path, header=None, dtype=str, keep_default_na=False).to_numpy().ravel())
+    assert {"'=1+1", "'=2+2", "<script>y"} <= cells
+    assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
+    page = (tmp_path / "compare/report.html").read_text("utf-8")
+    assert "&lt;script&gt;y" in page and "<script" not in page
+
+
 @pytest.mark.parametrize("name", ["usage", "duration", "transitions", "trend"])
 def test_figures_are_saved_for_a_paper_with_the_names_in_them(study, name):
     text = "".join(ElementTree.parse(study[0] / f"figures/{name}.svg").getroot().itertext())

@@ -49,6 +49,7 @@ def test_params_have_stable_names_and_sections_travel(path):
         (lambda path: rewrite(path, model=json.dumps({"name": "os.getcwd", "fields": {}})), "not registered"),
         (lambda path: rewrite(path, {"params/rates": np.ones((3, 1))}), "'rates' has shape"),
         (lambda path: rewrite(path, {"params/rates": np.full((2, 1), np.nan)}), "'rates' must be finite"),
+        (lambda path: rewrite(path, {"params/rates": np.ones((2, 1))}), "checksum is wrong"),
         (lambda path: rewrite(path, {"data/scale": np.zeros(1)}), "scaling"),
     ],
 )
@@ -58,17 +59,23 @@ def test_a_bad_file_is_named_with_the_cause(path, damage, message):
         cx.load(path)
 
 
-def test_changed_bytes_give_a_model_or_a_file_error(path):
+def test_a_changed_byte_is_refused_unless_it_changes_nothing(path):
     rng, whole, refused = np.random.default_rng(0), path.read_bytes(), 0
+
+    def content(fitted):
+        settings = [section[1:] for section in fitted.sections.values()]
+        return fitted.model, dict(fitted.params), fitted.schema.scaling, fitted.converged, settings
+
+    original = content(cx.load(path))
     for _ in range(300):
         damaged = bytearray(whole)
         damaged[rng.integers(len(whole))] = rng.integers(32, 127)
         path.write_bytes(damaged)
         try:
-            assert all(np.isfinite(array).all() for array in cx.load(path).params.values())
+            np.testing.assert_equal(content(cx.load(path)), original)
         except FileError:
             refused += 1
-    assert refused > 150
+    assert refused > 250
 
 
 def test_saving_into_a_missing_folder_is_an_error(path):

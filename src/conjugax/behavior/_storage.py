@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from conjugax.errors import FileError
+from conjugax.errors import FileError, ModelError
 from conjugax.fitting import Section
 
 VERSION = 1
@@ -58,5 +58,7 @@ def from_section(cls: type[Stored], section: Section, path: str | os.PathLike[st
 
     try:
         return cls(**decode_fields(section.settings, cls), **given)
-    except (AttributeError, KeyError, TypeError) as error:
-        raise FileError(f"{path} is damaged: its preparation cannot be read ({error}).") from error
+    except (AttributeError, KeyError, TypeError, ModelError) as error:
+        raise FileError(
+            f"{path} is damaged: its preparation cannot be read ({error}). Copy it again."
+        ) from error

@@ -19,7 +19,7 @@ from conjugax.data.sparse import compressed, matrices, sparse_survey, without_ga
 from conjugax.data.survey import Support, Survey, merged, survey
 from conjugax.errors import DataError, ModelError
 from conjugax.memory import Memory, budget
-from conjugax.settings import MAX_CATEGORIES
+from conjugax.settings import MAX_CATEGORIES, check_columns
 
 
 class Needs(NamedTuple):
@@ -65,6 +65,7 @@ def for_training(
 ) -> Dataset:
     """If `distributed`, every process gives its own sequences, and the result stands for them all."""
     plan, sequences = Plan(budget(memory)), Sequences.of(data, images=needs.images)
+    check_columns(sequences.width)
     everywhere = hosts.gather if distributed else lambda own: [own]
     sequences, found = _surveyed(needs, agreed(sequences) if distributed else sequences, distributed)
     if not found.counts.all():

@@ -84,7 +84,8 @@ def dither_constants(sequences: Sequences, found: Survey) -> Sequences:
         ConjugaxWarning,
         stacklevel=4,
     )
-    noise = np.random.default_rng(0).standard_normal((4099, sequences.width)) * deviation
+    period = min(4099, max(sequences.lengths))
+    noise = np.random.default_rng(0).standard_normal((period, sequences.width)) * deviation
     sources = [_Repaired(source, np.zeros((0, 2), int), noise) for source in sequences.sources]
     return dataclasses.replace(sequences, sources=tuple(sources))
 

@@ -4,24 +4,27 @@ import importlib.metadata
 import json
 import math
 import os
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from conjugax.atomic import replacing
 from conjugax.data.schema import Scaling, Schema
-from conjugax.errors import FileError, ModelError
+from conjugax.errors import DataError, FileError, ModelError
 from conjugax.fitting.record import Record
 from conjugax.fitting.results import Section
 from conjugax.fitting.size import check_size
 from conjugax.inference.method import Method
 from conjugax.models.model import AbstractModel
+from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.models.parameters import checked
-from conjugax.registry import describe, rebuild
+from conjugax.registry import UnregisteredError, describe, rebuild
 from conjugax.settings import MAX_CATEGORIES, check_count
 
 FORMAT_VERSION = 1
@@ -69,6 +72,7 @@ def write(record: Record, path: str | os.PathLike[str]) -> None:
     metadata |= {
         "format": "conjugax",
         "format_version": str(FORMAT_VERSION),
+        "checksum": _checksum(metadata, arrays),
         "written_by": importlib.metadata.version("conjugax"),
     }
     contents = safetensors.numpy.save(arrays, metadata)
@@ -87,17 +91,37 @@ def read(path: str | os.PathLike[str], like: AbstractModel | None = None) -> Rec
             metadata = file.metadata() or {}
             _check_format(metadata, path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
-        return _record(metadata, arrays, like)
+        record = _record(metadata, arrays, like)
+        if "checksum" in metadata and metadata["checksum"] != _checksum(metadata, arrays):
+            raise FileError(
+                f"{path}: the model file is damaged: its checksum is wrong. Copy or fit it again."
+            )
+        return record
     except OSError as error:
-        raise FileError(f"{path}: cannot read it ({error.strerror or error}).") from error
+        raise FileError(
+            f"{path}: cannot read it ({error.strerror or error}). Check its permissions."
+        ) from error
     except safetensors.SafetensorError as error:
         raise FileError(
             f"{path}: this is not a model file, or it is cut short ({error}). Copy or fit it again."
         ) from error
-    except ModelError as error:
-        raise FileError(f"{path}: cannot load it: {error}") from error
+    except UnregisteredError as error:
+        raise FileError(f"{path}: cannot load it. {error}") from error
+    except (ModelError, DataError) as error:
+        raise FileError(f"{path}: the model file is damaged. {error} Copy or fit it again.") from error
     except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise FileError(f"{path}: the model file is damaged ({error!r}). Copy or fit it again.") from error
+
+
+def _checksum(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> str:
+    """safetensors has none, and a changed digit or weight would still make a valid model."""
+    settings = {name: section["settings"] for name, section in json.loads(metadata["sections"]).items()}
+    total = zlib.crc32(
+        (metadata["model"] + metadata["data"] + metadata["fit"] + json.dumps(settings)).encode()
+    )
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].data, zlib.crc32(name.encode(), total))
+    return f"{total:08x}"
 
 
 def _check_header(path: Path) -> None:
@@ -143,6 +167,9 @@ def _record(
         params, _ = checked(declared, params, {**schema.sizes, **model.sizes()})
     elif not all(np.isfinite(array).all() for array in params.values()):
         raise ValueError("a parameter is not finite")
+    elif isinstance(model, AbstractNeuralModel):
+        with jax.enable_x64(True):
+            model.from_params(params, schema)  # refuses a missing weight, or one of another shape
     record = Record(
         model,
         params,

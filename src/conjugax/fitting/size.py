@@ -3,18 +3,13 @@
 import math
 
 from conjugax.data.schema import Schema
-from conjugax.errors import ModelError
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.model import AbstractModel
-from conjugax.settings import MAX_COLUMNS, check_parameters
+from conjugax.settings import check_columns, check_parameters
 
 
 def check_size(model: AbstractModel, schema: Schema) -> None:
-    if (columns := max(schema.features, schema.inputs)) > MAX_COLUMNS:
-        raise ModelError(
-            f"The data have {columns:,} columns, and the limit is {MAX_COLUMNS:,}. If time runs along them, "
-            "transpose the data."
-        )
+    check_columns(max(schema.features, schema.inputs))
     sizes, count = {**schema.sizes, **model.sizes()}, 0
     for parameter in (model.parameters() or {}).values():
         axes = list(parameter.axes)

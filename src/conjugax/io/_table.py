@@ -83,13 +83,16 @@ class Table:
                     f"column {self.label(column)!r}. Write a plain number such as 1234{self.decimal}5, "
                     "leave the cell empty if it is missing, or delete the row if it is not data."
                 )
+        self.check_finite(values, columns)
+        return values
+
+    def check_finite(self, values: np.ndarray, columns: Sequence[int]) -> None:
         if np.isinf(values).any():
             row, position = np.argwhere(np.isinf(values))[0]
             raise self.source.error(
                 f"{self.place(row)} has an infinite value in the column {self.label(columns[position])!r}. "
                 "Correct it, or leave the cell empty if it is missing."
             )
-        return values
 
     def words(self, column: int) -> np.ndarray:
         """The column as strings, with None for missing cells."""

@@ -4,7 +4,9 @@ import csv
 import dataclasses
 import gzip
 import io
+import itertools
 import re
+import unicodedata
 from collections import Counter
 from typing import NamedTuple
 
@@ -16,7 +18,8 @@ from conjugax.io._table import MISSING, Table, is_index_name
 
 _NUMBER = re.compile(r"[-+−]?((\d[\d.,'\s]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)|true|false", re.IGNORECASE)
 _DECIMAL = re.compile(r"[-+−]?\d*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_HUNDREDS = re.compile(r"[-+−]?[1-9]\d{0,2}")
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _HEAD = 100  # rows searched for the header
 _SAMPLE = 40  # rows, spread over the file, that decide the separator and the decimal mark
@@ -46,6 +49,8 @@ class TextTable:
             raise self.source.error("it has a header but no rows of data. Export it again, or remove it.")
         header, width = self._check_widths(rows)
         decimal = self._decimal_mark(rows)
+        if decimal == "." and self.separator in ";\t":
+            self._check_points(rows)
         cells = pd.read_csv(
             io.BytesIO("\n".join(row.text for row in rows).encode()),
             sep=self.separator,
@@ -119,6 +124,24 @@ class TextTable:
             )
         return ","
 
+    def _check_points(self, rows: list[_Row]) -> None:
+        """Where commas mark decimals, a column of counts may be saved as 980, 1.250, 12.000."""
+        columns = itertools.zip_longest(*(row.split(self.separator) for row in _spread(rows)), fillvalue="")
+        numbers = [list(filter(_is_number, column)) for column in columns]
+        pointed = [[cell for cell in column if _DECIMAL.fullmatch(cell)] for column in numbers]
+        if not any(pointed) or not all(_THOUSANDS.fullmatch(cell) for column in pointed for cell in column):
+            return
+        for column, doubtful in zip(numbers, pointed, strict=True):
+            if doubtful and any(_HUNDREDS.fullmatch(cell) for cell in column):
+                raise self.source.error(
+                    f"the point in {doubtful[0]!r} could mark decimals or thousands. Save the numbers with no "
+                    "thousands separator or, if these are decimals, with commas between the cells."
+                )
+        if self.separator == ";":
+            self.source.note(
+                "the points in its numbers are read as decimal points, not as marks of thousands."
+            )
+
 
 def read_text(source: Source) -> str:
     opener = gzip.open if source.path.suffix.lower() == ".gz" else open
@@ -149,9 +172,10 @@ def scan_table(source: Source, text: str) -> TextTable:
         rows = [_Row(row.line, row.text.replace("\t", " ").strip()) for row in rows]
     rows = [row for row in rows if row.text.strip() or separator in row.text]
     head = [row.split(separator) for row in rows[:_HEAD]]
-    first, end = _find_header(source, head, [row.split(separator) for row in _spread(rows)])
+    spaced = [f"{separator} " in row.text for row in rows[:_HEAD]]
+    first, end = _find_header(source, head, [row.split(separator) for row in _spread(rows)], spaced)
     _note_title(source, rows[:first])
-    header = [list(map(_unescape, names)) for names in head[first:end]]
+    header = [list(map(_heading, names)) for names in head[first:end]]
     if len(header) > 1 and not any(header[-1][1:]):
         header.pop()  # the index's name
     return TextTable(source, header, rows[end:], separator)
@@ -164,7 +188,7 @@ def _single_column(source: Source, rows: list[_Row]) -> TextTable:
     if cells[start + 1 : start + 2] == [""] and all(map(_is_word, cells[start : start + 3 : 2])):
         start = min(start + 2, len(cells) - 1)  # a title, a blank line, and then the header
     _note_title(source, rows[:start])
-    header = [[_unescape(cell)] for cell in cells[start : start + 1] if _is_word(cell)]
+    header = [[_heading(cell)] for cell in cells[start : start + 1] if _is_word(cell)]
     if cells[start : start + 1] == ["0"] and all("." in cell for cell in cells[start + 1 :] if cell):
         source.note("its first line, 0, is read as data. If it is a header, give the column a name.")
     return TextTable(source, header, rows[start + len(header) :], "\t")
@@ -204,8 +228,14 @@ def _join_quoted(source: Source, rows: list[_Row], separator: str) -> list[_Row]
     return joined
 
 
-def _find_header(source: Source, head: list[list[str]], sample: list[list[str]]) -> tuple[int, int]:
-    """The range of header rows, empty if there are none. Titles lie above it and data below."""
+def _find_header(
+    source: Source, head: list[list[str]], sample: list[list[str]], spaced: list[bool]
+) -> tuple[int, int]:
+    """The range of header rows, empty if there are none. Titles lie above it and data below.
+
+    Args:
+        spaced: for each row of the head, whether a space follows a separator, as in a sentence.
+    """
     width = Counter(map(len, sample[::-1])).most_common(1)[0][0]
     columns = list(zip(*(cells for cells in sample if len(cells) == width), strict=True))
     used = [i for i, column in enumerate(columns) if any(column)]
@@ -219,6 +249,9 @@ def _find_header(source: Source, head: list[list[str]], sample: list[list[str]])
         return cells[0] == "scorer" or all(i < len(cells) and cells[i] for i in used if i)
 
     titles = [not any(cells[1:]) or cells[0].startswith("# ") for cells in head]
+    for i, below in enumerate(head[1:]):  # "Mouse 3, day 2" is as wide as a table of two columns.
+        if numeric and spaced[i] and not spaced[i + 1] and fills(below) and names_columns(below):
+            titles[i] = True
     first = next((i for i, cells in enumerate(head) if fills(cells) and not titles[i]), None)
     if first is not None and (names_columns(head[first]) or _numbers_columns(source, head[first], sample)):
         return first, _header_end(head, first)
@@ -297,6 +330,10 @@ def _is_word(cell: str) -> bool:
     return cell not in MISSING and not _is_number(cell)
 
 
-def _unescape(name: str) -> str:
+def _heading(cell: str) -> str:
+    return unicodedata.normalize("NFC", unescape(cell))
+
+
+def unescape(name: str) -> str:
     """Removes the apostrophe that `write_table` puts before a name that looks like a formula."""
     return re.sub(r"^'(?=[=+\-@])", "", name)

@@ -25,7 +25,8 @@ from conjugax.behavior._notes import keeping
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.errors import DataError, ModelError
-from conjugax.io._labels.groups import Groups, Headings, group_source, read_groups, text_of
+from conjugax.io._labels.grids import text_of
+from conjugax.io._labels.groups import Groups, Headings, group_source, read_groups
 from conjugax.io._labels.read import as_labelled, read_labels
 from conjugax.io._labels.table import Choice, Labelled
 from conjugax.io._source import report_notes

@@ -68,6 +68,7 @@ def read_names(table: Table, column: int) -> np.ndarray:
     numbers = pd.to_numeric(pd.Series(words), errors="coerce").to_numpy(float)
     if np.isnan(numbers[pd.notna(words)]).any():
         return words
+    table.check_finite(numbers[:, None], [column])
     if (numbers % 1 > 0).any():
         raise table.source.other_content(f"its column {table.label(column)!r} holds fractions, not labels.")
     return np.array([f"{number:.0f}" if number >= 0 else None for number in numbers], object)

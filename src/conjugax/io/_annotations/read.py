@@ -49,7 +49,7 @@ def _caltech(source: Source, text: str) -> BoutLabels:
     lines = streams[1].split("\n") if streams else []
     starts, stops, labels = [], [], []
     for number, line in enumerate(lines, head.count("\n") + 1):
-        if bout := re.fullmatch(r"\s*(\d+)\s+(\d+)\s+(\S.*?)\s*", line):
+        if bout := re.fullmatch(r"\s*(\d{1,9})\s+(\d{1,9})\s+(\S.*?)\s*", line):
             starts.append(int(bout[1]) - 1)
             stops.append(int(bout[2]))
             labels.append(bout[3])

@@ -1,20 +1,17 @@
 """The table that says which recording is of which animal and group. Every cell stays text."""
 
-import csv
-import io
 import os
 import re
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
 from conjugax.errors import DataError
+from conjugax.io._labels.grids import Grid, frame_grid, read_grids
 from conjugax.io._source import Source, listing
 from conjugax.io._table import MISSING, fold
-from conjugax.io._text import read_text, scan_table
 
 Groups: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[Any, Any]
 
@@ -47,7 +44,7 @@ class Headings(NamedTuple):
 
 class _Sheet(NamedTuple):
     names: list[str]
-    rows: dict[str, list[str]]  # by their place in the file, such as "line 3"
+    rows: Grid
 
     def column(self, position: int) -> pd.Series:
         return pd.Series([row[position] for row in self.rows.values()], list(self.rows), dtype=object)
@@ -65,7 +62,7 @@ def group_source(groups: Groups) -> Source:
 
 def read_groups(groups: Groups, source: Source, headings: Headings) -> pd.DataFrame:
     """`recording`, `group`, and `animal` and `dose` where the table has them, indexed by place in the file."""
-    sheet = _find_table(source, list(grids_of(groups, source)), headings)
+    sheet = _find_table(source, _grids(groups, source), headings)
     recording = _recording_column(source, sheet, headings.recording)
     parts = [_named(source, sheet, name, "--group-column") for name in headings.group]
     parts = parts or [_group_column(source, sheet)]
@@ -87,58 +84,19 @@ def read_groups(groups: Groups, source: Source, headings: Headings) -> pd.DataFr
     return table
 
 
-def text_of(cell: Any) -> str:
-    """A cell as it would be shown: 7 for 7.0, no stray spaces, and "" if it is missing."""
-    if pd.isna(cell):
-        return ""
-    if isinstance(cell, float):
-        return f"{cell:.15g}"
-    shown = "".join(
-        each for each in " ".join(str(cell).split()) if unicodedata.category(each) not in ("Cc", "Cf")
-    )
-    return unicodedata.normalize("NFC", shown)
-
-
-def grids_of(groups: Groups, source: Source) -> Iterator[dict[str, list[Any]]]:
-    """The cells of each sheet, by the place of their row."""
+def _grids(groups: Groups, source: Source) -> list[Grid]:
     if isinstance(groups, pd.Series | Mapping):
         groups = pd.DataFrame(list(groups.items()), columns=["recording", "group"])
     if isinstance(groups, pd.DataFrame):
-        table = groups.reset_index(allow_duplicates=True) if any(groups.index.names) else groups
-        rows = table.itertuples(index=False)
-        yield {"header": list(table.columns)} | {f"row {at}": list(row) for at, row in enumerate(rows, 1)}
-        return
+        return [frame_grid(groups)]
     if not os.path.isfile(source.path):  # noqa: PTH113 (Path.is_file raises in a folder that may not be read)
         raise source.error(
             "there is no such file. Give --groups a table with the columns recording and group."
         )
-    suffix = source.path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers"):
-        raise source.error("this kind of workbook cannot be read. Save it as .xlsx or as CSV UTF-8.")
-    with source.reading():
-        if suffix in (".xlsx", ".xlsm"):
-            yield from _worksheets(source.path)
-        else:
-            text = read_text(source)
-            separator = scan_table(Source(source.path), text).separator
-            lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            yield {f"line {lines.line_num}": list(cells) for cells in lines}
+    return read_grids(source)
 
 
-def _worksheets(path: Path) -> Iterator[dict[str, list[Any]]]:
-    import openpyxl
-
-    for sheet in openpyxl.load_workbook(path, data_only=True).worksheets:
-        if sheet.sheet_state != "visible":
-            continue
-        rows = [list(row) for row in sheet.iter_rows(min_row=1, min_col=1, values_only=True)]
-        for span in sheet.merged_cells.ranges:  # A group's name is often merged down its rows.
-            for row in rows[span.min_row : span.max_row]:
-                row[span.min_col - 1] = rows[span.min_row - 1][span.min_col - 1]
-        yield {f"row {at} of {sheet.title}": row for at, row in enumerate(rows, 1)}
-
-
-def _find_table(source: Source, grids: list[dict[str, list[Any]]], headings: Headings) -> _Sheet:
+def _find_table(source: Source, grids: list[Grid], headings: Headings) -> _Sheet:
     """The table under the row that names the most columns that we know. What lies above it is a title."""
     known = [
         *_RECORDING,
@@ -149,8 +107,7 @@ def _find_table(source: Source, grids: list[dict[str, list[Any]]], headings: Hea
     ]
     found: list[tuple[int, _Sheet]] = []
     for grid in grids:
-        texts = {place: list(map(text_of, cells)) for place, cells in grid.items()}
-        rows = [(place, cells) for place, cells in texts.items() if any(cells)]
+        rows = [(place, cells) for place, cells in grid.items() if any(cells)]
         scores = [len(_among(cells, known)) + (sum(map(bool, cells)) > 1) for _, cells in rows]
         if rows:
             top = scores.index(max(scores))
@@ -244,7 +201,8 @@ def _filled(
 
 def _check_spelling(source: Source, cells: pd.Series, what: str) -> None:
     spellings = cells.drop_duplicates()
-    for _, alike in spellings.groupby(spellings.map(lambda text: text.casefold().replace(" ", ""))):
+    plain = spellings.str.normalize("NFKC").str.casefold().str.replace(" ", "").str.rstrip(".")
+    for _, alike in spellings.groupby(plain):
         if len(alike) > 1:
             raise source.error(
                 f"{alike.index[0]} has the {what} {alike.iloc[0]!r} and {alike.index[1]} has {alike.iloc[1]!r}. "

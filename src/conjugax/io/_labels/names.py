@@ -1,8 +1,9 @@
 """The table that names syllables."""
 
+import re
 from pathlib import Path
 
-from conjugax.io._labels.groups import grids_of, text_of
+from conjugax.io._labels.grids import read_grids
 from conjugax.io._source import Source, report_notes
 from conjugax.io._table import fold
 
@@ -14,8 +15,8 @@ def read_names(path: Path) -> dict[int, str]:
     source = Source(path)
     if not path.is_file():
         raise source.error("there is no such file. Give a table with the columns syllable and name.")
-    for grid in grids_of(path, source):
-        rows = [(place, list(map(text_of, cells))) for place, cells in grid.items()]
+    for grid in read_grids(source):
+        rows = list(grid.items())
         for top, (_, cells) in enumerate(rows):
             if set(_COLUMNS) <= set(header := list(map(fold, cells))):
                 names = _names(source, header, rows[top + 1 :])
@@ -34,10 +35,10 @@ def _names(source: Source, header: list[str], rows: list[tuple[str, list[str]]])
         number, name = (dict(zip(header, cells, strict=False)).get(column, "") for column in _COLUMNS)
         if not (number or name):
             continue
-        if not (digits := number.removesuffix(".0").removesuffix(",0")).isdecimal():
+        if not (digits := re.fullmatch(r"(\d{1,9})([.,]0+)?", number)):
             raise source.error(f"{place} has {number!r} for a syllable. Give its number, as in the report.")
-        if names.setdefault(int(digits), name) != name:
-            raise source.error(f"{place} names syllable {digits} a second time. Give each syllable one row.")
+        if names.setdefault(int(digits[1]), name) != name:
+            raise source.error(f"{place} names syllable {number} a second time. Give each syllable one row.")
     if not names:
         raise source.error("it lists no syllables. Add a row for each one that you want to name.")
     return names

@@ -10,7 +10,7 @@ import pandas as pd
 
 from conjugax.errors import DataError, FileError
 from conjugax.io._files import find_sources
-from conjugax.io._labels.groups import text_of
+from conjugax.io._labels.grids import text_of
 from conjugax.io._labels.table import LABEL_NAME, Choice, Labelled, recordings_in
 from conjugax.io._source import OtherContentError, Source, report_notes
 from conjugax.io._table import Table, fold

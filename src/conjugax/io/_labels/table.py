@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from conjugax.errors import FileError
-from conjugax.io._labels.groups import text_of
+from conjugax.io._labels.grids import text_of
 from conjugax.io._source import OtherContentError, listing
 from conjugax.io._table import FRAME_NAME, MISSING, Table, fold, is_index_name, match_columns
-from conjugax.io._text import _unescape
+from conjugax.io._text import unescape
 
 SIZES = ("length", "width", "height", "area")
 LABEL_NAME = re.compile(
@@ -84,7 +84,7 @@ def _first(table: Table, pattern: re.Pattern[str] | str) -> int | None:
 
 def _texts(cells: pd.Series) -> pd.Categorical:
     codes, distinct = pd.factorize(cells)
-    texts = [_unescape(text_of(cell)) for cell in distinct.tolist()]
+    texts = [unescape(text_of(cell)) for cell in distinct.tolist()]
     return pd.Categorical([None if text in MISSING else text for text in texts]).take(codes, allow_fill=True)
 
 
@@ -156,6 +156,7 @@ def _lists_bouts(table: Table) -> bool:
 def _labels(table: Table, column: int) -> pd.Categorical:
     labels, source = _texts(table.cells[column]), table.source
     numbers = pd.to_numeric(labels.categories.astype(object), errors="coerce").to_numpy(float)
+    table.check_finite(np.append(numbers, np.nan)[labels.codes, None], [column])
     if len(numbers) > _MOST_LABELS or (numbers[np.isfinite(numbers)] % 1).any():
         raise source.other_content(
             f"the column {table.label(column)!r} holds measurements, not labels. Choose another with --label-column."
