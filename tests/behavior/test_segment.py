@@ -5,7 +5,6 @@ Most cohorts last 1,800 of the model's steps, so that the tests share compiled p
 
 import dataclasses
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from conjugax.behavior import Segmenter, agreement, segment
 from conjugax.errors import ConjugaxError, ConjugaxWarning, DataError, FileError
 from conjugax.fitting import load
 from conjugax.io import Recording
+from tests.manual import pages
 
 OPTIONS = {"fps": 30, "num_states": 12, "check": False}
 
@@ -78,8 +78,7 @@ def test_rounding_the_coordinates_barely_matters(recordings, result):
 
 
 def test_the_manuals_example():
-    page, names = (Path(__file__).parents[2] / "docs/syllables.md").read_text(encoding="utf-8"), {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    names = vars(pages.python("docs/syllables.md"))
     assert names["scores"]["accuracy"] > 0.8
     np.testing.assert_array_equal(names["again"].syllables["control_1"], names["found"][0])
 

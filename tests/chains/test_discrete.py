@@ -1,8 +1,6 @@
 """Every algorithm of DiscreteChain against enumeration, and on the inputs that break scaled recursions."""
 
-import re
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,6 +11,7 @@ from conjugax.chains import DiscreteChain
 from conjugax.errors import DataError, ModelError
 from tests.chains.discrete_oracles import NATIVE, enumerate_markov, forward_backward
 from tests.compiling import quick_jit
+from tests.manual import pages
 
 T, K = 6, 3
 every_algorithm = pytest.mark.parametrize("algorithm", [NATIVE, "scan", "pieces", "parallel"])
@@ -215,6 +214,5 @@ def test_bad_arguments_are_named(change, error, message):
 
 
 def test_the_examples_in_the_manual_run_and_give_the_paths_that_it_shows():
-    manual, names = (Path(__file__).parents[2] / "docs" / "chains.md").read_text("utf-8"), {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
+    names = vars(pages.python("docs/chains.md"))
     assert [names[name].mode().tolist() for name in ("chain", "visits")] == [[0, 0, 0, 1, 1, 1]] * 2

@@ -1,6 +1,5 @@
 """A state-space model written as a Gaussian chain, against statsmodels' Kalman filter and smoother."""
 
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 from conjugax.chains import GaussianChain
 from tests.chains.gaussian_oracles import NATIVE, assert_all_close
 from tests.compiling import quick_jit
+from tests.manual import pages
 
 pytestmark = pytest.mark.usefixtures("x64")
 moments_of, filter_of = quick_jit(GaussianChain.moments), quick_jit(GaussianChain.filter)
@@ -91,9 +91,7 @@ def test_the_nile_with_a_diffuse_start(algorithm):
 
 
 def test_the_manuals_example_is_a_kalman_smoother():
-    text = (Path(__file__).parents[2] / "docs" / "gaussian-chains.md").read_text(encoding="utf-8")
-    page = {}
-    exec(text.split("```python")[1].split("```")[0], page)
+    page = vars(pages.python("docs/gaussian-chains.md"))
     peer = smoother(page["y"], page["F"], np.zeros(2), page["Q"], np.eye(2), np.ones(2))
     peer.initialize_known(np.zeros(2), np.eye(2))
     expected = peer.smooth()

@@ -18,6 +18,7 @@ from conjugax.models.cca import CCA
 from conjugax.models.factor_analysis import PPCA, FactorAnalysis
 from conjugax.models.factor_start import common_factors, principal_components
 from tests.compiling import quick_jit
+from tests.manual import pages
 
 ROWS, SPLIT = 2000, 4
 LOADINGS = np.array(
@@ -194,3 +195,8 @@ def test_refusals(fitted):
         CCA(3, 2)
     with pytest.raises(ModelError, match="must be zero between"):
         cx.fit(CCA(2, SPLIT), y, init={**fitted("cca").params, "noise_covariance": np.eye(9) + 0.1})
+
+
+def test_the_manuals_example():
+    loadings = pages.python("docs/models/factor-models.md").fitted.params["loadings"]
+    assert sorted(np.count_nonzero(loadings.round(1), axis=0)) == [0, 0, 4, 5]

@@ -9,6 +9,7 @@ from benchmarks.tracked import animal, boundary_agreement, jittered, principal_p
 from conjugax import behavior, simulate
 from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
+from tests.manual import pages
 
 SEQUENCES, FRAMES, KEYPOINTS, STATES, NOISE = 4, 600, 7, 6, 0.5
 MODEL = cx.KeypointSLDS(STATES, 4, transition=cx.transitions.StickyHDP(1e4), sweeps=6)
@@ -129,3 +130,8 @@ def test_the_pipeline_finds_syllables_denoises_and_labels_alike_again(tmp_path):
     result.segmenter.save(tmp_path / "model.cjx")
     again = behavior.Segmenter.load(tmp_path / "model.cjx").apply(recordings[::-1], fps=30)
     assert_array_equal([again.syllables[mouse.name] for mouse in mice], found)
+
+
+def test_the_manuals_example():
+    page = pages.python("docs/models/keypoint-slds.md")
+    assert np.nanmedian(np.abs(np.subtract(page.denoised, page.points))) < 1.5  # pixels, of a body of 75

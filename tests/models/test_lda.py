@@ -20,6 +20,7 @@ from conjugax.inference.sweep import evaluate, sweep
 from conjugax.models.lda import LDA
 from conjugax.models.topic_start import topic_counts
 from tests.compiling import quick_jit
+from tests.manual import pages
 
 K, WORDS = 4, 60
 
@@ -182,3 +183,10 @@ def test_refusals():
         cx.fit(LDA(2), scipy.sparse.coo_array(([1, 0.5], ([0, 1], [0, 2]))))
     with pytest.raises(ModelError, match="topic_concentration"):
         LDA(2, topic_concentration=0)
+
+
+def test_the_manuals_example():
+    page = pages.python("docs/models/topics.md")
+    assert matched(page.fitted.params["topics"], page.topics)[1] < 0.06
+    each_word = np.log(page.proportions @ page.fitted.params["topics"])
+    assert 1 < page.perplexity / np.exp(-page.counts.multiply(each_word).sum() / page.counts.sum()) < 1.1

@@ -16,6 +16,7 @@ from conjugax.energy.recurrence import Gate
 from conjugax.errors import ModelError
 from conjugax.families import MNIW, Gamma
 from tests.inference.geweke import geweke_scores
+from tests.manual import pages
 from tests.models.state_space_oracles import (
     accuracy,
     assert_never_falls,
@@ -273,3 +274,8 @@ def test_what_the_recurrent_form_cannot_do_is_named():
         cx.fit(cx.SLDS(3, 2, recurrent=True), TRACK, method=cx.Gibbs())
     with pytest.raises(ModelError, match="leave `transition` out"):
         cx.SLDS(3, 2, transition="sticky", recurrent=True)
+
+
+def test_the_manuals_example():
+    page = pages.python("docs/models/linear-dynamics.md")
+    assert accuracy(page.states, np.unique(page.turns, return_inverse=True)[1]) > 0.95

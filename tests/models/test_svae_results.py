@@ -1,33 +1,54 @@
 """Short versions of the results in docs/benchmarks/svae.md, with smaller networks, data and fits."""
 
+import functools
+import warnings
+
 import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import conjugax as cx
+from conjugax import fit
+from tests.manual import pages
 from tests.models.autoencoders import SMALL
+
+# The stage with the first labels held has a length of its own, whatever the method's.
+BRIEF_START = "conjugax.models.svae.model._STRAIGHTENING", 0.15
 
 
 def brief_fit(prior, data, iterations, latent_dim=None, network=SMALL, rate=0.01, **options):
     model = cx.SVAE(prior, latent_dim, encoder=network, decoder=network, **options)
-    return cx.fit(
-        model, data, method=cx.NaturalGradient(iterations=iterations, holdout=0.0, learning_rate=rate)
-    )
+    return fit(model, data, method=cx.NaturalGradient(iterations=iterations, holdout=0.0, learning_rate=rate))
 
 
-@pytest.fixture
-def brief_start(monkeypatch):
-    """The stage with the first labels held has a length of its own, whatever the method's."""
-    monkeypatch.setattr("conjugax.models.svae.model._STRAIGHTENING", 0.15)
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    """The manual's two examples."""
+
+    def briefly(model, data, seed):
+        if isinstance(model.prior, cx.GMM):
+            return brief_fit(model.prior, data, 800, model.latent_dim, pretraining=0)
+        patch.setattr(*BRIEF_START)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*states are unused")
+            return brief_fit(model.prior, data, 50)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("page"))
+        patch.setattr(cx, "fit", briefly)
+        patch.setattr(cx.simulate, "depth_video", functools.partial(cx.simulate.depth_video, 3, size=16))
+        return pages.python("docs/models/svae.md")
 
 
-def test_the_pinwheel_gets_one_component_for_each_arm():
-    points, arms = cx.simulate.pinwheel(seed=0)
-    fitted = brief_fit(cx.GMM(15), points, 800, latent_dim=2, pretraining=0)
-    assert np.count_nonzero(fitted.usage) == 5
-    assert adjusted_rand_score(arms, fitted.states(points)) > 0.95
-    assert -6.59 < fitted.history[-50:].mean() / len(points) < -4.85
-    assert fitted.diagnostics["fallbacks"] < 0.01
+def test_the_pinwheel_gets_one_component_for_each_arm(page):
+    assert np.count_nonzero(page.clusters.usage) == 5
+    assert adjusted_rand_score(page.arms, page.found_arms) > 0.95
+    assert -6.59 < page.clusters.history[-50:].mean() / len(page.points) < -4.85
+    assert page.clusters.diagnostics["fallbacks"] < 0.01
+
+
+def test_the_syllables_of_a_rendered_animal_are_found(page):
+    assert adjusted_rand_score(np.concatenate(page.syllables), np.concatenate(page.found)) > 0.8
 
 
 def test_a_forecast_dot_keeps_bouncing():
@@ -40,17 +61,11 @@ def test_a_forecast_dot_keeps_bouncing():
     assert 600 < fitted.history[-50:].mean() / 64 < 697
 
 
-def test_the_speeds_of_a_dot_are_found(brief_start):
+def test_the_speeds_of_a_dot_are_found(monkeypatch):
+    monkeypatch.setattr(*BRIEF_START)
     videos, speeds = cx.simulate.switching_dots(6)
     found = brief_fit(cx.SLDS(2, 5), videos, 50).states(videos)
     assert adjusted_rand_score(np.concatenate(speeds), np.concatenate(found)) > 0.8
-
-
-@pytest.mark.filterwarnings("ignore:.*states are unused")
-def test_the_syllables_of_a_rendered_animal_are_found(brief_start):
-    videos, syllables = cx.simulate.depth_video(3, size=16)
-    found = brief_fit(cx.SLDS(8, 8), videos, 50).states(videos)
-    assert adjusted_rand_score(np.concatenate(syllables), np.concatenate(found)) > 0.8
 
 
 def test_a_gap_in_real_walking_is_filled_better_than_by_a_straight_line(shared_data):

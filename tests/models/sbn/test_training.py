@@ -5,6 +5,7 @@ from sklearn.linear_model import LogisticRegression
 import conjugax as cx
 from conjugax.errors import DataError, FileError, FitError, ModelError
 from conjugax.inference.checkpoint import Checkpoint
+from tests.manual import pages
 
 
 def shapes(seed, lengths=(60,) * 20):
@@ -101,3 +102,8 @@ def test_a_fit_that_diverges_says_so():
 def test_mistakes_are_named(attempt, error, message):
     with pytest.raises(error, match=message):
         attempt()
+
+
+def test_the_manuals_example():
+    blocks = pages.python("docs/models/sbn.md").new.reshape(100, 2, 4)
+    assert np.mean(blocks.min(-1) == blocks.max(-1)) > 0.9

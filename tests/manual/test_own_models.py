@@ -1,9 +1,4 @@
-"""The manual's examples, run as written."""
-
-import re
-import sys
-import types
-from pathlib import Path
+"""The guide to a model of one's own, run as written."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,36 +10,13 @@ import conjugax as cx
 from conjugax import experimental as ex
 from conjugax.errors import ModelError
 from conjugax.families import Gamma
+from tests.manual import pages
 from tests.models.oracles import forward
-
-ROOT = Path(__file__).parents[1]
-
-
-def run(page):
-    module = sys.modules["page"] = types.ModuleType("page")
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
-        exec(compile(code, page, "exec"), vars(module))
-    return module
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/fitting.md"])
-def test_the_first_examples_find_their_three_states(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    np.testing.assert_allclose(np.sort(run(page).fitted.params["means"][:, 0]), [-4, 0, 4], atol=0.2)
-
-
-def test_links_between_pages_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
-    links = [
-        (page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text("utf-8"))
-    ]
-    assert len(links) > 30
-    assert not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
 
 
 @pytest.fixture(scope="module")
 def guide():
-    return run("docs/own-models.md")
+    return pages.python("docs/own-models.md")
 
 
 def test_the_guides_gaussian_chain_agrees_with_dense_mean_field(guide):

@@ -1,0 +1,108 @@
+"""The pages on behaviour, each in a copy of one small study. Other tests check the reports, so none is drawn."""
+
+import contextlib
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pynwb
+import pytest
+import scipy.io
+
+import conjugax as cx
+from conjugax.report import _compare, _run
+from tests.behavior.filming import animal, film, lap
+from tests.cli.running import succeed
+from tests.manual import pages
+from tests.report import scene
+
+pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
+
+NAMES = ["mouse1", "mouse2", "mouse3", "mouse4"]
+SMALLER = {"segment": "--states 4 --no-check --overwrite", "movies": "--examples 1 --overlay 0"}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_run, "write_page", lambda _, path, remarks: path.touch())
+        patch.setattr(_compare, "figures", lambda _: [])
+        for name in ("recordings", "annotations", "labels", "videos"):
+            Path(name).mkdir()
+        columns = [f"{point}_{axis}" for point in ("nose", "left", "right", "tail") for axis in "xy"]
+        poses = pd.DataFrame(scene.recording().positions.reshape(-1, 8), columns=columns)
+        for name in NAMES:
+            poses.to_csv(f"recordings/{name}.csv", index=False)
+            pd.DataFrame({"label": scene.SYLLABLES}).to_csv(f"annotations/{name}.csv", index=False)
+            pd.DataFrame({"motif": scene.SYLLABLES}).to_csv(f"labels/{name}.csv", index=False)
+        shutil.copytree("recordings", "new-recordings")
+        scene.film(Path("videos/mouse1.mp4"))
+        groups = pd.DataFrame({"recording": NAMES, "group": ["vehicle", "vehicle", "low", "high"]})
+        groups.to_csv("groups.csv", index=False)
+        groups.to_excel("doses.xlsx", index=False)
+        succeed(f"segment recordings -o run --fps 30 {SMALLER['segment']}")
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(study, in_an_empty_folder, tmp_path):
+    shutil.copytree(study, tmp_path, dirs_exist_ok=True)
+
+
+def test_the_readme():
+    levels = np.repeat([-4.0, 0, 4, 0] * 10, 25)[:, None]
+    scipy.io.savemat("trials.mat", {"y": levels + np.random.default_rng(0).standard_normal((1000, 2))})
+    pages.shell("README.md", SMALLER)
+    np.testing.assert_allclose(np.sort(cx.load("hmm.cjx").params["means"][:, 0]), [-4, 0, 4], atol=0.2)
+
+
+def test_syllables():
+    pages.shell("docs/syllables.md", SMALLER)
+    old, new = (pd.read_csv(f"{run}/syllables/mouse1.csv") for run in ("run", "new-labels"))
+    assert set(new.query("syllable == 0")["name"]) == {"walk"} and new["syllable"].equals(old["syllable"])
+
+
+def test_annotations():
+    pages.shell("docs/annotations.md", SMALLER)
+    page = pages.python("docs/annotations.md")
+    assert json.loads(Path("run/run.json").read_text())["labels"]["frames"] == 4 * len(scene.SYLLABLES)
+    assert page.scores.accuracy == page.same.accuracy
+
+
+def test_movies():
+    pages.shell("docs/movies.md", SMALLER)
+    assert "grids/0.mp4" in pages.python("docs/movies.md").page.read_text("utf-8")
+
+
+def test_comparing():
+    pages.shell("docs/compare.md")
+    assert len(pd.read_csv("run/compare/trend.csv")) and len(pd.read_csv("labels/compare/usage.csv")) == 4
+    assert pages.python("docs/compare.md").result.usage["significant"][0]
+
+
+def test_export():
+    pages.shell("docs/export.md")
+    shutil.copy("run/export/nwb/mouse1.nwb", "template.nwb")
+    with pynwb.NWBHDF5IO("template.nwb") as template, pynwb.NWBHDF5IO("session1.nwb", "w") as stream:
+        stream.write(pynwb.NWBFile("a session", "1", template.read().session_start_time))
+    pages.python("docs/export.md")
+    with pynwb.NWBHDF5IO("session1.nwb") as stream:
+        added = stream.read().intervals["syllables"]["syllable"][:]
+    assert added.tolist() == pd.read_csv("out/bouts.csv").query("recording == 'mouse1'")["syllable"].tolist()
+
+
+def test_coming_from_keypoint_moseq():
+    pages.shell("docs/coming-from.md", SMALLER)
+    assert len(pd.read_csv("run/export/moseq/results/mouse1.csv")) == len(scene.SYLLABLES)
+
+
+def test_video():
+    with scene.video_writer("mouse.mp4", 20) as write:
+        for frame in np.uint8(film(list(map(animal, *lap([3] * 30))))):
+            write(frame)
+    pages.shell("docs/video.md", {"simulate": "--seconds 1"})
+    assert cx.io.read_crops("mouse.h5").present.all() and cx.io.read_crops("depth.h5").depth
+    assert pages.python("docs/video.md").first_second.shape == (30, 64, 64)
