@@ -40,6 +40,20 @@ def test_files_find_their_own_recordings_and_no_others(expected, strays):
     assert paired(list(expected), files) == ({name: file for name, file in expected.items() if file}, [])
 
 
+@pytest.mark.parametrize(
+    ("name", "title", "guessed"),
+    [
+        ("m1", "m1_day2", True),
+        ("m1", "m1_top", False),
+        ("m1_rat2", "m1", False),
+        ("7DLC_net_rat1", "7_rat1", False),
+    ],
+)
+def test_a_file_with_a_further_number_is_only_a_guess(name, title, guessed):
+    pairing = pair({name: 0, "other": 1}, [Candidate(Path(f"{title}.csv"), [title])])
+    assert (pairing.chosen, pairing.guessed) == ({name: 0}, [name] * guessed)
+
+
 def test_only_the_tracks_of_one_file_share_a_candidate():
     assert paired({"pair_f": 0, "pair_m": 0}, ["pair.mp4"])[0] == {"pair_f": "pair.mp4", "pair_m": "pair.mp4"}
     assert paired(["m1_pre", "m1_post"], ["m1.mp4"]) == (

@@ -125,5 +125,6 @@ def test_if_one_output_cannot_follow_none_does(folder):
     (folder / "export").mkdir()
     (folder / "export/export.json").write_text("{")
     before = contents(folder)
-    assert run("name run 0=walk").status == 2
+    outcome = run("name run 0=walk")
+    assert outcome.status == 2 and "run/export/export.json is damaged" in outcome.err
     assert contents(folder) == before

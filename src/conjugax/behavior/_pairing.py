@@ -36,7 +36,8 @@ class Pairing:
 
     Attributes:
         chosen: The candidate's position, for each recording that has one.
-        guessed: The recordings whose name only starts like their candidate's, or not even that.
+        guessed: The recordings whose name only starts like their candidate's, lacks one of its numbers,
+            or is unlike it.
         doubts: A sentence for each tie. The recordings concerned have no candidate.
     """
 
@@ -92,7 +93,16 @@ def pair(recordings: Mapping[str, Hashable], candidates: Sequence[Candidate]) ->
             doubts.append(f"{name} could go with any of {some_of(paths)}.")
         elif best_numbers:
             chosen[name] = best_numbers[0]
-    return Pairing(chosen, [name for name, n in chosen.items() if not likeness[name, n].nested], doubts)
+    guessed = [name for name, n in chosen.items() if not _is_sure(candidates[n], likeness[name, n])]
+    return Pairing(chosen, guessed, doubts)
+
+
+def _is_sure(candidate: Candidate, likeness: _Likeness) -> bool:
+    """`m1_day2` starts as `m1` does, but may be of another recording that is not among these."""
+    further = (_identifier(title)[likeness.shared :] for title in candidate.titles)
+    return likeness.nested and (
+        likeness.equal or likeness.same_track or any(not any(map(str.isdecimal, words)) for words in further)
+    )
 
 
 def _best(scores: Mapping[_Key, tuple[Any, ...]]) -> list[_Key]:

@@ -46,7 +46,8 @@ def write_comparison(
 def redo_comparison(run: Path, folder: Path) -> None:
     """Makes the comparison in `folder` again from the run's syllables, with its groups and settings."""
     groups, settings, table, cautions = _read_record(folder / COMPARISON_RECORD)
-    again = compare(run, groups, **settings | {"recording_column": None})  # The record has our own headings.
+    settings["recording_column"] = None  # The record has our own headings.
+    again = compare(run, groups, **settings)
     # The user's table is not read again, so what was noted of it still stands.
     notes = cautions + [each for each in again.notes if not each.startswith(again.table_name)]
     write_comparison(dataclasses.replace(again, notes=notes, table_name=table), folder)
@@ -134,7 +135,7 @@ def _read_record(path: Path) -> tuple[pd.DataFrame, dict[str, Any], str, list[st
             raise FileError(
                 f"{path} was written by a later conjugax. Upgrade, or run `conjugax compare` again."
             )
-        table = record["table"]
+        table = record.get("table", "groups")
         notes = [each for each in record["notes"] if each.startswith(table)]
         return pd.DataFrame(record["groups"]), dict(record["settings"]), table, notes
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

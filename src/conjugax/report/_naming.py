@@ -7,6 +7,7 @@ from pathlib import Path
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior._progress import Progress, no_progress
+from conjugax.errors import FileError
 from conjugax.io._labels.names import read_names
 from conjugax.report._compare import COMPARISON, redo_comparison
 from conjugax.report._export import EXPORT, redo_export
@@ -46,9 +47,12 @@ def name_syllables(
         new.write_with(result, read_record(folder) | findings(result), progress)
         for name in holders:  # They may hold files of the user's own.
             shutil.copytree(folder / name, new.staging / name, symlinks=True)
-        for command, place in derived:
-            if command == COMPARISON:
-                redo_comparison(new.staging, new.staging / place)
-            else:
-                (redo_export if command == EXPORT else redo_movies)(result, new.staging / place, progress)
+        try:
+            for command, place in derived:
+                if command == COMPARISON:
+                    redo_comparison(new.staging, new.staging / place)
+                else:
+                    (redo_export if command == EXPORT else redo_movies)(result, new.staging / place, progress)
+        except FileError as error:  # The copies are about to go, so name the originals.
+            raise FileError(str(error).replace(str(new.staging), str(folder))) from error
     return result
