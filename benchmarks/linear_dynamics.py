@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import conjugax as cx
-from benchmarks.hmm import iteration_seconds
+from benchmarks.em import iteration_seconds
 from benchmarks.timing import milliseconds, print_header, print_machine, print_row
 
 FEATURES = 20

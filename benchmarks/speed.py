@@ -10,7 +10,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from benchmarks import discrete_chain, gaussian_chain, hmm, whole_jobs
+from benchmarks import discrete_chain, em, gaussian_chain, whole_jobs
 from benchmarks.timing import in_fresh_process, milliseconds, print_header, print_machine, print_row, timed
 
 WORKLOADS = {
@@ -31,8 +31,8 @@ WORKLOADS = {
         f"Smoother's gradient, D = {dim}": partial(gaussian_chain.gradient, dim)
         for dim in gaussian_chain.DIMS
     },
-    **{f"AR-HMM EM iteration, K = {states}": partial(hmm.autoregression, states) for states in (50, 100)},
-    "Gaussian mixture EM iteration, K = 20": partial(hmm.mixture, 20),
+    **{f"AR-HMM EM iteration, K = {states}": partial(em.autoregression, states) for states in (50, 100)},
+    "Gaussian mixture EM iteration, K = 20": partial(em.mixture, 20),
     "Whole HMM fit, empty cache": partial(whole_jobs.whole_fit, cached=False),
     "Whole HMM fit, warm cache": partial(whole_jobs.whole_fit, cached=True),
     "`conjugax fit hmm`, 1,000 frames": whole_jobs.small_fit,

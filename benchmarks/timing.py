@@ -84,7 +84,7 @@ def measured(function, *args):
     start = time.perf_counter()
     jax.block_until_ready(function(*args))
     first, megabytes = time.perf_counter() - start, peak_megabytes(function, *args)
-    result, seconds = timed(function, *args)
+    result, seconds = timed(function, *args, repeats=200)  # Linux is slow to give each thread a core
     return result, Cost(seconds, first, megabytes)
 
 

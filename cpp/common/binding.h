@@ -14,6 +14,9 @@ namespace conjugax {
 
 namespace ffi = xla::ffi;
 
+using Argument = ffi::AnyBuffer;
+using Result = ffi::Result<ffi::AnyBuffer>;
+
 // Each enclosing vmap puts one leading axis on every buffer, of size 1 on an argument that it does not map.
 // Results have the full size on every axis.
 class Batch {

@@ -9,9 +9,6 @@
 
 namespace conjugax::discrete {
 
-using Argument = ffi::AnyBuffer;
-using Result = ffi::Result<ffi::AnyBuffer>;
-
 template <class T_>
 struct Member {
   using T = T_;

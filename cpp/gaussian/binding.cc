@@ -85,10 +85,9 @@ void draw_tangent(Sequence& s) {
 void draw_cotangent(Sequence& s) { sample_cotangent(s.blocks, s.chain, s.extras[0], s.extras[1], s.result_band()); }
 
 template <void (*Kernel)(Sequence&)>
-ffi::Error for_each_sequence(ffi::ThreadPool pool, ffi::AnyBuffer length, ffi::AnyBuffer diagonal,
-                             ffi::AnyBuffer lower, ffi::AnyBuffer linear, ffi::RemainingArgs extras,
-                             ffi::RemainingRets results) {
-  const auto result = [&](std::size_t i) { return **results.get<ffi::AnyBuffer>(i); };
+ffi::Error for_each_sequence(ffi::ThreadPool pool, Argument length, Argument diagonal, Argument lower, Argument linear,
+                             ffi::RemainingArgs extras, ffi::RemainingRets results) {
+  const auto result = [&](std::size_t i) { return **results.get<Argument>(i); };
   for (std::size_t i = 0; i < results.size(); ++i) prefer_huge_pages(result(i).untyped_data(), result(i).size_bytes());
 
   const Batch batch(result(0), length.dimensions().size());
@@ -100,13 +99,13 @@ ffi::Error for_each_sequence(ffi::ThreadPool pool, ffi::AnyBuffer length, ffi::A
   return with_float_type(linear, [&](auto number) {
     using T = decltype(number);
     threads.for_each(batch.size(), [&](int64_t index) {
-      const auto place = [&](const ffi::AnyBuffer& buffer) {
+      const auto place = [&](const Argument& buffer) {
         return Place{reinterpret_cast<char*>(batch.member<T>(buffer, index)), nullptr, sizeof(T)};
       };
       const int64_t real = std::clamp<int64_t>(*batch.member<int32_t>(length, index), 0, steps);
       const Band chain{place(diagonal), place(lower), place(linear), dim, lags, real, extent(lower, -4) == 1};
       Sequence s{*blocks, threads, steps, chain, {}, {}};
-      for (std::size_t i = 0; i < extras.size(); ++i) s.extras.push_back(place(*extras.get<ffi::AnyBuffer>(i)));
+      for (std::size_t i = 0; i < extras.size(); ++i) s.extras.push_back(place(*extras.get<Argument>(i)));
       for (std::size_t i = 0; i < results.size(); ++i) s.results.push_back(place(result(i)));
       Kernel(s);
     });
@@ -114,8 +113,7 @@ ffi::Error for_each_sequence(ffi::ThreadPool pool, ffi::AnyBuffer length, ffi::A
 }
 
 auto signature() {
-  using Buffer = ffi::AnyBuffer;
-  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>()
+  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>()
       .RemainingArgs().RemainingRets();
 }
 

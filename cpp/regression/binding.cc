@@ -10,9 +10,6 @@
 namespace conjugax::regression {
 namespace {
 
-using Argument = ffi::AnyBuffer;
-using Result = ffi::Result<ffi::AnyBuffer>;
-
 // Calls take(first frame, frames) on the blocks that make up one of `parts` nearly equal parts.
 template <class Take>
 void for_each_block(int64_t frames, int block, int64_t part, int64_t parts, Take take) {

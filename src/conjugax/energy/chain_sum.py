@@ -12,6 +12,7 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.completion import complete
 from conjugax.energy.factors import AbstractFactor
+from conjugax.energy.messages import only
 from conjugax.energy.quadratic import LOG_TWO_PI, gram_message, joint_precision, whiten
 
 
@@ -45,8 +46,7 @@ class ChainSum(AbstractFactor):
         # The gradient, plus the constant that makes it each state's log density: that much fits in float32.
         (value, slopes), chain = self._expansion(beliefs, batch), self.blocks.index(name) - 1
         slope, own = slopes[:, :, chain], self.probabilities(beliefs)[:, :, chain]
-        nothing = jax.tree.map(lambda _: None, beliefs[name].statistics)
-        return nothing._replace(states=slope + (value - jnp.vecdot(slope, own))[..., None])
+        return only(beliefs[name].statistics, states=slope + (value - jnp.vecdot(slope, own))[..., None])
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, " batch"]:
         return jnp.zeros(batch.shape[0])

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
-from conjugax.energy.messages import weigh
+from conjugax.energy.messages import only, weigh
 from conjugax.errors import ModelError
 
 
@@ -104,8 +104,7 @@ class AbstractEvidence(AbstractFactor):
         if name != self.blocks[0]:
             return self.parameter_message(name, beliefs, batch, key)
         # Local messages are unweighted, and the block ignores its padding, so the evidence goes as it is.
-        nothing = jax.tree.map(lambda _: None, beliefs[name].statistics)
-        return nothing._replace(states=self.evidence(beliefs, batch))
+        return only(beliefs[name].statistics, states=self.evidence(beliefs, batch))
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
         return jnp.zeros(batch.shape[0]) if name == self.blocks[0] else super().offset(name, beliefs, batch)

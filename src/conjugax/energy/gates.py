@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.factors import AbstractEvidence, AbstractFactor
+from conjugax.energy.messages import only
 
 
 def affine(weights: Float[Array, "*outputs U+1"], inputs: Float[Array, "*frames U"]) -> Float[Array, "..."]:
@@ -56,8 +57,7 @@ class GatedTransitions(AbstractFactor):
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
         if name != self.blocks[0]:
             return super().message(name, beliefs, batch)
-        nothing = jax.tree.map(lambda _: None, beliefs[name].statistics)
-        return nothing._replace(transitions=self._potentials(beliefs, batch))
+        return only(beliefs[name].statistics, transitions=self._potentials(beliefs, batch))
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, " batch"]:
         return jnp.zeros(batch.shape[0])

@@ -11,15 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from conjugax.chains import GaussianChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
-from conjugax.energy.links import (
-    AbstractLinked,
-    Potential,
-    Wanted,
-    gaussian_backward,
-    gaussian_forward,
-    gaussian_piece,
-    only,
-)
+from conjugax.energy.gaussian_links import Potential, gaussian_backward, gaussian_forward, gaussian_piece
+from conjugax.energy.links import AbstractLinked, Wanted, single
 
 
 class LatentStatistics(NamedTuple):
@@ -105,12 +98,12 @@ class LatentChain(AbstractLinked):
 
     def forward(self, natural: Statistics, batch: Batch, wanted: Wanted) -> tuple[Potential, Array]:
         assert batch.link is not None
-        return gaussian_forward(only(self.chains(natural, batch)), batch.link)
+        return gaussian_forward(single(self.chains(natural, batch)), batch.link)
 
     def backward(
         self, natural: Statistics, batch: Batch, wanted: Wanted, key: PRNGKeyArray | None
     ) -> Potential:
-        return gaussian_backward(only(self.chains(natural, batch)), wanted, key)
+        return gaussian_backward(single(self.chains(natural, batch)), wanted, key)
 
     def chains(self, natural: Statistics, batch: Batch) -> GaussianChain:
         """One for each sequence, stacked."""

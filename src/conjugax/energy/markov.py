@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.factors import AbstractFactor
-from conjugax.energy.messages import weigh
+from conjugax.energy.messages import only, weigh
 
 
 @final
@@ -25,7 +25,7 @@ class InitialState(AbstractFactor):
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
         states, (log_initial,) = (beliefs[name].statistics for name in self.blocks)
         if name == self.blocks[0]:
-            return type(states)(*[None] * len(states))._replace(initial=log_initial)
+            return only(states, initial=log_initial)
         return (batch.weights[:, 0] @ states.initial,)
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, " batch"]:
@@ -49,7 +49,7 @@ class Transitions(AbstractFactor):
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
         states, (log_transition,) = (beliefs[name].statistics for name in self.blocks)
         if name == self.blocks[0]:
-            return type(states)(*[None] * len(states))._replace(transitions=log_transition)
+            return only(states, transitions=log_transition)
         weights = batch.weights[:, 0] if states.transitions.ndim == 3 else batch.weights[:, 1:]
         return (jnp.tensordot(weights, states.transitions, weights.ndim),)
 

@@ -13,15 +13,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from conjugax.chains import DiscreteChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
-from conjugax.energy.links import (
-    AbstractLinked,
-    Wanted,
-    discrete_backward,
-    discrete_forward,
-    discrete_piece,
-    in_place,
-    only,
-)
+from conjugax.energy.discrete_links import discrete_backward, discrete_forward, discrete_piece, in_place
+from conjugax.energy.links import AbstractLinked, Wanted, single
 from conjugax.energy.local_blocks import AbstractLocal
 from conjugax.energy.messages import weigh
 from conjugax.families import Categorical
@@ -163,12 +156,12 @@ class MarkovStates(AbstractStateChain, AbstractLinked):
         return np.zeros(self.num_states, batch.dtype)
 
     def forward(self, natural: MarkovStatistics, batch: Batch, wanted: Wanted) -> tuple[Array, Array]:
-        return discrete_forward(only(self._chains(natural, batch)), wanted)
+        return discrete_forward(single(self._chains(natural, batch)), wanted)
 
     def backward(
         self, natural: MarkovStatistics, batch: Batch, wanted: Wanted, key: PRNGKeyArray | None
     ) -> Array:
-        return discrete_backward(only(self._chains(natural, batch)), wanted, key)
+        return discrete_backward(single(self._chains(natural, batch)), wanted, key)
 
     def _chains(self, natural: MarkovStatistics, batch: Batch) -> DiscreteChain:
         if batch.link is not None:

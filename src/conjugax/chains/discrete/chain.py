@@ -7,20 +7,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from conjugax.chains.discrete import kernels
-from conjugax.chains.discrete.arguments import (
+from conjugax.chains.arguments import (
     as_length,
-    as_path,
     as_potentials,
     require_algorithm,
     require_shape,
 )
+from conjugax.chains.discrete import kernels
 from conjugax.chains.discrete.dispatch import Algorithm
 from conjugax.chains.discrete.logspace import finite_or_zero
-from conjugax.chains.discrete.padding import centred, within
+from conjugax.chains.discrete.padding import as_path, centred
 from conjugax.chains.discrete.recursions import Recursions
 from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
 from conjugax.chains.recursion import FORMS
+from conjugax.chains.steps import within
 
 _REFERENCES = {"auto": Recursions("auto"), "native": Recursions("scan")} | {
     form: Recursions(form) for form in FORMS
@@ -61,7 +61,9 @@ class DiscreteChain(eqx.Module):
         *,
         algorithm: Literal["auto", "native", "scan", "pieces", "parallel"] = "auto",
     ) -> None:
-        self.evidence, self.initial, self.transition = as_potentials(evidence, initial, transition)
+        self.evidence, self.initial, self.transition = as_potentials(
+            "evidence", "states", evidence, initial, transition
+        )
         frames, states = self.evidence.shape
         require_shape("initial", self.initial, (states,))
         require_shape("transition", self.transition, (states, states), (frames - 1, states, states))

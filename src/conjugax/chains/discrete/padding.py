@@ -1,16 +1,23 @@
 """Frames past a sequence's length. They carry no evidence and keep the state, so recursions run through."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from conjugax.chains.arguments import require_shape
 from conjugax.chains.discrete.logspace import peak
 from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
+from conjugax.chains.steps import within
+from conjugax.errors import DataError
 
 
-def within(length: ArrayLike, rows: Array) -> Array:
-    """`rows`, with zeros from row `length` on."""
-    live = jnp.arange(len(rows)) < length
-    return jnp.where(live.reshape(-1, *[1] * (rows.ndim - 1)), rows, 0)
+def as_path(x: ArrayLike, evidence: Array, length: Array) -> tuple[Int[Array, " T"], Bool[Array, ""]]:
+    """Labels that are safe to index with, and whether every real frame's label was a state."""
+    x, (frames, states) = jnp.asarray(x), evidence.shape
+    require_shape("x", x, (frames,))
+    if not jnp.issubdtype(x.dtype, jnp.integer):
+        raise DataError(f"A path holds integer labels, not {x.dtype}.")
+    x = within(length, x.astype("int32"))
+    return jnp.clip(x, 0, states - 1), jnp.all((x >= 0) & (x < states))
 
 
 def centred(length: Array, evidence: Array) -> Array:

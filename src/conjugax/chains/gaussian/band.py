@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
+
+from conjugax.chains.steps import shift, within
 
 Length = Int[Array, ""]
 
@@ -52,25 +54,8 @@ class Window(NamedTuple):
     covariance: Float[Array, "... LD LD"]
 
 
-def transpose(blocks: Float[Array, "... M N"]) -> Float[Array, "... N M"]:
-    return jnp.swapaxes(blocks, -1, -2)
-
-
 def symmetrize(blocks: Float[Array, "... D D"]) -> Float[Array, "... D D"]:
-    return (blocks + transpose(blocks)) / 2
-
-
-def shift(steps: Array, by: int) -> Array:
-    """`shift(x, by)[t]` is `x[t - by]`, or zero where there is no such step."""
-    count = len(steps)
-    padded = jnp.pad(steps, [(max(by, 0), max(-by, 0))] + [(0, 0)] * (steps.ndim - 1))
-    return padded[:count] if by >= 0 else padded[-by:]
-
-
-def within(length: Length, steps: Array, fill: Array | float = 0.0) -> Array:
-    """Replace the steps from `length` on with `fill`."""
-    inside: Bool[Array, " T"] = jnp.arange(len(steps)) < length
-    return jnp.where(jnp.expand_dims(inside, range(1, steps.ndim)), steps, fill)
+    return (blocks + blocks.mT) / 2
 
 
 def spread(band: Band) -> Band:
@@ -146,7 +131,7 @@ def to_windows(band: Band) -> tuple[Float[Array, "T LD LD"], Float[Array, "T LD"
     ages = range(band.lags - 1, -1, -1)
 
     def block(row: int, column: int) -> Array:
-        return shift(at_lag(band, column - row), row) if row <= column else transpose(block(column, row))
+        return shift(at_lag(band, column - row), row) if row <= column else block(column, row).mT
 
     matrix = jnp.block([[block(row, column) for column in ages] for row in ages])
     return matrix, jnp.concatenate([shift(band.vector, age) for age in ages], axis=1)

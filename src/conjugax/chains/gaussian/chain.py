@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from conjugax.chains.discrete.arguments import as_length
-from conjugax.chains.gaussian.arguments import as_potentials, require_shape
+from conjugax.chains.arguments import as_length, as_potentials, require_algorithm, require_shape
 from conjugax.chains.gaussian.band import (
     Band,
     Summary,
@@ -18,17 +17,15 @@ from conjugax.chains.gaussian.band import (
     gather,
     multiply,
     outer,
-    shift,
     symmetrize,
     to_windows,
     trim,
-    within,
 )
 from conjugax.chains.gaussian.elimination import Elimination
 from conjugax.chains.gaussian.kernels import Kernels
 from conjugax.chains.gaussian.results import BandedGaussianMoments, GaussianFilter, GaussianMoments
 from conjugax.chains.recursion import FORMS
-from conjugax.errors import ModelError
+from conjugax.chains.steps import shift, within
 from conjugax.linalg import cholesky, inverse_from_factor, solve_lower
 
 Algorithm = Literal["auto", "native", "scan", "pieces", "parallel"]
@@ -53,8 +50,7 @@ class AbstractGaussianChain(eqx.Module):
         """(J, h) in the algorithms' layout."""
 
     def __check_init__(self) -> None:
-        if self.algorithm not in _ALGORITHMS:
-            raise ModelError(f"Unknown algorithm {self.algorithm!r}. Choose from {', '.join(_ALGORITHMS)}.")
+        require_algorithm(self.algorithm, _ALGORITHMS)
 
     @property
     def _solver(self) -> Elimination | Kernels:
@@ -182,7 +178,9 @@ class GaussianChain(AbstractGaussianChain):
         *,
         algorithm: Algorithm = "auto",
     ) -> None:
-        self.linear, self.diagonal, self.lower = as_potentials(linear, diagonal, lower)
+        self.linear, self.diagonal, self.lower = as_potentials(
+            "linear", "dimensions", linear, diagonal, lower
+        )
         steps, dim = self.linear.shape
         require_shape("diagonal", self.diagonal, (steps, dim, dim))
         require_shape("lower", self.lower, (steps - 1, dim, dim), (dim, dim))
@@ -242,7 +240,7 @@ class BandedGaussianChain(AbstractGaussianChain):
         *,
         algorithm: Algorithm = "auto",
     ) -> None:
-        self.linear, self.bands = as_potentials(linear, bands)
+        self.linear, self.bands = as_potentials("linear", "dimensions", linear, bands)
         steps, dim = self.linear.shape
         width = max(self.bands.shape[1], 2) if self.bands.ndim == 4 else 2
         require_shape("bands", self.bands, (steps, width, dim, dim))

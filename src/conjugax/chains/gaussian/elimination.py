@@ -29,9 +29,9 @@ from conjugax.chains.gaussian.band import (
     symmetrize,
     to_columns,
     trim,
-    within,
 )
 from conjugax.chains.recursion import Recursion, choose_form, pieces_of
+from conjugax.chains.steps import within
 from conjugax.linalg import cholesky, solve_lower
 
 # A pivot within this many roundings of zero is noise, and so would be anything computed from it.

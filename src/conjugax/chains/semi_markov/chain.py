@@ -7,19 +7,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from conjugax.chains.discrete.arguments import (
+from conjugax.chains.arguments import (
     as_length,
-    as_path,
     as_potentials,
     require_algorithm,
     require_shape,
 )
 from conjugax.chains.discrete.dispatch import Algorithm
 from conjugax.chains.discrete.logspace import finite_or_zero, logsumexp
-from conjugax.chains.discrete.padding import centred, within
+from conjugax.chains.discrete.padding import as_path, centred
 from conjugax.chains.discrete.results import DiscreteFilter
 from conjugax.chains.semi_markov import kernels, scan
 from conjugax.chains.semi_markov.results import SemiMarkovMoments
+from conjugax.chains.steps import within
 from conjugax.errors import DataError
 
 
@@ -58,7 +58,7 @@ class SemiMarkovChain(eqx.Module):
         *,
         algorithm: Literal["auto", "native", "scan"] = "auto",
     ) -> None:
-        potentials = as_potentials(evidence, initial, transition, duration)
+        potentials = as_potentials("evidence", "states", evidence, initial, transition, duration)
         self.evidence, self.initial, self.transition, self.duration = potentials
         frames, states = self.evidence.shape
         require_shape("initial", self.initial, (states,))

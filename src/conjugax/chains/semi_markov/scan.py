@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from conjugax.chains.discrete.logspace import condition, draw, finite_or_zero, logsumexp, softmax
-from conjugax.chains.discrete.padding import trim_filter, trim_path, within
+from conjugax.chains.discrete.padding import trim_filter, trim_path
 from conjugax.chains.discrete.results import DiscreteFilter
 from conjugax.chains.semi_markov.results import SegmentMoments
+from conjugax.chains.steps import within
 
 
 class _Frame(NamedTuple):

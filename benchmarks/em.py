@@ -1,6 +1,5 @@
-"""An EM iteration through `cx.fit`: the rows of `speed` and, as a script, beside the same work written by hand."""
+"""The rows of `speed` that are one EM iteration through `cx.fit`."""
 
-import argparse
 import statistics
 import time
 import warnings
@@ -15,11 +14,7 @@ from benchmarks.timing import (
     Comparison,
     Cost,
     Work,
-    milliseconds,
     peak_megabytes,
-    print_header,
-    print_machine,
-    print_row,
     timed,
     timed_peer,
 )
@@ -136,70 +131,3 @@ def autoregression(states):
     work = regression_work(y, states, LAGS * FEATURES + 1)
     work = work._replace(operations=work.operations + 6 * FRAMES * states**2)
     return Comparison(cost, {"dynamax": seconds}, work)
-
-
-def on_the_kernels(known, y):
-    """The iteration written out for this model alone, as a function: no priors, gaps, weights or batches."""
-    rows = np.hstack(
-        [y[LAGS - lag : -lag] for lag in range(1, LAGS + 1)] + [np.ones_like(y[LAGS:, :1]), y[LAGS:]]
-    )
-    count, size = len(rows), rows.shape[1]
-    chunks = jnp.asarray(np.pad(rows, ((0, -count % 512), (0, 0))).reshape(-1, 512, size))
-    first, second = np.triu_indices(size)
-
-    @jax.jit
-    @jax.default_matmul_precision("highest")
-    def step(transition, weights, covariances, chunks):
-        roots = jnp.linalg.inv(jnp.linalg.cholesky(covariances))
-        projector = jnp.concatenate([-roots @ weights, roots], -1).T.reshape(size, -1)
-        distances = jax.lax.map(lambda v: jnp.sum((v @ projector).reshape(512, FEATURES, -1) ** 2, 1), chunks)
-        evidence = jnp.log(roots.diagonal(0, 1, 2)).sum(1) - distances.reshape(-1, len(roots)) / 2
-        moments = cx.chains.DiscreteChain(
-            jnp.zeros(len(roots)), jnp.log(transition), evidence, count
-        ).moments()
-        packed, _ = jax.lax.scan(
-            lambda total, chunk: (total + (chunk[0].T[first] * chunk[0].T[second]) @ chunk[1], None),
-            jnp.zeros((len(first), len(roots))),
-            (chunks, moments.marginals.reshape(len(chunks), 512, -1)),
-        )
-        gram = (
-            jnp.zeros((len(roots), size, size))
-            .at[:, first, second]
-            .set(packed.T)
-            .at[:, second, first]
-            .set(packed.T)
-        )
-        n = -FEATURES
-        weights = jnp.linalg.solve(gram[:, :n, :n], gram[:, :n, n:]).mT
-        covariances = (gram[:, n:, n:] - weights @ gram[:, :n, n:]) / gram[:, n - 1, n - 1, None, None]
-        return moments.transitions / moments.transitions.sum(1, keepdims=True), weights, covariances
-
-    p = known.params
-    weights = np.concatenate([side_by_side(p["weights"]), p["biases"][..., None]], -1)
-    arguments = *map(jnp.asarray, (p["transition"], weights, p["covariances"])), chunks
-
-    def iterate():
-        with jax.enable_x64(False):
-            return step(*arguments)[1]
-
-    return iterate
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--states", type=int, nargs="+", default=[50, 100])
-    parser.add_argument("--frames", type=int, default=FRAMES)
-    options = parser.parse_args()
-    print_machine()
-    print_header("K", "Engine, ms", "By hand, ms", "Ratio")
-    for states in options.states:
-        known, y = problem(states, options.frames)
-        ours = side_by_side(cx.fit(known.model, y, method=cx.EM(1), init=known).params["weights"])
-        direct = on_the_kernels(known, y)
-        np.testing.assert_allclose(ours, direct()[..., :-1], atol=5e-3)  # the prior is worth about one frame
-        engine, by_hand = iteration_seconds(known, y, direct)
-        print_row(states, milliseconds(engine), milliseconds(by_hand), f"{engine / by_hand:.2f}")
-
-
-if __name__ == "__main__":
-    main()
