@@ -16,7 +16,6 @@ from benchmarks.timing import (
     Work,
     peak_megabytes,
     timed,
-    timed_peer,
 )
 from benchmarks.whole_jobs import gaussian_frames
 
@@ -121,7 +120,7 @@ def autoregression(states):
         emission_covariances=given["covariances"],
     )
     step = dynamax_iteration(peer, params, properties)
-    (updated, total), seconds = timed_peer(
+    (updated, total), seconds = timed(
         step, params, jnp.asarray(y[None, LAGS:]), peer.compute_inputs(y)[None, LAGS:], budget=4
     )
     first_frames = known.log_likelihood(y[:LAGS]).total

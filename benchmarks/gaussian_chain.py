@@ -5,6 +5,7 @@ J and h. A row is printed only if the libraries' results agree.
 """
 
 import argparse
+import importlib
 from typing import NamedTuple
 
 import jax
@@ -23,7 +24,6 @@ from benchmarks.timing import (
     print_row,
     size_of,
     timed,
-    timed_peer,
 )
 from conjugax.chains import BandedGaussianChain, GaussianChain
 
@@ -64,6 +64,12 @@ def dynamax_smoother(model, loading, covariance, y):
     params = make_lgssm_params(jnp.zeros(dim), jnp.eye(dim), *model, loading, covariance)
     posterior = lgssm_smoother(params, y)
     return posterior.smoothed_means, posterior.smoothed_covariances, posterior.smoothed_cross_covariances
+
+
+def timed_dynamax(function, *args):
+    # Imported during the first call, it would have JAX compile again in the second, which is timed.
+    importlib.import_module("dynamax.linear_gaussian_ssm.inference")
+    return timed(function, *args)
 
 
 def statsmodels_smoother(model, loading, y):
@@ -110,9 +116,11 @@ def smoothing(dim, steps=100_000):
     """Means, covariances and cross-covariances of one sequence, in float64."""
     model, loading, y = smoothing_problem(dim, steps)
     moments, ours = measured(conjugax_smoother, *jax.device_put((model, loading, y)))
-    theirs, statsmodels = timed_peer(statsmodels_smoother(model, loading, y))
+    theirs, statsmodels = timed(statsmodels_smoother(model, loading, y))
     disagreement(moments, theirs, 1e-7)
-    theirs, dynamax = timed_peer(jax.jit(dynamax_smoother), *jax.device_put((model, loading, np.eye(dim), y)))
+    theirs, dynamax = timed_dynamax(
+        jax.jit(dynamax_smoother), *jax.device_put((model, loading, np.eye(dim), y))
+    )
     disagreement((*moments[:2], pair_moment(moments[0], moments[2])), theirs, 1e-7)
     work = Work(SMOOTHING_OPERATIONS * steps * dim**3, size_of(y, moments), "float64")
     return Comparison(ours, {"statsmodels": statsmodels, "dynamax": dynamax}, work)
@@ -149,7 +157,7 @@ def gradient(dim):
     """The gradient through the moments of 32 sequences of 250 steps, each step with its own evidence."""
     problem = gradient_problem(dim)
     slopes, ours = measured(gradient_of(conjugax_moments), *problem)
-    theirs, dynamax = timed_peer(gradient_of(dynamax_moments), *problem)
+    theirs, dynamax = timed_dynamax(gradient_of(dynamax_moments), *problem)
     disagreement(slopes, theirs, 1e-3)
     # Each product has two more in reverse. The elimination is in float64.
     work = Work(3 * SMOOTHING_OPERATIONS * problem[1].size * dim**2, size_of(problem, slopes), "float64")

@@ -51,14 +51,6 @@ def timed(function, *args, repeats=15, budget=1.5):
     return result, statistics.median(seconds)
 
 
-def timed_peer(function, *args, **options):
-    """`timed`, on one BLAS thread. OpenBLAS shares out even tiny solves, which can slow a peer tenfold."""
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1, "blas"):
-        return timed(function, *args, **options)
-
-
 def peak_megabytes(function, *args):
     """How far one call raises the process's resident memory, on Linux, or an accelerator's memory in use.
 

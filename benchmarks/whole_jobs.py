@@ -26,9 +26,9 @@ def gaussian_frames(states, frames, features, seed=0):
     return (means[labels] + noise).astype(np.float32)
 
 
-def run(*arguments, cache=None, **settings):
+def run(*arguments, cache=None):
     """(what it printed, seconds, peak megabytes) of `python -m ...`, with a folder for its compilation cache."""
-    settings |= {
+    settings = {
         "JAX_ENABLE_COMPILATION_CACHE": str(cache is not None),
         "JAX_COMPILATION_CACHE_DIR": str(cache or ""),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
@@ -58,8 +58,7 @@ def whole_fit(cached, states=20):
         def fit(library, *goal):
             keeps = cached and library != "hmmlearn"
             cache = Path(folder, library) if keeps else None
-            threads = {} if library == "conjugax" else {"OPENBLAS_NUM_THREADS": "1"}  # as in `timed_peer`
-            job = partial(run, "benchmarks.cold_fit", library, file, states, *goal, cache=cache, **threads)
+            job = partial(run, "benchmarks.cold_fit", library, file, states, *goal, cache=cache)
             printed, cost = repeated(job, int(keeps))
             return float(printed.split()[-1]), cost
 

@@ -19,7 +19,8 @@ _FEW_CELLS = 2**15
 
 def light_jit(function: Callable[..., _Result]) -> Callable[..., _Result]:
     """`eqx.filter_jit` for a function whose work is proportional to its arguments, which are often small."""
-    optimized, quick = eqx.filter_jit(function), eqx.filter_jit(function, compiler_options=QUICK)
+    optimized = eqx.filter_jit(function)
+    quick = eqx.filter_jit(function, compiler_options=QUICK)  # type: ignore[call-overload]
 
     @functools.wraps(function)
     def run(*arguments: Any) -> _Result:
