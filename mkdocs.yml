@@ -56,6 +56,7 @@ nav:
       - pose-files.md
       - data-files.md
       - model-file.md
+      - limits.md
   - Benchmarks:
       - benchmarks/syllables.md
       - benchmarks/video.md

@@ -172,6 +172,22 @@ def test_impute_fills_only_the_gaps():
     np.testing.assert_allclose(table.x[gap], MEANS[1, 0], atol=0.7)
 
 
+def test_filtering_codes_and_reconstructions_agree_with_hmmlearn(peer):
+    chances = np.concatenate([peer.predict_proba(frames) for frames in ARRAYS])
+    so_far = run("states model.cjx data --filtered").table.filter(like="probability")
+    np.testing.assert_allclose(so_far[:FRAMES], filtered(peer, ARRAYS[0]), atol=1e-6)
+    np.testing.assert_allclose(run("encode model.cjx data").table[["code_0", "code_1"]], chances, atol=1e-6)
+    np.testing.assert_allclose(
+        run("reconstruct model.cjx data").table[["x", "y"]], chances @ peer.means_, atol=1e-5
+    )
+
+
+def test_quiet_hides_progress_and_nothing_else(first_fit):
+    outcome = succeed("fit hmm data --states 2 -o again.cjx --quiet")
+    assert outcome.out.replace("again", "model") == first_fit[0].out
+    assert outcome.err.splitlines() == [line for line in first_fit[0].err.splitlines() if "Note:" in line]
+
+
 def test_sample_is_seeded_and_can_stay_in_a_state(peer):
     first, again, other = (run(f"sample model.cjx --steps 400 --seed {seed}") for seed in (1, 1, 2))
     assert first.out == again.out != other.out
@@ -350,6 +366,7 @@ MISTAKES = {
     "fit hmm data --validation-variable valid -o m.cjx": "are among the training data",
     "evaluate model.cjx data --estimator particle": "leave out --estimator",
     "predict model.cjx data --samples 3": "leave out --samples",
+    "impute model.cjx data --draws 2 --samples 3": "Leave one out",
     "topics model.cjx data": "has no topics",
     "filters model.cjx -o filters.png": "no filters",
     "sample model.cjx -o new.mid": "not a model of piano rolls",

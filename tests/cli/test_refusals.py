@@ -41,7 +41,7 @@ def folder(tmp_path_factory):
     mouse.to_csv(folder / "mouse.csv", index=False)
     mouse.to_hdf(folder / "cut.h5", key="poses")
     poses("beak", "wing", "foot", "tail").to_csv(folder / "bird.csv", index=False)
-    np.save(folder / "wide.npy", _RANDOM.random((4, 20_000)))
+    np.save(folder / "wide.npy", _RANDOM.random((4, 12_000)))
     np.lib.format.open_memmap(folder / "widest.npy", "w+", np.uint8, (2, 2_000_001))
 
     params = {"initial": [0.5, 0.5], "transition": np.eye(2), "rates": [[1.0, 2.0], [5.0, 1.0]]}

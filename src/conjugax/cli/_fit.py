@@ -13,7 +13,6 @@ from conjugax.cli._options import Quiet, Seed, one_of, picture_shape, whole_numb
 from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
 from conjugax.cli._terminal import show, tell
-from conjugax.errors import ModelError
 
 # \b keeps the help's lines apart.
 KINDS_HELP = "\b\nKinds:\n" + "\n".join(
@@ -119,7 +118,7 @@ def fit(
 ) -> None:
     """Fit a model to sequences, and save it. If it is interrupted, the same command resumes."""
     from conjugax import hosts
-    from conjugax.cli._models.checks import check_frames, check_labels, count_labels
+    from conjugax.cli._models.checks import check_flags, check_frames, check_labels, count_labels
     from conjugax.cli._models.claim import claimed
     from conjugax.cli._models.data import Data, check_roles, listed
     from conjugax.cli._models.summary import describe
@@ -148,22 +147,7 @@ def fit(
             shape=picture_shape(shape),
         )
         check_roles(model.needs, roles, kind)
-        if model.needs.conditional and labels is None:
-            raise ModelError(
-                f"{kind} learns from known states. Name their column or their variable with --labels."
-            )
-        if len(models) > 1 and labels is not None:
-            raise ModelError(
-                "Sizes cannot be compared with --labels. Give one size, or leave the labels out."
-            )
-        if len(models) == 1 and folds is not None:
-            raise ModelError(
-                "--folds is for comparing sizes. List several, as in --states 2,3,4, or leave it out."
-            )
-        if len(models) > 1 and hosts.count() > 1:
-            raise ModelError(
-                "Sizes cannot be compared on several processes. Give one size, or start one process."
-            )
+        check_flags(kind, model.needs, len(models) > 1, labels, folds)
 
         kept = stack.enter_context(claimed(output, plot, checkpoint, overwrite))
         data, held_out = Data.read_share(files, choice, memory), None

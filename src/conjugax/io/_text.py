@@ -13,11 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from conjugax.io._source import Source, listing
-from conjugax.io._table import MISSING, Table, is_index_name
+from conjugax.io._header import DECIMAL, filled_width, find_header, is_number, is_word
+from conjugax.io._source import Source
+from conjugax.io._table import MISSING, Table
 
-_NUMBER = re.compile(r"[-+−]?((\d[\d.,'\s]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)|true|false", re.IGNORECASE)
-_DECIMAL = re.compile(r"[-+−]?\d*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _HUNDREDS = re.compile(r"[-+−]?[1-9]\d{0,2}")
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
@@ -88,8 +87,8 @@ class TextTable:
             for row in rows
         ]
         if header:
-            width = max(_filled_width(names) for names in header)
-            if rows[0].text.startswith('"') and _filled_width(rows[0].split(separator)) == width + 1:
+            width = max(filled_width(names) for names in header)
+            if rows[0].text.startswith('"') and filled_width(rows[0].split(separator)) == width + 1:
                 header, width = [["", *names] for names in header], width + 1  # R's row names
         else:
             width = Counter(counts).most_common(1)[0][0]
@@ -113,7 +112,7 @@ class TextTable:
         else:
             with_commas = [row for row in rows if "," in row.text]
         cells = [cell for row in _spread(with_commas) for cell in row.split(self.separator)]
-        decimals = [match for cell in cells if (match := _DECIMAL.fullmatch(cell))]
+        decimals = [match for cell in cells if (match := DECIMAL.fullmatch(cell))]
         commas = [match[0] for match in decimals if match[1] == ","]
         if not commas or 2 * len(commas) < len(decimals):
             return "."
@@ -127,8 +126,8 @@ class TextTable:
     def _check_points(self, rows: list[_Row]) -> None:
         """Where commas mark decimals, a column of counts may be saved as 980, 1.250, 12.000."""
         columns = itertools.zip_longest(*(row.split(self.separator) for row in _spread(rows)), fillvalue="")
-        numbers = [list(filter(_is_number, column)) for column in columns]
-        pointed = [[cell for cell in column if _DECIMAL.fullmatch(cell)] for column in numbers]
+        numbers = [list(filter(is_number, column)) for column in columns]
+        pointed = [[cell for cell in column if DECIMAL.fullmatch(cell)] for column in numbers]
         if not any(pointed) or not all(_THOUSANDS.fullmatch(cell) for column in pointed for cell in column):
             return
         for column, doubtful in zip(numbers, pointed, strict=True):
@@ -173,7 +172,7 @@ def scan_table(source: Source, text: str) -> TextTable:
     rows = [row for row in rows if row.text.strip() or separator in row.text]
     head = [row.split(separator) for row in rows[:_HEAD]]
     spaced = [f"{separator} " in row.text for row in rows[:_HEAD]]
-    first, end = _find_header(source, head, [row.split(separator) for row in _spread(rows)], spaced)
+    first, end = find_header(source, head, [row.split(separator) for row in _spread(rows)], spaced)
     _note_title(source, rows[:first])
     header = [list(map(_heading, names)) for names in head[first:end]]
     if len(header) > 1 and not any(header[-1][1:]):
@@ -185,10 +184,10 @@ def _single_column(source: Source, rows: list[_Row]) -> TextTable:
     rows = [_Row(row.line, row.text if row.text.strip() else '""') for row in rows]
     cells = [row.split("\t")[0] for row in rows[:_HEAD]]
     start = next(i for i, cell in enumerate([*cells, "end"]) if cell and not cell.startswith("#"))
-    if cells[start + 1 : start + 2] == [""] and all(map(_is_word, cells[start : start + 3 : 2])):
+    if cells[start + 1 : start + 2] == [""] and all(map(is_word, cells[start : start + 3 : 2])):
         start = min(start + 2, len(cells) - 1)  # a title, a blank line, and then the header
     _note_title(source, rows[:start])
-    header = [[_heading(cell)] for cell in cells[start : start + 1] if _is_word(cell)]
+    header = [[_heading(cell)] for cell in cells[start : start + 1] if is_word(cell)]
     if cells[start : start + 1] == ["0"] and all("." in cell for cell in cells[start + 1 :] if cell):
         source.note("its first line, 0, is read as data. If it is a header, give the column a name.")
     return TextTable(source, header, rows[start + len(header) :], "\t")
@@ -201,7 +200,7 @@ def _find_separator(rows: list[_Row]) -> str | None:
         if 2 * sum(len(row.split(separator)) > 1 for row in sample) > len(sample):
             return separator
     words = [row.text.split() for row in sample]
-    numeric = [len(cells) > 1 and not any(_is_word(c) or c.endswith(",") for c in cells) for cells in words]
+    numeric = [len(cells) > 1 and not any(is_word(c) or c.endswith(",") for c in cells) for cells in words]
     if numeric and 2 * sum(numeric) >= len(sample):
         return " "
     return "," if 2 * sum(len(row.split(",")) > 1 for row in sample) >= max(len(sample), 1) else None
@@ -228,87 +227,6 @@ def _join_quoted(source: Source, rows: list[_Row], separator: str) -> list[_Row]
     return joined
 
 
-def _find_header(
-    source: Source, head: list[list[str]], sample: list[list[str]], spaced: list[bool]
-) -> tuple[int, int]:
-    """The range of header rows, empty if there are none. Titles lie above it and data below.
-
-    Args:
-        spaced: for each row of the head, whether a space follows a separator, as in a sentence.
-    """
-    width = Counter(map(len, sample[::-1])).most_common(1)[0][0]
-    columns = list(zip(*(cells for cells in sample if len(cells) == width), strict=True))
-    used = [i for i, column in enumerate(columns) if any(column)]
-    numeric = [i for i in used if 0 < sum(map(_is_number, columns[i])) >= sum(map(_is_word, columns[i]))]
-
-    def names_columns(cells: list[str]) -> bool:
-        under = [cells[i] for i in numeric if i < len(cells)]
-        return not numeric or sum(map(_is_word, under)) > sum(map(_is_number, under))
-
-    def fills(cells: list[str]) -> bool:
-        return cells[0] == "scorer" or all(i < len(cells) and cells[i] for i in used if i)
-
-    titles = [not any(cells[1:]) or cells[0].startswith("# ") for cells in head]
-    for i, below in enumerate(head[1:]):  # "Mouse 3, day 2" is as wide as a table of two columns.
-        if numeric and spaced[i] and not spaced[i + 1] and fills(below) and names_columns(below):
-            titles[i] = True
-    first = next((i for i, cells in enumerate(head) if fills(cells) and not titles[i]), None)
-    if first is not None and (names_columns(head[first]) or _numbers_columns(source, head[first], sample)):
-        return first, _header_end(head, first)
-
-    # The data begin at the first row that has the table's width and is not a title.
-    start = next((i for i, cells in enumerate(head) if len(cells) >= width and _is_data(cells)), len(head))
-    if start < len(head) - 1 and not any(head[start]) and any(map(any, head[:start])):
-        start += 1  # the empty row under a title
-    above = head[start - 1] if start else []
-    if len(above) == width and above[0].startswith("# ") and names_columns(above):
-        above[0] = above[0][2:]  # as numpy.savetxt writes a header
-        return start - 1, start
-    if 2 * sum(map(bool, above)) > len(used) and not any(map(_is_number, above)):
-        return start - 1, start  # a header that leaves some columns unnamed, as R's does
-    whole = not any(_DECIMAL.fullmatch(cell) for cells in sample for cell in cells)
-    if whole and 2 * len(above) == width and all(above) and not above[0].startswith(("#", "sep=")):
-        raise source.error(
-            f"{','.join(above)[:40]!r} stands above twice as many whole numbers, so it is either a title or "
-            "a header over decimal commas. Name every column, or save the file with decimal points."
-        )
-    return start, start
-
-
-def _is_data(cells: list[str]) -> bool:
-    return not cells[0].startswith("# ") and (any(map(_is_number, cells)) or not any(map(_is_word, cells)))
-
-
-def _numbers_columns(source: Source, cells: list[str], sample: list[list[str]]) -> bool:
-    """Whether the row is a header of numbers: `time,1,2,3`, or pandas' `,0,1,2` and `0,1,2`."""
-    cells = cells[: _filled_width(cells)]
-    counting = [str(i) for i in range(len(cells))]
-    if cells == ["", *counting[:-1]]:
-        return all(row[0] for row in sample[1:])
-    if is_index_name(cells[0]):
-        return all(row[0] != cells[0] for row in sample[1:])
-    fractional = any(_DECIMAL.fullmatch(cell) for row in sample for cell in row)
-    if cells == counting and (fractional or len(cells) >= 4):
-        source.note("its first row counts 0, 1, ... and is read as a header, as pandas writes one.")
-        return True
-    numbers = [int(cell) for cell in cells if cell.isdecimal()]
-    rising = len(numbers) >= max(2, len(cells) - 1) and numbers == sorted(set(numbers))
-    if cells == counting or (rising and len(numbers) >= (3 if fractional else 8)):
-        source.note(
-            f"its first row ({listing(cells)}) is read as data. If it is a header, put letters in the names."
-        )
-    return False
-
-
-def _header_end(head: list[list[str]], first: int) -> int:
-    """A DeepLabCut header runs down to its row of x and y, and pandas may put the index's name below that."""
-    for row in range(first + 1, min(first + 4, len(head))):
-        if {"x", "y"} <= {cell.casefold() for cell in head[row]} and not any(map(_is_number, head[row])):
-            below = head[row + 1] if row + 1 < len(head) else [""]
-            return row + 1 + (_is_word(below[0]) and not any(below[1:]))
-    return first + 1
-
-
 def _note_title(source: Source, rows: list[_Row]) -> None:
     if titles := [title for row in rows if (title := row.text.strip(',;\t "'))]:
         source.note(f"the text above the table ({titles[0][:40]!r}, to line {rows[-1].line}) is left out.")
@@ -316,18 +234,6 @@ def _note_title(source: Source, rows: list[_Row]) -> None:
 
 def _spread(rows: list[_Row]) -> list[_Row]:
     return rows[:: max(1, len(rows) // _SAMPLE)]
-
-
-def _filled_width(cells: list[str]) -> int:
-    return max((i + 1 for i, cell in enumerate(cells) if cell), default=0)
-
-
-def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
-
-
-def _is_word(cell: str) -> bool:
-    return cell not in MISSING and not _is_number(cell)
 
 
 def _heading(cell: str) -> str:

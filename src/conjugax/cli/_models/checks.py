@@ -1,4 +1,4 @@
-"""What `conjugax fit` checks of the data, beyond what the library does."""
+"""What `conjugax fit` checks of its flags and its data, beyond what the library does."""
 
 from collections import Counter
 
@@ -8,12 +8,30 @@ import pandas as pd
 from conjugax import hosts
 from conjugax.cli._models.data import Data
 from conjugax.cli._terminal import tell
-from conjugax.errors import DataError
+from conjugax.data.prepare import Needs
+from conjugax.errors import DataError, ModelError
 from conjugax.io._midi import KEYS
 from conjugax.io._on_disk import blocks
 from conjugax.io._sequences.choice import Choice
 from conjugax.io._source import listing
 from conjugax.io._table import fold
+
+
+def check_flags(kind: str, needs: Needs, comparing: bool, labels: str | None, folds: int | None) -> None:
+    if needs.conditional and labels is None:
+        raise ModelError(
+            f"{kind} learns from known states. Name their column or their variable with --labels."
+        )
+    if comparing and labels is not None:
+        raise ModelError("Sizes cannot be compared with --labels. Give one size, or leave the labels out.")
+    if comparing and hosts.count() > 1:
+        raise ModelError(
+            "Sizes cannot be compared on several processes. Give one size, or start one process."
+        )
+    if not comparing and folds is not None:
+        raise ModelError(
+            "--folds is for comparing sizes. List several, as in --states 2,3,4, or leave it out."
+        )
 
 
 def count_labels(data: Data) -> int:

@@ -25,7 +25,6 @@ from conjugax.io._sequences.choice import Choice, Chosen
 from conjugax.io._sequences.read import names_in, read_chosen, read_sources
 from conjugax.io._source import listing
 from conjugax.memory import Memory, budget
-from conjugax.settings import check_columns
 
 _LEAST_WIDTH = 32  # of an answer, which may have more columns than the data
 
@@ -88,8 +87,6 @@ class Data:
     @classmethod
     def _of(cls, sequences: list[Chosen], choice: Choice, columns: Names, memory: Memory) -> Self:
         own = sequences[0].values.shape[1:]
-        with blaming(str(sequences[0].source)):
-            check_columns(math.prod(own))
         picture = choice.shape or (own if len(own) > 1 else None)
         if picture and (len(picture) > 3 or own not in (picture, (math.prod(picture),))):
             wanted = f"pictures of the shape {picture}" if choice.shape else "rows or pictures"

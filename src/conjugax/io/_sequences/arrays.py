@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,7 @@ from conjugax.io._sequences.tables import (
 from conjugax.io._source import Source, listing
 from conjugax.io._table import Table, is_counter, match_columns
 from conjugax.io._variables import Variables, describe, find_names, leaf_name, load, numeric
+from conjugax.settings import MAX_COLUMNS
 from conjugax.wording import called
 
 _COLUMN_NAMES = ("columns", "columnnames", "channelnames", "featurenames")
@@ -128,6 +130,11 @@ def _data(
         raise source.error(
             f"the frames of {listing(chosen)} have different shapes: {listing(shapes)}. "
             "Save every sequence as (frames, columns), with the same columns."
+        )
+    if (width := math.prod(shapes[0])) > MAX_COLUMNS:
+        raise source.error(
+            f"a frame has {width:,} columns, and the limit is {MAX_COLUMNS:,}. If time runs along them, "
+            "transpose the array."
         )
     if len(shapes[0]) > 1:
         if choice.columns is not None or choice.covariates:
