@@ -25,7 +25,8 @@ def time_first(item: Any, place: str) -> Any:
         return item.to_pandas()[list(item.data_vars)]
     if is_xarray(item):
         return item.transpose("time", ...) if "time" in item.dims else item
-    if hasattr(item, "columns") and not hasattr(item, "iloc"):  # such as a Polars frame
+    # Such as a Polars frame. A lazy array may name its columns too, but it has one type for them all.
+    if hasattr(item, "columns") and not hasattr(item, "iloc") and not hasattr(item, "dtype"):
         import pandas as pd
 
         return pd.DataFrame({name: np.asarray(item[name]) for name in item.columns})
@@ -49,7 +50,7 @@ def in_order(item: Any, place: str, columns: Sequence[str] | None) -> Any:
         return item
     if absent := [column for column in columns if names.count(column) != 1]:
         raise DataError(f"{place} needs one column named {absent[0]!r}; it has {', '.join(names)}.")
-    return (item if is_xarray(item) else item.iloc)[:, [names.index(column) for column in columns]]
+    return getattr(item, "iloc", item)[:, [names.index(column) for column in columns]]
 
 
 def from_pandas(table: Any, place: str) -> np.ndarray:
