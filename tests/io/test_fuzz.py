@@ -72,7 +72,7 @@ def test_text(name, tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["fixed", "table"])
-def test_the_attributes_of_a_stored_data_frame(layout, tmp_path):
+def test_the_parts_of_a_stored_data_frame(layout, tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 2)), columns=["a", "b"]).assign(word="w")
     rng, path, outcomes = random.Random(0), tmp_path / "frame.h5", set()
     frame.to_hdf(path, key="frame", format=layout)
@@ -84,7 +84,9 @@ def test_the_attributes_of_a_stored_data_frame(layout, tmp_path):
             file.visit(names.append)
             ours = [(file[name].attrs, key) for name in names for key in file[name].attrs if key.islower()]
             attributes, key = rng.choice(ours)  # Those in capitals are PyTables' own.
-            if isinstance(value := attributes[key], bytes) and value:
+            if rng.random() < 0.3:
+                del file[rng.choice(names)]
+            elif isinstance(value := attributes[key], bytes) and value:
                 at = rng.randrange(len(value))
                 attributes[key] = np.bytes_(value[:at] + rng.randbytes(1) + value[at + 1 :])
             else:
