@@ -68,6 +68,7 @@ nav:
       - benchmarks/svae.md
       - benchmarks/sbn.md
       - benchmarks/topics.md
+      - benchmarks/crf.md
       - benchmarks/conjugacy.md
       - benchmarks/graphs.md
   - API reference: []  # filled by docs/reference.py

@@ -52,3 +52,9 @@ def test_a_cross_validation_marks_its_best_model():
         "    -3.0500 ± 0.0000  exact     LDS(latent_dim=1)",
         "*   -2.0500 ± 0.0000  exact     LDS(latent_dim=2)",
     ]
+
+
+def test_what_is_read_from_files_gives_its_name_and_shape():
+    recording = cx.io.Recording("m1", ("nose", "tail"), np.zeros((900, 2, 3)), fps=30)
+    assert repr(recording) == "<Recording m1: positions (900, 2, 3), fps 30>"
+    assert repr(cx.io.Sequence("a", np.zeros((900, 2)), ("x", "y"))) == "<Sequence a: values (900, 2)>"

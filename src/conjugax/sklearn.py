@@ -64,11 +64,14 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def predict_proba(self, X: Any, inputs: Any = None) -> Any:
         """The probabilities of each frame's states."""
-        return self._posterior(X, inputs, "probabilities")
+        found = self._fitted.posterior(X, inputs=inputs)
+        if (found[0] if isinstance(found, list) else found).probabilities is None:
+            raise ModelError(f"{type(self.model).__name__} has no discrete states; use `transform`.")
+        return [each.probabilities for each in found] if isinstance(found, list) else found.probabilities
 
     def transform(self, X: Any, inputs: Any = None) -> Any:
         """The mean of each frame's continuous latent or, for a model with none, its states' probabilities."""
-        return self._posterior(X, inputs, "mean", "probabilities")
+        return self._fitted.encode(X, inputs=inputs)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments and, if `deep`, the settings within them."""
@@ -91,14 +94,6 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _labels(self, y: Any) -> Any:
         return y if self.model.needs.conditional else None
-
-    def _posterior(self, X: Any, inputs: Any, *choices: str) -> Any:
-        found = self._fitted.posterior(X, inputs=inputs)
-        first = found[0] if isinstance(found, list) else found
-        name = next((name for name in choices if getattr(first, name) is not None), None)
-        if name is None:
-            raise ModelError(f"{type(self.model).__name__} has no discrete states; use `transform`.")
-        return [getattr(each, name) for each in found] if isinstance(found, list) else getattr(found, name)
 
 
 def _settings(value: Any) -> dict[str, Any]:

@@ -3,7 +3,11 @@
 import re
 import tomllib
 
+import typer
+
+from conjugax.cli._app import app
 from tests.manual.pages import ROOT, blocks, lines
+from tests.models.catalogue import CASES
 
 PAGES = ["README.md", *(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
 
@@ -35,3 +39,28 @@ def test_the_readmes_links_lead_somewhere():
     """MkDocs checks the other pages'."""
     links = re.findall(r"\]\(([\w./-]+)[#)]", (ROOT / "README.md").read_text("utf-8"))
     assert links and not [link for link in links if not (ROOT / link).exists()]
+
+
+def flags_of(command):
+    own = {
+        flag
+        for each in command.params
+        for flag in (*each.opts, *each.secondary_opts)
+        if flag.startswith("--")
+    }
+    return own.union(*map(flags_of, getattr(command, "commands", {}).values()))
+
+
+def test_the_flags_in_the_manual_exist():
+    text = "".join((ROOT / page).read_text("utf-8") for page in PAGES if "benchmarks/" not in page)
+    text = re.sub(r"(pip |python -m |#SBATCH )[^`\n]*|--no-build-isolation", "", text)
+    assert set(re.findall(r"--[a-z][a-z-]*", text)) <= flags_of(typer.main.get_command(app)) | {"--help"}
+
+
+def test_the_table_of_models_gives_the_queries_that_each_is_tested_for():
+    page = (ROOT / "docs/models/index.md").read_text("utf-8")
+    every = set(re.findall(r"`(\w+)`", page.partition("[All the others]")[2]))
+    for case in CASES.values():
+        (cell,) = re.findall(rf"^\| \[[^]]*`{type(case.model).__name__}`.* \| (.*) \|$", page, re.MULTILINE)
+        named = set(re.findall(r"`(\w+)`", cell))
+        assert (every - named if cell.startswith("only") else named) == set(case.lacks), cell

@@ -38,7 +38,7 @@ def double_precision() -> Iterator[None]:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fitted(Record):
-    """What `fit` and `load` return. See `Record` for its attributes.
+    """A model with its parameters, as `fit` and `load` return it.
 
     A query takes one sequence and returns one result, or a list and returns a list. NaN is a missing cell.
     Results are NumPy arrays in the user's units. Each query also takes, by keyword, whichever of `inputs`,
@@ -47,6 +47,18 @@ class Fitted(Record):
 
     With `keep_names=True` a result has the index and the column names of its data. It is a pandas object or, for
     xarray data, an xarray object.
+
+    Attributes:
+        params: named arrays in the user's units; each model lists its own.
+        method: what fitted them, if anything did.
+        history: the method's objective in each iteration, in nats, for all the training data.
+        validation_history: the log likelihood a frame of the validation data, after each iteration or, for
+            a method that takes minibatches, after each of about 25 rounds.
+        converged: whether the method stopped before its limit; for Gibbs, whether the log likelihood's split
+            R-hat is below 1.1.
+        usage: each state's share of the training frames, if the model has states.
+        draws: from Gibbs, each param and `log_likelihood` with the leading axes (chain, draw).
+        diagnostics: what the method counted, by name; each method documents its own.
     """
 
     @classmethod
@@ -103,7 +115,7 @@ class Fitted(Record):
         keep_names: bool = False,
         **covariates: Any,
     ) -> Any:
-        """A `Posterior`: state probabilities and latent moments, given the whole sequence."""
+        """The states' `probabilities`, and the latent's `mean` and `covariance`, given the whole sequence."""
         dataset = self._dataset(data, covariates)
         posteriors = self._posteriors_from("posterior", dataset, seed, samples)
         return _as_given(data, dataset, posteriors, Names.posterior, keep_names)
@@ -118,7 +130,7 @@ class Fitted(Record):
         keep_names: bool = False,
         **covariates: Any,
     ) -> Any:
-        """A `Posterior` of each frame given only the frames up to it."""
+        """As `posterior`, for each frame given only the frames up to it."""
         dataset = self._dataset(data, covariates)
         posteriors = self._posteriors_from("filter", dataset, seed, samples)
         return _as_given(data, dataset, posteriors, Names.posterior, keep_names)
@@ -164,6 +176,8 @@ class Fitted(Record):
         **covariates: Any,
     ) -> LogLikelihood:
         """log p(data | params), pooled over a list. It is −inf for data that the model rules out.
+
+        The result has `total` and `per_frame` in nats, `frames`, and `kind`: "exact", "bound" or "estimate".
 
         Args:
             estimator: for a model with networks, "bound" or one of the tighter estimates that it documents.
@@ -228,7 +242,7 @@ class Fitted(Record):
         keep_names: bool = False,
         **covariates: Any,
     ) -> Any:
-        """A `Forecast` of the `steps` frames after the data.
+        """The `mean`, `variance` and `draws` of the `steps` frames after the data.
 
         The mean and variance are exact where the model has a closed form, and otherwise those of the draws.
 

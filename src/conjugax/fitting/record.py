@@ -14,20 +14,7 @@ from conjugax.models.parameters import Params
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Record:
-    """A model with its parameters, and how they came about.
-
-    Attributes:
-        params: named arrays in the user's units; each model lists its own.
-        method: what fitted them, if anything did.
-        history: the method's objective in each iteration, in nats, for all the training data.
-        validation_history: the log likelihood a frame of the validation data, after each iteration or, for
-            a method that takes minibatches, after each of about 25 rounds.
-        converged: whether the method stopped before its limit; for Gibbs, whether the log likelihood's split
-            R-hat is below 1.1.
-        usage: each state's share of the training frames, if the model has states.
-        draws: from Gibbs, each param and `log_likelihood` with the leading axes (chain, draw).
-        diagnostics: what the method counted, by name; each method documents its own.
-    """
+    """A model with its parameters, and how they came about. `Fitted` describes the fields."""
 
     model: AbstractModel
     params: Params

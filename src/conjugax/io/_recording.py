@@ -21,7 +21,10 @@ class Recording:
 
     name: str
     keypoints: tuple[str, ...]
-    positions: np.ndarray = dataclasses.field(repr=False)
-    confidence: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    positions: np.ndarray
+    confidence: np.ndarray | None = None
     fps: float | None = None
     source: Path | None = None
+
+    def __repr__(self) -> str:
+        return f"<Recording {self.name}: positions {np.shape(self.positions)}, fps {self.fps}>"

@@ -24,8 +24,11 @@ class Sequence:
     """
 
     name: str
-    values: Any = dataclasses.field(repr=False)
+    values: Any
     columns: Columns = None
-    index: pd.DataFrame | None = dataclasses.field(default=None, repr=False)
+    index: pd.DataFrame | None = None
     source: Path | None = None
-    bpm: float | None = dataclasses.field(default=None, repr=False)
+    bpm: float | None = None
+
+    def __repr__(self) -> str:
+        return f"<Sequence {self.name}: values {self.values.shape}>"
