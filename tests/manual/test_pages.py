@@ -1,10 +1,12 @@
 """No code block goes unrun, and what cannot be run in a test names things that exist."""
 
+import operator
 import re
 import tomllib
 
 import typer
 
+import conjugax
 from conjugax.cli._app import app
 from tests.manual.pages import ROOT, blocks, lines
 from tests.models.catalogue import CASES
@@ -55,6 +57,12 @@ def test_the_flags_in_the_manual_exist():
     text = "".join((ROOT / page).read_text("utf-8") for page in PAGES if "benchmarks/" not in page)
     text = re.sub(r"(pip |python -m |#SBATCH )[^`\n]*|--no-build-isolation", "", text)
     assert set(re.findall(r"--[a-z][a-z-]*", text)) <= flags_of(typer.main.get_command(app)) | {"--help"}
+
+
+def test_the_names_in_the_manual_exist():
+    text = "".join((ROOT / page).read_text("utf-8") for page in PAGES)
+    for name in set(re.findall(r"\b(?:cx|conjugax)\.((?!sklearn)\w+(?:\.\w+)*)", text)):
+        operator.attrgetter(name)(conjugax)
 
 
 def test_the_table_of_models_gives_the_queries_that_each_is_tested_for():

@@ -17,7 +17,7 @@ def to_arviz(draws: Mapping[str, np.ndarray], declared: Mapping[str, Parameter],
     except ImportError as error:
         raise ModelError("Exporting draws needs ArviZ; install conjugax with the extra [arviz].") from error
 
-    names = {"dims": dimensions(declared), "coords": coordinates(schema)}
+    names: dict[str, Any] = {"dims": dimensions(declared), "coords": coordinates(schema)}
     groups: dict[str, Any] = {
         "posterior": {
             name: array for name, array in draws.items() if name != "log_likelihood" and array.size
