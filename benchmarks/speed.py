@@ -69,7 +69,8 @@ def cells(comparison, peaks, bandwidth):
         shares = {"products": work.operations / peaks[work.dtype], "bandwidth": work.bytes / bandwidth}
         limit = max(shares, key=shares.get)
         share = f"{shares[limit] / ours.seconds:.0%} of {limit}"
-    return milliseconds(ours.seconds), times, ratio, f"{ours.megabytes:,.0f}", f"{ours.first:.2f}", share
+    megabytes = "-" if ours.megabytes is None else f"{ours.megabytes:,.0f}"
+    return milliseconds(ours.seconds), times, ratio, megabytes, f"{ours.first:.2f}", share
 
 
 def main():

@@ -18,7 +18,7 @@ from conjugax.chains import native
 class Cost(NamedTuple):
     seconds: float
     first: float  # the seconds of the call that compiles
-    megabytes: float
+    megabytes: float | None
 
 
 class Work(NamedTuple):

@@ -56,14 +56,13 @@ def whole_fit(cached, states=20):
         np.save(file := Path(folder, "frames.npy"), gaussian_frames(states, 100_000, 10))
 
         def fit(library, *goal):
-            keeps = cached and library != "hmmlearn"
-            cache = Path(folder, library) if keeps else None
+            cache = Path(folder, library) if cached else None
             job = partial(run, "benchmarks.cold_fit", library, file, states, *goal, cache=cache)
-            printed, cost = repeated(job, int(keeps))
+            printed, cost = repeated(job, int(cached))
             return float(printed.split()[-1]), cost
 
         (reached, ours), peers = fit("conjugax"), {}
-        for library in ("hmmlearn", "dynamax"):
+        for library in ("dynamax",) if cached else ("dynamax", "hmmlearn"):  # hmmlearn compiles nothing
             theirs, cost = fit(library, reached - SAME_LIKELIHOOD)
             assert theirs < reached + SAME_LIKELIHOOD, f"{library} reached {theirs}, and conjugax {reached}"
             stuck = theirs < reached - SAME_LIKELIHOOD
@@ -92,4 +91,5 @@ def small_fit():
 def usage():
     printed, cost = repeated(partial(run, "conjugax", "--help"), 9)
     assert "segment" in printed
-    return Comparison(cost, {})
+    # Linux counts the size of this process, which is the larger, in its child's peak.
+    return Comparison(cost._replace(megabytes=None), {})
