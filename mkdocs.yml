@@ -60,9 +60,7 @@ nav:
   - Benchmarks:
       - benchmarks/syllables.md
       - benchmarks/video.md
-      - benchmarks/discrete-chain.md
-      - benchmarks/gaussian-chain.md
-      - benchmarks/engine.md
+      - benchmarks/speed.md
       - benchmarks/scaling.md
       - benchmarks/real-data.md
       - benchmarks/svae.md

@@ -38,7 +38,7 @@ def problem(states, frames, seed=0):
     return known, known.sample(frames).astype(np.float32)
 
 
-def iteration_seconds(known, y, rival, iterations=22):
+def iteration_seconds(known, y, rival, iterations=22, memory=None):
     """The median seconds of a whole fit's iterations, and of `rival()`. They take turns, so share the noise."""
     stamps = []
 
@@ -47,7 +47,7 @@ def iteration_seconds(known, y, rival, iterations=22):
         jax.block_until_ready(rival())
         stamps.append(time.perf_counter())
 
-    cx.fit(known.model, y, method=cx.EM(iterations, tolerance=0), init=known, progress=between)
+    cx.fit(known.model, y, method=cx.EM(iterations, tolerance=0), init=known, memory=memory, progress=between)
     seconds = np.diff(stamps[3 : 2 * iterations])
     return statistics.median(seconds[::2]), statistics.median(seconds[1::2])
 
