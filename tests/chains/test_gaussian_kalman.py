@@ -1,6 +1,5 @@
 """A state-space model written as a Gaussian chain, against statsmodels' Kalman filter and smoother."""
 
-
 import numpy as np
 import pytest
 from statsmodels.datasets import nile
