@@ -1,49 +1,22 @@
-"""Arrays that wait on disk until they are needed."""
+"""Recordings and results whose arrays wait on disk until they are needed."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from conjugax.data.scratch import Stored
+
 Value = TypeVar("Value")
 Result = TypeVar("Result")
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class OnDisk:
-    """An array at `offset` bytes into a file. Indexing reads it, and leaves nothing mapped."""
-
-    file: Path | IO[bytes]
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        return np.array(np.memmap(self.file, self.dtype, "r", self.offset, self.shape)[index])
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
-
-
-Rows = np.ndarray | OnDisk
+Rows = np.ndarray | Stored
 
 
 def part(rows: Rows, start: int, stop: int) -> Rows:
     """`rows[start:stop]`, without reading them."""
-    if isinstance(rows, np.ndarray):
-        return rows[start:stop]
-    skipped = start * int(np.prod(rows.shape[1:])) * rows.dtype.itemsize
-    return OnDisk(rows.file, rows.offset + skipped, (stop - start, *rows.shape[1:]), rows.dtype)
+    return rows.rows(start, stop) if isinstance(rows, Stored) else rows[start:stop]
 
 
 def map_arrays(function: Callable[[Any], Rows], value: Value) -> Value:

@@ -1,5 +1,6 @@
 """Holding as much as the memory budget allows, and making the rest again or keeping it on disk."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
@@ -32,16 +33,13 @@ class Shelf(Sequence[PyTree]):
     """A list of pytrees of arrays. The first `room` bytes stay where they are, and the rest wait on disk."""
 
     def __init__(self, room: float, trees: Iterable[PyTree] = ()) -> None:
-        self._room, self._trees = room, list[PyTree]()
-        self._scratch: Scratch | None = None
+        self._scratch, self._trees = Scratch(room), list[PyTree]()
         for tree in trees:
             self.append(tree)
 
     def append(self, tree: PyTree) -> None:
-        self._room -= size_of(tree)
-        if self._room < 0:
-            scratch = self._scratch = self._scratch or Scratch()
-            tree = jax.tree.map(lambda array: _Shelved(scratch, array), tree)
+        if not self._scratch.takes(size_of(tree)):
+            tree = jax.tree.map(functools.partial(_Shelved, self._scratch), tree)
         self._trees.append(tree)
 
     def __len__(self) -> int:
@@ -60,8 +58,8 @@ def size_of(tree: PyTree) -> int:
 
 class _Shelved:
     def __init__(self, scratch: Scratch, array: Any) -> None:
-        self._scratch, self._place = scratch, (scratch.append(np.asarray(array)), array.shape, array.dtype)
+        self._stored = scratch.write(np.asarray(array))
         self._sharding = array.sharding if getattr(array, "committed", False) else None
 
     def fetch(self) -> jax.Array:
-        return jax.device_put(self._scratch.read(*self._place), self._sharding)
+        return jax.device_put(self._stored[...], self._sharding)

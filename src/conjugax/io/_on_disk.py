@@ -1,4 +1,4 @@
-"""Arrays that stay on disk, for data and results beyond the memory budget."""
+"""Views of the arrays in users' files, and of copies of them, for data and results beyond the memory budget."""
 
 import dataclasses
 import functools
@@ -95,7 +95,7 @@ def blocks(values: Any, overlap: int = 0) -> Iterator[np.ndarray]:
         yield block.toarray() if scipy.sparse.issparse(block) else block
 
 
-class Room:
+class Room(Scratch):
     """Decides which arrays are held in memory: the first `size` bytes of them.
 
     Args:
@@ -103,14 +103,9 @@ class Room:
     """
 
     def __init__(self, size: float = math.inf, index: bool = True) -> None:
-        self.size, self.index = size, index
+        super().__init__(size)
+        self.index = index
         self._open = functools.lru_cache(_OPEN_FILES)(lambda opener, *place: opener(*place))
-
-    def takes(self, size: int) -> bool:
-        """Whether that many bytes may be held. If so, they are counted."""
-        fits = size <= self.size
-        self.size -= size * fits
-        return fits
 
     def in_place(self, path: Path, part: Any) -> OnDisk | None:
         """A memory map or an HDF5 data set as float64, if there is no room to load it."""
@@ -127,17 +122,9 @@ class Room:
 
     def spilled(self, parts: Iterable[np.ndarray]) -> OnDisk:
         """The rows of the parts, end to end, in a temporary file."""
-        start, rows = None, 0
-        for part in parts:
-            place = self._scratch.append(part)
-            start, rows = place if start is None else start, rows + len(part)
-        shape, dtype = (rows, *part.shape[1:]), part.dtype
-        opened = functools.partial(self._open, self._scratch.mapped, start, shape, dtype)
-        return OnDisk(opened, shape, dtype)
-
-    @functools.cached_property
-    def _scratch(self) -> Scratch:
-        return Scratch()
+        first = next(written := map(self.write, parts))
+        whole = first.rows(0, len(first) + sum(map(len, written)))
+        return OnDisk(lambda: whole, whole.shape, whole.dtype)
 
 
 def _npy(path: Path) -> np.memmap:
