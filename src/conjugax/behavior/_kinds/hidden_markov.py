@@ -1,6 +1,7 @@
 """The kinds that are sticky hidden Markov models of a few principal components, fitted by EM from k-means."""
 
 import abc
+import functools
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +17,7 @@ from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind, Decoded
 from conjugax.behavior._progress import Report
 from conjugax.behavior._projection import Projection, Reduction, learn_projection
-from conjugax.behavior._series import thinned_rows
+from conjugax.behavior._series import pieces_of, thinned_rows
 from conjugax.behavior._stickiness import Round, Search, search_stickiness, sticky
 from conjugax.behavior._stretch import Stretch
 from conjugax.errors import ConjugaxWarning
@@ -28,8 +29,10 @@ from conjugax.models.model import AbstractModel
 from conjugax.models.transitions import Sticky
 
 _CLUSTERED_STEPS = 20_000
+# A larger study is searched on a sample of this size, in pieces, and only the last round reads it all.
+_SEARCHED_STEPS, _PIECE = 300_000, 1000
 _LAGS = 3
-_ROUND = EM(iterations=5, tolerance=0)
+_ROUND, _LAST_ROUND = EM(iterations=5, tolerance=0), EM(iterations=2, tolerance=0)
 
 
 class AbstractHiddenMarkov(AbstractKind):
@@ -72,7 +75,7 @@ class AbstractHiddenMarkov(AbstractKind):
         fitter: Fitter,
         progress: Report,
     ) -> Search[Fitted]:
-        workspace, lengths = fitter.workspace, list(map(len, sequences))
+        workspace, steps = fitter.workspace, sum(map(len, sequences))
 
         def with_jitter(index: int) -> np.ndarray:
             noise = np.random.default_rng([seed, index]).normal(0, self.jitter, sequences[index].shape)
@@ -81,23 +84,38 @@ class AbstractHiddenMarkov(AbstractKind):
         jittered = workspace.each(with_jitter, range(len(sequences)))
         start = self._start(thinned_rows(jittered, _CLUSTERED_STEPS), states, np.random.default_rng(seed))
 
-        def advance(stickiness: float, previous: Fitted | None, report: Report) -> tuple[Fitted, Round]:
-            model, init = self.model(states, sticky(stickiness)), previous or start
+        def advance(
+            method: EM,
+            plain: Sequence[Rows],
+            noisy: Sequence[Rows],
+            stickiness: float,
+            previous: Fitted | None,
+            report: Report,
+        ) -> tuple[Fitted, Round]:
+            lengths = list(map(len, plain))
+            # Stickiness is a count of transitions, so a sample of the steps takes its share of it.
+            model, init = self.model(states, sticky(stickiness * (sum(lengths) / steps))), previous or start
             with warnings.catch_warnings(action="ignore", category=ConjugaxWarning):  # States may be spare.
-                fitted = fitter(
-                    model, jittered, method=_ROUND, init=init, keep_outliers=True, progress=report
-                )
+                fitted = fitter(model, noisy, method=method, init=init, keep_outliers=True, progress=report)
 
             def assess(group: Sequence[int]) -> tuple[Counter[int], float]:
-                paths = fitted.states([sequences[index][:] for index in group])
-                return tally(paths), fitted.log_likelihood([jittered[index][:] for index in group]).total
+                paths = fitted.states([plain[index][:] for index in group])
+                return tally(paths), fitted.log_likelihood([noisy[index][:] for index in group]).total
 
             tallies, totals = zip(*workspace.in_groups(assess, range(len(lengths)), lengths), strict=True)
             median = smooth_median(sum(tallies, Counter())) / clock.rate
             return fitted, Round(stickiness, median, sum(totals) / sum(lengths))
 
         progress(0, 1)
-        return search_stickiness(advance, clock.bout, sum(lengths) / states, progress)
+        searched = [_sample(each) if steps > _SEARCHED_STEPS else each for each in (sequences, jittered)]
+        search = search_stickiness(
+            functools.partial(advance, _ROUND, *searched), clock.bout, steps / states, progress
+        )
+        if steps <= _SEARCHED_STEPS:
+            return search
+        stickiness = search.rounds[search.chosen].stickiness
+        fitted, last = advance(_LAST_ROUND, sequences, jittered, stickiness, search.fit, progress)
+        return Search([*search.rounds, last], len(search.rounds), fitted, search.limit)
 
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
         return list(map(Decoded, fitted.states(list(sequences)), sequences))
@@ -109,6 +127,14 @@ class AbstractHiddenMarkov(AbstractKind):
         variances = np.tile(np.var(sample - members @ means, 0), (states, 1))
         chain = {"initial": np.full(states, 1 / states), "transition": 0.9 * np.eye(states) + 0.1 / states}
         return chain | self.emissions(means, variances)
+
+
+def _sample(sequences: Sequence[Rows]) -> list[Rows]:
+    """Random pieces, always the same. Every nth one could be the start of each recording."""
+    pieces = pieces_of(sequences, _PIECE)
+    order = np.random.default_rng(0).permutation(len(pieces))
+    count = 1 + np.searchsorted(np.cumsum([len(pieces[index]) for index in order]), _SEARCHED_STEPS)
+    return [pieces[index] for index in sorted(order[:count])]
 
 
 @final
