@@ -4,7 +4,7 @@ They are documented and tested like the rest, but may still change between relea
 """
 
 from conjugax.data.batch import Batch
-from conjugax.data.prepare import Needs
+from conjugax.data.needs import Needs
 from conjugax.data.schema import Schema
 from conjugax.energy.belief import Belief
 from conjugax.energy.energy import Energy, Inferred

@@ -5,7 +5,8 @@ import pytest
 
 from conjugax.data import dataset
 from conjugax.data.layouts import padded_length
-from conjugax.data.prepare import Needs, for_training
+from conjugax.data.needs import Needs
+from conjugax.data.prepare import for_training
 from conjugax.data.windows import minibatches, subsample
 
 

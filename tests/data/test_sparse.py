@@ -3,7 +3,8 @@ import pytest
 import scipy.sparse
 
 from conjugax.data import dataset
-from conjugax.data.prepare import Needs, for_training
+from conjugax.data.needs import Needs
+from conjugax.data.prepare import for_training
 from conjugax.data.windows import minibatches
 
 DENSE = Needs("count", independent=True)

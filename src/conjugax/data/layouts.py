@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 
 from conjugax import memory
 from conjugax.data.batch import Gaps
-from conjugax.data.sequences import Rows
+from conjugax.data.sequences import Rows, count_of
 
 CHEAP_FRAMES = 2**14  # padding up to this size costs less than compiling for another shape
 
@@ -29,7 +29,7 @@ class Piece(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.rows.stop - self.rows.start if isinstance(self.rows, slice) else len(self.rows)
+        return count_of(self.rows)
 
     @property
     def core(self) -> "Piece":

@@ -10,7 +10,7 @@ import warnings
 import numpy as np
 import scipy.ndimage
 
-from conjugax.data.sequences import Rows, Sequences, Source, length, read
+from conjugax.data.sequences import Rows, Sequences, Source, length, numbers_of, read
 from conjugax.data.survey import Survey
 from conjugax.errors import ConjugaxWarning
 from conjugax.wording import called
@@ -35,7 +35,7 @@ class _Repaired:
         return length(self.source)
 
     def __getitem__(self, rows: Rows) -> np.ndarray:
-        frames = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        frames = numbers_of(rows, len(self))
         values = read(self.source, rows) + self.noise[frames % len(self.noise)]
         here = self.blanks[np.isin(self.blanks[:, 0], frames)]
         values[np.searchsorted(frames, here[:, 0]), here[:, 1]] = np.nan

@@ -48,7 +48,7 @@ class Part:
     dtype: np.dtype
 
     def __len__(self) -> int:
-        return self.rows.stop - self.rows.start if isinstance(self.rows, slice) else len(self.rows)
+        return count_of(self.rows)
 
     def __getitem__(self, rows: Rows) -> np.ndarray:
         if not isinstance(self.rows, slice):
@@ -59,6 +59,15 @@ class Part:
         else:
             rows = self.rows.start + rows
         return read(self.source, rows).astype(self.dtype).reshape(-1, *np.shape(self.source[0:1])[1:])
+
+
+def count_of(rows: Rows) -> int:
+    """How many there are. A slice must give both its ends."""
+    return rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+
+
+def numbers_of(rows: Rows, length: int) -> np.ndarray:
+    return np.arange(*rows.indices(length)) if isinstance(rows, slice) else rows
 
 
 def length(source: Any) -> int:

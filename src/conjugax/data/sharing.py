@@ -8,7 +8,7 @@ import numpy as np
 
 from conjugax import hosts
 from conjugax.data.layouts import Piece
-from conjugax.data.sequences import Elsewhere, Rows, Sequences, Source, read
+from conjugax.data.sequences import Elsewhere, Rows, Sequences, Source, length, numbers_of, read
 from conjugax.data.sparse import Matrix, matrices
 from conjugax.errors import DataError
 
@@ -26,7 +26,7 @@ class Fragments:
         return self.length
 
     def __getitem__(self, rows: Rows) -> np.ndarray:
-        wanted = np.arange(*rows.indices(self.length)) if isinstance(rows, slice) else rows
+        wanted = numbers_of(rows, self.length)
         if not len(self.frames):
             return np.full((len(wanted), self.values.shape[1]), self.fill)
         at = np.searchsorted(self.frames, wanted).clip(max=len(self.frames) - 1)
@@ -74,12 +74,9 @@ def fetched(sequences: Sequences, own: Iterable[Piece]) -> Sequences:
     return dataclasses.replace(sequences, sources=tuple(sources))
 
 
-def numbers_of(rows: Rows) -> np.ndarray:
-    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-
-
 def _frames_of(source: Source, pieces: Sequence[Piece]) -> tuple[np.ndarray, np.ndarray]:
-    frames, first = np.unique(np.concatenate([numbers_of(piece.rows) for piece in pieces]), return_index=True)
+    numbers = [numbers_of(piece.rows, length(source)) for piece in pieces]
+    frames, first = np.unique(np.concatenate(numbers), return_index=True)
     return frames, np.concatenate([_narrowed(read(source, piece.rows)) for piece in pieces])[first]
 
 

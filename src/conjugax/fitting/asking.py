@@ -1,20 +1,22 @@
 """Putting a query to each batch of a data set, and checking the answers."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
+from conjugax.energy.links import Wanted
 from conjugax.errors import DataError, FitError, ModelError
 from conjugax.fitting import queries
 from conjugax.fitting.planning import Purpose, planned
-from conjugax.fitting.results import LogLikelihood
+from conjugax.fitting.results import Forecast, LogLikelihood
 from conjugax.inference.linking import linked
 from conjugax.inference.method import points
 from conjugax.inference.sweep import evaluate
@@ -25,6 +27,8 @@ from conjugax.settings import check_choice, check_count, check_seed
 from conjugax.wording import called
 
 _MAX_SAMPLES = 100_000
+# What a piece of a long sequence must hear from the later ones, if not their moments. Some queries must hear nothing.
+_FROM_LATER_PIECES: Mapping[str, Wanted | None] = {"states": "mode", "filter": None, "predict": None}
 
 
 def key_of(seed: int) -> PRNGKeyArray:
@@ -54,22 +58,12 @@ def for_queries(model: AbstractModel, data: Dataset, purpose: Purpose = "frames"
     return planned(model, data.planned(coarse=isinstance(model, AbstractEnergyModel)), purpose)
 
 
-def batches(model: AbstractModel, values: Values, data: Dataset, path: bool = False) -> Iterator[Batch]:
-    """Those to put a query to. For the pieces of a long sequence it matters whether it asks for a `path`."""
-    if not (isinstance(model, AbstractEnergyModel) and any(layout.linked for layout in data.layouts)):
-        return iter(data)
-    energy = model.energy(data.schema)
-    return linked(energy, points(energy, values), data, "mode" if path else "moments")
-
-
 def ask(
     query: str, model: AbstractModel, values: Values, data: Dataset, seed: int = 0, samples: int | None = None
 ) -> Iterator[Any]:
     """What the model's method of that name answers, for one batch after another."""
-    ask_batch, served = (
-        asker(model, values, data, seed, samples),
-        batches(model, values, data, query == "states"),
-    )
+    ask_batch = asker(model, values, data, seed, samples)
+    served = _batches(model, values, data, _FROM_LATER_PIECES.get(query, "moments"))
     return (ask_batch(queries.answer, index, batch, model, query) for index, batch in enumerate(served))
 
 
@@ -77,15 +71,36 @@ def completion(model: AbstractModel, values: Values, data: Dataset, key: PRNGKey
     """What `impute` answers given one draw of the latent variables, for one batch after another."""
     if not isinstance(model, AbstractEnergyModel):
         return ask("impute", model, values, data, int(jax.random.bits(key, dtype=np.uint32)), samples=1)
-    energy, ask_batch, (link_key, key) = (
-        model.energy(data.schema),
-        asker(model, values, data),
-        jax.random.split(key),
-    )
-    served = enumerate(linked(energy, points(energy, values), data, "sample", link_key))
+    link_key, key = jax.random.split(key)
+    ask_batch, served = asker(model, values, data), _batches(model, values, data, "sample", link_key)
     return (
-        ask_batch(queries.completion, at, batch, model, jax.random.fold_in(key, at)) for at, batch in served
+        ask_batch(queries.completion, index, batch, model, jax.random.fold_in(key, index))
+        for index, batch in enumerate(served)
     )
+
+
+def futures(
+    model: AbstractModel,
+    values: Values,
+    data: Dataset,
+    inputs: Sequence[np.ndarray],
+    draws: int,
+    seed: int,
+    samples: int | None,
+) -> list[Forecast]:
+    """For each sequence, in standardised units, given the `inputs` of its coming frames."""
+    ask_batch, key, found = asker(model, values, data, seed, samples), key_of(seed), {}
+    for index, batch in enumerate(_batches(model, values, data, None)):
+        pieces = data.layouts[index].pieces
+        if pieces[0].margins[1]:  # a later piece ends this sequence
+            continue
+        coming = np.resize([inputs[piece.sequence] for piece in pieces], (batch.shape[0], *inputs[0].shape))
+        arguments = model, jnp.asarray(coming), draws, jax.random.fold_in(key, len(data) + index)
+        for piece, *parts in zip(
+            pieces, *ask_batch(queries.forecast, index, batch, *arguments), strict=False
+        ):
+            found[piece.sequence] = Forecast(*parts)
+    return [found[index] for index in sorted(found)]
 
 
 def likelihood(
@@ -131,6 +146,19 @@ def finite(result: Any) -> Any:
             "too far from those that it was fitted on; if they are float32, try float64."
         )
     return result
+
+
+def _batches(
+    model: AbstractModel,
+    values: Values,
+    data: Dataset,
+    wanted: Wanted | None,
+    key: PRNGKeyArray | None = None,
+) -> Iterator[Batch]:
+    if not (isinstance(model, AbstractEnergyModel) and any(layout.linked for layout in data.layouts)):
+        return iter(data)
+    energy = model.energy(data.schema)
+    return linked(energy, points(energy, values), data, wanted, key)
 
 
 def _key(model: AbstractModel, seed: int, samples: int | None) -> PRNGKeyArray:

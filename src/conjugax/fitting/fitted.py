@@ -11,14 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from conjugax.data.covariates import future_inputs_of
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import for_query, future_inputs_of
+from conjugax.data.prepare import for_query
 from conjugax.data.schema import Schema
 from conjugax.data.sequences import Sequences, read
 from conjugax.data.survey import check_values
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import model_file, queries
-from conjugax.fitting.asking import ask, asker, batches, completion, finite, for_queries, key_of, likelihood
+from conjugax.fitting.asking import ask, completion, finite, for_queries, futures, key_of, likelihood
 from conjugax.fitting.naming import Names, to_xarray
 from conjugax.fitting.planning import Purpose
 from conjugax.fitting.record import Record
@@ -255,26 +256,14 @@ class Fitted(Record):
             raise ModelError(
                 f"{type(self.model).__name__} has independent rows, so nothing comes next; use `sample`."
             )
-        dataset, key = self._dataset(data, covariates), key_of(seed)
-        lengths, served = dataset.sequences.lengths, batches(self.model, self._values, dataset)
-        check_output(len(lengths) * steps * draws * self.schema.features, "steps", "draws")
-        inputs = future_inputs_of(self.schema, future_inputs, [steps] * len(lengths), "future_inputs")
-        ask_batch, forecasts = asker(self.model, self._values, dataset, seed, samples), {}
-        for index, (layout, batch) in enumerate(zip(dataset.layouts, served, strict=True)):
-            if layout.pieces[0].margins[1]:  # a later piece ends this sequence
-                continue
-            coming = np.resize(
-                [inputs[piece.sequence] for piece in layout.pieces], (batch.shape[0], *inputs[0].shape)
-            )
-            arguments = self.model, jnp.asarray(coming), draws, jax.random.fold_in(key, len(dataset) + index)
-            answers = ask_batch(queries.forecast, index, batch, *arguments)
-            for piece, *parts in zip(layout.pieces, *answers, strict=False):
-                mean, futures = (self._frames(part, dataset) for part in (parts[0], parts[2]))
-                variance = (parts[1] * self.schema.scaling.scale**2).reshape(mean.shape).astype(mean.dtype)
-                forecasts[piece.sequence] = Forecast(mean, variance, futures)
-        return _as_given(
-            data, dataset, [forecasts[index] for index in sorted(forecasts)], Names.forecast, keep_names
-        )
+        dataset, forecasts = self._dataset(data, covariates), []
+        lengths = [steps] * len(dataset.sequences.sources)
+        inputs = future_inputs_of(self.schema, future_inputs, lengths, "future_inputs")
+        for found in futures(self.model, self._values, dataset, inputs, draws, seed, samples):
+            mean = self._frames(found.mean, dataset)
+            variance = (found.variance * self.schema.scaling.scale**2).reshape(mean.shape).astype(mean.dtype)
+            forecasts.append(Forecast(mean, variance, self._frames(found.draws, dataset)))
+        return _as_given(data, dataset, forecasts, Names.forecast, keep_names)
 
     @double_precision()
     def sample(

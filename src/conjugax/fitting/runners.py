@@ -52,11 +52,8 @@ def runner(model: AbstractModel, method: Any, data: Dataset, validation: Dataset
     assert isinstance(model, AbstractEnergyModel)
     energy, data = model.energy(data.schema), planned(model, data, "sums")
     _check_method(method, AbstractMethod, model, energy)
-    served = (
-        data
-        if data.sparse or jax.local_device_count() == 1
-        else data.planned(mesh=mesh_of(jax.local_devices()))
-    )
+    mesh = None if data.sparse else mesh_of(jax.local_devices())
+    served = data.planned(mesh=mesh) if mesh else data
     check_affine(energy, data)
     validate = None if validation is None else lambda values: likelihood(model, values, validation).per_frame
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import glob
-import hashlib
 import json
 import os
 import time
@@ -21,8 +20,7 @@ from jaxtyping import PyTree
 
 from conjugax import hosts
 from conjugax.atomic import locked, remove_unfinished, replacing
-from conjugax.data.dataset import Dataset
-from conjugax.data.sparse import matrices
+from conjugax.data.digest import digest_of
 from conjugax.errors import ConjugaxWarning, FileError, FitError
 from conjugax.wording import called
 
@@ -72,11 +70,8 @@ class Checkpoint:
     """
 
     def __init__(self, path: Path, identity: Mapping[str, str], distributed: bool) -> None:
-        self._path, self._identity, self._distributed = (
-            path,
-            {"version": str(_VERSION), **identity},
-            distributed,
-        )
+        self._path, self._distributed = path, distributed
+        self._identity = {"version": str(_VERSION), **identity}
         self._writes = not distributed or hosts.is_first()
         self._arrays: dict[str, np.ndarray] = {}
         self._tag, self._next = "", 0.0
@@ -85,7 +80,7 @@ class Checkpoint:
     @contextlib.contextmanager
     def opened(cls, path: str | os.PathLike[str], distributed: bool, **parts: Any) -> Iterator["Checkpoint"]:
         """Locks and reads the file. If the block succeeds, it is removed, unless it is `Kept`."""
-        checkpoint = cls(Path(path), {name: _digest(part) for name, part in parts.items()}, distributed)
+        checkpoint = cls(Path(path), {name: digest_of(part) for name, part in parts.items()}, distributed)
         with locked(path) if checkpoint._writes else contextlib.nullcontext():
             checkpoint._read(path.overwrite if isinstance(path, Kept) else None)
             if checkpoint._writes and checkpoint._arrays and isinstance(path, Kept) and path.announce:
@@ -131,13 +126,12 @@ class Checkpoint:
 
     def due(self) -> bool:
         """Whether enough work has been done since the last write to be worth another."""
-        due = time.monotonic() >= self._next
-        return hosts.from_first(due) if self._distributed else due
+        return self._agreed(time.monotonic() >= self._next)
 
     def write(self, statistics: Sequence[PyTree] | None = None) -> None:
         began, tag = time.monotonic(), ""
         if statistics is not None:
-            tag = hosts.from_first(uuid.uuid4().hex[:8]) if self._distributed else uuid.uuid4().hex[:8]
+            tag = self._agreed(uuid.uuid4().hex[:8])
             with replacing(self._statistics_file(tag)) as temporary, temporary.open("wb") as file:
                 for leaf in (leaf for tree in statistics for leaf in jax.tree.leaves(tree)):
                     np.save(file, np.asarray(leaf))
@@ -172,8 +166,10 @@ class Checkpoint:
                     raise FileError(f"{other} {_CURE if overwrite is None else cure}")
                 warnings.warn(f"{other} Starting again.", ConjugaxWarning, stacklevel=2)
                 discard(self._path)
-        if self._distributed:
-            self._arrays, self._tag = hosts.from_first((self._arrays, self._tag))
+        self._arrays, self._tag = self._agreed((self._arrays, self._tag))
+
+    def _agreed(self, value: Any) -> Any:
+        return hosts.from_first(value) if self._distributed else value
 
     def _wait(self) -> None:
         if self._distributed:
@@ -191,29 +187,3 @@ class Checkpoint:
 
     def _damaged(self) -> FileError:
         return FileError(f"{self._path}: this is not a checkpoint, or it is damaged. {_CURE}")
-
-
-def _digest(part: Any) -> str:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(part):
-        if isinstance(leaf, Dataset):
-            own = [_sequence_digest(leaf, index) for index in leaf.own or range(len(leaf.sequences.sources))]
-            everyone = [own] if leaf.own is None else hosts.gather(own)
-            digest.update(repr([leaf.dtype, *(each for part in everyone for each in part)]).encode())
-        else:
-            digest.update(np.asarray(leaf).tobytes() if hasattr(leaf, "shape") else repr(leaf).encode())
-    return digest.hexdigest()
-
-
-def _sequence_digest(data: Dataset, index: int) -> str:
-    digest = hashlib.sha256(repr(sorted(data.covariates)).encode())
-    if data.sparse:
-        matrix = matrices(data.sequences)[index]
-        for array in (matrix.data, matrix.indices, matrix.indptr):
-            digest.update(array.astype(float).data)
-    for sequences in [data.sequences] * (not data.sparse) + [
-        data.covariates[name] for name in sorted(data.covariates)
-    ]:
-        for _, frames in sequences.pieces_of(index):
-            digest.update(np.ascontiguousarray(frames).data)
-    return digest.hexdigest()

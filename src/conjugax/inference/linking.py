@@ -24,7 +24,7 @@ def linked(
     wanted: Wanted | None = "moments",
     key: PRNGKeyArray | None = None,
 ) -> Iterator[Batch]:
-    """The batches, in order. With nothing `wanted` the backward pass is left out, and only the bounds are right."""
+    """The batches, in order. With nothing `wanted` the backward pass is left out, so a piece knows only the past."""
     if not isinstance(data, Dataset):
         yield from data
         return

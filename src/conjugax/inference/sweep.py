@@ -144,9 +144,9 @@ def evaluate(energy: Energy, beliefs: Beliefs, batches: Batches) -> Array:
     def bound(batch: Batch) -> Array:
         if batch.link is not None:
             return batch.link.bound
-        return (_bound if energy.exact or batch.mesh else lambda *given: settle(*given)[1])(
-            energy, beliefs, batch
-        )
+        if energy.exact or batch.mesh:
+            return _bound(energy, beliefs, batch)
+        return settle(energy, beliefs, batch)[1]
 
     return summed(map(bound, linked(energy, beliefs, batches, None)), batches)
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from conjugax.chains import DiscreteChain
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import Needs
+from conjugax.data.needs import Needs
 from conjugax.data.schema import Schema
 from conjugax.errors import DataError, ModelError
 from conjugax.inference.stochastic import Recipe, Scalar

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import Needs
+from conjugax.data.needs import Needs
 from conjugax.data.schema import Schema
 from conjugax.energy.energy import Inferred
 from conjugax.errors import ModelError

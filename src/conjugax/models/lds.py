@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from conjugax.chains import GaussianChain
 from conjugax.chains.gaussian.results import GaussianFilter
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import Needs
+from conjugax.data.needs import Needs
 from conjugax.data.schema import Schema
 from conjugax.data.windows import subsample
 from conjugax.energy.energy import Energy, Inferred

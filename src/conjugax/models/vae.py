@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import Needs
+from conjugax.data.needs import Needs
 from conjugax.data.schema import Schema
 from conjugax.energy.recognition import Latents, PerFrame
 from conjugax.inference.stochastic import Scalar

@@ -16,7 +16,7 @@ from conjugax import hosts
 from conjugax.cli._models.layout import Names
 from conjugax.cli._models.wording import blaming
 from conjugax.cli._terminal import progress
-from conjugax.data.prepare import Needs
+from conjugax.data.needs import Needs
 from conjugax.errors import DataError, ModelError
 from conjugax.io._files import find_sources
 from conjugax.io._on_disk import OnDisk, Room

@@ -9,7 +9,8 @@ import scipy.sparse
 
 from conjugax import hosts
 from conjugax.cli._models.data import Data
-from conjugax.data.prepare import Needs, for_query, for_training
+from conjugax.data.needs import Needs
+from conjugax.data.prepare import for_query, for_training
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io._on_disk import blocks
 from conjugax.io._sequences.choice import Choice, Chosen

@@ -18,7 +18,7 @@ from conjugax.conjugacy._model.start import start
 from conjugax.conjugacy._model.statement import Statement
 from conjugax.conjugacy._supports import outcomes
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import Needs
+from conjugax.data.needs import Needs
 from conjugax.data.schema import Schema
 from conjugax.energy.energy import Energy
 from conjugax.models.energy_model import AbstractEnergyModel

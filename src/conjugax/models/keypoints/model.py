@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import Needs
+from conjugax.data.needs import Needs
 from conjugax.data.schema import Scaling, Schema
 from conjugax.energy.banded_chain import BandedChain
 from conjugax.energy.energy import Energy, Inferred

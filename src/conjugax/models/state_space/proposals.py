@@ -4,7 +4,8 @@ import numpy as np
 import scipy.ndimage
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import Needs, for_training
+from conjugax.data.needs import Needs
+from conjugax.data.prepare import for_training
 from conjugax.models.emissions import Autoregressive
 from conjugax.models.kmeans import kmeans
 from conjugax.models.search import respecting, search_labels

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import Needs
+from conjugax.data.needs import Needs
 from conjugax.data.schema import Schema
 from conjugax.energy.recognition import Latents, PerFrame
 from conjugax.inference.stochastic import Recipe, Scalar

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import Needs, for_training
+from conjugax.data.needs import Needs
+from conjugax.data.prepare import for_training
 from conjugax.data.schema import Schema
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError

@@ -17,8 +17,8 @@ from jaxtyping import Array, PRNGKeyArray
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.layouts import Piece
-from conjugax.data.sequences import Sequences
-from conjugax.data.sharing import Fragments, numbers_of
+from conjugax.data.sequences import Sequences, numbers_of
+from conjugax.data.sharing import Fragments
 from conjugax.data.windows import subsample
 from conjugax.inference.backprop import Backprop
 from conjugax.inference.training import train
@@ -77,7 +77,8 @@ def labelled(data: Dataset, pieces: Sequence[Piece], labels: Sequence[np.ndarray
     """The data, with these labels on those pieces of them and none elsewhere."""
     frames: list[list[np.ndarray]] = [[np.zeros((0, 2), int)] for _ in data.sequences.sources]
     for piece, own in zip(pieces, labels, strict=True):
-        frames[piece.sequence].append(np.column_stack([numbers_of(piece.rows), own]))
+        numbers = numbers_of(piece.rows, data.sequences.lengths[piece.sequence])
+        frames[piece.sequence].append(np.column_stack([numbers, own]))
     known = [
         Fragments(length, pairs[:, 0], pairs[:, 1:], -1)
         for length, pairs in zip(data.sequences.lengths, map(np.concatenate, frames), strict=True)
