@@ -1,26 +1,14 @@
 """A small budget changes how data are read, and for exact methods nothing else."""
 
+import jax
 import numpy as np
 import pytest
 
 import conjugax as cx
 from conjugax.data import dataset
+from tests.scale import long_sequences
 
 TINY = "64K"
-
-
-class Watched:
-    """A lazy sequence that remembers its longest read."""
-
-    def __init__(self, values):
-        self.values, self.shape, self.dtype, self.longest = values, values.shape, values.dtype, 0
-
-    def __len__(self):
-        return len(self.values)
-
-    def __getitem__(self, rows):
-        self.longest = max(self.longest, len(self.values[rows]))
-        return self.values[rows]
 
 
 def switching(frames, seed=0):
@@ -83,12 +71,50 @@ def test_a_sequence_longer_than_the_budget_gets_the_same_answers(kind, times):
             fitted.log_likelihood(y, **memory).total,
             fitted.predict(y, **memory),
             *fitted.posterior(y, **memory),
+            *fitted.filter(y, **memory),
         ]
         return [*parts, *(forecast[:2] if kind == "lds" else [fitted.states(y, **memory)])]
 
     cut = answers(memory=TINY)
     assert max(times) <= 64
     assert_same(cut, answers())
+
+
+def test_completions_drawn_in_pieces_follow_the_posterior_of_the_whole():
+    fitted, y = KNOWN["lds"](), switching(250)
+    y[50:140] = np.nan
+    frames = fitted.completions(y, 40, memory=TINY)[:, 50:140]
+    latents = frames @ np.linalg.inv(fitted.params["readout_weights"]).T
+    _, mean, covariance = fitted.posterior(y)
+    scores = (latents - mean[50:140]) / np.sqrt(np.diagonal(covariance[50:140], 0, 1, 2))
+    assert np.abs(scores.mean(0)).max() < 4 / 40**0.5 and scores.var() == pytest.approx(1, abs=0.25)
+    # Two pieces that were drawn apart would meet with a jump of about 0.7.
+    steps = latents[:, 1:] - latents[:, :-1] @ ROTATION.T - [0.1, 0]
+    assert np.abs(steps).max() < 5 * 0.1
+
+
+@pytest.mark.parametrize("case", [long_sequences.hmm, long_sequences.random_walk])
+def test_ten_million_steps_are_smoothed_in_float32(case):
+    fitted, y, errors = case(10**7)
+    posterior = fitted.posterior(y)
+    assert {part.dtype.name for part in posterior if part is not None} == {"float32"}
+    latent, likelihood = errors(posterior, fitted.log_likelihood(y).total)
+    assert latent < 1e-4 and likelihood < 1e-6
+
+
+def test_many_lengths_share_few_programs():
+    fitted, y, _ = long_sequences.hmm(1000)
+    events = []
+
+    def listen(event, *_, **__):
+        events.append(event)
+
+    fitted.log_likelihood(y[:5])
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    for length in range(10, 1000, 10):
+        fitted.log_likelihood(y[:length])
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert sum(event.endswith("jaxpr_to_mlir_module_duration") for event in events) == 1
 
 
 def test_pieces_stay_exact_when_a_state_that_seemed_lost_turns_out_right():

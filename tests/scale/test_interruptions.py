@@ -1,6 +1,5 @@
-"""Ctrl-C, a kill, a second writer and a full disk, each done for real."""
+"""`conjugax fit` meets Ctrl-C, a second writer and a full disk. `test_job` kills it."""
 
-import resource
 import signal
 import subprocess
 import sys
@@ -11,15 +10,16 @@ import pytest
 
 import conjugax as cx
 from tests.cli.running import run, succeed
+from tests.scale.runs import no_file_beyond
 
-FIT = "fit gmm y.npy --states 2 --method gibbs --iterations 300 -o"
+FIT = "fit gmm y.npy --states 2 --method gibbs --iterations 40 -o"
 CHECKPOINT = Path("m.cjx.checkpoint")
 # The command, made to wait for its signal in the middle of the fit.
 PAUSING = """
 import sys, time
 from conjugax.cli import _terminal, main
 def advance(self, stage, done, total):
-    if done == 150:
+    if done == 20:
         print(flush=True)
         time.sleep(600)
 _terminal._Lines.__call__ = advance
@@ -35,12 +35,8 @@ def data(tmp_path, monkeypatch):
 
 
 def with_full_disk(line):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (500, before[1]))
-    try:
+    with no_file_beyond(500):
         return run(line)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def test_nothing_is_lost():
@@ -63,6 +59,7 @@ def test_nothing_is_lost():
     assert sorted(path.name for path in Path().iterdir()) == ["m.cjx", "whole.cjx", "y.npy"]
 
     model = Path("m.cjx").read_bytes()
+    assert "it exists already" in run(f"{FIT} m.cjx").err
     assert with_full_disk(f"{FIT} m.cjx --overwrite").status == 2 and Path("m.cjx").read_bytes() == model
     CHECKPOINT.write_bytes(kept)
     assert "Starting again" in succeed(f"{FIT} m.cjx --seed 1 --overwrite").err
