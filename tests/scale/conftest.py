@@ -1,9 +1,19 @@
+import signal
+
 import pytest
 
 from conjugax import simulate
 from conjugax.behavior._cohort import write_cohort
 from tests.cli.running import succeed
 from tests.scale.runs import SEGMENT
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heeded():
+    """A shell starts a background job with it ignored, and child processes would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="session")
