@@ -34,7 +34,7 @@ def hmm(steps):
 
 
 def random_walk(steps):
-    """Like `hmm`. The walk strays thousands of deviations from zero, which is what float32 finds hard."""
+    """Like `hmm`. The walk strays hundreds of deviations from zero, which is what float32 finds hard."""
     params = {"start_covariance": [[1.0]], "dynamics_weights": [[1.0]], "dynamics_covariance": [[STEP]]}
     params |= {"readout_weights": [[1.0]], "readout_variances": [1.0]}
     rng = np.random.default_rng(0)

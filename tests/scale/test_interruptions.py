@@ -12,7 +12,7 @@ import conjugax as cx
 from tests.cli.running import run, succeed
 from tests.scale.runs import no_file_beyond
 
-FIT = "fit gmm y.npy --states 2 --method gibbs --iterations 40 -o"
+FIT = "fit hmm y.npy --states 2 --method gibbs --iterations 40 -o"
 CHECKPOINT = Path("m.cjx.checkpoint")
 # The command, made to wait for its signal in the middle of the fit.
 PAUSING = """
@@ -31,7 +31,7 @@ main()
 def data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
-    np.save("y.npy", np.repeat(rng.choice([-3.0, 3], (30, 1)), 10, 0) + rng.normal(size=(300, 3)))
+    np.save("y.npy", np.repeat(rng.choice([-3.0, 3], (30, 1)), 10, 0) + rng.normal(size=(300, 2)))
 
 
 def with_full_disk(line):

@@ -16,6 +16,8 @@ from conjugax.cli import _terminal
 from tests.cli.running import run, succeed
 from tests.scale.runs import SEGMENT, contents, labels, no_file_beyond
 
+pytestmark = pytest.mark.filterwarnings("ignore:The animal is tracked for only")
+
 
 @pytest.fixture(scope="module")
 def applied(inputs, plain, tmp_path_factory):

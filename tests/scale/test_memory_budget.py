@@ -94,11 +94,13 @@ def test_completions_drawn_in_pieces_follow_the_posterior_of_the_whole():
 
 
 @pytest.mark.parametrize("case", [long_sequences.hmm, long_sequences.random_walk])
-def test_ten_million_steps_are_smoothed_in_float32(case):
-    fitted, y, errors = case(10**7)
-    posterior = fitted.posterior(y)
+def test_a_long_sequence_is_smoothed_in_float32_and_in_pieces(case, times):
+    """`benchmarks.scaling` does the same with ten million steps."""
+    fitted, y, errors = case(500_000)
+    posterior = fitted.posterior(y, memory="16M")
+    assert max(times) < len(y) / 8
     assert {part.dtype.name for part in posterior if part is not None} == {"float32"}
-    latent, likelihood = errors(posterior, fitted.log_likelihood(y).total)
+    latent, likelihood = errors(posterior, fitted.log_likelihood(y, memory="16M").total)
     assert latent < 1e-4 and likelihood < 1e-6
 
 
