@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from conjugax import behavior, load, report
-from conjugax.behavior import _workspace
+from conjugax.behavior import _fitter, _workspace
 from conjugax.behavior._kinds import hidden_markov
 from conjugax.cli import _terminal
 from tests.cli.running import run, succeed
@@ -38,14 +38,15 @@ def test_recordings_that_wait_on_disk_give_the_same_run(inputs, plain, applied, 
     np.testing.assert_equal(dict(result.syllables), held.syllables)
 
 
-def test_a_large_study_is_searched_on_a_sample_and_then_fitted_whole(inputs, plain, monkeypatch):
-    monkeypatch.setattr(hidden_markov, "_SEARCHED_STEPS", 3000)
-    monkeypatch.setattr(hidden_markov, "_PIECE", 60)
-    result, held = behavior.segment(inputs, fps=30, num_states=8, check=False), report.read_run(plain)
-    sampled, whole = result.segmenter, held.segmenter
-    assert sampled.chosen == len(sampled.rounds) - 1
-    assert sampled.fitted.history[-1] == pytest.approx(whole.fitted.history[-1], rel=0.05)
-    assert result.census.median() == pytest.approx(held.census.median(), rel=0.2)
+def test_a_large_study_is_searched_on_a_sample_and_then_fitted_whole(inputs, monkeypatch):
+    monkeypatch.setattr(hidden_markov, "_SEARCHED_STEPS", 1800)
+    monkeypatch.setattr(hidden_markov, "_PIECE", 300)
+    with mock.patch.object(_fitter, "fit", wraps=_fitter.fit) as fit:
+        result = behavior.segment(inputs, fps=30, num_states=8, check=False)
+    *sampled, whole = (sum(map(len, call.args[1])) for call in fit.call_args_list)
+    assert (set(sampled), whole) == ({1800}, 3600)
+    assert result.segmenter.fitted.model is fit.call_args.args[0]
+    assert result.census.median() == pytest.approx(0.4, rel=0.15)
 
 
 def test_a_run_that_is_killed_and_then_interrupted_carries_on_to_the_same_result(inputs, plain, tmp_path):
