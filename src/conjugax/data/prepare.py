@@ -5,6 +5,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from conjugax import hosts
 from conjugax.data.covariates import check_inputs, covariates_of
 from conjugax.data.dataset import Dataset
