@@ -107,12 +107,11 @@ class AbstractHiddenMarkov(AbstractKind):
             return fitted, Round(stickiness, median, sum(totals) / sum(lengths))
 
         progress(0, 1)
-        searched = [_sample(each) if steps > _SEARCHED_STEPS else each for each in (sequences, jittered)]
-        search = search_stickiness(
-            functools.partial(advance, _ROUND, *searched), clock.bout, steps / states, progress
-        )
         if steps <= _SEARCHED_STEPS:
-            return search
+            on_all = functools.partial(advance, _ROUND, sequences, jittered)
+            return search_stickiness(on_all, clock.bout, steps / states, progress)
+        on_sample = functools.partial(advance, _ROUND, _sample(sequences), _sample(jittered))
+        search = search_stickiness(on_sample, clock.bout, steps / states, progress)
         stickiness = search.rounds[search.chosen].stickiness
         fitted, last = advance(_LAST_ROUND, sequences, jittered, stickiness, search.fit, progress)
         return Search([*search.rounds, last], len(search.rounds), fitted, search.limit)
