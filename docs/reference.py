@@ -84,13 +84,17 @@ def members(cls):
 def entry(level, name, value):
     yield f"{level} {name}"
     if callable(value) and not (inspect.isclass(value) and issubclass(value, Exception)):
-        call = textwrap.fill(f"{name}({arguments(value)})", 90, subsequent_indent="    ", break_on_hyphens=False)
+        call = textwrap.fill(
+            f"{name}({arguments(value)})", 90, subsequent_indent="    ", break_on_hyphens=False
+        )
         yield f"```python\n{call}\n```"
     for section in griffe.Docstring(inspect.getdoc(value) or "").parse("google", warnings=False):
         if isinstance(section.value, str):
             yield re.sub(r"<(?=\w)", "&lt;", section.value)
         elif isinstance(section.value, list):
-            items = [(getattr(item, "name", "") or item.annotation, item.description) for item in section.value]
+            items = [
+                (getattr(item, "name", "") or item.annotation, item.description) for item in section.value
+            ]
             yield f"*{section.kind.value.capitalize()}*"
             yield "\n".join(f"- {f'`{key}`: ' if key else ''}{' '.join(text.split())}" for key, text in items)
         else:
