@@ -35,7 +35,8 @@ def paired(recordings, files):
         ({"anything": "whatever.csv"}, []),
     ],
 )
-def test_files_find_their_own_recordings_and_no_others(expected, strays):
+def test_files_find_their_own_recordings_and_no_others(expected, strays, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # The names of the folders above a file count too.
     files = [*strays, *filter(None, expected.values())]
     assert paired(list(expected), files) == ({name: file for name, file in expected.items() if file}, [])
 

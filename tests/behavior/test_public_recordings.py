@@ -9,6 +9,7 @@ from conjugax.behavior._preparation import learn_preparation
 from conjugax.io import read_poses
 
 
+@pytest.mark.filterwarnings("ignore:Some syllables mostly identify one recording")
 def test_syllables_agree_with_human_annotators(shared_data):
     result = segment(benchmark.read_subtle(shared_data), fps=benchmark.FPS, seed=11, check=False)
     scores = benchmark.score_subtle(shared_data, result.syllables)

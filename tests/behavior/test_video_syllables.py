@@ -90,10 +90,11 @@ def test_components_keep_the_picture_and_drop_the_lighting(rendered):
     appearance, _ = learn_appearance([bright])
     amounts = appearance.track(bright, 30).appearance
     np.testing.assert_allclose(appearance.track(dim, 30).appearance, amounts, atol=1e-5)
-    pictures = bright.pictures / np.median(bright.pictures.max((1, 2)))
+    pictures = bright.pictures * (appearance.mean.mean() / bright.pictures.mean(dtype=float))
+    assert np.median(pictures.max((1, 2))) == pytest.approx(1, rel=0.02)  # The gain is taken from a sample.
     peer = PCA(amounts.shape[1], svd_solver="full")
     best = peer.inverse_transform(peer.fit_transform(pictures.reshape(900, -1))).reshape(pictures.shape)
-    np.testing.assert_allclose(appearance.pictures(amounts), best, atol=0.01)
+    np.testing.assert_allclose(appearance.pictures(amounts), best, atol=0.001)
 
 
 def test_poses_and_pictures_do_not_mix(rendered):
