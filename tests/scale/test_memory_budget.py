@@ -6,6 +6,8 @@ import pytest
 
 import conjugax as cx
 from conjugax.data import dataset
+from conjugax.data.prepare import for_training
+from conjugax.fitting.planning import planned
 from tests.scale import long_sequences
 
 TINY = "64K"
@@ -139,3 +141,14 @@ def test_em_does_not_depend_on_the_budget(kind, times):
     assert_same(
         [cut.history, cut.usage, *cut.params.values()], [whole.history, whole.usage, *whole.params.values()]
     )
+
+
+def test_a_chain_that_sums_its_statistics_as_it_goes_is_cut_later(x64):
+    model, complete = cx.LDS(8), np.tile(switching(2000), 5)
+    gappy = np.where(np.arange(2000)[:, None] == 7, np.nan, complete)
+
+    def pieces(frames, purpose):
+        return len(planned(model, for_training(model.needs, frames, {}, False, "16M"), purpose).pieces)
+
+    assert pieces(complete, "sums") == 1
+    assert min(pieces(gappy, "sums"), pieces(complete, "frames")) > 1

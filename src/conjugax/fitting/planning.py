@@ -25,7 +25,7 @@ Purpose = Literal["sums", "frames"]  # sums over the frames, or an answer for ea
 
 _CONTEXT = 128  # frames on each side, where a cut is not exact
 # What the work takes, from XLA's own accounts of the built-in models; see docs/benchmarks/scaling.md.
-_COPIES_OF_STATISTICS, _COPIES_OF_FRAMES = 8, 6
+_COPIES_OF_STATISTICS, _COPIES_IF_POOLED, _COPIES_OF_FRAMES = 8, 2, 6
 _NETWORK_BYTES = 128  # for each cell of a frame, or each unit of a layer
 _UNITS = 128
 
@@ -38,7 +38,12 @@ def planned(model: AbstractModel, data: Dataset, purpose: Purpose) -> Dataset:
         )
     assert isinstance(model, AbstractEnergyModel)
     energy = model.energy(data.schema)
-    data = data.planned(frame_bytes=_frame_bytes(energy, data, model.reach or 0))
+    statistics, frames = _frame_bytes(energy, data, model.reach or 0)
+    if purpose == "sums" and _pools(energy, data):
+        whole = data.planned(frame_bytes=_COPIES_IF_POOLED * statistics + _COPIES_OF_FRAMES * frames)
+        if max(data.sequences.lengths) <= whole.longest_piece:
+            return whole
+    data = data.planned(frame_bytes=_COPIES_OF_STATISTICS * statistics + _COPIES_OF_FRAMES * frames)
     if model.reach is not None and can_link(energy):
         return data.planned(cut=Cut((max(model.reach, 1), 1), _weighs_steps(energy), linked=True))
     if data.independent or (longest := max(data.sequences.lengths)) <= data.longest_piece:
@@ -70,8 +75,16 @@ def _weighs_steps(energy: Energy) -> bool:
     return any(isinstance(block, LatentChain) for block in energy.locals.values())
 
 
-def _frame_bytes(energy: Energy, data: Dataset, reach: int) -> int:
-    """From the sizes of a frame and of its local statistics."""
+def _pools(energy: Energy, data: Dataset) -> bool:
+    """Whether the statistics of a whole sequence are summed as they are found, as those of its pieces cannot be."""
+    alike = not data.schema.gaps and "noise" not in data.covariates
+    return alike and all(
+        isinstance(each, LatentChain) and not each.varying for each in energy.locals.values()
+    )
+
+
+def _frame_bytes(energy: Energy, data: Dataset, reach: int) -> tuple[int, int]:
+    """The sizes of a frame's local statistics, and of the frame."""
     width, missing = 0 if data.sparse else data.schema.features, int(data.survey.gaps[:, 2].max())
 
     def statistics(time: int) -> list[PyTree]:
@@ -84,4 +97,4 @@ def _frame_bytes(energy: Energy, data: Dataset, reach: int) -> int:
 
     shorter, longer = (size_of(jax.eval_shape(functools.partial(statistics, time))) for time in (64, 65))
     cells = width * (reach + 2) + data.schema.inputs + 1
-    return _COPIES_OF_STATISTICS * (longer - shorter) + _COPIES_OF_FRAMES * cells * data.dtype.itemsize
+    return longer - shorter, cells * data.dtype.itemsize
