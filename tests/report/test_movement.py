@@ -3,10 +3,10 @@
 import types
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from conjugax.behavior._body import Body, rotate
+from conjugax.behavior._census import Census
 from conjugax.behavior._track import Track
 from conjugax.report._drawing import views
 from conjugax.report._movement import Movement, typical_movements
@@ -21,12 +21,12 @@ def test_movements_are_seen_from_where_each_bout_began():
     heading = 1 + np.cumsum(turning) * np.pi / 20
     centre = np.cumsum(rotate(np.outer(~turning, [0.2, 0]), heading), 0)
     points = rotate(np.broadcast_to(SHAPE, (88, 4, 2)), heading) + centre[:, None]
-    bouts = pd.DataFrame(
-        {"recording": "one", "syllable": [0, 1] * 4, "frame": range(0, 88, 11), "frames": 11}
-    )
-    tracks = {"one": Track(10, 1, points, centre, heading, None, None)}
+    track = Track(10, 1, points, centre, heading, *np.zeros((2, 88, 4), bool))
+    syllables = {"one": turning.astype(int)}
+    census = Census.of({"one": track.coverage()}, syllables, 2)
 
-    run, turn = typical_movements(types.SimpleNamespace(bouts=lambda: bouts, tracks=tracks)).values()
+    found = types.SimpleNamespace(census=census, syllables=syllables, tracks={"one": track})
+    run, turn = typical_movements(found).values()
     assert (run.speed, run.turning, turn.speed, turn.turning) == pytest.approx((2, 0, 0, 90))
     np.testing.assert_allclose(run.poses[[0, -1]], [SHAPE, SHAPE + np.array([2, 0])], atol=1e-12)
     np.testing.assert_allclose(turn.poses[-1], SHAPE[:, ::-1] * [-1, 1], atol=1e-12)

@@ -17,6 +17,7 @@ from conjugax.behavior._track import Track, complete, follow
 from conjugax.errors import DataError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops
+from conjugax.models.keypoints.frozen import frozen
 
 _SAME_UNITS = 3
 
@@ -75,6 +76,7 @@ class Preparation:
         """Adds the points that the tracker doubted or that were rejected, unless the user set a threshold."""
         least = -np.inf if self.min_confidence is None else self.min_confidence
         points = confident_points(recording, self.keypoints, least)[..., self.axes] / track.body_length
+        points[frozen(points)] = np.nan
         confidence = relative_confidence(recording, self.keypoints, points)
         return dataclasses.replace(track, measured=points, confidence=confidence)
 

@@ -8,10 +8,11 @@ from scipy import ndimage
 
 from conjugax.energy.keypoints import Skeleton
 from conjugax.errors import DataError
+from conjugax.models.keypoints.frozen import frozen
 from conjugax.models.keypoints.placement import place
 from conjugax.models.starts import filled_forward
 
-_PASSES = 3
+_PASSES, _FILLINGS = 3, 40
 _PAIRED_FRAMES = 1024
 # A point is a mistake if it is this many times further than usual from its place, or from its own path.
 _FENCE = 6
@@ -30,21 +31,28 @@ def learn_skeleton(points: np.ndarray, size: int) -> Principal:
     """From points (T, P, D), with NaN for a missing one. The poses come out white."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A median may be of nothing.
         (length, typical), origin = _measure(points), np.nanmedian(points, (0, 1))
-        aligned = _repaired(*_aligned((points - origin) / length, (typical - origin) / length))
-    flat = (aligned - aligned.mean(1, keepdims=True)).reshape(len(points), -1)
-    mean = flat.mean(0)
+        points = np.where(frozen(points / length)[..., None], np.nan, points)
+        aligned, gaps = _repaired(*_aligned((points - origin) / length, (typical - origin) / length))
+    # A long gap that stayed as it was first filled would pass for a posture, so the components fill it in turn.
+    for _ in range(_FILLINGS if gaps.any() else 1):
+        shape, axes, scores, left = _components(aligned, size)
+        aligned = aligned - gaps * left
 
-    variances, axes = np.linalg.eigh(np.cov(flat, rowvar=False, ddof=0))
-    scales, axes = np.sqrt(np.maximum(variances[::-1][:size], _LEAST_VARIANCE)), axes[:, ::-1][:, :size]
+    scales = np.sqrt(np.maximum(scores.var(0), _LEAST_VARIANCE))
+    skeleton = Skeleton._make((shape, (axes * scales).reshape(*shape.shape, size), origin, length))
+    return Principal(skeleton, scores / scales, np.mean(left**2, (0, 2)) + _LEAST_VARIANCE)
+
+
+def _components(aligned: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
+    """The mean (P, D) of the centred points, the leading axes (PD, M), their scores, and what those leave."""
+    centred = aligned - aligned.mean(1, keepdims=True)
+    shape = centred.mean(0)
+    change = (centred - shape).reshape(len(aligned), -1)
+    axes = np.linalg.eigh(change.T @ change)[1][:, ::-1][:, :size]
     # An eigenvector's sign is arbitrary, and could otherwise turn on the last bit of the input.
     axes = axes * np.where(np.sqrt(np.arange(1, len(axes) + 1)) @ axes < 0, -1, 1)
-    scores = (flat - mean) @ axes
-    left = np.mean((flat - mean - scores @ axes.T).reshape(points.shape) ** 2, (0, 2))
-
-    shape, loadings = mean.reshape(points.shape[1:]), (axes * scales).reshape(*points.shape[1:], size)
-    return Principal(
-        Skeleton._make((shape, loadings, origin, length)), scores / scales, left + _LEAST_VARIANCE
-    )
+    scores = change @ axes
+    return shape, axes, scores, (change - scores @ axes.T).reshape(aligned.shape)
 
 
 def _measure(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,13 +88,14 @@ def _facing_forward(shape: np.ndarray) -> np.ndarray:
     return np.column_stack([outline.real, outline.imag, shape[:, 2:]])
 
 
-def _repaired(aligned: np.ndarray, shape: np.ndarray) -> np.ndarray:
-    """The points with their gaps and mistakes filled, or else the mistakes would earn components."""
+def _repaired(aligned: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points with their gaps and mistakes filled, lest those earn components, and where the gaps were."""
     change = aligned - shape
     reach = np.linalg.norm(change, axis=-1, keepdims=True)
     change = np.where(reach > np.fmax(_FENCE * np.nanmedian(reach, 0), _LEAST_STRAY), np.nan, change)
+    gaps = np.isnan(change)
     change = filled_forward(change.reshape(len(change), -1)).reshape(change.shape)
     steady = ndimage.median_filter(change, (5, 1, 1), mode="nearest")
     leap = np.linalg.norm(change - steady, axis=-1, keepdims=True)
     step = np.median(np.linalg.norm(change - np.roll(change, 1, 0), axis=-1, keepdims=True), 0)
-    return shape + np.where(leap > _FENCE * step, steady, change)
+    return shape + np.where(leap > _FENCE * step, steady, change), gaps

@@ -66,6 +66,8 @@ class AbstractStructured(AbstractAutoencoder):
         return self._causal_prior.draw_ahead(found.posterior, key)
 
     def states(self, inferred: Encoding) -> Int[Array, "batch time"]:
+        if not self._prior.model.needs.num_labels:
+            return super().states(inferred)
         return self._prior.model.states(inferred.posterior)
 
     def posterior(self, inferred: Encoding) -> Mapping[str, Array]:
