@@ -11,6 +11,7 @@ from conjugax.behavior._preparation import learn_preparation
 from conjugax.behavior._series import bridge_gaps, quantile
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io import Recording
+from conjugax.models.keypoints.frozen import frozen
 
 FPS = 30
 MOUSE = {"a": (0, 2), "b": (-5, 0), "c": (5, 0), "d": (0, -2), "e": (3, 0)}  # c is the nose and b the tail.
@@ -227,3 +228,22 @@ def test_quantiles_and_interpolation_agree_with_numpy(seed):
     series = values[:, 3, 1]
     known = np.flatnonzero(~np.isnan(series))
     np.testing.assert_allclose(bridge_gaps(values)[:, 3, 1], np.interp(np.arange(40), known, series[known]))
+
+
+def test_a_point_is_frozen_only_if_the_body_goes_on_without_it():
+    travel = np.outer(np.clip(np.arange(100), 0, 50) * 0.02, [1, 0])
+    points = travel[:, None] + [[0.5, 0], [0, 0.2], [0, -0.2], [-0.5, 0]]  # It rests from frame 50.
+    points[10:40, 0], points[20:26, 3], points[15:30, 1] = points[10, 0], points[20, 3], np.nan
+    assert np.argwhere(frozen(points)).tolist() == [[frame, 0] for frame in range(11, 40)]
+
+
+def test_a_frozen_point_is_replaced_and_does_not_stretch_the_body():
+    whole, _ = circling()
+    spoiled = dataclasses.replace(whole, positions=whole.positions.copy())
+    spoiled.positions[100:400, 0] = spoiled.positions[99, 0]
+    expected, found = (learn_preparation([whole], [30]).track(each, 30) for each in (whole, spoiled))
+    assert found.outlying[100:400, 0].all()
+    assert found.body_length == pytest.approx(expected.body_length, rel=0.02)
+    np.testing.assert_allclose(
+        found.points * found.body_length, whole.positions, atol=0.05 * found.body_length
+    )

@@ -11,6 +11,7 @@ from benchmarks.cohorts import crops_of
 from conjugax import report, simulate
 from conjugax.behavior import agreement, extract, segment
 from conjugax.behavior._appearance import learn_appearance
+from conjugax.behavior._reading import Reading
 from conjugax.behavior._study import open_study
 from conjugax.behavior._workspace import Workspace
 from conjugax.errors import ConjugaxWarning, DataError
@@ -116,7 +117,7 @@ def test_poses_and_pictures_do_not_mix(rendered):
 
 def test_a_folder_gives_its_poses_or_else_its_crops_or_else_its_videos(tmp_path):
     def found(inputs):
-        with open_study(inputs, None, Workspace(), lambda *_: None) as study:
+        with open_study(inputs, Reading(None, 30, False), Workspace(), lambda *_: None) as study:
             return [(each.name, each.source.name) for each in study.subjects]
 
     video = filming.save(
@@ -131,3 +132,9 @@ def test_a_folder_gives_its_poses_or_else_its_crops_or_else_its_videos(tmp_path)
     assert found(tmp_path) == [("pose", "pose.csv")]
     with pytest.raises(DataError, match="either pose files or videos"):
         found([video, tmp_path / "pose.csv"])
+
+
+def test_a_missing_frame_rate_is_named_before_anything_is_extracted(tmp_path):
+    (tmp_path / "depth.dat").write_bytes(bytes(2 * 512 * 424 * 3))  # Extraction would find no animal.
+    with pytest.raises(DataError, match=r"depth\.dat does not state its frame rate"):
+        segment(tmp_path / "depth.dat")

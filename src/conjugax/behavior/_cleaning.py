@@ -8,7 +8,6 @@ from scipy import ndimage
 from conjugax.behavior._body import rotate
 from conjugax.behavior._series import interpolate, is_seen, quantile
 from conjugax.io import Recording
-from conjugax.models.keypoints.frozen import frozen
 
 _LOWEST_CONFIDENCE = 0.1
 _SPIKE_SECONDS = 0.1
@@ -53,16 +52,14 @@ def relative_confidence(recording: Recording, keypoints: Sequence[str], points: 
 
 
 def outliers(points: np.ndarray, fps: float) -> np.ndarray:
-    """Which of the points (T, P, D), in body lengths, are frozen, or far from the body or their own path."""
-    held = frozen(points)
-    points = np.where(held[..., None], np.nan, points)
+    """Which of the points (T, P, D), in body lengths, are far from the body or from their own path."""
     # Medians are taken axis by axis. Along the recording's own principal axes, the camera's angle drops out.
     seen = points[is_seen(points)]
     planar = seen[:, 0] + 1j * seen[:, 1]
     if len(planar):
         points = rotate(points, -np.angle(np.sum((planar - planar.mean()) ** 2)) / 2)
     strays = _strays(points, fps)
-    return held | strays | _spikes(np.where(strays[..., None], np.nan, points), fps)
+    return strays | _spikes(np.where(strays[..., None], np.nan, points), fps)
 
 
 def _strays(points: np.ndarray, fps: float) -> np.ndarray:

@@ -66,8 +66,11 @@ class Preparation:
         points = confident_points(recording, self.keypoints, self.min_confidence)[..., self.axes]
         missing = ~is_seen(points)
         length = self._length(recording, points)
+        if (held := frozen(points / length)).any():  # Those stretch the body.
+            points[held] = np.nan
+            length = self._length(recording, points)
         points /= length
-        outlying = outliers(points, fps)
+        outlying = held | outliers(points, fps)
         points[outlying] = np.nan
         points = complete(points, self.body, fps)
         return Track(fps, length, points, *follow(points, self.body, fps), missing, outlying)

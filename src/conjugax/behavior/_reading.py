@@ -29,15 +29,21 @@ class Reading:
         check_fps(self.fps)
 
     def rate(self, recording: Recording | Crops) -> float:
-        if self.fps is None and recording.fps is None:
-            raise DataError(f"{origin(recording)} does not state its frame rate. Give it with --fps.")
+        if recording.fps is None:
+            return self.assumed_rate(origin(recording))
         if self.fps is None or (self.contradicts(recording) and not self.overrules):
-            return float(recording.fps or 0)
+            return float(recording.fps)
         if self.contradicts(recording):
             note(
                 f"{origin(recording)} states {recording.fps:g} frames per second, but --fps says "
                 f"{self.fps:g}. Using {self.fps:g}."
             )
+        return float(self.fps)
+
+    def assumed_rate(self, place: str) -> float:
+        """For a file that states none."""
+        if self.fps is None:
+            raise DataError(f"{place} does not state its frame rate. Give it with --fps.")
         return float(self.fps)
 
     def contradicts(self, recording: Recording | Crops) -> bool:

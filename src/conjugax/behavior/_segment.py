@@ -91,7 +91,7 @@ def segment(
     reading = Reading(None if keypoints is None else names(keypoints), fps, overrules=True)
     notes: list[str] = []
     workspace = Workspace(memory, None if scratch is None else Path(scratch))
-    with keeping(notes), open_study(recordings, reading.keypoints, workspace, progress) as study:
+    with keeping(notes), open_study(recordings, reading, workspace, progress) as study:
         kind = kind or ("arhmm" if study.is_video else "kinematic")
         recipe, rates = kind_named(kind), [reading.rate(recording) for recording in study.subjects]
         reading = dataclasses.replace(reading, overrules=any(map(reading.contradicts, study.subjects)))

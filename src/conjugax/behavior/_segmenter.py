@@ -100,7 +100,7 @@ class Segmenter:
             reading = dataclasses.replace(reading, keypoints=names(keypoints))
         notes: list[str] = []
         kind, workspace = kind_named(self.kind), Workspace(memory, None if scratch is None else Path(scratch))
-        with keeping(notes), open_study(recordings, reading.keypoints, workspace, progress) as study:
+        with keeping(notes), open_study(recordings, reading, workspace, progress) as study:
             rates = [reading.rate(recording) for recording in study.subjects]
             self._check_rates(study.subjects, rates)
             check_order(study)

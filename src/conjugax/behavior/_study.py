@@ -17,13 +17,14 @@ import numpy as np
 from conjugax.behavior._labels import LabelInputs, Labels, read_labels
 from conjugax.behavior._notes import note
 from conjugax.behavior._progress import Progress
-from conjugax.behavior._reading import origin
+from conjugax.behavior._reading import Reading, origin
 from conjugax.behavior._video import extract
 from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops, holds_crops, holds_video, read_crops
 from conjugax.io._files import Wanted, find_sources, holds_data, name_parts
+from conjugax.io._frames import open_video
 from conjugax.io._poses.movement import is_dataset, recordings_from
 from conjugax.io._poses.read import NoPosesError, poses_in, read_file
 from conjugax.io._source import Source, report_notes
@@ -70,9 +71,7 @@ def path_of(subject: Subject) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def open_study(
-    inputs: Inputs, keypoints: Sequence[str] | None, workspace: Workspace, progress: Progress
-) -> Iterator[Study]:
+def open_study(inputs: Inputs, reading: Reading, workspace: Workspace, progress: Progress) -> Iterator[Study]:
     """Reads the inputs. A video's crops are kept in the workspace's folder, or else until the block ends."""
     single = _is_path(inputs) or isinstance(inputs, Subject) or is_dataset(inputs)
     given = [inputs] if single else list(inputs)
@@ -80,7 +79,7 @@ def open_study(
         progress("Reading", 0, 1)
         found = [pair for at, each in enumerate(given) if not _is_path(each) for pair in _objects(each, at)]
         if paths := list(filter(_is_path, given)):
-            files = _files(paths, keypoints, workspace, workspace.folder or Path(scratch), progress)
+            files = _files(paths, reading, workspace, workspace.folder or Path(scratch), progress)
             found += [(each, each.source) for each in files]
         progress("Reading", 1, 1)
         subjects = [subject for subject, _ in found]
@@ -107,7 +106,7 @@ def _objects(item: Any, position: int) -> list[tuple[Subject, Hashable]]:
 
 def _files(
     paths: Iterable[str],
-    keypoints: Sequence[str] | None,
+    reading: Reading,
     workspace: Workspace,
     scratch: Path,
     progress: Progress,
@@ -128,7 +127,8 @@ def _files(
     if rest and not footage:
         try:
             return poses_in(
-                rest, workspace.each(lambda each: workspace.keep(read_file(each, keypoints)), rest, report)
+                rest,
+                workspace.each(lambda each: workspace.keep(read_file(each, reading.keypoints)), rest, report),
             )
         except NoPosesError:
             if not crops + videos:
@@ -137,7 +137,9 @@ def _files(
         each.notes[:] = [f"left out, as this run takes {'crops' if crops else 'videos'}."]
     report_notes(sources)
     chosen = [each for each in sources if each in crops or (each in videos and (each.named or not crops))]
-    found = workspace.each(lambda each: workspace.keep(_crops(each, scratch, progress)), chosen, report)
+    found = workspace.each(
+        lambda each: workspace.keep(_crops(each, reading, scratch, progress)), chosen, report
+    )
     return [
         dataclasses.replace(each, name=name, source=source.path)
         for each, source, name in zip(found, chosen, name_parts({each: [""] for each in chosen}), strict=True)
@@ -150,18 +152,21 @@ def _is_by_product(source: Source) -> bool:
     return name.endswith(".preview.mp4") or (name.endswith(".truth.csv") and not source.named)
 
 
-def _crops(source: Source, scratch: Path, progress: Progress) -> Crops:
+def _crops(source: Source, reading: Reading, scratch: Path, progress: Progress) -> Crops:
     if holds_crops(source.path):
         return read_crops(source.path)
     with source.reading():
         status = source.path.stat()
-    identity = os.fsencode(f"{source.path.absolute()} {status.st_size} {status.st_mtime_ns}")
+    identity = os.fsencode(f"{source.path.absolute()} {status.st_size} {status.st_mtime_ns} {reading.fps}")
     path = scratch / f"crops-{hashlib.sha256(identity).hexdigest()[:16]}.h5"
 
     def report(stage: str, done: int, total: int) -> None:
         progress(f"{stage} ({source.path.name})", done, total)
 
-    return read_crops(path) if path.exists() else extract(source.path, path, preview=False, progress=report)
+    if path.exists():
+        return read_crops(path)
+    fps = open_video(source.path).fps or reading.assumed_rate(str(source.path))
+    return extract(source.path, path, fps=fps, preview=False, progress=report)
 
 
 def _size(subject: Subject) -> tuple[int, int]:

@@ -30,7 +30,7 @@ from conjugax.models import KeypointSLDS
 from conjugax.models.transitions import StickyHDP
 
 _LATENT_DIM, _LAGS, _SWEEPS = 4, 3, 6
-_METHOD = Gibbs(iterations=60, draws=0)
+_METHOD = Gibbs(iterations=20, draws=0)
 _WINDOW, _WINDOWS_PER_STATE, _LEAST_WINDOWS = 640, 4, 100
 _GUESSED = 1e-3  # The confidence in the points of a frame that was filled in.
 
@@ -73,7 +73,10 @@ class Keypoints(AbstractKind):
         windows = _windows(sequences, max(_LEAST_WINDOWS, _WINDOWS_PER_STATE * states))
         (points, confidence), steps = _split(windows), sum(map(len, windows))
         count, dims = points[0].shape[1:]
-        size, transition = min(_LATENT_DIM, (count - 1) * dims - 1), StickyHDP(steps / states, 5.7, 1000.0)
+        size, transition = (
+            min(_LATENT_DIM, (count - 1) * dims - 1),
+            StickyHDP(5 * steps / states, 5.7, 1000.0),
+        )
         model = KeypointSLDS(states, size, _LAGS, transition=transition, sweeps=_SWEEPS)
 
         progress(0, 1)

@@ -24,7 +24,7 @@ from conjugax.models.model import Values
 from conjugax.models.starts import numpy_rng, state_given
 
 _SAMPLE_FRAMES = 2**16
-_ITERATIONS = 25
+_ITERATIONS = 2  # More would give the states to levels of noise, which the poses still hold.
 _LEAST_STEP = 1e-3  # in body lengths
 
 
