@@ -1,0 +1,72 @@
+"""Writes files of the current format versions, from simulated data: `python -m tests.released.make`.
+
+Run it when a format gets a new version or a model is added. It never replaces a file.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import conjugax as cx
+from benchmarks.cohorts import crops_of
+from conjugax.fitting.model_file import FORMAT_VERSION
+from conjugax.report._provenance import RUN_FORMAT
+from tests.models.catalogue import BITS, CASES, COUNTS, INPUTS, REAL, Case
+from tests.released.scoring import save_case, score
+
+HERE = Path(__file__).absolute().parent
+_NETWORKS = {"encoder": cx.nets.MLP(4), "decoder": cx.nets.MLP(4), "pretraining": 0}
+_BRIEFLY = cx.NaturalGradient(iterations=25, holdout=0.0)
+# Between them and `CASES`, every emission and transition, and each way to store an autoencoder's prior.
+VARIANTS = {
+    "hmm-student-t": Case(cx.HMM(2, transition="sticky-hdp", emission="student-t")),
+    "hmm-bernoulli": Case(cx.HMM(2, emission="bernoulli"), BITS),
+    "hmm-categorical": Case(cx.HMM(2, emission="categorical"), BITS),
+    "hmm-multinomial": Case(cx.HMM(2, emission="multinomial"), COUNTS),
+    "glm-hmm-count": Case(cx.GLMHMM(2, observations="count"), COUNTS, INPUTS),
+    "glm-hmm-category": Case(cx.GLMHMM(2, observations="category"), BITS, INPUTS),
+    "svae-slds": Case(cx.SVAE(cx.SLDS(2, 2), **_NETWORKS), REAL, method=_BRIEFLY),
+}
+
+
+def models(folder):
+    folder.mkdir(exist_ok=True)
+    for name, case in (CASES | VARIANTS).items():
+        if not (path := folder / f"{name}.cjx").exists():
+            case.fit().save(path)
+            save_case(path, case.data, case.known)
+            path.with_suffix(".json").write_text(json.dumps(score(path)) + "\n")
+
+
+def runs(folder):
+    """One whole run with its recordings, and the model file of every other kind of run."""
+    folder.mkdir()
+    mice = cx.simulate.mice(per_group=1, seconds=20)
+    recordings = [
+        cx.io.Recording(mouse.name, mouse.keypoints, mouse.positions, mouse.confidence) for mouse in mice
+    ]
+    np.savez_compressed(
+        folder / "recordings.npz",
+        names=[mouse.name for mouse in mice],
+        keypoints=mice[0].keypoints,
+        positions=[mouse.positions for mouse in mice],
+        confidence=[mouse.confidence for mouse in mice],
+    )
+    labels = {mouse.name: np.take(mouse.syllable_names, mouse.syllables) for mouse in mice}
+    result = cx.behavior.segment(recordings, fps=30, num_states=4, labels=labels)
+    cx.report.write_run(result.named({1: "move", 3: "move"}), folder / "run")
+    for kind in "arhmm", "keypoint-slds", "svae":
+        cx.behavior.segment(recordings, fps=30, kind=kind, num_states=2, check=False).segmenter.save(
+            folder / f"{kind}.cjx"
+        )
+    crops = crops_of(cx.simulate.depth_video(2, 600, 12)[0])
+    cx.behavior.segment(crops, num_states=2, check=False).segmenter.save(folder / "video.cjx")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", cx.errors.ConjugaxWarning)
+    models(HERE / f"models-{FORMAT_VERSION}")
+    if not (HERE / f"runs-{RUN_FORMAT}").exists():
+        runs(HERE / f"runs-{RUN_FORMAT}")
