@@ -4,16 +4,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cpp/*/*)
 
-.PHONY: demo test test-newest lint docs kernels clean
+.PHONY: demo test test-all pytest test-newest lint docs kernels clean
 
 demo: .venv/installed
 	rm -rf demo-run
 	$(BIN)/conjugax demo -o demo-run
 
+test: MARKS = not slow
+test test-all: lint docs pytest
+
 # Many tests start a process, which takes seconds longer if Python may not keep its bytecode.
-test: lint docs
+pytest: .venv/tools
 	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
-	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m '$(MARKS)'
 
 # Automatic conjugacy reads jaxprs, which change between releases. The newest JAX needs a later Python than 3.11.
 NEWEST_PYTHON ?= $(PYTHON)

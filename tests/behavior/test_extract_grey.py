@@ -115,6 +115,7 @@ def test_a_video_with_no_animal_is_refused(tmp_path, noise):
     assert [path.name for path in tmp_path.iterdir()] == ["video.h5"]
 
 
+@pytest.mark.slow
 def test_the_open_field_video_agrees_with_its_tracked_pose(shared_data, tmp_path):
     folder = shared_data / "video/openfield"
     (pose,) = io.read_poses(folder / "*.h5")

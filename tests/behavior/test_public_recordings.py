@@ -10,6 +10,7 @@ from conjugax.io import read_poses
 
 
 @pytest.mark.filterwarnings("ignore:Some syllables mostly identify one recording")
+@pytest.mark.slow
 def test_syllables_agree_with_human_annotators(shared_data):
     result = segment(benchmark.read_subtle(shared_data), fps=benchmark.FPS, seed=11, check=False)
     scores = benchmark.score_subtle(shared_data, result.syllables)

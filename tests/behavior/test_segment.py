@@ -106,6 +106,7 @@ def test_the_frame_rate_does_not_change_the_duration(fps, seconds):
 
 
 @pytest.mark.parametrize(("duration", "fps", "seconds"), [(0.15, 60, 30), (0.9, 30, 180)])
+@pytest.mark.slow
 def test_other_durations_are_reached(duration, fps, seconds):
     recordings = recordings_of(cohort(fps, seconds))
     other = segment(recordings, median_duration=duration, **OPTIONS | {"fps": fps})
@@ -178,6 +179,7 @@ def test_a_file_from_a_newer_version_is_refused(result, tmp_path):
 
 
 @pytest.mark.parametrize(("kept", "accuracy"), [([3], 0.4), ([0, 6], 0.7)], ids=["one keypoint", "two"])
+@pytest.mark.slow
 def test_the_smallest_skeletons(recordings, kept, accuracy):
     ignore = [name for number, name in enumerate(recordings[0].keypoints) if number not in kept]
     assert recovery(segment(recordings, ignore=ignore, **OPTIONS), cohort())["accuracy"] > accuracy

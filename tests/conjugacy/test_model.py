@@ -19,6 +19,7 @@ from tests.models.oracles import forward
 close = np.testing.assert_allclose
 
 
+@pytest.mark.slow
 def test_a_switching_lds_has_the_bound_of_the_hand_written_one(x64):
     frames, params = simulate(states=3, size=2, channels=4, steps=61)
     written = cx.SLDS(3, 2)
@@ -132,6 +133,7 @@ def test_the_manuals_examples(x64):
     assert str(page.model.summary) in (pages.ROOT / "docs/conjugacy.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_log_joint_is_the_prior_of_an_svae():
     def dynamics(A, x):
         return norm.logpdf(A).sum(), norm.logpdf(x[0]).sum() + norm.logpdf(x[1:], x[:-1] @ A.T, 0.2).sum()

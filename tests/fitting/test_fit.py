@@ -23,6 +23,7 @@ assert not {"matplotlib", "pandas", "h5py", "sleap_io"} & sys.modules.keys()
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_draws():
     first, again, other = (cx.fit(cx.HMM(3), Y, method=cx.Gibbs(10), seed=seed).history for seed in (1, 1, 2))
     assert_array_equal(first, again)
@@ -87,6 +88,7 @@ def test_mistakes_are_named(mistake, error, message):
         mistake()
 
 
+@pytest.mark.slow
 def test_cross_validation_finds_the_number_of_states():
     result = cx.cross_validate([cx.HMM(count) for count in (2, 3, 4)], Y)
     assert result.best == cx.HMM(3)

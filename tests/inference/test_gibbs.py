@@ -20,6 +20,7 @@ from tests.models.oracles import separated
 FRAMES, DOF = 8, 5.0
 
 
+@pytest.mark.slow
 def test_geweke_for_a_sticky_hdp_hmm_with_student_noise_and_missing_cells(x64):
     initial = Dirichlet.from_standard(np.ones(2))
     emission = MNIW.from_standard(np.zeros((2, 2, 1)), np.eye(1), np.eye(2), 6.0)
@@ -73,6 +74,7 @@ def chains():
     return cx.fit(cx.HMM(3), separated()[0], method=cx.Gibbs(220, burn_in=20, draws=200, chains=3))
 
 
+@pytest.mark.slow
 def test_chains_agree_on_the_posterior(chains):
     y, _ = separated()
     members = [y[chains.states(y) == k] for k in range(3)]

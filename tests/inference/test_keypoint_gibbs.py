@@ -30,6 +30,7 @@ class ThreeForTwo(AbstractFactor):
         return mistaken * jnp.sum(batch.observed[..., ::DIMS] * log_trust / 2, -1)
 
 
+@pytest.mark.slow
 def test_geweke_passes_the_sweep_and_catches_a_wrong_degree_of_freedom(x64):
     rng = np.random.default_rng(0)
     model = cx.KeypointSLDS(2, SIZE, LAGS, transition=cx.transitions.StickyHDP(2.0, 3.0, 4.0), dof=DOF)

@@ -93,6 +93,7 @@ def test_states_that_differ_only_in_dynamics_are_recovered(simulation, seed):
 
 
 @pytest.mark.parametrize("method", [cx.EM(), cx.Gibbs(30)], ids=["EM", "Gibbs"])
+@pytest.mark.slow
 def test_recovery_with_missing_cells(simulation, method):
     y, states = simulation
     y = np.where(np.random.default_rng(0).random(y.shape) < 0.05, np.nan, y + 1000)

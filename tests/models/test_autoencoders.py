@@ -43,6 +43,7 @@ def disturbed(model, *parts):
     ],
     ids=["tridiagonal", "recurrent", "deep-markov"],
 )
+@pytest.mark.slow
 def test_each_inference_network_bounds_the_exact_likelihood_and_importance_sampling_finds_it(
     model, part, kalman
 ):
@@ -69,6 +70,7 @@ def test_each_inference_network_bounds_the_exact_likelihood_and_importance_sampl
 
 
 @pytest.mark.parametrize("kind", [cx.FLDS, cx.DeepMarkov])
+@pytest.mark.slow
 def test_a_fit_to_counts_forecasts_their_rates(kind, tmp_path):
     rng = np.random.default_rng(0)
     angles = rng.uniform(0, 7, (40, 1, 1)) + 0.5 * np.arange(20)[:, None]

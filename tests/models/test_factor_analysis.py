@@ -126,6 +126,7 @@ def test_queries_condition_the_joint_gaussian(kind, fitted):
         ("cca", cx.MeanField()),
     ],
 )
+@pytest.mark.slow
 def test_methods_recover_the_covariance_through_gaps(kind, method):
     result = cx.fit(MODELS[kind], with_gaps(simulate(kind)).astype(np.float32), method=method)
     np.testing.assert_allclose(covariance_of(result.params), np.cov(simulate(kind).T), atol=0.2)
@@ -136,6 +137,7 @@ def test_methods_recover_the_covariance_through_gaps(kind, method):
 @pytest.mark.parametrize(
     ("kind", "model"), [("fa", FactorAnalysis(4, sparse=True)), ("cca", CCA(3, 4, sparse=True))]
 )
+@pytest.mark.slow
 def test_sparse_loadings_find_the_zeros_and_drop_surplus_factors(kind, model):
     for seed in range(3):
         result = cx.fit(model, simulate(kind, seed), seed=seed)

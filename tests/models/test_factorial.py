@@ -145,6 +145,7 @@ def test_messages_are_gradients(gaps, x64):
 
 
 @pytest.mark.parametrize("method", [cx.MeanField(4, 0), cx.Gibbs(10)], ids=type)
+@pytest.mark.slow
 def test_other_methods_agree_despite_gaps(fitted, method):
     y = np.where(np.random.default_rng(0).random(Y.shape) < 0.1, np.nan, Y).astype(np.float32)
     other = cx.fit(fitted.model, y, method=method, init=fitted)

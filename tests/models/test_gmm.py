@@ -25,6 +25,7 @@ def fitted():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_surplus_components_are_emptied(seed):
     y, states = simulate(seed)
     fitted = cx.fit(cx.GMM(8), 1e4 * y - 3e6, seed=seed)

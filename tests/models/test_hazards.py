@@ -28,6 +28,7 @@ def assert_found(fitted, y, judged=slice(None)):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_any_seed_finds_the_states(seed):
     assert_found(cx.fit(cx.HMM(3), Y, seed=seed), Y)
 
@@ -77,6 +78,7 @@ def test_a_constant_column():
         assert_found(cx.fit(cx.HMM(3), y), y)
 
 
+@pytest.mark.slow
 def test_thirty_states_leave_most_unused():
     with pytest.warns(ConjugaxWarning, match="27 of the 30 states are unused"):
         fitted = cx.fit(cx.HMM(30), Y)
@@ -116,6 +118,7 @@ def test_a_frame_that_favours_an_unreachable_state(nats, dtype):
     np.testing.assert_allclose(fitted.posterior(y).probabilities, marginals, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_states_that_differ_in_mean_survive_in_many_dimensions():
     rng = np.random.default_rng(0)
     y = rng.standard_normal((3, 60))[STATES[:400]] + rng.standard_normal((400, 60))

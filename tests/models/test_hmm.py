@@ -72,6 +72,7 @@ def test_likelihood_with_missing_cells_matches_scipy(emission):
 
 
 @pytest.mark.parametrize("emission", list(EMISSIONS)[1:])
+@pytest.mark.slow
 def test_every_emission_is_recovered(emission):
     states = sticky_states(1000)
     y = known(emission).sample(states=states)
@@ -132,6 +133,7 @@ def test_samples_follow_the_params():
 
 
 @pytest.mark.parametrize("method", [cx.EM(), cx.Gibbs(30)], ids=["EM", "Gibbs"])
+@pytest.mark.slow
 def test_sticky_hdp_finds_the_states(method):
     y, states = separated()
     fitted = cx.fit(cx.HMM(3, transition="sticky-hdp"), y, method=method)

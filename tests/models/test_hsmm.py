@@ -59,6 +59,7 @@ def fitted():
     return cx.fit(cx.HSMM(3), Y)
 
 
+@pytest.mark.slow
 def test_durations_are_recovered(fitted):
     order, accuracy = aligned(fitted.states(Y), STATES)
     assert accuracy > 0.94
@@ -137,6 +138,7 @@ def test_the_block_finds_and_samples_its_posterior(x64):
 
 
 @pytest.mark.parametrize("method", [cx.MeanField(4, 0), cx.Gibbs(10)], ids=type)
+@pytest.mark.slow
 def test_other_methods_agree(fitted, method):
     other = cx.fit(fitted.model, Y, method=method, init=fitted)
     np.testing.assert_allclose(other.params["duration_means"], fitted.params["duration_means"], rtol=0.15)

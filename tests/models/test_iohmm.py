@@ -47,6 +47,7 @@ def fitted(steered):
     return cx.fit(cx.IOHMM(2), steered[0], inputs=U)
 
 
+@pytest.mark.slow
 def test_the_steering_is_recovered(fitted, steered):
     y, states = steered
     order, accuracy = aligned(fitted.states(y, inputs=U), states)

@@ -137,6 +137,7 @@ def test_messages_are_the_gradient_and_draws_average_to_them(x64):
 @pytest.mark.parametrize(
     "method", [cx.EM(iterations=20), cx.SVI(iterations=4, batch_size=100), cx.Gibbs(iterations=30)], ids=type
 )
+@pytest.mark.slow
 def test_every_method_improves_blurred_topics(corpus, method):
     counts, _, topics = corpus
     blurred = 0.7 * topics + 0.3 / WORDS

@@ -143,6 +143,7 @@ def test_recovery_at_the_defaults(fitted):
     assert fitted.log_likelihood(Y, inputs=INPUTS).total > kalman(TRUTH, Y, INPUTS).llf - 5
 
 
+@pytest.mark.slow
 def test_one_channel_shows_a_latent_of_two():
     y = COMPLETE[:, 0]
     assert_allclose(
@@ -182,6 +183,7 @@ def test_float32_with_other_units_finds_the_same(fitted):
     [cx.MeanField(), cx.SVI(10, batch_size=512, window=100), cx.Gibbs(100)],
     ids=lambda m: type(m).__name__,
 )
+@pytest.mark.slow
 def test_other_methods_agree_with_em(method, fitted):
     other = cx.fit(cx.LDS(2), Y, inputs=INPUTS, method=method, init=fitted)
     score, best = (model.log_likelihood(Y, inputs=INPUTS).total for model in (other, fitted))

@@ -148,6 +148,7 @@ def test_three_rotations_are_recovered_at_the_defaults(seed, angles, noise, fitt
     assert_allclose(turns(fitted), np.sort(angles), atol=0.04)
 
 
+@pytest.mark.slow
 def test_a_few_labels_name_the_states_in_float32():
     y, labels = Y.astype(np.float32), np.where(np.arange(len(Y)) % 100 == 50, STATES, -1)
     found = cx.fit(cx.SLDS(3, 2), y, labels=labels).states(y, labels=labels)
@@ -160,6 +161,7 @@ def test_a_few_labels_name_the_states_in_float32():
     [cx.MeanField(), cx.SVI(4, batch_size=512, window=125)],
     ids=lambda m: type(m).__name__,
 )
+@pytest.mark.slow
 def test_other_methods_keep_the_rotations(method, fitted):
     other = cx.fit(cx.SLDS(3, 2), Y, method=method, init=fitted)
     assert accuracy(other.states(Y), STATES) > 0.9
@@ -168,6 +170,7 @@ def test_other_methods_keep_the_rotations(method, fitted):
         assert_never_falls(other.history)
 
 
+@pytest.mark.slow
 def test_geweke(x64):
     frames, model = 6, cx.SLDS(2, 2, transition="plain")
     energy = model.energy(Schema.unscaled(2))
@@ -242,11 +245,13 @@ def recurrent():
     return cx.fit(cx.SLDS(3, 2, recurrent=True), TRACK[:1000])
 
 
+@pytest.mark.slow
 def test_the_recurrent_form_recovers_a_racetrack(recurrent):
     assert_never_falls(recurrent.history)
     assert accuracy(recurrent.states(TRACK[:1000]), CORNERS[:1000]) > 0.93
 
 
+@pytest.mark.slow
 def test_the_recurrent_form_forecasts_the_racetrack_better(recurrent):
     plain = cx.fit(cx.SLDS(3, 2), TRACK[:1000])
     assert accuracy(plain.states(TRACK[:1000]), CORNERS[:1000]) > 0.9  # so only its transitions are at fault

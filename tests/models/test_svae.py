@@ -57,6 +57,7 @@ def test_with_linear_networks_the_queries_are_the_kalman_filter_and_smoother():
     np.testing.assert_allclose(own.variance, expected.variance, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_a_fit_with_linear_networks_approaches_the_exact_likelihood(tmp_path):
     mixing = {
         "readout_weights": np.random.default_rng(0).normal(size=(5, 2)),

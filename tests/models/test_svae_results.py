@@ -51,6 +51,7 @@ def test_the_syllables_of_a_rendered_animal_are_found(page):
     assert adjusted_rand_score(np.concatenate(page.syllables), np.concatenate(page.found)) > 0.8
 
 
+@pytest.mark.slow
 def test_a_forecast_dot_keeps_bouncing():
     fitted = brief_fit(
         cx.LDS(4), cx.simulate.bouncing_dot(64), 1000, network=cx.nets.MLP((64, 64)), rate=None
@@ -61,6 +62,7 @@ def test_a_forecast_dot_keeps_bouncing():
     assert 600 < fitted.history[-50:].mean() / 64 < 697
 
 
+@pytest.mark.slow
 def test_the_speeds_of_a_dot_are_found(monkeypatch):
     monkeypatch.setattr(*BRIEF_START)
     videos, speeds = cx.simulate.switching_dots(6)
@@ -68,6 +70,7 @@ def test_the_speeds_of_a_dot_are_found(monkeypatch):
     assert adjusted_rand_score(np.concatenate(speeds), np.concatenate(found)) > 0.8
 
 
+@pytest.mark.slow
 def test_a_gap_in_real_walking_is_filled_better_than_by_a_straight_line(shared_data):
     file = np.load(shared_data / "mocap" / "cmu35" / "mocap35.npz")
     test, hidden = file["test"], file["test"].copy()

@@ -81,6 +81,7 @@ def test_gradients_have_their_closed_forms(observations):
             )
 
 
+@pytest.mark.slow
 def test_the_authors_weights_score_as_an_independent_implementation_found(shared_data):
     folder = shared_data / "mocap" / "mit"
     w1, w2, w2s, _, _, _, u1, u2, _, b, c, cs, d, *_ = scipy.io.loadmat(folder / "mocap_1.mat")[

@@ -33,6 +33,7 @@ def test_the_autoregressive_baseline_is_logistic_regression(autoregressive):
     [None, cx.NVIL(), cx.LeaveOneOut(), cx.VIMCO(window=4), cx.WakeSleep(window=4)],
     ids=lambda method: type(method).__name__,
 )
+@pytest.mark.slow
 def test_every_method_finds_the_hidden_bits(method, autoregressive):
     fitted, test = cx.fit(cx.TSBN(4), shapes(0), method=method), shapes(1)
     assert fitted.log_likelihood(test).per_frame > autoregressive.log_likelihood(test).per_frame + 0.7
