@@ -60,6 +60,7 @@ nav:
   - Benchmarks:
       - benchmarks/syllables.md
       - benchmarks/video.md
+      - benchmarks/groups.md
       - benchmarks/speed.md
       - benchmarks/scaling.md
       - benchmarks/real-data.md

@@ -1,4 +1,4 @@
-"""The time of one Gibbs sweep of the keypoint SLDS. See docs/benchmarks/keypoint-slds.md.
+"""The time of one Gibbs sweep of the keypoint SLDS. See docs/benchmarks/syllables.md.
 
 python -m benchmarks.keypoint_slds
 """

@@ -11,7 +11,7 @@ from conjugax.io._frames import write_depth
 from tests.behavior.filming import PLACES, errors, lap
 
 # The camera of the small videos has pixels 2 mm wide on a floor at 640 mm.
-CAMERA = {"size": (128, 96), "field_of_view": np.degrees(2 * np.arctan(128 / 640)), "preview": False}
+CAMERA = {"shape": (96, 128), "field_of_view": np.degrees(2 * np.arctan(128 / 640)), "preview": False}
 
 
 @pytest.fixture(scope="module")

@@ -258,6 +258,7 @@ class Fitted(Record):
             )
         dataset, forecasts = self._dataset(data, covariates), []
         lengths = [steps] * len(dataset.sequences.sources)
+        check_output(len(lengths) * steps * draws * self.schema.features, "steps", "draws")
         inputs = future_inputs_of(self.schema, future_inputs, lengths, "future_inputs")
         for found in futures(self.model, self._values, dataset, inputs, draws, seed, samples):
             mean = self._frames(found.mean, dataset)

@@ -18,6 +18,8 @@ def frozen(points: np.ndarray) -> np.ndarray:
     repeats = np.zeros(points.shape[:2], bool)
     repeats[1:] = np.all(points[1:] == points[:-1], -1)
     found = np.zeros_like(repeats)
+    if not repeats.any():
+        return found
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A keypoint may never be seen.
         for span, keypoint in ndimage.find_objects(ndimage.label(repeats, _ALONG_TIME)[0]):
             if span.stop - span.start >= _LEAST_FRAMES:
