@@ -73,8 +73,9 @@ class Multinomial(AbstractFamily):
 
     def sample(self, key: PRNGKeyArray, shape: Shape = ()) -> Array:
         trials, probabilities = jax.lax.stop_gradient((self.trials, self.probabilities))
-        shape = (*shape, *probabilities.shape)
-        return jax.random.multinomial(key, trials, probabilities, shape=shape, dtype=self.dtype).astype(int)
+        probabilities = jnp.broadcast_to(probabilities, (*shape, *probabilities.shape))
+        trials = jnp.broadcast_to(trials, probabilities.shape[:-1])
+        return jax.random.multinomial(key, trials, probabilities, dtype=self.dtype).astype(int)
 
     def mean(self) -> Array:
         return self.trials[..., None] * self.probabilities

@@ -39,11 +39,12 @@ class Encoded:
         with self._opened() as (_, stream):
             rate = stream.average_rate or stream.guessed_rate
             self.fps = float(rate) if rate else None
-            self.height, self.width = stream.height, stream.width
-            if stream.format is None or not self.height:
+            codec = stream.codec_context
+            if codec.format is None or not codec.height:
                 raise source.error("it has no frames. Copy or export it again.")
-            self.deep = stream.format.name.startswith("gray16")
-            self._grey = "gray16le" if stream.format.components[0].bits > 8 else "gray"
+            self.height, self.width = codec.height, codec.width
+            self.deep = codec.format.name.startswith("gray16")
+            self._grey = "gray16le" if codec.format.components[0].bits > 8 else "gray"
 
     @property
     def count(self) -> int:
@@ -72,7 +73,7 @@ class Encoded:
 
         convert = VideoReformatter().reformat
         with self._opened() as (container, stream):
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             for frame in self._all(container) if numbers is None else self._chosen(container, numbers):
                 yield convert(frame, shape[1], shape[0], pixels, interpolation="AREA").to_ndarray().copy()
 
@@ -153,7 +154,7 @@ def _in_parallel(packets: Iterable["av.Packet"], stream: "av.VideoStream") -> It
     """Decodes FFV1 from several key frames at once. It is slow, and as usually written FFmpeg gives it one core."""
     import av
 
-    header = stream.codec_context.extradata, stream.width, stream.height
+    header = stream.codec_context.extradata, stream.codec_context.width, stream.codec_context.height
 
     def decode(group: list["av.Packet"]) -> list["av.VideoFrame"]:
         decoder = av.CodecContext.create("ffv1", "r")

@@ -173,8 +173,9 @@ def video_writer(
                     new = container.add_stream("ffv1", rate, {"level": "3", "g": "1"})
                 else:
                     new = container.add_stream("libx264", rate, {"crf": str(quality), "preset": preset})
-                new.height, new.width = picture.shape[:2]
-                new.pix_fmt = "gray16le" if deep else "yuv420p"
+                codec = new.codec_context
+                codec.height, codec.width = picture.shape[:2]
+                codec.pix_fmt = "gray16le" if deep else "yuv420p"
             pixels = "gray16le" if deep else "gray" if picture.ndim == 2 else "rgb24"
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), pixels)
             container.mux(container.streams.video[0].encode(frame))
