@@ -31,6 +31,7 @@ def neural():
     return cx.fit(cx.MixtureOfExperts(3, hidden=[8]), respond(RINGS), inputs=U)
 
 
+@pytest.mark.slow
 def test_a_linear_gate_recovers_the_experts():
     fitted = cx.fit(cx.MixtureOfExperts(3), Y, inputs=U)
     order, accuracy = aligned(fitted.states(Y, inputs=U), STATES)

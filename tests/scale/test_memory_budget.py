@@ -152,3 +152,8 @@ def test_a_chain_that_sums_its_statistics_as_it_goes_is_cut_later(x64):
 
     assert pieces(complete, "sums") == 1
     assert min(pieces(gappy, "sums"), pieces(complete, "frames")) > 1
+
+
+def test_ten_minutes_under_a_hundred_switching_states_are_not_cut(x64):
+    model, frames = cx.SLDS(100, 4), np.float32(switching(12_000))
+    assert len(planned(model, for_training(model.needs, frames, {}, False, None), "sums").pieces) == 1

@@ -38,14 +38,15 @@ def planned(model: AbstractModel, data: Dataset, purpose: Purpose) -> Dataset:
         )
     assert isinstance(model, AbstractEnergyModel)
     energy = model.energy(data.schema)
-    statistics, frames = _frame_bytes(energy, data, model.reach or 0)
+    linked = model.reach is not None and can_link(energy)
+    statistics, frames = _frame_bytes(energy, data, model.reach or 0, linked and _weighs_steps(energy))
     if purpose == "sums" and _pools(energy, data):
         whole = data.planned(frame_bytes=_COPIES_IF_POOLED * statistics + _COPIES_OF_FRAMES * frames)
         if max(data.sequences.lengths) <= whole.longest_piece:
             return whole
     data = data.planned(frame_bytes=_COPIES_OF_STATISTICS * statistics + _COPIES_OF_FRAMES * frames)
-    if model.reach is not None and can_link(energy):
-        return data.planned(cut=Cut((max(model.reach, 1), 1), _weighs_steps(energy), linked=True))
+    if linked:
+        return data.planned(cut=Cut((max(model.reach or 0, 1), 1), _weighs_steps(energy), linked=True))
     if data.independent or (longest := max(data.sequences.lengths)) <= data.longest_piece:
         return data
     wanted = f"{2 * longest * data.plan.frame_bytes / 2**20 + 1:.0f}M"
@@ -83,16 +84,14 @@ def _pools(energy: Energy, data: Dataset) -> bool:
     )
 
 
-def _frame_bytes(energy: Energy, data: Dataset, reach: int) -> tuple[int, int]:
+def _frame_bytes(energy: Energy, data: Dataset, reach: int, windowed: bool) -> tuple[int, int]:
     """The sizes of a frame's local statistics, and of the frame."""
     width, missing = 0 if data.sparse else data.schema.features, int(data.survey.gaps[:, 2].max())
 
     def statistics(time: int) -> list[PyTree]:
         values, weights = jnp.zeros((1, time, width), data.dtype), jnp.ones((1, time), data.dtype)
         gaps = Gaps(time, time, missing) if data.schema.gaps else Gaps()
-        batch = Batch(
-            values, values > 0, jnp.ones(1, int), weights, gaps=gaps, windowed=_weighs_steps(energy)
-        )
+        batch = Batch(values, values > 0, jnp.ones(1, int), weights, gaps=gaps, windowed=windowed)
         return [block.start(batch) for block in energy.locals.values() if not data.sparse]
 
     shorter, longer = (size_of(jax.eval_shape(functools.partial(statistics, time))) for time in (64, 65))
