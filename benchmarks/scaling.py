@@ -20,9 +20,9 @@ import scipy
 import conjugax as cx
 from benchmarks.syllables import command
 from benchmarks.timing import peak_megabytes, print_header, print_machine, print_row
-from conjugax import hosts
 from conjugax.errors import ConjugaxWarning
 from conjugax.io._frames import write_depth
+from conjugax.runtime import hosts
 from conjugax.simulate import bouncing_balls
 from tests.scale import long_sequences
 

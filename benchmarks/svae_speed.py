@@ -14,7 +14,7 @@ import conjugax as cx
 from benchmarks.timing import milliseconds, print_header, print_machine, print_row, timed
 from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema
-from conjugax.models.svae.model import PriorValues
+from conjugax.models.autoencoders.svae import PriorValues
 
 SIZE, FEATURES = 10, 20
 SMALL = cx.nets.MLP((32, 32), "tanh")

@@ -14,8 +14,8 @@ import griffe
 from mkdocs.structure.files import File
 
 from conjugax.inference.method import Method
-from conjugax.models.component import AbstractComponent
-from conjugax.models.model import AbstractModel
+from conjugax.models.base import AbstractModel
+from conjugax.models.switching.component import AbstractComponent
 from conjugax.nets.network import AbstractNetwork
 
 log = logging.getLogger("mkdocs.hooks.reference")

@@ -2,7 +2,7 @@
 
 import jax
 
-from conjugax.compiling import QUICK
+from conjugax.runtime.compiling import QUICK
 
 
 def quick_jit(function):

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from conjugax.compiling import light_jit
+from conjugax.runtime.compiling import light_jit
 
 
 @pytest.mark.parametrize("size", [3, 2**16])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from conjugax.families import MNIW
-from conjugax.linalg import cholesky, solve_lower
+from conjugax.runtime.linalg import cholesky, solve_lower
 from tests.compiling import quick_jit
 from tests.families.cases import assert_close
 

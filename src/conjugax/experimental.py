@@ -7,13 +7,13 @@ from conjugax.data.batch import Batch
 from conjugax.data.needs import Needs
 from conjugax.data.schema import Schema
 from conjugax.energy.belief import Belief
+from conjugax.energy.blocks.latent_chain import LatentChain
+from conjugax.energy.blocks.local import AbstractLocal, Local
+from conjugax.energy.blocks.parameters import Fixed, Global, Optimized
+from conjugax.energy.blocks.states import IndependentStates, MarkovStates
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.factors import AbstractFactor, Factor, KnownLabels, Prior
-from conjugax.energy.global_blocks import Fixed, Global, Optimized
-from conjugax.energy.latent_chain import LatentChain
-from conjugax.energy.local_blocks import AbstractLocal, Local
-from conjugax.energy.markov import InitialState, Transitions
-from conjugax.energy.states import IndependentStates, MarkovStates
+from conjugax.energy.factors.base import AbstractFactor, Factor, KnownLabels, Prior
+from conjugax.energy.factors.markov import InitialState, Transitions
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.parameters import Parameter
 from conjugax.registry import register

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from conjugax.errors import ModelError
 from conjugax.fitting import Fitted, fit
 from conjugax.inference.method import Method
-from conjugax.models.model import AbstractModel
+from conjugax.models.base import AbstractModel
 from conjugax.registry import is_registered
-from conjugax.reprs import settings_of
+from conjugax.runtime.reprs import settings_of
 
 __all__ = ["Estimator"]
 

@@ -23,7 +23,7 @@ def pictures():
 @pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 @pytest.mark.parametrize("study", [poses, pictures])
 def test_it_finds_the_syllables_and_a_saved_run_labels_alike(study, monkeypatch, tmp_path):
-    monkeypatch.setattr("conjugax.models.svae.model._STRAIGHTENING", 0.05)
+    monkeypatch.setattr("conjugax.models.autoencoders.svae._STRAIGHTENING", 0.05)
     monkeypatch.setattr("conjugax.behavior._kinds.svae._HELD", 25)
     monkeypatch.setattr("conjugax.behavior._kinds.svae._FREE", 50)
     recordings, truth = study()

@@ -16,7 +16,7 @@ import scipy.io
 from PIL import Image
 
 import conjugax as cx
-from conjugax.data.stream import Stream
+from conjugax.data.minibatches import Stream
 from tests.cli.running import run, succeed
 
 STEPS = 24

@@ -10,14 +10,15 @@ import pytest
 from jax.scipy import special
 from scipy import integrate
 
-from conjugax import families, linalg
+from conjugax import families
 from conjugax.conjugacy import ConjugacyError, complete_conditional
 from conjugax.conjugacy import experimental as ex
-from conjugax.conjugacy._graph.identities import RULES
-from conjugax.conjugacy._graph.terms import ancestors, argument, evaluate
-from conjugax.conjugacy._graph.tracer import trace
 from conjugax.conjugacy.experimental import Choice, Not, Segment, Var, match
+from conjugax.conjugacy.graph.identities import RULES
+from conjugax.conjugacy.graph.terms import ancestors, argument, evaluate
+from conjugax.conjugacy.graph.tracer import trace
 from conjugax.errors import ModelError
+from conjugax.runtime import linalg
 from tests.compiling import quick_jit
 from tests.conjugacy.checks import check, point
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from conjugax.data import dataset
-from conjugax.data.layouts import padded_length
+from conjugax.data.batching import padded_length
 from conjugax.data.needs import Needs
 from conjugax.data.prepare import for_training
 from conjugax.data.windows import minibatches, subsample

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from conjugax.data.minibatches import hold_out
 from conjugax.data.needs import Needs
 from conjugax.data.prepare import for_training
-from conjugax.data.stream import hold_out
 from conjugax.data.windows import cut
 
 

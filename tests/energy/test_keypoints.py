@@ -10,9 +10,9 @@ import conjugax as cx
 from benchmarks.tracked import turn
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
-from conjugax.energy.factors import AbstractFactor
-from conjugax.energy.keypoints import Skeleton
+from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.messages import filled
+from conjugax.models.keypoints.factors import Skeleton
 
 LENGTHS, POINTS, SIZE, LAGS, STATES = (8, 6), 4, 2, 2, 3
 

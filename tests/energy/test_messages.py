@@ -8,8 +8,8 @@ import pytest
 import conjugax as cx
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
-from conjugax.energy.factors import AbstractFactor
-from conjugax.energy.global_blocks import Global
+from conjugax.energy.blocks.parameters import Global
+from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.messages import filled
 
 MODELS = {

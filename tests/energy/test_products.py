@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from conjugax.chains import native
-from conjugax.energy import products
+from conjugax.energy.factors import products
 from tests.compiling import quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")

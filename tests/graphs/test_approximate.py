@@ -6,8 +6,8 @@ from scipy.special import entr, softmax
 from conjugax.errors import ConjugaxWarning, DataError, ModelError
 from conjugax.experimental import AbstractFactor, Batch, Belief
 from conjugax.graphs import MarkovNetwork
-from conjugax.graphs._field import Field
-from conjugax.graphs._search import Search
+from conjugax.graphs.field import Field
+from conjugax.graphs.search import Search
 from tests.graphs.oracles import flat, flat_marginals, joint, log_joint, random_markov
 
 RNG = np.random.default_rng(0)

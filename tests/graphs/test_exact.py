@@ -6,7 +6,9 @@ from scipy.special import logsumexp
 
 from conjugax.chains import DiscreteChain
 from conjugax.errors import DataError, ModelError
-from conjugax.graphs import BayesianNetwork, MarkovNetwork, _contraction, _plan
+from conjugax.graphs import BayesianNetwork, MarkovNetwork
+from conjugax.graphs import contraction as _contraction
+from conjugax.graphs import plan as _plan
 from tests.graphs.oracles import (
     flat,
     flat_marginals,

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from conjugax.inference.sweep import State, sweep
+from conjugax.inference.conjugate.sweep import State, sweep
 
 
 def geweke_scores(energy, draw_prior, simulate, summarize, *, chains=1500, steps=6, seed=0):

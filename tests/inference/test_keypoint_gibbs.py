@@ -9,12 +9,12 @@ from scipy import special, stats
 
 import conjugax as cx
 from conjugax.data.batch import Batch
+from conjugax.energy.blocks.parameters import Fixed
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors import AbstractFactor
-from conjugax.energy.global_blocks import Fixed
-from conjugax.energy.headings import Headings
-from conjugax.energy.keypoints import Skeleton
-from conjugax.energy.trust import Trust
+from conjugax.energy.factors.base import AbstractFactor
+from conjugax.models.keypoints.factors import Skeleton
+from conjugax.models.keypoints.headings import Headings
+from conjugax.models.keypoints.noise_scales import Trust
 from tests.inference.geweke import geweke_scores
 
 FRAMES, POINTS, DIMS, SIZE, LAGS, DOF = 7, 3, 2, 2, 2, 5

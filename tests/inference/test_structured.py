@@ -10,12 +10,12 @@ import pytest
 
 import conjugax as cx
 from conjugax import experimental as ex
-from conjugax.energy.recognition import Recognition, unseen
+from conjugax.energy.factors.recognition import Recognition, unseen
 from conjugax.families import Dirichlet, Gaussian
-from conjugax.inference import structured
-from conjugax.inference.adjoint import solve_adjoint
-from conjugax.inference.natural_gradient import stepped
-from conjugax.models.svae.priors import as_prior
+from conjugax.inference.svae import structured
+from conjugax.inference.svae.adjoint import solve_adjoint
+from conjugax.inference.svae.natural_gradient import stepped
+from conjugax.models.autoencoders.priors import as_prior
 
 pytestmark = pytest.mark.usefixtures("x64")
 

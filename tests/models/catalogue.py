@@ -6,7 +6,7 @@ import numpy as np
 
 import conjugax as cx
 from conjugax.inference.method import Method
-from conjugax.models.model import AbstractModel
+from conjugax.models.base import AbstractModel
 
 _LENGTHS = 40, 7, 1
 _RANDOM, _FRAMES = np.random.default_rng(0), sum(_LENGTHS)

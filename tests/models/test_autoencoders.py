@@ -8,7 +8,7 @@ from scipy import stats
 import conjugax as cx
 from conjugax.data.schema import Schema
 from conjugax.errors import DataError, ModelError
-from conjugax.models.svae import likelihoods
+from conjugax.models.autoencoders import likelihoods
 from tests.models.autoencoders import LINEAR, SMALL, linear_networks
 from tests.models.state_space_oracles import rotation
 

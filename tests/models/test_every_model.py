@@ -5,7 +5,7 @@ import pytest
 
 import conjugax as cx
 from conjugax.errors import ModelError
-from conjugax.models.model import AbstractModel
+from conjugax.models.base import AbstractModel
 from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.registry import registered
 from tests.models.catalogue import CASES

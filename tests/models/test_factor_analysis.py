@@ -12,11 +12,11 @@ from statsmodels.multivariate.cancorr import CanCorr
 import conjugax as cx
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
-from conjugax.energy.correlated_readout import CorrelatedReadout
 from conjugax.errors import ModelError
-from conjugax.models.cca import CCA
-from conjugax.models.factor_analysis import PPCA, FactorAnalysis
-from conjugax.models.factor_start import common_factors, principal_components
+from conjugax.models.factor.cca import CCA
+from conjugax.models.factor.correlated_readout import CorrelatedReadout
+from conjugax.models.factor.factor_analysis import PPCA, FactorAnalysis
+from conjugax.models.factor.start import common_factors, principal_components
 from tests.compiling import quick_jit
 from tests.manual import pages
 

@@ -8,8 +8,8 @@ from scipy.special import expit, softmax
 import conjugax as cx
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
-from conjugax.energy.factors import AbstractFactor
-from conjugax.energy.gates import GatedTransitions
+from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.factors.gates import GatedTransitions
 from conjugax.errors import ModelError
 from tests.models.dense_oracles import aligned, every_path, markov_path, never_falls, ragged, smooth
 

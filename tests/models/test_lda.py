@@ -12,13 +12,13 @@ from sklearn.decomposition import LatentDirichletAllocation
 
 import conjugax as cx
 from conjugax.data.prepare import for_training
-from conjugax.energy.admixture import Admixture
 from conjugax.energy.belief import Belief
-from conjugax.energy.factors import AbstractFactor
+from conjugax.energy.factors.base import AbstractFactor
 from conjugax.errors import DataError, ModelError
-from conjugax.inference.sweep import evaluate, sweep
-from conjugax.models.lda import LDA
-from conjugax.models.topic_start import topic_counts
+from conjugax.inference.conjugate.sweep import evaluate, sweep
+from conjugax.models.topics.admixture import Admixture
+from conjugax.models.topics.lda import LDA
+from conjugax.models.topics.start import topic_counts
 from tests.compiling import quick_jit
 from tests.manual import pages
 

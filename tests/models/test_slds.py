@@ -10,9 +10,9 @@ from scipy.special import expit, logsumexp, softmax
 import conjugax as cx
 from conjugax.data.batch import Batch, Gaps
 from conjugax.data.schema import Schema
+from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.energy import Energy
-from conjugax.energy.global_blocks import Global
-from conjugax.energy.recurrence import Gate
+from conjugax.energy.factors.recurrence import Gate
 from conjugax.errors import ModelError
 from conjugax.families import MNIW, Gamma
 from tests.inference.geweke import geweke_scores

@@ -13,7 +13,7 @@ from tests.manual import pages
 from tests.models.autoencoders import SMALL
 
 # The stage with the first labels held has a length of its own, whatever the method's.
-BRIEF_START = "conjugax.models.svae.model._STRAIGHTENING", 0.15
+BRIEF_START = "conjugax.models.autoencoders.svae._STRAIGHTENING", 0.15
 
 
 def brief_fit(prior, data, iterations, latent_dim=None, network=SMALL, rate=0.01, **options):

@@ -8,12 +8,12 @@ import sys
 import numpy as np
 
 import conjugax as cx
-from conjugax import hosts
 from conjugax.cli import main
 from conjugax.inference import loop
 from conjugax.io._on_disk import Room
 from conjugax.io._sequences.choice import Choice
 from conjugax.io._sequences.read import read_chosen
+from conjugax.runtime import hosts
 
 rng = np.random.default_rng(0)
 SEQUENCES = [

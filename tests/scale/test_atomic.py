@@ -3,12 +3,12 @@ import sys
 
 import pytest
 
-from conjugax.atomic import locked, remove_unfinished
 from conjugax.errors import FileError
+from conjugax.runtime.atomic import locked, remove_unfinished
 
 WRITER = """
 import sys
-from conjugax.atomic import locked, replacing
+from conjugax.runtime.atomic import locked, replacing
 with locked(sys.argv[1]), replacing(sys.argv[1]) as temporary:
     temporary.write_text("half")
     print(flush=True)

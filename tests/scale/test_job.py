@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import conjugax as cx
-from conjugax import hosts
 from conjugax.io._frames import write_depth
+from conjugax.runtime import hosts
 from tests.cli.running import succeed
 from tests.scale import job
 from tests.scale.runs import SEGMENT, contents

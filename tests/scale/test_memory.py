@@ -1,7 +1,7 @@
 import pytest
 
 from conjugax.errors import ModelError
-from conjugax.memory import budget
+from conjugax.runtime.memory import budget
 
 
 @pytest.mark.parametrize(

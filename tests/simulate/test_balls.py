@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import conjugax as cx
-from conjugax.simulate import _balls
+from conjugax.simulate import balls as _balls
 
 
 def test_videos_have_the_statistics_of_the_benchmark():

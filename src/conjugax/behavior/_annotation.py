@@ -11,7 +11,7 @@ from conjugax.behavior._labels import LabelInputs, read_labels
 from conjugax.behavior._notes import some_of
 from conjugax.behavior._scores import adjusted_rand, agreement, confusion, held_out_hits, mutual_information
 from conjugax.errors import DataError
-from conjugax.settings import check_positive
+from conjugax.runtime.settings import check_positive
 
 BOUNDARY_SECONDS = 0.1
 _OTHER_SHIFTS = np.arange(-40, 41) / 20

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from conjugax import hosts
 from conjugax.behavior._disk import Rows
 from conjugax.behavior._notes import keeping, note
 from conjugax.behavior._sharing import together
 from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError
 from conjugax.fitting import Fitted, Section, fit, load
-from conjugax.models.model import AbstractModel
+from conjugax.models.base import AbstractModel
+from conjugax.runtime import hosts
 
 _NOTES = "notes"
 

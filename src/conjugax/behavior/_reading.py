@@ -8,7 +8,7 @@ from conjugax.behavior._notes import note
 from conjugax.errors import DataError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops
-from conjugax.settings import check_fps
+from conjugax.runtime.settings import check_fps
 
 
 @dataclasses.dataclass(frozen=True)

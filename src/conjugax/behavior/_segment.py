@@ -39,8 +39,8 @@ from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops
-from conjugax.memory import Memory
-from conjugax.settings import check_count, check_seed
+from conjugax.runtime.memory import Memory
+from conjugax.runtime.settings import check_count, check_seed
 
 _MOST_STATES = 200
 

@@ -34,7 +34,7 @@ from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError, FileError
 from conjugax.fitting import Fitted, load
 from conjugax.io._crops import Crops
-from conjugax.memory import Memory
+from conjugax.runtime.memory import Memory
 
 _SECTION = "preparation"
 

@@ -5,9 +5,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from conjugax import errors, hosts
+from conjugax import errors
 from conjugax.behavior._notes import note
 from conjugax.behavior._progress import Report
+from conjugax.runtime import hosts
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from conjugax.behavior._progress import Report
-from conjugax.models.transitions import Sticky
+from conjugax.models.switching.transitions import Sticky
 
 Fit = TypeVar("Fit")
 

@@ -8,13 +8,13 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from conjugax import hosts
 from conjugax.behavior._disk import Lazy, Rows, loaded, map_arrays
 from conjugax.behavior._progress import Report
 from conjugax.behavior._sharing import own_share, together
 from conjugax.data.scratch import Scratch, Stored
 from conjugax.errors import ModelError
-from conjugax.memory import Memory, budget
+from conjugax.runtime import hosts
+from conjugax.runtime.memory import Memory, budget
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

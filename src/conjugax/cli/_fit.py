@@ -117,7 +117,6 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     """Fit a model to sequences, and save it. If it is interrupted, the same command resumes."""
-    from conjugax import hosts
     from conjugax.cli._models.checks import check_flags, check_frames, check_labels, count_labels
     from conjugax.cli._models.claim import claimed
     from conjugax.cli._models.data import Data, check_roles, listed
@@ -125,6 +124,7 @@ def fit(
     from conjugax.cli._models.training import train, with_layout
     from conjugax.cli._models.validation import read_validation
     from conjugax.io._sequences.choice import Choice
+    from conjugax.runtime import hosts
 
     with job(coordinator, num_processes, process_id), contextlib.ExitStack() as stack:
         sizes = {

@@ -9,7 +9,7 @@ from conjugax.cli._options import Quiet, Seed
 from conjugax.cli._outputs import check_outputs
 from conjugax.cli._scale_options import Memory
 from conjugax.errors import ModelError
-from conjugax.settings import check_output
+from conjugax.runtime.settings import check_output
 
 
 def impute(

@@ -16,7 +16,7 @@ from conjugax.cli._app import app
 from conjugax.cli._models.wording import FLAGS
 from conjugax.cli._terminal import tell
 from conjugax.errors import ConjugaxError, ConjugaxWarning
-from conjugax.wording import calling
+from conjugax.runtime.messages import calling
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from conjugax.errors import ModelError
-from conjugax.settings import MAX_SEED, check_shape
+from conjugax.runtime.settings import MAX_SEED, check_shape
 
 Seed = Annotated[
     int, typer.Option(min=0, max=MAX_SEED, metavar="N", help="The same seed gives the same result.")

@@ -11,7 +11,7 @@ import typer
 
 from conjugax.cli._terminal import tell
 from conjugax.errors import ConjugaxError
-from conjugax.memory import budget
+from conjugax.runtime.memory import budget
 
 
 def _checked(size: str | None) -> str | None:
@@ -41,7 +41,7 @@ def job(coordinator: str | None, num_processes: int | None, process_id: int | No
 
     A process that fails leaves at once, and so ends the others. JAX's own way out would wait for them.
     """
-    from conjugax import hosts
+    from conjugax.runtime import hosts
 
     hosts.start(coordinator, num_processes, process_id)
     if hosts.count() == 1:

@@ -58,8 +58,8 @@ def depth(
     import numpy as np
     import pandas as pd
 
-    from conjugax.atomic import replacing
     from conjugax.io._frames import write_depth
+    from conjugax.runtime.atomic import replacing
     from conjugax.simulate import depth_recording
 
     table = output.with_suffix(".truth.csv")

@@ -40,7 +40,7 @@ def folder_option(default: str) -> Any:
 
 
 def print_summary(lines: Mapping[str, str], output: Path) -> None:
-    from conjugax import hosts
+    from conjugax.runtime import hosts
 
     if hosts.is_first():
         show({**lines, "Report": output / "report.html"})

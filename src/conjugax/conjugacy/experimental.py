@@ -3,11 +3,11 @@
 They are documented and tested like the rest, but may still change between releases.
 """
 
-from conjugax.conjugacy._blocks.elementwise import register_family, unregister_family
-from conjugax.conjugacy._graph.facts import is_free, is_positive
-from conjugax.conjugacy._graph.identities import distribute
-from conjugax.conjugacy._graph.patterns import Choice, Not, Segment, Var, match
-from conjugax.conjugacy._graph.rules import Rule, register_rule, rewrite, rule, unregister_rule
+from conjugax.conjugacy.blocks.elementwise import register_family, unregister_family
+from conjugax.conjugacy.graph.facts import is_free, is_positive
+from conjugax.conjugacy.graph.identities import distribute
+from conjugax.conjugacy.graph.patterns import Choice, Not, Segment, Var, match
+from conjugax.conjugacy.graph.rules import Rule, register_rule, rewrite, rule, unregister_rule
 
 __all__ = [
     "Choice",

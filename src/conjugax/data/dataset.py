@@ -11,15 +11,15 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from conjugax import hosts
 from conjugax.data.batch import Batch, Cells, Gaps
-from conjugax.data.layouts import CHEAP_FRAMES, Layout, Piece, Plan, buckets, coarse_length, padded_length
+from conjugax.data.batching import CHEAP_FRAMES, Layout, Piece, Plan, buckets, coarse_length, padded_length
 from conjugax.data.schema import Schema
 from conjugax.data.sequences import Sequences, read
 from conjugax.data.sharing import fetched
 from conjugax.data.shelf import Cache
 from conjugax.data.sparse import Matrix, cells_of, matrices
 from conjugax.data.survey import Survey
+from conjugax.runtime import hosts
 
 _BATCH_FRAMES = 2**17  # on each device
 _BATCH_CELLS = 2**20  # of sparse data

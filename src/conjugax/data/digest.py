@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from conjugax import hosts
 from conjugax.data.dataset import Dataset
 from conjugax.data.sparse import matrices
+from conjugax.runtime import hosts
 
 
 def digest_of(tree: Any) -> str:

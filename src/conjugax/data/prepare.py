@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from conjugax import hosts
+from conjugax.data.batching import Plan
 from conjugax.data.covariates import check_inputs, covariates_of
 from conjugax.data.dataset import Dataset
-from conjugax.data.layouts import Plan
 from conjugax.data.needs import Needs
 from conjugax.data.repair import dither_constants, set_aside_outliers
 from conjugax.data.schema import Scaling, Schema
@@ -20,8 +19,9 @@ from conjugax.data.sparse import compressed, sparse_survey
 from conjugax.data.survey import Survey, merged, survey
 from conjugax.data.units import check_categories, scaling_of, schema_of
 from conjugax.errors import DataError
-from conjugax.memory import Memory, budget
-from conjugax.settings import check_columns
+from conjugax.runtime import hosts
+from conjugax.runtime.memory import Memory, budget
+from conjugax.runtime.settings import check_columns
 
 
 def for_training(

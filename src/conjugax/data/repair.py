@@ -13,7 +13,7 @@ import scipy.ndimage
 from conjugax.data.sequences import Rows, Sequences, Source, length, numbers_of, read
 from conjugax.data.survey import Survey
 from conjugax.errors import ConjugaxWarning
-from conjugax.wording import called
+from conjugax.runtime.messages import called
 
 _TAIL = 0.02  # the share of a column, at each end, that lies outside its bulk
 _TAIL_OF_ROWS = 0.005  # less, since no run of frames vouches for a rare cluster

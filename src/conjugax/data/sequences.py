@@ -14,7 +14,7 @@ import scipy.sparse
 
 from conjugax.data import tables
 from conjugax.errors import ConjugaxWarning, DataError
-from conjugax.wording import called
+from conjugax.runtime.messages import called
 
 Rows = slice | np.ndarray
 _CELLS_PER_READ = 2**20

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from conjugax import hosts
-from conjugax.data.layouts import Piece
+from conjugax.data.batching import Piece
 from conjugax.data.sequences import Elsewhere, Rows, Sequences, Source, length, numbers_of, read
 from conjugax.data.sparse import Matrix, matrices
 from conjugax.errors import DataError
+from conjugax.runtime import hosts
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from conjugax import hosts
 from conjugax.data.batch import Gaps
 from conjugax.data.sequences import Sequences
 from conjugax.errors import DataError
-from conjugax.wording import called
+from conjugax.runtime import hosts
+from conjugax.runtime.messages import called
 
 Support = Literal["real", "positive", "binary", "unit", "count", "category"]
 _SAMPLE_CELLS = 2**20

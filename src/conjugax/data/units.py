@@ -5,14 +5,14 @@ import warnings
 
 import numpy as np
 
-from conjugax import hosts
 from conjugax.data.needs import Needs
 from conjugax.data.schema import Scaling, Schema
 from conjugax.data.sequences import Sequences
 from conjugax.data.sparse import matrices, without_gaps
 from conjugax.data.survey import Survey
 from conjugax.errors import DataError
-from conjugax.settings import MAX_CATEGORIES
+from conjugax.runtime import hosts
+from conjugax.runtime.settings import MAX_CATEGORIES
 
 
 def schema_of(needs: Needs, sequences: Sequences, found: Survey, distributed: bool) -> Schema:

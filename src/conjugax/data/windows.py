@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from conjugax.data.batching import Layout, Piece, Plan, padded_length
 from conjugax.data.dataset import Dataset
-from conjugax.data.layouts import Layout, Piece, Plan, padded_length
 
 _SAMPLE_WINDOW = 256
 

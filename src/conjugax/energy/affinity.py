@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
+from conjugax.energy.blocks.parameters import AbstractConjugate
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors import Factor, Prior
-from conjugax.energy.global_blocks import AbstractConjugate
+from conjugax.energy.factors.base import Factor, Prior
 from conjugax.errors import ModelError
 
 

@@ -11,9 +11,9 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
-from conjugax.energy.factors import AbstractFactor, Prior
-from conjugax.energy.global_blocks import AbstractConjugate, AbstractGlobal, Optimized
-from conjugax.energy.local_blocks import AbstractLocal
+from conjugax.energy.blocks.local import AbstractLocal
+from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal, Optimized
+from conjugax.energy.factors.base import AbstractFactor, Prior
 from conjugax.energy.messages import add, filled
 from conjugax.errors import ModelError
 

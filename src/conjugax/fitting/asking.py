@@ -12,19 +12,19 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.energy.links import Wanted
+from conjugax.energy.pieces.links import Wanted
 from conjugax.errors import DataError, FitError, ModelError
 from conjugax.fitting import queries
 from conjugax.fitting.planning import Purpose, planned
 from conjugax.fitting.results import Forecast, LogLikelihood
-from conjugax.inference.linking import linked
+from conjugax.inference.conjugate.linking import linked
+from conjugax.inference.conjugate.sweep import evaluate
 from conjugax.inference.method import points
-from conjugax.inference.sweep import evaluate
+from conjugax.models.base import AbstractModel, Values
 from conjugax.models.energy_model import AbstractEnergyModel
-from conjugax.models.model import AbstractModel, Values
 from conjugax.models.neural_model import AbstractNeuralModel, Kind
-from conjugax.settings import check_choice, check_count, check_seed
-from conjugax.wording import called
+from conjugax.runtime.messages import called
+from conjugax.runtime.settings import check_choice, check_count, check_seed
 
 _MAX_SAMPLES = 100_000
 # What a piece of a long sequence must hear from the later ones, if not their moments. Some queries must hear nothing.

@@ -16,9 +16,9 @@ from conjugax.errors import ConjugaxWarning, DataError, ModelError
 from conjugax.fitting.fit import UNUSED_STATES, fit
 from conjugax.inference.checkpoint import Kept, discard
 from conjugax.inference.method import Method
-from conjugax.memory import Memory
-from conjugax.models.model import AbstractModel
-from conjugax.settings import check_count, check_seed
+from conjugax.models.base import AbstractModel
+from conjugax.runtime.memory import Memory
+from conjugax.runtime.settings import check_count, check_seed
 
 Fold = list[tuple[int, Rows]]  # a sequence, and some of its frames
 

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from conjugax import hosts
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query, for_training
 from conjugax.errors import ConjugaxWarning, ModelError
@@ -18,13 +17,14 @@ from conjugax.fitting.runs import runs_of
 from conjugax.fitting.size import check_size
 from conjugax.inference import Gibbs
 from conjugax.inference.checkpoint import Checkpoint
+from conjugax.inference.gradient.stochastic import AbstractStochastic
 from conjugax.inference.method import Method
-from conjugax.inference.stochastic import AbstractStochastic
-from conjugax.memory import Memory
-from conjugax.models.model import AbstractModel, Values
+from conjugax.models.base import AbstractModel, Values
 from conjugax.models.parameters import checked
 from conjugax.registry import describe
-from conjugax.settings import check_count
+from conjugax.runtime import hosts
+from conjugax.runtime.memory import Memory
+from conjugax.runtime.settings import check_count
 
 UNUSED_STATES = "states are unused"
 _BATCHING = "memory budget, devices or processes"

@@ -24,10 +24,10 @@ from conjugax.fitting.naming import Names, to_xarray
 from conjugax.fitting.planning import Purpose
 from conjugax.fitting.record import Record
 from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section
-from conjugax.inference.gibbs import split_r_hat
-from conjugax.models.model import AbstractModel, Values
+from conjugax.inference.conjugate.gibbs import split_r_hat
+from conjugax.models.base import AbstractModel, Values
 from conjugax.models.parameters import checked
-from conjugax.settings import check_count, check_output
+from conjugax.runtime.settings import check_count, check_output
 
 
 @contextlib.contextmanager

@@ -14,18 +14,18 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from conjugax.atomic import replacing
 from conjugax.data.schema import Scaling, Schema
 from conjugax.errors import DataError, FileError, ModelError
 from conjugax.fitting.record import Record
 from conjugax.fitting.results import Section
 from conjugax.fitting.size import check_size
 from conjugax.inference.method import Method
-from conjugax.models.model import AbstractModel
+from conjugax.models.base import AbstractModel
 from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.models.parameters import checked
 from conjugax.registry import UnregisteredError, describe, rebuild
-from conjugax.settings import MAX_CATEGORIES, check_count
+from conjugax.runtime.atomic import replacing
+from conjugax.runtime.settings import MAX_CATEGORIES, check_count
 
 FORMAT_VERSION = 1
 MAX_HEADER = 2**26  # bytes: room for the names of the most columns that a model may have

@@ -12,10 +12,10 @@ from conjugax.errors import FitError
 from conjugax.fitting.asking import ask, for_queries
 from conjugax.fitting.fitted import Fitted
 from conjugax.inference import Gibbs
-from conjugax.inference.gibbs import split_r_hat
+from conjugax.inference.conjugate.gibbs import split_r_hat
 from conjugax.inference.loop import Run
 from conjugax.inference.method import Method
-from conjugax.models.model import AbstractModel, Values
+from conjugax.models.base import AbstractModel, Values
 from conjugax.models.parameters import Params, relabel
 
 _MIXED = 1.1  # split R-hat

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from conjugax.data.batch import Batch, Gaps
+from conjugax.data.batching import Cut
 from conjugax.data.dataset import Dataset
-from conjugax.data.layouts import Cut
 from conjugax.data.shelf import size_of
+from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.energy import Energy
-from conjugax.energy.latent_chain import LatentChain
 from conjugax.errors import ConjugaxWarning
-from conjugax.inference.linking import can_link
+from conjugax.inference.conjugate.linking import can_link
+from conjugax.models.base import AbstractModel
 from conjugax.models.energy_model import AbstractEnergyModel
-from conjugax.models.model import AbstractModel
 from conjugax.models.neural_model import AbstractNeuralModel
-from conjugax.wording import called
+from conjugax.runtime.messages import called
 
 Purpose = Literal["sums", "frames"]  # sums over the frames, or an answer for each
 

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.energy import Energy, Inferred
+from conjugax.inference.conjugate.sweep import settle
 from conjugax.inference.method import points
-from conjugax.inference.sweep import settle
-from conjugax.models.model import AbstractModel, Values
+from conjugax.models.base import AbstractModel, Values
 from conjugax.models.neural_model import AbstractNeuralModel, Encoded
 
 _DRAWS_AT_ONCE = 50

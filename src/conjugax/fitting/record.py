@@ -8,7 +8,7 @@ import numpy as np
 from conjugax.data.schema import Schema
 from conjugax.fitting.results import Section
 from conjugax.inference.method import Method
-from conjugax.models.model import AbstractModel
+from conjugax.models.base import AbstractModel
 from conjugax.models.parameters import Params
 
 

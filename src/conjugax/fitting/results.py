@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from conjugax.reprs import shapes
+from conjugax.runtime.reprs import shapes
 
 
 class LogLikelihood(NamedTuple):

@@ -14,14 +14,14 @@ from conjugax.fitting.planning import planned
 from conjugax.inference import Gibbs, loop
 from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.devices import mesh_of
+from conjugax.inference.gradient.stochastic import AbstractStochastic
 from conjugax.inference.method import AbstractMethod, Method
-from conjugax.inference.stochastic import AbstractStochastic
 from conjugax.inference.training import train
+from conjugax.models.base import AbstractModel, Values
 from conjugax.models.energy_model import AbstractEnergyModel
-from conjugax.models.model import AbstractModel, Values
 from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.registry import registered
-from conjugax.wording import called
+from conjugax.runtime.messages import called
 
 Progress = Callable[[int], None] | None
 

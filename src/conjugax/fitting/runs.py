@@ -12,7 +12,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.fitting.runners import Runner
 from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.loop import Run
-from conjugax.models.model import AbstractModel, Values
+from conjugax.models.base import AbstractModel, Values
 
 
 def runs_of(

@@ -3,9 +3,9 @@
 import math
 
 from conjugax.data.schema import Schema
+from conjugax.models.base import AbstractModel
 from conjugax.models.energy_model import AbstractEnergyModel
-from conjugax.models.model import AbstractModel
-from conjugax.settings import check_columns, check_parameters
+from conjugax.runtime.settings import check_columns, check_parameters
 
 
 def check_size(model: AbstractModel, schema: Schema) -> None:

@@ -18,11 +18,11 @@ import safetensors
 import safetensors.numpy
 from jaxtyping import PyTree
 
-from conjugax import hosts
-from conjugax.atomic import locked, remove_unfinished, replacing
 from conjugax.data.digest import digest_of
 from conjugax.errors import ConjugaxWarning, FileError, FitError
-from conjugax.wording import called
+from conjugax.runtime import hosts
+from conjugax.runtime.atomic import locked, remove_unfinished, replacing
+from conjugax.runtime.messages import called
 
 _VERSION = 1
 _CURE = "Name another file, or delete this one to start again."

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PRNGKeyArray, PyTree
 
-from conjugax import hosts
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
+from conjugax.runtime import hosts
 
 Batches = Dataset | Sequence[Batch]
 _ROWS, _WHOLE = PartitionSpec("rows"), PartitionSpec()

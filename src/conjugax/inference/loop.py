@@ -14,8 +14,8 @@ from conjugax.data.shelf import Shelf
 from conjugax.energy.energy import Energy
 from conjugax.errors import FitError
 from conjugax.inference.checkpoint import Checkpoint
+from conjugax.inference.conjugate.sweep import State
 from conjugax.inference.method import AbstractAscent, AbstractMethod, estimates
-from conjugax.inference.sweep import State
 
 Values = Mapping[str, PyTree]
 _PATIENCE = 10

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 import equinox as eqx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from conjugax.compiling import light_jit
 from conjugax.data.dataset import Dataset
 from conjugax.energy.belief import Belief
+from conjugax.energy.blocks.parameters import AbstractConjugate
 from conjugax.energy.energy import Energy
-from conjugax.energy.global_blocks import AbstractConjugate
-from conjugax.inference.sweep import State
+from conjugax.inference.conjugate.sweep import State
+from conjugax.runtime.compiling import light_jit
 
 
 class Method(eqx.Module):

@@ -11,17 +11,17 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from conjugax import hosts
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.stream import Stream, hold_out, rows_of
+from conjugax.data.minibatches import Stream, hold_out, rows_of
 from conjugax.data.windows import cut
 from conjugax.errors import FitError
 from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.devices import divided, mesh_of, replicated, summed, undivided
+from conjugax.inference.gradient.stochastic import AbstractStochastic, Scalar, Trainable, Values
 from conjugax.inference.loop import Run
-from conjugax.inference.stochastic import AbstractStochastic, Scalar, Trainable, Values
-from conjugax.wording import called
+from conjugax.runtime import hosts
+from conjugax.runtime.messages import called
 
 _ROUNDS = 25  # each ends in a validation
 _SHORTEST_ROUND = 10

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from conjugax.atomic import replacing
 from conjugax.errors import FileError
 from conjugax.io._encoded import Encoded
 from conjugax.io._files import DATA_SUFFIXES
 from conjugax.io._source import Source
 from conjugax.io._stacks import HDF5_SUFFIXES, RAW_SUFFIXES, Raw, Stored
+from conjugax.runtime.atomic import replacing
 
 _FARTHEST = 10_000  # millimetres
 _MOST_BLANK = 30  # frames, as a camera starts

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conjugax.atomic import replacing
 from conjugax.errors import DataError, FileError
 from conjugax.io._source import Source, report_notes
-from conjugax.settings import check_between, check_count
+from conjugax.runtime.atomic import replacing
+from conjugax.runtime.settings import check_between, check_count
 
 STEPS_PER_BEAT = 4
 USUAL_BPM = 120.0  # of a file that sets no tempo

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from conjugax.errors import ConjugaxError, ConjugaxWarning, FileError
-from conjugax.settings import MAX_VALUES
+from conjugax.runtime.settings import MAX_VALUES
 
 Container = Literal["text", "hdf5", "npy", "npz", "mat", "mat73", "midi"]
 

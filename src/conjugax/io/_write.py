@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from conjugax.atomic import replacing
 from conjugax.errors import DataError
 from conjugax.io._on_disk import blocks
+from conjugax.runtime.atomic import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")

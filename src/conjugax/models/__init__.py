@@ -1,24 +1,24 @@
 """The models. Importing this package registers them all."""
 
-from conjugax.models import emissions, transitions
-from conjugax.models.cca import CCA
+from conjugax.models.autoencoders.deep_markov import DeepMarkov
+from conjugax.models.autoencoders.flds import FLDS
+from conjugax.models.autoencoders.svae import SVAE
+from conjugax.models.autoencoders.vae import VAE
 from conjugax.models.crf import CRF
-from conjugax.models.deep_markov import DeepMarkov
-from conjugax.models.experts import MixtureOfExperts
-from conjugax.models.factor_analysis import PPCA, FactorAnalysis
-from conjugax.models.factorial import FactorialHMM
-from conjugax.models.flds import FLDS
-from conjugax.models.gmm import GMM
-from conjugax.models.hmm import ARHMM, HMM
-from conjugax.models.hsmm import HSMM
-from conjugax.models.iohmm import GLMHMM, IOHMM
+from conjugax.models.factor.cca import CCA
+from conjugax.models.factor.factor_analysis import PPCA, FactorAnalysis
+from conjugax.models.factorial.model import FactorialHMM
 from conjugax.models.keypoints.model import KeypointSLDS
-from conjugax.models.lda import LDA
-from conjugax.models.lds import LDS
 from conjugax.models.sbn import HMSBN, TSBN
-from conjugax.models.slds import SLDS
-from conjugax.models.svae.model import SVAE
-from conjugax.models.vae import VAE
+from conjugax.models.state_space.lds import LDS
+from conjugax.models.state_space.slds import SLDS
+from conjugax.models.switching import emissions, transitions
+from conjugax.models.switching.experts import MixtureOfExperts
+from conjugax.models.switching.gmm import GMM
+from conjugax.models.switching.hmm import ARHMM, HMM
+from conjugax.models.switching.hsmm import HSMM
+from conjugax.models.switching.iohmm import GLMHMM, IOHMM
+from conjugax.models.topics.lda import LDA
 
 __all__ = [
     "ARHMM",

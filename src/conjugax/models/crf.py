@@ -17,15 +17,15 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.needs import Needs
 from conjugax.data.schema import Schema
 from conjugax.errors import DataError, ModelError
-from conjugax.inference.stochastic import Recipe, Scalar
-from conjugax.models.model import Values
+from conjugax.inference.gradient.stochastic import Recipe, Scalar
+from conjugax.models.base import Values
 from conjugax.models.neural_model import AbstractNeuralModel, Kind
 from conjugax.models.parameters import Parameter, Params
 from conjugax.nets import MLP
 from conjugax.nets.custom import as_network
 from conjugax.nets.network import AbstractNetwork, Shape
 from conjugax.registry import register
-from conjugax.settings import MAX_STATES, check_count
+from conjugax.runtime.settings import MAX_STATES, check_count
 
 _WINDOW = 128
 _MARGIN = 16  # frames on each side of a window, over which the chain forgets that it was cut

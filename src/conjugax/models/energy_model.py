@@ -7,12 +7,12 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
+from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.states import AbstractStates
-from conjugax.inference.em import EM
+from conjugax.inference.conjugate.em import EM
 from conjugax.inference.method import AbstractMethod
-from conjugax.models.model import AbstractModel, Values
-from conjugax.models.starts import generic_start
+from conjugax.models.base import AbstractModel, Values
+from conjugax.models.init.starts import generic_start
 
 
 class AbstractEnergyModel(AbstractModel[Inferred]):

@@ -10,9 +10,9 @@ from jaxtyping import PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
-from conjugax.inference.backprop import Backprop
-from conjugax.inference.stochastic import AbstractStochastic, Recipe, Scalar
-from conjugax.models.model import AbstractModel, Values
+from conjugax.inference.gradient.backprop import Backprop
+from conjugax.inference.gradient.stochastic import AbstractStochastic, Recipe, Scalar
+from conjugax.models.base import AbstractModel, Values
 from conjugax.models.parameters import Params
 
 Kind = Literal["exact", "bound", "estimate"]

@@ -14,7 +14,7 @@ from conjugax.errors import ModelError
 from conjugax.nets.mlp import ACTIVATIONS, MLP, Layers, as_widths, gaussian_weights
 from conjugax.nets.network import AbstractNetwork, AbstractWeights, Shape
 from conjugax.registry import register
-from conjugax.settings import check_choice
+from conjugax.runtime.settings import check_choice
 
 Images = Float[Array, "batch height width channels"]
 

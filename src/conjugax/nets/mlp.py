@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from conjugax.errors import ModelError
 from conjugax.nets.network import AbstractNetwork, AbstractWeights, Shape
 from conjugax.registry import register
-from conjugax.settings import check_choice, check_layers, check_parameters
+from conjugax.runtime.settings import check_choice, check_layers, check_parameters
 
 ACTIVATIONS: Mapping[str, Callable[[Array], Array]] = {
     "gelu": jax.nn.gelu,

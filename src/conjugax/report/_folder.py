@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from conjugax.atomic import locked, replacing
 from conjugax.errors import FileError
+from conjugax.runtime.atomic import locked, replacing
 
 _WORK = ".unfinished"
 STAGING, SCRATCH = Path(_WORK, "new"), Path(_WORK, "scratch")

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_hex
 
-from conjugax.atomic import replacing
 from conjugax.behavior import Segmentation
 from conjugax.behavior._series import thinned
 from conjugax.report import _charts as charts
@@ -18,6 +17,7 @@ from conjugax.report._relations import dendrogram, syllable_colours, transition_
 from conjugax.report._summary import COMMON, spoken, summary
 from conjugax.report._templates import templates
 from conjugax.report._trust import checks
+from conjugax.runtime.atomic import replacing
 
 _STRIP_PIXELS = 2000
 _CLOSE_UP_BOUTS = 75

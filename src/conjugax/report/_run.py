@@ -10,8 +10,6 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from conjugax import hosts
-from conjugax.atomic import replacing
 from conjugax.behavior import Segmentation, Segmenter
 from conjugax.behavior._disk import mapped
 from conjugax.behavior._labels import Labels
@@ -21,11 +19,13 @@ from conjugax.behavior._sharing import own_share, together
 from conjugax.behavior._workspace import Workspace
 from conjugax.errors import FileError
 from conjugax.io._write import write_table
-from conjugax.memory import Memory
 from conjugax.report._folder import SCRATCH, STAGING, staged
 from conjugax.report._page import write_page
 from conjugax.report._provenance import RUN_FORMAT, provenance
 from conjugax.report._tracks import read_track, write_track
+from conjugax.runtime import hosts
+from conjugax.runtime.atomic import replacing
+from conjugax.runtime.memory import Memory
 
 MODEL, RECORD, REPORT, SYLLABLES, PREPARED = "model.cjx", "run.json", "report.html", "syllables", "prepared"
 LABEL_ENTRIES = (SYLLABLES, PREPARED, REPORT, RECORD)

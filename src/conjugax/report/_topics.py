@@ -10,7 +10,7 @@ from scipy import special
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import Fitted
 from conjugax.models import LDA
-from conjugax.settings import check_count
+from conjugax.runtime.settings import check_count
 
 _TINY = 1e-30  # A document may be empty, and a unit never on.
 

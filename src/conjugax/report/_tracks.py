@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conjugax.atomic import replacing
 from conjugax.behavior import Segmentation
 from conjugax.behavior._track import Track
 from conjugax.errors import FileError
+from conjugax.runtime.atomic import replacing
 
 _AS_THEY_ARE = ("fps", "body_length", "centre", "heading", "missing", "outlying")
 _SCALAR = "scalars."

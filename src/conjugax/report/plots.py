@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from conjugax.atomic import replacing
 from conjugax.errors import DataError
 from conjugax.fitting import Fitted
 from conjugax.fitting.results import Forecast
@@ -33,6 +32,7 @@ from conjugax.report.plots_panels import (
     state_name,
 )
 from conjugax.report.plots_topics import topics
+from conjugax.runtime.atomic import replacing
 
 __all__ = ["animate", "clusters", "filters", "forecast", "save", "states", "topics", "training"]
 

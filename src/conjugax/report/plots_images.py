@@ -11,11 +11,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from conjugax.atomic import replacing
 from conjugax.data.sequences import Sequences, read
 from conjugax.errors import DataError, FileError, ModelError
 from conjugax.fitting import Fitted
-from conjugax.wording import called
+from conjugax.runtime.atomic import replacing
+from conjugax.runtime.messages import called
 
 _LEAST_SIDE = 120  # pixels on the screen, for each video
 _GREYS = 255

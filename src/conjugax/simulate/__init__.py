@@ -1,11 +1,11 @@
 """Data with a known truth."""
 
-from conjugax.simulate._arena import DepthRecording, depth_recording
-from conjugax.simulate._balls import bouncing_balls
-from conjugax.simulate._depth import depth_video
-from conjugax.simulate._dots import bouncing_dot, switching_dots
-from conjugax.simulate._mice import Mouse, mice
-from conjugax.simulate._pinwheel import pinwheel
+from conjugax.simulate.arena import DepthRecording, depth_recording
+from conjugax.simulate.balls import bouncing_balls
+from conjugax.simulate.depth import depth_video
+from conjugax.simulate.dots import bouncing_dot, switching_dots
+from conjugax.simulate.mice import Mouse, mice
+from conjugax.simulate.pinwheel import pinwheel
 
 __all__ = [
     "DepthRecording",

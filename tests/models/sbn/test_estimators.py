@@ -8,7 +8,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import conjugax as cx
-from conjugax.inference.optimizers import rmsprop
+from conjugax.inference.gradient.optimizers import rmsprop
 from tests.models.sbn import oracle
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -30,7 +30,7 @@ from conjugax.io._labels.groups import Groups, Headings, group_source, read_grou
 from conjugax.io._labels.read import as_labelled, read_labels
 from conjugax.io._labels.table import Choice, Labelled
 from conjugax.io._source import report_notes
-from conjugax.settings import check_choice, check_count, check_fps, check_positive, check_seed
+from conjugax.runtime.settings import check_choice, check_count, check_fps, check_positive, check_seed
 
 Labels = str | os.PathLike[str] | Segmentation | Mapping[Any, Any]
 

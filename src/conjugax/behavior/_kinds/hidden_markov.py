@@ -24,9 +24,9 @@ from conjugax.errors import ConjugaxWarning
 from conjugax.fitting import Fitted
 from conjugax.inference import EM
 from conjugax.models import ARHMM, HMM
-from conjugax.models.kmeans import kmeans
-from conjugax.models.model import AbstractModel
-from conjugax.models.transitions import Sticky
+from conjugax.models.base import AbstractModel
+from conjugax.models.init.kmeans import kmeans
+from conjugax.models.switching.transitions import Sticky
 
 _CLUSTERED_STEPS = 20_000
 # A larger study is searched on a sample of this size, in pieces, and only the last round reads it all.

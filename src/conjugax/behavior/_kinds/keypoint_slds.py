@@ -27,7 +27,7 @@ from conjugax.fitting.asking import asker
 from conjugax.fitting.fitted import double_precision
 from conjugax.inference import Gibbs
 from conjugax.models import KeypointSLDS
-from conjugax.models.transitions import StickyHDP
+from conjugax.models.switching.transitions import StickyHDP
 
 _LATENT_DIM, _LAGS, _SWEEPS = 4, 3, 6
 _METHOD = Gibbs(iterations=20, draws=0)

@@ -23,7 +23,7 @@ from conjugax.errors import ConjugaxWarning
 from conjugax.fitting import Fitted
 from conjugax.inference import NaturalGradient
 from conjugax.models import SLDS, SVAE
-from conjugax.models.transitions import Sticky
+from conjugax.models.switching.transitions import Sticky
 
 _LATENT, _GUIDING_FEATURES = 8, 10
 _PIECE, _MOST_PIECES = 500, 48

@@ -9,7 +9,6 @@ from typing import BinaryIO
 import h5py
 import numpy as np
 
-from conjugax.atomic import replacing
 from conjugax.behavior._notes import note
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._video._course import Course, Log
@@ -24,7 +23,8 @@ from conjugax.errors import FileError, ModelError
 from conjugax.io._crops import Crops, add_frames, finish_file, holds_crops, read_crops
 from conjugax.io._frames import Video, open_video
 from conjugax.io._stacks import HDF5_SUFFIXES
-from conjugax.settings import check_between, check_fps, check_shape
+from conjugax.runtime.atomic import replacing
+from conjugax.runtime.settings import check_between, check_fps, check_shape
 
 _SAMPLES = 60
 _BLOCK = 256  # frames

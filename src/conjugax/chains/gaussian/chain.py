@@ -26,7 +26,7 @@ from conjugax.chains.gaussian.kernels import Kernels
 from conjugax.chains.gaussian.results import BandedGaussianMoments, GaussianFilter, GaussianMoments
 from conjugax.chains.recursion import FORMS
 from conjugax.chains.steps import shift, within
-from conjugax.linalg import cholesky, inverse_from_factor, solve_lower
+from conjugax.runtime.linalg import cholesky, inverse_from_factor, solve_lower
 
 Algorithm = Literal["auto", "native", "scan", "pieces", "parallel"]
 _ALGORITHMS: dict[str, Elimination | Kernels] = {

@@ -32,7 +32,7 @@ from conjugax.chains.gaussian.band import (
 )
 from conjugax.chains.recursion import Recursion, choose_form, pieces_of
 from conjugax.chains.steps import within
-from conjugax.linalg import cholesky, solve_lower
+from conjugax.runtime.linalg import cholesky, solve_lower
 
 # A pivot within this many roundings of zero is noise, and so would be anything computed from it.
 PIVOT_ROUNDINGS = 16

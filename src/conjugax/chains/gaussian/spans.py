@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from conjugax.chains.gaussian.band import Conditional, Message, Window
-from conjugax.linalg import cholesky, solve_lower
+from conjugax.runtime.linalg import cholesky, solve_lower
 
 
 class Span(NamedTuple):

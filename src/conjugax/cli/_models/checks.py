@@ -5,7 +5,6 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from conjugax import hosts
 from conjugax.cli._models.data import Data
 from conjugax.cli._terminal import tell
 from conjugax.data.needs import Needs
@@ -15,6 +14,7 @@ from conjugax.io._on_disk import blocks
 from conjugax.io._sequences.choice import Choice
 from conjugax.io._source import listing
 from conjugax.io._table import fold
+from conjugax.runtime import hosts
 
 
 def check_flags(kind: str, needs: Needs, comparing: bool, labels: str | None, folds: int | None) -> None:

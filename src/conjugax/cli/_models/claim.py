@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from conjugax import hosts
-from conjugax.atomic import locked, remove_unfinished
 from conjugax.cli._outputs import check_outputs
 from conjugax.errors import FileError
 from conjugax.inference.checkpoint import Kept, discard
 from conjugax.io._files import DATA_SUFFIXES
+from conjugax.runtime import hosts
+from conjugax.runtime.atomic import locked, remove_unfinished
 
 
 @contextlib.contextmanager

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from conjugax import hosts
 from conjugax.cli._models.layout import Names
 from conjugax.cli._models.wording import blaming
 from conjugax.cli._terminal import progress
@@ -24,7 +23,8 @@ from conjugax.io._results import Field
 from conjugax.io._sequences.choice import Choice, Chosen
 from conjugax.io._sequences.read import names_in, read_chosen, read_sources
 from conjugax.io._source import listing
-from conjugax.memory import Memory, budget
+from conjugax.runtime import hosts
+from conjugax.runtime.memory import Memory, budget
 
 _LEAST_WIDTH = 32  # of an answer, which may have more columns than the data
 

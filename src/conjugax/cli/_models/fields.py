@@ -8,7 +8,7 @@ from conjugax.cli._models.saved import Saved
 from conjugax.fitting.results import Forecast, Posterior
 from conjugax.io._results import Field, Results
 from conjugax.io._table import is_counter
-from conjugax.models.factorial import FactorialHMM
+from conjugax.models.factorial.model import FactorialHMM
 
 
 def state_fields(states: list[np.ndarray], saved: Saved) -> dict[str, Field]:

@@ -16,7 +16,7 @@ import conjugax as cx
 from conjugax.errors import ModelError
 
 if TYPE_CHECKING:
-    from conjugax.models.model import AbstractModel
+    from conjugax.models.base import AbstractModel
 
 
 class Kind(NamedTuple):

@@ -10,7 +10,7 @@ from conjugax.errors import ModelError
 
 if TYPE_CHECKING:
     from conjugax.inference.method import Method
-    from conjugax.models.model import AbstractModel
+    from conjugax.models.base import AbstractModel
 
 METHODS = {
     "em": "EM",

@@ -12,7 +12,7 @@ from conjugax.fitting import Fitted, load
 from conjugax.io._midi import STEPS_PER_BEAT
 from conjugax.io._sequences.choice import Choice
 from conjugax.io._source import listing
-from conjugax.memory import Memory
+from conjugax.runtime.memory import Memory
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """What `conjugax fit` prints of its result."""
 
-from conjugax import hosts
 from conjugax.cli._models.data import Data
 from conjugax.cli._models.methods import method_name
 from conjugax.fitting import Fitted
 from conjugax.fitting.cross_validation import CrossValidation
-from conjugax.inference.stochastic import AbstractStochastic
+from conjugax.inference.gradient.stochastic import AbstractStochastic
 from conjugax.io._source import listing
+from conjugax.runtime import hosts
 
 
 def describe(title: str, fitted: Fitted, data: Data) -> dict[str, str]:

@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
-from conjugax import hosts
 from conjugax.cli._models.data import Data
 from conjugax.cli._models.layout import Layout
 from conjugax.cli._models.summary import describe_comparison
@@ -14,7 +13,8 @@ from conjugax.cli._terminal import progress
 from conjugax.fitting import Fitted, cross_validate, fit
 from conjugax.io._midi import STEPS_PER_BEAT, USUAL_BPM
 from conjugax.io._sequences.choice import Choice
-from conjugax.models.model import AbstractModel
+from conjugax.models.base import AbstractModel
+from conjugax.runtime import hosts
 
 
 def train(

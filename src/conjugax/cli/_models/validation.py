@@ -7,7 +7,6 @@ from typing import Any
 
 import scipy.sparse
 
-from conjugax import hosts
 from conjugax.cli._models.data import Data
 from conjugax.data.needs import Needs
 from conjugax.data.prepare import for_query, for_training
@@ -15,7 +14,8 @@ from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io._on_disk import blocks
 from conjugax.io._sequences.choice import Choice, Chosen
 from conjugax.io._source import listing
-from conjugax.wording import calling
+from conjugax.runtime import hosts
+from conjugax.runtime.messages import calling
 
 
 def read_validation(

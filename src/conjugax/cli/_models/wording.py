@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from conjugax.cli._models.kinds import flag
 from conjugax.cli._models.methods import METHODS
 from conjugax.errors import DataError, FitError
-from conjugax.wording import calling
+from conjugax.runtime.messages import calling
 
 _SAME_NAME = (
     *("latent_dim", "lags", "split", "hidden", "observations", "within_frame", "neighbors", "inference"),

@@ -24,8 +24,8 @@ from conjugax.io._sequences.tables import (
 from conjugax.io._source import Source, listing
 from conjugax.io._table import Table, is_counter, match_columns
 from conjugax.io._variables import Variables, describe, find_names, leaf_name, load, numeric
-from conjugax.settings import MAX_COLUMNS
-from conjugax.wording import called
+from conjugax.runtime.messages import called
+from conjugax.runtime.settings import MAX_COLUMNS
 
 _COLUMN_NAMES = ("columns", "columnnames", "channelnames", "featurenames")
 

@@ -8,7 +8,7 @@ import scipy.sparse
 from conjugax.io._source import Source
 from conjugax.io._table import match_columns
 from conjugax.io._text import read_text
-from conjugax.settings import MAX_COLUMNS
+from conjugax.runtime.settings import MAX_COLUMNS
 
 _DOCUMENT = re.compile(r"\s*[0-9]{1,9}(\s+[0-9]{1,9}:[0-9]{1,15})*\s*")
 _NUMBERED = re.compile(r"word([0-9]{1,7})")

@@ -12,29 +12,29 @@ from jaxtyping import PRNGKeyArray
 from conjugax.data.dataset import Dataset
 from conjugax.data.needs import Needs
 from conjugax.data.schema import Scaling, Schema
-from conjugax.energy.banded_chain import BandedChain
+from conjugax.energy.blocks.banded_chain import BandedChain
+from conjugax.energy.blocks.latent_chain import LatentChain
+from conjugax.energy.blocks.parameters import Fixed, Global
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.factors import KnownLabels
-from conjugax.energy.global_blocks import Fixed, Global
-from conjugax.energy.headings import Headings
-from conjugax.energy.keypoints import Keypoints, Skeleton, Wandering, minus, time_last, turned
-from conjugax.energy.lagged_dynamics import FirstLatents, LaggedDynamics
-from conjugax.energy.latent_chain import LatentChain
-from conjugax.energy.trust import Trust
+from conjugax.energy.factors.base import KnownLabels
+from conjugax.energy.factors.lagged_dynamics import FirstLatents, LaggedDynamics
 from conjugax.errors import DataError, ModelError
 from conjugax.families import MNIW, Gamma
-from conjugax.inference.gibbs import Gibbs
+from conjugax.inference.conjugate.gibbs import Gibbs
+from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.keypoints.factors import Keypoints, Skeleton, Wandering, minus, time_last, turned
+from conjugax.models.keypoints.headings import Headings
+from conjugax.models.keypoints.noise_scales import Trust
 from conjugax.models.keypoints.placement import guess_placement
 from conjugax.models.keypoints.start import keypoint_start
-from conjugax.models.model import Frames, Values
-from conjugax.models.names import as_transition
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.transitions.base import AbstractTransition
-from conjugax.models.transitions.markov import AbstractMarkov, StickyHDP
+from conjugax.models.switching.names import as_transition
+from conjugax.models.switching.transitions.base import AbstractTransition
+from conjugax.models.switching.transitions.markov import AbstractMarkov, StickyHDP
 from conjugax.models.units import covariance_of, precision_of
 from conjugax.registry import register
-from conjugax.settings import MAX_LATENTS, MAX_STATES, check_count
+from conjugax.runtime.settings import MAX_LATENTS, MAX_STATES, check_count
 
 # The paper's priors, for poses that are white.
 _TRANSITION = StickyHDP(stickiness=1e4, concentration=5.7, top_concentration=1000.0)

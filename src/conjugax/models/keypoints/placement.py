@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.banded_chain import BandedChain
 from conjugax.energy.belief import Beliefs
+from conjugax.energy.blocks.banded_chain import BandedChain
+from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.energy import Energy
-from conjugax.energy.headings import Direction
-from conjugax.energy.keypoints import Points, minus, overlaps, squared, turned
-from conjugax.energy.latent_chain import LatentChain
+from conjugax.models.keypoints.factors import Points, minus, overlaps, squared, turned
+from conjugax.models.keypoints.headings import Direction
 
 _PASSES = 6
 _LEEWAY = 0.25  # how far a point may stray from the shape before it counts for half, in body lengths

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from conjugax.energy.keypoints import Skeleton
 from conjugax.errors import DataError
+from conjugax.models.init.starts import filled_forward
+from conjugax.models.keypoints.factors import Skeleton
 from conjugax.models.keypoints.frozen import frozen
 from conjugax.models.keypoints.placement import place
-from conjugax.models.starts import filled_forward
 
 _PASSES, _FILLINGS = 3, 40
 _PAIRED_FRAMES = 1024

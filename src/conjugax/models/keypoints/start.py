@@ -8,20 +8,20 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from conjugax.data.batch import Batch
+from conjugax.data.batching import Piece
 from conjugax.data.dataset import Dataset
-from conjugax.data.layouts import Piece
 from conjugax.data.windows import subsample
+from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors import KnownLabels
-from conjugax.energy.lagged_dynamics import LaggedDynamics, as_frames
-from conjugax.energy.markov import InitialState, Transitions
-from conjugax.energy.states import AbstractStates
+from conjugax.energy.factors.base import KnownLabels
+from conjugax.energy.factors.lagged_dynamics import LaggedDynamics, as_frames
+from conjugax.energy.factors.markov import InitialState, Transitions
+from conjugax.inference.conjugate.sweep import State, Statistics, sweep
 from conjugax.inference.method import estimates
-from conjugax.inference.sweep import State, Statistics, sweep
+from conjugax.models.base import Values
+from conjugax.models.init.kmeans import kmeans
+from conjugax.models.init.starts import numpy_rng, state_given
 from conjugax.models.keypoints.skeleton import learn_skeleton
-from conjugax.models.kmeans import kmeans
-from conjugax.models.model import Values
-from conjugax.models.starts import numpy_rng, state_given
 
 _SAMPLE_FRAMES = 2**16
 _ITERATIONS = 2  # More would give the states to levels of noise, which the poses still hold.

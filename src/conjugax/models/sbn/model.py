@@ -17,11 +17,11 @@ from conjugax.data.needs import Needs
 from conjugax.data.schema import Schema
 from conjugax.data.survey import Support
 from conjugax.errors import ModelError
-from conjugax.inference.backprop import Backprop
-from conjugax.inference.score_function import Paths, Relax
-from conjugax.inference.stochastic import AbstractStochastic, Recipe, Scalar
-from conjugax.inference.straight_through import StraightThrough
-from conjugax.models.model import Frames, Values
+from conjugax.inference.gradient.backprop import Backprop
+from conjugax.inference.gradient.score_function import Paths, Relax
+from conjugax.inference.gradient.stochastic import AbstractStochastic, Recipe, Scalar
+from conjugax.inference.gradient.straight_through import StraightThrough
+from conjugax.models.base import Frames, Values
 from conjugax.models.neural_model import AbstractNeuralModel, Kind
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.sbn import start
@@ -31,8 +31,8 @@ from conjugax.models.sbn.paths import draw_paths
 from conjugax.models.sbn.steps import Filtered, Memory, generate, run_filter
 from conjugax.models.sbn.weights import DRAW_LIMITS, SCALE_LIMITS, Structure
 from conjugax.registry import register
-from conjugax.settings import check_choice, check_count, check_layers
-from conjugax.wording import called
+from conjugax.runtime.messages import called
+from conjugax.runtime.settings import check_choice, check_count, check_layers
 
 _SUPPORTS: Mapping[str, Support] = {"binary": "unit", "real": "real", "count": "count"}
 _SAMPLES = {"bound": 4, "importance": 100, "particle": 100}

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.inference.score_function import Paths, Relax
+from conjugax.inference.gradient.score_function import Paths, Relax
 from conjugax.models.sbn.layer import Absent, Past, Units, absent_lags, lagged, log_bernoulli, pushed
 from conjugax.models.sbn.network import Network
 from conjugax.models.sbn.observations import Inputs

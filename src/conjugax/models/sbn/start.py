@@ -11,8 +11,8 @@ from jaxtyping import ArrayLike, PyTree
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
 from conjugax.data.windows import subsample
-from conjugax.inference.stochastic import Recipe
-from conjugax.models.model import Values
+from conjugax.inference.gradient.stochastic import Recipe
+from conjugax.models.base import Values
 from conjugax.models.sbn.network import Reading
 from conjugax.models.sbn.weights import Structure, Wiring
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conjugax.data.schema import Scaling, Schema
-from conjugax.models.model import Values
+from conjugax.models.base import Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.sbn.layer import Layer
 from conjugax.models.sbn.network import Reading

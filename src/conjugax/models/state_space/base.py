@@ -10,17 +10,17 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.data.schema import Scaling, Schema
+from conjugax.energy.blocks.parameters import Fixed, Global
 from conjugax.energy.energy import Inferred
-from conjugax.energy.global_blocks import Fixed, Global
-from conjugax.energy.readout import KNOWN, Readout
+from conjugax.energy.factors.readout import KNOWN, Readout
 from conjugax.families import Gamma, Gaussian
-from conjugax.models.component import Blocks
+from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
-from conjugax.models.model import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.state_space.dynamics import LinearDynamics, join_weights, split_weights
+from conjugax.models.switching.component import Blocks
 from conjugax.models.units import joined, rescale_weights
-from conjugax.settings import MAX_LATENTS, check_count
+from conjugax.runtime.settings import MAX_LATENTS, check_count
 
 # What the prior on each variance is worth. The likelihood often barely tells noise in the readout from noise in the
 # dynamics, so a prior worth even one frame would settle that.

@@ -9,17 +9,17 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.data.schema import Scaling, Schema
-from conjugax.energy.dynamics import Dynamics, InitialLatent, SwitchingDynamics
+from conjugax.energy.blocks.latent_chain import LatentChain, last_moments
+from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.energy import Inferred
-from conjugax.energy.global_blocks import Global
-from conjugax.energy.latent_chain import LatentChain, last_moments
-from conjugax.energy.readout import KNOWN
+from conjugax.energy.factors.dynamics import Dynamics, InitialLatent, SwitchingDynamics
+from conjugax.energy.factors.readout import KNOWN
 from conjugax.families import MNIW
-from conjugax.linalg import cholesky, inverse
-from conjugax.models.component import Blocks, Factors
-from conjugax.models.model import Values
+from conjugax.models.base import Values
 from conjugax.models.parameters import Parameter, Params
+from conjugax.models.switching.component import Blocks, Factors
 from conjugax.models.units import covariance_of, joined, precision_of, rescale_weights
+from conjugax.runtime.linalg import cholesky, inverse
 
 # Of the variance between neighbouring frames. Only the priors fix the latent's scale, and one that expected more
 # noise than there is would make EM creep along that scale for hundreds of iterations.

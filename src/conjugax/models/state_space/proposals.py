@@ -6,9 +6,9 @@ import scipy.ndimage
 from conjugax.data.dataset import Dataset
 from conjugax.data.needs import Needs
 from conjugax.data.prepare import for_training
-from conjugax.models.emissions import Autoregressive
-from conjugax.models.kmeans import kmeans
-from conjugax.models.search import respecting, search_labels
+from conjugax.models.init.kmeans import kmeans
+from conjugax.models.init.search import respecting, search_labels
+from conjugax.models.switching.emissions import Autoregressive
 
 _WINDOWS = 15, 40  # frames in a running regression
 _RIDGE = 0.02  # of the latent's variance, so that a window near the origin says little

@@ -9,16 +9,16 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from conjugax.data.schema import Schema
+from conjugax.energy.blocks.parameters import Optimized
+from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Inferred
-from conjugax.energy.global_blocks import Optimized
-from conjugax.energy.markov import InitialState
-from conjugax.energy.recurrence import Gate, Recurrence
-from conjugax.energy.states import MarkovStates
-from conjugax.models.component import Blocks, Factors
-from conjugax.models.model import Values
+from conjugax.energy.factors.markov import InitialState
+from conjugax.energy.factors.recurrence import Gate, Recurrence
+from conjugax.models.base import Values
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.transitions.base import AbstractTransition
-from conjugax.models.transitions.markov import dirichlet, last_probabilities
+from conjugax.models.switching.component import Blocks, Factors
+from conjugax.models.switching.transitions.base import AbstractTransition
+from conjugax.models.switching.transitions.markov import dirichlet, last_probabilities
 
 _RARE = -4.0  # the log odds of a switch, to start from
 

@@ -11,13 +11,13 @@ from jaxtyping import PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.windows import subsample
+from conjugax.energy.blocks.local import AbstractLocal
+from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.energy import Energy
-from conjugax.energy.local_blocks import AbstractLocal
-from conjugax.energy.states import AbstractStates
+from conjugax.inference.conjugate.sweep import State, sweep
 from conjugax.inference.method import estimates
-from conjugax.inference.sweep import State, sweep
-from conjugax.models.model import Values
-from conjugax.models.starts import SAMPLE_FRAMES, numpy_rng, state_given
+from conjugax.models.base import Values
+from conjugax.models.init.starts import SAMPLE_FRAMES, numpy_rng, state_given
 from conjugax.models.state_space.proposals import propose_labels
 from conjugax.models.state_space.subspace import subspace_start
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
+from conjugax.energy.blocks.latent_chain import LatentChain, Statistics
 from conjugax.energy.energy import Energy
-from conjugax.energy.latent_chain import LatentChain, Statistics
+from conjugax.inference.conjugate.sweep import State, sweep
 from conjugax.inference.method import estimates, points
-from conjugax.inference.sweep import State, sweep
-from conjugax.models.starts import state_given
+from conjugax.models.init.starts import state_given
 
 _SWEEPS = 15
 _WINDOW_CELLS = 32  # in the past, and in the future, unless the latent needs more

@@ -9,13 +9,13 @@ from jaxtyping import Array, Float, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.blocks.states import MarkovStatistics
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors import KnownLabels
+from conjugax.energy.factors.base import KnownLabels
+from conjugax.energy.factors.readout import KNOWN, Readout
+from conjugax.energy.factors.recognition import Recognition
 from conjugax.energy.messages import filled
-from conjugax.energy.readout import KNOWN, Readout
-from conjugax.energy.recognition import Recognition
-from conjugax.energy.states import MarkovStatistics
-from conjugax.energy.switching_filter import Filtered, switching_filter
+from conjugax.models.state_space.switching_filter import Filtered, switching_filter
 
 
 def track(energy: Energy, beliefs: Beliefs, batch: Batch) -> Filtered:

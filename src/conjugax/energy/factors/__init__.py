@@ -1,0 +1,1 @@
+"""The terms of an energy. Each is affine in the statistics of every block that it touches."""

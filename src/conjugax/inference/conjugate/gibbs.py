@@ -1,0 +1,72 @@
+"""Block Gibbs sampling."""
+
+from collections.abc import Sequence
+from typing import final
+
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from conjugax.data.dataset import Dataset
+from conjugax.energy.energy import Energy
+from conjugax.inference.conjugate.sweep import State, sweep
+from conjugax.inference.method import AbstractMethod
+from conjugax.registry import register
+from conjugax.runtime.settings import check_count
+
+
+@final
+@register("gibbs")
+class Gibbs(AbstractMethod):
+    """Draws from the posterior, one block at a time. Use it when you need the parameters' uncertainty.
+
+    The objective is the log likelihood of each sweep's parameters.
+
+    Args:
+        iterations: the sweeps in each chain.
+        burn_in: the sweeps before the first kept draw; by default half of them.
+        draws: the most to keep from each chain, spread evenly after the burn-in.
+        chains: how many to run, each from its own initialisation.
+    """
+
+    iterations: int = 200
+    burn_in: int | None = None
+    draws: int = 100
+    chains: int = 1
+
+    def __check_init__(self) -> None:
+        check_count("iterations", self.iterations)
+        check_count("draws", self.draws, least=0)
+        check_count("chains", self.chains)
+        if self.burn_in is not None:
+            check_count("burn_in", self.burn_in, least=0, most=self.iterations - 1)
+
+    def objection(self, energy: Energy) -> str | None:
+        return f"its {energy.optimized[0]!r} has no conditional to draw from" if energy.optimized else None
+
+    def step(
+        self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
+    ) -> tuple[State, Array]:
+        return sweep(energy, state, data, "sample", key)
+
+    def finished(self, history: Sequence[float], frames: float) -> bool:
+        return False
+
+    @property
+    def first_kept(self) -> int:
+        return self.iterations // 2 if self.burn_in is None else self.burn_in
+
+    def kept(self) -> Sequence[int]:
+        count = min(self.draws, self.iterations - self.first_kept)
+        return np.linspace(self.iterations - 1, self.first_kept, count).round().astype(int).tolist()
+
+
+def split_r_hat(draws: np.ndarray) -> np.ndarray:
+    """The potential scale reduction of (chains, draws, ...), with each chain split in two. Near 1 is good.
+
+    A quantity that never varies has 1.
+    """
+    half = draws.shape[1] // 2
+    halves = np.concatenate([draws[:, :half], draws[:, -half:]])
+    within, between = halves.var(1, ddof=1).mean(0), halves.mean(1).var(0, ddof=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(np.ptp(halves, axis=(0, 1)) == 0, 1.0, np.sqrt((half - 1) / half + between / within))

@@ -1,0 +1,89 @@
+"""Stochastic variational inference with natural gradients (Hoffman, Blei, Wang and Paisley 2013)."""
+
+from collections.abc import Mapping
+from typing import final
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.windows import minibatches
+from conjugax.energy.energy import Energy
+from conjugax.errors import ModelError
+from conjugax.inference.conjugate.mean_field import MeanField
+from conjugax.inference.conjugate.sweep import Blend, State, evaluate, sweep
+from conjugax.inference.method import AbstractAscent
+from conjugax.registry import register
+from conjugax.runtime.settings import check_count, check_positive
+
+_WINDOW = 256
+
+
+@final
+@register("svi")
+class SVI(AbstractAscent):
+    """Mean field on minibatches, for data so large that one update a pass is too slow.
+
+    A natural-gradient step is a running average of the minibatches' messages, so it never leaves the domain.
+    Long sequences are cut into windows, whose buffers give context but no statistics (Foti, Xu, Laird and Fox
+    2014). The objective is the mean-field bound on all the data, computed once an iteration.
+
+    Args:
+        iterations: the most passes over the data.
+        tolerance: stop when a pass changes the bound by less than this, in nats a frame.
+        batch_size: the frames in a minibatch.
+        window: the frames in a window. By default 256, or whole sequences for a model that needs them.
+        buffer: the frames of context on each side of a window. It should exceed the model's memory.
+        step_size: a constant step, at most 1. By default step i is (i + 1) ** -forgetting.
+        forgetting: above 0.5 and at most 1.
+    """
+
+    iterations: int = 30
+    tolerance: float = 1e-4
+    batch_size: int = 4096
+    window: int | None = None
+    buffer: int = 32
+    step_size: float | None = None
+    forgetting: float = 0.6
+
+    def __check_init__(self) -> None:
+        for name in ("iterations", "batch_size", *["window"] * (self.window is not None)):
+            check_count(name, getattr(self, name))
+        check_count("buffer", self.buffer, least=0)
+        check_positive("tolerance", self.tolerance, or_zero=True)
+        if not (0.5 < self.forgetting <= 1 and (self.step_size is None or 0 < self.step_size <= 1)):
+            raise ModelError("SVI needs 0.5 < forgetting <= 1, and 0 < step_size <= 1 if that is given.")
+
+    def objection(self, energy: Energy) -> str | None:
+        if self.window is not None and not _cuttable(energy):
+            return "its sequences cannot be cut into windows (leave `window` out)"
+        return None
+
+    def init(self, energy: Energy, values: Mapping[str, PyTree]) -> State:
+        return MeanField().init(energy, values)
+
+    def step(
+        self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
+    ) -> tuple[State, Array]:
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        if iteration == 0:  # a first minibatch alone would forget the states that it happens to lack
+            state, _ = sweep(energy, state, data, "expect")
+        if self.batch_size >= data.num_frames and self.window is None:
+            return sweep(energy, state, data, "expect", blend=Blend(self._step_size(iteration + 1), 1.0))
+
+        bound = evaluate(energy, state.beliefs, data) + energy.global_bound(state.beliefs)
+        window = (self.window or min(_WINDOW, self.batch_size)) if _cuttable(energy) else None
+        for index, (batches, count) in enumerate(
+            minibatches(data, self.batch_size, window, self.buffer, rng)
+        ):
+            blend = Blend(self._step_size(iteration * count + index + 1), count)
+            state, _ = sweep(energy, state._replace(locals=None), batches, "expect", blend=blend)
+        return state._replace(locals=None), bound
+
+    def _step_size(self, step: float) -> float:
+        return float(self.step_size or (step + 1) ** -self.forgetting)
+
+
+def _cuttable(energy: Energy) -> bool:
+    return all(block.supports_windows for block in energy.locals.values())

@@ -1,0 +1,243 @@
+"""One pass over an energy's blocks. Every method is this sweep, with its own way to update a global block."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.data.dataset import Dataset
+from conjugax.data.shelf import Shelf
+from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.energy import LOCAL_SWEEPS, Energy, split
+from conjugax.energy.messages import add
+from conjugax.inference.conjugate.linking import linked
+from conjugax.inference.conjugate.optimize import optimize
+from conjugax.inference.devices import Batches, is_shared, over_rows, own_key, summed
+from conjugax.runtime.compiling import light_jit
+
+Update = Literal["expect", "maximize", "sample"]
+Statistics = Mapping[str, PyTree]
+
+_WARM_SWEEPS = 2
+_BURN_IN = 9  # draws of the local blocks, before the first that the global ones see
+
+
+class State(NamedTuple):
+    """Where a fit stands.
+
+    Attributes:
+        beliefs: about the global blocks.
+        locals: the local blocks' statistics for each batch, if the next sweep needs them.
+        messages: what each conjugate block last received from the data.
+    """
+
+    beliefs: Beliefs
+    locals: Sequence[Statistics] | None = None
+    messages: Statistics | None = None
+
+
+class Blend(NamedTuple):
+    """A stochastic step: message ← (1 − step) × the last message + step × scale × this minibatch's."""
+
+    step: float
+    scale: float
+
+
+def sweep(
+    energy: Energy,
+    state: State,
+    batches: Batches,
+    update: Update,
+    key: PRNGKeyArray | None = None,
+    blend: Blend | None = None,
+    keep_locals: bool = False,
+) -> tuple[State, Array]:
+    """Updates the local blocks, then the global ones. Also returns the objective between the two."""
+    # Where one program can hold the whole sweep, its stages share the sums that they take over the frames.
+    if (
+        len(energy.stages) > 1
+        and energy.exact
+        and not energy.optimized
+        and blend is None
+        and len(batches) == 1
+        and not is_shared(batches)
+    ):
+        return _whole_sweep(energy, State(state.beliefs), list(batches), update, key, None, True)
+    return _sweep(energy, state, batches, update, key, blend, keep_locals)
+
+
+def _sweep(
+    energy: Energy,
+    state: State,
+    batches: Batches,
+    update: Update,
+    key: PRNGKeyArray | None,
+    blend: Blend | None,
+    keep_locals: bool,
+) -> tuple[State, Array]:
+    first, *later = energy.stages
+    carried = not energy.exact
+    keep = keep_locals or carried or bool(later or energy.optimized)
+    # Mean field's number of sweeps is an array, so that the first iteration compiles like the rest.
+    sweeps = np.int32(LOCAL_SWEEPS if state.locals is None else _WARM_SWEEPS) if key is None else 1
+    burn_in = _BURN_IN if carried and key is not None and state.locals is None else 0
+
+    found = Shelf(batches.plan.statistics_bytes) if isinstance(batches, Dataset) else list[Statistics]()
+    own = own_key(key, batches)
+
+    def sums_of(index: int, batch: Batch) -> tuple[Array, Statistics]:
+        start = None
+        if carried:
+            start = state.locals[index] if state.locals else _start(energy, state.beliefs, batch)
+        infer = functools.partial(_infer, energy, state.beliefs, batch)
+        for number in range(burn_in):
+            start, _ = infer(start, sweeps, first, keep, _fold(own, 0, index, number))
+        statistics, sums = infer(start, sweeps, first, keep, _fold(own, 0, index))
+        found.append(statistics)
+        return sums
+
+    served = linked(energy, state.beliefs, batches, "moments" if key is None else "sample", _fold(own, 2**20))
+    bound, messages = summed(itertools.starmap(sums_of, enumerate(served)), batches)
+
+    state, prior = _update(energy, state._replace(locals=None), messages, update, _fold(key, 1), blend)
+    state = update_globals(energy, state, batches, found, update, later, key, blend)
+    return state._replace(locals=found if keep_locals or carried else None), bound + prior
+
+
+_whole_sweep = eqx.filter_jit(_sweep)
+
+
+def update_globals(
+    energy: Energy,
+    state: State,
+    batches: Batches,
+    found: Sequence[Statistics],
+    update: Update,
+    stages: Sequence[tuple[str, ...]],
+    key: PRNGKeyArray | None = None,
+    blend: Blend | None = None,
+) -> State:
+    """Updates some stages of conjugate blocks, then the optimised ones, with the local blocks held fixed."""
+    own = own_key(key, batches)
+    for number, names in enumerate(stages, 1):
+        parts = (
+            _messages(energy, state.beliefs, batch, statistics, names, _fold(own, 2 * number, index))
+            for index, (batch, statistics) in enumerate(zip(batches, found, strict=True))
+        )
+        state, _ = _update(energy, state, summed(parts, batches), update, _fold(key, 2 * number + 1), blend)
+    for name in energy.optimized:
+        belief = optimize(energy, name, state.beliefs, batches, found, *(blend or (1.0, 1.0)))
+        state = state._replace(beliefs={**state.beliefs, name: belief})
+    return state
+
+
+def evaluate(energy: Energy, beliefs: Beliefs, batches: Batches) -> Array:
+    """The log likelihood of the batches given the global blocks, or the mean-field bound on it."""
+
+    def bound(batch: Batch) -> Array:
+        if batch.link is not None:
+            return batch.link.bound
+        if energy.exact or batch.mesh:
+            return _bound(energy, beliefs, batch)
+        return settle(energy, beliefs, batch)[1]
+
+    return summed(map(bound, linked(energy, beliefs, batches, None)), batches)
+
+
+@eqx.filter_jit
+def settle(energy: Energy, beliefs: Beliefs, batch: Batch) -> tuple[Beliefs, Array]:
+    """`Energy.infer` as a program of its own. Mean field is slow to compile, so all its queries share this one."""
+    inferred = energy.infer(beliefs, batch)
+    return inferred.beliefs, inferred.bound
+
+
+@eqx.filter_jit
+def _bound(energy: Energy, beliefs: Beliefs, batch: Batch) -> Array:
+    return over_rows(lambda batch, *_: (None, energy.infer(beliefs, batch).bound), batch, None, None)[1]
+
+
+@eqx.filter_jit
+def _start(energy: Energy, beliefs: Beliefs, batch: Batch) -> Statistics:
+    return over_rows(lambda batch, *_: (energy.local_start(beliefs, batch), None), batch, None, None)[0]
+
+
+@eqx.filter_jit
+def _infer(
+    energy: Energy,
+    beliefs: Beliefs,
+    batch: Batch,
+    start: Statistics | None,
+    sweeps: ArrayLike,
+    names: tuple[str, ...],
+    keep: bool,
+    key: PRNGKeyArray | None,
+) -> tuple[Any, tuple[Array, Statistics]]:
+    def infer(batch: Batch, start: Statistics | None, key: PRNGKeyArray | None) -> tuple[Any, tuple]:
+        local_key, *keys = split(key, 1 + len(names))
+        inferred = energy.infer(beliefs, batch, start, sweeps, local_key)
+        messages = {
+            name: energy.message(name, inferred.beliefs, batch, key)
+            for name, key in zip(names, keys, strict=True)
+        }
+        return inferred.statistics if keep else None, (inferred.bound, messages)
+
+    return over_rows(infer, batch, start, key)
+
+
+@eqx.filter_jit
+def _messages(
+    energy: Energy,
+    shared: Beliefs,
+    batch: Batch,
+    found: Statistics,
+    names: tuple[str, ...],
+    key: PRNGKeyArray | None,
+) -> Statistics:
+    def messages(batch: Batch, found: Statistics, key: PRNGKeyArray | None) -> tuple[None, Statistics]:
+        beliefs = {**shared, **{name: Belief(statistics) for name, statistics in found.items()}}
+        keys = zip(names, split(key, len(names)), strict=True)
+        return None, {name: energy.message(name, beliefs, batch, key) for name, key in keys}
+
+    return over_rows(messages, batch, found, key)[1]
+
+
+def _update(
+    energy: Energy,
+    state: State,
+    messages: Statistics,
+    update: Update,
+    key: PRNGKeyArray | None,
+    blend: Blend | None,
+) -> tuple[State, Array]:
+    if blend is not None and state.messages is not None:
+        messages = _blend({name: state.messages[name] for name in messages}, messages, *blend)
+    beliefs, prior = _apply(energy, state.beliefs, messages, update, key)
+    return state._replace(beliefs=beliefs, messages={**(state.messages or {}), **messages}), prior
+
+
+@light_jit
+def _apply(
+    energy: Energy, beliefs: Beliefs, messages: Statistics, update: Update, key: PRNGKeyArray | None
+) -> tuple[Beliefs, Array]:
+    updated = dict(beliefs)
+    for (name, message), own in zip(messages.items(), split(key, len(messages)), strict=True):
+        arguments = add([message, energy.prior_message(name, beliefs)]), beliefs[name]
+        updated[name] = getattr(energy.globals[name], update)(*arguments, *([] if key is None else [own]))
+    # A draw's prior density says little and swings widely, so Gibbs reports the likelihood alone.
+    return updated, energy.global_bound(beliefs) if key is None else jnp.zeros(())
+
+
+@jax.jit
+def _blend(old: PyTree, new: PyTree, step: float, scale: float) -> PyTree:
+    return jax.tree.map(lambda old, new: (1 - step) * old + step * scale * new, old, new)
+
+
+def _fold(key: PRNGKeyArray | None, *numbers: int) -> PRNGKeyArray | None:
+    return None if key is None else functools.reduce(jax.random.fold_in, numbers, key)

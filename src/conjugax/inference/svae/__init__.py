@@ -1,0 +1,1 @@
+"""Training a structured VAE: its bound, and natural gradients."""

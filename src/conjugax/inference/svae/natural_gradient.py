@@ -1,0 +1,275 @@
+"""Training a structured VAE: natural gradients for the graphical model, and any optimiser for the networks."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, final, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal, Global
+from conjugax.energy.energy import Energy
+from conjugax.energy.factors.recognition import unseen
+from conjugax.energy.messages import add
+from conjugax.errors import ModelError
+from conjugax.families import Dirichlet
+from conjugax.inference.gradient.stochastic import AbstractStochastic, Scalar, Trainable, Values
+from conjugax.inference.method import sharp_distributions
+from conjugax.inference.svae.structured import (
+    Differentiation,
+    Gradients,
+    Solver,
+    Statistics,
+    gradients,
+    one_draw,
+)
+from conjugax.registry import register
+from conjugax.runtime.settings import check_choice, check_count, check_positive
+
+_WARM_UP = 50  # updates
+_SHARES = 0.25 ** np.arange(8)  # of a change, to try in turn
+_MOST_FALLBACKS = 0.25  # the share that passes without a warning
+_LEAST_LOG_SHARE = -60.0
+_LAST_STEP = 0.05  # of the first
+
+
+class Structured(Trainable, Protocol):
+    """Its values are `encoder`, from a batch to a `Recognition`; `decoder`, with `log_prob`; and `prior.blocks`."""
+
+    @property
+    def latent_dim(self) -> int: ...
+
+    def prior_energy(self, values: Values) -> Energy: ...
+
+
+class NaturalState(NamedTuple):
+    values: Values  # the networks, and the prior's blocks as points
+    optimizer: optax.OptState
+    messages: Statistics  # each conjugate block's natural parameters, less its prior's
+    beliefs: Beliefs
+    updates: Int[Array, ""]
+    tallies: Mapping[str, Scalar]  # sums over the updates, for `diagnostics`
+
+
+@final
+@register("natural-gradient")
+class NaturalGradient(AbstractStochastic):
+    """Fits an `SVAE`: natural gradients for the distribution of the prior's parameters, `optimizer` for the networks.
+
+    The objective is a lower bound on the log evidence. `Fitted.diagnostics` has three means over the updates:
+    `fallbacks`, the share of items whose implicit solve diverged; `residual`, the relative error of the other solves;
+    and `shortened_steps`. The other settings are those of minibatch training. See docs/fitting.md.
+
+    Args:
+        step_size: the first natural step, where 1 would forget all earlier minibatches. It decays to a twentieth.
+            The correction is shortened wherever it would come near the edge of the valid parameters.
+        differentiation: through mean field's fixed point. "implicit" is exact there, in the memory of one sweep;
+            "unrolled" stores every sweep; "dropped" ignores how the fixed point moves, and is biased.
+        sweeps: the most of mean field in an update, and the most terms in the implicit solve.
+        tolerance: mean field stops when a sweep gains less than this, in nats a frame.
+        masking: the share of each window that the encoder is not shown, in one block, so that the dynamics must
+            carry information. It falls to nothing between a quarter and half of the iterations.
+        natural: false follows the plain gradient in the natural parameters, for comparison.
+    """
+
+    step_size: float = 0.05
+    differentiation: Differentiation = "implicit"
+    sweeps: int = 5
+    tolerance: float = 1e-4
+    masking: float = 0.2
+    natural: bool = True
+
+    def __check_init__(self) -> None:
+        check_positive("step_size", self.step_size)
+        check_choice("differentiation", self.differentiation, get_args(Differentiation))
+        check_count("sweeps", self.sweeps)
+        for name in ("tolerance", "masking"):
+            check_positive(name, getattr(self, name), or_zero=True)
+        if self.natural and self.step_size > 1:
+            raise ModelError(f"A natural step_size is at most 1, not {self.step_size}.")
+        if self.masking >= 1:
+            raise ModelError(f"masking is a share of each window, below 1, not {self.masking}.")
+
+    def objection(self, model: Any) -> str | None:
+        return None if hasattr(model, "prior_energy") else "it needs a conjugate prior, as an SVAE has"
+
+    def init(self, model: Structured, values: Values, key: PRNGKeyArray, features: int) -> NaturalState:
+        energy = model.prior_energy(values)
+        beliefs = sharp_distributions(energy, values["prior"].blocks)
+        conjugate = [name for stage in energy.stages for name in stage]
+        messages = {name: optax.tree.zeros_like(beliefs[name].statistics) for name in conjugate}
+        optimizer = self._optimizer(model, values).init(_weights(energy, values))
+        tallies = dict.fromkeys(("fallbacks", "residual", "shortened_steps"), jnp.zeros(()))
+        return NaturalState(values, optimizer, messages, beliefs, jnp.zeros((), jnp.int32), tallies)
+
+    def step(
+        self, model: Structured, state: NaturalState, batch: Batch, scale: float, key: PRNGKeyArray
+    ) -> tuple[NaturalState, Scalar]:
+        energy, (mask_key, draw_key) = model.prior_energy(state.values), jax.random.split(key)
+        shown = self._masked(batch, state.updates, mask_key)
+        potentials, to_encoder = jax.vjp(lambda encoder: encoder(shown), state.values["encoder"])
+        found = gradients(
+            energy,
+            {name: state.beliefs[name].statistics for name in (*state.messages, *energy.optimized)},
+            potentials,
+            lambda decoder, x: decoder.log_prob(x, batch),
+            state.values["decoder"],
+            unseen(batch, model.latent_dim),
+            one_draw(draw_key),
+            Solver(self.differentiation, self.sweeps, self.tolerance),
+        )
+        (gradient,) = to_encoder(found.potentials)
+        values, optimizer = self._climb(model, energy, state, found, gradient, batch, scale)
+        messages, beliefs, shortened = self._move(energy, state, found, scale)
+        beliefs |= {
+            name: energy.globals[name].point(values["prior"].blocks[name]) for name in energy.optimized
+        }
+
+        news = found.solved.fallback.mean(), found.solved.residual.mean(), shortened
+        tallies = dict(zip(("fallbacks", "residual", "shortened_steps"), news, strict=True))
+        tallies = jax.tree.map(jnp.add, dict(state.tallies), tallies)
+        objective = found.bound + energy.global_bound(state.beliefs) / scale
+        return NaturalState(values, optimizer, messages, beliefs, state.updates + 1, tallies), objective
+
+    def estimate(self, model: Structured, state: NaturalState) -> Values:
+        energy = model.prior_energy(state.values)
+        blocks = energy.estimates(state.beliefs)
+        for name, block in energy.globals.items():
+            # Training weighed states by exp E[log π]. The mean would give an empty state frames again.
+            if isinstance(block, Global) and isinstance(block.prior, Dirichlet):
+                blocks[name] = jax.nn.softmax(
+                    jnp.maximum(state.beliefs[name].statistics[0], _LEAST_LOG_SHARE)
+                )
+        return _with_blocks(state.values, blocks)
+
+    def diagnostics(self, state: NaturalState) -> dict[str, float]:
+        return {name: float(total) / int(state.updates) for name, total in state.tallies.items()}
+
+    def concern(self, diagnostics: Mapping[str, float]) -> str | None:
+        if diagnostics["fallbacks"] <= _MOST_FALLBACKS:
+            return None
+        return (
+            f"The implicit gradient fell back to a biased one for {diagnostics['fallbacks']:.0%} of the items, because "
+            'mean field had not settled. Raise `sweeps` in NaturalGradient, or set differentiation="unrolled".'
+        )
+
+    def _climb(
+        self,
+        model: Structured,
+        energy: Energy,
+        state: NaturalState,
+        found: Gradients,
+        to_encoder: PyTree,
+        batch: Batch,
+        scale: float,
+    ) -> tuple[Values, optax.OptState]:
+        """The optimiser's step, for the networks and any of the prior's blocks that are `Optimized`."""
+        weights = _weights(energy, state.values)
+
+        def log_prior(points: Values) -> Scalar:
+            beliefs = {name: energy.globals[name].point(point) for name, point in points.items()}
+            return energy.global_bound({**state.beliefs, **beliefs}) / scale
+
+        own = jax.grad(log_prior)(weights["prior"])
+        points = {name: add([own[name], found.messages[name], found.corrections[name]]) for name in own}
+        frames = jnp.maximum(batch.weights.sum(), 1)
+        gradient = optax.tree.scale(
+            -1 / frames, {"encoder": to_encoder, "decoder": found.decoder, "prior": points}
+        )
+        change, optimizer = self._optimizer(model, state.values).update(gradient, state.optimizer, weights)
+        weights = optax.apply_updates(weights, change)
+        return _with_blocks({**weights, "prior": state.values["prior"]}, weights["prior"]), optimizer
+
+    def _move(
+        self, energy: Energy, state: NaturalState, found: Gradients, scale: float
+    ) -> tuple[Statistics, dict[str, Belief], Scalar]:
+        """The natural step, η ← η + ρ (η⁰ + scale × (message + correction) − η), and the share that was shortened.
+
+        A fit starts from points, which have no η. So at first they are held, while the messages are averaged.
+        """
+        assert self.iterations is not None
+        warm_up = min(_WARM_UP, self.iterations // 10 + 1)
+        rate = optax.cosine_decay_schedule(self.step_size, self.iterations, _LAST_STEP)(state.updates)
+        messages, beliefs, cuts = {}, dict(state.beliefs), [jnp.zeros(0)]
+        for name, old in state.messages.items():
+            block, previous = energy.globals[name], state.beliefs[name]
+            assert isinstance(block, AbstractConjugate)
+            target = add([optax.tree.scale(scale, found.messages[name]), energy.prior_message(name, beliefs)])
+            towards = optax.tree.sub(target, old)
+            averaged = optax.tree.add_scale(old, 1 / (state.updates + 1.0), towards)
+            correction = optax.tree.scale(rate * scale, found.corrections[name])
+            if (
+                self.natural
+            ):  # SVI's part averages valid messages, so only the correction can leave the domain
+                moved, cut = stepped(block, optax.tree.add_scale(old, rate, towards), correction)
+            else:
+                moved, cut = stepped(
+                    block, old, _times_fisher(block, old, optax.tree.add_scale(correction, rate, towards))
+                )
+            messages[name] = optax.tree.where(state.updates < warm_up, averaged, moved)
+            belief = block.expect(messages[name], previous)
+            held = optax.tree.where(state.updates + 1 < warm_up, previous.statistics, belief.statistics)
+            beliefs[name] = dataclasses.replace(belief, statistics=held)
+            cuts.append(jnp.ravel(cut & (state.updates >= warm_up)))
+        shortened = jnp.concatenate(cuts)
+        return messages, beliefs, shortened.sum() / max(1, shortened.size)
+
+    def _masked(self, batch: Batch, count: Array, key: PRNGKeyArray) -> Batch:
+        assert self.iterations is not None
+        width = jnp.floor(self.masking * jnp.clip(2 - 4 * count / self.iterations, 0, 1) * batch.lengths)
+        first = jnp.floor(jax.random.uniform(key, width.shape) * (batch.lengths - width + 1))
+        place = jnp.arange(batch.shape[1]) - first[:, None]
+        shown = (place < 0) | (place >= width[:, None])
+        return dataclasses.replace(batch, observed=batch.observed & shown[..., None])
+
+    def _optimizer(self, model: Structured, values: Values) -> optax.GradientTransformation:
+        return self.transformation(model.relative_rates(values))
+
+
+def stepped(block: AbstractGlobal, message: PyTree, change: PyTree) -> tuple[PyTree, Array]:
+    """The message after as much of a change as is safe, and for each of the block's copies whether it was cut.
+
+    A change goes at most halfway to the edge of the domain. So does the message as a whole, seen from the prior, or
+    a state with few frames would creep up to that edge.
+    """
+    if not isinstance(block, Global):  # the others take counts
+        return jax.tree.map(lambda old, way: jnp.maximum(old + way, 0), message, change), jnp.zeros(0, bool)
+
+    def moved_by(shares: Float[Array, "*copies"]) -> PyTree:
+        return jax.tree.map(
+            lambda old, way: old + jnp.where(shares.T > 0, shares.T * way.T, 0).T, message, change
+        )
+
+    def safe(shares: Float[Array, "*copies"]) -> Array:
+        return block.posterior(optax.tree.scale(1 if block.flat else 2, moved_by(2 * shares))).in_domain()
+
+    # The domain is convex, so every step shorter than a valid one is valid.
+    ladder = jnp.asarray(np.multiply.outer(_SHARES, np.ones(block.prior.batch_shape)))
+    valid = jax.vmap(safe)(ladder)
+    return moved_by(jnp.where(valid, ladder, 0).max(0)), ~valid[0]
+
+
+def _times_fisher(block: AbstractGlobal, message: PyTree, direction: PyTree) -> PyTree:
+    """From the natural gradient to the plain one."""
+    if not isinstance(block, Global):
+        return direction
+    return jax.jvp(lambda message: block.posterior(message).expected_statistics(), (message,), (direction,))[
+        1
+    ]
+
+
+def _weights(energy: Energy, values: Values) -> Values:
+    """What the optimiser moves."""
+    return {**values, "prior": {name: values["prior"].blocks[name] for name in energy.optimized}}
+
+
+def _with_blocks(values: Values, blocks: Values) -> Values:
+    return {
+        **values,
+        "prior": dataclasses.replace(values["prior"], blocks={**values["prior"].blocks, **blocks}),
+    }

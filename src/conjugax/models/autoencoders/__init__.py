@@ -1,0 +1,1 @@
+"""Variational autoencoders: the plain one, the structured one, the fLDS and the deep Markov model."""

@@ -1,0 +1,146 @@
+"""From frames to Gaussian potentials on the latent."""
+
+from typing import Literal, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from conjugax.data.batch import Batch
+from conjugax.energy.factors.recognition import Latents, Recognition
+from conjugax.models.autoencoders.likelihoods import LIKELIHOODS
+from conjugax.nets.mlp import MLP, Dense, dense
+from conjugax.nets.network import AbstractWeights
+from conjugax.nets.recurrent import GRU, gru
+from conjugax.runtime.linalg import cholesky, solve_lower
+
+Inference = Literal["frames", "pairs", "recurrent"]
+_LOG_PRECISION_LIMIT = 14.0
+_WIDTH = 64  # of the layers that read more than one frame
+
+
+class Reading(NamedTuple):
+    """Each frame's word on its own code: N(location; code, 1 / precision), as a function of the code."""
+
+    location: Latents
+    log_precision: Latents
+    share: Float[Array, "batch time 1"]  # of the frame's cells that are observed
+
+    @property
+    def precision(self) -> Latents:
+        """Exactly zero for a frame that is missing."""
+        limit = _LOG_PRECISION_LIMIT
+        return self.share * jnp.exp(limit * jnp.tanh(self.log_precision / limit))
+
+    @property
+    def features(self) -> Float[Array, "batch time M+1"]:
+        """What a further network is shown of the frame."""
+        return jnp.concatenate([self.location * (self.share > 0), self.share], -1)
+
+    def shifted(self, change: Float[Array, "batch time 2*M"]) -> "Reading":
+        location, log_precision = jnp.split(change, 2, -1)
+        return Reading(self.location + location, self.log_precision + log_precision, self.share)
+
+
+class Summary(NamedTuple):
+    """Of the training frames as the networks read them. It is not trained."""
+
+    center: Float[Array, " features"]
+    scale: Float[Array, ""]
+    loadings: Float[Array, "features M"]  # of their principal components, in deviations of the noise
+
+
+@final
+class Reader(eqx.Module):
+    """Reads each frame on its own, by a linear map plus a network."""
+
+    summary: Summary
+    linear: Dense
+    network: AbstractWeights
+    observations: str = eqx.field(static=True)
+
+    def __call__(self, batch: Batch) -> Reading:
+        center, scale, loadings = jax.lax.stop_gradient(self.summary)
+        frames = (LIKELIHOODS[self.observations].steadied(batch.values) - center) / scale
+        frames = jnp.where(batch.observed, frames, 0)
+        if batch.gaps.partial:
+            frames = jnp.where(batch.observed, frames, _expected(frames, batch.observed, loadings))
+        location, log_precision = jnp.split(self.linear(frames) + self.network(frames), 2, -1)
+        return Reading(location, log_precision, batch.observed.mean(-1, frames.dtype, keepdims=True))
+
+
+@final
+class Context(eqx.Module):
+    """Revises each frame's reading in the light of the whole sequence."""
+
+    forward: GRU
+    backward: GRU
+    output: Dense
+
+    def __call__(self, reading: Reading, batch: Batch) -> Reading:
+        both = self.forward(reading.features, batch.mask), self.backward(reading.features, batch.mask, True)
+        return reading.shifted(self.output(jnp.concatenate(both, -1)))
+
+
+@final
+class Encoder(eqx.Module):
+    """The potential −Σ precision (c − location)² / 2 on the code c = link(x). So it is full in x, at little cost.
+
+    With `pairs`, each two neighbouring frames add −|G (c[t − 1] − location[t − 1], c[t] − location[t])|² / 2,
+    for a matrix G that this network reads from them. Any G leaves the precision positive semidefinite.
+    """
+
+    reader: Reader
+    link: Dense | None = None
+    context: Context | None = None
+    pairs: AbstractWeights | None = None
+
+    def __call__(self, batch: Batch) -> Recognition:
+        reading = self.reader(batch)
+        reading = reading if self.context is None else self.context(reading, batch)
+        size = reading.location.shape[-1]
+        # The quadratics are expanded, so they take the widest type enabled.
+        link = Dense(jnp.eye(size), jnp.zeros(size)) if self.link is None else self.link
+        weight, precision = link.weight.astype(float), reading.precision.astype(float)
+        target = reading.location.astype(float) - link.bias
+        constant, linear = -jnp.sum(precision * target**2, -1) / 2, (precision * target) @ weight.T
+        diagonal = jnp.tensordot(precision, weight.T[:, :, None] * weight.T[:, None], 1)
+        if self.pairs is None or batch.shape[1] == 1:
+            return Recognition(constant, linear, diagonal)
+
+        both = (reading.share[:, :-1] > 0) & (reading.share[:, 1:] > 0)
+        roots = both * self.pairs(jnp.concatenate([reading.location[:, :-1], reading.location[:, 1:]], -1))
+        roots = roots.reshape(len(roots), -1, 2, size, size).astype(float)
+        before, after = (
+            roots[:, :, side] * jnp.sqrt(jnp.where(both, part, 1))[:, :, None]
+            for side, part in enumerate((precision[:, :-1], precision[:, 1:]))
+        )
+        aim = jnp.matvec(before, target[:, :-1]) + jnp.matvec(after, target[:, 1:])
+        before, after = before @ weight.T, after @ weight.T
+        return Recognition(
+            constant.at[:, 1:].add(-jnp.sum(aim**2, -1) / 2),
+            linear.at[:, :-1].add(jnp.vecmat(aim, before)).at[:, 1:].add(jnp.vecmat(aim, after)),
+            diagonal.at[:, :-1].add(before.mT @ before).at[:, 1:].add(after.mT @ after),
+            after.mT @ before,
+        )
+
+
+def encoder_around(reader: Reader, link: Dense | None, inference: Inference, key: PRNGKeyArray) -> Encoder:
+    """An encoder whose further parts start with little to say."""
+    size = len(reader.linear.bias) // 2
+    if inference == "pairs":
+        return Encoder(reader, link, pairs=MLP(_WIDTH).build(key, (2 * size,), (2 * size**2,), 0.1))
+    if inference == "recurrent":
+        *keys, key = jax.random.split(key, 3)
+        forward, backward = (gru(key, size + 1, _WIDTH) for key in keys)
+        return Encoder(reader, link, Context(forward, backward, dense(key, 2 * _WIDTH, 2 * size, 0.0)))
+    return Encoder(reader, link)
+
+
+def _expected(frames: Array, observed: Array, loadings: Float[Array, "features M"]) -> Array:
+    """Each frame given its observed cells, under probabilistic PCA."""
+    products = loadings[:, :, None] * loadings[:, None]
+    root = cholesky(jnp.eye(loadings.shape[1]) + jnp.tensordot(observed.astype(float), products, 1))
+    scores = solve_lower(root, solve_lower(root, (frames @ loadings)[..., None]), transpose=True)[..., 0]
+    return scores.astype(frames.dtype) @ loadings.T

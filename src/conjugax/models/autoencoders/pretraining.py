@@ -1,0 +1,102 @@
+"""The first stage of a fit: a brief plain VAE, whose codes the rest of the model then starts from.
+
+States that are trained from scratch cluster noise, and those that empty never return. But a VAE that has converged
+has bent the latent space to suit N(0, I), so this one stops early.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from conjugax.data.batch import Batch
+from conjugax.data.batching import Piece
+from conjugax.data.dataset import Dataset
+from conjugax.data.sequences import Sequences, numbers_of
+from conjugax.data.sharing import Fragments
+from conjugax.data.windows import subsample
+from conjugax.inference.gradient.backprop import Backprop
+from conjugax.inference.training import train
+from conjugax.models.autoencoders.autoencoder import AbstractAutoencoder
+from conjugax.models.autoencoders.decoder import Decoder
+from conjugax.models.autoencoders.encoder import Reader
+from conjugax.models.autoencoders.vae import VAE
+from conjugax.models.base import Values
+from conjugax.models.init.starts import SAMPLE_FRAMES, numpy_rng
+
+PRETRAINING = 300  # updates
+_FRAMES, _WINDOW = 256, 8  # in one update; short windows, since neighbouring frames are alike
+
+
+class Pretrained(NamedTuple):
+    reader: Reader
+    decoder: Decoder
+    sample: Dataset
+    codes: list[np.ndarray]  # for each of the sample's pieces, with NaN for a missing frame
+    variances: np.ndarray  # typical of q, for each dimension
+
+
+def pretrain(model: AbstractAutoencoder, updates: int, data: Dataset, key: PRNGKeyArray) -> Pretrained:
+    """Each code is q's mean plus noise whose deviation is q's variance.
+
+    So a dimension that the VAE does not use looks like the noise that it is, and the rest are not blurred.
+    """
+    vae = VAE(model.latent_dim, encoder=model.encoder, decoder=model.decoder, observations=model.observations)
+    start_key, train_key, sample_key, draw_key = jax.random.split(key, 4)
+    values = vae.initialize(data, start_key)
+    if updates:
+        window = 1 if data.independent else _WINDOW
+        method = Backprop(iterations=updates, batch_size=_FRAMES // window, window=window, holdout=0.0)
+        frames = data.without("inputs", "labels")
+        values = jax.device_put(train(method.planned(vae, data), vae, frames, values, train_key).values)
+    sample = subsample(data, SAMPLE_FRAMES, numpy_rng(sample_key))
+    keys = jax.random.split(draw_key, len(sample))
+    codes, variances = zip(
+        *(_codes(vae, values, *pair) for pair in zip(sample, keys, strict=True)), strict=True
+    )
+    typical = np.nanmedian(np.concatenate(sample.unpad(variances)), 0)
+    return Pretrained(values["encoder"], values["decoder"], sample, sample.unpad(codes), typical)
+
+
+def regress_steps(found: Pretrained) -> tuple[np.ndarray, np.ndarray]:
+    """The regression of each code on (the one before, 1), and the covariance that it leaves, with q's own added."""
+    pairs = np.concatenate([np.column_stack([x[:-1], np.ones(len(x) - 1), x[1:]]) for x in found.codes])
+    pairs, size = pairs[~np.isnan(pairs).any(1)], len(found.variances)
+    before, after = pairs[:, :-size], pairs[:, -size:]
+    weights = np.linalg.solve(before.T @ before + np.eye(size + 1), before.T @ after)
+    left = after - before @ weights
+    return weights.T, (left.T @ left + np.eye(size)) / (len(left) + 1) + np.diag(found.variances)
+
+
+def labelled(data: Dataset, pieces: Sequence[Piece], labels: Sequence[np.ndarray]) -> Dataset:
+    """The data, with these labels on those pieces of them and none elsewhere."""
+    frames: list[list[np.ndarray]] = [[np.zeros((0, 2), int)] for _ in data.sequences.sources]
+    for piece, own in zip(pieces, labels, strict=True):
+        numbers = numbers_of(piece.rows, data.sequences.lengths[piece.sequence])
+        frames[piece.sequence].append(np.column_stack([numbers, own]))
+    known = [
+        Fragments(length, pairs[:, 0], pairs[:, 1:], -1)
+        for length, pairs in zip(data.sequences.lengths, map(np.concatenate, frames), strict=True)
+    ]
+    return dataclasses.replace(data, covariates={**data.covariates, "labels": Sequences.of(known, "labels")})
+
+
+def doubting(reader: Reader, factors: np.ndarray) -> Reader:
+    """The reader with its variances this many times as large."""
+    change = np.concatenate([0 * factors, np.log(factors)]).astype(np.float32)
+    return dataclasses.replace(
+        reader, linear=dataclasses.replace(reader.linear, bias=reader.linear.bias - change)
+    )
+
+
+@eqx.filter_jit
+def _codes(vae: VAE, values: Values, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Array]:
+    found, seen = vae.infer(values, batch, key, 1), batch.observed.any(-1, keepdims=True)
+    mean, variance = found.posterior
+    codes = mean + variance * jax.random.normal(key, mean.shape)
+    return jnp.where(seen, codes, jnp.nan), jnp.where(seen, variance, jnp.nan)

@@ -1,0 +1,199 @@
+"""The structured variational autoencoder."""
+
+import dataclasses
+from typing import Any, ClassVar, final, get_args
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray, PyTree
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.needs import Needs
+from conjugax.data.prepare import for_training
+from conjugax.data.schema import Schema
+from conjugax.energy.energy import Energy
+from conjugax.errors import ModelError
+from conjugax.inference.gradient.stochastic import Recipe
+from conjugax.inference.svae.natural_gradient import NaturalGradient
+from conjugax.inference.training import train
+from conjugax.models.autoencoders.autoencoder import DEFAULT_NETWORK, Observations
+from conjugax.models.autoencoders.encoder import Inference, encoder_around
+from conjugax.models.autoencoders.graphical import AbstractStructured
+from conjugax.models.autoencoders.pretraining import PRETRAINING, doubting, labelled, pretrain
+from conjugax.models.autoencoders.priors import AbstractPrior, as_prior
+from conjugax.models.base import Values
+from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.parameters import Params
+from conjugax.models.state_space.base import AbstractStateSpace
+from conjugax.nets.custom import as_network
+from conjugax.nets.mlp import Dense
+from conjugax.nets.network import AbstractNetwork
+from conjugax.registry import register
+from conjugax.runtime.settings import check_choice, check_count
+
+_LINK_RATE = 0.25
+_EPOCHS, _MOST_UPDATES, _WORK = 450, 20_000, 1e6  # the last is updates times columns
+# The share of the usual updates in which the networks bend each curved cluster or orbit to fit one state.
+_STRAIGHTENING = 0.6
+
+
+@final
+class PriorValues(eqx.Module):
+    """The prior's global blocks, and the number of inputs that they are laid out for."""
+
+    blocks: Values
+    inputs: int = eqx.field(static=True)
+
+
+@final
+@register("svae")
+class SVAE(AbstractStructured):
+    """A graphical model over a latent x, and a network from each x[t] to its frame (Johnson et al. 2016).
+
+    The encoder turns each frame into a Gaussian potential on its latent, and the prior's own inference does the
+    rest. `states` gives the jointly most probable states under that posterior.
+
+    Args:
+        prior: a `GMM`, `HMM`, `HSMM`, `LDS` or `SLDS`, or an energy model of your own.
+        latent_dim: the size of x. An LDS or SLDS has its own.
+        encoder: one of `conjugax.nets`, or an Equinox module from a frame to 2 × `latent_dim` numbers.
+        decoder: the same, from `latent_dim` numbers to a frame.
+        observations: "real" for a Gaussian likelihood, "binary" for Bernoulli or "count" for Poisson.
+        inference: what a potential depends on. "frames" is its own frame; "pairs" adds a potential on each two
+            neighbours; "recurrent" reads the whole sequence. Only "frames" can `filter` and `predict`.
+        pretraining: the updates of a plain VAE, to whose codes the prior is first fitted.
+    """
+
+    prior: AbstractEnergyModel
+    latent_dim: int
+    encoder: AbstractNetwork
+    decoder: AbstractNetwork
+    observations: Observations
+    inference: Inference
+    pretraining: int
+    obstacle: ClassVar[str] = "its prior's parameters are constrained, and take natural gradients"
+
+    def __init__(
+        self,
+        prior: AbstractEnergyModel,
+        latent_dim: int | None = None,
+        *,
+        encoder: Any = DEFAULT_NETWORK,
+        decoder: Any = DEFAULT_NETWORK,
+        observations: Observations = "real",
+        inference: Inference = "frames",
+        pretraining: int = PRETRAINING,
+    ) -> None:
+        if not isinstance(prior, AbstractEnergyModel) or prior.needs.support != "real":
+            raise ModelError(
+                f"The prior must be a model of real values, such as GMM(5) or SLDS(5, 4), not {type(prior).__name__} "
+                "as it was given. The frames' own kind goes in `observations`."
+            )
+        own = prior.latent_dim if isinstance(prior, AbstractStateSpace) else latent_dim
+        if own is None or latent_dim not in (None, own):
+            raise ModelError(
+                f"latent_dim is {latent_dim}, but the prior's is {own}; give it once, or the same."
+                if own
+                else f"An SVAE with a {type(prior).__name__} as its prior needs a latent_dim."
+            )
+        check_choice("inference", inference, get_args(Inference))
+        check_count("pretraining", pretraining, least=0)
+        if inference != "frames" and prior.needs.independent:
+            raise ModelError(
+                f'The rows of a {type(prior).__name__} have no order, so inference must be "frames".'
+            )
+        self.prior, self.latent_dim, self.observations = prior, own, observations
+        self.encoder, self.decoder = as_network("encoder", encoder), as_network("decoder", decoder)
+        self.inference, self.pretraining = inference, pretraining
+
+    @property
+    def needs(self) -> Needs:
+        own = self.prior.needs
+        accepts, requires = (tuple(set(names) & {"inputs"}) for names in (own.accepts, own.requires))
+        return super().needs._replace(
+            independent=own.independent, accepts=accepts, requires=requires, num_labels=own.num_labels
+        )
+
+    @property
+    def default_method(self) -> NaturalGradient:
+        return NaturalGradient()
+
+    @property
+    def differentiable(self) -> bool:
+        return False
+
+    def underuses(self, usage: np.ndarray) -> bool:
+        return self.prior.underuses(usage) or np.count_nonzero(usage) == 1 < len(usage)
+
+    @property
+    def _prior(self) -> AbstractPrior:
+        return as_prior(self.prior, self.latent_dim)
+
+    def blocks(self, values: Values) -> Values:
+        return values["prior"].blocks
+
+    def prior_energy(self, values: Values) -> Energy:
+        return self._prior.energy(values["prior"].inputs, self.inference == "pairs")
+
+    # Training
+
+    def build(self, schema: Schema, key: PRNGKeyArray) -> Values:
+        """The networks alone."""
+        reader, decoder = self.networks(schema, key)
+        link = Dense(jnp.eye(self.latent_dim, dtype=jnp.float32), jnp.zeros(self.latent_dim, jnp.float32))
+        encoder = encoder_around(reader, link, self.inference, key)
+        return {"encoder": encoder, "decoder": dataclasses.replace(decoder, link=link)}
+
+    def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        """A brief VAE; then the prior's own initialisation, with that VAE's codes for data."""
+        self._prior.energy(data.schema.inputs, self.inference == "pairs")  # a mistake in it should not wait
+        network_key, prior_key, encoder_key = jax.random.split(key, 3)
+        reader, decoder, sample, codes, variances = pretrain(self, self.pretraining, data, network_key)
+        known = {
+            name: [sample.frames(piece, name) for piece in sample.pieces]
+            for name in sample.covariates.keys() & {"inputs", "labels"}
+        }
+        dataset = for_training(self.prior.needs, codes, known, keep_outliers=True)
+        start, scaling = self._prior.start(dataset, prior_key), dataset.schema.scaling
+
+        link = Dense(*map(jnp.float32, (start.weight * scaling.scale, scaling.undo(start.bias))))
+        # What the prior leaves unexplained in the codes, the encoder must not insist on.
+        reader = doubting(reader, np.maximum(start.noise * scaling.scale**2 / variances, 1))
+        values = {
+            "prior": PriorValues(jax.device_put(start.blocks), data.schema.inputs),
+            "encoder": encoder_around(reader, link, self.inference, encoder_key),
+            "decoder": dataclasses.replace(decoder, link=link),
+        }
+        if start.labels is None:
+            return values
+        updates = round(_STRAIGHTENING * self.recipe(data).iterations)
+        method = NaturalGradient(iterations=updates, holdout=0.0).planned(self, data)
+        return train(method, self, labelled(data, sample.pieces, start.labels), values, key).values
+
+    def recipe(self, data: Dataset) -> Recipe:
+        recipe = super().recipe(data)
+        if data.independent:
+            return recipe
+        if self.needs.num_labels:  # an update runs mean field over two chains, and is slow
+            return recipe._replace(iterations=1200)
+        # The noise of the dynamics shrinks slowly. A longer fit can also afford the rate that leaves poor optima.
+        wanted = _EPOCHS * data.num_frames / (recipe.batch_size * recipe.window)
+        updates = max(recipe.iterations, round(min(wanted, _MOST_UPDATES, _WORK / data.schema.features)))
+        rate = recipe.learning_rate * (updates / recipe.iterations) ** 0.5
+        return recipe._replace(iterations=updates, learning_rate=rate)
+
+    def relative_rates(self, values: Values) -> PyTree:
+        rates = super().relative_rates({name: values[name] for name in ("encoder", "decoder")})
+        return {name: dataclasses.replace(part, link=_LINK_RATE) for name, part in rates.items()} | {
+            "prior": 1.0
+        }
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        networks = super().to_params({name: values[name] for name in ("encoder", "decoder")}, schema)
+        return {**self._prior.to_params(values["prior"].blocks, schema.input_scaling), **networks}
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        blocks = self._prior.from_params(params, schema.input_scaling)
+        return {**super().from_params(params, schema), "prior": PriorValues(blocks, schema.inputs)}

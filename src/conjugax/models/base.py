@@ -1,0 +1,152 @@
+"""What every model is: a description, a way to start, named parameters and the meaning of the queries."""
+
+import abc
+from collections.abc import Mapping
+from typing import ClassVar, Generic, NoReturn, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.needs import Needs
+from conjugax.data.schema import Schema
+from conjugax.errors import ModelError
+from conjugax.inference.method import Method
+from conjugax.models.parameters import Parameter, Params
+from conjugax.runtime.reprs import as_call
+
+Values = Mapping[str, PyTree]
+Frames = Float[Array, "batch time features"]
+Found = TypeVar("Found")
+
+
+class AbstractModel(eqx.Module, Generic[Found]):
+    """An immutable description: structure and priors. Subclass `AbstractEnergyModel` or `AbstractNeuralModel`.
+
+    Below `fit`, data are in standardised units, and *values* are the model's numbers in those units. *Params* are
+    the same numbers under stable names, in the user's units. The query methods are pure and are compiled; each
+    takes what was inferred from one batch.
+    """
+
+    warns_of_unused_states: ClassVar[bool] = True
+
+    def __repr__(self) -> str:
+        return as_call(self)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs()
+
+    @property
+    @abc.abstractmethod
+    def default_method(self) -> Method:
+        """What `fit` uses unless it is told otherwise."""
+
+    @abc.abstractmethod
+    def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        """Values to start a fit from."""
+
+    def underuses(self, usage: np.ndarray) -> bool:
+        """Whether a fit whose states have these shares of the frames should warn of the unused ones."""
+        return self.warns_of_unused_states and not usage.all()
+
+    # Parameters
+
+    def blank(self, schema: Schema) -> Values:
+        """Values of the right structure and shapes, for the default `from_params` to fill."""
+        self._lacks("blank")
+
+    def parameters(self) -> Mapping[str, Parameter] | None:
+        """The names, shapes and domains of the params. Without them, `Fitted.from_params` is not offered."""
+        return None
+
+    def sizes(self) -> Mapping[str, int]:
+        """The sizes of the axes in `parameters` that the model itself fixes."""
+        return {}
+
+    def schema_of(self, sizes: Mapping[str, int]) -> Schema:
+        """That of the data which params with axes of these sizes describe, in the user's own units."""
+        return Schema.unscaled(sizes["features"], sizes.get("inputs", 0), sizes.get("categories", 0))
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        """By default a value goes by its key, and part i of a value by `key.i`."""
+        return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(dict(values))}
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        def fetch(path: tuple, like: Array) -> np.ndarray:
+            if (name := _name(path)) not in params or np.shape(params[name]) != np.shape(like):
+                raise ModelError(f"The model needs a parameter {name!r} of shape {np.shape(like)}.")
+            return np.asarray(params[name])
+
+        return jax.tree.map_with_path(fetch, self.blank(schema))
+
+    # Queries
+
+    def states(self, inferred: Found) -> Int[Array, "batch time"]:
+        """One label for each frame."""
+        raise ModelError(f"{type(self).__name__} has no discrete states; see `posterior` for what it has.")
+
+    def posterior(self, inferred: Found) -> Mapping[str, Array]:
+        """Any of `probabilities`, `mean` and `covariance`."""
+        self._lacks("posterior")
+
+    def filter(self, inferred: Found) -> Mapping[str, Array]:
+        """Like `posterior`, given only the frames up to each."""
+        return self.posterior(inferred) if self.needs.independent else self._lacks("filter")
+
+    def encode(self, inferred: Found) -> Float[Array, "batch time code"]:
+        """The mean of each frame's continuous latent or, if it has none, its states' probabilities."""
+        found = self.posterior(inferred)
+        code = found.get("mean", found.get("probabilities"))
+        return self._lacks("encode") if code is None else code.reshape(*code.shape[:2], -1)
+
+    def reconstruct(self, inferred: Found) -> Frames:
+        """Each frame's expected value given its latent variables, averaged over their posterior."""
+        self._lacks("reconstruct")
+
+    def predict(self, inferred: Found) -> Frames:
+        """E[y[t] | y[:t]]."""
+        self._lacks("predict")
+
+    def impute(self, inferred: Found) -> Frames:
+        """E[y[t] | every observed cell]. Only the missing cells are used."""
+        self._lacks("impute")
+
+    @property
+    def takes_totals(self) -> bool:
+        """Whether `step` takes the sum of the frame that it is to draw, as its one input."""
+        return False
+
+    def begin(self, values: Values, key: PRNGKeyArray) -> PyTree:
+        """What `step` carries, before the first frame of a new sequence."""
+        self._lacks("sample")
+
+    def resume(self, inferred: Found, key: PRNGKeyArray) -> PyTree:
+        """A draw of what `step` carries after the last frame of each sequence, with a leading batch axis."""
+        self._lacks("forecast")
+
+    def step(
+        self,
+        values: Values,
+        carry: PyTree,
+        inputs: Float[Array, " inputs"],
+        state: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[PyTree, Float[Array, " features"], Int[Array, "..."] | None]:
+        """Draws one frame, in `state` unless that is −1. Returns the new carry, the frame and its state."""
+        self._lacks("sample")
+
+    def forecast_moments(
+        self, inferred: Found, inputs: Float[Array, "batch steps inputs"]
+    ) -> tuple[Frames, Frames] | None:
+        """The mean and variance of the coming frames in closed form, or None to have them taken from draws."""
+        return None
+
+    def _lacks(self, query: str) -> NoReturn:
+        raise ModelError(f"{type(self).__name__} does not define `{query}`.")
+
+
+def _name(path: tuple) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")

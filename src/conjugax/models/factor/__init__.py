@@ -1,0 +1,1 @@
+"""Factor models: factor analysis, probabilistic PCA and CCA."""

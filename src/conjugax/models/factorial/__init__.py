@@ -1,0 +1,1 @@
+"""The factorial HMM: several chains of states whose contributions add up."""

@@ -1,0 +1,1 @@
+"""Starting values, in the parts that several models share."""

@@ -1,0 +1,120 @@
+"""The linear dynamical system."""
+
+from collections.abc import Mapping
+from typing import final
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from conjugax.chains import GaussianChain
+from conjugax.chains.gaussian.results import GaussianFilter
+from conjugax.data.dataset import Dataset
+from conjugax.data.needs import Needs
+from conjugax.data.schema import Schema
+from conjugax.data.windows import subsample
+from conjugax.energy.blocks.latent_chain import LatentChain, last_moments
+from conjugax.energy.energy import Energy, Inferred
+from conjugax.energy.factors.readout import KNOWN
+from conjugax.inference.method import estimates
+from conjugax.models.base import Frames, Values
+from conjugax.models.init.starts import SAMPLE_FRAMES, numpy_rng
+from conjugax.models.state_space.base import AbstractStateSpace
+from conjugax.models.state_space.dynamics import LinearDynamics, Position
+from conjugax.models.state_space.subspace import subspace_start
+from conjugax.registry import register
+from conjugax.runtime.linalg import inverse
+
+
+@final
+@register("lds")
+class LDS(AbstractStateSpace):
+    """x[t] = A x[t − 1] + B u[t] + b + N(0, Q) and y[t] = C x[t] + E u[t] + d + N(0, diag r), with x[0] Gaussian.
+
+    The inputs u are optional. Known variances, given as `noise`, take the place of r. Given the params every
+    query is exact: `posterior` is the Kalman smoother, `filter` the Kalman filter, and `predict` its prediction.
+
+    Args:
+        latent_dim: the size of x, which may exceed that of y.
+    """
+
+    latent_dim: int
+
+    @property
+    def dynamics(self) -> LinearDynamics:
+        return LinearDynamics(self.latent_dim)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(standardize=True, accepts=("inputs", "noise"))
+
+    @property
+    def reach(self) -> int:
+        return 0
+
+    def energy(self, schema: Schema) -> Energy:
+        blocks, readout = self._readout(schema)
+        return Energy({**blocks, **self.dynamics.blocks(schema)}, [readout, *self.dynamics.factors()])
+
+    def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        energy, rng = self.energy(data.schema), numpy_rng(key)
+        return estimates(energy, subspace_start(energy, subsample(data, SAMPLE_FRAMES, rng), rng).beliefs)
+
+    def filter(self, inferred: Inferred) -> Mapping[str, Array]:
+        found, dtype = self._filter(inferred), inferred.batch.dtype
+        return {"mean": found.mean.astype(dtype), "covariance": found.covariance.astype(dtype)}
+
+    def predict(self, inferred: Inferred) -> Frames:
+        slopes, drive = self._motion(inferred)
+        ahead = jnp.roll(self._filter(inferred).mean, 1, 1) @ slopes.T + drive
+        return self._expected(inferred, ahead.at[:, 0].set(inferred.values["start"][0][:, 0]))
+
+    def _motion(self, inferred: Inferred) -> tuple[Float[Array, "M M"], Float[Array, "batch time M"]]:
+        """A, and each step's B u + b."""
+        slopes, others = jnp.split(inferred.values["dynamics"][0][0], [self.latent_dim], 1)
+        return slopes, KNOWN.regressors(inferred.batch) @ others.T
+
+    def _filter(self, inferred: Inferred) -> GaussianFilter:
+        batch, block = inferred.batch, inferred.energy.locals["latent"]
+        assert isinstance(block, LatentChain)
+        (slopes, drive), (precision,) = self._motion(inferred), inferred.values["dynamics"][1]
+
+        # The chain's potential on x[t] includes the step that leaves t, which the filter must not see yet.
+        leaves = jnp.arange(1, batch.shape[1] + 1)[:, None] < batch.lengths[:, None, None]
+        pull = precision @ slopes
+        leaving = leaves[..., None] * (slopes.T @ pull), leaves * -(jnp.roll(drive, -1, 1) @ pull)
+        chains = block.chains(inferred.beliefs["latent"].natural, batch)
+        return jax.vmap(GaussianChain.filter)(chains, leaving)
+
+    def begin(self, values: Values, key: PRNGKeyArray) -> Position:
+        return self.dynamics.begin(values, key)
+
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> Position:
+        return self.dynamics.resume(inferred, key)
+
+    def step(
+        self, values: Values, carry: Position, inputs: Array, state: Array, key: PRNGKeyArray
+    ) -> tuple[Position, Array, None]:
+        latent_key, frame_key = jax.random.split(key)
+        position = self.dynamics.step(values, carry, 0, inputs, latent_key)
+        return position, self._frame(values, position.latent, inputs, frame_key), None
+
+    def forecast_moments(
+        self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
+    ) -> tuple[Frames, Frames]:
+        values, size = inferred.values, self.latent_dim
+        ((weights,), (precision,)), readout = values["dynamics"], values["readout"]
+        noise = inverse(precision)
+
+        def step(
+            latent: tuple[Array, Array], inputs: Array
+        ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+            mean = weights @ KNOWN.of_frame(inputs, latent[0][None])
+            covariance = weights[:, :size] @ latent[1] @ weights[:, :size].T + noise
+            variance = (
+                jnp.sum(readout[:, :size] @ covariance * readout[:, :size], -1) + 1 / values["precision"]
+            )
+            return (mean, covariance), (readout @ KNOWN.of_frame(inputs, mean[None]), variance)
+
+        last = last_moments(inferred.beliefs["latent"].statistics, inferred.batch)
+        return jax.vmap(lambda last, inputs: jax.lax.scan(step, last, inputs)[1])(last, inputs)

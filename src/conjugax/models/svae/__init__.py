@@ -1,1 +1,0 @@
-"""The structured VAE, and the parts that it shares with the other variational autoencoders."""

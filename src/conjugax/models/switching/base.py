@@ -1,0 +1,154 @@
+"""Models in which a discrete state picks how each frame is emitted: a transition composed with an emission."""
+
+import abc
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.needs import Needs
+from conjugax.data.schema import Schema
+from conjugax.energy.blocks.states import Causal
+from conjugax.energy.energy import Energy, Inferred
+from conjugax.energy.factors.base import KnownLabels
+from conjugax.errors import ModelError
+from conjugax.models.base import Frames, Values
+from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.init.search import search_start
+from conjugax.models.parameters import Parameter, Params
+from conjugax.models.switching.emissions.base import AbstractEmission, Probabilities
+from conjugax.models.switching.transitions.base import AbstractTransition
+from conjugax.runtime.messages import called
+from conjugax.runtime.settings import MAX_STATES, check_count
+
+
+class Parts(NamedTuple):
+    transition: AbstractTransition
+    emission: AbstractEmission
+
+
+class AbstractSwitching(AbstractEnergyModel):
+    """`states` gives the jointly most probable states: the Viterbi path of a chain."""
+
+    num_states: eqx.AbstractVar[int]
+
+    @property
+    @abc.abstractmethod
+    def parts(self) -> Parts: ...
+
+    def __check_init__(self) -> None:
+        transition, emission = self.parts
+        check_count("num_states", self.num_states, most=MAX_STATES)
+        if emission.design.lags and transition.independent:
+            raise ModelError(
+                f"The rows of a {type(self).__name__} have no order, so its emission cannot have lags."
+            )
+
+    @property
+    def needs(self) -> Needs:
+        transition, emission = self.parts
+        uses = {transition.inputs, emission.inputs}
+        return Needs(
+            emission.support,
+            standardize=True,
+            independent=transition.independent,
+            accepts=("inputs",) * ("optional" in uses),
+            requires=("inputs",) * ("required" in uses),
+            num_labels=self.num_states,
+            categories=emission.sizes().get("categories"),
+        )
+
+    @property
+    def reach(self) -> int:
+        return self.parts.emission.design.lags
+
+    def energy(self, schema: Schema) -> Energy:
+        transition, emission = self.parts
+        parts = emission, transition  # so the states come last
+        blocks = {
+            name: block for part in parts for name, block in part.blocks(self.num_states, schema).items()
+        }
+        return Energy(blocks, [*emission.factors(schema), *transition.factors(schema), KnownLabels()])
+
+    def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        if (lags := self.parts.emission.design.lags) >= (longest := max(data.sequences.lengths)):
+            raise ModelError(
+                f"{called('lags')} is {lags}, but the longest sequence has only {longest} frames. Use fewer."
+            )
+        return search_start(self.energy, self.parts.emission, self.num_states, data, key)
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        transition, emission = self.parts
+        return {**transition.parameters(), **emission.parameters()}
+
+    def sizes(self) -> Mapping[str, int]:
+        transition, emission = self.parts
+        return {"states": self.num_states, **transition.sizes(), **emission.sizes()}
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        transition, emission = self.parts
+        return {**transition.to_params(values, schema), **emission.to_params(values, schema)}
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        transition, emission = self.parts
+        return {**transition.from_params(params, schema), **emission.from_params(params, schema)}
+
+    def filter_states(self, inferred: Inferred, evidence: Probabilities) -> Causal:
+        """Under this `evidence` and any known labels."""
+        known = KnownLabels().evidence(inferred.beliefs, inferred.batch)
+        return self.parts.transition.filter(inferred, evidence + known)
+
+    def filter(self, inferred: Inferred) -> Mapping[str, Array]:
+        evidence = self.parts.emission.causal_evidence(inferred)
+        return {"probabilities": self.filter_states(inferred, evidence).filtered}
+
+    def predict(self, inferred: Inferred) -> Frames:
+        emission = self.parts.emission
+        return emission.predict(
+            inferred, self.filter_states(inferred, emission.causal_evidence(inferred)).predicted
+        )
+
+    def reconstruct(self, inferred: Inferred) -> Frames:
+        return self.parts.emission.reconstruct(inferred)
+
+    def impute(self, inferred: Inferred) -> Frames:
+        return self.parts.emission.impute(inferred)
+
+    def begin(self, values: Values, key: PRNGKeyArray) -> PyTree:
+        transition, emission = self.parts
+        return transition.begin(values), emission.begin(values)
+
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> PyTree:
+        transition, emission = self.parts
+        state_key, frame_key = jax.random.split(key)
+        return transition.resume(inferred, state_key), emission.resume(inferred, frame_key)
+
+    def step(
+        self, values: Values, carry: PyTree, inputs: Array, state: Array, key: PRNGKeyArray
+    ) -> tuple[PyTree, Array, Array]:
+        transition, emission = self.parts
+        state_key, frame_key = jax.random.split(key)
+        states, drawn = transition.step(values, carry[0], inputs, state_key)
+        state = jnp.where(state < 0, drawn, state)
+        frames, frame = emission.step(values, carry[1], state, inputs, frame_key)
+        return (states, frames), frame, state
+
+    def forecast_moments(
+        self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
+    ) -> tuple[Frames, Frames] | None:
+        transition, emission = self.parts
+        if emission.design.lags or (probabilities := transition.ahead(inferred, inputs)) is None:
+            return None
+
+        @functools.partial(jnp.vectorize, signature="(k),(u)->(d),(d)")
+        def mixture(probabilities: Array, inputs: Array) -> tuple[Array, Array]:
+            means, variances = emission.moments(inferred.values, emission.design.of_frame(inputs))
+            mean = probabilities @ means
+            return mean, probabilities @ (variances + (means - mean) ** 2)
+
+        return mixture(probabilities, inputs)

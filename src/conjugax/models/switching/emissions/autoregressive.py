@@ -1,0 +1,171 @@
+"""The autoregressive emission."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import ClassVar, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch, Gaps
+from conjugax.data.schema import Schema
+from conjugax.energy.blocks.gaps import FirstFrames, GapRegression, MissingCells, Packing
+from conjugax.energy.blocks.parameters import Fixed
+from conjugax.energy.energy import Inferred
+from conjugax.energy.factors.design import Design
+from conjugax.energy.factors.quadratic import log_kernel
+from conjugax.models.base import Frames, Values
+from conjugax.models.parameters import Parameter, Params
+from conjugax.models.switching.component import Blocks, Factors
+from conjugax.models.switching.emissions.base import Probabilities
+from conjugax.models.switching.emissions.linear import AbstractLinear, Noise
+from conjugax.registry import register
+from conjugax.runtime.linalg import cholesky, inverse, solve_lower
+from conjugax.runtime.settings import check_count
+
+
+@final
+@register("autoregressive-emission")
+class Autoregressive(AbstractLinear):
+    """y[t] = Σ_l weights[state, l] y[t − 1 − l] + input_weights[state] u[t] + biases[state] + noise.
+
+    The noise is Gaussian with `covariances` (K, D, D), or with `dof` Student-t with `scales`. The first `lags`
+    frames have independent Gaussian cells whatever the state, with `start_mean` and `start_variance` (D,): those
+    of the training data. So the likelihood covers every frame, and can be compared between numbers of lags.
+    """
+
+    lags: int = 1
+    dof: float | None = None
+    inputs: ClassVar = "optional"
+
+    def __check_init__(self) -> None:
+        check_count("lags", self.lags, most=1000)
+
+    @property
+    def noise(self) -> Noise:
+        return Noise(dof=self.dof)
+
+    @property
+    def design(self) -> Design:
+        return Design(self.lags, inputs=True)
+
+    def blocks(self, num_states: int, schema: Schema) -> Blocks:
+        start = Fixed((np.zeros(schema.features), np.ones(schema.features)))
+        gaps = {"gaps": MissingCells(self.lags)} if schema.gaps else {}
+        return {**super().blocks(num_states, schema), "start": start, **gaps}
+
+    def factors(self, schema: Schema) -> Factors:
+        if not schema.gaps:
+            return self.factor, FirstFrames(self.lags)
+        complete = dataclasses.replace(self.factor, skip_gaps=True)  # type: ignore[call-arg]
+        return (
+            complete,
+            GapRegression(self.design, self.dof),
+            FirstFrames(self.lags, blocks=("start", "gaps")),
+        )
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        mean, variance = Parameter(("features",), default=0.0), Parameter(("features",), "positive", 1.0)
+        return {**super().parameters(), "start_mean": mean, "start_variance": variance}
+
+    def sizes(self) -> Mapping[str, int]:
+        return {"lags": self.lags}
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        mean, variance = values["start"]
+        start = {
+            "start_mean": schema.scaling.undo(mean),
+            "start_variance": variance * schema.scaling.scale**2,
+        }
+        return {**super().to_params(values, schema), **start}
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        start = schema.scaling.apply(params["start_mean"]), params["start_variance"] / schema.scaling.scale**2
+        return {**super().from_params(params, schema), "start": start}
+
+    def causal_evidence(self, inferred: Inferred) -> Probabilities:
+        if inferred.batch.gaps.frames:
+            return self._track(inferred.values, inferred.batch)[0]
+        return super().causal_evidence(inferred)
+
+    def predict(self, inferred: Inferred, probabilities: Probabilities) -> Frames:
+        if not inferred.batch.gaps.frames:
+            return self._after_start(inferred, super().predict(inferred, probabilities))
+        means = self._track(inferred.values, inferred.batch)[1]
+        return self._after_start(inferred, jnp.einsum("btk,btkd->btd", probabilities, means))
+
+    def reconstruct(self, inferred: Inferred) -> Frames:
+        batch = inferred.batch
+        values = jnp.where(batch.observed, batch.values, self.impute(inferred)).astype(batch.dtype)
+        filled = inferred._replace(batch=dataclasses.replace(batch, values=values, gaps=Gaps()))
+        return self._after_start(inferred, super().reconstruct(filled))
+
+    def impute(self, inferred: Inferred) -> Frames:
+        if "gaps" not in inferred.beliefs:
+            return inferred.batch.values
+        return Packing.of(inferred.batch).unpack(inferred.beliefs["gaps"].statistics.means)
+
+    def begin(self, values: Values) -> tuple[Float[Array, "lags D"], Array]:
+        return jnp.zeros((self.lags, len(values["start"][0]))), jnp.zeros((), jnp.int32)
+
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> tuple[Float[Array, "batch lags D"], Array]:
+        batch, frames = inferred.batch, inferred.batch.values.astype(float)
+        if "gaps" in inferred.beliefs:
+            drawn = inferred.energy.locals["gaps"].sample(inferred.beliefs["gaps"].natural, batch, key)
+            frames += Packing.of(batch).unpack(drawn.statistics.means)
+        latest = jnp.maximum(batch.lengths[:, None] - 1 - jnp.arange(self.lags), 0)
+        return jnp.take_along_axis(frames, latest[..., None], 1), batch.lengths
+
+    def step(
+        self, values: Values, carry: PyTree, state: Array, inputs: Array, key: PRNGKeyArray
+    ) -> tuple[PyTree, Array]:
+        (past, time), (mean, variance) = carry, values["start"]
+        first = mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape)
+        frame = jnp.where(
+            time < self.lags, first, self.sample(values, state, self.design.of_frame(inputs, past), key)
+        )
+        return (jnp.concatenate([frame[None], past[:-1]]), time + 1), frame
+
+    def _after_start(self, inferred: Inferred, frames: Frames) -> Frames:
+        return jnp.where(self.design.scored(inferred.batch)[..., None], frames, inferred.values["start"][0])
+
+    def _track(self, values: Values, batch: Batch) -> tuple[Probabilities, Float[Array, "batch time K D"]]:
+        """Each state's evidence and prediction, from a Kalman filter over the lags that assumes that state.
+
+        It is exact wherever the lags were observed, and after a gap if the state did not change within it.
+        """
+        (weights, precisions), (start_mean, start_variance) = values["emission"], values["start"]
+        n, size = batch.values.shape[-1], self.lags * batch.values.shape[-1]
+
+        def track(weights: Array, noise: Array, *sequence: Array) -> tuple[Array, Array]:
+            def step(
+                lags: tuple[Array, Array], frame: tuple[Array, ...]
+            ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+                (mean, covariance), (value, observed, others, scored) = lags, frame
+                dynamics = jnp.concatenate([weights[:, :size] * scored, jnp.eye(size - n, size)])
+                mean = (dynamics @ mean).at[:n].add(jnp.where(scored, weights[:, size:] @ others, start_mean))
+                covariance = dynamics @ covariance @ dynamics.T
+                covariance = covariance.at[:n, :n].add(jnp.where(scored, noise, jnp.diag(start_variance)))
+                root = cholesky(jnp.where(observed & observed[:, None], covariance[:n, :n], jnp.eye(n)))
+                gain = solve_lower(root, covariance[:n] * observed[:, None])
+                residual = solve_lower(root, ((value - mean[:n]) * observed)[:, None])[:, 0]
+                evidence = (
+                    log_kernel(residual @ residual, observed.sum(), self.dof) - jnp.log(jnp.diag(root)).sum()
+                )
+                return (mean + residual @ gain, covariance - gain.T @ gain), (evidence * scored, mean[:n])
+
+            return jax.lax.scan(step, (jnp.zeros(size), jnp.zeros((size, size))), sequence)[1]
+
+        sequences = (
+            batch.values,
+            batch.observed,
+            Design(0, inputs=True).regressors(batch),
+            self.design.scored(batch),
+        )
+        each_state = jax.vmap(track, (0, 0, *[None] * len(sequences)), 1)
+        evidence, means = jax.vmap(lambda *parts: each_state(weights, inverse(precisions), *parts))(
+            *sequences
+        )
+        return evidence.astype(batch.dtype), means

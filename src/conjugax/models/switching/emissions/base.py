@@ -1,0 +1,87 @@
+"""What an emission is."""
+
+import abc
+from typing import ClassVar
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.data.schema import Schema
+from conjugax.data.survey import Support
+from conjugax.energy.energy import Inferred
+from conjugax.energy.factors.base import AbstractEvidence
+from conjugax.energy.factors.chunks import flatten, map_chunks
+from conjugax.energy.factors.design import Design
+from conjugax.models.base import Frames, Values
+from conjugax.models.switching.component import AbstractComponent, Factors
+
+Probabilities = Float[Array, "batch time K"]
+
+
+class AbstractEmission(AbstractComponent):
+    """The law of a frame given its state and its regressors. Its parameters are the block `emission`."""
+
+    support: ClassVar[Support]
+
+    @property
+    def design(self) -> Design:
+        return Design(0, self.inputs != "unused")
+
+    @property
+    @abc.abstractmethod
+    def factor(self) -> AbstractEvidence: ...
+
+    def factors(self, schema: Schema) -> Factors:
+        return (self.factor,)
+
+    @abc.abstractmethod
+    def moments(
+        self, values: Values, regressors: Float[Array, " p"]
+    ) -> tuple[Float[Array, "K D"], Float[Array, "K D"]]:
+        """Each state's mean and variance of one frame."""
+
+    @abc.abstractmethod
+    def sample(
+        self, values: Values, state: Int[Array, ""], regressors: Float[Array, " p"], key: PRNGKeyArray
+    ) -> Float[Array, " D"]:
+        """Draws one frame."""
+
+    def embed(self, frames: np.ndarray, schema: Schema) -> np.ndarray:
+        """Complete frames as vectors between which Euclidean distance makes sense, for initialisation."""
+        return frames
+
+    def expected(self, values: Values, batch: Batch, probabilities: Probabilities) -> Frames:
+        """Each frame's mean when its state has these probabilities."""
+        mean = jax.vmap(lambda states, regressors: states @ self.moments(values, regressors)[0])
+        cells = probabilities.shape[-1] * batch.values.shape[-1]
+        rows = flatten(probabilities), flatten(self.design.regressors(batch))
+        return map_chunks(mean, *rows, cells=cells).reshape(batch.values.shape)
+
+    def causal_evidence(self, inferred: Inferred) -> Probabilities:
+        """log p(frame | its state, the frames before it)."""
+        return self.factor.evidence(inferred.beliefs, inferred.batch)
+
+    def predict(self, inferred: Inferred, probabilities: Probabilities) -> Frames:
+        """Each frame's mean given those before it, and its state's `probabilities` given the same."""
+        return self.expected(inferred.values, inferred.batch, probabilities)
+
+    def reconstruct(self, inferred: Inferred) -> Frames:
+        return self.expected(inferred.values, inferred.batch, inferred.statistics["states"].states)
+
+    def impute(self, inferred: Inferred) -> Frames:
+        return self.factor.fill(inferred.beliefs, inferred.batch, self.reconstruct(inferred))
+
+    def begin(self, values: Values) -> PyTree:
+        """What `step` carries before the first frame."""
+        return None
+
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> PyTree:
+        """A draw of what `step` carries after the last frame of each sequence."""
+        return None
+
+    def step(
+        self, values: Values, carry: PyTree, state: Array, inputs: Array, key: PRNGKeyArray
+    ) -> tuple[PyTree, Array]:
+        return carry, self.sample(values, state, self.design.of_frame(inputs), key)

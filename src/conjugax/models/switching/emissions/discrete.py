@@ -1,0 +1,189 @@
+"""Emissions of bits, categories and counts. Each prior is worth about one frame."""
+
+from collections.abc import Mapping
+from typing import ClassVar, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from conjugax.data.batch import Batch
+from conjugax.data.schema import Schema
+from conjugax.data.survey import Support
+from conjugax.energy.blocks.parameters import Fixed, Global
+from conjugax.energy.factors.base import AbstractEvidence
+from conjugax.energy.factors.discrete import (
+    BernoulliEvidence,
+    CategoricalEvidence,
+    MultinomialEvidence,
+    PoissonEvidence,
+)
+from conjugax.families import Beta, Dirichlet, Gamma
+from conjugax.models.base import Frames, Values
+from conjugax.models.parameters import Parameter, Params
+from conjugax.models.switching.component import Blocks
+from conjugax.models.switching.emissions.base import AbstractEmission, Probabilities
+from conjugax.registry import register
+from conjugax.runtime.settings import MAX_CATEGORIES, check_count
+
+_EMBEDDED_CATEGORIES = 64
+
+
+class AbstractTable(AbstractEmission):
+    """An emission whose block is its first parameter, which has no units."""
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        return {next(iter(self.parameters())): values["emission"]}
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        return {"emission": params[next(iter(self.parameters()))]}
+
+
+@final
+@register("bernoulli-emission")
+class Bernoulli(AbstractTable):
+    """Independent bits. Params: `probabilities` (K, D) of a 1."""
+
+    support: ClassVar[Support] = "binary"
+
+    @property
+    def factor(self) -> AbstractEvidence:
+        return BernoulliEvidence()
+
+    def blocks(self, num_states: int, schema: Schema) -> Blocks:
+        half = np.full((num_states, schema.features), 0.5)
+        return {"emission": Global(Beta.from_standard(half, half))}
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {"probabilities": Parameter(("states", "features"), "probability")}
+
+    def moments(self, values: Values, regressors: Array) -> tuple[Array, Array]:
+        return values["emission"], values["emission"] * (1 - values["emission"])
+
+    def sample(self, values: Values, state: Array, regressors: Array, key: PRNGKeyArray) -> Array:
+        return jax.random.bernoulli(key, values["emission"][state])
+
+
+@final
+@register("poisson-emission")
+class Poisson(AbstractTable):
+    """Independent counts. Params: `rates` (K, D). The prior's mean is each column's mean."""
+
+    support: ClassVar[Support] = "count"
+
+    @property
+    def factor(self) -> AbstractEvidence:
+        return PoissonEvidence()
+
+    def blocks(self, num_states: int, schema: Schema) -> Blocks:
+        return {
+            "emission": Global(
+                Gamma.from_standard(np.full((num_states, schema.features), 0.5), 0.5 / schema.mean_count)
+            )
+        }
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {"rates": Parameter(("states", "features"), "non-negative")}
+
+    def moments(self, values: Values, regressors: Array) -> tuple[Array, Array]:
+        return values["emission"], values["emission"]
+
+    def sample(self, values: Values, state: Array, regressors: Array, key: PRNGKeyArray) -> Array:
+        return jax.random.poisson(key, values["emission"][state])
+
+    def embed(self, frames: np.ndarray, schema: Schema) -> np.ndarray:
+        return np.sqrt(frames)
+
+
+@final
+@register("categorical-emission")
+class Categorical(AbstractTable):
+    """Each column holds a category, from 0. Params: `probabilities` (K, D, C).
+
+    `predict` and `impute` give the most probable category, since categories have no mean.
+
+    Args:
+        num_categories: C; by default one more than the largest in the training data.
+    """
+
+    num_categories: int | None = None
+    support: ClassVar[Support] = "category"
+
+    def __check_init__(self) -> None:
+        if self.num_categories is not None:
+            check_count("num_categories", self.num_categories, most=MAX_CATEGORIES)
+
+    @property
+    def factor(self) -> AbstractEvidence:
+        return CategoricalEvidence()
+
+    def blocks(self, num_states: int, schema: Schema) -> Blocks:
+        shape = num_states, schema.features, schema.categories
+        return {"emission": Global(Dirichlet.from_standard(np.full(shape, 1 / schema.categories)))}
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {"probabilities": Parameter(("states", "features", "categories"), "simplex")}
+
+    def sizes(self) -> Mapping[str, int]:
+        return {} if self.num_categories is None else {"categories": self.num_categories}
+
+    def moments(self, values: Values, regressors: Array) -> tuple[Array, Array]:
+        codes = jnp.arange(values["emission"].shape[-1], dtype=float)
+        mean = values["emission"] @ codes
+        return mean, values["emission"] @ codes**2 - mean**2
+
+    def expected(self, values: Values, batch: Batch, probabilities: Probabilities) -> Frames:
+        return jnp.einsum("btk,kdc->btdc", probabilities, values["emission"]).argmax(-1)
+
+    def sample(self, values: Values, state: Array, regressors: Array, key: PRNGKeyArray) -> Array:
+        return jax.random.categorical(key, jnp.log(values["emission"][state]))
+
+    def embed(self, frames: np.ndarray, schema: Schema) -> np.ndarray:
+        codes = (
+            np.eye(schema.categories)
+            if schema.categories <= _EMBEDDED_CATEGORIES
+            else np.random.default_rng(0).standard_normal((schema.categories, _EMBEDDED_CATEGORIES))
+        )
+        return codes[frames.astype(int)].reshape(len(frames), -1)
+
+
+@final
+@register("multinomial-emission")
+class Multinomial(AbstractTable):
+    """Counts given their total, which may differ between frames. Params: `probabilities` (K, D).
+
+    The param `trials` is the total of a frame that is predicted or drawn: the training data's median.
+    """
+
+    support: ClassVar[Support] = "count"
+
+    @property
+    def factor(self) -> AbstractEvidence:
+        return MultinomialEvidence()
+
+    def blocks(self, num_states: int, schema: Schema) -> Blocks:
+        prior = Dirichlet.from_standard(np.full((num_states, schema.features), 1 / schema.features))
+        return {"emission": Global(prior), "trials": Fixed(np.asarray(float(schema.trials)))}
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {
+            "probabilities": Parameter(("states", "features"), "simplex"),
+            "trials": Parameter((), "non-negative", 1.0),
+        }
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        return {**super().to_params(values, schema), "trials": values["trials"]}
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        return {**super().from_params(params, schema), "trials": params["trials"]}
+
+    def moments(self, values: Values, regressors: Array) -> tuple[Array, Array]:
+        mean = values["trials"] * values["emission"]
+        return mean, mean * (1 - values["emission"])
+
+    def sample(self, values: Values, state: Array, regressors: Array, key: PRNGKeyArray) -> Array:
+        return jax.random.multinomial(key, values["trials"], values["emission"][state])
+
+    def embed(self, frames: np.ndarray, schema: Schema) -> np.ndarray:
+        return np.sqrt(frames / np.maximum(frames.sum(1, keepdims=True), 1))

@@ -1,0 +1,153 @@
+"""Emissions of bits, categories and counts whose natural parameters are linear in the inputs."""
+
+import abc
+from collections.abc import Mapping
+from typing import ClassVar, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln
+from jaxtyping import Array, PRNGKeyArray
+
+from conjugax.data.batch import Batch
+from conjugax.data.schema import Schema
+from conjugax.data.survey import Support
+from conjugax.energy.blocks.parameters import Optimized
+from conjugax.energy.factors.base import AbstractEvidence
+from conjugax.energy.factors.gates import affine
+from conjugax.energy.factors.glm import GeneralizedLinear
+from conjugax.models.base import Frames, Values
+from conjugax.models.parameters import Parameter, Params
+from conjugax.models.switching.component import Blocks
+from conjugax.models.switching.emissions.base import AbstractEmission, Probabilities
+from conjugax.models.switching.emissions.discrete import Categorical, Poisson
+from conjugax.models.switching.logits import Affine
+from conjugax.registry import register
+from conjugax.runtime.settings import check_positive
+
+_LARGEST_LOG_RATE = 60.0  # a line search may try weights whose rates would overflow
+
+
+class AbstractGLM(AbstractEmission):
+    """Independent cells with natural parameters input_weights[state] u + biases[state].
+
+    Each weight and bias has a zero-mean Gaussian prior of the given `precision`, for standardised inputs.
+    """
+
+    precision: eqx.AbstractVar[float]
+    inputs: ClassVar = "required"
+    _map: ClassVar[Affine] = Affine("input_weights", "biases", ("states", "features"))
+
+    def __check_init__(self) -> None:
+        check_positive("precision", self.precision)
+
+    @staticmethod
+    @abc.abstractmethod
+    def _log_prob(cells: Array, natural: Array) -> Array: ...
+
+    @property
+    def factor(self) -> AbstractEvidence:
+        return GeneralizedLinear(type(self)._log_prob)
+
+    def blocks(self, num_states: int, schema: Schema) -> Blocks:
+        sizes = {"states": num_states, **schema.sizes}
+        shape = *(sizes[axis] for axis in self._map.outputs), schema.inputs + 1
+        return {"emission": Optimized(np.zeros(shape), jnp.asarray(self.precision, float))}
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return self._map.parameters()
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        return self._map.to_params(values["emission"], schema.input_scaling)
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        return {"emission": self._map.from_params(params, schema.input_scaling)}
+
+
+@final
+@register("logistic-emission")
+class LogisticRegression(AbstractGLM):
+    """Bits, whose log odds are linear. Params: `input_weights` (K, D, U) and `biases` (K, D)."""
+
+    precision: float = 0.1
+    support: ClassVar[Support] = "binary"
+
+    @staticmethod
+    def _log_prob(cells: Array, natural: Array) -> Array:
+        return cells * natural - jax.nn.softplus(natural)
+
+    def moments(self, values: Values, regressors: Array) -> tuple[Array, Array]:
+        mean = jax.nn.sigmoid(values["emission"] @ regressors)
+        return mean, mean * (1 - mean)
+
+    def sample(self, values: Values, state: Array, regressors: Array, key: PRNGKeyArray) -> Array:
+        return jax.random.bernoulli(key, jax.nn.sigmoid(values["emission"][state] @ regressors))
+
+
+@final
+@register("poisson-regression-emission")
+class PoissonRegression(AbstractGLM):
+    """Counts, whose log rates are linear. Params: `input_weights` (K, D, U) and `biases` (K, D)."""
+
+    precision: float = 0.1
+    support: ClassVar[Support] = "count"
+
+    @staticmethod
+    def _log_prob(cells: Array, natural: Array) -> Array:
+        natural = jnp.minimum(natural, _LARGEST_LOG_RATE)
+        return cells * natural - jnp.exp(natural) - gammaln(cells + 1)
+
+    def moments(self, values: Values, regressors: Array) -> tuple[Array, Array]:
+        rates = jnp.exp(values["emission"] @ regressors)
+        return rates, rates
+
+    def sample(self, values: Values, state: Array, regressors: Array, key: PRNGKeyArray) -> Array:
+        return jax.random.poisson(key, jnp.exp(values["emission"][state] @ regressors))
+
+    def embed(self, frames: np.ndarray, schema: Schema) -> np.ndarray:
+        return Poisson().embed(frames, schema)
+
+
+@final
+@register("categorical-regression-emission")
+class CategoricalRegression(AbstractGLM):
+    """Categories, from 0, whose logits are linear. Params: `input_weights` (K, D, C, U) and `biases` (K, D, C).
+
+    `predict` and `impute` give the most probable category, since categories have no mean.
+
+    Args:
+        num_categories: C; by default one more than the largest in the training data.
+    """
+
+    num_categories: int | None = None
+    precision: float = 0.1
+    support: ClassVar[Support] = "category"
+    _map: ClassVar[Affine] = Affine("input_weights", "biases", ("states", "features", "categories"))
+
+    def __check_init__(self) -> None:
+        Categorical(self.num_categories)
+
+    @staticmethod
+    def _log_prob(cells: Array, natural: Array) -> Array:
+        return jnp.sum(jax.nn.one_hot(cells.astype(int), natural.shape[-1]) * jax.nn.log_softmax(natural), -1)
+
+    def sizes(self) -> Mapping[str, int]:
+        return Categorical(self.num_categories).sizes()
+
+    def moments(self, values: Values, regressors: Array) -> tuple[Array, Array]:
+        return Categorical().moments(
+            {"emission": jax.nn.softmax(values["emission"] @ regressors)}, regressors
+        )
+
+    def expected(self, values: Values, batch: Batch, probabilities: Probabilities) -> Frames:
+        assert batch.inputs is not None
+        chances = jax.nn.softmax(affine(values["emission"], batch.inputs))
+        return jnp.einsum("btk,btkdc->btdc", probabilities, chances).argmax(-1)
+
+    def sample(self, values: Values, state: Array, regressors: Array, key: PRNGKeyArray) -> Array:
+        return jax.random.categorical(key, values["emission"][state] @ regressors)
+
+    def embed(self, frames: np.ndarray, schema: Schema) -> np.ndarray:
+        return Categorical().embed(frames, schema)
