@@ -86,7 +86,11 @@ def test_the_parts_of_a_stored_data_frame(layout, tmp_path):
             attributes, key = rng.choice(ours)  # Those in capitals are PyTables' own.
             if rng.random() < 0.3:
                 del file[rng.choice(names)]
-            elif isinstance(value := attributes[key], bytes) and value:
+            elif (
+                attributes.get_id(key).dtype.kind == "S"
+                and isinstance(value := attributes[key], bytes)
+                and value
+            ):
                 at = rng.randrange(len(value))
                 attributes[key] = np.bytes_(value[:at] + rng.randbytes(1) + value[at + 1 :])
             else:

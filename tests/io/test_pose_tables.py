@@ -65,8 +65,9 @@ def test_several_animals_and_unique_body_parts(save):
     pair = deeplabcut(DATA.swapaxes(0, 1), individuals=["b", "../a"])
     arena = deeplabcut(DATA[0, :, :1], individuals=["single"], parts=["corner"])
     nobody = deeplabcut(DATA[0] * np.nan, individuals=["c"])
+    path = save(pd.concat([pair, nobody, arena], axis=1))
     with pytest.warns(ConjugaxWarning) as notes:
-        recordings = io.read_poses(save(pd.concat([pair, nobody, arena], axis=1)))
+        recordings = io.read_poses(path)
     assert "(corner)" in str(notes[0].message)
     assert "(c)" in str(notes[1].message)
     assert [recording.name for recording in recordings] == ["walk_b", "walk_.._a"]

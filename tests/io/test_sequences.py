@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
+import tables
 from numpy.testing import assert_allclose, assert_array_equal
 
 from conjugax import io
@@ -99,6 +100,12 @@ def test_text_and_dates_are_left_out_of_a_data_frame(tmp_path, layout):
         [sequence] = io.read_sequences(tmp_path)
     assert_allclose(sequence.values, np.column_stack([A, A[:, 0] > 0]))
     assert sequence.index["index"][1].startswith("2024-03-02")
+
+
+def test_booleans_that_pytables_stored(tmp_path):
+    with tables.open_file(tmp_path / "a.h5", "w") as file:
+        file.create_array("/", "spikes", A > 0)
+    assert_values(io.read_sequences(tmp_path), [(A > 0).astype(float)])
 
 
 def test_columns_are_matched_by_name(tmp_path):

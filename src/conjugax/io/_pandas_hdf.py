@@ -62,10 +62,21 @@ def as_text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
+def read_dataset(dataset: h5py.Dataset) -> Any:
+    """All of a data set. PyTables stores Booleans as fields of one bit, which HDF5 can copy but not convert."""
+    stored = dataset.id.get_type()
+    copyable = stored.get_size() == dataset.dtype.itemsize and not dataset.dtype.hasobject
+    if not (copyable and stored.detect_class(h5py.h5t.BITFIELD)):
+        return dataset[()]
+    values = np.empty(dataset.shape, dataset.dtype)
+    dataset.id.read(h5py.h5s.ALL, h5py.h5s.ALL, values, mtype=stored)
+    return values
+
+
 def _table_layout(source: Source, group: h5py.Group) -> tuple[Any, list[Label], dict[Label, Any]]:
     table = group["table"]
     source.check_size(table.size * table.dtype.itemsize // 8)
-    rows = table[()]
+    rows = read_dataset(table)
     columns: dict[Label, Any] = {}
     for field in _unpickle(group.attrs["values_cols"]):
         block = _decode(rows[field], table.attrs.get(f"{field}_dtype", ""))
@@ -103,7 +114,7 @@ def _axis(group: h5py.Group, key: str) -> list[Label]:
 
 def _array(dataset: h5py.Dataset, type_attribute: str) -> np.ndarray:
     if "PSEUDOATOM" not in dataset.attrs:
-        return _decode(dataset[()], dataset.attrs.get(type_attribute, ""))
+        return _decode(read_dataset(dataset), dataset.attrs.get(type_attribute, ""))
     # The state of a pickled array of objects ends with the list of its items.
     return np.fromiter(_unpickle(dataset[0].tobytes()).state[-1], dtype=object)
 

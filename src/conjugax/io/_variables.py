@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from conjugax.io._on_disk import Room
-from conjugax.io._pandas_hdf import as_text
+from conjugax.io._pandas_hdf import as_text, read_dataset
 from conjugax.io._source import Container, Source, listing
 
 # A variable has several parts if it is a cell array or a field of a struct array. A part is an array, a
@@ -62,7 +62,7 @@ def load(source: Source, name: str, part: Any, room: Room | None = None) -> Any:
         values = scipy.sparse.csr_array(part, dtype=float)
     else:
         source.check_size(math.prod(part.shape))
-        values = np.array(part[()], dtype=float)
+        values = np.array(read_dataset(part) if isinstance(part, h5py.Dataset) else part[()], dtype=float)
     if np.isinf(values.data if scipy.sparse.issparse(values) else values).any():
         raise source.error(f"{name} holds an infinite value. Correct it, or store NaN if it is missing.")
     return values
