@@ -57,7 +57,7 @@ _COLUMNS = _NUMBERS.astype(float)
 _POINTS = {"nose": _COLUMNS[:, :2], "tête": _COLUMNS[:, 2:]}
 _TIMED = [[frame / 4, *row] for frame, row in enumerate(_NUMBERS)]
 _COUNTED = [[frame, *row] for frame, row in enumerate(_NUMBERS)]
-_MICE = [["m1", "control", "007"], ["souris é", "Ror1β KO", "008"], ["=1+1", "<script>", "009"]]
+_MICE = [["m1", "control", "007"], ["souris é", "5 µg KO", "008"], ["=1+1", "<script>", "009"]]
 KINDS = {
     "data": Kind(
         [["time", "a", "b", "débit", "d"]],

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 from conjugax.errors import FileError
@@ -22,6 +23,15 @@ def test_each_habit_and_mixtures_of_them_give_the_truth(kind, tmp_path):
         np.testing.assert_equal(kind.read(path), kind.truth, str(habits))
 
 
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize(
+    ("encoding", "habit"), [("cp1252", "semicolons and decimal commas"), ("utf-16", "tabs")]
+)
+def test_the_encodings_of_excel_give_the_truth(kind, encoding, habit, tmp_path):
+    (tmp_path / "m1.csv").write_bytes(form_of([habit, "crlf"]).text(kind).encode(encoding))
+    np.testing.assert_equal(kind.read(tmp_path / "m1.csv"), kind.truth)
+
+
 def workbook(path, rows):
     book = openpyxl.Workbook()
     for row in rows:
@@ -33,11 +43,28 @@ def workbook(path, rows):
     return path
 
 
-@pytest.mark.parametrize("name", ["groups", "names"])
-def test_a_workbook_gives_the_truth(name, tmp_path):
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_a_workbook_gives_the_truth(kind, tmp_path):
     untidy = form_of(["padded title", "empty rows", "index", "reordered", "upper case"])
-    for form in Form(), untidy:
-        assert KINDS[name].read(workbook(tmp_path / "m1.xlsx", form.grid(KINDS[name]))) == KINDS[name].truth
+    inset = [[], [], *([None, *row] for row in form_of(["title"]).grid(kind))]
+    for rows in Form().grid(kind), untidy.grid(kind), inset:
+        np.testing.assert_equal(kind.read(workbook(tmp_path / "m1.xlsx", rows)), kind.truth)
+
+
+def test_a_pose_table_that_pandas_saved_with_merged_headings(tmp_path):
+    kind = KINDS["deeplabcut"]
+    (tmp_path / "m1.csv").write_text(Form().text(kind), "utf-8")
+    pd.read_csv(tmp_path / "m1.csv", header=[0, 1, 2], index_col=0).to_excel(tmp_path / "m1.xlsx")
+    np.testing.assert_equal(kind.read(tmp_path / "m1.xlsx"), kind.truth)
+
+
+def test_no_sheet_of_data_is_chosen_unasked(tmp_path):
+    book = openpyxl.load_workbook(workbook(tmp_path / "m1.xlsx", Form().grid(KINDS["data"])))
+    book.create_sheet("Empty")
+    book.create_sheet("Day 2").append([1, 2])
+    book.save(tmp_path / "m1.xlsx")
+    with pytest.raises(FileError, match=r"several sheets \(Sheet, Day 2\)"):
+        KINDS["data"].read(tmp_path / "m1.xlsx")
 
 
 def test_an_empty_workbook_is_called_empty(tmp_path):

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from conjugax import io
 from conjugax.errors import ConjugaxWarning, FileError
+from conjugax.io._source import Source
+from conjugax.io._text import read_text
 
 notes_allowed = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 
@@ -102,8 +104,8 @@ def test_both_readers_give_the_clean_result(save, table, saved):
         ("a_x,a_y\n1,5,2,25\n3,5,4,5\n", "decimal commas"),
         ("a_x,a_y\n1.5,2,3\n4.5,5,6\n", "line 2 .* has 3 cells where the table has 2"),
         ("speed\n1,5\n2,25\n0,5\n", "decimal commas"),
-        ("é_x,é_y\n1,2\n".encode("latin-1"), "CSV UTF-8"),
-        ("a_x,a_y\n1,2\n".encode("utf-16"), "CSV UTF-8"),
+        (b"\x81\x8d\x8f,\x90\n1,2\n", "not text.*CSV UTF-8"),
+        (b"\x01\0\0\0\x02\0\0\0", "not text.*CSV UTF-8"),
     ],
 )
 @pytest.mark.parametrize("read", [io.read_sequences, io.read_poses])
@@ -164,6 +166,21 @@ def test_row_names_as_r_writes_them(save):
 def test_lines_are_counted_through_quoted_line_breaks(save):
     with pytest.raises(FileError, match="line 5 has 'x'"):
         io.read_sequences(save('a,remark\n1,"two\nlines, here"\n7,ok\nx,ok\n3,ok\n'))
+
+
+@pytest.mark.parametrize("name", ["µ", "Δ", "É", "½", "€", "°C", "−1", "♀", "+/+ é", "理毛", "груминг"])
+def test_a_table_of_symbols_keeps_them_in_every_encoding(save, name):
+    for text in f"{name};b\nm0;{name}\n", f"m0\t{name}\n" * 500, "1,2\n" * 5000 + f"{name},3\n":
+        for encoding in "utf-8", "utf-8-sig", "utf-16", "cp1252":
+            if (content := text.encode(encoding, "ignore")).decode(encoding) == text:
+                assert read_text(Source(save(content))) == text
+
+
+@notes_allowed
+@pytest.mark.parametrize("cell", ["30.000;30.000", '"a;b;c"', "a\tb"])
+def test_a_separator_within_the_cells_of_a_csv_does_not_split_them(save, cell):
+    [sequence] = io.read_sequences(save(f"Day 1\nrates,a\n{cell},7.5\n{cell},1\n{cell},3\n"), columns="a")
+    assert_array_equal(sequence.values[:, 0], [7.5, 1, 3])
 
 
 def test_compressed_text(save):

@@ -59,15 +59,21 @@ class Source:
                 "Split it into smaller files."
             )
 
+    @property
+    def is_workbook(self) -> bool:
+        return self.path.suffix.lower() in (".xlsx", ".xlsm")
+
     def container(self) -> Container:
-        """The kind of file, from its first bytes."""
+        """The kind of file, from its first bytes. A workbook counts as text, since `read_text` reads it."""
         with self.path.open("rb") as stream:
             start = stream.read(512)
         suffix = self.path.suffix.lower()
         if not start:
             raise self.error("the file is empty. Export it again, or remove it.")
-        if suffix in (".xlsx", ".xls", ".ods"):
-            raise self.other_content("this is a workbook. Save the sheet as CSV.")
+        if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+            raise self.other_content("this kind of workbook cannot be read. Save it as .xlsx or as CSV.")
+        if self.is_workbook:
+            return "text"
         if suffix in (".mid", ".midi") or start.startswith(b"MThd\0"):
             return "midi"
         for signature, kind in _SIGNATURES.items():

@@ -1,21 +1,25 @@
-"""Delimited text as people save it. Every table in a text file is read here."""
+"""Delimited text as people save it. Every table in a text file or a workbook is read here."""
 
 import csv
 import dataclasses
 import gzip
 import io
 import itertools
+import math
 import re
+import statistics
 import unicodedata
 from collections import Counter
 from typing import NamedTuple
 
+import charset_normalizer
 import numpy as np
 import pandas as pd
 
 from conjugax.io._header import DECIMAL, filled_width, find_header, is_number, is_word
-from conjugax.io._source import Source
+from conjugax.io._source import Source, listing
 from conjugax.io._table import MISSING, Table
+from conjugax.io.workbook import as_csv, read_workbook
 
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _HUNDREDS = re.compile(r"[-+−]?[1-9]\d{0,2}")
@@ -143,19 +147,39 @@ class TextTable:
 
 
 def read_text(source: Source) -> str:
-    opener = gzip.open if source.path.suffix.lower() == ".gz" else open
-    try:
-        with opener(source.path, "rt", encoding="utf-8-sig") as stream:
-            text: str = stream.read()
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise source.error(
-            "it is not UTF-8 text, nor an HDF5, NumPy or MATLAB file. If it is a table, save it as CSV UTF-8."
+    """The text of a file, or the one sheet of a workbook as CSV."""
+    sheets = read_sheets(source)
+    if len(sheets) > 1:
+        raise source.other_content(
+            f"it has several sheets ({listing(sheets)}). Save the one that you mean alone."
         )
-    if not text.strip():
+    return next(iter(sheets.values()))
+
+
+def read_sheets(source: Source) -> dict[str, str]:
+    """Each sheet of a workbook as CSV, by its title; or the text of any other file, with no title."""
+    if source.is_workbook:
+        sheets = {title: as_csv(rows) for title, rows in read_workbook(source).items()}
+    else:
+        sheets = {"": _decoded(source)}
+    if not any(map(str.strip, sheets.values())):
         raise source.error("the file is empty. Export it again, or remove it.")
-    return text
+    return sheets
+
+
+def _decoded(source: Source) -> str:
+    opener = gzip.open if source.path.suffix.lower() == ".gz" else open
+    with opener(source.path, "rb") as stream:
+        content = stream.read()
+    # A table is not prose. Judged as prose, it is refused for its symbols, or its `µ` in UTF-8 becomes `Âµ`.
+    text = charset_normalizer.from_bytes(
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"], steps=1, chunk_size=1, threshold=math.inf
+    ).best()
+    if text is None or "\0" in str(text):
+        raise source.error(
+            "it is not text, nor an HDF5, NumPy or MATLAB file. If it is a table, save it as CSV UTF-8."
+        )
+    return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def scan_table(source: Source, text: str) -> TextTable:
@@ -195,15 +219,26 @@ def _single_column(source: Source, rows: list[_Row]) -> TextTable:
 
 def _find_separator(rows: list[_Row]) -> str | None:
     """The first separator that splits most rows; None for a single column. Commas may be decimal marks."""
-    sample = _spread([row for row in rows if row.text.strip() and not row.text.startswith("# ")])
+    rows = [row for row in rows if row.text.strip() and not row.text.startswith("# ")]
+    sample = _spread(rows)
     for separator in "\t;":
         if 2 * sum(len(row.split(separator)) > 1 for row in sample) > len(sample):
-            return separator
+            return "," if _is_within_cells(separator, rows, sample) else separator
     words = [row.text.split() for row in sample]
     numeric = [len(cells) > 1 and not any(is_word(c) or c.endswith(",") for c in cells) for cells in words]
     if numeric and 2 * sum(numeric) >= len(sample):
         return " "
     return "," if 2 * sum(len(row.split(",")) > 1 for row in sample) >= max(len(sample), 1) else None
+
+
+def _is_within_cells(mark: str, rows: list[_Row], sample: list[_Row]) -> bool:
+    """Whether the rows that hold the mark, as in `30.000;30.000`, stand under a header of as many commas."""
+    first = next(number for number, row in enumerate(rows) if mark in row.text)
+    if first == 0 or ", " in rows[first - 1].text:  # A comma before a space is a title's.
+        return False
+    header = rows[first - 1].split(",")
+    widths = [len(row.split(",")) for row in [rows[first], *sample]]
+    return len(header) > 1 and all(header[1:]) and len(header) == widths[0] == statistics.mode(widths)
 
 
 def _join_quoted(source: Source, rows: list[_Row], separator: str) -> list[_Row]:
