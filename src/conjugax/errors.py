@@ -1,6 +1,17 @@
 """The errors and warnings that a user can act on. Each message names the cause and the cure."""
 
-__all__ = ["ConjugaxError", "ConjugaxWarning", "DataError", "FileError", "FitError", "JobError", "ModelError"]
+__all__ = [
+    "ConjugaxError",
+    "ConjugaxWarning",
+    "DataError",
+    "FileError",
+    "FitError",
+    "JobError",
+    "ModelError",
+    "ReadingWarning",
+    "ShuffledFramesWarning",
+    "UnusedStatesWarning",
+]
 
 
 class ConjugaxError(Exception):
@@ -29,3 +40,15 @@ class JobError(ConjugaxError):
 
 class ConjugaxWarning(UserWarning):
     """The result stands, but conjugax did or saw something that the user should know."""
+
+
+class ReadingWarning(ConjugaxWarning):
+    """Something was assumed, or left out, in reading a file."""
+
+
+class UnusedStatesWarning(ConjugaxWarning):
+    """The data support fewer states than the model has."""
+
+
+class ShuffledFramesWarning(ConjugaxWarning):
+    """A recording's frames do not seem to be in time order."""

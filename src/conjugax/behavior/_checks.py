@@ -10,7 +10,7 @@ from conjugax.behavior._segmentation import Segmentation
 from conjugax.behavior._series import quantile, thinned
 from conjugax.behavior._study import Study, path_of
 from conjugax.behavior._track import Coverage
-from conjugax.errors import DataError
+from conjugax.errors import DataError, ShuffledFramesWarning
 
 _FEWEST_STEPS = 30
 _FEWEST_BOUTS, ENOUGH_BOUTS = 50, 500
@@ -35,7 +35,8 @@ def check_order(study: Study) -> None:
     if shuffled := [each.name for each, flag in zip(study.subjects, flags, strict=True) if flag]:
         note(
             f"The frames of {some_of(shuffled)} {SHUFFLED}: one is hardly more like the next than like any other. "
-            "Their syllables mean nothing. Check that the rows are in time order, and that the animal moves."
+            "Their syllables mean nothing. Check that the rows are in time order, and that the animal moves.",
+            ShuffledFramesWarning,
         )
 
 

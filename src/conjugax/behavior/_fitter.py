@@ -9,15 +9,16 @@ from importlib import metadata
 from typing import Any
 
 from conjugax.behavior._disk import Rows
-from conjugax.behavior._notes import keeping, note
 from conjugax.behavior._sharing import together
 from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError
 from conjugax.fitting import Fitted, Section, fit, load
 from conjugax.models.base import AbstractModel
 from conjugax.runtime import hosts
+from conjugax.runtime.messages import Note, keeping, note
 
 _NOTES = "notes"
+_LAYOUT = 2  # of the saved fits. Those in another layout are made again.
 
 
 class Fitter:
@@ -30,7 +31,7 @@ class Fitter:
     def __init__(self, workspace: Workspace, task: Any = None) -> None:
         self.workspace, self._numbers = workspace, itertools.count()
         versions = [metadata.version(name) for name in ("conjugax", "jax", "numpy")]
-        digest = hashlib.sha256(json.dumps([versions, task]).encode()).hexdigest()[:16]
+        digest = hashlib.sha256(json.dumps([versions, _LAYOUT, task]).encode()).hexdigest()[:16]
         self._folder = workspace.folder and workspace.folder / f"fits-{digest}"
 
     @property
@@ -50,14 +51,15 @@ class Fitter:
         path = self._folder / f"{next(self._numbers)}.cjx"
         if hosts.from_first(path.exists()):
             fitted = load(path)
-            for text in fitted.sections[_NOTES].settings["texts"]:
-                note(text)
+            for text, type_name in fitted.sections[_NOTES].settings["notes"]:
+                note(text, Note.restored(text, type_name).category)
             return dataclasses.replace(fitted, sections={})
         # The progress within a fit holds for one way of dividing the data, and a whole fit for any.
-        checkpoint, notes = path.with_suffix(f".{memory}-{hosts.count()}.checkpoint"), list[str]()
+        checkpoint, notes = path.with_suffix(f".{memory}-{hosts.count()}.checkpoint"), list[Note]()
         with keeping(notes):
             fitted = fit(model, list(sequences), checkpoint=checkpoint, **options)
         with together():
             if hosts.is_first():
-                fitted.with_section(_NOTES, Section(1, {"texts": notes}, {})).save(path)
+                typed = [[each, each.type_name] for each in notes]
+                fitted.with_section(_NOTES, Section(1, {"notes": typed}, {})).save(path)
         return fitted

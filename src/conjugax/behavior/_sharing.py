@@ -49,9 +49,13 @@ def together() -> Iterator[None]:
             yield
         except errors.ConjugaxError as error:
             failure = next(each for each in type(error).__mro__ if each.__module__ == errors.__name__), error
-    texts = [str(each.message) for each in caught if issubclass(each.category, errors.ConjugaxWarning)]
+    texts = [
+        (str(each.message), each.category.__name__)
+        for each in caught
+        if issubclass(each.category, errors.ConjugaxWarning)
+    ]
     outcomes = hosts.gather([texts, failure and [failure[0].__name__, str(failure[1])]])
-    for text in dict.fromkeys(text for own, _ in outcomes for text in own):
-        note(text)
+    for text, name in dict.fromkeys(tuple(each) for own, _ in outcomes for each in own):
+        note(text, getattr(errors, name))
     for name, message in (failed for _, failed in outcomes if failed):
         raise getattr(errors, name)(message)

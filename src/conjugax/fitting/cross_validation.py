@@ -12,8 +12,8 @@ import scipy.sparse
 
 from conjugax.data.prepare import for_training
 from conjugax.data.sequences import Part, Rows, Sequences
-from conjugax.errors import ConjugaxWarning, DataError, ModelError
-from conjugax.fitting.fit import UNUSED_STATES, fit
+from conjugax.errors import DataError, ModelError, UnusedStatesWarning
+from conjugax.fitting.fit import fit
 from conjugax.inference.checkpoint import Kept, discard
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel
@@ -103,8 +103,7 @@ def cross_validate(
     scores, kinds = np.zeros((len(models), folds)), [""] * len(models)
     for done, (row, column) in enumerate(np.ndindex(scores.shape), 1):
         rest = [piece for fold in parts if fold is not parts[column] for piece in fold]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", f".*{UNUSED_STATES}", ConjugaxWarning)
+        with warnings.catch_warnings(action="ignore", category=UnusedStatesWarning):
             settings: dict[str, Any] = {"method": method, "seed": seed, "restarts": restarts}
             fitted = fit(
                 models[row],

@@ -8,7 +8,7 @@ from typing import Any
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query, for_training
-from conjugax.errors import ConjugaxWarning, ModelError
+from conjugax.errors import ConjugaxWarning, ModelError, UnusedStatesWarning
 from conjugax.fitting.asking import key_of
 from conjugax.fitting.fitted import Fitted, double_precision
 from conjugax.fitting.outcome import outcome_of
@@ -26,7 +26,6 @@ from conjugax.runtime import hosts
 from conjugax.runtime.memory import Memory
 from conjugax.runtime.settings import check_count
 
-UNUSED_STATES = "states are unused"
 _BATCHING = "memory budget, devices or processes"
 _MOST_RESTARTS = 10_000
 
@@ -120,9 +119,9 @@ def fit(
         warnings.warn(concern, ConjugaxWarning, stacklevel=3)
     if fitted.usage is not None and model.underuses(fitted.usage):
         warnings.warn(
-            f"{len(fitted.unused_states)} of the {model.needs.num_labels} {UNUSED_STATES}: "
+            f"{len(fitted.unused_states)} of the {model.needs.num_labels} states are unused: "
             f"{', '.join(map(str, fitted.unused_states))}. The data support fewer than were allowed.",
-            ConjugaxWarning,
+            UnusedStatesWarning,
             stacklevel=3,
         )
     return fitted

@@ -19,7 +19,7 @@ from conjugax.behavior._projection import Projection, Reduction, learn_projectio
 from conjugax.behavior._series import pieces_of
 from conjugax.behavior._stickiness import Round, Search, search_stickiness, sticky
 from conjugax.behavior._stretch import Stretch
-from conjugax.errors import ConjugaxWarning
+from conjugax.errors import UnusedStatesWarning
 from conjugax.fitting import Fitted
 from conjugax.inference import NaturalGradient
 from conjugax.models import SLDS, SVAE
@@ -70,8 +70,7 @@ class Embedded(AbstractKind):
         guide = Autoregressive().train(leading, states, clock, seed, fitter, _stage(progress, 0)).fit
 
         model = SVAE(SLDS(states, min(_LATENT, sample[0].shape[1] + 1), transition=Sticky(1e4)))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*states are unused", ConjugaxWarning)
+        with warnings.catch_warnings(action="ignore", category=UnusedStatesWarning):
             held = fitter(
                 *(model, sample),
                 labels=guide.states(leading),
