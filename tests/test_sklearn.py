@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from sklearn.base import clone
@@ -70,3 +71,14 @@ def test_nested_parameters_are_read_set_and_cloned():
 def test_a_wrong_parameter_is_named(changes, message):
     with pytest.raises(ModelError, match=message):
         Estimator(cx.HMM(2)).set_params(**changes)
+
+
+@pytest.mark.parametrize(("model", "width"), [(cx.HMM(3), 3), (cx.PPCA(1), 1)])
+def test_a_pipeline_names_the_columns_that_it_gives(model, width):
+    table = pd.DataFrame(Y).add_prefix("channel")
+    pipeline = make_pipeline(StandardScaler(), Estimator(model)).set_output(transform="pandas")
+    with pytest.raises(NotFittedError):
+        pipeline[-1].get_feature_names_out()
+    codes = pipeline.fit_transform(table)
+    assert list(codes) == list(pipeline.get_feature_names_out()) == [f"estimator{k}" for k in range(width)]
+    assert list(pipeline[-1].feature_names_in_) == list(table)

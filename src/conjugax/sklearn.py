@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
-from sklearn.base import BaseEstimator, TransformerMixin
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,13 +19,16 @@ from conjugax.runtime.reprs import settings_of
 
 __all__ = ["Estimator"]
 
+_PROBE_FRAMES = 16
 
-class Estimator(TransformerMixin, BaseEstimator):
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Fits a model with `conjugax.fit`, and scores it by its log likelihood a frame.
 
     The settings of the model and of the method are nested parameters, such as `model__num_states`,
     `model__transition__stickiness` and `method__iterations`. `X` is what `fit` takes: scikit-learn splits a list by
     sequence, and an array by row. `y` is ignored, so that a scorer may use it, except by a `CRF`, whose labels it is.
+    `get_feature_names_out` calls the columns of `transform` `estimator0`, `estimator1` and so on.
 
     Args:
         model: such as `HMM(num_states=3)`.
@@ -45,13 +49,25 @@ class Estimator(TransformerMixin, BaseEstimator):
     def __init__(
         self, model: AbstractModel, *, method: Method | None = None, seed: int = 0, restarts: int = 1
     ) -> None:
-        self.model, self.method, self.seed, self.restarts = model, method, seed, restarts
+        self.model = model
+        self.method = method
+        self.seed = seed
+        self.restarts = restarts
 
     def fit(self, X: Any, y: Any = None, inputs: Any = None) -> Self:
-        """Fits the model, and keeps the result as `fitted_`."""
+        """Fits the model, and keeps the result as `fitted_`.
+
+        Args:
+            X: an array with a row for each frame, or a list of them.
+            y: a `CRF`'s labels. Other models ignore it.
+            inputs: known covariates of each frame, shaped like `X`. The other methods take all three alike.
+        """
         settings: dict[str, Any] = {"method": self.method, "seed": self.seed, "restarts": self.restarts}
         self.fitted_ = fit(self.model, X, inputs=inputs, labels=self._labels(y), **settings)
         self.n_features_in_ = self.fitted_.schema.features
+        vars(self).pop("feature_names_in_", None)
+        if all(isinstance(name, str) for name in getattr(X, "columns", [None])):
+            self.feature_names_in_ = np.asarray(X.columns, object)
         return self
 
     def score(self, X: Any, y: Any = None, inputs: Any = None) -> float:
@@ -91,6 +107,16 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _fitted(self) -> Fitted:
         check_is_fitted(self)
         return self.fitted_
+
+    @property
+    def _n_features_out(self) -> int:
+        """The width of `transform`, found by encoding a few frames that every kind of data allows."""
+        schema = self._fitted.schema
+        frames = schema.scaling.undo(np.ones((_PROBE_FRAMES, schema.features)))
+        if schema.image:
+            frames = frames.reshape(-1, *schema.image)
+        inputs = np.zeros((_PROBE_FRAMES, schema.inputs)) if schema.inputs else None
+        return self._fitted.encode(frames, inputs=inputs).shape[-1]
 
     def _labels(self, y: Any) -> Any:
         return y if self.model.needs.conditional else None
