@@ -129,7 +129,8 @@ def loopback_bytes():
 def worker(port, count, index):
     """Prints the seconds and the bytes of one iteration of each workload, from the later half of them."""
     warnings.simplefilter("ignore", ConjugaxWarning)
-    hosts.start(f"127.0.0.1:{port}", count, index)
+    if found := hosts.find_job(f"127.0.0.1:{port}", count, index):
+        hosts.join(found)
     costs = {}
     for name, model, data, method, init in workloads():
         marks = {}

@@ -53,7 +53,8 @@ def test_two_processes_give_the_result_of_one_and_survive_a_loss(inputs, plain, 
     save_data(folders[1], (2, 3))
     save_data(tmp_path, range(4))
     monkeypatch.chdir(tmp_path)
-    slurm = {"JOB_ID": "1", "STEP_NODELIST": "127.0.0.1", "NTASKS": "2", "PROCID": "1", "LOCALID": "1"}
+    slurm = {"JOB_ID": "1", "STEP_NODELIST": "127.0.0.1", "NTASKS": "2", "STEP_NUM_TASKS": "2"}
+    slurm |= {"PROCID": "1", "LOCALID": "1"}
     line = SEGMENT.format(inputs=inputs, output=tmp_path / "run")
     first = start(folders[0], f"{line} --coordinator 127.0.0.1:{port} --num-processes 2 --process-id 0")
     second = start(

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from conjugax.cli._terminal import tell
+from conjugax.cli.interrupts import INTERRUPTED
 from conjugax.errors import ConjugaxError
 from conjugax.runtime.memory import budget
 
@@ -43,7 +44,11 @@ def job(coordinator: str | None, num_processes: int | None, process_id: int | No
     """
     from conjugax.runtime import hosts
 
-    hosts.start(coordinator, num_processes, process_id)
+    if found := hosts.find_job(coordinator, num_processes, process_id):
+        tell(
+            f"Waiting for all {found['num_processes']} processes of the job. To run alone, add --num-processes 1."
+        )
+        hosts.join(found)
     if hosts.count() == 1:
         yield
         return
@@ -53,7 +58,7 @@ def job(coordinator: str | None, num_processes: int | None, process_id: int | No
     except ConjugaxError as error:
         _leave(f"Error: {error}", 2)
     except KeyboardInterrupt:
-        _leave(f"Process {hosts.index()} was interrupted.", 130)
+        _leave(f"Process {hosts.index()} was interrupted.", INTERRUPTED)
     except Exception:
         _leave(traceback.format_exc(), 1)
 

@@ -24,21 +24,44 @@ Item = TypeVar("Item")
 _SILENT_SECONDS = 60  # after which a process counts as lost
 
 
-def start(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
-    """Joins the job that the arguments describe or, without them, that of `srun`, if there is one.
+def find_job(
+    coordinator: str | None, num_processes: int | None, process_id: int | None
+) -> dict[str, Any] | None:
+    """JAX's settings for the job that the arguments describe or, without them, for that of `srun`.
 
-    It must come before any computation. The way to find the job is always named, or JAX would ask cloud services.
+    The way to find the job is always named, or JAX would ask cloud services.
+
+    Returns:
+        None, if this process is alone or has joined its job already.
     """
     if num_processes == 1 or jax.distributed.is_initialized():
-        return
+        return None
     if (coordinator, num_processes, process_id) != (None, None, None):
-        settings = _named_job(coordinator, num_processes, process_id)
-    elif "SLURM_STEP_NODELIST" in os.environ and int(os.environ.get("SLURM_NTASKS", 1)) > 1:
-        settings = {"cluster_detection_method": "slurm"}
-    else:
-        return
-    jax.distributed.initialize(**settings, heartbeat_timeout_seconds=_SILENT_SECONDS)
+        return _named_job(coordinator, num_processes, process_id)
+    return _slurm_job()
+
+
+def join(job: dict[str, Any]) -> None:
+    """Waits for the other processes of what `find_job` found. It must come before any computation."""
+    jax.distributed.initialize(**job, heartbeat_timeout_seconds=_SILENT_SECONDS)
     barrier()  # the first exchange opens the connections, and waits only briefly for a late process
+
+
+def _slurm_job() -> dict[str, Any] | None:
+    # SLURM_NTASKS counts the tasks that were reserved, and this those that `srun` has started.
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+    # `srun --pty bash` starts a shell for each task, but a command typed there runs in the first alone.
+    typed_in_shell = "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+    if tasks == 1 or typed_in_shell:
+        return None
+    job: dict[str, Any] = {"cluster_detection_method": "slurm", "num_processes": tasks}
+    # JAX gives each task one GPU of its node. An empty list lifts that, for a task that shares its GPUs with no other.
+    owns_its_gpus = (
+        tasks == int(os.environ.get("SLURM_STEP_NUM_NODES", 0)) or "SLURM_GPUS_PER_TASK" in os.environ
+    )
+    if owns_its_gpus and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+        job["local_device_ids"] = []
+    return job
 
 
 def _named_job(coordinator: str | None, num_processes: int | None, process_id: int | None) -> dict[str, Any]:
