@@ -1,61 +1,63 @@
-"""What surrounds every command: the compilation cache, and the wording of notes and errors."""
+"""What surrounds every command: the settings of its process, and how its notes and errors are shown."""
 
 import atexit
 import gc
+import io
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import typer
-
-from conjugax.cli._app import app
-from conjugax.cli._models.wording import FLAGS
+from conjugax.cli import compilation_cache
 from conjugax.cli._terminal import tell
+from conjugax.cli.interrupts import interruptible
 from conjugax.errors import ConjugaxError, ConjugaxWarning
 from conjugax.runtime.messages import calling
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs one command and exits: with status 0, or with 2 and one message on a user's mistake."""
-    _cache_compilations()
-    if arguments is None:
+    """Runs one command and exits: with status 0, or 2 after a user's mistake, or 130 if interrupted.
+
+    Args:
+        arguments: the words after `conjugax`. Without them the process's own are read, and it is set up
+            to run nothing else.
+    """
+    if arguments is not None:
+        _run(arguments)
+        return
+    with interruptible(), compilation_cache.kept_on_disk():
         _configure_process()
+        _run(None)
+
+
+def _run(arguments: Sequence[str] | None) -> None:
+    # These take a tenth of a second to import, in which Ctrl-C should already be heeded.
+    import typer
+
+    from conjugax.cli._app import app
+    from conjugax.cli._models.wording import FLAGS
+
     with warnings.catch_warnings(), calling(FLAGS):
         _show_warnings_as_notes()
         try:
-            typer.main.get_command(app).main(arguments, prog_name="conjugax")
+            # The commands expand globs themselves. On Windows, Typer would expand even quoted ones.
+            typer.main.get_command(app).main(arguments, prog_name="conjugax", windows_expand_args=False)
         except ConjugaxError as error:
             tell(f"Error: {error}")
             raise SystemExit(2) from None
-        except SystemExit as stop:
-            if stop.code == 130 and arguments is None:
-                # JAX may still be compiling in a thread, which crashes Python's ordinary shutdown.
-                sys.stdout.flush()
-                os._exit(130)
-            raise
 
 
 def _configure_process() -> None:
-    """Settings for a process that runs nothing but this command."""
-    # So that a scheduler's kill removes unfinished results, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Redirected output would otherwise take the system's code page, which cannot hold every name.
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     # Importing and tracing make a million objects that stay, and each full search for garbage visits them all.
     gc.set_threshold(*gc.get_threshold()[:2], 200)
     atexit.register(gc.freeze)
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
-
-
-def _cache_compilations() -> None:
-    """Lets later runs reuse compiled programs. JAX reads these variables when a command imports it."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "conjugax"
-    # JAX would warn at every compilation about a cache that it cannot write.
-    if os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def _show_warnings_as_notes() -> None:
@@ -63,11 +65,13 @@ def _show_warnings_as_notes() -> None:
     shown: set[str] = set()
 
     def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
-        if not issubclass(category, ConjugaxWarning):
+        ours = issubclass(category, ConjugaxWarning)
+        note = str(message) if ours else compilation_cache.mend(str(message))
+        if note is None:
             show_other(message, category, *where)
-        elif str(message) not in shown:
-            shown.add(str(message))
-            tell(f"Note: {message}")
+        elif note not in shown:
+            shown.add(note)
+            tell(f"Note: {note}")
 
     warnings.simplefilter("always", ConjugaxWarning)
     warnings.showwarning = show  # type: ignore[assignment]
