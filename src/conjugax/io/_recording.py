@@ -15,8 +15,10 @@ class Recording:
         keypoints: The names of the P points.
         positions: (T, P, 2) or (T, P, 3) float64. A missing point is NaN in every coordinate.
         confidence: (T, P) tracker scores, higher is better and 0 at missing points; None if there are none.
-        fps: Frames per second, if the file states it.
+        fps: Frames per second, if the file states it or has timestamps.
         source: The file that it was read from.
+        times: (T,) each frame's timestamp in seconds, on the recording's own clock; None if there are none.
+            It is NaN in a frame that only a jump in the timestamps shows to be dropped.
     """
 
     name: str
@@ -25,6 +27,7 @@ class Recording:
     confidence: np.ndarray | None = None
     fps: float | None = None
     source: Path | None = None
+    times: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"<Recording {self.name}: positions {np.shape(self.positions)}, fps {self.fps}>"

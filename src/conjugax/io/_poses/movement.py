@@ -43,7 +43,7 @@ def recordings_from(dataset: Any, name: str) -> list[Recording]:
     report_notes([source])
     origin = cited if "source_file" in dataset.attrs and cited.is_file() else None
     return [
-        Recording(own, track.keypoints, track.positions, track.confidence, track.fps, origin)
+        Recording(own, track.keypoints, track.positions, track.confidence, track.fps, origin, track.times)
         for own, track in zip(names, tracks, strict=True)
     ]
 

@@ -5,17 +5,45 @@ import dataclasses
 import numpy as np
 
 from conjugax.io._source import Source, listing
+from conjugax.io.timeline import Timeline, count_frames
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Track:
-    """One animal in a file. `label` is "" if the file has only one."""
+    """One animal in a file. `label` is "" if the file has only one. `times` are as in a `Recording`."""
 
     label: str
     keypoints: tuple[str, ...]
     positions: np.ndarray
     confidence: np.ndarray | None = None
     fps: float | None = None
+    times: np.ndarray | None = None
+
+
+def at_frames(rows: Track, frames: np.ndarray, length: int) -> Track:
+    """Puts each row at its frame, among `length` frames. The others are missing."""
+
+    def placed(values: np.ndarray) -> np.ndarray:
+        whole = np.full((length, *values.shape[1:]), np.nan)
+        whole[frames] = values
+        return whole
+
+    arrays = {name: getattr(rows, name) for name in ("positions", "confidence", "times")}
+    return dataclasses.replace(
+        rows, **{name: placed(each) for name, each in arrays.items() if each is not None}
+    )
+
+
+def at_times(source: Source, rows: Track, times: np.ndarray) -> Track:
+    """For a file that does not number its frames: gives the rows their times, and a gap where those jump."""
+    if len(times) < 2:
+        return rows
+    frames = count_frames(times)
+    length = int(frames[-1]) + 1
+    source.check_size(length * rows.positions[0].size)
+    if length > len(frames):
+        source.note(f"its timestamps skip {length - len(frames)} frames, which count as missing.")
+    return at_frames(dataclasses.replace(rows, times=times), frames, length)
 
 
 def split_tracks(
@@ -78,7 +106,9 @@ def _clean(source: Source, track: Track) -> Track:
         confidence = np.where(missing, 0.0, np.where(np.isfinite(scores), scores, 1.0))
     positions[missing] = np.nan
     fps = track.fps if track.fps and 0 < track.fps < np.inf else None
-    return Track(track.label, track.keypoints, positions, confidence, fps)
+    if track.times is not None:
+        fps = Timeline.of(track.times).fps
+    return dataclasses.replace(track, positions=positions, confidence=confidence, fps=fps)
 
 
 def _placeholders(source: Source, positions: np.ndarray, confidence: np.ndarray | None) -> np.ndarray:

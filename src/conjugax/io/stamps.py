@@ -1,0 +1,150 @@
+"""Timestamps as files hold them: finding them in a table, their unit, and the mistakes that they may have."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from conjugax.io._source import Source
+from conjugax.io._table import Table, fold
+from conjugax.io.timeline import count_frames
+
+# The seconds in each unit.
+_UNITS = {
+    "s|secs?|seconds?": 1.0,
+    "ms|msecs?|millis|milli_?seconds?": 1e-3,
+    "[uμ]s|[uμ]secs?|micros|micro_?seconds?": 1e-6,
+    "ns|nsecs?|nanos|nano_?seconds?": 1e-9,
+    "min|mins|minutes": 60.0,
+    "h|hrs?|hours": 3600.0,
+}
+_UNIT = "|".join(_UNITS)
+_TIME = r"times?|time_?stamps?|date_?time|time_?code|t|ts|pts|elapsed|clock|unix"
+_PLAIN_NAME = re.compile(rf"({_TIME})(_?(in_)?(?P<unit>{_UNIT}))?(_(\w+_)?(mm_ss|utc)\w*)?")
+_QUALIFIED_NAME = re.compile(rf"(\w+_)?(times?|time_?stamps?|elapsed)(_\w+?)??(_(?P<unit>{_UNIT}))?")
+_UNIT_NAME = re.compile(r"(?P<unit>secs?|seconds?|ms|msecs?|millis|milli_?seconds?|minutes)")
+_CLOCK = (
+    r"(?:(?P<hours>\d+):)?(?P<minutes>\d+):(?P<seconds>\d\d(?:[.,]\d+|:\d{3,})?)(?:\s*(?P<half>[AaPp])[Mm])?"
+)
+_DAY = 86_400
+
+Place = Callable[[int], str]
+
+
+def table_times(table: Table) -> np.ndarray | None:
+    """Each row's time in seconds, or NaN where its cell is empty. None if no column tells the time.
+
+    Times of day count from the midnight before the first row. Of several columns, the finest is taken.
+    """
+    found = []
+    for column, name in enumerate(table.names):
+        plain = _PLAIN_NAME.fullmatch(fold(name))
+        match = plain or _UNIT_NAME.fullmatch(fold(name)) or _QUALIFIED_NAME.fullmatch(fold(name))
+        is_index = column == 0 and len(table.header) > 0 and not name
+        if not match and not is_index:
+            continue
+        if table.is_text(column):
+            values = _clock_seconds(table, column)
+            unit: float | None = 1.0
+        elif plain or not table.is_words(column):
+            values = table.numbers([column])[:, 0]
+            unit = _seconds_in(match["unit"] if match else None)
+        else:
+            continue
+        known = values[np.isfinite(values)]
+        distinct = len(np.unique(known))
+        if distinct < 2 or (is_index and unit is None and not (known % 1).any()):
+            continue
+        # A column such as `inference_time` is a measurement, unless it rises.
+        if (plain or np.mean(np.diff(known) >= 0) > 0.9) and (unit or not counts_frames(known)):
+            found.append((distinct, bool(plain), unit is not None, -column, values, unit))
+    if not found:
+        return None
+    *_, column, values, unit = max(found, key=lambda each: each[:4])
+    return values * (unit or infer_unit(table.source, values, f"column {table.label(-column)!r}"))
+
+
+def counts_frames(values: np.ndarray) -> bool:
+    """Whether these "times" are frame numbers, which exporters write when they do not know the rate."""
+    return bool(not (values % 1).any() and _typical_step(values) == 1)
+
+
+def infer_unit(source: Source, values: np.ndarray, what: str) -> float:
+    """The seconds in the one unit that gives these times the frame rate of a camera."""
+    distinct = np.unique(values[np.isfinite(values)])
+    step = _typical_step(distinct)
+    if 1e-3 <= step < 1 or np.isnan(step):
+        return 1.0
+    for unit, name in ((1e-3, "milliseconds"), (1e-6, "microseconds"), (1e-9, "nanoseconds")):
+        if 4 <= 1 / (step * unit) <= 250:
+            source.note(f"its {what} rises in steps too long for seconds, and is read as {name}.")
+            return unit
+    raise source.error(
+        f"its {what} rises by {step:g} from frame to frame, and the unit is not clear. Give the times in "
+        "seconds, in a column named `time_s`; or name the unit, as in `time_ms` or `time_min`."
+    )
+
+
+def checked_times(source: Source, times: np.ndarray, place: Place = "frame {}".format) -> np.ndarray:
+    """The times of successive frames, which must rise. `place` names a frame for a message."""
+    if not np.isfinite(times).all():
+        raise source.error(
+            f"{place(int(np.isfinite(times).argmin()))} has no time. Give it one, or delete it."
+        )
+    steps = np.diff(times)
+    ticks = np.flatnonzero(steps > 0) + 1
+    if (steps >= 0).all() and 2 <= len(ticks) < 0.9 * len(steps) and (steps == 0).sum() > 5:
+        source.note("its clock is coarser than its frames, so frames are spaced evenly between its ticks.")
+        return times_of_frames(ticks, times[ticks], len(times))
+    if (steps <= 0).any():
+        row = int(np.argmax(steps <= 0)) + 1
+        fault = "repeats" if steps[row - 1] == 0 else f"goes back from {times[row - 1]:.13g} s to"
+        raise source.error(
+            f"the time {fault} {times[row]:.13g} s at {place(row)}. Times must rise: correct it, and keep one "
+            "recording in each file."
+        )
+    if count_frames(times)[-1] > max(1_000_000, 100 * len(times)):
+        row = int(steps.argmax()) + 1
+        raise source.error(
+            f"the time jumps by {steps[row - 1]:.6g} s at {place(row)}, far beyond its {len(times)} frames. "
+            "Correct it, or split the file there."
+        )
+    return times
+
+
+def times_of_frames(frames: np.ndarray, times: np.ndarray, length: int) -> np.ndarray:
+    """The times of `length` frames, from those of two or more of them."""
+    every = np.arange(length)
+    period = (times[-1] - times[0]) / (frames[-1] - frames[0])
+    return np.interp(every, frames, times) + period * (every - np.clip(every, frames[0], frames[-1]))
+
+
+def _typical_step(values: np.ndarray) -> float:
+    steps = np.diff(np.unique(values))
+    return float(np.quantile(steps, 0.5, method="lower")) if len(steps) else np.nan
+
+
+def _seconds_in(unit: str | None) -> float | None:
+    return next((seconds for names, seconds in _UNITS.items() if re.fullmatch(names, unit or "")), None)
+
+
+def _clock_seconds(table: Table, column: int) -> np.ndarray:
+    """Reads `14:03:22.5`, `3:22.5` and `2:03:22.5 PM`, with or without a date. Other text is NaN."""
+    cells = pd.Series(table.words(column), dtype="string")
+    if cells.str.match(r"\d{4}-\d\d-\d\d[T ]\d").any():
+        moments = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
+        if moments.notna().any():
+            midnight = pd.Timestamp(cells[moments.first_valid_index()]).normalize()
+            midnight = midnight if midnight.tzinfo else midnight.tz_localize("UTC")
+            return (moments - midnight).dt.total_seconds().to_numpy(float)
+    parts = cells.str.extract(_CLOCK)
+    hours = parts["hours"].fillna("0").astype(float)
+    hours = hours.where(parts["half"].isna(), hours % 12 + np.where(parts["half"].isin(["P", "p"]), 12, 0))
+    seconds = parts["seconds"].str.replace("[,:]", ".", regex=True).astype(float)
+    times = np.array(3600 * hours + 60 * parts["minutes"].astype(float) + seconds, float)
+    # The clock starts again at midnight, or on the hour if it shows no hours, as in a file that Excel saved.
+    cycle = _DAY if parts["hours"].notna().any() else 3600
+    known = np.isfinite(times)
+    times[known] += cycle * np.cumsum(np.diff(times[known], prepend=0) < -0.95 * cycle)
+    return times

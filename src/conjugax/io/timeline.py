@@ -1,0 +1,169 @@
+"""When each frame of a recording was taken, and which frames its timestamps show to be dropped."""
+
+import dataclasses
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+_RATE_WINDOW = 61  # A slower rate that holds for half this many frames is a change of rate, and not a loss.
+_CATCH_UP = 8  # Frames that were only delivered late are followed by quick ones, within this many.
+_JITTER_DEVIATIONS = 4.5
+_SAME_RATE = 0.2
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Timeline:
+    """The times of a recording's T frames, in seconds on the recording's own clock.
+
+    A frame that was dropped has its place among the T, so a gap in time is also a gap in every array.
+
+    Attributes:
+        length: T.
+        fps: Frames per second. If the rate changes, it is the one that most frames have.
+        stamps: (T,) when each frame starts, interpolated where it was dropped. None if the file has no
+            timestamps; frame i then starts at i / fps.
+        dropped: (T,) the frames that the file lacks; None if it lacks none.
+        counts_dropped: Whether frame numbers count the dropped frames. They do not if the file numbers its own
+            frames, as a video does.
+    """
+
+    length: int
+    fps: float
+    stamps: np.ndarray | None = None
+    dropped: np.ndarray | None = None
+    counts_dropped: bool = True
+
+    @classmethod
+    def of(cls, times: np.ndarray) -> "Timeline":
+        """From two or more rising times in seconds, one for each frame that a file numbers.
+
+        NaN marks a frame that is known to be dropped. If there is none, jumps in the times show where they are.
+        """
+        stamped = np.isfinite(times)
+        known = times[stamped]
+        frames = count_frames(known) if stamped.all() else np.flatnonzero(stamped)
+        length = max(len(times), int(frames[-1]) + 1)
+        fps = _frame_rate(frames, known)
+        dropped = np.ones(length, bool)
+        dropped[frames] = False
+        stamps = _extended(np.arange(length), frames, known, 1 / fps)
+        return cls(length, fps, stamps, dropped if dropped.any() else None, not stamped.all())
+
+    def __repr__(self) -> str:
+        return f"<Timeline of {self.length} frames from {self.start:g} s, at {self.fps:g} a second>"
+
+    @property
+    def start(self) -> float:
+        """When the first frame starts."""
+        return float(self.time_at(0))
+
+    @property
+    def duration(self) -> float:
+        """The seconds from the start of the first frame to the end of the last."""
+        return float(self.seconds(0, self.length))
+
+    @property
+    def times(self) -> np.ndarray:
+        """(T,) when each frame starts."""
+        return self.time_at(np.arange(self.length))
+
+    def time_at(self, frames: ArrayLike) -> np.ndarray:
+        """When these frames start. They may be fractions, or lie outside the recording."""
+        if self.stamps is None:
+            return np.asarray(frames) / self.fps
+        return _extended(frames, np.arange(self.length), self.stamps[:], 1 / self.fps)
+
+    def frame_at(self, times: ArrayLike) -> np.ndarray:
+        """The inverse of `time_at`: 2.5 is halfway through frame 2."""
+        if self.stamps is None:
+            return np.asarray(times) * self.fps
+        return _extended(times, self.stamps[:], np.arange(self.length), self.fps)
+
+    def seconds(self, first: ArrayLike, count: ArrayLike) -> np.ndarray:
+        """How long `count` frames last, from the frame `first`."""
+        if self.stamps is None:
+            return np.asarray(count) / self.fps
+        return (self.time_at(np.add(first, count)) - self.time_at(first)).round(6)
+
+    @property
+    def recorded(self) -> np.ndarray:
+        """The frames that the file has."""
+        return np.arange(self.length) if self.dropped is None else np.flatnonzero(~self.dropped[:])
+
+    @property
+    def numbered(self) -> np.ndarray:
+        """The frames that have a number in the results: number n is the frame `numbered[n]`."""
+        return np.arange(self.length) if self.counts_dropped else self.recorded
+
+    def pace(self) -> np.ndarray | None:
+        """(T + 1,) the frames' edges without their jitter, in units of 1 / fps. None if the rate is steady."""
+        if self.stamps is None:
+            return None
+        edges = (self.time_at(np.arange(self.length + 1)) - self.start) * self.fps
+        lag = ndimage.gaussian_filter1d(edges - np.arange(len(edges)), 3, mode="nearest")
+        return np.arange(len(edges)) + lag if np.ptp(lag) > 1 else None
+
+
+def count_frames(times: np.ndarray) -> np.ndarray:
+    """The frame of each of these rising times, from 0, counting the frames that were dropped between them.
+
+    A step holds dropped frames if it is longer than jitter explains, and the frames around it do not make up
+    the delay.
+    """
+    steps = np.diff(times)
+    if len(steps) < 2:
+        return np.arange(len(times))
+    period = _local_period(steps)
+    delay = steps - period
+    jitter = 1.4826 * np.median(np.abs(delay))
+    is_gap = (delay > np.maximum(period / 2, _JITTER_DEVIATIONS * jitter)) & (_lasting(delay) > period / 4)
+    # A long gap is counted in periods, so those must be known better than a running median knows them.
+    usual = _is_usual(period)
+    if (usual & ~is_gap).any():
+        period = np.where(usual, steps[usual & ~is_gap].mean(), period)
+    strides = np.where(is_gap, np.maximum(np.rint(steps / period), 1), 1)
+    return np.append(0, strides.cumsum()).astype(np.int64)
+
+
+def _local_period(steps: np.ndarray) -> np.ndarray:
+    """The usual step around each step."""
+    window = min(_RATE_WINDOW, 2 * len(steps) - 1)
+    single = ndimage.median_filter(steps, window, mode="mirror")
+    # Where frames are delivered in bursts, most steps are almost nothing.
+    averaged = ndimage.median_filter(ndimage.uniform_filter1d(steps, 4), window, mode="mirror")
+    in_bursts = len(steps) > _RATE_WINDOW and np.median(steps) < averaged.mean() / 4
+    return averaged if in_bursts else single
+
+
+def _lasting(delay: np.ndarray) -> np.ndarray:
+    """How much of each step's delay is left, once the steps on either side have made up all that they do."""
+    lag = np.pad(np.append(0, delay.cumsum()), _CATCH_UP - 1, mode="edge")
+    windows = sliding_window_view(lag, _CATCH_UP)
+    return windows[_CATCH_UP:].min(1) - windows[:-_CATCH_UP].max(1)
+
+
+def _is_usual(period: np.ndarray) -> np.ndarray:
+    return np.abs(period / np.quantile(period, 0.5, method="lower") - 1) < _SAME_RATE
+
+
+def _frame_rate(frames: np.ndarray, times: np.ndarray) -> float:
+    """The roundest rate that the stamps allow, so that 30 is not 30.0002 because they were rounded."""
+    elapsed = times - times[0]
+    period, offset = np.polyfit(frames, elapsed, 1)
+    scatter = np.abs(elapsed - offset - period * frames).max()
+    if scatter > 2 * period:  # The rate changes.
+        steps, strides = np.diff(times), np.diff(frames)
+        usual = _is_usual(_local_period(steps / strides))
+        return float(f"{strides[usual].sum() / steps[usual].sum():.4g}")
+    fps = float(1 / period)
+    candidates = [round(fps), round(fps * 1.001) / 1.001, *(round(fps, digits) for digits in range(1, 6))]
+    tolerance = 2 * scatter / elapsed[-1] + 1e-9
+    return float(next((each for each in candidates if abs(each / fps - 1) <= tolerance), round(fps, 6)))
+
+
+def _extended(wanted: ArrayLike, known: np.ndarray, values: np.ndarray, slope: float) -> np.ndarray:
+    """Linear interpolation, which goes on with `slope` beyond the ends."""
+    places = np.asarray(wanted, float)
+    return np.interp(places, known, values) + slope * (places - np.clip(places, known[0], known[-1]))
