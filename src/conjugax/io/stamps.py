@@ -1,11 +1,13 @@
 """Timestamps as files hold them: finding them in a table, their unit, and the mistakes that they may have."""
 
+import math
 import re
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
+from conjugax.errors import DataError
 from conjugax.io._source import Source
 from conjugax.io._table import Table, fold
 from conjugax.io.timeline import count_frames
@@ -28,6 +30,7 @@ _CLOCK = (
     r"(?:(?P<hours>\d+):)?(?P<minutes>\d+):(?P<seconds>\d\d(?:[.,]\d+|:\d{3,})?)(?:\s*(?P<half>[AaPp])[Mm])?"
 )
 _DAY = 86_400
+SAME_RATE = 0.01  # So 30 may stand for 29.97.
 
 Place = Callable[[int], str]
 
@@ -111,6 +114,15 @@ def checked_times(source: Source, times: np.ndarray, place: Place = "frame {}".f
             "Correct it, or split the file there."
         )
     return times
+
+
+def check_rate(place: object, stamped: float, given: float | None) -> None:
+    """Refuses a frame rate from the user that contradicts the one that the timestamps of `place` give."""
+    if given is not None and not math.isclose(stamped, given, rel_tol=SAME_RATE):
+        raise DataError(
+            f"{place}: its timestamps give {stamped:.4g} frames per second, but --fps says {given:g}. Leave out "
+            "--fps, so that each file has its own rate. If the timestamps are wrong, correct them."
+        )
 
 
 def times_of_frames(frames: np.ndarray, times: np.ndarray, length: int) -> np.ndarray:

@@ -83,7 +83,9 @@ def poses_in(sources: list[Source], contents: list[PoseFile]) -> list[Recording]
     report_notes(sources)
     pairs = [(source, track) for source, tracks in files.items() for track in tracks]
     return [
-        Recording(name, track.keypoints, track.positions, track.confidence, track.fps, source.path, track.times)
+        Recording(
+            name, track.keypoints, track.positions, track.confidence, track.fps, source.path, track.times
+        )
         for name, (source, track) in zip(labels, pairs, strict=True)
     ]
 
