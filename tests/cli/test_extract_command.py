@@ -50,6 +50,7 @@ def test_the_file_is_laid_out_as_documented_and_has_a_preview():
             "scalars",
             "background",
             "arena",
+            "times",
         }
         assert set(file["scalars"]) == {"length", "width", "area", "speed"}
         assert (file.attrs["version"], file["frames"].shape) == (1, (30, 64, 64))
@@ -74,8 +75,7 @@ def test_earlier_results_are_replaced_only_on_request():
     succeed("extract mouse.mp4 -o a.h5 --no-preview")
     assert "a.h5: it exists" in refusal("mouse.mp4 -o a.h5")
     assert "it holds crops already" in refusal("a.h5 -o b.h5")
-    succeed("extract mouse.mp4 -o a.h5 --no-preview --overwrite --fps 50")
-    assert io.read_crops("a.h5").fps == 50
+    succeed("extract mouse.mp4 -o a.h5 --no-preview --overwrite")
     with h5py.File("video.h5", "w") as file:
         file["frames"] = FRAMES
     assert "would be lost" in refusal("video.h5 -o video.h5 --overwrite")
@@ -87,6 +87,7 @@ def test_earlier_results_are_replaced_only_on_request():
         ("absent.mp4 -o a.h5", "there is no such file"),
         ("mouse.mp4 -o a.csv", "End the name in .h5"),
         ("mouse.mp4 -o a.h5 --fps 0", "--fps must be a positive number"),
+        ("mouse.mp4 -o a.h5 --fps 50", "its timestamps give 20 frames per second, but --fps says 50"),
         ("mouse.mp4 -o a.h5 --shape 64x48", "whole numbers joined by commas"),
         ("mouse.mp4 -o a.h5 --shape 48,64", "it states its own shape, 96,128"),
         ("mouse.mp4 -o a.h5 --field-of-view 200", "between 0 and 180"),

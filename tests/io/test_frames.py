@@ -43,7 +43,8 @@ def encode(path, codec, pixels, frames=GREYS, times=range(50)):
 )
 def test_frames_are_found_by_number_in_any_order(tmp_path, suffix, codec):
     video = open_video(encode(tmp_path / f"a{suffix}", codec, "yuv420p"))
-    assert (len(video), video.listed, video.dropped, video.fps, video.depth) == (50, 50, 0, 25, False)
+    assert (len(video), video.listed, video.fps, video.depth) == (50, 50, 25, False)
+    np.testing.assert_allclose(video.times, np.arange(50) / 25, atol=1e-6)
     frames = np.stack(list(video.frames()))
     np.testing.assert_array_equal(frames.mean(1).argmax(1), np.arange(50))
     numbers = [5, 5, 30, 31, 49, 3, 0, 23, 24, 36]
@@ -83,12 +84,6 @@ def test_sixteen_bit_grey_is_told_from_depth_unless_overruled(tmp_path):
     path = encode(tmp_path / "a.mkv", "ffv1", "gray16le", GREYS * np.uint16(100) + np.uint16(20_000))
     assert not open_video(path).depth
     assert open_video(path, depth=True).depth
-
-
-def test_dropped_frames_are_counted_and_are_no_sign_of_a_short_file(tmp_path):
-    for name in ("a.avi", "a.mkv"):
-        video = open_video(encode(tmp_path / name, "ffv1", "gray", times=[*range(20), *range(23, 53)]))
-        assert (len(video), video.listed, video.dropped) == (50, 50, 3)
 
 
 def test_written_colour_video_keeps_its_colours_and_has_its_index_first(tmp_path):

@@ -100,7 +100,8 @@ class Segmenter:
             reading = dataclasses.replace(reading, keypoints=names(keypoints))
         notes: list[str] = []
         kind, workspace = kind_named(self.kind), Workspace(memory, None if scratch is None else Path(scratch))
-        with keeping(notes), open_study(recordings, reading, workspace, progress) as study:
+        span = self.preparation.appearance.span if self.preparation.appearance else None
+        with keeping(notes), open_study(recordings, reading, workspace, progress, span) as study:
             rates = [reading.rate(recording) for recording in study.subjects]
             self._check_rates(study.subjects, rates)
             check_order(study)

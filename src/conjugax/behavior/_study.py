@@ -16,9 +16,10 @@ import numpy as np
 
 from conjugax.behavior._labels import LabelInputs, Labels, read_labels
 from conjugax.behavior._notes import note
+from conjugax.behavior._pairing import Candidate, pair
 from conjugax.behavior._progress import Progress
 from conjugax.behavior._reading import Reading, origin
-from conjugax.behavior._video import extract
+from conjugax.behavior._video._extract import DEFAULT_SPAN, extract
 from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError
 from conjugax.io import Recording
@@ -28,6 +29,7 @@ from conjugax.io._frames import open_video
 from conjugax.io._poses.movement import is_dataset, recordings_from
 from conjugax.io._poses.read import NoPosesError, poses_in, read_file
 from conjugax.io._source import Source, report_notes
+from conjugax.io.stamps import check_rate
 
 # Paths, `Recording`s, `Crops` and xarray datasets; one, or a list. A list within that holds one arena's animals.
 Inputs = Any
@@ -71,15 +73,21 @@ def path_of(subject: Subject) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def open_study(inputs: Inputs, reading: Reading, workspace: Workspace, progress: Progress) -> Iterator[Study]:
-    """Reads the inputs. A video's crops are kept in the workspace's folder, or else until the block ends."""
+def open_study(
+    inputs: Inputs, reading: Reading, workspace: Workspace, progress: Progress, span: float | None = None
+) -> Iterator[Study]:
+    """Reads the inputs. A video's crops are kept in the workspace's folder, or else until the block ends.
+
+    Args:
+        span: The side in millimetres at which to crop depth video, if not the default.
+    """
     single = _is_path(inputs) or isinstance(inputs, Subject) or is_dataset(inputs)
     given = [inputs] if single else list(inputs)
     with tempfile.TemporaryDirectory(prefix="conjugax-") as scratch:
         progress("Reading", 0, 1)
-        found = [pair for at, each in enumerate(given) if not _is_path(each) for pair in _objects(each, at)]
+        found = [item for at, each in enumerate(given) if not _is_path(each) for item in _objects(each, at)]
         if paths := list(filter(_is_path, given)):
-            files = _files(paths, reading, workspace, workspace.folder or Path(scratch), progress)
+            files = _files(paths, reading, workspace, workspace.folder or Path(scratch), progress, span)
             found += [(each, each.source) for each in files]
         progress("Reading", 1, 1)
         subjects = [subject for subject, _ in found]
@@ -110,6 +118,7 @@ def _files(
     workspace: Workspace,
     scratch: Path,
     progress: Progress,
+    span: float | None,
 ) -> Sequence[Subject]:
     """From a folder that holds several sorts of file, takes its poses, or else its crops, or else its videos."""
     sources = find_sources(paths, _WANTED)
@@ -126,24 +135,39 @@ def _files(
     report = functools.partial(progress, "Reading")
     if rest and not footage:
         try:
-            return poses_in(
+            recordings = poses_in(
                 rest,
                 workspace.each(lambda each: workspace.keep(read_file(each, reading.keypoints)), rest, report),
             )
         except NoPosesError:
             if not crops + videos:
                 raise
+        else:
+            _note_untracked(crops + videos, recordings)
+            return recordings
     for each in rest + [video for video in videos if crops and not video.named]:
         each.notes[:] = [f"left out, as this run takes {'crops' if crops else 'videos'}."]
     report_notes(sources)
     chosen = [each for each in sources if each in crops or (each in videos and (each.named or not crops))]
     found = workspace.each(
-        lambda each: workspace.keep(_crops(each, reading, scratch, progress)), chosen, report
+        lambda each: workspace.keep(_crops(each, reading, scratch, progress, span)), chosen, report
     )
     return [
         dataclasses.replace(each, name=name, source=source.path)
         for each, source, name in zip(found, chosen, name_parts({each: [""] for each in chosen}), strict=True)
     ]
+
+
+def _note_untracked(footage: Sequence[Source], recordings: Sequence[Recording]) -> None:
+    """Tells of each video that no pose file stands for. A tracker's own video has its pose file's name, and more."""
+    origins = {each.name: each.source for each in recordings}
+    candidates = [Candidate(each.path, [each.path.stem]) for each in footage]
+    paired = {footage[number] for number in pair(origins, candidates).chosen.values()}
+    stems = tuple(f"{each.source.stem}_" for each in recordings if each.source)
+    for each in footage:
+        if each not in paired and not each.path.stem.startswith(stems):
+            each.note("left out, as this run takes pose files, and none is named after it.")
+    report_notes(footage)
 
 
 def _is_by_product(source: Source) -> bool:
@@ -152,12 +176,14 @@ def _is_by_product(source: Source) -> bool:
     return name.endswith(".preview.mp4") or (name.endswith(".truth.csv") and not source.named)
 
 
-def _crops(source: Source, reading: Reading, scratch: Path, progress: Progress) -> Crops:
+def _crops(source: Source, reading: Reading, scratch: Path, progress: Progress, span: float | None) -> Crops:
     if holds_crops(source.path):
         return read_crops(source.path)
     with source.reading():
         status = source.path.stat()
-    identity = os.fsencode(f"{source.path.absolute()} {status.st_size} {status.st_mtime_ns} {reading.fps}")
+    identity = os.fsencode(
+        f"{source.path.absolute()} {status.st_size} {status.st_mtime_ns} {reading.fps} {span}"
+    )
     path = scratch / f"crops-{hashlib.sha256(identity).hexdigest()[:16]}.h5"
 
     def report(stage: str, done: int, total: int) -> None:
@@ -165,8 +191,11 @@ def _crops(source: Source, reading: Reading, scratch: Path, progress: Progress) 
 
     if path.exists():
         return read_crops(path)
-    fps = open_video(source.path).fps or reading.assumed_rate(str(source.path))
-    return extract(source.path, path, fps=fps, preview=False, progress=report)
+    video = open_video(source.path)
+    fps = video.fps or reading.assumed_rate(str(source.path))
+    if video.times is not None and reading.overrules:  # Before the long wait.
+        check_rate(source.path, fps, reading.fps)
+    return extract(source.path, path, fps=fps, span=span or DEFAULT_SPAN, preview=False, progress=report)
 
 
 def _size(subject: Subject) -> tuple[int, int]:

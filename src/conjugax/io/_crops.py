@@ -58,6 +58,8 @@ class Crops:
         fps: Frames per second, if known.
         source: The file that was read: the crops, or the video itself.
         video: Where the video was when it was extracted.
+        times: (T,) when each frame was taken, in seconds, if the video has timestamps. A dropped frame has no row.
+        span: For depth, the side of a picture in millimetres, if known.
     """
 
     name: str
@@ -70,6 +72,8 @@ class Crops:
     depth: bool = False
     source: Path | None = None
     video: Path | None = None
+    times: np.ndarray | None = None
+    span: float | None = None
 
     def __repr__(self) -> str:
         return f"Crops({self.name!r}, {len(self.present)} frames of {'depth' if self.depth else 'grey'})"
@@ -85,6 +89,7 @@ def read_crops(path: str | os.PathLike[str]) -> Crops:
             raise source.other_content("it does not hold crops. Make them with `conjugax extract`.")
         if (version := file.attrs["version"]) > _VERSION:
             raise source.error(f"its format is version {version}, from a later conjugax. Upgrade conjugax.")
+        millimetres = file.attrs.get("mm_per_pixel")
         return Crops(
             name=source.path.stem,
             pictures=Pictures(source.path.absolute(), file["frames"].shape),
@@ -96,6 +101,8 @@ def read_crops(path: str | os.PathLike[str]) -> Crops:
             depth=bool(file.attrs["depth"]),
             source=source.path,
             video=Path(os.fsdecode(file.attrs["video"])) if "video" in file.attrs else None,
+            times=file["times"][:] if "times" in file else None,
+            span=None if millimetres is None else round(float(file.attrs["span"] * millimetres), 3),
         )
 
 

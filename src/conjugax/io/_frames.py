@@ -10,15 +10,17 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from conjugax.errors import FileError
 from conjugax.io._encoded import Encoded
 from conjugax.io._files import DATA_SUFFIXES
-from conjugax.io._source import Source
+from conjugax.io._source import Source, report_notes
 from conjugax.io._stacks import HDF5_SUFFIXES, RAW_SUFFIXES, Raw, Stored
+from conjugax.io.timeline import Timeline
 from conjugax.runtime.atomic import replacing
 
-_FARTHEST = 10_000  # millimetres
+_FARTHEST, _TALLEST = 10_000, 200  # millimetres
 _MOST_BLANK = 30  # frames, as a camera starts
 
 
@@ -27,29 +29,42 @@ class Video:
     """A video on disk. It holds no file open, and its length is its number of frames.
 
     Attributes:
-        fps: Frames per second, if the file states them.
         depth: Whether a pixel is a distance from the camera in millimetres, with 0 for no reading.
     """
 
     path: Path
     height: int
     width: int
-    fps: float | None
     depth: bool
     _reader: Encoded | Raw | Stored = dataclasses.field(repr=False)
 
     def __len__(self) -> int:
-        return self._reader.count
+        return self._reader.index.count
 
     @property
     def listed(self) -> int:
         """The frames that its header promises, which are more than it holds if it is cut short."""
-        return self._reader.listed
+        return self._reader.index.listed
 
     @property
-    def dropped(self) -> int:
-        """The frames that the camera skipped, going by the gaps in the times of the rest."""
-        return self._reader.dropped
+    def times(self) -> np.ndarray | None:
+        """When each frame was taken, in seconds, if the file has timestamps."""
+        return self._reader.index.times
+
+    @functools.cached_property
+    def fps(self) -> float | None:
+        """Frames per second, by its timestamps or else its header."""
+        return self._reader.index.fps if self.times is None else Timeline.of(self.times).fps
+
+    @property
+    def bits(self) -> int:
+        """The bits of a pixel, if FFmpeg decodes it to one channel of more than 8; otherwise 0."""
+        return self._reader.bits if isinstance(self._reader, Encoded) else 0
+
+    @property
+    def focal_length(self) -> float | None:
+        """In pixels, if the file names its depth camera."""
+        return self._reader.focal_length if isinstance(self._reader, Encoded) else None
 
     def frames(self, numbers: Iterable[int] | None = None, *, color: bool = False) -> Iterator[np.ndarray]:
         """Yields every frame, or those of the given numbers: in any order, but quickest if they rise.
@@ -59,7 +74,7 @@ class Video:
                 frame is (height, width), of grey or of depth, in the file's own range.
         """
         wanted = None if numbers is None else map(self._checked, numbers)
-        for frame in self._reader.read(wanted, color and not self.depth):
+        for frame in self._reader.read(wanted, color and not (self.depth or self.bits)):
             if color:
                 frame = (
                     self.shown(frame) if frame.ndim == 3 else np.repeat(self.shown(frame)[..., None], 3, -1)
@@ -77,7 +92,7 @@ class Video:
     def spread(self, count: int) -> np.ndarray:
         """The numbers of about so many frames from start to end: key frames, which are quick to read, if enough."""
         numbers = np.linspace(0, len(self) - 1, count)
-        if len(keys := np.asarray(self._reader.keys)) >= count / 3:
+        if len(keys := self._reader.index.keys) >= max(2, count / 3):
             numbers = keys[np.searchsorted(keys, numbers, "right") - 1]
         return np.unique(numbers.round().astype(int))
 
@@ -103,6 +118,7 @@ def open_video(
     shape: tuple[int, ...] | None = None,
     depth: bool | None = None,
     variable: str | None = None,
+    as_tracked: bool = False,
 ) -> Video:
     """Opens a raw 16-bit file (.dat, .raw), an HDF5 file, or any video that FFmpeg decodes.
 
@@ -110,6 +126,7 @@ def open_video(
         shape: The height and width of a raw file's frames, by default 424 and 512.
         depth: By default, a video is of depth if it has one channel, whose values could be millimetres.
         variable: The data set to read, from an HDF5 file that has several videos.
+        as_tracked: Gives the pictures that pose trackers see, and not those that a player shows. See `Encoded`.
     """
     source = Source(Path(path))
     if not source.path.is_file():
@@ -123,22 +140,40 @@ def open_video(
             reader = Stored(source, variable)
         elif suffix in (*DATA_SUFFIXES, ".txt"):
             raise source.other_content("this is no video. Give a video, raw 16-bit frames or an HDF5 file.")
+        elif suffix in RAW_SUFFIXES:
+            reader = Raw(source, shape)
         else:
-            reader = Raw(source, shape) if suffix in RAW_SUFFIXES else Encoded(source)
+            reader = Encoded(source, depth=depth, as_tracked=as_tracked)
     if variable is not None and not isinstance(reader, Stored):
         raise source.error("only an HDF5 file has variables. Leave out --variable.")
     if shape is not None and tuple(shape) != (reader.height, reader.width):
         raise source.error(f"it states its own shape, {reader.height},{reader.width}. Leave out --shape.")
-    depth = reader.deep and _in_millimetres(reader) if depth is None else depth
-    return Video(source.path, reader.height, reader.width, reader.fps, depth, reader)
+    if depth is None:
+        depth = holds_depth(reader)
+    report_notes([source])
+    return Video(source.path, reader.height, reader.width, depth, reader)
 
 
-def _in_millimetres(reader: Encoded | Raw | Stored) -> bool:
-    """Whether the first frame that is not blank could be of depth: beyond a byte's range, and within a room."""
+def holds_depth(reader: Encoded | Raw | Stored) -> bool:
+    """Whether its values could be millimetres: in the first frame with any, beyond a byte and within a room."""
+    if not reader.deep:
+        return False
     for frame in itertools.islice(reader.read(None, False), _MOST_BLANK):
         if (values := frame[(frame > 0) & (frame < 2**16 - 1)]).size:
-            return bool(255 < np.quantile(values, 0.999) < _FARTHEST)
-    return True
+            if not 255 < np.quantile(values, 0.999) < _FARTHEST:
+                return False
+            break
+    # Grey video of 10 or 12 bits has the same range, but an animal's contrast in it is more than its height.
+    return not (isinstance(reader, Encoded) and reader.bits < 16 and _contrast(reader) > _TALLEST)
+
+
+def _contrast(reader: Encoded) -> float:
+    """How far the thing that moves usually differs from the background."""
+    numbers = np.unique(np.linspace(0, reader.index.count - 1, 7).astype(int))
+    frames = np.array(list(reader.read(numbers, False)), np.float32)
+    background = np.median(frames, 0)
+    change = np.where((frames > 0) & (background > 0), np.abs(frames - background), 0)
+    return float(np.median(ndimage.minimum_filter(change, (1, 5, 5)).max((1, 2))))
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 
 from conjugax.io._source import Source, listing
+from conjugax.io.frame_index import FrameIndex
 
 RAW_SUFFIXES = (".dat", ".raw")
 HDF5_SUFFIXES = (".h5", ".hdf5")
@@ -22,7 +23,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 class Raw:
     """Little-endian 16-bit frames, one after another, with no header."""
 
-    fps, deep, dropped, keys = None, True, 0, ()
+    deep = True
 
     def __init__(self, source: Source, shape: tuple[int, ...] | None) -> None:
         self._source = source
@@ -41,12 +42,12 @@ class Raw:
                 "pixels, which is not a whole number. Give the camera's --shape, as HEIGHT,WIDTH; or, if it is "
                 "cut short, copy it again."
             )
-        self.count = self.listed = int(frames)
+        self.index = FrameIndex(int(frames), int(frames))
 
     def read(self, numbers: Iterable[int] | None, color: bool) -> Iterator[np.ndarray]:
         # Read and not mapped, so that the frames behind do not count as the process's memory.
         with self._source.reading(), self._source.path.open("rb") as file:
-            for number in range(self.count) if numbers is None else numbers:
+            for number in range(self.index.count) if numbers is None else numbers:
                 file.seek(int(number) * self._pixels * _RAW_TYPE.itemsize)
                 yield np.fromfile(file, _RAW_TYPE, self._pixels).reshape(self.height, self.width)
 
@@ -70,25 +71,22 @@ def _row_length(pixels: np.ndarray, expected: int) -> int:
 class Stored:
     """A data set of (frames, height, width), with or without a last axis of red, green and blue."""
 
-    dropped, keys = 0, ()
-
     def __init__(self, source: Source, variable: str | None) -> None:
         self._source = source
         with source.reading(), h5py.File(source.path, "r") as file:
             self._name = _choose(source, picture_stacks(file), variable)
             frames = file[self._name]
-            self.count, self.height, self.width = frames.shape[:3]
-            if not self.count:
+            count, self.height, self.width = frames.shape[:3]
+            if not count:
                 raise source.error("it has no frames. Copy or export it again.")
-            self.listed = self.count
             rate = frames.attrs.get("fps", file.attrs.get("fps"))
-            self.fps = None if rate is None else float(np.squeeze(rate))
+            self.index = FrameIndex(count, count, None if rate is None else float(np.squeeze(rate)))
             self.deep = frames.shape[3:] != (3,) and frames.dtype.itemsize > 1
 
     def read(self, numbers: Iterable[int] | None, color: bool) -> Iterator[np.ndarray]:
         with self._source.reading(), h5py.File(self._source.path, "r", rdcc_nbytes=2**27) as file:
             frames = file[self._name]
-            for number in range(self.count) if numbers is None else numbers:
+            for number in range(self.index.count) if numbers is None else numbers:
                 frame = frames[number].squeeze()
                 frame = np.nan_to_num(frame, posinf=0, neginf=0) if frame.dtype.kind == "f" else frame
                 yield frame if frame.ndim == 2 or color else frame @ _LUMA

@@ -9,6 +9,7 @@ from scipy import ndimage
 from conjugax.behavior._video._heading import backwards, looks, taper
 from conjugax.behavior._video._scene import AbstractScene, NoAnimalError
 from conjugax.behavior._video._tracking import Sighting
+from conjugax.io.timeline import Timeline
 
 _GLIMPSE = 0.1  # of what counts as a hand
 _APPROACH = 0.5  # the seconds that a hand takes to come or go
@@ -51,7 +52,8 @@ class Log:
             self._looks.frombytes(looks(sighting.surroundings).tobytes())
         self._intrusions.append(intrusion)
 
-    def course(self, scene: AbstractScene, fps: float) -> Course:
+    def course(self, scene: AbstractScene, fps: float, times: np.ndarray | None = None) -> Course:
+        """Settles which frames have the animal, and which way it faces. `times` are the frames' own, if known."""
         intrusions, measures = np.asarray(self._intrusions), np.asarray(self._measures).reshape(-1, 10)
         hand = ndimage.binary_dilation(
             intrusions >= 1, iterations=max(1, round(_APPROACH * fps)), mask=intrusions > _GLIMPSE
@@ -61,13 +63,17 @@ class Log:
         present = ndimage.binary_opening(np.isin(np.arange(len(self)), seen) & ~hand, np.ones(2))
         if not present.any():
             raise NoAnimalError("it is never in view by itself for two frames running")
-        kept, times = present[seen], np.flatnonzero(present)
+        kept, rows = present[seen], np.flatnonzero(present)
+        moments = _moments(len(self), fps, times)[rows]
         _, x, y, axis, elongation, length, width, area, level, tapers = measures[kept].T
         appearance = np.asarray(self._looks).reshape(len(seen), -1)[kept]
-        runs = np.split(x + 1j * y, np.flatnonzero(np.diff(times) > 1) + 1)
-        steps = np.concatenate([np.gradient(run) for run in runs])
-        drift = np.concatenate([ndimage.gaussian_filter1d(np.gradient(run), 0.07 * fps) for run in runs])
-        turned = backwards(times, drift * fps / scene.body.length, axis, elongation, tapers, appearance, fps)
+        runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows) > 1) + 1)
+        velocities = [np.gradient(x[run] + 1j * y[run], moments[run]) for run in runs]
+        steps = np.concatenate(velocities)
+        drift = np.concatenate([ndimage.gaussian_filter1d(each, 0.07 * fps) for each in velocities])
+        turned = backwards(
+            moments, drift * fps / scene.body.length, axis, elongation, tapers, appearance, fps
+        )
 
         def spread(values: np.ndarray) -> np.ndarray:
             everywhere = np.full((len(self), *values.shape[1:]), np.nan, np.float32)
@@ -85,3 +91,12 @@ class Log:
             level=spread(level),
             scalars={name: spread(values * scale) for name, values in sizes.items()},
         )
+
+
+def _moments(count: int, fps: float, times: np.ndarray | None) -> np.ndarray:
+    """When each frame was taken, in units of 1 / fps: with its gaps and changes of rate, but without jitter."""
+    if times is None:
+        return np.arange(count)
+    timeline = Timeline.of(times)
+    pace = timeline.pace()
+    return timeline.recorded if pace is None else pace[timeline.recorded]

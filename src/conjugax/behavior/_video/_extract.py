@@ -1,5 +1,6 @@
 """The pipeline from a video to a file of crops."""
 
+import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -23,10 +24,14 @@ from conjugax.errors import FileError, ModelError
 from conjugax.io._crops import Crops, add_frames, finish_file, holds_crops, read_crops
 from conjugax.io._frames import Video, open_video
 from conjugax.io._stacks import HDF5_SUFFIXES
+from conjugax.io.stamps import check_rate
+from conjugax.io.timeline import count_frames
 from conjugax.runtime.atomic import replacing
 from conjugax.runtime.settings import check_between, check_fps, check_shape
 
+DEFAULT_SPAN = 160  # millimetres
 _SAMPLES = 60
+_KINECT_V2 = 70.6  # degrees across
 _BLOCK = 256  # frames
 _USUAL_FPS = 30.0  # sets the time scale of the search for the head, where the rate is unknown
 _MUCH_MISSING = 0.2
@@ -41,8 +46,8 @@ def extract(
     depth: bool | None = None,
     shape: tuple[int, ...] | None = None,
     variable: str | None = None,
-    field_of_view: float = 70.6,
-    span: float = 160,
+    field_of_view: float = _KINECT_V2,
+    span: float = DEFAULT_SPAN,
     preview: bool = True,
     overwrite: bool = False,
     progress: Progress = no_progress,
@@ -52,11 +57,12 @@ def extract(
     Args:
         video: Ordinary video, or depth as raw 16-bit frames, FFV1 or HDF5.
         output: The .h5 file to write.
-        fps: Frames per second. By default, the rate that the video states, if it does.
+        fps: Frames per second, for a video that has no timestamps. It must agree with any that it has.
         depth: Whether pixels are distances in millimetres. By default, judged from their type and range.
         shape: The height and width of a raw file's frames, by default 424 and 512.
         variable: The data set to read, from an HDF5 file that has several videos.
-        field_of_view: A depth camera's, across the picture, in degrees. The default is a Kinect v2's.
+        field_of_view: A depth camera's, across the picture, in degrees. The default is a Kinect v2's,
+            and gives way to the lens that an Azure Kinect's file names.
         span: The side of a depth crop, in millimetres. The default suits a mouse.
         preview: Whether to write a short video of the result beside `output`, ending in .preview.mp4.
         overwrite: Whether to replace those files if they exist.
@@ -64,12 +70,18 @@ def extract(
 
     Raises:
         FileError: The video is damaged or shows no animal, or an output exists. Nothing has been written.
+        DataError: `fps` contradicts the video's timestamps.
     """
     _check_settings(fps, shape, field_of_view, span)
     target = Path(output)
     film = _open_whole(Path(video), shape, depth, variable)
     _check_outputs(film.path, [target, *[preview_path(target)] * preview], overwrite)
+    if film.times is not None and film.fps is not None:
+        check_rate(film.path, film.fps, fps)
+        fps = None
     fps = fps or film.fps
+    if film.focal_length and field_of_view == _KINECT_V2:
+        field_of_view = math.degrees(2 * math.atan(film.width / 2 / film.focal_length))
     try:
         samples = _samples(film, progress)
         scene = (
@@ -144,7 +156,7 @@ def _write(
         # The crops wait in a scratch file until it is known which of them face backwards.
         with h5py.File(temporary, "w") as file, tempfile.TemporaryFile(dir=temporary.parent) as scratch:
             log = _track(video, scene, scratch, preview, progress)
-            course = log.course(scene, fps or _USUAL_FPS)
+            course = log.course(scene, fps or _USUAL_FPS, video.times)
             _copy_facing_right(scratch, add_frames(file, len(log), (CROP, CROP)), course)
             _describe(file, video, scene, course, fps)
         if preview is not None:
@@ -188,6 +200,8 @@ def _describe(file: h5py.File, video: Video, scene: AbstractScene, course: Cours
         "background": scene.background * (scene.sign if isinstance(scene, GreyScene) else 1),
         "arena": scene.arena,
     }
+    if video.times is not None:
+        arrays["times"] = video.times
     facts = {
         "depth": video.depth,
         "fps": fps,
@@ -203,10 +217,8 @@ def _describe(file: h5py.File, video: Video, scene: AbstractScene, course: Cours
 def _note_doubts(video: Video, scene: AbstractScene, course: Course) -> None:
     if len(course.present) < video.listed:
         note(f"{video.path}: it lists {video.listed} frames, but only {len(course.present)} could be read.")
-    if video.dropped:
-        note(
-            f"{video.path}: its timestamps skip {video.dropped} frames. The rest are treated as evenly spaced."
-        )
+    if video.times is not None and (dropped := count_frames(video.times)[-1] + 1 - len(video)):
+        note(f"{video.path}: its timestamps show {dropped} dropped frames, which count as gaps.")
     if (missing := 1 - course.present.mean()) > _MUCH_MISSING:
         note(
             f"{video.path}: {missing:.0%} of its frames are missing, and a hand or some other large thing is in "

@@ -17,11 +17,10 @@ from conjugax.cli._models.wording import blaming
 from conjugax.cli._terminal import progress
 from conjugax.data.needs import Needs
 from conjugax.errors import DataError, ModelError
-from conjugax.io._files import find_sources
 from conjugax.io._on_disk import OnDisk, Room
 from conjugax.io._results import Field
 from conjugax.io._sequences.choice import Choice, Chosen
-from conjugax.io._sequences.read import names_in, read_chosen, read_sources
+from conjugax.io._sequences.read import find_sequence_files, names_in, read_chosen, read_sources
 from conjugax.io._source import listing
 from conjugax.runtime import hosts
 from conjugax.runtime.memory import Memory, budget
@@ -62,7 +61,7 @@ class Data:
     @classmethod
     def read_share(cls, files: list[str], choice: Choice, memory: Memory) -> Self:
         """This process's files or, if there are too few to go round, its sequences in them."""
-        sources, room = find_sources(files), Room(budget(memory) // 8, index=False)
+        sources, room = find_sequence_files(files), Room(budget(memory) // 8, index=False)
         if len(set(hosts.gather(len(sources)))) > 1:
             raise DataError(
                 "The processes find different numbers of files. Give each the same list of them all."

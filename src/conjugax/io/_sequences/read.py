@@ -1,14 +1,16 @@
 """Reading data files of every format into sequences."""
 
 import dataclasses
+import os
 from collections.abc import Iterable
+from pathlib import Path
 
 import h5py
 import scipy.sparse
 
 from conjugax.errors import DataError, FileError
 from conjugax.io._encoded import VIDEO_SUFFIXES
-from conjugax.io._files import Paths, find_sources, name_parts
+from conjugax.io._files import Paths, Wanted, find_sources, holds_data, name_parts
 from conjugax.io._midi import KEYS, STEPS_PER_BEAT, read_tune
 from conjugax.io._on_disk import Room
 from conjugax.io._pandas_hdf import find_frames, read_frame
@@ -64,7 +66,29 @@ def names_in(names: str | Iterable[str], flag: str) -> tuple[str, ...]:
 
 def read_chosen(files: Paths, choice: Choice, room: Room | None = None) -> list[Chosen]:
     """`read_sequences`, with covariates. The values that find no `room` in memory are `OnDisk`."""
-    return read_sources(find_sources(files), choice, room or Room())
+    return read_sources(find_sequence_files(files), choice, room or Room())
+
+
+def find_sequence_files(files: Paths) -> list[Source]:
+    """`find_sources`, where a folder gives its videos only if it has no other data, since they often lie beside it."""
+    items = [files] if isinstance(files, str | os.PathLike) else list(files)
+    wanted = Wanted("tables, arrays, pose files or videos", lambda path: holds_data(path) or _is_video(path))
+    sources = find_sources(items, wanted)
+    if all(_is_video(each.path) for each in sources):
+        return sources
+    asked_for = set()
+    for item in items:
+        if _is_video(Path(item)):
+            asked_for |= {each.path.resolve() for each in find_sources(item, wanted)}
+    beside = [each for each in sources if _is_video(each.path) and each.path.resolve() not in asked_for]
+    for each in beside:
+        each.note("left out, as it is a video among other data. To read videos, name them or use a glob.")
+    report_notes(beside)
+    return [each for each in sources if each not in beside]
+
+
+def _is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
 def read_sources(sources: list[Source], choice: Choice, room: Room) -> list[Chosen]:
@@ -104,7 +128,7 @@ def _read_file(source: Source, choice: Choice, room: Room) -> list[Chosen]:
 
 def _sequences_in(source: Source, choice: Choice, room: Room) -> list[Chosen]:
     container = source.container()
-    if source.path.suffix.lower() in VIDEO_SUFFIXES:
+    if _is_video(source.path):
         return [_video(source, choice, room)]
     if choice.variable is not None and container in ("text", "npy", "midi"):
         source.note("it has no variables, so --variable is not used. Choose columns with --columns.")

@@ -116,14 +116,33 @@ def _opened(segmentation: Segmentation, name: str, path: Path) -> Video:
     if path.suffix.lower() in RAW_SUFFIXES and source and holds_crops(source):
         with h5py.File(source, "r") as crops:
             shape = tuple(crops.attrs["video_size"][::-1].tolist())
-    return open_video(path, shape=shape, depth=None if appearance is None else appearance.depth)
+    if appearance is None:
+        return open_video(path, as_tracked=True)
+    return open_video(path, shape=shape, depth=appearance.depth)
+
+
+def _ends_with_the_animal(poses: Path | None) -> bool:
+    """Whether this is one of SLEAP's files, which stop at the last frame in which an animal was found."""
+    if poses is None:
+        return False
+    if poses.suffix.lower() in (".slp", ".nwb") or ".analysis." in poses.name.lower():
+        return True
+    try:
+        if h5py.is_hdf5(poses):
+            with h5py.File(poses, "r") as file:
+                return "track_occupancy" in file
+        with poses.open("rb") as table:
+            return b"frame_idx" in table.readline(4096)
+    except OSError:  # The poses have moved since the run.
+        return False
 
 
 def _check(segmentation: Segmentation, name: str, video: Video) -> None:
     track = segmentation.tracks[name]
     frames = len(track.points)
     lengths = f"{video.path} has {len(video):,} frames, but the recording {name} has {frames:,}"
-    if abs(len(video) - frames) > _SLACK_FRAMES:
+    animal_left = frames < len(video) and _ends_with_the_animal(segmentation.sources[name])
+    if abs(len(video) - frames) > _SLACK_FRAMES and not animal_left:
         raise FileError(
             f"{lengths}, so clips could show the wrong moments. Give the very video that was tracked."
         )
@@ -140,7 +159,7 @@ def _check(segmentation: Segmentation, name: str, video: Video) -> None:
             f"{video.path} is {video.width} × {video.height} pixels, but the track of {name} {problem}. "
             "Give the very video that was tracked, and poses in its pixels."
         )
-    if len(video) != frames:
+    if len(video) != frames and not animal_left:
         note(f"{lengths}. They are taken to start together.")
     if video.fps and not math.isclose(video.fps, track.fps, rel_tol=0.05):
         note(
