@@ -23,7 +23,7 @@ def confident_points(
     """The positions (T, P, D) of `keypoints`, with NaN where the tracker doubted them.
 
     Trackers score on different scales, so the default threshold is half of what this recording's good points
-    score. For DeepLabCut that is the customary 0.5.
+    score, unless its tracker has a threshold of its own. For DeepLabCut that is the customary 0.5.
     """
     columns = [recording.keypoints.index(name) for name in keypoints]
     points = np.asarray(recording.positions, float)[:, columns]
@@ -34,6 +34,8 @@ def confident_points(
         points[collapsed] = np.nan
     if recording.confidence is not None:
         confidence = recording.confidence[:, columns]
+        if min_confidence is None:
+            min_confidence = recording.min_confidence
         if min_confidence is None:
             good = quantile(confidence[is_seen(points)], 0.9)
             min_confidence = float(np.fmax(good / 2, _LOWEST_CONFIDENCE))

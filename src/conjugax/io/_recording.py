@@ -19,6 +19,8 @@ class Recording:
         source: The file that it was read from.
         times: (T,) each frame's timestamp in seconds, on the recording's own clock; None if there are none.
             It is NaN in a frame that only a jump in the timestamps shows to be dropped.
+        min_confidence: The score below which the tracker itself rejects a point, if its scores are not on the
+            usual scale from 0 to 1.
     """
 
     name: str
@@ -28,6 +30,7 @@ class Recording:
     fps: float | None = None
     source: Path | None = None
     times: np.ndarray | None = None
+    min_confidence: float | None = None
 
     def __repr__(self) -> str:
         return f"<Recording {self.name}: positions {np.shape(self.positions)}, fps {self.fps}>"

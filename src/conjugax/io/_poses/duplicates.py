@@ -8,8 +8,11 @@ import numpy as np
 from conjugax.io._poses.tracks import Track
 from conjugax.io._source import Source
 
-# What DeepLabCut and JABS, and what SLEAP's export and compression, add to a name.
-_TRACKER = re.compile(r"(DLC|DeepCut)_.*shuffle\d+.*|_pose_est_v\d+$|_filtered$")
+# What trackers, and what SLEAP's export and compression, add to a name.
+_TRACKER = re.compile(
+    r"(DLC|DeepCut)_.*shuffle\d+.*|_superanimal_.*|_pose_est_v\d+$|_FacemapPose$|_filtered$"
+    r"|^init_(?=save_data_)|(?<=save_data_AVG)0$"
+)
 _EXPORT = re.compile(r"(\.\d{3}_.*)?\.analysis$|\.[ct]sv$")
 _PREFERRED = {".slp": 0, ".h5": 1}
 
@@ -20,9 +23,13 @@ def without_duplicates(
     """Leaves out other exports of a file beside it, and notes every other likely repeat."""
     videos: dict[tuple[Path, str], list[Source]] = {}
     dropped = set()
-    for source in sorted(
-        files, key=lambda s: (not s.named, not _is_filtered(s), _PREFERRED.get(s.path.suffix, 2))
-    ):
+
+    def preference(source: Source) -> tuple[int, ...]:
+        kind = _PREFERRED.get(source.path.suffix, 2)
+        filtered = source.path.stem.endswith("_filtered")
+        return not source.named, -_stage(source), not filtered, kind, -len(files[source][0].positions)
+
+    for source in sorted(files, key=preference):
         video = _TRACKER.sub("", _EXPORT.sub("", source.path.stem))
         kept = videos.setdefault((source.path.absolute().parent, video), [])
         if reason := next(filter(None, (_why_redundant(source, other, files) for other in kept)), None):
@@ -49,8 +56,16 @@ def without_duplicates(
     return remaining
 
 
-def _is_filtered(source: Source) -> bool:
-    return source.path.stem.endswith("_filtered")
+def _stage(source: Source) -> int:
+    """Which of its tracker's passes over a video wrote the file; 0 if it makes only one. The last is the best."""
+    stem = source.path.stem
+    if version := re.search(r"_pose_est_v(\d+)$", stem):  # JABS
+        return int(version[1])
+    if "_superanimal_" in stem:  # before and after it adapts to the video
+        return 2 if "snapshot-" in stem else 1
+    if "save_data_AVG" in stem:  # social DANNCE
+        return 1 if stem.startswith("init_") else 2
+    return 0
 
 
 def _why_redundant(source: Source, kept: Source, files: dict[Source, list[Track]]) -> str | None:
@@ -58,6 +73,8 @@ def _why_redundant(source: Source, kept: Source, files: dict[Source, list[Track]
         return f"the {kept.path.suffix} file beside it holds the same recording"
     if not source.named and kept.path.stem == f"{source.path.stem}_filtered":
         return "its _filtered version is read instead"
+    if not source.named and 0 < _stage(source) < _stage(kept):
+        return f"its tracker's later result, {kept.path.name}, is read instead"
     return None
 
 

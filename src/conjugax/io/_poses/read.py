@@ -11,15 +11,16 @@ from conjugax.io._files import Paths, find_sources, name_parts
 from conjugax.io._pandas_hdf import find_frames, read_frame
 from conjugax.io._poses.arrays import array_tracks
 from conjugax.io._poses.duplicates import without_duplicates
+from conjugax.io._poses.facemap import facemap_tracks
 from conjugax.io._poses.jabs import jabs_tracks
 from conjugax.io._poses.movement import is_saved_dataset, saved_tracks
 from conjugax.io._poses.nwb import nwb_tracks
 from conjugax.io._poses.sleap import analysis_tracks, project_tracks
 from conjugax.io._poses.tables import table_tracks, text_tracks
-from conjugax.io._poses.tracks import Track, clean_tracks
+from conjugax.io._poses.tracks import Track, clean_tracks, labelled
 from conjugax.io._recording import Recording
 from conjugax.io._source import OtherContentError, Source, listing, report_notes
-from conjugax.io._text import read_text, scan_table
+from conjugax.io._text import read_sheets, scan_table
 from conjugax.io._variables import open_variables
 
 
@@ -84,7 +85,14 @@ def poses_in(sources: list[Source], contents: list[PoseFile]) -> list[Recording]
     pairs = [(source, track) for source, tracks in files.items() for track in tracks]
     return [
         Recording(
-            name, track.keypoints, track.positions, track.confidence, track.fps, source.path, track.times
+            name,
+            track.keypoints,
+            track.positions,
+            track.confidence,
+            track.fps,
+            source.path,
+            track.times,
+            track.min_confidence,
         )
         for name, (source, track) in zip(labels, pairs, strict=True)
     ]
@@ -112,7 +120,7 @@ def _read_tracks(source: Source, keypoints: tuple[str, ...] | None) -> list[Trac
             'it is not netCDF-4. Save the dataset with engine="netcdf4" or "h5netcdf".'
         )
     if container == "text":
-        return text_tracks(scan_table(source, read_text(source)), keypoints)
+        return _sheet_tracks(source, keypoints)
     if container == "hdf5":
         with h5py.File(source.path, "r") as file:
             if "tracks" in file and "node_names" in file and file["tracks"].ndim == 4:
@@ -121,6 +129,8 @@ def _read_tracks(source: Source, keypoints: tuple[str, ...] | None) -> list[Trac
                 return project_tracks(source)
             if "poseest" in file:
                 return jabs_tracks(source, file["poseest"])
+            if "Facemap" in file:
+                return facemap_tracks(source, file["Facemap"])
             if "nwb_version" in file.attrs:
                 return nwb_tracks(source, file)
             if is_saved_dataset(file):
@@ -129,6 +139,27 @@ def _read_tracks(source: Source, keypoints: tuple[str, ...] | None) -> list[Trac
                 return table_tracks(read_frame(source, _pose_frame(source, frames)), keypoints)
     with open_variables(source, container) as variables:
         return array_tracks(source, variables, keypoints)
+
+
+def _sheet_tracks(source: Source, keypoints: tuple[str, ...] | None) -> list[Track]:
+    """The tracks in a text file, or in every sheet of a workbook that holds poses."""
+    sheets: dict[str, list[Track]] = {}
+    refusals: dict[str, OtherContentError] = {}
+    texts = read_sheets(source)
+    for title, text in texts.items():
+        try:
+            sheets[title] = text_tracks(scan_table(source, text), keypoints)
+        except OtherContentError as refusal:
+            refusals[title] = refusal
+        except FileError as error:
+            if len(texts) == 1:
+                raise
+            raise FileError(f"{error} This is in the sheet {title!r}.") from error
+    if not sheets:
+        raise next(iter(refusals.values()))
+    if refusals:
+        source.note(f"left out the sheets in which no poses were recognised ({listing(refusals)}).")
+    return labelled(sheets.items())
 
 
 def _pose_frame(source: Source, frames: dict[str, h5py.Group]) -> h5py.Group:

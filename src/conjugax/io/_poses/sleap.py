@@ -1,6 +1,5 @@
 """SLEAP projects (.slp) and analysis files."""
 
-import dataclasses
 import json
 from pathlib import PureWindowsPath
 from typing import Any
@@ -9,7 +8,7 @@ import h5py
 import numpy as np
 
 from conjugax.io._pandas_hdf import as_text
-from conjugax.io._poses.tracks import Track, split_tracks
+from conjugax.io._poses.tracks import Track, labelled, split_tracks
 from conjugax.io._source import Source
 
 
@@ -56,24 +55,18 @@ def project_tracks(source: Source) -> list[Track]:
         raise source.other_content(
             "it holds frames labelled for training, not a recording. Give the predictions for a video."
         )
-    tracks = []
-    for frames in videos.values():
-        filename = frames[0].video.filename
-        stem = PureWindowsPath(filename if isinstance(filename, str) else filename[0]).stem
-        for track in _video_tracks(source, frames):
-            label = "_".join(filter(None, [stem if len(videos) > 1 else "", track.label]))
-            tracks.append(dataclasses.replace(track, label=label))
-    return tracks
+    return labelled(
+        (_video_name(frames[0].video), _video_tracks(source, frames)) for frames in videos.values()
+    )
+
+
+def _video_name(video: Any) -> str:
+    return PureWindowsPath(video.filename if isinstance(video.filename, str) else video.filename[0]).stem
 
 
 def _video_tracks(source: Source, frames: list[Any]) -> list[Track]:
     found = [(frame.frame_idx, instance) for frame in frames for instance in _instances(frame)]
-    tracked = [(number, instance) for number, instance in found if instance.track is not None]
-    if len({id(instance.track) for _, instance in tracked}) == 1 and len(found) == len(frames):
-        tracked = []  # one animal throughout, whether or not each instance was given the track
-    if tracked and len(tracked) < len(found):
-        source.note(f"left out {len(found) - len(tracked)} detections that belong to no track.")
-    numbers, instances = zip(*(tracked or found), strict=True)
+    numbers, instances = zip(*found, strict=True)
     keypoints = {tuple(instance.skeleton.node_names) for instance in instances}
     if len(keypoints) > 1:
         raise source.error("its animals have different skeletons. Export one file for each skeleton.")
@@ -84,16 +77,19 @@ def _video_tracks(source: Source, frames: list[Any]) -> list[Track]:
     positions = np.array([instance.numpy() for instance in instances])
     fps = frames[0].video.backend_metadata.get("fps")
     rows = Track("", keypoints.pop(), positions, np.array(scores), fps)
-    labels = np.array([instance.track.name if tracked else "" for instance in instances])
+    labels = np.array(["" if instance.track is None else instance.track.name for instance in instances])
     return split_tracks(source, labels, np.array(numbers), rows, _length(frames))
 
 
 def _instances(frame: Any) -> list[Any]:
-    """A frame's animals, with a person's corrections in place of the predictions that they replace."""
+    """A frame's animals, with a person's corrections in place of the predictions that they replace.
+
+    The predictions come best first, which settles a tie between the scores of their points.
+    """
     corrections = frame.user_instances
     return corrections + [
         prediction
-        for prediction in frame.predicted_instances
+        for prediction in sorted(frame.predicted_instances, key=lambda each: -each.score)
         if not any(prediction is c.from_predicted or prediction.track is c.track for c in corrections)
     ]
 

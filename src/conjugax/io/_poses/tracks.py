@@ -1,16 +1,23 @@
 """What every pose reader returns, and the rules that all formats share."""
 
 import dataclasses
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from conjugax.io._source import Source, listing
 from conjugax.io.timeline import Timeline, count_frames
 
+_RARE = 0.05  # the share of frames below which a detection may be taken for a false one
+_FLICKER = 10  # frames in a row
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Track:
-    """One animal in a file. `label` is "" if the file has only one. `times` are as in a `Recording`."""
+    """One animal in a file. `label` is "" if the file has only one. The rest is as in a `Recording`."""
 
     label: str
     keypoints: tuple[str, ...]
@@ -18,6 +25,7 @@ class Track:
     confidence: np.ndarray | None = None
     fps: float | None = None
     times: np.ndarray | None = None
+    min_confidence: float | None = None
 
 
 def at_frames(rows: Track, frames: np.ndarray, length: int) -> Track:
@@ -28,9 +36,13 @@ def at_frames(rows: Track, frames: np.ndarray, length: int) -> Track:
         whole[frames] = values
         return whole
 
+    return _map_rows(rows, placed)
+
+
+def _map_rows(rows: Track, function: Callable[[np.ndarray], Any]) -> Track:
     arrays = {name: getattr(rows, name) for name in ("positions", "confidence", "times")}
     return dataclasses.replace(
-        rows, **{name: placed(each) for name, each in arrays.items() if each is not None}
+        rows, **{name: function(each) for name, each in arrays.items() if each is not None}
     )
 
 
@@ -49,36 +61,73 @@ def at_times(source: Source, rows: Track, times: np.ndarray) -> Track:
 def split_tracks(
     source: Source, labels: np.ndarray, frames: np.ndarray, rows: Track, length: int
 ) -> list[Track]:
-    """Turns rows, each one animal in one frame, into tracks of `length` frames."""
-    names, first, which = np.unique(labels, return_index=True, return_inverse=True)
-    found = np.isfinite(rows.positions).all(axis=-1).any(axis=-1)
-    kept = _real_tracks(source, list(names), np.bincount(which[found], minlength=len(names)))
+    """Turns rows, each one animal in one frame, into tracks of `length` frames. "" labels a row of no track."""
+    labels = labels.astype(str)
+    found = np.flatnonzero(_is_found(rows))
+    names = list(dict.fromkeys(labels[labels != ""].tolist()))
+    untracked = np.count_nonzero(labels[found] == "")
+    if not names or (len(names) == 1 and _rarely_repeat(frames[found])):
+        groups = {"": found}  # one animal, whether or not each of its rows was given the track
+    else:
+        by_label = pd.Series(found).groupby(labels[found]).indices
+        groups = {name: found[by_label.get(name, [])] for name in names}
+        if untracked:
+            source.note(f"left out {untracked} detections that belong to no track.")
+    parts = list(groups.items())
+    kept = _real_tracks(source, list(groups), [np.unique(frames[own]) for _, own in parts])
     source.check_size(len(kept) * length * rows.positions[0].size)
     tracks = []
-    for number in sorted(kept, key=lambda number: first[number]):
-        own = which == number
-        unique, counts = np.unique(frames[own], return_counts=True)
-        if counts.max() > 1:
-            raise source.error(
-                f"frame {unique[counts.argmax()]} holds {counts.max()} animals that nothing tells apart. "
-                "Run the tracker's identity step, or keep one animal per frame."
-            )
-        positions = np.full((length, *rows.positions.shape[1:]), np.nan)
-        positions[frames[own]] = rows.positions[own]
-        confidence = None
-        if rows.confidence is not None:
-            confidence = np.full(positions.shape[:2], np.nan)
-            confidence[frames[own]] = rows.confidence[own]
-        label = str(names[number]) if len(names) > 1 else ""
-        tracks.append(Track(label, rows.keypoints, positions, confidence, rows.fps))
+    for name, own in (parts[number] for number in kept):
+        best = _one_per_frame(source, own, frames, rows)
+        track = at_frames(_map_rows(rows, operator.itemgetter(best)), frames[best], length)
+        tracks.append(dataclasses.replace(track, label=name if len(parts) > 1 else ""))
     return tracks
+
+
+def _one_per_frame(source: Source, own: np.ndarray, frames: np.ndarray, rows: Track) -> np.ndarray:
+    """Of a track's `own` rows that share a frame, the one that a person placed, or else the best scored."""
+    distinct, counts = np.unique(frames[own], return_counts=True)
+    if counts.max() == 1:
+        return own
+    scores = np.full((len(own), 1), np.nan) if rows.confidence is None else rows.confidence[own]
+    placed = np.isnan(scores).all(axis=1)
+    if not _rarely_repeat(frames[own[~placed]]) or len(set(frames[own[placed]])) < placed.sum():
+        raise source.error(
+            f"frame {distinct[counts.argmax()]} holds {counts.max()} animals that nothing tells apart. "
+            "Run the tracker's identity step, or keep one animal per frame."
+        )
+    source.note(
+        f"{(counts > 1).sum()} frames hold a second, weaker detection of an animal, which is left out."
+    )
+    ranked = own[np.lexsort((-np.nansum(scores, axis=1), ~placed))]
+    return ranked[np.unique(frames[ranked], return_index=True)[1]]
+
+
+def _rarely_repeat(frames: np.ndarray) -> bool:
+    return len(frames) <= (1 + _RARE) * len(np.unique(frames))
+
+
+def labelled(parts: Iterable[tuple[str, list[Track]]]) -> list[Track]:
+    """The tracks of a file's parts, such as sheets or videos. If there are several, their names join the labels."""
+    named = list(parts)
+    if len(named) == 1:
+        return named[0][1]
+    return [
+        dataclasses.replace(track, label="_".join(filter(None, [name, track.label])))
+        for name, tracks in named
+        for track in tracks
+    ]
 
 
 def clean_tracks(source: Source, tracks: list[Track]) -> list[Track]:
     """Gives missing points one form, and leaves out the tracks that hold no animal."""
     tracks = [_clean(source, track) for track in tracks]
-    counts = np.array([np.isfinite(track.positions[..., 0]).any(axis=1).sum() for track in tracks])
-    return [tracks[number] for number in _real_tracks(source, [track.label for track in tracks], counts)]
+    frames = [np.flatnonzero(_is_found(track)) for track in tracks]
+    return [tracks[number] for number in _real_tracks(source, [track.label for track in tracks], frames)]
+
+
+def _is_found(track: Track) -> np.ndarray:
+    return np.isfinite(track.positions).all(axis=-1).any(axis=-1)
 
 
 def _clean(source: Source, track: Track) -> Track:
@@ -99,6 +148,8 @@ def _clean(source: Source, track: Track) -> Track:
             f"{track.keypoints[point]} is infinite in frame {frame}. Store NaN if it is missing."
         )
     missing = np.isnan(positions).any(axis=-1) | _placeholders(source, positions, track.confidence)
+    if track.confidence is not None:
+        missing |= track.confidence == -1  # how DeepLabCut pads the animals that it did not find
     confidence = None
     if track.confidence is not None and np.isfinite(track.confidence).any():
         scores = np.asarray(track.confidence, dtype=float)
@@ -127,14 +178,21 @@ def _placeholders(source: Source, positions: np.ndarray, confidence: np.ndarray 
     return unscored | likely
 
 
-def _real_tracks(source: Source, labels: list[str], counts: np.ndarray) -> list[int]:
-    """The tracks that are animals, given how many frames each is found in; the rest are stray detections."""
+def _real_tracks(source: Source, labels: list[str], frames: list[np.ndarray]) -> list[int]:
+    """The tracks that are animals, given the frames that each is found in; the rest are stray detections."""
+    counts = np.array(list(map(len, frames)))
     if not counts.any():
         raise source.error("no point is tracked in any frame. Track the video again, or remove the file.")
-    stray = counts < min(100, 0.05 * counts.max())
+    stray = (counts < _RARE * counts.max()) & (np.array(list(map(_lasting, frames))) < 100)
     if stray.any():
         source.note(
             f"left out the tracks found in {counts[stray].max()} frames or fewer "
             f"({listing(np.array(labels)[stray])}). If they are pieces of an animal's track, join them first."
         )
     return np.flatnonzero(~stray).tolist()
+
+
+def _lasting(frames: np.ndarray) -> int:
+    """How many of the frames lie in runs that outlast a flicker."""
+    _, runs = np.unique(frames - np.arange(len(frames)), return_counts=True)
+    return int(runs[runs > _FLICKER].sum())
