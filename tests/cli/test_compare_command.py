@@ -12,6 +12,7 @@ import pytest
 from benchmarks.cohorts import cohort, paired
 from conjugax.errors import FileError
 from conjugax.report import _compare
+from conjugax.report._folder import changing
 from tests.cli.running import run, succeed
 from tests.report import browser
 
@@ -141,12 +142,17 @@ def test_it_replaces_nothing_else(bare, tmp_path):
     assert contents(tmp_path) == before and not (tmp_path / "compare").exists()
 
 
+def redo(run):
+    with changing(run) as change:
+        _compare.redo_comparison(change, run, run / "compare")
+
+
 def test_a_comparison_is_redone_from_its_record_after_syllables_merge(bare, tmp_path):
     succeed(bare + " --control b --fps 10")
     (tmp_path / "groups.csv").unlink()
     for path in tmp_path.glob("syllables/day/*.csv"):
         path.write_text(path.read_text().replace(",2\n", ",0\n"))
-    _compare.redo_comparison(tmp_path, tmp_path / "compare")
+    redo(tmp_path)
     durations = pd.read_csv(tmp_path / "compare/durations.csv")
     assert durations["syllable"].tolist() == [0, 1]
     assert list(durations.filter(like="mean_")) == ["mean_b", "mean_a"] and durations["mean_a"][1] == 0.1
@@ -154,4 +160,4 @@ def test_a_comparison_is_redone_from_its_record_after_syllables_merge(bare, tmp_
     record = tmp_path / "compare/compare.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
     with pytest.raises(FileError, match="a later conjugax"):
-        _compare.redo_comparison(tmp_path, tmp_path / "compare")
+        redo(tmp_path)

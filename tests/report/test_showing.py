@@ -241,13 +241,13 @@ def test_a_video_is_decoded_once_for_two_tracks_and_may_fail_halfway(home, tmp_p
 
 @pytest.mark.usefixtures("quick")
 def test_movies_are_redone_with_their_options(home, result, tmp_path):
-    assert not _making.redo_movies(result, tmp_path)
-    report.movies(result, home / "m1.mp4", tmp_path, examples=1, overlay=0)
-    (tmp_path / "mine.txt").touch()
-    assert _making.redo_movies(result.named({WALK: "go", RUN: "go"}), tmp_path)
+    report.write_run(result, tmp_path)
+    report.movies(tmp_path, home / "m1.mp4", examples=1, overlay=0)
+    (tmp_path / "movies/grids/mine.txt").touch()
+    report.name_syllables(tmp_path, {WALK: "go", RUN: "go"})
     assert sorted(path.name for path in tmp_path.rglob("*.mp4")) == ["0.mp4", "1.mp4", "2.mp4"]
-    assert open_video(tmp_path / "grids/0.mp4").width == 164
-    assert (tmp_path / "mine.txt").exists()
+    assert open_video(tmp_path / "movies/grids/0.mp4").width == 164
+    assert (tmp_path / "movies/grids/mine.txt").exists()
 
 
 @pytest.fixture(scope="module")
@@ -314,7 +314,7 @@ def test_poses_are_read_back(exported):
 def test_exports_add_up_and_follow_merges(home, result):
     succeed(f"export {home}/run --format bouts")
     assert succeed(f"export {home}/run --format poses").out.split()[::2] == ["bouts", "poses"]
-    assert _export.redo_export(result.named({WALK: "go", RUN: "go"}), home / "run/export")
+    report.export(result.named({WALK: "go", RUN: "go"}), home / "run/export", formats="poses")
     assert set(pd.read_csv(home / "run/export/bouts.csv")["syllable"]) == {WALK, TURN, PAUSE}
     assert json.loads((home / "run/export/export.json").read_text())["formats"] == ["bouts", "poses"]
 

@@ -1,6 +1,6 @@
 """A simulated cohort as the files that an experimenter would have."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +13,19 @@ from conjugax.simulate import Mouse
 COHORT_ENTRIES = _RECORDINGS, _TRUTH, _GROUPS = "recordings", "truth", "groups.csv"
 
 
-def require_only_cohort(mice: Sequence[Mouse], folder: Path, simulated: bool) -> None:
-    """Keeps a cohort from replacing real data. `simulated` says that `folder` holds an earlier one."""
-    ours = {f"{mouse.name}.csv" for mouse in mice}
+def cohort_files(names: Iterable[str]) -> list[str]:
+    """The files of a cohort of mice with these names."""
+    return [_GROUPS, *(f"{folder}/{name}.csv" for name in names for folder in (_RECORDINGS, _TRUTH))]
+
+
+def require_no_recordings(folder: Path, simulated: Iterable[str]) -> None:
+    """Keeps a cohort from mingling with real data. `simulated` are the files of any earlier one in `folder`."""
+    ours = {name.partition("/")[0] for name in simulated}
     for entry in COHORT_ENTRIES:
-        for path in folder.glob(f"{entry}/[!.]*" if simulated else entry):
-            if path.name not in ours:
-                raise FileError(
-                    f"{path} is not from a demo, and this one would replace it. Choose another -o."
-                )
+        if entry not in ours and (folder / entry).exists():
+            raise FileError(
+                f"{folder / entry} is not from a demo, and this one would write there. Choose another -o."
+            )
 
 
 def write_cohort(mice: Sequence[Mouse], folder: Path) -> list[Path]:

@@ -42,7 +42,9 @@ def apply(
     from conjugax.report._provenance import sha256
     from conjugax.report._run import LABEL_ENTRIES, MODEL, new_run
     from conjugax.report._summary import summary
+    from conjugax.runtime import swap
 
+    swap.settle(run if os.path.isdir(run) else run.parent)  # noqa: PTH112
     # Unlike Path.is_file, this does not raise for a folder that may not be read.
     model = next(filter(os.path.isfile, (run, run / MODEL)), None)
     if model is None:
@@ -51,7 +53,7 @@ def apply(
         )
     with (
         job(coordinator, num_processes, process_id),
-        new_run(output, LABEL_ENTRIES, overwrite) as new,
+        new_run(output, "apply", LABEL_ENTRIES, overwrite, [model, *files, *(labels or ())]) as new,
         progress(quiet) as advance,
     ):
         result = Segmenter.load(model).apply(
@@ -64,8 +66,6 @@ def apply(
             scratch=new.scratch,
             progress=advance,
         )
-        new.write(
-            result, "apply", advance, {"model": {"path": str(model.absolute()), "sha256": sha256(model)}}
-        )
+        new.write(result, advance, {"model": {"path": str(model.absolute()), "sha256": sha256(model)}})
         lines = summary(result)
     print_summary(lines, output)

@@ -48,7 +48,7 @@ def compare(
     ] = True,
     seed: Seed = 0,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace files in the way, even if no comparison wrote them.")
+        bool, typer.Option("--overwrite", help="Add the figures to a `figures` folder of your own.")
     ] = False,
     quiet: Quiet = False,
 ) -> None:

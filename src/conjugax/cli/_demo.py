@@ -16,14 +16,17 @@ def demo(
 ) -> None:
     """Simulate two groups of mice with known syllables, segment them, and score the result."""
     from conjugax import behavior, simulate
-    from conjugax.behavior._cohort import COHORT_ENTRIES, require_only_cohort, write_cohort
-    from conjugax.report._run import RUN_ENTRIES, command_of, new_run
+    from conjugax.behavior._cohort import COHORT_ENTRIES, require_no_recordings, write_cohort
+    from conjugax.report._run import RUN_ENTRIES, command_of, new_run, run_output
     from conjugax.report._summary import summary
+    from conjugax.runtime import swap
 
     mice = simulate.mice(fps=_FPS, seed=seed)
+    entries = RUN_ENTRIES + COHORT_ENTRIES
+    swap.settle(output)
+    require_no_recordings(output, run_output(output, "demo", entries).earlier)
     again = command_of(output) == "demo"
-    with new_run(output, RUN_ENTRIES + COHORT_ENTRIES, overwrite or again) as run, progress(quiet) as advance:
-        require_only_cohort(mice, output, again)
+    with new_run(output, "demo", entries, overwrite or again) as run, progress(quiet) as advance:
         files = write_cohort(mice, run.staging)
         result = behavior.segment(files, fps=_FPS, kind=kind, num_states=12, seed=seed, progress=advance)
         scores = behavior.agreement(
@@ -33,5 +36,5 @@ def demo(
             "Recovery": f"the {len(simulate.Mouse.syllable_names)} true syllables are recovered with accuracy "
             f"{scores['accuracy']:.2f} and normalised mutual information {scores['nmi']:.2f}, where 1 is perfect"
         }
-        run.write(result, "demo", advance, {"recovery": scores, "remarks": recovery})
+        run.write(result, advance, {"recovery": scores, "remarks": recovery})
     print_summary(summary(result) | recovery, output)

@@ -60,7 +60,7 @@ def segment(
 
     with (
         job(coordinator, num_processes, process_id),
-        new_run(output, RUN_ENTRIES, overwrite) as run,
+        new_run(output, "segment", RUN_ENTRIES, overwrite, [*files, *(labels or ())]) as run,
         progress(quiet) as advance,
     ):
         result = behavior.segment(
@@ -81,6 +81,6 @@ def segment(
             scratch=run.scratch,
             progress=advance,
         )
-        run.write(result, "segment", advance)
+        run.write(result, advance)
         lines = summary(result)
     print_summary(lines, output)

@@ -15,21 +15,29 @@ import matplotlib as mpl
 import pandas as pd
 
 from conjugax.behavior import Comparison, compare
-from conjugax.behavior._groups._compare import TABLES, label_path
+from conjugax.behavior._groups._compare import TABLES, label_path, run_of
 from conjugax.behavior._notes import keeping, note
 from conjugax.errors import FileError
 from conjugax.io._labels.read import COMPARISON_RECORD
 from conjugax.io._write import write_table
+from conjugax.io.paths import seen_from, without_folders
 from conjugax.report._charts import house_style
 from conjugax.report._compare_figures import STYLE, figures
 from conjugax.report._compare_page import render
-from conjugax.report._folder import staged
+from conjugax.report._derived import deriving
+from conjugax.report._folder import Change, Output, listed, refuse_inputs
+from conjugax.report._run import SYLLABLES
+from conjugax.runtime.swap import Listing
 
 COMPARISON = "compare"
 
 _VERSION = 1
 _FIGURES, _REPORT = "figures", "report.html"
-_ENTRIES = (*(f"{name}.csv" for name in TABLES), _FIGURES, _REPORT, COMPARISON_RECORD)
+_ENTRIES = (*(f"{name}.csv" for name in TABLES), _FIGURES, _REPORT)
+_FORMAT_1_FIGURES = (
+    *("usage", "duration", "speed", "turning", "length", "width", "height", "area"),
+    *("transitions", "trend", "animals", "classifier"),
+)
 
 
 def write_comparison(
@@ -37,20 +45,26 @@ def write_comparison(
 ) -> None:
     """Writes the folder that `conjugax compare` writes, whole or not at all.
 
-    An earlier comparison there is replaced. Other files of the same names are replaced only with `overwrite`.
+    An earlier comparison there is replaced, and no other file is. If the folder has `figures` of its own, the
+    new ones join them only with `overwrite`.
     """
-    with new_comparison(Path(folder), overwrite) as staging:
+    with new_comparison(Path(folder), overwrite, comparison.labels_path, comparison.table_name) as staging:
         write_into(staging, comparison, Path(folder))
 
 
-def redo_comparison(run: Path, folder: Path) -> None:
-    """Makes the comparison in `folder` again from the run's syllables, with its groups and settings."""
+def redo_comparison(change: Change, run: Path, folder: Path) -> None:
+    """Makes the comparison in `folder` again, with its groups and settings.
+
+    Args:
+        run: Where the new syllables of `change.folder` wait.
+    """
     groups, settings, table, cautions = _read_record(folder / COMPARISON_RECORD)
     settings["recording_column"] = None  # The record has our own headings.
     again = compare(run, groups, **settings)
     # The user's table is not read again, so what was noted of it still stands.
     notes = cautions + [each for each in again.notes if not each.startswith(again.table_name)]
-    write_comparison(dataclasses.replace(again, notes=notes, table_name=table), folder)
+    again = dataclasses.replace(again, notes=notes, table_name=table, labels_path=change.folder / SYLLABLES)
+    write_into(change.add(_output(folder)), again, folder)
 
 
 def default_folder(labels: Path) -> Path:
@@ -60,19 +74,32 @@ def default_folder(labels: Path) -> Path:
 
 
 @contextlib.contextmanager
-def new_comparison(folder: Path, overwrite: bool, *inputs: Path) -> Iterator[Path]:
-    """Yields the folder to `write_into`. It fails at once if the results could not then be put in place."""
-    for path in inputs:
-        if label_path(path).resolve() == folder.resolve():
-            raise FileError(
-                f"{folder} holds the labels, and the results need a folder of their own. Choose another -o."
-            )
-        if any(path.resolve().is_relative_to((folder / name).resolve()) for name in _ENTRIES):
-            raise FileError(
-                f"{path} is an input, and the results would replace it. Move it, or choose another -o."
-            )
-    with staged(folder, _ENTRIES, overwrite or os.path.lexists(folder / COMPARISON_RECORD)) as staging:
+def new_comparison(folder: Path, overwrite: bool, labels: Path | None, table: str | Path) -> Iterator[Path]:
+    """Yields the folder to `write_into`, with any run locked. It fails at once if the results have no room."""
+    if labels and label_path(labels).resolve() == folder.resolve():
+        raise FileError(
+            f"{folder} holds the labels, and the results need a folder of their own. Choose another -o."
+        )
+    refuse_inputs(filter(None, (labels, table)), [folder / name for name in _ENTRIES])
+    with deriving(labels and run_of(labels), folder) as change:
+        output = _output(folder)
+        staging = change.add(output)
+        if not (overwrite or output.earlier):
+            output.require_room([_FIGURES])
         yield staging
+
+
+def _output(folder: Path) -> Output:
+    """A comparison that is to take the place of any that is in `folder`."""
+    try:
+        record = json.loads((folder / COMPARISON_RECORD).read_bytes())
+    except (OSError, ValueError):
+        record = None
+    earlier: Listing = {}
+    if isinstance(record, dict) and record.get("command") == COMPARISON:
+        drawings = [f"{_FIGURES}/{name}.{kind}" for name in _FORMAT_1_FIGURES for kind in ("svg", "pdf")]
+        earlier = listed(record, COMPARISON_RECORD, {*_ENTRIES, *drawings} - {_FIGURES})
+    return Output(folder, COMPARISON, COMPARISON_RECORD, _ENTRIES, earlier)
 
 
 def write_into(folder: Path, comparison: Comparison, destination: Path) -> None:
@@ -82,14 +109,16 @@ def write_into(folder: Path, comparison: Comparison, destination: Path) -> None:
     notes = list(comparison.notes)
     with keeping(notes):
         pictures = _write_figures(folder / _FIGURES, comparison)
-    page = render(dataclasses.replace(comparison, notes=notes), pictures)
-    (folder / _REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")
     labels = comparison.labels_path
+    inputs = [comparison.table_name, *filter(None, [labels])]
+    table, *notes = without_folders([comparison.table_name, *notes], inputs)
+    page = render(dataclasses.replace(comparison, notes=notes, table_name=table), pictures)
+    (folder / _REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")
     record = {
         "command": "compare",
         "version": _VERSION,
-        "labels": labels and _seen_from(destination, labels),
-        "table": comparison.table_name,
+        "labels": labels and seen_from(destination, labels),
+        "table": table,
         "settings": comparison.settings,
         "groups": comparison.groups.to_dict("records"),
         "design": comparison.roster.kind,
@@ -97,12 +126,6 @@ def write_into(folder: Path, comparison: Comparison, destination: Path) -> None:
         "versions": {name: metadata.version(name) for name in ("conjugax", "numpy", "scipy")},
     }
     (folder / COMPARISON_RECORD).write_text(json.dumps(record, indent=2, allow_nan=False) + "\n")
-
-
-def _seen_from(folder: Path, path: Path) -> str:
-    """Relative where it can be, so that the two can be moved together."""
-    start = folder.resolve()
-    return Path(os.path.relpath(path, start) if path.anchor == start.anchor else path).as_posix()
 
 
 def _write_figures(folder: Path, comparison: Comparison) -> dict[str, str]:
@@ -140,5 +163,5 @@ def _read_record(path: Path) -> tuple[pd.DataFrame, dict[str, Any], str, list[st
         return pd.DataFrame(record["groups"]), dict(record["settings"]), table, notes
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise FileError(
-            f"{path} is damaged ({error!r}). Run `conjugax compare` again, or delete it."
+            f"{path} is damaged ({error!r}). Move its folder away, and run `conjugax compare` again."
         ) from error

@@ -4,12 +4,11 @@ import datetime
 import importlib.util
 import os
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-import h5py
 import numpy as np
 import pandas as pd
 
@@ -19,7 +18,8 @@ from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._reading import names
 from conjugax.errors import DataError, FileError
 from conjugax.io._write import write_table
-from conjugax.report._derived import Run, inside, opened, recorded, rewriting
+from conjugax.io.hdf5_writer import writing_hdf5
+from conjugax.report._derived import Derived, Run, inside, opened
 
 EXPORT = "export"
 
@@ -49,35 +49,39 @@ def export(
             raise DataError(f"There is no format {name!r}. Choose from {', '.join(_FORMATS)}.")
         if lack := _lack(name):
             raise FileError(lack)
-    segmentation, target = opened(run, folder, EXPORT)
-    earlier = recorded(target, EXPORT, ["formats"]) or {"formats": []}
-    wanted = {
-        name: each for name, each in _FORMATS.items() if not asked or name in [*asked, *earlier["formats"]]
-    }
+    with opened(run, folder, EXPORT) as (segmentation, derived):
+        return _write(segmentation, derived, asked, progress)
+
+
+def redo_export(segmentation: Segmentation, derived: Derived, progress: Progress = no_progress) -> None:
+    """Writes an earlier export again, from these syllables."""
+    if record := derived.recorded(["formats"]):
+        _write(segmentation, derived, record["formats"], progress)
+
+
+def _write(
+    segmentation: Segmentation, derived: Derived, asked: Collection[str], progress: Progress
+) -> dict[str, Path]:
+    earlier = (derived.recorded(["formats"]) or {"formats": []})["formats"]
+    wanted = {name: each for name, each in _FORMATS.items() if not asked or name in [*asked, *earlier]}
     for name in [name for name in wanted if _lack(name)]:
-        stale = f" {target / wanted[name].entry} is left from before, and may disagree with the rest."
-        note(f"Skipped {name}. {_lack(name)}{stale * (name in earlier['formats'])}")
+        stale = f" {derived.folder / wanted[name].entry} is left from before, and may disagree with the rest."
+        note(f"Skipped {name}. {_lack(name)}{stale if name in earlier else ''}")
         del wanted[name]
 
-    options = {"formats": [name for name in _FORMATS if name in [*wanted, *earlier["formats"]]]}
-    with rewriting(target, EXPORT, [each.entry for each in wanted.values()], options) as staging:
-        for done, each in enumerate(wanted.values()):
-            progress("Exporting", done, len(wanted))
-            each.write(segmentation, staging / each.entry)
-        progress("Exporting", 1, 1)
-    return {name: target / each.entry for name, each in wanted.items()}
+    options = {"formats": [name for name in _FORMATS if name in [*wanted, *earlier]]}
+    staging = derived.stage([each.entry for each in wanted.values()], options, _format_1_files(segmentation))
+    for done, each in enumerate(wanted.values()):
+        progress("Exporting", done, len(wanted))
+        each.write(segmentation, staging / each.entry)
+    progress("Exporting", 1, 1)
+    return {name: derived.folder / each.entry for name, each in wanted.items()}
 
 
-def redo_export(segmentation: Segmentation, folder: Path, progress: Progress = no_progress) -> bool:
-    """Writes the export in `folder` again, from these syllables. Returns whether there was one."""
-    if record := recorded(folder, EXPORT, ["formats"]):
-        export(
-            segmentation,
-            folder,
-            formats=[name for name in record["formats"] if not _lack(name)],
-            progress=progress,
-        )
-    return record is not None
+def _format_1_files(segmentation: Segmentation) -> Iterator[str]:
+    yield from ("bouts.csv", "moseq/results.h5")
+    for name, flat in _flat_names(segmentation.syllables).items():
+        yield from (f"moseq/results/{flat}.csv", f"nwb/{name}.nwb", f"poses/{name}.csv")
 
 
 def _lack(name: str) -> str | None:
@@ -89,7 +93,7 @@ def _lack(name: str) -> str | None:
 
 def _write_moseq(segmentation: Segmentation, folder: Path) -> None:
     folder.mkdir()
-    with h5py.File(folder / "results.h5", "w") as file:
+    with writing_hdf5(folder / "results.h5") as file:
         for recording, key in _flat_names(segmentation.syllables).items():
             frames = segmentation.frames(recording)
             centroid = frames.filter(regex="^centroid_[xyz]$").rename(
@@ -176,7 +180,7 @@ def _write_nwb(segmentation: Segmentation, folder: Path) -> None:
         )
         path = inside(folder, name, ".nwb")
         path.parent.mkdir(parents=True, exist_ok=True)
-        with pynwb.NWBHDF5IO(path, "w") as stream:
+        with writing_hdf5(path) as hdf5, pynwb.NWBHDF5IO(file=hdf5, mode="w") as stream:
             stream.write(file)
 
 

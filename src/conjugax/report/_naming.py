@@ -1,27 +1,30 @@
 """Naming and merging the syllables of a run on disk, with everything that was made from them."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior._progress import Progress, no_progress
-from conjugax.errors import FileError
 from conjugax.io._labels.names import read_names
 from conjugax.report._compare import COMPARISON, redo_comparison
+from conjugax.report._derived import Derived
 from conjugax.report._export import EXPORT, redo_export
+from conjugax.report._folder import changing
 from conjugax.report._movies._making import redo_movies
-from conjugax.report._provenance import findings
+from conjugax.report._provenance import findings, relative_to
 from conjugax.report._run import (
     LABEL_ENTRIES,
     MODEL,
     RUN_ENTRIES,
+    NewRun,
     derived_folders,
-    new_run,
+    files_of,
     read_record,
     read_run,
+    run_output,
 )
+from conjugax.runtime import swap
 
 
 def name_syllables(
@@ -39,20 +42,18 @@ def name_syllables(
         names: By syllable, or a table with the columns `syllable` and `name`.
     """
     folder = Path(run)
-    result = read_run(folder).named(names if isinstance(names, Mapping) else read_names(Path(names)))
-    derived = derived_folders(folder)
-    entries = RUN_ENTRIES if (folder / MODEL).exists() else LABEL_ENTRIES
-    holders = sorted({place.parts[0] for _, place in derived})
-    with new_run(folder, [*entries, *holders], overwrite=True) as new:
-        new.write_with(result, read_record(folder) | findings(result), progress)
-        for name in holders:  # They may hold files of the user's own.
-            shutil.copytree(folder / name, new.staging / name, symlinks=True)
-        try:
-            for command, place in derived:
-                if command == COMPARISON:
-                    redo_comparison(new.staging, new.staging / place)
-                else:
-                    (redo_export if command == EXPORT else redo_movies)(result, new.staging / place, progress)
-        except FileError as error:  # The copies are about to go, so name the originals.
-            raise FileError(str(error).replace(str(new.staging), str(folder))) from error
+    swap.settle(folder)
+    read_record(folder)  # It says if this is no run, before any folder is made.
+    with changing(folder) as change:
+        record = read_record(folder)
+        result = read_run(folder).named(names if isinstance(names, Mapping) else read_names(Path(names)))
+        new = NewRun(folder, "name", RUN_ENTRIES if MODEL in files_of(record) else LABEL_ENTRIES)
+        change.add(run_output(folder, new.command, new.entries))
+        new.write_with(result, relative_to(folder, record | findings(result)), progress)
+        for command, place in derived_folders(folder):
+            if command == COMPARISON:
+                redo_comparison(change, new.staging, folder / place)
+            else:
+                redo = redo_export if command == EXPORT else redo_movies
+                redo(result, Derived(change, folder / place, command, folder), progress)
     return result

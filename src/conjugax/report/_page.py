@@ -1,6 +1,6 @@
 """The report: one HTML file that needs no other, and runs no script."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,9 @@ _STRIP_PIXELS = 2000
 _CLOSE_UP_BOUTS = 75
 
 
-def write_page(segmentation: Segmentation, path: Path, remarks: Mapping[str, str]) -> None:
+def write_page(
+    segmentation: Segmentation, path: Path, notes: Sequence[str], remarks: Mapping[str, str]
+) -> None:
     """Writes the page of typical movements, ethograms, usage, durations, transitions and quality."""
     movements = typical_movements(segmentation)
     count, preparation = len(segmentation.segmenter.numbering), segmentation.segmenter.preparation
@@ -32,7 +34,7 @@ def write_page(segmentation: Segmentation, path: Path, remarks: Mapping[str, str
         content = {
             "version": metadata.version("conjugax"),
             "headline": _headline(segmentation),
-            "notes": segmentation.notes,
+            "notes": notes,
             "summary": {**summary(segmentation), **remarks},
             "syllables": _syllables(segmentation, movements, colours),
             "recordings": _recordings(segmentation, colours),

@@ -1,8 +1,8 @@
 """What a result was made from, and with."""
 
-import hashlib
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,12 @@ from conjugax.behavior._checks import flicker
 from conjugax.behavior._keypoints import ON_REQUEST
 from conjugax.behavior._sharing import shared_out
 from conjugax.errors import FileError
+from conjugax.io.paths import found_from, seen_from, without_folders
 from conjugax.report._environment import environment
 from conjugax.report._trust import checks
+from conjugax.runtime import swap
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 
 
 def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -> dict[str, Any]:
@@ -60,6 +62,17 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
     }
 
 
+def relative_to(folder: Path, record: Mapping[str, Any], inputs: Iterable[Path] = ()) -> dict[str, Any]:
+    """A copy of run.json with no absolute path: those of files start at `folder`, and notes only name them."""
+    record = copy.deepcopy(dict(record))
+    known = [folder / swap.STAGING, *inputs]
+    for part in (*record["inputs"], *record["recordings"].values(), record.get("model", {})):
+        for key in filter(part.get, ("path", "input", "video")):
+            known.append(found_from(folder, part[key]))
+            part[key] = seen_from(folder, known[-1])
+    return record | {"format_version": RUN_FORMAT, "notes": without_folders(record["notes"], known)}
+
+
 def findings(segmentation: Segmentation) -> dict[str, Any]:
     """The part of run.json that changes when syllables are named."""
     model, scores = segmentation.segmenter, segmentation.scores
@@ -84,7 +97,6 @@ def findings(segmentation: Segmentation) -> dict[str, Any]:
 
 def sha256(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return swap.sha256(path)
     except OSError as error:
         raise FileError(f"{path}: cannot read it ({error.strerror or error}).") from error

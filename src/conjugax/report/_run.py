@@ -3,27 +3,28 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from conjugax.behavior import Segmentation, Segmenter
+from conjugax.behavior._cohort import cohort_files
 from conjugax.behavior._disk import mapped
 from conjugax.behavior._labels import Labels
-from conjugax.behavior._notes import note
+from conjugax.behavior._notes import some_of
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._sharing import own_share, together
 from conjugax.behavior._workspace import Workspace
 from conjugax.errors import FileError
 from conjugax.io._write import write_table
-from conjugax.report._folder import SCRATCH, STAGING, staged
+from conjugax.io.paths import found_from
+from conjugax.report._folder import SCRATCH, Change, Output, changing, listed, refuse_inputs
 from conjugax.report._page import write_page
-from conjugax.report._provenance import RUN_FORMAT, provenance
+from conjugax.report._provenance import RUN_FORMAT, provenance, relative_to
 from conjugax.report._tracks import read_track, write_track
-from conjugax.runtime import hosts
+from conjugax.runtime import hosts, swap
 from conjugax.runtime.atomic import replacing
 from conjugax.runtime.memory import Memory
 
@@ -32,20 +33,28 @@ LABEL_ENTRIES = (SYLLABLES, PREPARED, REPORT, RECORD)
 RUN_ENTRIES = (*LABEL_ENTRIES, MODEL)
 # The output of `apply` keeps its own copy, so that it still opens when the run is moved or renamed.
 BORROWED_MODEL = f"{PREPARED}/{MODEL}"
-_DERIVED, _OUTDATED = ("compare", "export", "movies"), "outdated"
+_DERIVED = ("compare", "export", "movies")
 
 
 def write_run(segmentation: Segmentation, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Writes the folder that `conjugax segment` writes, whole or not at all."""
-    with new_run(Path(folder), RUN_ENTRIES, overwrite) as run:
-        run.write(segmentation, "segment")
+    with new_run(Path(folder), "segment", RUN_ENTRIES, overwrite) as run:
+        run.write(segmentation)
 
 
 def read_run(folder: str | os.PathLike[str], *, memory: Memory = None) -> Segmentation:
     """Opens the folder that `segment`, `apply` or `write_run` wrote. It does not need the recordings."""
     folder = Path(folder)
+    swap.settle(folder)
     record = read_record(folder)
-    segmenter = Segmenter.load(folder / (MODEL if (folder / MODEL).exists() else BORROWED_MODEL))
+    segmentation = _read(folder, record, memory)
+    if swap.has_begun(folder) or read_record(folder).get("files") != record.get("files"):
+        raise FileError(f"{folder}: another command changed it while it was being read. Read it again.")
+    return segmentation
+
+
+def _read(folder: Path, record: Mapping[str, Any], memory: Memory) -> Segmentation:
+    segmenter = Segmenter.load(folder / (MODEL if MODEL in files_of(record) else BORROWED_MODEL))
     recordings, axes = record["recordings"], segmenter.preparation.axes
     workspace, stored, coverage = Workspace(memory), {}, {}
     for name in recordings:
@@ -60,8 +69,12 @@ def read_run(folder: str | os.PathLike[str], *, memory: Memory = None) -> Segmen
         syllables=mapped(segmenter.merge, unmerged),
         latents=workspace.results({name: each.latent for name, each in stored.items()}),
         unmerged=unmerged,
-        sources={name: each["input"] and Path(each["input"]) for name, each in recordings.items()},
-        videos={name: Path(each["video"]) for name, each in recordings.items() if each["video"]},
+        sources={
+            name: each["input"] and found_from(folder, each["input"]) for name, each in recordings.items()
+        },
+        videos={
+            name: found_from(folder, each["video"]) for name, each in recordings.items() if each["video"]
+        },
         notes=record["notes"],
         labels=Labels(tuple(record["labels"]["names"]), labelled, {}) if labelled else None,
         label_shift=record["labels"]["shift"] if labelled else 0,
@@ -78,7 +91,9 @@ def read_record(folder: Path) -> dict[str, Any]:
             "Name the folder that `conjugax segment` or `conjugax apply` wrote."
         ) from error
     except ValueError as error:
-        raise FileError(f"{folder / RECORD} is damaged ({error}). Restore it, or segment again.") from error
+        raise FileError(
+            f"{folder / RECORD} is damaged ({error}). Restore it, or segment elsewhere."
+        ) from error
     if (
         not isinstance(record, dict)
         or not {"format_version", "command", "recordings", "notes"} <= record.keys()
@@ -92,16 +107,28 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
+def files_of(record: Mapping[str, Any]) -> swap.Listing:
+    """The files that were written with this run.json."""
+    names = record["recordings"]
+    implied = [REPORT, BORROWED_MODEL if record["command"] == "apply" else MODEL]
+    implied += [f"{SYLLABLES}/{name}.csv" for name in names]
+    implied += [f"{PREPARED}/{name}.npz" for name in names]
+    if record["command"] == "demo":
+        implied += cohort_files(names)
+    return listed(record, RECORD, implied)
+
+
 @dataclasses.dataclass(frozen=True)
 class NewRun:
     """A run whose `entries` are being written in `staging`, and will then move to `folder`."""
 
     folder: Path
+    command: str
     entries: Collection[str]
 
     @property
     def staging(self) -> Path:
-        return self.folder / STAGING
+        return self.folder / swap.STAGING
 
     @property
     def scratch(self) -> Path:
@@ -111,19 +138,24 @@ class NewRun:
     def write(
         self,
         segmentation: Segmentation,
-        command: str,
         progress: Progress = no_progress,
         record: Mapping[str, Any] | None = None,
     ) -> None:
         """Writes the results. `record` joins run.json."""
-        facts = {"command": command, **provenance(segmentation, self._final_path), **(record or {})}
-        self.write_with(segmentation, facts, progress)
+        annotations = segmentation.labels.files.values() if segmentation.labels else ()
+        inputs = [*filter(None, segmentation.sources.values()), *segmentation.videos.values(), *annotations]
+        self.refuse(inputs)
+        facts = {"command": self.command, **provenance(segmentation, self._final_path), **(record or {})}
+        self.write_with(segmentation, relative_to(self.folder, facts, inputs), progress)
 
     def write_with(self, segmentation: Segmentation, facts: Mapping[str, Any], progress: Progress) -> None:
         """Writes the results, with `facts` as run.json."""
 
         def write(name: str) -> None:
-            self._check(name, segmentation.sources[name])
+            if not swap.stays_inside(name):
+                raise FileError(
+                    f"A recording named {name!r} would be written outside {self.folder}. Rename it."
+                )
             write_table(self.staging / SYLLABLES / f"{name}.csv", segmentation.frames(name))
             write_track(segmentation, name, self.staging / PREPARED / f"{name}.npz")
 
@@ -134,18 +166,36 @@ class NewRun:
                 segmentation.segmenter.save(
                     self.staging / (MODEL if MODEL in self.entries else BORROWED_MODEL)
                 )
-                write_page(segmentation, self.staging / REPORT, facts.get("remarks", {}))
+                write_page(segmentation, self.staging / REPORT, facts["notes"], facts.get("remarks", {}))
                 with replacing(self.staging / RECORD) as record:
-                    record.write_text(json.dumps(facts, indent=2, allow_nan=False) + "\n")
+                    record.write_text(json.dumps(facts, allow_nan=False))
         progress("Reporting", 1, 1)
 
-    def _check(self, name: str, source: Path | None) -> None:
-        if Path(name).anchor or ".." in Path(name).parts:
-            raise FileError(f"A recording named {name!r} would be written outside {self.folder}. Rename it.")
-        if source and any(
-            source.resolve().is_relative_to((self.folder / each).resolve()) for each in self.entries
-        ):
-            raise FileError(f"{source} is an input, and the results would replace it. Choose another -o.")
+    def refuse(self, inputs: Iterable[str | os.PathLike[str]]) -> None:
+        """Refuses inputs that lie where the results go, or in a folder that they would set aside."""
+        refuse_inputs(inputs, [self.folder / each for each in (*self.entries, *self._stale())])
+
+    def join(self, change: Change, overwrite: bool, inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
+        """Takes its place in `change`, or says why it cannot."""
+        if MODEL not in self.entries and os.path.lexists(self.folder / MODEL):
+            raise FileError(
+                f"{self.folder} holds a run, whose syllables must stay with its model. Choose another -o."
+            )
+        self.refuse(inputs)
+        taken = [name for name in self.entries if os.path.lexists(self.folder / name)]
+        if taken and not overwrite:
+            raise FileError(
+                f"{self.folder} already holds {some_of(taken)}. Choose another -o, or replace an earlier "
+                "run's files with --overwrite."
+            )
+        change.add(run_output(self.folder, self.command, self.entries))
+        change.stale = self._stale()
+        change.uses_scratch = True
+
+    def _stale(self) -> list[str]:
+        """Left in place, these folders would pass for results of the new syllables."""
+        places = [place for _, place in derived_folders(self.folder) if str(place) not in self.entries]
+        return list(dict.fromkeys(place.as_posix() for place in places if place.parent not in places))
 
     def _final_path(self, path: Path) -> Path:
         inside = path.is_relative_to(self.staging)
@@ -153,26 +203,29 @@ class NewRun:
 
 
 @contextlib.contextmanager
-def new_run(folder: Path, entries: Collection[str], overwrite: bool) -> Iterator[NewRun]:
+def new_run(
+    folder: Path,
+    command: str,
+    entries: Collection[str],
+    overwrite: bool,
+    inputs: Iterable[str | os.PathLike[str]] = (),
+) -> Iterator[NewRun]:
     """In a job, the first process looks after the folder, and each writes its own recordings there."""
+    run = NewRun(folder, command, entries)
     with contextlib.ExitStack() as stack:
         with together():
             if hosts.is_first():
-                stack.enter_context(_replacing_run(folder, entries, overwrite))
-        yield NewRun(folder, entries)
+                run.join(stack.enter_context(changing(folder)), overwrite, inputs)
+        yield run
         hosts.barrier()
         with together():
             stack.close()
 
 
-@contextlib.contextmanager
-def _replacing_run(folder: Path, entries: Collection[str], overwrite: bool) -> Iterator[None]:
-    if MODEL not in entries and os.path.lexists(folder / MODEL):
-        raise FileError(f"{folder} holds a run, whose syllables must stay with its model. Choose another -o.")
-    with staged(folder, entries, overwrite):
-        yield
-    if stale := [place for _, place in derived_folders(folder) if place.parts[0] not in entries]:
-        _set_aside(folder, stale)
+def run_output(folder: Path, command: str, entries: Collection[str]) -> Output:
+    """A run that is to take the place of any that is in `folder`."""
+    earlier = files_of(read_record(folder)) if command_of(folder) else {}
+    return Output(folder, command, RECORD, [name for name in entries if name != RECORD], earlier)
 
 
 def derived_folders(run: Path) -> list[tuple[str, Path]]:
@@ -181,41 +234,20 @@ def derived_folders(run: Path) -> list[tuple[str, Path]]:
         record
         for command in _DERIVED
         for depth in (1, 2)
-        for record in sorted(run.glob(f"{'*/' * depth}{command}.json"))
+        for record in sorted(run.glob(f"{'[!.]*/' * depth}{command}.json"))
     ]
     return [(record.stem, record.parent.relative_to(run)) for record in records if _is_of(run, record)]
 
 
 def _is_of(run: Path, record: Path) -> bool:
-    """A run may also hold the output of `apply`, another run, or a comparison of another tool's labels."""
-    holder = run / record.relative_to(run).parts[0]
-    if (holder / RECORD).exists():
+    """A run may also hold the output of `apply`, another run, or what was made from other labels."""
+    if any((folder / RECORD).exists() for folder in {*record.parents} - {run, *run.parents}):
         return False
-    if record.stem != "compare":
-        return True
+    key, source = ("labels", run / SYLLABLES) if record.stem == "compare" else ("run", run)
     try:
-        return (record.parent / json.loads(record.read_bytes())["labels"]).resolve() == (
-            run / SYLLABLES
-        ).resolve()
-    except (OSError, ValueError, KeyError, TypeError):  # It was made in Python, or is damaged.
-        return record.parent == run / "compare"
-
-
-def _set_aside(folder: Path, stale: Collection[Path]) -> None:
-    """Left in place, they would pass for results of the new syllables."""
-    names = list(dict.fromkeys(each.as_posix() for each in stale if each.parent not in stale))
-    places = (folder / _OUTDATED / str(number) for number in itertools.count(1))
-    place = next(each for each in places if not os.path.lexists(each))
-    try:
-        for name in names:
-            (place / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).rename(place / name)
-    except OSError as error:
-        raise FileError(
-            f"{folder} has its new syllables, but {', '.join(names)} there are of the old ones, and cannot be "
-            f"moved ({error.strerror}). Remove them."
-        ) from error
-    note(f"Moved {', '.join(names)} to {place}, as the syllables have changed. Make them again.")
+        return found_from(record.parent, json.loads(record.read_bytes())[key]).resolve() == source.resolve()
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):  # It does not say, or is damaged.
+        return record.stem != "compare" or record.parent == run / "compare"
 
 
 def command_of(folder: Path) -> str | None:

@@ -3,12 +3,15 @@
 import contextlib
 import errno
 import glob
+import itertools
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from conjugax.errors import FileError
+
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
 
 
 @contextlib.contextmanager
@@ -21,12 +24,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as written:  # or a power cut could leave the new name on an empty file
             os.fsync(written.fileno())
-        temporary.replace(target)
+        try:
+            temporary.replace(target)
+        except PermissionError as error:
+            raise _in_use(temporary, target, error) from error
     except OSError as error:
-        raise _unwritable(target, error) from error
+        raise unwritable(target, error) from error
     finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
+        _remove(temporary)
 
 
 def remove_unfinished(path: str | os.PathLike[str]) -> None:
@@ -41,37 +46,70 @@ def remove_unfinished(path: str | os.PathLike[str]) -> None:
 def locked(path: str | os.PathLike[str], called: Path | None = None) -> Iterator[None]:
     """A block in which no other process can lock `path`. The lock dies with its process.
 
+    Where the disk has no `flock`, the lock is a file that names its process. Only that machine can tell if it died.
     Messages speak of `called`, if that is given.
     """
     import filelock
 
     target = Path(path).resolve()
     marker = target.with_name(f".{target.name}.lock")
-    try:
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        held = filelock.FileLock(marker, timeout=0).acquire()
-        while not marker.exists():  # its last holder removed it just now
-            held.lock.release()
-            held = filelock.FileLock(marker, timeout=0).acquire()
-    except filelock.Timeout:
-        raise FileError(
-            f"{called or path}: another command is writing it. Wait for that one, or write elsewhere."
-        ) from None
-    except OSError as error:
-        raise _unwritable(called or Path(path), error) from error
-    with held:
+    owner = marker.with_suffix(".owner")
+    with contextlib.ExitStack() as stack:
         try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):
-                marker.unlink()
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            if not _flock(marker, stack):
+                stack.enter_context(filelock.SoftFileLock(owner, timeout=0))
+        except filelock.Timeout:
+            cure = f" If it was killed, delete {owner}." if owner.exists() else ""
+            raise FileError(
+                f"{called or path}: another command is writing it. Wait for that one, or write elsewhere.{cure}"
+            ) from None
+        except OSError as error:
+            raise unwritable(called or Path(path), error) from error
+        yield
+
+
+def unwritable(target: Path, error: OSError) -> FileError:
+    """The message for a failure to write."""
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    cure = " Earlier files are as they were. Make room, and run this again." if full else ""
+    return FileError(f"{target}: cannot write there ({error.strerror or error}).{cure}")
+
+
+def _in_use(temporary: Path, target: Path, error: OSError) -> FileError:
+    """Gives the new file a name that is free, so that the work is not lost."""
+    names = (target.with_stem(f"{target.stem}.new{number}") for number in itertools.count(1))
+    kept = temporary.rename(next(name for name in names if not os.path.lexists(name)))
+    return FileError(
+        f"{target}: cannot replace it ({error.strerror}). Close it in any program that has it open. "
+        f"The new results are in {kept}."
+    )
+
+
+def _flock(marker: Path, stack: contextlib.ExitStack) -> bool:
+    """Locks `marker` until `stack` closes, and then removes it. Returns whether the disk can do that."""
+    import filelock
+
+    lock = filelock.FileLock(marker, timeout=0, fallback_to_soft=False)
+    try:
+        lock.acquire()
+        while not marker.exists():  # Its last holder removed it just now.
+            lock.release()
+            lock.acquire()
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+        _remove(marker)
+        return False
+    stack.callback(lock.release)
+    stack.callback(_remove, marker)
+    return True
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def _temporary(target: Path, tag: str) -> Path:
     return target.with_name(f".{target.name[:50]}.{tag}{target.suffix}")
-
-
-def _unwritable(target: Path, error: OSError) -> FileError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    cure = " Earlier files are as they were. Make room, and run this again." * full
-    return FileError(f"{target}: cannot write it ({error.strerror or error}).{cure}")

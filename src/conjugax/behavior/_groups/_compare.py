@@ -30,6 +30,7 @@ from conjugax.io._labels.groups import Groups, Headings, group_source, read_grou
 from conjugax.io._labels.read import as_labelled, read_labels
 from conjugax.io._labels.table import Choice, Labelled
 from conjugax.io._source import report_notes
+from conjugax.runtime import swap
 from conjugax.runtime.settings import check_choice, check_count, check_fps, check_positive, check_seed
 
 Labels = str | os.PathLike[str] | Segmentation | Mapping[Any, Any]
@@ -193,8 +194,15 @@ def label_path(path: str | os.PathLike[str]) -> Path:
     return given / "syllables" if os.path.isdir(given / "syllables") else given  # noqa: PTH112 (never raises)
 
 
+def run_of(labels: str | os.PathLike[str]) -> Path:
+    """The folder that is a run, if these labels are a run's."""
+    given = Path(os.path.expanduser(labels))  # noqa: PTH111
+    return next((each.parent for each in (given, *given.parents) if each.name == "syllables"), given)
+
+
 def _read(labels: Labels, choice: Choice, group_table: Path) -> dict[str, Labelled]:
     if isinstance(labels, str | os.PathLike):
+        swap.settle(run_of(labels))
         return read_labels(label_path(labels), choice, skip=[group_table])
     if isinstance(labels, Segmentation):
         return as_labelled({name: labels.frames(name) for name in labels.syllables}, choice)

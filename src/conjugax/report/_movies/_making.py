@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,9 @@ from conjugax.behavior._progress import Progress, no_progress
 from conjugax.errors import DataError, FileError
 from conjugax.io._files import Paths
 from conjugax.io._frames import video_writer
-from conjugax.report._derived import Run, inside, opened, recorded, rewriting
+from conjugax.io.paths import found_from, seen_from, without_folders
+from conjugax.report._derived import Derived, Run, inside, opened
+from conjugax.report._folder import refuse_inputs
 from conjugax.report._movies._footage import Footage, find_footage
 from conjugax.report._movies._grids import Grids
 from conjugax.report._movies._index import FIGURES, GRIDS, INDEX, OVERLAYS, SKELETONS, write_index
@@ -58,31 +60,54 @@ def movies(
         raise DataError(f"--examples must be from 1 to {_MOST_EXAMPLES}, not {examples}.")
     if not overlay >= 0:
         raise DataError(f"--overlay must be a number of seconds, 0 for none or inf for all, not {overlay:g}.")
-    segmentation, target = opened(run, folder, MOVIES)
     given = [Path(each) for each in ([videos] if isinstance(videos, str | os.PathLike) else videos or [])]
+    with opened(run, folder, MOVIES) as (segmentation, derived):
+        _write(segmentation, derived, given, examples, overlay, progress)
+    return derived.folder / INDEX
+
+
+def redo_movies(segmentation: Segmentation, derived: Derived, progress: Progress = no_progress) -> None:
+    """Makes earlier movies again, from these syllables."""
+    if record := derived.recorded(["videos", "examples", "overlay"]):
+        videos = [found_from(derived.folder, each) for each in record["videos"]]
+        _write(segmentation, derived, videos, record["examples"], float(record["overlay"]), progress)
+
+
+def _write(
+    segmentation: Segmentation,
+    derived: Derived,
+    videos: Sequence[Path],
+    examples: int,
+    overlay: float,
+    progress: Progress,
+) -> None:
     options = {
-        "videos": [os.path.abspath(os.path.expanduser(each)) for each in given],  # noqa: PTH100, PTH111
+        "videos": [seen_from(derived.folder, each) for each in videos],
         "examples": int(examples),
         "overlay": float(overlay) if math.isfinite(overlay) else "inf",
     }
+    entries = INDEX, SKELETONS, GRIDS, OVERLAYS, FIGURES
+    staging = derived.stage(entries, options, _format_1_files(segmentation))
     notes: list[str] = []
-    with rewriting(target, MOVIES, (INDEX, SKELETONS, GRIDS, OVERLAYS, FIGURES), options) as staging:
+    with keeping(notes):
+        footage = find_footage(segmentation, videos)
+    refuse_inputs([each.video.path for each in footage], [derived.folder / name for name in entries])
+    write_skeletons(segmentation, staging / SKELETONS, progress)
+    if footage:
         with keeping(notes):
-            footage = find_footage(segmentation, given)
-        write_skeletons(segmentation, staging / SKELETONS, progress)
-        if footage:
-            with keeping(notes):
-                footage = _cut(segmentation, footage, examples, overlay, staging, progress)
-        write_index(segmentation, footage, notes, staging)
-    return target / INDEX
+            footage = _cut(segmentation, footage, examples, overlay, staging, progress)
+    inputs = [*videos, *segmentation.videos.values(), *filter(None, segmentation.sources.values())]
+    write_index(segmentation, footage, without_folders(notes, inputs), staging)
 
 
-def redo_movies(segmentation: Segmentation, folder: Path, progress: Progress = no_progress) -> bool:
-    """Makes the movies in `folder` again, from these syllables. Returns whether there were any."""
-    if record := recorded(folder, MOVIES, ["videos", "examples", "overlay"]):
-        examples, overlay = record["examples"], float(record["overlay"])
-        movies(segmentation, record["videos"], folder, examples=examples, overlay=overlay, progress=progress)
-    return record is not None
+def _format_1_files(segmentation: Segmentation) -> Iterator[str]:
+    yield from (INDEX, f"{SKELETONS}/all.gif")
+    for number in range(len(segmentation.names)):
+        yield from (f"{SKELETONS}/{number}.gif", f"{GRIDS}/{number}.mp4")
+    for name in segmentation.syllables:
+        yield f"{OVERLAYS}/{name}.mp4"
+    for name in "dendrogram", "transitions":
+        yield from (f"{FIGURES}/{name}.svg", f"{FIGURES}/{name}.png")
 
 
 def _cut(
