@@ -100,7 +100,9 @@ def test_demo_reports_how_well_the_truth_is_recovered(demo):
     assert f"mutual information {nmi:.2f}" in Page(folder / "report.html").text
     record = json.loads((folder / "run.json").read_text())
     assert record["recovery"]["nmi"] == pytest.approx(nmi)
-    assert {each["path"] for each in record["inputs"]} == {f"recordings/{name}.csv" for name in groups["recording"]}
+    assert {each["path"] for each in record["inputs"]} == {
+        f"recordings/{name}.csv" for name in groups["recording"]
+    }
 
 
 def test_segment_writes_a_row_for_every_frame(run, inputs):
@@ -126,7 +128,8 @@ def test_segment_prints_and_records_what_it_decided(run, inputs):
     assert record["settings"].items() >= {"fps": 30, "states": 12, "seed": 5}.items()
     assert record["settings"]["ignore"] == ["d"]
     assert {each["path"]: each["sha256"] for each in record["inputs"]} == {
-        os.path.relpath(path, folder): hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs.iterdir()
+        os.path.relpath(path, folder): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in inputs.iterdir()
     }
 
 

@@ -148,7 +148,11 @@ def test_a_swap_of_format_1_is_undone(tmp_path):
     for name, text in {".unfinished/old/page": "old", "page": "new", ".unfinished/new/other": "new"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    moves = [["page", ".unfinished/old/page"], [".unfinished/new/page", "page"], [".unfinished/new/other", "other"]]
+    moves = [
+        ["page", ".unfinished/old/page"],
+        [".unfinished/new/page", "page"],
+        [".unfinished/new/other", "other"],
+    ]
     (tmp_path / ".unfinished/moving.json").write_text(json.dumps(moves))
     swap.settle(tmp_path)
     assert contents(tmp_path) == {"page": "old"}
