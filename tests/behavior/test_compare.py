@@ -201,7 +201,8 @@ def test_what_would_mislead_is_noted():
         name: pd.DataFrame({"syllable": each, "time": np.arange(400) / 25}) for name, each in labels.items()
     }
     assert not notes(timed, fps=25)
-    assert "a0 (25), a1 (25)" in notes(timed, fps=30)
+    with pytest.raises(DataError, match="a0: its timestamps give 25 frames per second, but --fps says 30"):
+        notes(timed, fps=30)
     assert "b2: under 20% of the usual time" in notes(labels | {"b2": labels["b2"][:60]})
     gappy = {
         name: np.where(np.arange(400) % 40 == 5, -1, each) for name, each in labels.items() if name > "b"

@@ -51,7 +51,8 @@ def test_each_individual_is_a_recording_in_any_order_of_axes(read, plural, fps):
 
 
 def test_selections_keep_their_names_rate_and_gaps(read):
-    (bob,) = read(dataset().sel(individual="bob", keypoint="tail").isel(time=[4, 6, 8, 14, 16]))
+    with pytest.warns(ConjugaxWarning, match="skip 2 frames"):
+        (bob,) = read(dataset().sel(individual="bob", keypoint="tail").isel(time=[4, 6, 8, 14, 16]))
     assert (bob.name, bob.keypoints, bob.fps) == ("pair_bob", ("tail",), 12.5)
     expected = POSITION[4:17:2, :, 2, 1].copy()
     expected[3:5] = np.nan
@@ -75,10 +76,11 @@ def test_a_dataset_is_named_after_its_file_and_an_array_is_enough(tmp_path):
     assert [is_dataset(each) for each in (dataset(), dataset().position, POSITION)] == [True, True, False]
 
 
-def test_uneven_times_get_a_note(read):
-    with pytest.warns(ConjugaxWarning, match="unevenly spaced"):
-        first, _ = read(dataset().assign_coords(time=np.sort(RANDOM.random(40))))
-    assert len(first.positions) == 40
+def test_uneven_times_are_kept(read):
+    times = 100 + np.arange(40) / 25 + np.random.default_rng(0).uniform(-0.01, 0.01, 40)
+    first, _ = read(dataset().assign_coords(time=times))
+    np.testing.assert_array_equal(first.times, times)
+    assert first.fps == 25
 
 
 @pytest.mark.parametrize(
@@ -86,7 +88,7 @@ def test_uneven_times_get_a_note(read):
     [
         (lambda data: data.expand_dims(view=["top", "side"]), r"dimension view.*isel\(view=0\)"),
         (lambda data: data.isel(space=0), "no `position` over `time` and `space`"),
-        (lambda data: xr.concat([data, data], "time"), "times do not rise"),
+        (lambda data: xr.concat([data, data], "time"), "goes back from 1.56 s to 0 s at frame 40"),
     ],
 )
 def test_mistakes_are_named(read, change, message):

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,9 +24,11 @@ _UNITS = {
 }
 _UNIT = "|".join(_UNITS)
 _TIME = r"times?|time_?stamps?|date_?time|time_?code|t|ts|pts|elapsed|clock|unix"
-_PLAIN_NAME = re.compile(rf"({_TIME})(_?(in_)?(?P<unit>{_UNIT}))?(_(\w+_)?(mm_ss|utc)\w*)?")
-_QUALIFIED_NAME = re.compile(rf"(\w+_)?(times?|time_?stamps?|elapsed)(_\w+?)??(_(?P<unit>{_UNIT}))?")
-_UNIT_NAME = re.compile(r"(?P<unit>secs?|seconds?|ms|msecs?|millis|milli_?seconds?|minutes)")
+_NAMES = (
+    re.compile(rf"({_TIME})(_?(in_)?(?P<unit>{_UNIT}))?"),
+    re.compile(r"(?P<unit>secs?|seconds?|ms|msecs?|millis|milli_?seconds?|minutes)"),
+    re.compile(rf"(\w+_)?(times?|time_?stamps?|elapsed)(_\w+?)??(_(?P<unit>{_UNIT}))?"),
+)
 _CLOCK = (
     r"(?:(?P<hours>\d+):)?(?P<minutes>\d+):(?P<seconds>\d\d(?:[.,]\d+|:\d{3,})?)(?:\s*(?P<half>[AaPp])[Mm])?"
 )
@@ -35,49 +38,71 @@ SAME_RATE = 0.01  # So 30 may stand for 29.97.
 Place = Callable[[int], str]
 
 
+class _Column(NamedTuple):
+    """A column of times. `unit` is in seconds, or None if neither its name nor its cells state it."""
+
+    position: int
+    values: np.ndarray
+    unit: float | None
+
+
+def is_time_name(name: str) -> bool:
+    return _time_name(name) is not None
+
+
 def table_times(table: Table) -> np.ndarray | None:
     """Each row's time in seconds, or NaN where its cell is empty. None if no column tells the time.
 
-    Times of day count from the midnight before the first row. Of several columns, the finest is taken.
+    Times of day count from the midnight before the first row. Of several columns the finest is taken, and of
+    equally fine ones the first.
     """
-    found = []
-    for column, name in enumerate(table.names):
-        plain = _PLAIN_NAME.fullmatch(fold(name))
-        match = plain or _UNIT_NAME.fullmatch(fold(name)) or _QUALIFIED_NAME.fullmatch(fold(name))
-        is_index = column == 0 and len(table.header) > 0 and not name
-        if not match and not is_index:
-            continue
-        if table.is_text(column):
-            values = _clock_seconds(table, column)
-            unit: float | None = 1.0
-        elif plain or not table.is_words(column):
-            values = table.numbers([column])[:, 0]
-            unit = _seconds_in(match["unit"] if match else None)
-        else:
-            continue
-        known = values[np.isfinite(values)]
-        distinct = len(np.unique(known))
-        if distinct < 2 or (is_index and unit is None and not (known % 1).any()):
-            continue
-        # A column such as `inference_time` is a measurement, unless it rises.
-        if (plain or np.mean(np.diff(known) >= 0) > 0.9) and (unit or not counts_frames(known)):
-            found.append((distinct, bool(plain), unit is not None, -column, values, unit))
+    found = [each for position in range(len(table.names)) if (each := _time_column(table, position))]
     if not found:
         return None
-    *_, column, values, unit = max(found, key=lambda each: each[:4])
-    return values * (unit or infer_unit(table.source, values, f"column {table.label(-column)!r}"))
+    best = max(found, key=lambda each: len(np.unique(each.values)))
+    what = f"column {table.label(best.position)!r}"
+    return best.values * (best.unit or infer_unit(table.source, best.values, what))
+
+
+def _time_name(name: str) -> re.Match[str] | None:
+    return next(filter(None, (pattern.fullmatch(fold(name)) for pattern in _NAMES)), None)
+
+
+def _time_column(table: Table, position: int) -> _Column | None:
+    name = table.names[position]
+    match = _time_name(name)
+    # The index that pandas writes has no name. It holds times unless it holds whole numbers.
+    is_index = position == 0 and len(table.header) > 0 and not name and table.cells[0].dtype.kind not in "iu"
+    if not match and not is_index:
+        return None
+    is_certain = match is not None and match.re is _NAMES[0] and fold(name).startswith("time")
+    if not (table.is_text(position) or table.is_words(position)):
+        column = _Column(
+            position, table.numbers([position])[:, 0], seconds_in(match["unit"]) if match else None
+        )
+    else:
+        column = _Column(position, _clock_seconds(table, position), 1.0)
+        if is_certain and np.isnan(column.values).all() and not table.is_text(position):
+            table.numbers([position])  # It names the first cell that is no number.
+    known = column.values[np.isfinite(column.values)]
+    if len(known) < 2 or not np.ptp(known):
+        return None
+    if column.unit is None and (counts_frames(known) or (is_index and not (known % 1).any())):
+        return None
+    # A column such as `inference_time` is a measurement, unless it rises.
+    return column if is_certain or np.mean(np.diff(known) >= 0) > 0.9 else None
 
 
 def counts_frames(values: np.ndarray) -> bool:
     """Whether these "times" are frame numbers, which exporters write when they do not know the rate."""
-    return bool(not (values % 1).any() and _typical_step(values) == 1)
+    is_coarse = np.mean(np.diff(values) == 0) > 0.8 if len(values) > 1 else False  # A clock of whole seconds.
+    return bool(not (values % 1).any() and _typical_step(values) == 1 and not is_coarse)
 
 
 def infer_unit(source: Source, values: np.ndarray, what: str) -> float:
     """The seconds in the one unit that gives these times the frame rate of a camera."""
-    distinct = np.unique(values[np.isfinite(values)])
-    step = _typical_step(distinct)
-    if 1e-3 <= step < 1 or np.isnan(step):
+    step = _typical_step(values)
+    if 0.9e-3 <= step <= 1 or np.isnan(step):
         return 1.0
     for unit, name in ((1e-3, "milliseconds"), (1e-6, "microseconds"), (1e-9, "nanoseconds")):
         if 4 <= 1 / (step * unit) <= 250:
@@ -107,7 +132,7 @@ def checked_times(source: Source, times: np.ndarray, place: Place = "frame {}".f
             f"the time {fault} {times[row]:.13g} s at {place(row)}. Times must rise: correct it, and keep one "
             "recording in each file."
         )
-    if count_frames(times)[-1] > max(1_000_000, 100 * len(times)):
+    if len(times) and count_frames(times)[-1] > max(1_000_000, 100 * len(times)):
         row = int(steps.argmax()) + 1
         raise source.error(
             f"the time jumps by {steps[row - 1]:.6g} s at {place(row)}, far beyond its {len(times)} frames. "
@@ -133,11 +158,13 @@ def times_of_frames(frames: np.ndarray, times: np.ndarray, length: int) -> np.nd
 
 
 def _typical_step(values: np.ndarray) -> float:
-    steps = np.diff(np.unique(values))
+    steps = np.abs(np.diff(values[np.isfinite(values)]))
+    steps = steps[steps > 0]
     return float(np.quantile(steps, 0.5, method="lower")) if len(steps) else np.nan
 
 
-def _seconds_in(unit: str | None) -> float | None:
+def seconds_in(unit: str | None) -> float | None:
+    """The seconds in a unit of time such as "ms"; None for any other word."""
     return next((seconds for names, seconds in _UNITS.items() if re.fullmatch(names, unit or "")), None)
 
 

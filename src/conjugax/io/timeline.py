@@ -7,10 +7,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
+# A gap is filled in if it is no longer than this, in seconds. In a longer one the animal is unknown.
+LONGEST_BRIDGE = 0.25
+
 _RATE_WINDOW = 61  # A slower rate that holds for half this many frames is a change of rate, and not a loss.
 _CATCH_UP = 8  # Frames that were only delivered late are followed by quick ones, within this many.
 _JITTER_DEVIATIONS = 4.5
+_JITTER_FRAMES = 3
 _SAME_RATE = 0.2
+_LEAST_DELAY = 0.6  # Of a frame. The clock of Windows ticks 64 times a second, so it delays some by a half.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -97,13 +102,25 @@ class Timeline:
         """The frames that have a number in the results: number n is the frame `numbered[n]`."""
         return np.arange(self.length) if self.counts_dropped else self.recorded
 
-    def pace(self) -> np.ndarray | None:
-        """(T + 1,) the frames' edges without their jitter, in units of 1 / fps. None if the rate is steady."""
+    @property
+    def latest(self) -> np.ndarray:
+        """(T,) the position in `recorded` of each frame or, if it was dropped, of the last one before it."""
+        return np.maximum(np.searchsorted(self.recorded, np.arange(self.length), side="right") - 1, 0)
+
+    def spread(self, values: np.ndarray, fill: float) -> np.ndarray:
+        """From values (N, ...) of the recorded frames to (T, ...), with `fill` in the dropped ones."""
+        whole = np.full((self.length, *values.shape[1:]), fill, values.dtype)
+        whole[self.recorded] = values
+        return whole
+
+    def pace(self) -> np.ndarray:
+        """(T + 1,) the frames' edges without their jitter, in units of 1 / fps: 0, 1, 2, ... at a steady rate."""
+        steady = np.arange(self.length + 1)
         if self.stamps is None:
-            return None
-        edges = (self.time_at(np.arange(self.length + 1)) - self.start) * self.fps
-        lag = ndimage.gaussian_filter1d(edges - np.arange(len(edges)), 3, mode="nearest")
-        return np.arange(len(edges)) + lag if np.ptp(lag) > 1 else None
+            return steady
+        lag = (self.time_at(steady) - self.start) * self.fps - steady
+        lag = ndimage.gaussian_filter1d(lag, _JITTER_FRAMES, mode="reflect")
+        return steady + lag if np.ptp(lag) > 1 else steady
 
 
 def count_frames(times: np.ndarray) -> np.ndarray:
@@ -116,25 +133,31 @@ def count_frames(times: np.ndarray) -> np.ndarray:
     if len(steps) < 2:
         return np.arange(len(times))
     period = _local_period(steps)
+    period = _refined(period, steps, np.abs(steps - period) < period / 2)
     delay = steps - period
-    jitter = 1.4826 * np.median(np.abs(delay))
-    is_gap = (delay > np.maximum(period / 2, _JITTER_DEVIATIONS * jitter)) & (_lasting(delay) > period / 4)
-    # A long gap is counted in periods, so those must be known better than a running median knows them.
-    usual = _is_usual(period)
-    if (usual & ~is_gap).any():
-        period = np.where(usual, steps[usual & ~is_gap].mean(), period)
+    # Drops only lengthen steps, so the short ones show the jitter.
+    jitter = np.sqrt(2 * np.mean(np.minimum(delay, 0) ** 2))
+    is_late = delay > np.maximum(_LEAST_DELAY * period, _JITTER_DEVIATIONS * jitter)
+    is_gap = is_late & (_lasting(delay) > period / 4)
+    period = _refined(period, steps, ~is_gap)
     strides = np.where(is_gap, np.maximum(np.rint(steps / period), 1), 1)
     return np.append(0, strides.cumsum()).astype(np.int64)
 
 
 def _local_period(steps: np.ndarray) -> np.ndarray:
     """The usual step around each step."""
-    window = min(_RATE_WINDOW, 2 * len(steps) - 1)
-    single = ndimage.median_filter(steps, window, mode="mirror")
+    if len(steps) < _RATE_WINDOW:
+        return np.full(len(steps), np.quantile(steps, 0.5, method="lower"))
+    single = ndimage.median_filter(steps, _RATE_WINDOW, mode="mirror")
     # Where frames are delivered in bursts, most steps are almost nothing.
-    averaged = ndimage.median_filter(ndimage.uniform_filter1d(steps, 4), window, mode="mirror")
-    in_bursts = len(steps) > _RATE_WINDOW and np.median(steps) < averaged.mean() / 4
-    return averaged if in_bursts else single
+    averaged = ndimage.median_filter(ndimage.uniform_filter1d(steps, 4), _RATE_WINDOW, mode="mirror")
+    return averaged if np.mean(steps < averaged / 4) > 0.25 else single
+
+
+def _refined(period: np.ndarray, steps: np.ndarray, is_single: np.ndarray) -> np.ndarray:
+    """Replaces the usual period by the mean of its single steps. A median is too rough to count a long gap in."""
+    usual = _is_usual(period)
+    return np.where(usual, steps[usual & is_single].mean(), period) if (usual & is_single).any() else period
 
 
 def _lasting(delay: np.ndarray) -> np.ndarray:
@@ -158,7 +181,11 @@ def _frame_rate(frames: np.ndarray, times: np.ndarray) -> float:
         usual = _is_usual(_local_period(steps / strides))
         return float(f"{strides[usual].sum() / steps[usual].sum():.4g}")
     fps = float(1 / period)
-    candidates = [round(fps), round(fps * 1.001) / 1.001, *(round(fps, digits) for digits in range(1, 6))]
+    candidates = [
+        round(fps),
+        round(fps * 1.001) * 1000 / 1001,
+        *(round(fps, digits) for digits in range(1, 6)),
+    ]
     tolerance = 2 * scatter / elapsed[-1] + 1e-9
     return float(next((each for each in candidates if abs(each / fps - 1) <= tolerance), round(fps, 6)))
 

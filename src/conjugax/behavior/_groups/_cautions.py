@@ -111,9 +111,7 @@ def check_balance(roster: Roster, study: Study) -> None:
             "transitions and the entropy rate differ. Compare recordings of like length."
         )
     if study.rates and study.rates[0] <= 1:
-        note(
-            f"The frame rate is only {study.rates[0]:g} a second. If the times are not in seconds, pass --fps."
-        )
+        note(f"The frame rate is only {study.rates[0]:g} a second. Check the unit of the times.")
     if len(study.rates) > 1:
         note(
             f"The recordings have different frame rates ({some_of([f'{rate:g}' for rate in study.rates])}). "

@@ -14,23 +14,26 @@ from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._series import thinned
 from conjugax.errors import DataError
 from conjugax.io._labels.table import SIZES, Labelled
+from conjugax.io.stamps import check_rate
 
 KINEMATICS = ("speed", "turning", *SIZES)
 _SAME_RATE = 0.005  # Rates that are this close differ only by the rounding of their files' times.
-_OTHER_RATE = 0.01
 _BINS = 10
 _SAMPLE = 10_000
 
 
 class Series(NamedTuple):
-    """One recording. `step` is the time from one row to the next, and `signals` has some of `KINEMATICS`."""
+    """One recording. Each row lasts `step` times its `pace`, and `signals` has some of `KINEMATICS`."""
 
     syllables: np.ndarray
     step: float
+    pace: np.ndarray
     signals: Mapping[str, np.ndarray]
 
     def durations(self) -> np.ndarray:
-        return bouts(self.syllables)[2] * self.step
+        _, first, length = bouts(self.syllables)
+        edges = np.append(0, self.pace.cumsum())
+        return (edges[first + length] - edges[first]) * self.step
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,7 +56,9 @@ class Study:
     @functools.cached_property
     def time(self) -> np.ndarray:
         """(rows, syllables), as are `bouts` and `means`."""
-        return np.array([sum(self._total(each.syllables) * each.step for each in row) for row in self.rows])
+        return np.array(
+            [sum(self._total(each.syllables, each.pace) * each.step for each in row) for row in self.rows]
+        )
 
     @functools.cached_property
     def bouts(self) -> np.ndarray:
@@ -70,10 +75,10 @@ class Study:
         """A signal's mean over time in each syllable, and in all together."""
         sums, time = np.zeros((2, *self.time.shape))
         for at, row in enumerate(self.rows):
-            for syllables, step, signals in row:
+            for syllables, step, pace, signals in row:
                 known = ~np.isnan(signals[signal])
-                sums[at] += step * self._total(syllables[known], signals[signal][known])
-                time[at] += step * self._total(syllables[known])
+                sums[at] += step * self._total(syllables[known], (pace * signals[signal])[known])
+                time[at] += step * self._total(syllables[known], pace[known])
         return ratio(sums, time), ratio(sums.sum(1), time.sum(1))
 
     def histograms(self) -> np.ndarray:
@@ -103,7 +108,7 @@ def gather(recordings: Mapping[str, Labelled], rows: Sequence[Sequence[str]], fp
     for name, each in used.items():
         syllables = np.append(index.get_indexer(each.labels.categories), NO_ANIMAL)[each.labels.codes]
         step = each.stride / rates.get(name, 1)
-        series[name] = Series(syllables, step, _signals(each, syllables, step))
+        series[name] = Series(syllables, step, each.pace, _signals(each, syllables, step * each.pace))
     shared = _shared_signals(series)
     series = {
         name: each._replace(signals={key: each.signals[key] for key in shared})
@@ -129,27 +134,20 @@ def _histograms(samples: Sequence[np.ndarray]) -> np.ndarray:
 def _rates(recordings: Mapping[str, Labelled], fps: float | None) -> dict[str, float]:
     """The frame rate of every recording, or of none."""
     stated = {name: each.fps for name, each in recordings.items() if each.fps is not None}
-    if fps is not None:
-        if others := [
-            f"{name} ({rate:.4g})" for name, rate in stated.items() if abs(rate / fps - 1) > _OTHER_RATE
-        ]:
-            note(
-                f"The times in {some_of(others)} give other frame rates than --fps {fps:g}, which is used. "
-                "If those times are right, leave out --fps."
-            )
-        return dict.fromkeys(recordings, fps)
-    if stated and (silent := [name for name in recordings if name not in stated]):
+    for name, rate in stated.items():
+        check_rate(name, rate, fps)
+    if fps is None and stated and (silent := [name for name in recordings if name not in stated]):
         raise DataError(
             f"Some recordings have times in seconds, and these have none: {some_of(silent)}. Pass --fps."
         )
-    rates: dict[str, float] = {}
+    rates = {name: fps for name in recordings if fps is not None and name not in stated}
     for name in sorted(stated, key=lambda name: -len(recordings[name].labels)):
         near = (rate for rate in rates.values() if abs(stated[name] / rate - 1) < _SAME_RATE)
         rates[name] = next(near, float(f"{stated[name]:.5g}"))
     return rates
 
 
-def _signals(recording: Labelled, syllables: np.ndarray, step: float) -> dict[str, np.ndarray]:
+def _signals(recording: Labelled, syllables: np.ndarray, step: np.ndarray) -> dict[str, np.ndarray]:
     """A frame's speed and turning are those of the step to the next frame, if both have an animal."""
     given = {name: values.copy() for name, values in recording.signals.items()}
     for values in given.values():

@@ -13,26 +13,28 @@ from conjugax.io._labels.grids import text_of
 from conjugax.io._source import OtherContentError, listing
 from conjugax.io._table import FRAME_NAME, MISSING, Table, fold, is_index_name, match_columns
 from conjugax.io._text import unescape
+from conjugax.io.stamps import checked_times, table_times
+from conjugax.io.timeline import LONGEST_BRIDGE, Timeline
 
 SIZES = ("length", "width", "height", "area")
 LABEL_NAME = re.compile(
     r"(\w+_)?(syllable|label|state|cluster|motif|behaviou?r|prediction)s?(_(id|reindexed))?"
 )
 _RECORDING = re.compile(r"(recording|file|video|session|sequence|animal|mouse|subject)(_?(id|name))?|uuid|id")
-_SECONDS = re.compile(r"time(_(in_)?(s|secs?|seconds))?|seconds")
 _BOUT = re.compile(r"((bout|frame|time)_)?(start|stop|end|onset|duration)(_\w+)?")
 _MOST_LABELS = 1000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Labelled:
-    """One recording. Where its frame numbers jump, it has one more row, which has no label.
+    """One recording. Where its frame numbers or its times jump, it has one more row, which has no label.
 
     Attributes:
         labels: as text; missing where there is no animal.
         names: what the user calls each label.
         stride: the frames from one row to the next.
         fps: from the file's times, if it has any.
+        pace: (T,) how long each row lasts, in strides. At a steady rate, each is 1.
         signals: those of `centroid` (T, D), `heading` and the `SIZES` (T,) that the file has.
     """
 
@@ -40,6 +42,7 @@ class Labelled:
     names: Mapping[str, str]
     stride: int
     fps: float | None
+    pace: np.ndarray
     signals: Mapping[str, np.ndarray]
 
 
@@ -52,7 +55,7 @@ class Choice(NamedTuple):
 
 def recordings_in(name: str, table: Table, choice: Choice) -> Iterator[tuple[str, Labelled]]:
     """A table's one recording, or each of those that it stacks."""
-    frame, seconds = _first(table, FRAME_NAME), _first(table, _SECONDS)
+    frame = _first(table, FRAME_NAME)
     if frame is not None:
         table = table.without_spacers()
     owner = _recording_column(table, choice)
@@ -61,18 +64,28 @@ def recordings_in(name: str, table: Table, choice: Choice) -> Iterator[tuple[str
     names = _names(table, column, labels)
     signals = _signals(table)
     frames = None if frame is None else table.numbers([frame])[:, 0]
-    times = None if seconds is None or table.is_text(seconds) else table.numbers([seconds])[:, 0]
+    times = table_times(table)
     for part, rows in _parts(table, owner, name).items():
+        if times is not None:
+            rows = rows[np.isfinite(times[rows]) | ~labels.isna()[rows]]
         rows, steps = _in_order(table, rows, frames)
         stride = int(np.median(steps)) if frames is not None and len(steps) else 1
-        gaps = np.flatnonzero(steps > 1.5 * stride) + 1
+        is_gap = steps > 1.5 * stride
+        fps = None
+        pace = np.ones(len(rows))
+        if times is not None and len(rows) > 1:
+            timeline = _timeline(table, rows, times)
+            fps = timeline.fps * stride
+            pace, is_gap = _pace(timeline, is_gap)
+        gaps = np.flatnonzero(is_gap) + 1
         yield (
             part,
             Labelled(
                 labels.take(np.insert(rows, gaps, -1), allow_fill=True),
                 names,
                 stride,
-                None if times is None else _rate(times[rows], np.r_[0, steps.cumsum()][: len(rows)]),
+                fps,
+                np.insert(pace, gaps, 1),
                 {key: np.insert(each[rows], gaps, np.nan, axis=0) for key, each in signals.items()},
             ),
         )
@@ -225,8 +238,14 @@ def _in_order(table: Table, rows: np.ndarray, frames: np.ndarray | None) -> tupl
     return rows, steps
 
 
-def _rate(times: np.ndarray, frames: np.ndarray) -> float | None:
-    known = np.flatnonzero(~np.isnan(times))
-    if len(known) < 2 or not times[known[-1]] > times[known[0]] or (np.diff(times[known]) < 0).any():
-        return None
-    return float((frames[known[-1]] - frames[known[0]]) / (times[known[-1]] - times[known[0]]))
+def _timeline(table: Table, rows: np.ndarray, times: np.ndarray) -> Timeline:
+    return Timeline.of(checked_times(table.source, times[rows], lambda at: table.place(rows[at])))
+
+
+def _pace(timeline: Timeline, is_gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How long each row lasts, and whether a gap follows it. A label lasts through a brief loss of frames."""
+    edges, frames = timeline.pace(), timeline.recorded
+    lost = timeline.seconds(frames[:-1] + 1, np.diff(frames) - 1)
+    is_gap = is_gap | (lost > LONGEST_BRIDGE)
+    after = np.append(np.where(is_gap, frames[:-1] + 1, frames[1:]), timeline.length)
+    return edges[after] - edges[frames], is_gap

@@ -5,9 +5,10 @@ import dataclasses
 import numpy as np
 import scipy.sparse
 
-from conjugax.io._poses.tracks import Track
+from conjugax.io._poses.tracks import Track, at_times
 from conjugax.io._source import Source
 from conjugax.io._variables import Variables, describe, find_names, leaf_name, load, numeric
+from conjugax.io.stamps import checked_times, counts_frames, infer_unit
 
 _POSITIONS = (
     "positions",
@@ -22,6 +23,7 @@ _POSITIONS = (
     "pred",
 )
 _CONFIDENCE = ("confidence", "confidences", "likelihood", "likelihoods", "scores", "pointscores")
+_TIMES = ("time", "times", "timestamps")
 _NAMES = ("keypoints", "keypointnames", "nodenames", "bodyparts", "jointnames")
 
 # Orders of the axes (time, animal, point, dimension), the usual one first.
@@ -59,7 +61,21 @@ def array_tracks(source: Source, variables: Variables, keypoints: tuple[str, ...
         for track in unnamed_tracks(source, load(source, name, part), keypoints, confidence):
             label = "_".join(filter(None, [str(number + 1) if len(parts) > 1 else "", track.label]))
             tracks.append(dataclasses.replace(track, label=label, fps=fps))
-    return tracks
+    stamps = next((arrays[other] for other in arrays if leaf_name(other) in _TIMES), [])
+    if len(stamps) != 1 or len(parts) != 1:
+        return tracks
+    return _timed(source, tracks, load(source, "the times", stamps[0]).astype(float).ravel())
+
+
+def _timed(source: Source, tracks: list[Track], times: np.ndarray) -> list[Track]:
+    if len(times) != len(tracks[0].positions):
+        raise source.error(
+            f"it has {len(times):,} times for {len(tracks[0].positions):,} frames. Save one for each frame."
+        )
+    if counts_frames(times):
+        return tracks
+    times = checked_times(source, times * infer_unit(source, times, "time"))
+    return [at_times(source, track, times) for track in tracks]
 
 
 def unnamed_tracks(

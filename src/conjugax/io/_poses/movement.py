@@ -1,5 +1,6 @@
 """Datasets of the `movement` package, in memory or saved as netCDF. Neither it nor xarray is imported."""
 
+import dataclasses
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,12 +10,13 @@ import h5py
 import numpy as np
 
 from conjugax.io._files import name_parts
-from conjugax.io._poses.tracks import Track, clean_tracks
+from conjugax.io._poses.tracks import Track, at_frames, at_times, clean_tracks
 from conjugax.io._recording import Recording
 from conjugax.io._source import Source, listing, report_notes
+from conjugax.io.stamps import checked_times, infer_unit, seconds_in
+from conjugax.io.timeline import count_frames
 
 _AXES = ("individual", "time", "keypoint", "space")
-_ON_THE_GRID = 0.25  # of a frame
 
 
 class _Variable(NamedTuple):
@@ -96,25 +98,22 @@ def _tracks(source: Source, variables: Mapping[str, _Variable], attributes: Mapp
     space = names("space", "")
     if sorted(space) in (["x", "y"], ["x", "y", "z"]):
         positions = positions[..., np.argsort(space)]
-    rows, fps = _timing(source, variables.get("time"), positions.shape[1], attributes)
-    source.check_size(positions.size // max(len(rows), 1) * (int(rows.max(initial=0)) + 1))
-
-    def placed(values: np.ndarray) -> np.ndarray:
-        whole = np.full((rows.max(initial=0) + 1, *values.shape[1:]), np.nan)
-        whole[rows] = values
-        return whole
-
     # One animal that was selected from several keeps its name, so that its fellows can be given too.
     selected = "individual" in variables and not variables["individual"].dimensions
-    return [
+    tracks = [
         Track(
             label if len(positions) > 1 or selected else "",
             tuple(names("keypoint", "point")),
-            placed(positions[number]),
-            None if confidence is None else placed(confidence[number]),
-            fps,
+            positions[number],
+            None if confidence is None else confidence[number],
+            float(attributes.get("fps") or np.nan),
         )
         for number, label in enumerate(names("individual", "individual"))
+    ]
+    if "time" not in variables or positions.shape[1] < 2:
+        return tracks
+    return [
+        _timed(source, track, variables["time"].values, attributes.get("time_unit", "")) for track in tracks
     ]
 
 
@@ -129,25 +128,20 @@ def _arranged(source: Source, variable: _Variable, axes: tuple[str, ...]) -> np.
     return variable.values.astype(float).transpose(order).reshape([sizes.get(name, 1) for name in axes])
 
 
-def _timing(
-    source: Source, time: _Variable | None, count: int, attributes: Mapping[str, Any]
-) -> tuple[np.ndarray, float | None]:
-    """Each row's frame, and the frame rate. The times decide, since `fps` outlives any thinning of the rows."""
-    stated = float(attributes.get("fps") or np.nan)
-    if time is None or count < 2:
-        return np.arange(count), stated
-    elapsed, unit = time.values - time.values[0], attributes.get("time_unit", "")
-    if elapsed.dtype.kind == "m":
-        elapsed, unit = elapsed / np.timedelta64(1, "s"), "seconds"
-    steps = np.diff(elapsed)
-    if not (steps > 0).all():
-        raise source.error("its times do not rise. Sort them, or give each recording as its own dataset.")
-    strides = np.round(steps / np.median(steps))
-    rows = np.append(0, strides.cumsum()).astype(int)
-    if strides.min() < 1 or np.abs(steps / np.median(steps) - strides).max() > _ON_THE_GRID:
-        source.note("its times are unevenly spaced, but its rows are read as equal steps.")
-        rows = np.arange(count)
-    step = elapsed[-1] / rows[-1]
+def _timed(source: Source, rows: Track, time: np.ndarray, unit: str | bytes) -> Track:
+    """Puts the rows at their frames. The times decide the rate, since `fps` outlives any thinning of the rows."""
     unit = unit.decode() if isinstance(unit, bytes) else unit
-    fps = 1 / step if unit == "seconds" or (not unit and (elapsed % 1).any()) else stated / step
-    return rows, stated if np.isclose(fps, stated) else round(float(fps), 6)
+    if time.dtype.kind == "M":
+        time = time - time[0].astype("datetime64[D]")
+    if time.dtype.kind == "m":
+        time = time / np.timedelta64(1, "s")
+        unit = "seconds"
+    time = checked_times(source, time.astype(float))
+    if seconds := seconds_in(unit):
+        return at_times(source, rows, time * seconds)
+    if unit != "frames" and (time % 1).any():
+        return at_times(source, rows, time * infer_unit(source, time, "time"))
+    frames = count_frames(time)
+    source.check_size((int(frames[-1]) + 1) * rows.positions[0].size)
+    fps = rows.fps and round(rows.fps * float(frames[-1] / (time[-1] - time[0])), 6)
+    return dataclasses.replace(at_frames(rows, frames, int(frames[-1]) + 1), fps=fps)

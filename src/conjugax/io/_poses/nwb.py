@@ -1,16 +1,31 @@
 """Neurodata Without Borders files with the ndx-pose extension."""
 
+import dataclasses
+import functools
+import itertools
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from conjugax.io._pandas_hdf import as_text
-from conjugax.io._poses.tracks import Track, split_tracks
+from conjugax.io._poses.tracks import Track, at_frames, at_times
 from conjugax.io._source import Source
+from conjugax.io.stamps import checked_times, counts_frames, infer_unit, times_of_frames
+from conjugax.io.timeline import Timeline, count_frames
 
 _INDIVIDUAL = re.compile(r"(ind|individual|animal|subject|mouse)\d*_")
+_SAME_FRAME = 0.05  # Times that differ by less than this share of a frame differ by rounding.
+_MOST_BEFORE = 1  # In recording lengths. A later start is an offset of the clock, and not an empty arena.
+
+
+class _Point(NamedTuple):
+    """One keypoint's samples."""
+
+    times: np.ndarray
+    positions: np.ndarray
+    confidence: np.ndarray
 
 
 def nwb_tracks(source: Source, file: h5py.File) -> list[Track]:
@@ -22,8 +37,13 @@ def nwb_tracks(source: Source, file: h5py.File) -> list[Track]:
     labels = [group.name.rpartition("/")[2] for group in groups]
     if len(set(labels)) < len(labels):
         labels = ["_".join(group.name.split("/")[-2:]) for group in groups]
+    tracks = []
+    for module, members in itertools.groupby(groups, lambda group: group.parent.name):
+        animals = [_points(source, group) for group in members]
+        tracks += _tracks(source, animals, from_sleap="SLEAP_VIDEO" in module)
     return [
-        _track(source, g, label if len(groups) > 1 else "") for g, label in zip(groups, labels, strict=True)
+        dataclasses.replace(track, label=label if len(groups) > 1 else "")
+        for track, label in zip(tracks, labels, strict=True)
     ]
 
 
@@ -38,52 +58,113 @@ def _series(group: h5py.Group) -> dict[str, h5py.Group]:
     return {name: group[name] for name in names if _is_a(group.get(name), "PoseEstimationSeries")}
 
 
-def _track(source: Source, group: h5py.Group, label: str) -> Track:
-    series = _series(group)
-    first = next(iter(series.values()))
-    source.check_size(len(series) * first["data"].size)
-    times = _times(first)
-    if any(
-        s["data"].shape != first["data"].shape or not np.array_equal(_times(s), times)
-        for s in series.values()
-    ):
-        raise source.error(
-            f"the points of {group.name} were sampled at different times. Export them together."
+def _points(source: Source, group: h5py.Group) -> dict[str, _Point]:
+    points = {}
+    for name, series in _series(group).items():
+        data = series["data"]
+        source.check_size(len(group) * data.size)
+        if "timestamps" in series:
+            times = series["timestamps"][()].astype(float)
+        else:
+            start = series["starting_time"]
+            times = float(start[()]) + np.arange(len(data)) / float(start.attrs["rate"])
+        if len(times) != len(data):
+            raise source.error(
+                f"{series.name} has {len(times)} timestamps for {len(data)} positions. Export it again."
+            )
+        points[name] = _Point(
+            checked_times(source, times, functools.partial("sample {1} of {0}".format, series.name)),
+            data[()] * data.attrs.get("conversion", 1.0) + data.attrs.get("offset", 0.0),
+            series.get("confidence", np.full(len(data), np.nan))[()],
         )
-    positions = [
-        s["data"][()] * s["data"].attrs.get("conversion", 1.0) + s["data"].attrs.get("offset", 0.0)
-        for s in series.values()
+    prefix = _INDIVIDUAL.match(next(iter(points)))
+    if prefix and all(name.startswith(prefix[0]) for name in points):
+        return {name.removeprefix(prefix[0]): point for name, point in points.items()}
+    return points
+
+
+def _tracks(source: Source, animals: list[dict[str, _Point]], from_sleap: bool) -> list[Track]:
+    """The animals of one processing module, on one time axis if one camera saw them all.
+
+    A writer may leave out the frames in which it did not find a point, so each series has times of its own.
+    """
+    axes = [_common_times([point.times for point in points.values()]) for points in animals]
+    own = [axis for axis in axes if axis is not None]
+    if len(own) < len(axes):
+        raise source.error("the points of one animal were sampled at different times. Export them together.")
+    shared = _common_times(own) if from_sleap or _are_concurrent(own) else None
+    return [
+        _timed(source, _rows(points, axis), axis, from_sleap)
+        for points, axis in zip(animals, own if shared is None else [shared] * len(own), strict=True)
     ]
-    confidence = [s.get("confidence", np.full(len(times), np.nan))[()] for s in series.values()]
 
-    keypoints = tuple(series)
-    prefix = _INDIVIDUAL.match(keypoints[0])
-    if prefix and all(name.startswith(prefix[0]) for name in keypoints):
-        keypoints = tuple(name.removeprefix(prefix[0]) for name in keypoints)
 
-    frames, fps = _frames(source, times)
-    rows = Track(label, keypoints, np.stack(positions, axis=1), np.stack(confidence, axis=1), fps)
-    if frames[-1] < len(frames) or np.isnan(rows.positions).all():
+def _are_concurrent(axes: list[np.ndarray]) -> bool:
+    """Whether these are at one rate, and overlap the longest, unlike those of other cameras or other trials."""
+    longest = max(axes, key=len)
+    return all(
+        len(axis) < 2
+        or (
+            axis[0] <= longest[-1]
+            and axis[-1] >= longest[0]
+            and 0.8 < np.median(np.diff(axis)) / np.median(np.diff(longest)) < 1.25
+        )
+        for axis in axes
+    )
+
+
+def _common_times(series: list[np.ndarray]) -> np.ndarray | None:
+    """The times of all the frames that any of the series has; None if some fall between the frames of others."""
+    axis = max(series, key=len)
+    period = np.median(np.diff(axis)) if len(axis) > 1 else 1.0
+    for times in series:
+        distance = np.abs(times - axis[_nearest(axis, times)]) / period
+        is_new = distance > _SAME_FRAME
+        if is_new.any() and np.median(distance[is_new]) < 0.55:
+            return None
+        axis = np.union1d(axis, times[is_new])
+    return axis
+
+
+def _nearest(axis: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return np.searchsorted((axis[:-1] + axis[1:]) / 2, times)
+
+
+def _rows(points: dict[str, _Point], axis: np.ndarray) -> Track:
+    """A track with one row for each time of `axis`."""
+    dimensions = max(points.values(), key=lambda point: len(point.times)).positions.shape[1:]
+    positions = np.full((len(axis), len(points), *dimensions), np.nan)
+    confidence = np.full(positions.shape[:2], np.nan)
+    for number, point in enumerate(points.values()):
+        if len(point.times):
+            rows = _nearest(axis, point.times)
+            positions[rows, number] = point.positions
+            confidence[rows, number] = point.confidence
+    return Track("", tuple(points), positions, confidence)
+
+
+def _timed(source: Source, rows: Track, times: np.ndarray, from_sleap: bool) -> Track:
+    """Puts the rows at their frames. SLEAP's count from the start of the video, whenever the animal enters."""
+    if len(times) < 2:
         return rows
-    source.note(f"its timestamps skip {frames[-1] + 1 - len(frames)} frames, which count as missing.")
-    [filled] = split_tracks(source, np.zeros(len(frames)), frames, rows, int(frames[-1]) + 1)
-    return Track(label, keypoints, filled.positions, filled.confidence, fps)
+    if counts_frames(times) or (from_sleap and not (times % 1).any()):
+        numbers = times.astype(np.int64)
+        first = min(numbers[0], 0) if from_sleap or numbers[0] != 1 else 1
+        frames = (numbers - first) // np.gcd.reduce(numbers - first)
+        source.check_size((int(frames[-1]) + 1) * rows.positions[0].size)
+        return at_frames(rows, frames, int(frames[-1]) + 1)
+    times = times * infer_unit(source, times, "time")
+    if from_sleap and (before := _frames_before(times)):
+        frames = before + count_frames(times)
+        length = int(frames[-1]) + 1
+        source.check_size(length * rows.positions[0].size)
+        every = times_of_frames(np.append(0, frames), np.append(0, times), length)
+        return dataclasses.replace(at_frames(rows, frames, length), times=every)
+    return at_times(source, rows, times)
 
 
-def _times(series: h5py.Group) -> np.ndarray:
-    if "timestamps" in series:
-        return series["timestamps"][()]
-    return np.arange(len(series["data"])) / float(series["starting_time"].attrs["rate"])
-
-
-def _frames(source: Source, times: np.ndarray) -> tuple[np.ndarray, float | None]:
-    """Each sample's frame number, and the frame rate."""
-    steps = np.diff(times)
-    if not len(steps):
-        return np.zeros(1, int), None
-    if not (steps > 0).all():
-        raise source.error("its timestamps do not increase. Export it again.")
-    frames = np.cumsum([0, *np.maximum(1, np.rint(steps / np.median(steps)))]).astype(np.int64)
-    fps = round(float(frames[-1] / (times[-1] - times[0])), 6)
-    # Exporters that do not know the rate write frame numbers as seconds.
-    return frames, None if fps == 1 else fps
+def _frames_before(times: np.ndarray) -> int:
+    """The frames before the first, if the times are frame numbers over a rate. Else they are another clock's."""
+    frames = times * Timeline.of(times).fps
+    is_whole = np.abs(frames - np.rint(frames)).max() < _SAME_FRAME
+    return round(frames[0]) if is_whole and 0 < frames[0] < _MOST_BEFORE * len(times) else 0

@@ -7,10 +7,11 @@ import unicodedata
 import numpy as np
 
 from conjugax.io._poses.arrays import unnamed_tracks
-from conjugax.io._poses.tracks import Track, split_tracks
+from conjugax.io._poses.tracks import Track, at_times, split_tracks
 from conjugax.io._source import Source, listing
 from conjugax.io._table import FRAME_NAME, Table, fold
 from conjugax.io._text import TextTable
+from conjugax.io.stamps import checked_times, is_time_name, table_times, times_of_frames
 
 _SCORES = ("likelihood", "confidence", "conf", "score", "probability", "prob", "p")
 _FIELD = rf"(?P<field>[xyz]|{'|'.join(_SCORES)})"
@@ -60,7 +61,8 @@ def table_tracks(table: Table, keypoints: tuple[str, ...] | None) -> list[Track]
         table.source.note(f"left out the points that belong to no animal ({listing(landmarks)}).")
     tracks = [_read_points(table, name if len(layout) > 1 else "", points) for name, points in layout.items()]
     _note_unused(table, layout)
-    return [placed for track in tracks for placed in _place_rows(table, track)]
+    times = table_times(table)
+    return [placed for track in tracks for placed in _place_rows(table, track, times)]
 
 
 def _layout(source: Source, header: list[list[str]]) -> Layout:
@@ -143,23 +145,36 @@ def _frame_column(table: Table) -> int | None:
     return None
 
 
-def _place_rows(table: Table, rows: Track) -> list[Track]:
-    """Puts each row at its frame, and in its track if a column names one."""
+def _place_rows(table: Table, rows: Track, times: np.ndarray | None) -> list[Track]:
+    """Puts each row at its frame, and in its track if a column names one. `times` are the rows' own."""
     column, labels = _frame_column(table), _track_labels(table)
+    if column is not None:
+        frames = _frames(table, column, stacked=labels is not None)
+    elif times is None and labels is not None:
+        raise table.source.error("its rows belong to several animals. Add a `frame` column.")
+    elif times is not None and labels is not None:
+        frames = np.unique(times, return_inverse=True)[1]
+    else:
+        frames = np.arange(len(rows.positions))
+    length = int(frames.max(initial=-1)) + 1
+    tracks = [rows]
+    if labels is not None or (length > len(frames) and not np.isnan(rows.positions).all()):
+        owners = np.zeros(len(frames)) if labels is None else labels
+        tracks = [
+            dataclasses.replace(track, label="_".join(filter(None, [rows.label, track.label])))
+            for track in split_tracks(table.source, owners, frames, rows, length)
+        ]
+    if times is None or np.isnan(rows.positions).all():
+        return tracks
+
+    # A row with neither a time nor a point is a frame that was dropped.
+    timed = np.flatnonzero(np.isfinite(times) | np.isfinite(rows.positions).any(axis=(1, 2)))
+    stamped, first = np.unique(frames[timed], return_index=True)
+    stamps = checked_times(table.source, times[timed[first]], lambda at: table.place(timed[first[at]]))
+    every = times_of_frames(stamped, stamps, length)
     if column is None:
-        if labels is not None:
-            raise table.source.error("its rows belong to several animals. Add a `frame` column.")
-        table.note_irregular_time()
-        return [rows]
-    frames = _frames(table, column, stacked=labels is not None)
-    if labels is None:
-        if frames[-1] < len(frames) or np.isnan(rows.positions).all():
-            return [rows]
-        labels = np.zeros(len(frames))
-    return [
-        dataclasses.replace(track, label="_".join(filter(None, [rows.label, track.label])))
-        for track in split_tracks(table.source, labels, frames, rows, int(frames.max()) + 1)
-    ]
+        return [at_times(table.source, track, every) for track in tracks]
+    return [dataclasses.replace(track, times=every) for track in tracks]
 
 
 def _track_labels(table: Table) -> np.ndarray | None:
@@ -209,6 +224,7 @@ def _note_unused(table: Table, layout: Layout) -> None:
         if column not in used
         and not _BOOKKEEPING.fullmatch(fold(name))
         and not _TRACK_NAME.fullmatch(fold(name))
+        and not is_time_name(name)
     ]
     if unused and (others := sorted(set(unused) - set(table.index_columns()))):
         table.source.note(
@@ -229,7 +245,10 @@ def _unnamed_table(table: Table, keypoints: tuple[str, ...] | None) -> list[Trac
         raise _no_points(table.source, table.header)
     if left_out := sorted(set(range(width)) - set(columns)):
         table.source.note(f"left out {listing(map(table.label, left_out))}, as row numbers, times or text.")
-    return unnamed_tracks(table.source, table.numbers(columns), keypoints)
+    tracks = unnamed_tracks(table.source, table.numbers(columns), keypoints)
+    if (times := table_times(table)) is None:
+        return tracks
+    return [placed for track in tracks for placed in _place_rows(table, track, times)]
 
 
 def _is_numbered(header: list[list[str]]) -> bool:
