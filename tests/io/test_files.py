@@ -53,6 +53,61 @@ def test_a_folder_gives_its_data_files_in_order(tmp_path, put):
     assert find_files(tmp_path / "a*") == wanted[1:2]
 
 
+@pytest.mark.parametrize("read", [io.read_poses, io.read_sequences])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_text_file_of_numbers_is_found_in_any_encoding(tmp_path, read, encoding):
+    (tmp_path / "a.txt").write_text("é_x\té_y\r\n" + "1.5\t2\r\n" * 200_000, encoding=encoding)
+    assert [each.name for each in read(tmp_path)] == ["a"]
+
+
+@pytest.mark.parametrize("read", [io.read_poses, io.read_sequences])
+@pytest.mark.parametrize(
+    "name", ["b.parquet", "b.pkl", "a2.json", "b.xls", "b.csv.zip", "b.c3d", "b", "b.txt"]
+)
+def test_a_file_that_could_be_an_animal_is_not_passed_over_in_silence(tmp_path, put, read, name):
+    put(name, "a_x,a_y,mood\n1.5,2.5,calm\n3.5,4.5,calm\n")
+    with pytest.raises(FileError, match=f"save them as CSV: {name}"):
+        read(tmp_path)
+    put("a.csv")
+    for given in (tmp_path, tmp_path / "*"):
+        with pytest.warns(ConjugaxWarning, match=f"{name}: left out, as its format"):
+            assert [each.name for each in read(given)] == ["a"]
+
+
+def test_what_trackers_leave_beside_a_pose_file_needs_no_note(tmp_path, put):
+    for name in ["v_el.h5", "v_el.pickle", "v_full.pickle", "v_meta.pickle", "w.csv", "w_after_adapt.json"]:
+        put(name)
+    put("README", "Recorded in 2024.\nAsk in room 3 for the videos and for the cages' cards.\n")
+    assert names(tmp_path) == ["v_el", "w"]
+
+
+def test_a_pickled_array_does_not_stop_its_folder(tmp_path, put):
+    put("a.csv")
+    np.save(tmp_path / "a_proc.npy", {"motion": 1})
+    with pytest.warns(ConjugaxWarning, match="a_proc.npy: left out"):
+        assert names(tmp_path) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("m_superanimal_topviewmouse_hrnet_w32", "m_superanimal_topviewmouse_snapshot-hrnet_w32-004"),
+        ("m_pose_est_v2", "m_pose_est_v6"),
+        ("init_save_data_AVG", "save_data_AVG0"),
+    ],
+)
+def test_a_trackers_later_pass_replaces_its_earlier_one(tmp_path, put, earlier, later):
+    both = [put(f"{earlier}.csv"), put(f"{later}.csv")]
+    put(f"other/{earlier}.csv")
+    with pytest.warns(ConjugaxWarning, match=f"{earlier}.csv: left out, as its tracker's later result"):
+        assert {each.source for each in io.read_poses(tmp_path)} == {
+            both[1],
+            tmp_path / f"other/{earlier}.csv",
+        }
+    with pytest.warns(ConjugaxWarning, match="same video"):
+        assert names(both) == [earlier, later]
+
+
 def test_a_file_given_twice_is_read_once(tmp_path, put):
     path = put("day/a.csv")
     (tmp_path / "link.csv").symlink_to(path)

@@ -48,14 +48,14 @@ def check_tracking(tracks: Mapping[str, Coverage], keypoints: Sequence[str]) -> 
         )
     if sparse := [name for name, track in tracks.items() if 0 < track.present < track.frames / 2]:
         note(f"The animal is absent from most frames of {some_of(sparse)}. Those frames have no syllable.")
-    mostly = np.sum([track.missing + track.outlying > track.present / 2 for track in tracks.values()], 0)
-    if guessed := [
-        keypoint + (f" (in {count} of {len(tracks)} recordings)" if len(tracks) > 1 else "")
-        for keypoint, count in zip(keypoints, mostly, strict=True)
-        if count
-    ]:
+    guessed: dict[str, list[str]] = {}
+    for name, track in tracks.items():
+        for number in np.flatnonzero(track.missing + track.outlying > track.present / 2):
+            guessed.setdefault(keypoints[number], []).append(name)
+    if guessed:
+        places = [f"{keypoint} (in {some_of(names)})" for keypoint, names in guessed.items()]
         note(
-            f"Some keypoints are filled in for most frames: {some_of(guessed)}. "
+            f"Some keypoints are filled in for most frames: {some_of(places)}. "
             "Track them better, or fit a run that names them in --ignore."
         )
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from conjugax.behavior._cleaning import confident_points
-from conjugax.behavior._notes import note
+from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._reading import origin
 from conjugax.behavior._series import is_seen, quantile, thinned
 from conjugax.errors import DataError
@@ -52,21 +52,29 @@ def choose_keypoints(
 
 
 def _unshared(recordings: Sequence[Recording], names: list[str]) -> dict[str, str]:
-    lacking = {name: each for each in reversed(recordings) for name in names if name not in each.keypoints}
+    lacking = {
+        name: list(dict.fromkeys(files))
+        for name in names
+        if (files := [origin(each) for each in recordings if name not in each.keypoints])
+    }
     if not lacking:
         return {}
-    odd = next(each for each in recordings if set(each.keypoints) != set(recordings[0].keypoints))
-    difference = (
-        f"{origin(recordings[0])} has {', '.join(recordings[0].keypoints)}, "
-        f"but {origin(odd)} has {', '.join(odd.keypoints)}"
-    )
     if 2 * len(lacking) > len(names):
+        odd = next(each for each in recordings if set(each.keypoints) != set(recordings[0].keypoints))
+        difference = (
+            f"{origin(recordings[0])} has {', '.join(recordings[0].keypoints)}, "
+            f"but {origin(odd)} has {', '.join(odd.keypoints)}"
+        )
         raise DataError(
             f"The recordings share too few keypoints to be one kind of skeleton: {difference}. "
             "Segment them separately, or name the keypoints that differ in --ignore."
         )
-    note(f"Using only the keypoints that all recordings have: {difference}.")
-    return {name: "not in every recording" for name in names if name in lacking}
+    by_files: dict[str, list[str]] = {}
+    for name, files in lacking.items():
+        by_files.setdefault(some_of(files), []).append(name)
+    absences = "; ".join(f"no {', '.join(absent)} in {files}" for files, absent in by_files.items())
+    note(f"Using only the keypoints that all recordings have: there is {absences}.")
+    return dict.fromkeys(lacking, "not in every recording")
 
 
 def _rarely_seen(samples: list[np.ndarray]) -> np.ndarray:

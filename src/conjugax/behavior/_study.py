@@ -36,7 +36,9 @@ Inputs = Any
 Subject = Recording | Crops
 
 _BYTES_PER_COORDINATE = 120  # While a recording is being prepared.
-_WANTED = Wanted("pose files, videos or crops", lambda path: holds_data(path) or holds_video(path))
+_WANTED = Wanted(
+    "pose files, videos or crops", lambda path: holds_data(path) or holds_video(path), notes_others=True
+)
 
 
 @dataclasses.dataclass(frozen=True)

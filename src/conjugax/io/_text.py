@@ -170,15 +170,22 @@ def read_sheets(source: Source) -> dict[str, str]:
 def _decoded(source: Source) -> str:
     opener = gzip.open if source.path.suffix.lower() == ".gz" else open
     with opener(source.path, "rb") as stream:
-        content = stream.read()
+        text = decode(stream.read())
+    if text is None:
+        raise source.error(
+            "it is not text, nor an HDF5, NumPy or MATLAB file. If it is a table, save it as CSV UTF-8."
+        )
+    return text
+
+
+def decode(content: bytes) -> str | None:
+    """The bytes as text whose lines end in a newline; None if they are not text."""
     # A table is not prose. Judged as prose, it is refused for its symbols, or its `µ` in UTF-8 becomes `Âµ`.
     text = charset_normalizer.from_bytes(
         content, cp_isolation=["utf_8", "utf_16", "cp1252"], steps=1, chunk_size=1, threshold=math.inf
     ).best()
     if text is None or "\0" in str(text):
-        raise source.error(
-            "it is not text, nor an HDF5, NumPy or MATLAB file. If it is a table, save it as CSV UTF-8."
-        )
+        return None
     return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 

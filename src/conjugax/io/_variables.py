@@ -113,7 +113,7 @@ def _numpy(source: Source, container: Container) -> Iterator[tuple[str, Any]]:
     except ValueError as error:
         if "object" not in str(error).lower():
             raise
-        raise source.error(
+        raise source.other_content(
             "it holds pickled Python objects, which could run code and are never loaded. Save plain arrays; "
             "for sequences of different lengths, numpy.savez(path, *arrays), read with --variable '*'."
         ) from error

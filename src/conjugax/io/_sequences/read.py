@@ -72,14 +72,20 @@ def read_chosen(files: Paths, choice: Choice, room: Room | None = None) -> list[
 def find_sequence_files(files: Paths) -> list[Source]:
     """`find_sources`, where a folder gives its videos only if it has no other data, since they often lie beside it."""
     items = [files] if isinstance(files, str | os.PathLike) else list(files)
-    wanted = Wanted("tables, arrays, pose files or videos", lambda path: holds_data(path) or _is_video(path))
+    wanted = Wanted(
+        "tables, arrays, pose files or videos",
+        lambda path: holds_data(path) or _is_video(path),
+        notes_others=True,
+    )
     sources = find_sources(items, wanted)
     if all(_is_video(each.path) for each in sources):
         return sources
     asked_for = set()
     for item in items:
         if _is_video(Path(item)):
-            asked_for |= {each.path.resolve() for each in find_sources(item, wanted)}
+            asked_for |= {
+                each.path.resolve() for each in find_sources(item, wanted._replace(notes_others=False))
+            }
     beside = [each for each in sources if _is_video(each.path) and each.path.resolve() not in asked_for]
     for each in beside:
         each.note("left out, as it is a video among other data. To read videos, name them or use a glob.")
