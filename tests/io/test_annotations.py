@@ -17,12 +17,21 @@ BOUTS = [("walk", 0, 30), ("rear", 30, 47), ("groom", 60, 95), ("walk", 95, 131)
 TRUTH = np.full(200, None, object)
 for _label, _start, _stop in BOUTS:
     TRUTH[_start:_stop] = _label
+# Bouts and marks say what did not happen too, where an empty cell says nothing.
+WHOLE = np.where(pd.isna(TRUTH), "other", TRUTH)
 FRAMES = pd.DataFrame({"frame": range(200), "time": np.arange(200) / FPS, "label": TRUTH})
 MARKS = pd.get_dummies(FRAMES["label"])
 
 
 def rows(header, row, bouts=BOUTS):
     return "\n".join([header, *(row(*bout) for bout in bouts)]) + "\n"
+
+
+def painted(bouts, length=200, rest="other"):
+    frames = [rest] * length
+    for label, start, stop in bouts:
+        frames[start:stop] = [label] * (stop - start)
+    return frames
 
 
 def boris(bouts=BOUTS, subject="adult"):
@@ -41,9 +50,9 @@ def caltech():
     runs = [(label, len(list(run))) for label, run in itertools.groupby(TRUTH)]
     ends = itertools.accumulate(count for _, count in runs)
     lines = [
-        f"   \t{end - n + 1}\t{end}\t{label or 'base'}" for (label, n), end in zip(runs, ends, strict=True)
+        f"   \t{end - n + 1}\t{end}\t{label or 'other'}" for (label, n), end in zip(runs, ends, strict=True)
     ]
-    head = "Caltech Behavior Annotator - Annotation File\n\nConfiguration file:\nbase\tz\nwalk\tw\n\n"
+    head = "Caltech Behavior Annotator - Annotation File\n\nConfiguration file:\nwalk\tw\nother\to\n\n"
     stream = "S{}:\tstart\tend\ttype\n-----\n{}\n  \n"
     return head + stream.format(1, "\n".join(lines)) + stream.format(2, "\t1\t200\tbite")
 
@@ -61,6 +70,8 @@ FORMS = {
     "labelled rows only": FRAMES.dropna().to_csv(index=False),
     "shuffled rows": FRAMES.sample(frac=1, random_state=0).to_csv(index=False),
     "twice the rate": rows("time,behaviour", lambda i: f"{i / 40},{TRUTH[i // 2] or ''}", zip(range(400))),
+}
+LISTS = {
     "indicators": MARKS.astype(int).to_csv(index=False),
     "true and false": MARKS.to_csv(index_label="frame"),
     "seconds": rows("start,stop,label", lambda label, a, b: f"{a / FPS},{b / FPS},{label}"),
@@ -81,13 +92,16 @@ FORMS = {
     ),
     "Caltech": caltech(),
 }
+FORMS |= LISTS
 
 
 def read(tmp_path, text, recordings=("m1",), length=200):
     (tmp_path / "m1_labels.csv").write_bytes(text.encode())
-    found = read_labels(
-        tmp_path / "m1_labels.csv", dict.fromkeys(recordings, length), dict.fromkeys(recordings, FPS)
-    )
+    return labels_in(tmp_path / "m1_labels.csv", recordings, length)
+
+
+def labels_in(path, recordings=("m1",), length=200, fps=FPS):
+    found = read_labels(path, dict.fromkeys(recordings, length), dict.fromkeys(recordings, fps))
     return {name: np.array([*found.names, None])[frames].tolist() for name, frames in found.frames.items()}
 
 
@@ -95,7 +109,7 @@ def read(tmp_path, text, recordings=("m1",), length=200):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_frames(tmp_path, form, windows):
     text = "\ufeff" + FORMS[form].replace("\n", "\r\n") if windows else FORMS[form]
-    assert read(tmp_path, text) == {"m1": TRUTH.tolist()}
+    assert read(tmp_path, text) == {"m1": (WHOLE if form in LISTS else TRUTH).tolist()}
 
 
 @pytest.mark.parametrize("header", ["label\n", "0\n", ""])
@@ -133,7 +147,7 @@ def test_whole_numbers_are_seconds_if_they_fit_and_overlaps_are_left_out(tmp_pat
 def test_subjects_go_to_their_own_tracks(tmp_path):
     text = boris(BOUTS[:2], "Adult") + "\n".join(boris(BOUTS[2:], "pup").split("\n")[5:])
     found = read(tmp_path, text, ["m1_adult", "m1_pup"])
-    assert found == {"m1_adult": [*TRUTH[:50], *[None] * 150], "m1_pup": [*[None] * 50, *TRUTH[50:]]}
+    assert found == {"m1_adult": painted(BOUTS[:2]), "m1_pup": painted(BOUTS[2:])}
 
 
 def test_one_table_labels_several_recordings(tmp_path):
@@ -141,7 +155,7 @@ def test_one_table_labels_several_recordings(tmp_path):
         "recording,start,stop,label", lambda label, a, b: f"{'ab'[a > 50]},{a / FPS},{b / FPS},{label}"
     )
     found = read(tmp_path, text, ["a", "b", "c"])
-    assert found == {"a": [*TRUTH[:50], *[None] * 150], "b": [*[None] * 50, *TRUTH[50:]]}
+    assert found == {"a": [*WHOLE[:50], *["other"] * 150], "b": painted(BOUTS[2:])}
 
 
 def test_boris_is_paired_through_the_video_that_it_cites(tmp_path):

@@ -101,7 +101,7 @@ def score_labels(
             f"In {some_of(list(known.frames))}, fewer than two different labels fall on frames that have a "
             "syllable. Check the labels and their shift."
         )
-    parts = list(pairs.values()) if len(pairs) > 1 else _quarters(*next(iter(pairs.values())))
+    parts = _parts(pairs)
     counts = np.stack([confusion(*part, shape)[:, used] for part in parts])
     scores = agreement(*zip(*parts, strict=True))
     near, changes = np.hstack([_boundaries(*pair, rates[name]) for name, pair in pairs.items()])
@@ -138,8 +138,11 @@ def _pooled(pairs: Iterable[_Pair]) -> _Pair:
     return np.concatenate(syllables), np.concatenate(labels)
 
 
-def _quarters(syllables: np.ndarray, labels: np.ndarray) -> list[_Pair]:
-    """Quarters of the scored frames, so that labels for only the first minutes still fill all four."""
+def _parts(pairs: Mapping[str, _Pair]) -> list[_Pair]:
+    """The recordings, or the quarters of a sole one's scored frames, which may be only its first minutes."""
+    if len(pairs) > 1:
+        return list(pairs.values())
+    [(syllables, labels)] = pairs.values()
     parts = np.array_split(np.flatnonzero(_scored(syllables, labels)), _PARTS)
     return [(syllables[part], labels[part]) for part in parts]
 
@@ -155,7 +158,7 @@ def _boundaries(syllables: np.ndarray, labels: np.ndarray, fps: float) -> np.nda
 def _better_shift(
     aligned: Callable[[float], dict[str, _Pair]], shift: float
 ) -> tuple[float | None, str | None]:
-    """The shift that gives the highest NMI, and a sentence about it, if it stands out."""
+    """The shift that gives the highest NMI, and a sentence about it, if it stands out and the accuracy agrees."""
     nmi = {
         seconds: mutual_information(*_pooled(pairs.values()))
         for seconds in [shift, *_OTHER_SHIFTS.tolist()]
@@ -169,8 +172,24 @@ def _better_shift(
     is_peak = _OTHER_SHIFTS[0] < best < _OTHER_SHIFTS[-1]
     if not is_peak or nmi[best] < max(1.1 * nmi[shift], nmi[shift] + 0.02, 2 * luck):
         return None, None
+    if not _is_borne_out(_parts(aligned(shift)), _parts(aligned(best))):
+        return None, None
     timing = f"run {abs(best):g} s {'late' if best > 0 else 'early'}" if best else "are on time"
     return best, (
         f"The labels agree best if they {timing}: a shift of {best:g} s raises the NMI from {nmi[shift]:.2f} "
         f"to {nmi[best]:.2f}."
     )
+
+
+def _is_borne_out(before: list[_Pair], after: list[_Pair]) -> bool:
+    """Whether a shift raises the accuracy on frames left out, and the NMI within most parts of the data."""
+    if len(before) != len(after) or not all(_scored(*part).any() for part in [*before, *after]):
+        return False
+    syllables, labels = _pooled(after)
+    if len(np.unique(labels[_scored(syllables, labels)])) < 2:
+        return False
+    old, new = (agreement(*zip(*parts, strict=True))["accuracy"] for parts in (before, after))
+    gains = np.array(
+        [mutual_information(*b) - mutual_information(*a) for a, b in zip(before, after, strict=True)]
+    )
+    return new > old and bool((gains > 0).sum() > 2 * (gains < 0).sum())

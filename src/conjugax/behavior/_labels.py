@@ -11,15 +11,16 @@ import numpy as np
 import pandas as pd
 
 from conjugax.behavior._notes import note, some_of
-from conjugax.behavior._pairing import Candidate, pair
+from conjugax.behavior._pairing import Candidate, names_one_of, pair
 from conjugax.errors import DataError
-from conjugax.io._annotations.annotation import BoutLabels
+from conjugax.io._annotations.annotation import BACKGROUND
 from conjugax.io._annotations.read import read_annotations
 from conjugax.io._files import Paths
 from conjugax.io._source import report_notes
 from conjugax.io._table import MISSING
 
 _NO_LABEL = {word.casefold() for word in MISSING} | {"unlabelled", "unlabeled"}
+_UNNAMED = "_DEFAULT"  # an annotation tool's placeholder for a bout that was given no name
 _MOST_LABELS = 500
 
 
@@ -59,9 +60,9 @@ def read_labels(
     if isinstance(labels, Labels):
         return labels
     if isinstance(labels, Mapping):
-        return _numbered({name: _given(name, values, lengths) for name, values in labels.items()}, {}, False)
+        return _numbered({name: [_given(name, values, lengths)] for name, values in labels.items()}, {})
 
-    annotations = read_annotations(labels)
+    annotations = read_annotations(labels, names_one_of(lengths))
     candidates = [Candidate(each.source.path, each.titles) for each in annotations]
     pairing = pair(
         {name: (sources or {}).get(name) or length for name, length in lengths.items()}, candidates
@@ -82,10 +83,13 @@ def read_labels(
     paired = {name: annotations[number] for name, number in pairing.chosen.items()}
     for name in pairing.guessed:
         paired[name].source.note(f"it is taken to label {name}, although their names differ.")
-    frames = {name: each.per_frame(name, lengths[name], rates[name]) for name, each in paired.items()}
-    report_notes(dict.fromkeys(each.source for each in paired.values()))
+    frames = {
+        name: [rater.per_frame(name, lengths[name], rates[name]) for rater in each.raters]
+        for name, each in paired.items()
+    }
+    report_notes({each.source.path: each.source for each in paired.values()}.values())
     files = {name: each.source.path for name, each in paired.items()}
-    return _numbered(frames, files, all(isinstance(each, BoutLabels) for each in paired.values()))
+    return _numbered(frames, files)
 
 
 def _given(name: str, values: Any, lengths: Mapping[str, int]) -> np.ndarray:
@@ -106,31 +110,50 @@ def _as_name(value: Any) -> str | None:
     return None if value < 0 else f"{value:.15g}"
 
 
-def _numbered(frames: Mapping[str, np.ndarray], files: Mapping[str, Path], from_bouts: bool) -> Labels:
-    """Numbers the behaviours alike in every recording, however they are typed."""
-    factors = {name: pd.factorize(labels) for name, labels in frames.items()}
-    spelling: dict[str, str] = {}
-    for _, found in factors.values():
-        for label in found:
-            if _key(label) not in _NO_LABEL:
-                spelling.setdefault(_key(label), label)
-    keys = sorted(spelling, key=lambda key: (not key.isdecimal(), int(key) if key.isdecimal() else 0, key))
-    names, rest = [spelling[key] for key in keys], -1
-    if from_bouts and len(names) == 1:
-        note(f"The labels list bouts of {names[0]!r} alone, so every other frame counts as 'not {names[0]}'.")
-        names, rest = [*names, f"not {names[0]}"], 1
+def _numbered(frames: Mapping[str, list[np.ndarray]], files: Mapping[str, Path]) -> Labels:
+    """Numbers the behaviours alike in every recording, however they are typed, and joins each one's raters."""
+    factors = {name: [pd.factorize(rater) for rater in raters] for name, raters in frames.items()}
+    typed = dict.fromkeys(label for raters in factors.values() for _, found in raters for label in found)
+    keys = {label: _key(label) for label in typed if _key(label) not in _NO_LABEL and label != _UNNAMED}
+    spelling = {key: label for label, key in reversed(keys.items()) if label != BACKGROUND}
+    order = sorted(spelling, key=lambda key: (not key.isdecimal(), int(key) if key.isdecimal() else 0, key))
+    if BACKGROUND in keys and spelling:
+        behaviours = [label for key, label in spelling.items() if not key.startswith("not ")]
+        rest = f"not {behaviours[0]}" if len(behaviours) == 1 else "other"
+        keys[BACKGROUND] = _key(rest)
+        if _key(rest) not in spelling:
+            spelling[_key(rest)] = rest
+            order.append(_key(rest))
+        note(f"The scored time in which no behaviour is marked counts as {rest!r}.")
+    names = [spelling[key] for key in order]
     if not 2 <= len(names) <= _MOST_LABELS:
         raise DataError(
             f"Scoring needs from 2 to {_MOST_LABELS} different labels, but "
             f"{some_of([str(path) for path in dict.fromkeys(files.values())]) or 'the mapping'} has {len(names):,}"
             f" ({some_of(names) or 'none'}). Check the column of labels; empty cells and `na` are no label."
         )
-    position = {key: number for number, key in enumerate(keys)}
-    numbered = {
-        name: np.array([*(position.get(_key(label), -1) for label in found), rest])[codes]
-        for name, (codes, found) in factors.items()
+    position = {label: order.index(key) for label, key in keys.items()}
+    votes = {
+        name: np.stack(
+            [np.array([*(position.get(label, -1) for label in found), -1])[codes] for codes, found in raters]
+        )
+        for name, raters in factors.items()
     }
+    numbered = {name: _majority(each) for name, each in votes.items()}
+    if shared := [name for name, each in votes.items() if len(each) > 1]:
+        split = np.concatenate([numbered[name][votes[name].max(0) >= 0] < 0 for name in shared])
+        note(
+            f"Several raters scored {some_of(shared)}. Each frame has the label that most of them gave it, and "
+            f"the {split.sum():,} of {len(split):,} frames with no majority are not scored."
+        )
     return Labels(tuple(names), numbered, files)
+
+
+def _majority(votes: np.ndarray) -> np.ndarray:
+    """Of votes [rater, frame], the label that over half of a frame's raters gave it, or -1."""
+    cast = votes >= 0
+    support = ((votes[:, None] == votes) & cast).sum(1)
+    return np.where(2 * support > cast.sum(0), votes, -1).max(0)
 
 
 def _key(label: str) -> str:

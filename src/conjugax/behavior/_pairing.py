@@ -6,7 +6,7 @@ import operator
 import os
 import re
 import unicodedata
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
@@ -74,17 +74,18 @@ def pair(recordings: Mapping[str, Hashable], candidates: Sequence[Candidate]) ->
         return Pairing(dict.fromkeys(recordings, 0), list(recordings), [])
 
     suitors: dict[str, list[int]] = {name: [] for name in recordings}
-    doubts = []
-    for number, candidate in enumerate(candidates):
+    contested = {}
+    for number in range(len(candidates)):
         best = _best({name: likeness[name, number] for name in recordings if (name, number) in likeness})
         if len({recordings[name] for name in best}) > 1:
             if any(likeness[name, number].nested for name in best):
-                doubts.append(f"{candidate.path} could belong to any of {some_of(best)}.")
+                contested[number] = best
             continue
         for name in best:
             suitors[name].append(number)
 
     chosen = {}
+    doubts = []
     for name, numbers in suitors.items():
         # Of `a.mp4` and `a_labeled.mp4`, the plainer is the original.
         best_numbers = _best({n: (likeness[name, n], -len(_words(candidates[n].titles[0]))) for n in numbers})
@@ -93,8 +94,20 @@ def pair(recordings: Mapping[str, Hashable], candidates: Sequence[Candidate]) ->
             doubts.append(f"{name} could go with any of {some_of(paths)}.")
         elif best_numbers:
             chosen[name] = best_numbers[0]
+    for number, names in contested.items():
+        if not all(
+            name in chosen and likeness[name, chosen[name]] > likeness[name, number] for name in names
+        ):
+            doubts.append(f"{candidates[number].path} could belong to any of {some_of(names)}.")
     guessed = [name for name, n in chosen.items() if not _is_sure(candidates[n], likeness[name, n])]
     return Pairing(chosen, guessed, doubts)
+
+
+def names_one_of(recordings: Iterable[str]) -> Callable[[str], bool]:
+    """The test of whether a title is a recording's name or the start of one, with or without its folders."""
+    identifiers = [_identifier(own) for name in recordings for own in (name, PurePosixPath(name).name)]
+    starts = {tuple(words[:end]) for words in identifiers for end in range(1, len(words) + 1)}
+    return lambda title: tuple(_identifier(title)) in starts
 
 
 def _is_sure(candidate: Candidate, likeness: _Likeness) -> bool:

@@ -2,40 +2,55 @@
 
 import abc
 import dataclasses
-from typing import Literal
+import re
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from conjugax.io._source import Source
+from conjugax.io._source import OtherContentError, Source
 from conjugax.io._table import fold
 
 Unit = Literal["frames", "seconds", "unstated"]
 
+# The label of a frame that was scored and shows none of the behaviours. That of an unknown frame is None.
+BACKGROUND = "(background)"
+
 # Annotation tools and trackers often disagree about the last frame or two of one video.
 _SLACK_FRAMES = 2
+# Bouts that fill all but this share of the scored time leave only the pauses between two keys.
+_SLACK_SHARE = 0.02
+# A wrong --fps could make labels up to this many times as long as their recording.
+_WRONG_RATE = 4
+_UNLIKELY = 1e-3
+_MARKER = re.compile(r"((trial|session|test|scoring)_?)?(start|end|start_?(end|stop))")
+
+
+class NotLabelsError(OtherContentError):
+    """The file surely holds something else, such as poses, so it is passed over in a folder without a note."""
+
+    def __init__(self, source: Source, cause: str) -> None:
+        super().__init__(f"{source.path}: {cause} Give a table of labels.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class AbstractAnnotation(abc.ABC):
-    """The rows of a file that describe one recording.
+    """The rows that one rater wrote for one recording.
 
     Attributes:
-        titles: What the recording may be called, such as the file's name and the video that it cites.
         labels: (N,) the behaviour in each row, or None.
         start: (N,) when each row begins.
         unit: That of `start`.
     """
 
     source: Source
-    titles: tuple[str, ...]
     labels: np.ndarray
     start: np.ndarray
     unit: Unit
 
     @abc.abstractmethod
     def per_frame(self, recording: str, length: int, fps: float) -> np.ndarray:
-        """The behaviour (T,) in each of the recording's frames, or None."""
+        """The behaviour (T,) in each of the recording's frames, or `BACKGROUND`, or None if it is unknown."""
 
     def _in_seconds(self, times: np.ndarray, length: int, fps: float) -> bool:
         if self.unit != "unstated":
@@ -66,6 +81,19 @@ class AbstractAnnotation(abc.ABC):
                 f"{length:,} frames ({length / fps:.1f} s at {fps:g} a second). Check --fps, and that the two "
                 "are of one video."
             )
+
+
+class Annotation(NamedTuple):
+    """What a file says of one recording.
+
+    Attributes:
+        titles: What the recording may be called, such as the file's name and the video that it cites.
+        raters: The labels of each person who scored it.
+    """
+
+    source: Source
+    titles: tuple[str, ...]
+    raters: list[AbstractAnnotation]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -138,11 +166,18 @@ class BoutLabels(AbstractAnnotation):
         stop: (N,) when each ends.
         exact: Whether frames are known to count from 0, with `stop` the first frame after the bout.
         subjects: (N,) the animal that each describes, if the file says.
+        exhaustive: Whether every bout of the scored time is listed, so that the rest of it is `BACKGROUND`.
+            Otherwise, as between scattered clips, what is not listed is unknown.
+        named: Whether the rows themselves name the recording.
+        continued: Whether they run through several videos, of which the recording is one.
     """
 
     stop: np.ndarray
     exact: bool = False
     subjects: np.ndarray | None = None
+    exhaustive: bool = True
+    named: bool = False
+    continued: bool = False
 
     def per_frame(self, recording: str, length: int, fps: float) -> np.ndarray:
         first, after = self.start, self.stop
@@ -153,18 +188,71 @@ class BoutLabels(AbstractAnnotation):
             after = after + (not np.isin(after[after > first], first).any())
             from_one = first.min() == 1 or (first.min() > 0 and after.max() == length + 1)
             first, after = first - from_one, after - from_one
-        self._check_end(after.max(), fps, recording, length, fps)
-        return self._paint(first, after, self._labels_of(recording), length)
+        if not self.continued and not self._is_excerpt(after.max(), recording, length, fps):
+            self._check_end(after.max(), fps, recording, length, fps)
 
-    def _labels_of(self, recording: str) -> np.ndarray:
-        """Leaves out the other animals' bouts, if the recording is the track of one of the file's subjects."""
+        markers = np.array([bool(label and _MARKER.fullmatch(fold(label))) for label in self.labels])
+        if markers.any():
+            self.source.note("its rows that mark a start or an end are not scored as behaviours.")
+        rows = self._rows_of(recording) & ~markers
+        frames = self._paint(first[rows], after[rows], self.labels[rows], length)
+        if self.exhaustive:
+            begin, end = self._scored_time(first, after, markers, recording, length, fps)
+            listed = self._paint(first[rows], after[rows], np.full(rows.sum(), "listed", object), length)
+            rest = begin + np.flatnonzero(pd.isna(listed[begin:end]))
+            if len(rest) > _SLACK_SHARE * (end - begin):
+                frames[rest] = BACKGROUND
+        return frames
+
+    def _is_excerpt(self, end: float, recording: str, length: int, fps: float) -> bool:
+        """Whether the recording is so much shorter than its labels that neither --fps nor their unit can be why."""
+        if not (self.named and (self.stop % 1).any() and end > _WRONG_RATE * length):
+            return False
+        self.source.note(
+            f"{recording} is taken to be the first {length / fps:.1f} s of a longer video, whose later labels "
+            "are left out."
+        )
+        return True
+
+    def _scored_time(
+        self,
+        first: np.ndarray,
+        after: np.ndarray,
+        markers: np.ndarray,
+        recording: str,
+        length: int,
+        fps: float,
+    ) -> tuple[int, int]:
+        """The frames [begin, end) that the rater watched: all, unless markers or a long silence say otherwise."""
+        order = np.argsort(first)
+        longest_pause = np.max(first[order][1:] - np.maximum.accumulate(after[order])[:-1], initial=0)
+
+        def is_unwatched(silence: float) -> bool:
+            """Whether it is far longer than any pause, and bouts at random times would hardly leave it empty."""
+            share = min(silence / length, 1)
+            return silence > max(2 * longest_pause, fps) and (1 - share) ** len(first) < _UNLIKELY
+
+        # A sole behaviour, such as freezing, often does not occur before a stimulus.
+        starts_late = len(set(self.labels)) > 1 and is_unwatched(first.min())
+        stops_early = is_unwatched(length - after.max())
+        begin = first.min() if starts_late or markers[first.argmin()] else 0
+        end = after.max() if stops_early or markers[after.argmax()] else length
+        if starts_late or stops_early:
+            self.source.note(
+                f"{recording} is taken to be scored only from {begin / fps:.1f} to {end / fps:.1f} s, as no bout "
+                "comes near the rest. If that was watched too, list it as a bout of `other`."
+            )
+        return round(np.clip(begin, 0, length)), round(np.clip(end, 0, length))
+
+    def _rows_of(self, recording: str) -> np.ndarray:
+        """All but the other animals' bouts, if the recording is the track of one of the file's subjects."""
         subjects = set() if self.subjects is None else set(self.subjects) - {None}
         own = [subject for subject in subjects if f"_{fold(recording)}".endswith(f"_{fold(subject)}")]
-        if own and len(subjects) > 1:
-            return np.where(self.subjects == max(own, key=len), self.labels, np.array(None))
+        if own:
+            return (self.subjects == max(own, key=len)) | pd.isna(self.subjects)
         if len(subjects) > 1:
             self.source.note("no track is named after one of its subjects, so their bouts are pooled.")
-        return self.labels
+        return np.ones(len(self.labels), bool)
 
 
 def sole_behaviour(source: Source, marks: np.ndarray, names: list[str | None]) -> np.ndarray:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from conjugax.io._annotations.annotation import Unit, sole_behaviour
+from conjugax.io._annotations.annotation import BACKGROUND, Unit, sole_behaviour
 from conjugax.io._source import listing
 from conjugax.io._table import FRAME_NAME, Table, fold, is_index_name
 
@@ -19,7 +19,11 @@ LABEL = (
     r"(\w+_)?(labels?|annotations?)",
     r"class|action|activity|ethogram|category|state|event|type|trial_type|syllable",
 )
+OBSERVATION = r"observation_id"
 RECORDING = (r"recording|observation_id", r"video|file(_?name)?|session")
+PERHAPS_FILE = r"\w*(recording|video|file|path)\w*"
+PERHAPS_ANIMAL = r"(\w+_)?(id|name|animal|mouse|rat|subject|trial)(_\w+)?"
+RATER = r"(rater|annotator|experimenter|observer|scorer|coder|labell?er)(_?(id|name))?|(scored|labell?ed)_by"
 MEDIA, SUBJECT, STATUS = r"media_file(_(name|path))?", r"subject|individual|track", r"status|behavior_type"
 REMARK = r"comments?|notes?|remarks?"
 _CLOCK_TIME = re.compile(r"(\d+:){1,2}\d+([.,]\d+)?")
@@ -41,14 +45,14 @@ def clock_columns(table: Table) -> list[int]:
     return sorted(columns, key=lambda column: (not FRAME_NAME.fullmatch(names[column]), not names[column]))
 
 
-def read_times(table: Table, column: int) -> tuple[np.ndarray, Unit]:
-    """A column of frames, of seconds, of milliseconds or minutes (as seconds), or of h:mm:ss."""
+def read_times(table: Table, column: int, offset: float = 0) -> tuple[np.ndarray, Unit]:
+    """A column of frames, of seconds, of milliseconds or minutes (as seconds), or of h:mm:ss; less the offset."""
     name, unit = fold(table.names[column]), _unit(table.names[column])
     words = table.words(column) if table.cells[column].dtype.kind not in "iuf" else np.array([])
     if len(words) and all(_CLOCK_TIME.fullmatch(word or "") for word in words):
         parts = (word.replace(",", ".").split(":") for word in words)
-        return np.array([np.polyval(list(map(float, each)), 60) for each in parts]), "seconds"
-    times = table.numbers([column])[:, 0]
+        return np.array([np.polyval(list(map(float, each)), 60) for each in parts]) - offset, "seconds"
+    times = table.numbers([column])[:, 0] - offset
     if (bad := ~(times >= 0)).any():
         raise table.source.error(
             f"{table.place(int(bad.argmax()))} has an empty or negative {table.label(column)}. Correct or delete it."
@@ -77,7 +81,7 @@ def read_names(table: Table, column: int) -> np.ndarray:
 def bout_labels(table: Table) -> np.ndarray:
     """The labels of bouts. A table of times alone lists the bouts of one behaviour."""
     column = find(table, *LABEL, "name")
-    known = "|".join([START, STOP, DURATION, *RECORDING, MEDIA, SUBJECT, STATUS, REMARK])
+    known = "|".join([START, STOP, DURATION, *RECORDING, RATER, MEDIA, SUBJECT, STATUS, REMARK])
     others = [
         column
         for column, name in enumerate(table.names)
@@ -101,13 +105,14 @@ def is_indicator(table: Table, column: int) -> bool:
 
 def indicated(table: Table, columns: list[int]) -> np.ndarray:
     marks, names = table.numbers(columns), [table.names[column] for column in columns]
-    if len(columns) == 1:
-        return sole_behaviour(table.source, marks == [1, 0], [names[0], f"not {names[0]}"])
-    return sole_behaviour(table.source, marks == 1, [*names])
+    rest = f"not {names[0]}" if len(names) == 1 else BACKGROUND
+    return sole_behaviour(table.source, np.column_stack([marks == 1, (marks == 0).all(1)]), [*names, rest])
 
 
 def point_events(table: Table, status: int) -> np.ndarray:
     instants = np.array([str(word).upper() == "POINT" for word in table.words(status)])
+    if instants.all():
+        raise table.source.error("it has only point events, which have no duration. Score state events.")
     if instants.any():
         table.source.note("its point events have no duration, and are not scored.")
     return instants
@@ -115,17 +120,24 @@ def point_events(table: Table, status: int) -> np.ndarray:
 
 def read_subjects(table: Table) -> np.ndarray | None:
     column = find(table, SUBJECT)
-    return None if column is None else table.words(column)
+    if column is None:
+        return None
+    subjects = table.words(column)
+    return np.where(subjects == "No focal subject", np.array(None), subjects)  # as BORIS writes none
 
 
 def find(table: Table, *patterns: str) -> int | None:
+    return next(iter(find_all(table, *patterns)), None)
+
+
+def find_all(table: Table, *patterns: str) -> list[int]:
     names = [fold(name) for name in table.names]
-    matches = (
+    return [
         column for pattern in patterns for column, name in enumerate(names) if re.fullmatch(pattern, name)
-    )
-    return next(matches, None)
+    ]
 
 
-def find_time(table: Table, pattern: str) -> int | None:
+def find_time(table: Table, pattern: str, but: int | None = None) -> int | None:
     """Prefers a column with a unit: BORIS has both `Start time`, a date, and `Start (s)`."""
-    return find(table, rf"(?=.*_s$)({pattern})", rf"(?=.*frame)({pattern})", pattern)
+    columns = find_all(table, rf"(?=.*_s$)({pattern})", rf"(?=.*frame)({pattern})", pattern)
+    return next((column for column in columns if column != but), None)
