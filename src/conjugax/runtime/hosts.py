@@ -1,14 +1,20 @@
 """The processes of a job, and what they exchange. With one process, all of it is trivial.
 
-`total`, `gather`, `from_first` and `barrier` are collective: every process must make the same calls in one order.
+Whatever exchanges values or waits for the others is collective: every process must make the same calls in one order.
 """
 
 import contextlib
+import dataclasses
 import functools
+import importlib
 import io
+import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -17,11 +23,16 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
-from conjugax.errors import JobError, ModelError
+from conjugax import errors
+from conjugax.errors import ConjugaxError, ConjugaxWarning, JobError, ModelError
+from conjugax.runtime.messages import note
+from conjugax.runtime.storage import SpillStore
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _SILENT_SECONDS = 60  # after which a process counts as lost
+_STORES = itertools.count()  # Arrays outlive their store, so a later one must not write over its file.
 
 
 def find_job(
@@ -127,7 +138,11 @@ def total(tree: PyTree) -> PyTree:
 
 
 def gather(value: Any) -> list[Any]:
-    """Each process's value, in their order: JSON, whose leaves may also be arrays. Tuples arrive as lists."""
+    """Each process's value, in their order.
+
+    A value is made of numbers, strings, paths and arrays, in lists, tuples, dicts and this package's data classes
+    and named tuples. A lazy array of a `shared_store` travels as its place in the file.
+    """
     if count() == 1:
         return [value]
     own = _encoded(value)
@@ -147,6 +162,76 @@ def from_first(value: Any) -> Any:
 def barrier() -> None:
     """Returns once every process has called it."""
     total(0)
+
+
+def map_own(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    report: Callable[[int, int], None] | None = None,
+) -> list[Result]:
+    """`function` of this process's `share` of the items, computed `together` with the others."""
+    own = share(items)
+    results: list[Result] = []
+    with together():
+        for item in own:
+            if report:
+                report(len(results), len(own))
+            results.append(function(item))
+    if report:
+        report(1, 1)
+    return results
+
+
+def map_all(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    report: Callable[[int, int], None] | None = None,
+) -> list[Result]:
+    """`function` of every item, in every process. Each is computed by one, and sent to the rest by `gather`."""
+    return list(itertools.chain(*gather(map_own(function, items, report))))
+
+
+def on_first(action: Callable[[], object]) -> None:
+    """Runs `action` in the first process alone. The others wait for it, and give its notes and errors."""
+    with together():
+        if is_first():
+            action()
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """A block that each process runs alone. When all are done, each gives the notes of all, and any error."""
+    if count() == 1:
+        yield
+        return
+    failure = None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ConjugaxWarning)
+        try:
+            yield
+        except ConjugaxError as error:
+            failure = _public_type(type(error)), str(error)
+    ours = [each for each in caught if issubclass(each.category, ConjugaxWarning)]
+    notes = [(_public_type(each.category), str(each.message)) for each in ours]
+    all_notes, failures = zip(*gather((notes, failure)), strict=True)
+    for name, text in dict.fromkeys(itertools.chain(*all_notes)):
+        note(text, getattr(errors, name))
+    for name, text in filter(None, failures):
+        raise getattr(errors, name)(text)
+
+
+def _public_type(kind: type) -> str:
+    """The name of its nearest class in `conjugax.errors`."""
+    return next(each.__name__ for each in kind.__mro__ if each.__module__ == errors.__name__)
+
+
+def shared_store(room: float, folder: Path | None) -> SpillStore:
+    """A store whose arrays every process can read. In a job they all go to disk, in a folder that all can reach."""
+    if count() == 1:
+        return SpillStore(room, folder)
+    if folder is None:
+        raise ModelError("With several processes, give `scratch`: a folder that all of them can reach.")
+    return SpillStore(0, folder, f"arrays-{next(_STORES)}-{index()}")
 
 
 @contextlib.contextmanager
@@ -196,18 +281,65 @@ def _unpacked(vector: Array, like: list[Array]) -> list[Array]:
 
 
 def _encoded(value: Any) -> bytes:
-    """A line of JSON, then its arrays in NumPy's format."""
+    """A line of JSON, in which all but plain values and lists are tagged by type, then the arrays in NumPy's format."""
     arrays = io.BytesIO()
 
-    def set_aside(array: Any) -> dict[str, None]:
-        np.save(arrays, np.asarray(array), allow_pickle=False)
-        return {"__array__": None}
+    def tagged(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic | jax.Array):
+            np.save(arrays, np.asarray(value), allow_pickle=False)
+            return {"scalar" if isinstance(value, np.generic) else "array": None}
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, list):
+            return list(map(tagged, value))
+        if isinstance(value, Path | np.dtype):
+            return {"path" if isinstance(value, Path) else "dtype": str(value)}
+        if isinstance(value, dict):
+            pairs = [[tagged(key), tagged(item)] for key, item in value.items()]
+            return {"counter" if isinstance(value, Counter) else "dict": pairs}
+        if names := _field_names(type(value)):
+            fields = [[name, tagged(getattr(value, name))] for name in names]
+            return {"record": [type(value).__module__, type(value).__name__, fields]}
+        if isinstance(value, tuple):
+            return {"tuple": list(map(tagged, value))}
+        raise TypeError(f"A {type(value).__name__} cannot be sent to other processes.")
 
-    return json.dumps(value, default=set_aside).encode() + b"\n" + arrays.getvalue()
+    return json.dumps(tagged(value)).encode() + b"\n" + arrays.getvalue()
 
 
 def _decoded(encoded: bytes) -> Any:
     stream = io.BytesIO(encoded)
-    return json.loads(
-        stream.readline(), object_hook=lambda found: np.load(stream) if "__array__" in found else found
-    )
+    builders: dict[str, Callable[[Any], Any]] = {
+        "array": lambda _: np.load(stream),
+        "scalar": lambda _: np.load(stream)[()],
+        "path": Path,
+        "dtype": np.dtype,
+        "tuple": tuple,
+        "dict": dict,
+        "counter": lambda pairs: Counter(dict(pairs)),
+        "record": lambda parts: _record(*parts),
+    }
+
+    def built(tagged: dict[str, Any]) -> Any:
+        [(tag, content)] = tagged.items()
+        return builders[tag](content)
+
+    return json.loads(stream.readline(), object_hook=built)
+
+
+def _field_names(kind: Any) -> Sequence[str]:
+    """Those of a data class or named tuple of this package. No other class is ever built from a message."""
+    if not getattr(kind, "__module__", "").startswith("conjugax."):
+        return ()
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return getattr(kind, "_fields", ())
+
+
+def _record(module: str, name: str, fields: list[tuple[str, Any]]) -> Any:
+    kind: Any = getattr(importlib.import_module(module), name) if module.startswith("conjugax.") else None
+    if not _field_names(kind):
+        raise JobError(
+            f"Another process sent a {module}.{name}. Run the same version of conjugax on every host."
+        )
+    return kind(**dict(fields))
