@@ -53,6 +53,7 @@ class Batch(eqx.Module):
         noise: known variances of the cells, if any.
         cells: the frames, for a model that takes them sparse. `values` and `observed` then have no columns.
         windowed: whether weights vary along a sequence, as they do in buffered windows.
+        gaps: upper bounds on what any one sequence lacks.
         confidence: a tracker's score for each point of a frame, if any; zero in the padding.
         link: what the rest of the sequence says, if this is one piece of a long one.
         mesh: the devices among which the rows are divided, if there are several.
@@ -86,6 +87,7 @@ class Batch(eqx.Module):
         return jnp.arange(self.shape[1]) < self.lengths[:, None]
 
     def unweighted(self) -> "Batch":
+        """The same batch, in which every frame but the padding counts once."""
         return dataclasses.replace(self, weights=self.mask.astype(self.dtype))
 
     def total(self, terms: Float[Array, "batch *time"]) -> Float[Array, ""]:

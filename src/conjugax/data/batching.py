@@ -2,14 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
+import jax
+import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import PyTree
 
 from conjugax.data.batch import Gaps
 from conjugax.data.sequences import Rows, count_of
 from conjugax.runtime import memory
+from conjugax.runtime.storage import SpillStore
 
 CHEAP_FRAMES = 2**14  # padding up to this size costs less than compiling for another shape
 
@@ -41,12 +45,15 @@ class Piece(NamedTuple):
         )
 
 
-class Layout(NamedTuple):
+class BatchSpec(NamedTuple):
     """The pieces that make one batch, and its static shape.
 
     Attributes:
+        pieces: one for each row. There may be more rows, which are padding.
+        shape: the rows, and the frames in each.
+        gaps: bounds on what any row lacks.
         windowed: whether the pieces' margins have no weight.
-        linked: whether it is one piece of a long sequence, whose other pieces are the layouts beside it.
+        linked: whether it is one piece of a long sequence, whose other pieces are the batches beside it.
     """
 
     pieces: Sequence[Piece]
@@ -57,7 +64,7 @@ class Layout(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """How a sequence is cut that is too long for one batch: the pieces' context, and their `Layout`'s flags."""
+    """How a sequence is cut that is too long for one batch: the pieces' context, and their `BatchSpec`'s flags."""
 
     context: tuple[int, int] = (0, 0)
     windowed: bool = False
@@ -71,8 +78,9 @@ class Plan(NamedTuple):
     the local statistics that one sweep leaves and the next one finds.
 
     Attributes:
+        memory: the budget, in bytes.
         frame_bytes: what the work on one frame takes.
-        cut: None leaves every sequence whole.
+        cut: how to cut a sequence that is too long. None leaves every sequence whole.
         coarse: whether to pad more, so that data which are read only once share compiled programs.
         mesh: the devices among which each batch's rows are divided, if there are several.
     """
@@ -85,7 +93,7 @@ class Plan(NamedTuple):
 
     @property
     def most_frames(self) -> int:
-        """In one batch. Fewer than a few dozen would be all context."""
+        """The most frames in one batch. Fewer than a few dozen would be all context."""
         return max(self.memory // 2 // self.frame_bytes, 64)
 
     @property
@@ -135,3 +143,42 @@ def buckets(pieces: Sequence[Piece]) -> list[list[Piece]]:
         spare -= padding(at)
         groups[at - 1] += groups.pop(at)
     return groups
+
+
+def size_of(tree: PyTree) -> int:
+    """The bytes in a pytree's leaves, which need only a shape and a type."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+class SpilledList(Sequence[PyTree]):
+    """A pytree of arrays for each batch. The first `room` bytes stay on their devices, and the rest wait on disk."""
+
+    def __init__(self, room: float, trees: Iterable[PyTree] = ()) -> None:
+        self._store = SpillStore(0)
+        self._room = room
+        self._trees: list[PyTree] = []
+        self._shardings: dict[int, PyTree] = {}  # of the trees that are on disk
+        for tree in trees:
+            self.append(tree)
+
+    def append(self, tree: PyTree) -> None:
+        if (size := size_of(tree)) <= self._room:
+            self._room -= size
+        else:
+            self._shardings[len(self)] = [
+                leaf.sharding if getattr(leaf, "committed", False) else None for leaf in jax.tree.leaves(tree)
+            ]
+            tree = jax.tree.map(lambda leaf: self._store.keep(np.asarray(leaf)), tree)
+        self._trees.append(tree)
+
+    def __len__(self) -> int:
+        return len(self._trees)
+
+    def __getitem__(self, index: Any) -> PyTree:
+        index = range(len(self))[index]
+        if index not in self._shardings:
+            return self._trees[index]
+        leaves, structure = jax.tree.flatten(self._trees[index])
+        return jax.tree.unflatten(
+            structure, map(jax.device_put, map(np.asarray, leaves), self._shardings[index])
+        )

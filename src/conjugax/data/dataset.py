@@ -2,23 +2,32 @@
 
 import dataclasses
 import functools
+import hashlib
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from conjugax.data.batch import Batch, Cells, Gaps
-from conjugax.data.batching import CHEAP_FRAMES, Layout, Piece, Plan, buckets, coarse_length, padded_length
+from conjugax.data.batching import (
+    CHEAP_FRAMES,
+    BatchSpec,
+    Piece,
+    Plan,
+    buckets,
+    coarse_length,
+    padded_length,
+    size_of,
+)
 from conjugax.data.schema import Schema
-from conjugax.data.sequences import Sequences, read
-from conjugax.data.sharing import fetched
-from conjugax.data.shelf import Cache
-from conjugax.data.sparse import Matrix, cells_of, matrices
-from conjugax.data.survey import Survey
+from conjugax.data.sequences import Fragments, Matrix, Sequences, Source, length, matrices, numbers_of, read
+from conjugax.data.validate import Survey
 from conjugax.runtime import hosts
 
 _BATCH_FRAMES = 2**17  # on each device
@@ -30,18 +39,22 @@ _PLAN = Plan()
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """Iterating gives batches that hold every frame of this process once.
+    """Checked data. Iterating gives batches that hold every frame of this process once.
 
     Attributes:
+        sequences: the frames, in the user's units.
         covariates: any of `inputs`, `labels`, `noise`, `confidence` and `weights`, frame for frame beside
             `sequences`.
+        schema: their sizes and units.
+        survey: what checking them found.
         independent: whether the frames are independent rows, so that a sequence may be cut anywhere.
         selection: the pieces to serve, if not everything.
         sparse: whether `sequences` are `compressed`, and batches hold their non-zero cells alone.
         compact: whether batches are float32 and small.
         conditional: whether it is the labels that are scored, given the frames.
+        plan: the memory budget, and how batches are cut to fit it.
         own: the sequences that this process reads, if others read the rest.
-        arrangement: the batches to serve, if they are given.
+        given_specs: the batches to serve, if they are given.
     """
 
     sequences: Sequences
@@ -55,7 +68,7 @@ class Dataset:
     conditional: bool = False
     plan: Plan = _PLAN
     own: range | None = None
-    arrangement: Sequence[Layout] | None = None
+    given_specs: Sequence[BatchSpec] | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -76,20 +89,23 @@ class Dataset:
 
     @functools.cached_property
     def pieces(self) -> Sequence[Piece]:
-        """Those of every process."""
+        """The pieces that are served, by every process."""
         if self.selection is not None:
             return self.selection
         return [piece for index in range(len(self.sequences.sources)) for piece in self._pieces_of(index)]
 
     def _pieces_of(self, index: int) -> Iterator[Piece]:
-        length, cut, context = self.sequences.lengths[index], self.plan.cut, (0, 0)
+        length = self.sequences.lengths[index]
+        cut = self.plan.cut
+        context = (0, 0)
         if self.independent:
             size = math.ceil(min(self._batch_frames, self.num_frames) / self.plan.devices)
         elif cut is None or length <= self.longest_piece:
             size = length
         else:
             # Small batches are quicker, but where a cut changes the answer there should be few.
-            whole, context = self._batch_frames if cut.linked else self.longest_piece, cut.context
+            whole = self._batch_frames if cut.linked else self.longest_piece
+            context = cut.context
             size = max(whole - sum(context), sum(context))
         step = math.ceil(length / math.ceil(length / size))
         for start in range(0, length, step):
@@ -149,24 +165,26 @@ class Dataset:
         return list(filter(self.reads, self.pieces))
 
     @functools.cached_property
-    def layouts(self) -> Sequence[Layout]:
-        if self.arrangement is not None:
-            return self.arrangement
+    def specs(self) -> Sequence[BatchSpec]:
+        """What each of this process's batches holds."""
+        if self.given_specs is not None:
+            return self.given_specs
         cut = self.plan.cut if self.selection is None else None
         apart = [piece for piece in self._own_pieces if cut and any(piece.margins)]
-        layouts = [
-            layout
+        specs = [
+            spec
             for bucket in buckets([piece for piece in self._own_pieces if not (cut and any(piece.margins))])
-            for layout in self._layouts_of(bucket)
+            for spec in self._specs_of(bucket)
         ]
         if cut and apart:
             time = padded_length(max(piece.size for piece in apart))
             gaps = self.gaps(apart, time)
-            layouts += [Layout([piece], (1, time), gaps, cut.windowed, cut.linked) for piece in apart]
-        return layouts
+            specs += [BatchSpec([piece], (1, time), gaps, cut.windowed, cut.linked) for piece in apart]
+        return specs
 
-    def _layouts_of(self, bucket: list[Piece]) -> list[Layout]:
-        longest, devices = bucket[0].size, self.plan.devices
+    def _specs_of(self, bucket: list[Piece]) -> list[BatchSpec]:
+        longest = bucket[0].size
+        devices = self.plan.devices
         time = padded_length(longest)
         if self.plan.coarse and (coarse := coarse_length(longest, _SHORTEST_COARSE)) <= self.longest_piece:
             time = coarse if len(bucket) * coarse <= max(CHEAP_FRAMES, coarse) else time
@@ -174,21 +192,34 @@ class Dataset:
         rows = math.ceil(len(bucket) / math.ceil(len(bucket) / most))
         if rows > 1:
             rows += -rows % devices
-        gaps, windowed = self.gaps(bucket, time), any(any(piece.margins) for piece in bucket)
+        gaps = self.gaps(bucket, time)
+        windowed = any(any(piece.margins) for piece in bucket)
         return [
-            Layout(bucket[at : at + rows], (rows, time), gaps, windowed) for at in range(0, len(bucket), rows)
+            BatchSpec(bucket[at : at + rows], (rows, time), gaps, windowed)
+            for at in range(0, len(bucket), rows)
         ]
 
     @functools.cached_property
-    def _resident(self) -> Cache[Batch]:
-        return Cache(self.plan.resident_bytes)
+    def _resident(self) -> "_Resident":
+        return _Resident(self.plan.resident_bytes)
 
     def batch(self, index: int) -> Batch:
-        """That of one of `layouts`. As many stay loaded as the budget allows, and the others are read every time."""
-        return self._resident.get(index, lambda: self.load(self.layouts[index]))
+        """The first batches stay loaded, as the budget allows. Evicting would gain nothing in passes over them all."""
+        resident = self._resident
+        if index in resident.batches:
+            return resident.batches[index]
+        batch = self.load(self.specs[index])
+        if (size := size_of(batch)) <= resident.room:
+            resident.room -= size
+            resident.batches[index] = batch
+        return batch
+
+    @property
+    def layouts(self) -> Sequence[BatchSpec]:
+        return self.specs
 
     def __len__(self) -> int:
-        return len(self.layouts)
+        return len(self.specs)
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self.batch, range(len(self)))
@@ -197,14 +228,15 @@ class Dataset:
         return dataclasses.replace(self, selection=pieces)
 
     def planned(self, **changes: Any) -> "Dataset":
+        """The same data, with these fields of the plan changed."""
         return dataclasses.replace(self, plan=self.plan._replace(**changes))
 
-    def at_hand(self) -> "Dataset":
+    def replicated(self) -> "Dataset":
         """The same pieces, which should be few, with every process able to read them all."""
         if self.own is None:
             return self
-        sequences = self.sequences if self.sparse else fetched(self.sequences, self._own_pieces)
-        covariates = {name: fetched(values, self._own_pieces) for name, values in self.covariates.items()}
+        sequences = self.sequences if self.sparse else _replicated(self.sequences, self._own_pieces)
+        covariates = {name: _replicated(values, self._own_pieces) for name, values in self.covariates.items()}
         return dataclasses.replace(self, sequences=sequences, covariates=covariates, own=None)
 
     def without(self, *covariates: str) -> "Dataset":
@@ -212,6 +244,7 @@ class Dataset:
         return dataclasses.replace(self, covariates=kept)
 
     def gaps(self, pieces: Iterable[Piece], time: int) -> Gaps:
+        """Bounds on what any of the pieces lacks, in rows of `time` frames."""
         frames, partial, width = self.survey.gaps[list({piece.sequence for piece in pieces})].max(0).tolist()
         rounded = functools.partial(coarse_length, least=64) if self.plan.coarse else padded_length
         frames, partial = (min(time, rounded(count)) if count else 0 for count in (frames, partial))
@@ -233,21 +266,24 @@ class Dataset:
         """`frames`, of sparse data."""
         return matrices(self.sequences)[piece.sequence][piece.rows]
 
-    def load(self, layout: Layout) -> Batch:
+    def load(self, spec: BatchSpec) -> Batch:
+        """Reads a batch, and puts it on the devices."""
+
         def stack(covariate: str | None, width: int, fill: float) -> np.ndarray:
-            array = np.full((*layout.shape, width), fill, self.dtype)
-            for row, piece in zip(array, layout.pieces, strict=False):
+            array = np.full((*spec.shape, width), fill, self.dtype)
+            for row, piece in zip(array, spec.pieces, strict=False):
                 row[: piece.size] = self.frames(piece, covariate)
             return array
 
-        empty = np.zeros((*layout.shape, 0), self.dtype)
+        empty = np.zeros((*spec.shape, 0), self.dtype)
         values = empty if self.sparse else stack(None, self.sequences.width, np.nan)
-        lengths, weights = np.zeros(layout.shape[0], np.int32), np.zeros(layout.shape, values.dtype)
-        for row, piece in enumerate(layout.pieces):
+        lengths = np.zeros(spec.shape[0], np.int32)
+        weights = np.zeros(spec.shape, values.dtype)
+        for row, piece in enumerate(spec.pieces):
             lengths[row] = piece.size
-            before, after = piece.margins if layout.windowed else (0, 0)
+            before, after = piece.margins if spec.windowed else (0, 0)
             weights[row, before : piece.size - after] = 1
-        known: dict[str, np.ndarray | Cells] = {"cells": self._cells(layout)} if self.sparse else {}
+        known: dict[str, np.ndarray | Cells] = {"cells": self._cells(spec)} if self.sparse else {}
         if "weights" in self.covariates:
             weights *= stack("weights", 1, 0)[..., 0]
         if "inputs" in self.covariates:
@@ -261,27 +297,35 @@ class Dataset:
         missing = np.isnan(values)
         np.copyto(values, 0, where=missing)
         arrays = {"values": values, "observed": ~missing, "lengths": lengths, "weights": weights}
-        mesh = None if layout.shape[0] % self.plan.devices else self.plan.mesh
+        mesh = None if spec.shape[0] % self.plan.devices else self.plan.mesh
         placed = jax.device_put(arrays | known, mesh and NamedSharding(mesh, PartitionSpec("rows")))
-        return Batch(**placed, gaps=layout.gaps, windowed=layout.windowed, mesh=mesh)
+        return Batch(**placed, gaps=spec.gaps, windowed=spec.windowed, mesh=mesh)
 
-    def _cells(self, layout: Layout) -> Cells:
-        parts = list(map(self.sparse_frames, layout.pieces)) or [Matrix((0, self.schema.features))]
-        count = sum(part.nnz for part in parts)
+    def _cells(self, spec: BatchSpec) -> Cells:
+        parts = list(map(self.sparse_frames, spec.pieces)) or [Matrix((0, self.schema.features))]
+        # Column by column, so that a table with a row for each column is read in order.
+        cells = scipy.sparse.vstack(parts, "csr").tocsc().tocoo()
+        frames = np.concatenate(
+            [row * spec.shape[1] + np.arange(part.shape[0]) for row, part in enumerate(parts)]
+        )
+        arrays = (
+            frames[cells.row].astype(np.int32),
+            cells.col.astype(np.int32),
+            np.nan_to_num(cells.data).astype(self.sequences.dtype),
+            np.isnan(cells.data),
+        )
         # No two batches have the same number of cells, so it is rounded more coarsely than a length.
-        octave = 2 ** count.bit_length()
+        octave = 2 ** int(cells.nnz).bit_length()
         step = max(octave // 8, min(octave, CHEAP_FRAMES))
-        size = step * (count // step + 1)
-        return cells_of(parts, layout.shape[1], size, self.sequences.dtype)
+        padding = step - cells.nnz % step
+        return Cells._make(jax.device_put(np.pad(array, (0, padding))) for array in arrays)
 
     def pad(self, arrays: Sequence[np.ndarray], fill: float = 0) -> list[np.ndarray]:
         """From one array for each of `pieces` to one (batch, time, ...) array for each batch."""
         position = {id(piece): index for index, piece in enumerate(self._own_pieces)}
-        padded = [
-            np.full(layout.shape + arrays[0].shape[1:], fill, arrays[0].dtype) for layout in self.layouts
-        ]
-        for array, layout in zip(padded, self.layouts, strict=True):
-            for row, piece in zip(array, layout.pieces, strict=False):
+        padded = [np.full(spec.shape + arrays[0].shape[1:], fill, arrays[0].dtype) for spec in self.specs]
+        for array, spec in zip(padded, self.specs, strict=True):
+            for row, piece in zip(array, spec.pieces, strict=False):
                 row[: piece.size] = arrays[position[id(piece)]]
         return padded
 
@@ -289,15 +333,15 @@ class Dataset:
         """The inverse of `pad`."""
         rows = {
             id(piece): row[: piece.size]
-            for array, layout in zip(padded, self.layouts, strict=True)
-            for row, piece in zip(np.asarray(array), layout.pieces, strict=False)
+            for array, spec in zip(padded, self.specs, strict=True)
+            for row, piece in zip(np.asarray(array), spec.pieces, strict=False)
         }
         return [rows[id(piece)] for piece in self._own_pieces]
 
     def cores(self, padded: Iterable[PyTree]) -> Iterator[tuple[Piece, PyTree]]:
         """From (batch, time, ...) arrays for each batch to each piece, without its margins, and its rows of them."""
-        for arrays, layout in zip(padded, self.layouts, strict=True):
-            for row, piece in enumerate(layout.pieces):
+        for arrays, spec in zip(padded, self.specs, strict=True):
+            for row, piece in enumerate(spec.pieces):
                 kept = row, slice(piece.margins[0], piece.size - piece.margins[1])
                 yield piece.core, jax.tree.map(lambda array, kept=kept: np.asarray(array)[kept], arrays)
 
@@ -311,3 +355,66 @@ class Dataset:
             for whole, part in zip(jax.tree.leaves(joined[index]), jax.tree.leaves(parts), strict=True):
                 whole[rows] = part
         return [joined[index] for index in sorted(joined)]
+
+
+@dataclasses.dataclass
+class _Resident:
+    """The batches that stay loaded, by number, and the bytes that are left for more."""
+
+    room: int
+    batches: dict[int, Batch] = dataclasses.field(default_factory=dict)
+
+
+def _replicated(sequences: Sequences, own: Iterable[Piece]) -> Sequences:
+    """The sequences, with the pieces that each process names among its own sent to all the others."""
+    wanted: dict[int, list[Piece]] = {}
+    for piece in own:
+        wanted.setdefault(piece.sequence, []).append(piece)
+    sources = list(sequences.sources)
+    offers = [(index, *_frames_of(sources[index], pieces)) for index, pieces in wanted.items()]
+    for index, frames, values in itertools.chain(*hosts.gather(offers)):
+        sources[index] = Fragments(sequences.lengths[index], frames, values)
+    return dataclasses.replace(sequences, sources=tuple(sources))
+
+
+def _frames_of(source: Source, pieces: Sequence[Piece]) -> tuple[np.ndarray, np.ndarray]:
+    numbers = [numbers_of(piece.rows, length(source)) for piece in pieces]
+    frames, first = np.unique(np.concatenate(numbers), return_index=True)
+    return frames, np.concatenate([_narrowed(read(source, piece.rows)) for piece in pieces])[first]
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """As float32, if that loses nothing."""
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32)
+    return single if np.array_equal(single, values, equal_nan=True) else values
+
+
+def digest_of(tree: Any) -> str:
+    """A hash of a pytree of data sets, arrays and plain values, by which a fit knows its data and settings again.
+
+    It does not depend on how the data are batched or shared. It is collective if a data set is shared.
+    """
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        if isinstance(leaf, Dataset):
+            own = [_sequence_digest(leaf, index) for index in leaf.own or range(len(leaf.sequences.sources))]
+            everyone = [own] if leaf.own is None else hosts.gather(own)
+            digest.update(repr([leaf.dtype, *(each for part in everyone for each in part)]).encode())
+        else:
+            digest.update(np.asarray(leaf).tobytes() if hasattr(leaf, "shape") else repr(leaf).encode())
+    return digest.hexdigest()
+
+
+def _sequence_digest(data: Dataset, index: int) -> str:
+    names = sorted(data.covariates)
+    digest = hashlib.sha256(repr(names).encode())
+    dense = [data.covariates[name] for name in names]
+    if data.sparse:
+        matrix = matrices(data.sequences)[index]
+        for array in (matrix.data, matrix.indices, matrix.indptr):
+            digest.update(array.astype(float).data)
+    for sequences in dense if data.sparse else [data.sequences, *dense]:
+        for _, frames in sequences.chunks_of(index):
+            digest.update(np.ascontiguousarray(frames).data)
+    return digest.hexdigest()

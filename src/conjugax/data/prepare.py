@@ -1,27 +1,35 @@
-"""From what a user passes to a `Dataset`: for training, which settles the schema, and for queries."""
+"""From what a user passes to a `Dataset`: for training, which settles the schema, and for queries.
+
+In a distributed fit each process gives its own sequences. They exchange their surveys and lengths here, so that all
+settle the same schema, and each then reads only its own frames.
+"""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
+import itertools
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from conjugax.data.batching import Plan
-from conjugax.data.covariates import check_inputs, covariates_of
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.repair import dither_constants, set_aside_outliers
-from conjugax.data.schema import Scaling, Schema
-from conjugax.data.sequences import Sequences
-from conjugax.data.sharing import agreed, spread
-from conjugax.data.sparse import compressed, sparse_survey
-from conjugax.data.survey import Survey, merged, survey
-from conjugax.data.units import check_categories, scaling_of, schema_of
+from conjugax.data.schema import Needs, Scaling, Schema, Support
+from conjugax.data.sequences import Elsewhere, Matrix, Sequences, Source, compressed, matrices, without_gaps
+from conjugax.data.validate import (
+    Survey,
+    check_categories,
+    check_inputs,
+    covariates_of,
+    dither_constants,
+    set_aside_outliers,
+    sparse_survey,
+    survey,
+)
 from conjugax.errors import DataError
 from conjugax.runtime import hosts
 from conjugax.runtime.memory import Memory, budget
-from conjugax.runtime.settings import check_columns
+from conjugax.runtime.settings import MAX_CATEGORIES, check_columns
 
 
 def for_training(
@@ -32,48 +40,58 @@ def for_training(
     memory: Memory = None,
     distributed: bool = False,
 ) -> Dataset:
-    """If `distributed`, every process gives its own sequences, and the result stands for them all."""
-    plan, sequences = Plan(budget(memory)), Sequences.of(data, images=needs.images)
+    """Checks and repairs the data, and settles their schema. The arguments are those of `fit`."""
+    plan = Plan(budget(memory))
+    sequences = Sequences.of(data, images=needs.images)
     check_columns(sequences.width)
-    sequences, found = _surveyed(needs, agreed(sequences) if distributed else sequences, distributed)
+    if distributed:
+        sequences = _matched_to_other_processes(sequences)
+    if needs.sparse:
+        sequences = compressed(sequences)
+    found = _survey(sequences, distributed, needs.support, needs.sparse)
     if not found.counts.all():
         column = sequences.column(int(np.argmin(found.counts)))
         raise DataError(f"Column {column} of the data has no values at all; leave it out.")
     if needs.support == "real" and needs.standardize and not sequences.image:
-        outliers = functools.partial(set_aside_outliers, independent=needs.independent)
-        repairs: list[Callable[..., Sequences]] = [] if keep_outliers else [outliers]
-        repairs += [] if needs.conditional else [dither_constants]
-        for repair in repairs:
-            repaired = repair(sequences, found)
-            changed = repaired is not sequences
-            if any(hosts.gather(changed)) if distributed else changed:
-                sequences, found = repaired, survey(repaired, distributed=distributed)
-    schema = schema_of(needs, sequences, found, distributed)
+        if not keep_outliers:
+            repaired = set_aside_outliers(sequences, found, needs.independent)
+            if any(_from_all(repaired is not sequences, distributed)):
+                sequences = repaired
+                found = _survey(sequences, distributed)
+        if not needs.conditional and np.any(found.low == found.high):
+            sequences = dither_constants(sequences, found)
+            found = _survey(sequences, distributed)
+    schema = _schema(needs, sequences, found, distributed)
 
     known = covariates_of(needs, sequences, covariates, None)
     if inputs := known.get("inputs"):
-        scaling = Scaling.identity(inputs.width)
-        if needs.standardize:
-            scaling = scaling_of(survey(inputs, distributed=distributed))
+        scaling = (
+            _scaling(_survey(inputs, distributed)) if needs.standardize else Scaling.identity(inputs.width)
+        )
         schema = dataclasses.replace(schema, input_scaling=scaling, input_columns=inputs.columns)
     dataset = _dataset(needs, sequences, known, schema, found, plan)
     if not distributed:
         return dataset
-    sequences, own = spread(sequences, needs.sparse)
-    known = {name: spread(agreed(known[name]))[0] for name in sorted(known)}
+    sequences, own = _with_other_processes(sequences, needs.sparse)
+    known = {
+        name: _with_other_processes(_matched_to_other_processes(known[name]))[0] for name in sorted(known)
+    }
     return dataclasses.replace(dataset, sequences=sequences, covariates=known, own=own)
 
 
 def for_query(
     needs: Needs, schema: Schema, data: Any, covariates: Mapping[str, Any], memory: Memory = None
 ) -> Dataset:
+    """Checks data against the schema of a fitted model. Nothing is repaired."""
     plan = Plan(budget(memory))
     sequences = Sequences.of(data, columns=schema.columns, images=bool(schema.image))
     if sequences.image not in ((), schema.image):
         raise DataError(f"The frames have the shape {sequences.image}, but the model's have {schema.image}.")
     if sequences.width != schema.features:
         raise DataError(f"The data have {sequences.width} columns, but the model has {schema.features}.")
-    sequences, found = _surveyed(needs, sequences)
+    if needs.sparse:
+        sequences = compressed(sequences)
+    found = _survey(sequences, False, needs.support, needs.sparse)
     if needs.support == "category":
         check_categories(found, schema.categories)
     known = covariates_of(needs, sequences, covariates, schema.input_columns)
@@ -102,9 +120,110 @@ def _dataset(
     )
 
 
-def _surveyed(needs: Needs, sequences: Sequences, distributed: bool = False) -> tuple[Sequences, Survey]:
-    if not needs.sparse:
-        return sequences, survey(sequences, needs.support, distributed)
-    sequences = compressed(sequences)
-    found = sparse_survey(sequences, needs.support)
-    return sequences, merged(found) if distributed else found
+def _schema(needs: Needs, sequences: Sequences, found: Survey, distributed: bool) -> Schema:
+    """The units of the frames, and the sizes that priors are scaled by."""
+    schema = dataclasses.replace(
+        Schema.unscaled(sequences.width),
+        columns=sequences.columns,
+        flat=sequences.flat,
+        image=sequences.image,
+    )
+    match needs.support:
+        case "real" if needs.standardize:
+            return _of_reals(schema, needs, found)
+        case "category":
+            check_categories(found, needs.categories or MAX_CATEGORIES)
+            return dataclasses.replace(schema, categories=needs.categories or int(found.high.max()) + 1)
+        case "unit":
+            mean = (np.nansum(found.sample, 0) + 0.5) / (np.sum(~np.isnan(found.sample), 0) + 1)
+            grey = bool(np.any((found.sample > 0) & (found.sample < 1)))
+            return dataclasses.replace(schema, mean_count=mean, grey=grey)
+        case "count" if needs.sparse:
+            counts = without_gaps(matrices(sequences))
+            own = counts.sum(1), counts.sum(0)
+            totals, sums = zip(*_from_all(own, distributed), strict=True)
+            return _of_counts(schema, np.concatenate(totals), np.sum(sums, 0), found.counts)
+        case "count":
+            seen = np.sum(~np.isnan(found.sample), 0)
+            return _of_counts(schema, np.nansum(found.sample, 1), np.nansum(found.sample, 0), seen)
+    return schema
+
+
+def _scaling(found: Survey) -> Scaling:
+    # The extremes stand in for a column so sparse that the sample missed all its values.
+    sample = np.where(np.isnan(found.sample).all(0), (found.low + found.high) / 2, found.sample)
+    deviation = np.nanstd(sample, axis=0)
+    spread = found.high - found.low
+    scale = np.where(deviation > 1e-6 * spread, deviation, spread)
+    return Scaling(np.nanmean(sample, axis=0), np.where(spread > 0, scale, 1.0))
+
+
+def _of_reals(schema: Schema, needs: Needs, found: Survey) -> Schema:
+    scaling = _scaling(found)
+    if needs.one_scale or schema.image:
+        scale = np.sqrt(np.mean(np.where(found.high > found.low, scaling.scale**2, 0))) or 1.0
+        scaling = scaling._replace(scale=np.full(schema.features, scale))
+    variance = schema.local_variance if needs.independent else _local_variance(found.steps / scaling.scale)
+    return dataclasses.replace(schema, scaling=scaling, local_variance=variance)
+
+
+def _of_counts(schema: Schema, totals: np.ndarray, sums: np.ndarray, seen: np.ndarray) -> Schema:
+    """From each frame's total, and each column's sum and number of cells."""
+    trials = round(float(np.median(totals[totals > 0]))) if totals.any() else 0
+    return dataclasses.replace(schema, trials=trials, mean_count=(sums + 1) / (seen + 1))
+
+
+def _local_variance(steps: np.ndarray) -> np.ndarray:
+    # The upper quartile passes over switches of state, yet is not zero for coarsely rounded data.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a column may have no steps
+        quartile = np.nanquantile(steps**2, 0.75, axis=0) / 2.65  # 2.65 for a pair of unit normal draws
+    return np.broadcast_to(np.where(quartile > 0, np.clip(quartile, 1e-8, 1), 1.0), steps.shape[1:]).copy()
+
+
+def _from_all(value: Any, distributed: bool) -> list[Any]:
+    """The value of each process that takes part in the fit."""
+    return hosts.gather(value) if distributed else [value]
+
+
+def _survey(
+    sequences: Sequences, distributed: bool, support: Support = "real", sparse: bool = False
+) -> Survey:
+    """The survey of the sequences of every process that takes part."""
+    if sparse:
+        own = sparse_survey(sequences, support)
+    else:
+        own = survey(sequences, support, sum(_from_all(sum(sequences.lengths), distributed)))
+    if not distributed:
+        return own
+    lows, highs, counts, frames, *rows = zip(*hosts.gather(own), strict=True)
+    extremes = np.fmin.reduce(lows), np.fmax.reduce(highs)
+    return Survey(*extremes, np.sum(counts, 0), sum(frames), *map(np.concatenate, rows))
+
+
+def _matched_to_other_processes(own: Sequences) -> Sequences:
+    """This process's sequences, checked against the others' columns and given the widest of their types."""
+    forms = hosts.gather((own.width, own.image, own.columns, own.dtype))
+    for process, (width, image, columns, _) in enumerate(forms):
+        if (width, image, columns) != forms[0][:3]:
+            raise DataError(
+                f"The {own.name} of process {process} have the columns {columns or image or width}, and those of "
+                f"process 0 have {forms[0][2] or forms[0][1] or forms[0][0]}. Give them all the same, in one order."
+            )
+    return dataclasses.replace(own, dtype=np.result_type(*(form[-1] for form in forms)))
+
+
+def _with_other_processes(own: Sequences, sparse: bool = False) -> tuple[Sequences, range]:
+    """Every process's sequences, in their order, and which of them are this one's.
+
+    Sparse data are held in memory in any case, so every process gets a copy, and only the work is divided.
+    """
+    sources: list[list[Source]]
+    if sparse:
+        parts = hosts.gather([((each.data, each.indices, each.indptr), each.shape) for each in matrices(own)])
+        sources = [[Matrix(*each) for each in part] for part in parts]
+    else:
+        sources = [list(map(Elsewhere, lengths)) for lengths in hosts.gather(own.lengths)]
+    sources[hosts.index()] = list(own.sources)
+    first = sum(map(len, sources[: hosts.index()]))
+    everything = dataclasses.replace(own, sources=tuple(itertools.chain(*sources)), many=True)
+    return everything, range(first, first + len(own.sources))

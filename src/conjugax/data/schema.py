@@ -1,9 +1,45 @@
-"""What a fitted model remembers about the shape and the units of its data."""
+"""What a model asks of its data, and what a fitted model remembers about their shape and units."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+
+Support = Literal["real", "positive", "binary", "unit", "count", "category"]
+
+
+class Needs(NamedTuple):
+    """What a model asks of its data.
+
+    Attributes:
+        support: the values that a cell may take: "real", "positive", "binary", "unit" (from 0 to 1), "count" or
+            "category".
+        standardize: whether real values and inputs reach the model with zero mean and unit variance.
+        independent: whether frames are independent rows rather than steps in time.
+        accepts: which of `inputs`, `noise` and `confidence` it can use.
+        requires: which of them it cannot do without.
+        num_labels: how many states `labels` may name; zero if it takes none.
+        categories: how many there are, if the model says so rather than the data.
+        sparse: whether counts reach the model as their non-zero cells, in `Batch.cells`.
+        one_scale: whether standardising divides all columns by one number, so that their mean variance is 1.
+        compact: whether batches are float32 and small, as networks want them, whatever the data's type.
+        images: whether a frame may be a picture, (height, width) or (height, width, channels). Pixels share one
+            scale, and none is repaired, since a still background and a rare bright spot are both usual.
+        conditional: whether the frames are given and the labels are modelled, so that the frames have no density.
+    """
+
+    support: Support = "real"
+    standardize: bool = False
+    independent: bool = False
+    accepts: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
+    num_labels: int = 0
+    categories: int | None = None
+    sparse: bool = False
+    one_scale: bool = False
+    compact: bool = False
+    images: bool = False
+    conditional: bool = False
 
 
 class Scaling(NamedTuple):
@@ -28,14 +64,18 @@ class Scaling(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """Everything about the data that a model may use to lay out its energy.
+    """Everything about the data that a model may use to build its energy.
 
     Attributes:
+        scaling: the units of the data's columns.
+        input_scaling: those of the inputs.
         local_variance: the typical variance between neighbouring frames, as a share of each column's
             variance. It estimates the noise within a state, and so sets the scale of priors on that.
         mean_count: each column's mean, kept above zero, for counts and for values from 0 to 1.
         categories: one more than the largest value, for data that are categories.
         trials: the typical sum of a frame, for data that are counts.
+        columns: the names of the data's columns, if they have any.
+        input_columns: those of the inputs.
         flat: whether the frames were bare numbers, shape (T,).
         image: the shape of a frame, if it was a picture.
         grey: whether values from 0 to 1 included any between the two.
@@ -59,6 +99,7 @@ class Schema:
 
     @classmethod
     def unscaled(cls, features: int, inputs: int = 0, categories: int = 0) -> "Schema":
+        """The schema of data with that many columns, inputs and categories, which are used as they are."""
         return cls(
             Scaling.identity(features),
             Scaling.identity(inputs),

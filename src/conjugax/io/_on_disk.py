@@ -12,8 +12,9 @@ import numpy as np
 import scipy.sparse
 
 from conjugax.data.scratch import Scratch
-from conjugax.data.sequences import Rows, release
+from conjugax.data.sequences import Rows
 from conjugax.errors import FileError
+from conjugax.runtime.storage import release_pages as release
 
 _OPEN_FILES = 32
 _BLOCK_CELLS = 2**18
