@@ -4,8 +4,7 @@ They are documented and tested like the rest, but may still change between relea
 """
 
 from conjugax.data.batch import Batch
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.energy.belief import Belief
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.local import AbstractLocal, Local

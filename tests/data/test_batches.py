@@ -5,9 +5,9 @@ import pytest
 
 from conjugax.data import dataset
 from conjugax.data.batching import padded_length
-from conjugax.data.needs import Needs
+from conjugax.data.minibatches import minibatches, subsample
 from conjugax.data.prepare import for_training
-from conjugax.data.windows import minibatches, subsample
+from conjugax.data.schema import Needs
 
 
 def numbered(lengths, independent=False):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from conjugax.data.needs import Needs
 from conjugax.data.prepare import for_query, for_training
+from conjugax.data.schema import Needs
 from conjugax.errors import ConjugaxWarning
 
 REAL = Needs(standardize=True)

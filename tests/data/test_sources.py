@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse
 
 from conjugax.data import sequences
-from conjugax.data.needs import Needs
 from conjugax.data.prepare import for_query, for_training
+from conjugax.data.schema import Needs
 from conjugax.errors import ConjugaxWarning, DataError, ModelError
 
 REAL = Needs(standardize=True, accepts=("inputs", "noise"), num_labels=3)

@@ -3,9 +3,9 @@ import pytest
 import scipy.sparse
 
 from conjugax.data import dataset
-from conjugax.data.needs import Needs
+from conjugax.data.minibatches import minibatches
 from conjugax.data.prepare import for_training
-from conjugax.data.windows import minibatches
+from conjugax.data.schema import Needs
 
 DENSE = Needs("count", independent=True)
 SPARSE = DENSE._replace(sparse=True)

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from conjugax.data.minibatches import hold_out
-from conjugax.data.needs import Needs
+from conjugax.data.minibatches import cut, hold_out
 from conjugax.data.prepare import for_training
-from conjugax.data.windows import cut
+from conjugax.data.schema import Needs
 
 
 def parted(sequences, weights=None):

@@ -8,9 +8,8 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import conjugax as cx
-from conjugax.data.minibatches import hold_out
+from conjugax.data.minibatches import cut, hold_out
 from conjugax.data.prepare import for_query
-from conjugax.data.windows import cut
 from conjugax.errors import DataError, FileError, ModelError
 from conjugax.nets import MLP, ConvNet
 

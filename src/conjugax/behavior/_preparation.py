@@ -10,7 +10,6 @@ from conjugax.behavior._body import Body, learn_body, vertical_axis
 from conjugax.behavior._cleaning import confident_points, outliers, relative_confidence
 from conjugax.behavior._disk import loaded
 from conjugax.behavior._keypoints import choose_keypoints
-from conjugax.behavior._notes import note
 from conjugax.behavior._reading import origin
 from conjugax.behavior._series import is_seen, quantile, typical
 from conjugax.behavior._track import Track, complete, follow
@@ -18,6 +17,7 @@ from conjugax.errors import DataError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops
 from conjugax.models.keypoints.frozen import frozen
+from conjugax.runtime.messages import note
 
 _SAME_UNITS = 3
 

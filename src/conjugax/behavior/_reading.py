@@ -4,10 +4,10 @@ import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 
-from conjugax.behavior._notes import note
 from conjugax.errors import DataError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops
+from conjugax.runtime.messages import note
 from conjugax.runtime.settings import check_fps
 
 

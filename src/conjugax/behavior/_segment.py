@@ -23,7 +23,6 @@ from conjugax.behavior._disk import loaded, mapped
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds import kind_named
 from conjugax.behavior._labels import LabelInputs
-from conjugax.behavior._notes import keeping, some_of
 from conjugax.behavior._preparation import Preparation, learn_preparation, learn_video_preparation
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._reading import Reading, names, origin
@@ -40,6 +39,7 @@ from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops
 from conjugax.runtime.memory import Memory
+from conjugax.runtime.messages import keeping, some_of
 from conjugax.runtime.settings import check_count, check_seed
 
 _MOST_STATES = 200

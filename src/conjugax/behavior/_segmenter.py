@@ -17,7 +17,6 @@ from conjugax.behavior._disk import Rows, loaded, mapped
 from conjugax.behavior._kinds import kind_named
 from conjugax.behavior._kinds.base import Decoded, Denoised
 from conjugax.behavior._labels import LabelInputs
-from conjugax.behavior._notes import keeping, note, some_of
 from conjugax.behavior._preparation import Preparation
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._projection import Projection
@@ -35,6 +34,7 @@ from conjugax.errors import DataError, FileError
 from conjugax.fitting import Fitted, load
 from conjugax.io._crops import Crops
 from conjugax.runtime.memory import Memory
+from conjugax.runtime.messages import keeping, note, some_of
 
 _SECTION = "preparation"
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from conjugax import errors
-from conjugax.behavior._notes import note
 from conjugax.behavior._progress import Report
 from conjugax.runtime import hosts
+from conjugax.runtime.messages import note
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

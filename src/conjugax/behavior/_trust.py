@@ -9,10 +9,10 @@ from conjugax.behavior._clock import Clock
 from conjugax.behavior._disk import Rows
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind
-from conjugax.behavior._notes import note
 from conjugax.behavior._progress import Report
 from conjugax.behavior._scores import adjusted_rand, confusion, mutual_information
 from conjugax.behavior._series import pieces_of
+from conjugax.runtime.messages import note
 
 _FOLDS = 5
 _SHORTEST_PIECE, _LONGEST_PIECE = 30, 600

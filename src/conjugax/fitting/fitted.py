@@ -11,12 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from conjugax.data.covariates import future_inputs_of
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query
 from conjugax.data.schema import Schema
 from conjugax.data.sequences import Sequences, read
-from conjugax.data.survey import check_values
+from conjugax.data.validate import check_values, future_inputs_of
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import model_file, queries
 from conjugax.fitting.asking import ask, completion, finite, for_queries, futures, key_of, likelihood

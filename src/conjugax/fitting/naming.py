@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from conjugax.data.schema import Schema
-from conjugax.data.tables import column_index, in_order, is_xarray, time_first
+from conjugax.data.sequences import column_index, in_order, is_xarray, time_first
 from conjugax.errors import ModelError
 from conjugax.fitting.results import Forecast, Posterior
 from conjugax.models.parameters import Parameter, Params

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from conjugax.data.batch import Batch, Gaps
-from conjugax.data.batching import Cut
+from conjugax.data.batching import Cut, size_of
 from conjugax.data.dataset import Dataset
-from conjugax.data.shelf import size_of
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.energy import Energy
 from conjugax.errors import ConjugaxWarning

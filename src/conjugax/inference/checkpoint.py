@@ -18,7 +18,7 @@ import safetensors
 import safetensors.numpy
 from jaxtyping import PyTree
 
-from conjugax.data.digest import digest_of
+from conjugax.data.dataset import digest_of
 from conjugax.errors import ConjugaxWarning, FileError, FitError
 from conjugax.runtime import hosts
 from conjugax.runtime.atomic import locked, remove_unfinished, replacing

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
+from conjugax.data.batching import SpilledList
 from conjugax.data.dataset import Dataset
-from conjugax.data.shelf import Shelf
 from conjugax.energy.energy import Energy
 from conjugax.errors import FitError
 from conjugax.inference.checkpoint import Checkpoint
@@ -98,7 +98,7 @@ def _recall(
     ((beliefs, messages, history, scores),), found = kept, None
     if checkpoint.has_statistics:
         like = eqx.filter_eval_shape(Energy.local_start, energy, first.beliefs, data.batch(0))
-        found = Shelf(data.plan.statistics_bytes, checkpoint.statistics(like, len(data)))
+        found = SpilledList(data.plan.statistics_bytes, checkpoint.statistics(like, len(data)))
     draws, best = (checkpoint.recall(f"position/{name}", values) for name in ("draws", "best"))
     return _Position(State(beliefs, found, messages), history.tolist(), scores.tolist(), draws, best)
 

@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.errors import ModelError
 from conjugax.inference.method import Method
 from conjugax.models.parameters import Parameter, Params

@@ -14,8 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from conjugax.chains import DiscreteChain
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.errors import DataError, ModelError
 from conjugax.inference.gradient.stochastic import Recipe, Scalar
 from conjugax.models.base import Values

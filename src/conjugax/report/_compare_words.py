@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from conjugax.behavior import Comparison
-from conjugax.behavior._notes import some_of
+from conjugax.runtime.messages import some_of
 
 TITLES = {
     "usage": "Usage",

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior._checks import ENOUGH_BOUTS, MOST_FLICKER, SHUFFLED, flicker, private_syllables
-from conjugax.behavior._notes import some_of
+from conjugax.runtime.messages import some_of
 
 
 class Check(NamedTuple):

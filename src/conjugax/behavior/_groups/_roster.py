@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from conjugax.behavior._groups._design import Design
-from conjugax.behavior._notes import note, some_of
 from conjugax.errors import DataError, ModelError
 from conjugax.io._labels.grids import text_of
+from conjugax.runtime.messages import note, some_of
 
 _EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|gz|h5|hdf5|npy|npz|slp|nwb|mat|dat|mp4|avi|mov|mkv|analysis))+$")
 _TRACKER = re.compile(r"(?<=.)(dlc|deepcut)_[^/]*shuffle.*")  # What DeepLabCut adds to a video's name.

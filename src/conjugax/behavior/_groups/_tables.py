@@ -12,7 +12,7 @@ from conjugax.behavior._groups._measures import NONE, SUMMARY, Measures
 from conjugax.behavior._groups._permutation import Statistic, Tester, adjust, spread, trend
 from conjugax.behavior._groups._roster import Roster
 from conjugax.behavior._groups._study import KINEMATICS, Study
-from conjugax.behavior._notes import note
+from conjugax.runtime.messages import note
 
 EVERYTHING = "all"
 TOO_RARE = "not tested: rare"

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import ndimage
 
-from conjugax.behavior._notes import note
 from conjugax.behavior._video._depth import THIN, DepthScene, readings
 from conjugax.behavior._video._scene import (
     LEAST_AREA,
@@ -15,6 +14,7 @@ from conjugax.behavior._video._scene import (
     resident,
 )
 from conjugax.behavior._video._shapes import border_of, closed, dilated, heaviest, opened
+from conjugax.runtime.messages import note
 
 # In millimetres:
 _LOWEST, _TALLEST = 10, 150  # an animal's back

@@ -7,7 +7,7 @@ import pandas as pd
 
 from conjugax.cli._models.data import Data
 from conjugax.cli._terminal import tell
-from conjugax.data.needs import Needs
+from conjugax.data.schema import Needs
 from conjugax.errors import DataError, ModelError
 from conjugax.io._midi import KEYS
 from conjugax.io._on_disk import blocks

@@ -15,7 +15,7 @@ import scipy.sparse
 from conjugax.cli._models.layout import Names
 from conjugax.cli._models.wording import blaming
 from conjugax.cli._terminal import progress
-from conjugax.data.needs import Needs
+from conjugax.data.schema import Needs
 from conjugax.errors import DataError, ModelError
 from conjugax.io._on_disk import OnDisk, Room
 from conjugax.io._results import Field

@@ -8,8 +8,8 @@ from typing import Any
 import scipy.sparse
 
 from conjugax.cli._models.data import Data
-from conjugax.data.needs import Needs
 from conjugax.data.prepare import for_query, for_training
+from conjugax.data.schema import Needs
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io._on_disk import blocks
 from conjugax.io._sequences.choice import Choice, Chosen

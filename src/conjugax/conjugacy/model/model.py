@@ -18,8 +18,7 @@ from conjugax.conjugacy.model.start import start
 from conjugax.conjugacy.model.statement import Statement
 from conjugax.conjugacy.supports import outcomes
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.energy.energy import Energy
 from conjugax.models.base import Values
 from conjugax.models.energy_model import AbstractEnergyModel

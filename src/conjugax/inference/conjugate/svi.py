@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.windows import minibatches
+from conjugax.data.minibatches import minibatches
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
 from conjugax.inference.conjugate.mean_field import MeanField

@@ -10,13 +10,13 @@ import h5py
 import numpy as np
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._pairing import Candidate, pair
 from conjugax.errors import FileError
 from conjugax.io._crops import holds_crops, holds_video
 from conjugax.io._files import Wanted, find_sources
 from conjugax.io._frames import Video, open_video
 from conjugax.io._stacks import RAW_SUFFIXES
+from conjugax.runtime.messages import note, some_of
 
 _SLACK_FRAMES = 2  # Decoders disagree about the last frame or two of one file.
 _MOST_OUTSIDE = 0.05

@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior._notes import note
 from conjugax.behavior._series import thinned
 from conjugax.report._movies._footage import Footage
+from conjugax.runtime.messages import note
 
 _SAMPLES, _THUMBNAIL = 24, 160
 
