@@ -27,12 +27,18 @@ _TIMES = ("time", "times", "timestamps")
 _NAMES = ("keypoints", "keypointnames", "nodenames", "bodyparts", "jointnames")
 
 # Orders of the axes (time, animal, point, dimension), the usual one first.
-_ORDERS = {3: ("TPD", "TDP", "PDT", "DPT"), 4: ("TAPD", "TPDA", "ATPD", "ADPT")}
+_ORDERS = {3: ("TPD", "TDP", "PDT", "DPT"), 4: ("TAPD", "TPDA", "TADP", "ATPD", "ADPT")}
 _AXES = {"T": "frames", "A": "animals", "P": "points", "D": "coordinates"}
 
 
 def array_tracks(source: Source, variables: Variables, keypoints: tuple[str, ...] | None) -> list[Track]:
     arrays = numeric(variables)
+    if "pred" in arrays and {"p_max", "sampleID"} & set(variables) and arrays["pred"][0].shape[-2:-1] == (3,):
+        return _dannce_tracks(source, arrays, keypoints)
+    if "com" in arrays and "sampleID" in arrays and not source.named:
+        raise source.other_content(
+            "it holds only the centres of mass that DANNCE found on its way to the poses."
+        )
     candidates = {
         name: parts
         for name, parts in arrays.items()
@@ -67,6 +73,16 @@ def array_tracks(source: Source, variables: Variables, keypoints: tuple[str, ...
     return _timed(source, tracks, load(source, "the times", stamps[0]).astype(float).ravel())
 
 
+def _dannce_tracks(source: Source, arrays: Variables, keypoints: tuple[str, ...] | None) -> list[Track]:
+    """`pred` is (frames, 3, points), or (frames, animals, 3, points) from social DANNCE."""
+    values = load(source, "pred", arrays["pred"][0])
+    peaks = load(source, "p_max", arrays["p_max"][0]) if "p_max" in arrays else np.zeros(1)
+    order = "TDP" if values.ndim == 3 else "TADP"
+    tracks = unnamed_tracks(source, values, keypoints, peaks if peaks.any() else None, order)
+    # A score is the peak of a softmax over a whole volume. It has no threshold, and may be tiny at a sound point.
+    return [dataclasses.replace(track, min_confidence=0.0) for track in tracks]
+
+
 def _timed(source: Source, tracks: list[Track], times: np.ndarray) -> list[Track]:
     if len(times) != len(tracks[0].positions):
         raise source.error(
@@ -83,12 +99,15 @@ def unnamed_tracks(
     values: np.ndarray,
     keypoints: tuple[str, ...] | None,
     confidence: np.ndarray | None = None,
+    order: str | None = None,
 ) -> list[Track]:
-    """Reads (frames, columns), or an array with separate axes for points and coordinates."""
+    """Reads (frames, columns), or an array with separate axes for points and coordinates, in a known `order` or not."""
     if values.ndim == 2:
         values, order = _split_columns(source, values, keypoints), "TPD"
     else:
-        order = _find_order(source, values, keypoints)
+        order = _find_order(
+            source, values, keypoints, confidence, (order,) if order else _ORDERS[values.ndim]
+        )
     if confidence is not None:
         expected = tuple(np.delete(values.shape, order.index("D")).tolist())
         if confidence.shape != expected:
@@ -144,9 +163,15 @@ def _split_columns(source: Source, values: np.ndarray, keypoints: tuple[str, ...
     return values.reshape(frames, -1, sizes[0])
 
 
-def _find_order(source: Source, values: np.ndarray, keypoints: tuple[str, ...] | None) -> str:
-    """Among the orders that fit, prefers one with more frames than points, then more points than animals."""
-    sizes = {order: dict(zip(order, values.shape, strict=True)) for order in _ORDERS[values.ndim]}
+def _find_order(
+    source: Source,
+    values: np.ndarray,
+    keypoints: tuple[str, ...] | None,
+    confidence: np.ndarray | None,
+    orders: tuple[str, ...],
+) -> str:
+    """Prefers an order that fits the confidence, then more frames than points, then more points than animals."""
+    sizes = {order: dict(zip(order, values.shape, strict=True)) for order in orders}
     shaped = [
         order
         for order, size in sizes.items()
@@ -163,10 +188,16 @@ def _find_order(source: Source, values: np.ndarray, keypoints: tuple[str, ...] |
             f"an array shaped {values.shape} does not hold the {len(keypoints or ())} points named. "
             "Give --keypoints one name for each point."
         )
-    order = max(
-        fitting, key=lambda o: (sizes[o]["T"] == max(values.shape), sizes[o]["P"] >= sizes[o].get("A", 1))
-    )
-    if order != _ORDERS[values.ndim][0]:
+
+    def preference(order: str) -> tuple[bool, ...]:
+        size = sizes[order]
+        scored = confidence is not None and confidence.shape == tuple(
+            size[axis] for axis in order if axis != "D"
+        )
+        return scored, size["T"] == max(values.shape), size["P"] >= size.get("A", 1)
+
+    order = max(fitting, key=preference)
+    if order != orders[0]:
         source.note(f"its axes are read as ({', '.join(_AXES[axis] for axis in order)}).")
     return order
 

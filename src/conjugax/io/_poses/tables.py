@@ -7,7 +7,8 @@ import unicodedata
 import numpy as np
 
 from conjugax.io._poses.arrays import unnamed_tracks
-from conjugax.io._poses.tracks import Track, at_times, split_tracks
+from conjugax.io._poses.reshape import TRACK_NAME, video_tables
+from conjugax.io._poses.tracks import Track, at_times, labelled, split_tracks
 from conjugax.io._source import Source, listing
 from conjugax.io._table import FRAME_NAME, Table, fold
 from conjugax.io._text import TextTable
@@ -25,9 +26,8 @@ _JOINED = (
     re.compile(rf"{_FIELD}(?P<point>.+)", re.IGNORECASE),
 )
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
-_TRACK_NAME = re.compile(r"(track|individual|identity|animal|subject)s?(_(id|name))?")
 # What Anipose and SLEAP write beside the points.
-_BOOKKEEPING = re.compile(r".+_(error|ncams)|m_[0-2]{2}|center_[0-2]|(instance|track|tracking)_score")
+_BOOKKEEPING = re.compile(r".+_(error|ncams)|m_[0-2]{2}|center_[0-2]|((instance|track|tracking)_)?score")
 
 # The column of each field ("x", "y", "z", "score") of each point of each individual.
 Layout = dict[str, dict[str, dict[str, int]]]
@@ -48,13 +48,13 @@ def text_tracks(text: TextTable, keypoints: tuple[str, ...] | None) -> list[Trac
 
 
 def table_tracks(table: Table, keypoints: tuple[str, ...] | None) -> list[Track]:
+    return labelled((video, _video_tracks(part, keypoints)) for video, part in video_tables(table))
+
+
+def _video_tracks(table: Table, keypoints: tuple[str, ...] | None) -> list[Track]:
     layout = _layout(table.source, table.header)
     if not layout:
         return _unnamed_table(table, keypoints)
-    if len(table.header) > 1 and table.is_text(0) and table.cells[0].str.contains("labeled-data").any():
-        raise table.source.other_content(
-            "it holds images labelled for training, not a recording. Give the result of analysing a video."
-        )
     if _frame_column(table) is not None:
         table = table.without_spacers()
     if len(layout) > 1 and (landmarks := layout.pop("single", None)):
@@ -127,6 +127,10 @@ def _read_points(table: Table, label: str, points: dict[str, dict[str, int]]) ->
     confidence[:, scored] = table.numbers(
         [fields["score"] for fields in points.values() if "score" in fields]
     )
+    # Anipose's optimiser gives a position, and no score, to a point that no camera saw.
+    for number, point in enumerate(points):
+        if (cameras := f"{point}_ncams") in table.names:
+            confidence[table.numbers([table.names.index(cameras)])[:, 0] == 0, number] = 0
     if scored.any() and not scored.all():
         table.source.note(
             f"{listing(np.array(list(points))[~scored])}: no confidence column, so taken as certain."
@@ -140,8 +144,9 @@ def _frame_column(table: Table) -> int | None:
     if numbered:
         return numbered[0]
     # An unnamed index counts frames only if it holds whole numbers; it may be times or the names of images.
-    if table.header and not names[0] and table.cells[0].dtype.kind in "iuf":
-        return None if (table.cells[0].dropna() % 1).any() else 0
+    index = 1 if table.header and table.header[-1][1:2] == ["coords"] else 0  # after new row numbers
+    if table.header and not names[index] and table.cells[index].dtype.kind in "iuf":
+        return None if (table.cells[index].dropna() % 1).any() else index
     return None
 
 
@@ -179,8 +184,10 @@ def _place_rows(table: Table, rows: Track, times: np.ndarray | None) -> list[Tra
 
 def _track_labels(table: Table) -> np.ndarray | None:
     for column, name in enumerate(table.names):
-        if _TRACK_NAME.fullmatch(fold(name)) and table.cells[column].nunique(dropna=False) > 1:
-            return np.array(table.cells[column].astype(object).fillna("untracked"), dtype=str)
+        if TRACK_NAME.fullmatch(fold(name)) and table.cells[column].nunique(dropna=False) > 1:
+            return np.array(table.cells[column].astype(object).fillna(""), dtype=str)
+    if "frame_idx" in table.names and not table.cells[table.names.index("frame_idx")].is_unique:
+        return np.full(len(table.cells), "")  # SLEAP writes a row for each detection, with or without tracks.
     return None
 
 
@@ -223,7 +230,7 @@ def _note_unused(table: Table, layout: Layout) -> None:
         for column, name in enumerate(table.names)
         if column not in used
         and not _BOOKKEEPING.fullmatch(fold(name))
-        and not _TRACK_NAME.fullmatch(fold(name))
+        and not TRACK_NAME.fullmatch(fold(name))
         and not is_time_name(name)
     ]
     if unused and (others := sorted(set(unused) - set(table.index_columns()))):
