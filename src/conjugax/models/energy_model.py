@@ -12,7 +12,7 @@ from conjugax.energy.energy import Energy, Inferred
 from conjugax.inference.conjugate.em import EM
 from conjugax.inference.method import AbstractMethod
 from conjugax.models.base import AbstractModel, Values
-from conjugax.models.init.starts import generic_start
+from conjugax.models.init.guesses import generic_start
 
 
 class AbstractEnergyModel(AbstractModel[Inferred]):

@@ -25,7 +25,7 @@ from conjugax.fitting import Fitted
 from conjugax.inference import EM
 from conjugax.models import ARHMM, HMM
 from conjugax.models.base import AbstractModel
-from conjugax.models.init.kmeans import kmeans
+from conjugax.models.init.arrays import kmeans
 from conjugax.models.switching.transitions import Sticky
 
 _CLUSTERED_STEPS = 20_000

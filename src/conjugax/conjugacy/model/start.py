@@ -1,15 +1,8 @@
 """Where the fit of a log-joint sets out from. A symmetric start would stay symmetric."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray
 
-from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.windows import subsample
 from conjugax.energy.blocks.latent_chain import LatentChain
@@ -21,11 +14,17 @@ from conjugax.energy.factors.recognition import LATENT, unseen
 from conjugax.families import Categorical, DiagonalGaussian, Gaussian
 from conjugax.inference.method import estimates
 from conjugax.models.base import Values
-from conjugax.models.init.kmeans import kmeans
-from conjugax.models.init.search import respecting
-from conjugax.models.init.starts import SAMPLE_FRAMES, filled_forward, numpy_rng, state_given
+from conjugax.models.init.arrays import impose_labels, kmeans
+from conjugax.models.init.guesses import (
+    SAMPLE_FRAMES,
+    default_values,
+    filled_frames,
+    known_labels,
+    numpy_rng,
+    state_from_guess,
+)
 
-_DOUBT = 0.01  # the variance of a latent about its guess, so that no noise is estimated as zero
+_VARIANCE = 0.01  # of a latent about its guess, so that no noise is estimated as zero
 
 
 def start(energy: Energy, data: Dataset, key: PRNGKeyArray, states: str | None, as_prior: bool) -> Values:
@@ -37,31 +36,24 @@ def start(energy: Energy, data: Dataset, key: PRNGKeyArray, states: str | None, 
     """
     rng = numpy_rng(key)
     sample = subsample(data, SAMPLE_FRAMES, rng)
-    frames = np.concatenate([filled_forward(sample.frames(piece)) for piece in sample.pieces])
+    frames = filled_frames(sample)
     guesses = {}
     for name, block in energy.locals.items():
         if name == states and isinstance(block, AbstractStates):
-            guesses[name] = kmeans(frames, block.num_states, rng)
-            if "labels" in sample.covariates:
-                known = np.concatenate([sample.frames(piece, "labels")[:, 0] for piece in sample.pieces])
-                guesses[name] = respecting(guesses[name], known, block.num_states)
+            labels = kmeans(frames, block.num_states, rng)
+            guesses[name] = impose_labels(labels, known_labels(sample), block.num_states)
         elif name == LATENT and as_prior:
             guesses[name] = frames
         elif (guess := _guess(block, frames, rng)) is not None:
             guesses[name] = guess
 
-    edges = np.cumsum([piece.size for piece in sample.pieces])[:-1]
-    padded = {name: sample.pad(np.split(guess, edges)) for name, guess in guesses.items()}
     batches = [unseen(batch, frames.shape[1]) if as_prior else batch for batch in sample]
-    found = [
-        _statistics(energy, batch, {name: arrays[index] for name, arrays in padded.items()})
-        for index, batch in enumerate(batches)
-    ]
-    values = _neutral(energy)
+    values = default_values(energy)
     for name, shared in energy.globals.items():
         if isinstance(shared, Global) and isinstance(shared.prior, Gaussian | DiagonalGaussian):
             values[name] = rng.normal(size=values[name].shape)
-    return estimates(energy, state_given(energy, batches, found, values).beliefs)
+    state = state_from_guess(energy, sample, guesses, values=values, variance=_VARIANCE, batches=batches)
+    return estimates(energy, state.beliefs)
 
 
 def _guess(block: AbstractLocal, frames: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
@@ -80,25 +72,3 @@ def _components(frames: np.ndarray, count: int, rng: np.random.Generator) -> np.
     """The leading principal components at unit variance, and noise for any more that are wanted."""
     scores = np.linalg.svd(frames - frames.mean(0), full_matrices=False)[0][:, :count] * len(frames) ** 0.5
     return np.column_stack([scores, rng.normal(size=(len(frames), count - scores.shape[1]))])
-
-
-_neutral = eqx.filter_jit(Energy.start)
-
-
-@eqx.filter_jit
-def _statistics(energy: Energy, batch: Batch, guesses: Mapping[str, Any]) -> dict[str, PyTree]:
-    def statistics(block: AbstractLocal, guess: Array) -> PyTree:
-        if isinstance(block, AbstractStates):
-            return block.statistics(guess, batch)
-        doubt = _DOUBT * jnp.eye(guess.shape[-1])
-        if isinstance(block, LatentChain):
-            return block.statistics(guess, batch, doubt)
-        assert isinstance(block, Local)
-        parts = block.prior.statistics(guess)
-        parts = (parts[0], parts[1] + doubt) if isinstance(block.prior, Gaussian) else parts
-        return jax.tree.map(lambda part: part.astype(batch.dtype), parts)
-
-    return {
-        name: statistics(block, guesses[name]) if name in guesses else block.start(batch)
-        for name, block in energy.locals.items()
-    }

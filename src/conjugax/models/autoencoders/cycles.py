@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
-from conjugax.models.init.search import matching, refine_labels, search_labels
-from conjugax.models.init.starts import filled_forward, numpy_rng
+from conjugax.models.init.arrays import fill_forward, match_states, rank_by_size
+from conjugax.models.init.guesses import by_piece, numpy_rng
 from conjugax.models.switching.emissions import Autoregressive
+from conjugax.models.switching.start import StateSearch, search_labels
 from conjugax.models.switching.transitions.markov import Sticky
 
 _RARELY = 0.3  # of the share of its switches that would leave a set by chance
@@ -34,7 +35,7 @@ def label_cycles(codes: Dataset, num_states: int, key: PRNGKeyArray) -> list[np.
     found = [first, *filter(None, (_trace(codes, num_states, rng) for _ in range(_TRACINGS - 1)))]
     flat = list(map(np.concatenate, found))
     agreement = [
-        sum(np.sum(matching(own, other, num_states)[other] == own) for other in flat) for own in flat
+        sum(np.sum(match_states(own, other, num_states)[other] == own) for other in flat) for own in flat
     ]
     return found[np.argmax(agreement)]
 
@@ -42,25 +43,27 @@ def label_cycles(codes: Dataset, num_states: int, key: PRNGKeyArray) -> list[np.
 def _trace(codes: Dataset, num_states: int, rng: np.random.Generator) -> list[np.ndarray] | None:
     # One frame does not show which way it is moving, so the states are traced with two lags.
     emission, width = Autoregressive(2), max(num_states + _SPARE, _FEWEST_STATES)
-    paths = search_labels(emission, width, codes, 1.0, rng)
-    if len(set(groups := cycles(paths))) == len(groups):
+    phases = search_labels(emission, width, codes, 1.0, rng)
+    groups = cycles(by_piece(codes, phases))
+    if len(set(groups)) == len(groups):
         return None
     # A movement borrows another's state for a frame or two where they look alike, which would join the two.
-    paths = refine_labels(emission, _RELUCTANT, width, codes, paths)
+    phases = StateSearch(codes, emission, _RELUCTANT, width).fit(phases).labels
+    paths = by_piece(codes, phases)
     groups = cycles(paths)
-    labels = groups[np.concatenate(paths)]
+    labels = groups[phases]
     sizes = np.bincount(labels, minlength=len(groups))
     stays = sizes / np.maximum(
         np.bincount(labels[np.diff(labels, prepend=-1) != 0], minlength=len(groups)), 1
     )
     # A state for the moments between movements has wide noise, and would take their phases back.
     sizes *= stays >= _BRIEF * np.median(stays[labels])
-    ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+    ranks = rank_by_size(sizes)
     kept = (ranks < num_states) & (sizes > 0)
     if sizes[kept].sum() < _COVERED * len(labels):
         return None
     names = np.where(kept, ranks, np.nan)[groups]
-    return [filled_forward(names[path[::-1], None])[::-1, 0].astype(int) for path in paths]
+    return [fill_forward(names[path[::-1], None])[::-1, 0].astype(int) for path in paths]
 
 
 def cycles(paths: list[Int[np.ndarray, " time"]]) -> Int[np.ndarray, " K"]:

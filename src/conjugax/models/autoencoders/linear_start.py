@@ -11,6 +11,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.windows import subsample
 from conjugax.models.autoencoders.decoder import Decoder
 from conjugax.models.autoencoders.encoder import Reader, Summary
+from conjugax.models.init.guesses import stack_frames
 from conjugax.nets.mlp import Dense
 
 _SAMPLE_CELLS, _SAMPLE_FRAMES = 2**21, (512, 2**14)
@@ -24,7 +25,7 @@ def linear_start(
 ) -> tuple[Reader, Decoder]:
     """Sets the linear paths and the noise, so that the two invert each other while their networks are near zero."""
     sample = subsample(data, int(np.clip(_SAMPLE_CELLS / data.schema.features, *_SAMPLE_FRAMES)), rng)
-    frames = np.ma.masked_invalid(np.concatenate([sample.frames(piece) for piece in sample.pieces]))
+    frames = np.ma.masked_invalid(stack_frames(sample))
     read, size = decoder.likelihood.steadied(frames), len(decoder.linear.weight)
     center, scale = _moments(read)
     read = ((read - center) / scale).filled(0)

@@ -27,7 +27,7 @@ from conjugax.models.autoencoders.decoder import Decoder
 from conjugax.models.autoencoders.encoder import Reader
 from conjugax.models.autoencoders.vae import VAE
 from conjugax.models.base import Values
-from conjugax.models.init.starts import SAMPLE_FRAMES, numpy_rng
+from conjugax.models.init.guesses import SAMPLE_FRAMES, numpy_rng
 
 PRETRAINING = 300  # updates
 _FRAMES, _WINDOW = 256, 8  # in one update; short windows, since neighbouring frames are alike

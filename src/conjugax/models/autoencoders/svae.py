@@ -11,7 +11,6 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.needs import Needs
-from conjugax.data.prepare import for_training
 from conjugax.data.schema import Schema
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
@@ -25,6 +24,7 @@ from conjugax.models.autoencoders.pretraining import PRETRAINING, doubting, labe
 from conjugax.models.autoencoders.priors import AbstractPrior, as_prior
 from conjugax.models.base import Values
 from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.init.guesses import latent_dataset
 from conjugax.models.parameters import Params
 from conjugax.models.state_space.base import AbstractStateSpace
 from conjugax.nets.custom import as_network
@@ -151,11 +151,7 @@ class SVAE(AbstractStructured):
         self._prior.energy(data.schema.inputs, self.inference == "pairs")  # a mistake in it should not wait
         network_key, prior_key, encoder_key = jax.random.split(key, 3)
         reader, decoder, sample, codes, variances = pretrain(self, self.pretraining, data, network_key)
-        known = {
-            name: [sample.frames(piece, name) for piece in sample.pieces]
-            for name in sample.covariates.keys() & {"inputs", "labels"}
-        }
-        dataset = for_training(self.prior.needs, codes, known, keep_outliers=True)
+        dataset = latent_dataset(sample, codes, self.prior.needs)
         start, scaling = self._prior.start(dataset, prior_key), dataset.schema.scaling
 
         link = Dense(*map(jnp.float32, (start.weight * scaling.scale, scaling.undo(start.bias))))

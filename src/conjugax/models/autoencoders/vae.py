@@ -22,7 +22,7 @@ from conjugax.models.autoencoders.autoencoder import (
 )
 from conjugax.models.autoencoders.linear_start import linear_start
 from conjugax.models.base import Values
-from conjugax.models.init.starts import numpy_rng
+from conjugax.models.init.guesses import numpy_rng
 from conjugax.nets.network import AbstractNetwork
 from conjugax.registry import register
 

@@ -15,16 +15,16 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from conjugax.data.dataset import Dataset
 from conjugax.inference.method import estimates
 from conjugax.models.base import Values
-from conjugax.models.init.search import search_labels
-from conjugax.models.init.starts import numpy_rng, state_given_labels
+from conjugax.models.init.arrays import rank_by_size
+from conjugax.models.init.guesses import by_piece, numpy_rng, stack_frames, state_from_guess
 from conjugax.models.switching.emissions import Gaussian
 from conjugax.models.switching.gmm import GMM
+from conjugax.models.switching.start import search_labels
 
 _STEPS = scipy.special.expit(np.linspace(-7, 7, 41))  # along a ridgeline
-_DEPTH, _CHANCE = (
-    0.7,
-    8.0,
-)  # a hill of n points rises at least _DEPTH + _CHANCE / √n above its pass, in log density
+# A hill of n points rises at least _DEPTH + _CHANCE / √n above its pass, in log density.
+_DEPTH = 0.7
+_CHANCE = 8.0
 _FEWEST = 3  # points on a hill, for each that its covariance needs
 _SPARE = 2  # components to trace the density with, for each that is allowed
 _STRAYS = 0.03  # the share of the points that may lie nearer another hill's component than their own
@@ -48,26 +48,28 @@ def start_on_hills(model: GMM, codes: Dataset, key: PRNGKeyArray) -> tuple[Value
 
     Where the hills are too curved for those components to tell them apart, also each piece's labels.
     """
-    pieces = search_labels(Gaussian(), _SPARE * model.num_states, codes, 1.0, numpy_rng(key))
-    points, parts = np.concatenate(list(map(codes.frames, codes.pieces))), np.concatenate(pieces)
+    parts = search_labels(Gaussian(), _SPARE * model.num_states, codes, 1.0, numpy_rng(key))
+    points = stack_frames(codes)
     seen = ~np.isnan(points).any(1)
-    points, renamed = points[seen], np.full(parts.max() + 1, -1)
-    traced = _components(points, parts[seen])
+    traced = _components(points[seen], parts[seen])
     summits = hills(traced)
     sizes = np.bincount(summits, traced.counts)
-    ranks = np.argsort(np.argsort(-sizes, kind="stable"))[summits]
+    ranks = rank_by_size(sizes)[summits]
     kept = np.clip(np.sum(sizes >= _FEWEST * (points.shape[1] + 1)), 1, model.num_states)
+    renamed = np.full(parts.max() + 1, -1)
     renamed[np.unique(parts[seen])] = np.where(ranks < kept, ranks, -1)
+    labels = renamed[parts]
 
-    energy, labels = model.energy(codes.schema), [renamed[piece] for piece in pieces]
-    values = estimates(energy, state_given_labels(energy, codes, {"states": labels}).beliefs)
+    energy = model.energy(codes.schema)
+    values = estimates(energy, state_from_guess(energy, codes, {"states": labels}).beliefs)
+    # An empty component would otherwise gather the points between hills.
     shares = np.where(np.arange(model.num_states) < kept, values["proportions"], _EMPTY)
-    values["proportions"] = (
-        shares / shares.sum()
-    )  # or an empty component would gather the points between hills
-    points, own = (array[renamed[parts[seen]] >= 0] for array in (points, renamed[parts[seen]]))
-    strays = np.mean(_components(points, own).log_densities(points).argmax(0) != own)
-    return values, labels if strays > _STRAYS else None
+    values["proportions"] = shares / shares.sum()
+
+    placed = seen & (labels >= 0)
+    nearest = _components(points[placed], labels[placed]).log_densities(points[placed]).argmax(0)
+    strays = np.mean(nearest != labels[placed])
+    return values, by_piece(codes, labels) if strays > _STRAYS else None
 
 
 def hills(mixture: Components) -> Int[np.ndarray, " K"]:

@@ -17,7 +17,7 @@ from conjugax.errors import ModelError
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.factor.start import Start, oriented, sparsest_rotation
-from conjugax.models.init.starts import numpy_rng
+from conjugax.models.init.guesses import numpy_rng
 from conjugax.models.parameters import Parameter, Params
 from conjugax.runtime.settings import MAX_LATENTS, check_count
 

@@ -10,6 +10,7 @@ import scipy
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.windows import subsample
+from conjugax.models.init.arrays import principal_axes
 
 _WIDE = 1024  # with more columns, this many rows stand in for their covariance matrix
 _FEW_COLUMNS = 128  # up to here, factor analysis has local optima and is cheap to repeat
@@ -157,7 +158,7 @@ def _mean_and_root(data: Dataset, rng: np.random.Generator) -> tuple[np.ndarray,
     """The mean, and a matrix R of at most `_WIDE` rows for which R'R is about the covariance."""
     if data.schema.features <= _WIDE:
         mean, covariance = _moments(data)
-        variances, axes = np.linalg.eigh(covariance)
+        variances, axes = principal_axes(covariance)
         return mean, (axes * np.sqrt(variances.clip(0))).T
     mean = _mean(data)
     values, weights = map(np.concatenate, zip(*_weighted(subsample(data, _WIDE, rng)), strict=True))
@@ -167,6 +168,6 @@ def _mean_and_root(data: Dataset, rng: np.random.Generator) -> tuple[np.ndarray,
 def _leading(root: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The largest eigenvalues of R'R and their vectors, as columns; zeros beyond its rank."""
     root = np.pad(root, ((0, max(0, count - len(root))), (0, 0)))
-    variances, left = scipy.linalg.eigh(root @ root.T, subset_by_index=(len(root) - count, len(root) - 1))
-    variances = variances[::-1].clip(0)
-    return variances, root.T @ left[:, ::-1] / np.sqrt(variances + _LEAST_NOISE**2)
+    variances, left = principal_axes(root @ root.T, count)
+    variances = variances.clip(0)
+    return variances, root.T @ left / np.sqrt(variances + _LEAST_NOISE**2)

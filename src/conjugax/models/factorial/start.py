@@ -4,7 +4,6 @@ EM often ends with two chains that each hold part of two causes. Only a fresh st
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -13,24 +12,24 @@ from jaxtyping import PRNGKeyArray
 from conjugax.data.dataset import Dataset
 from conjugax.data.windows import subsample
 from conjugax.energy.energy import Energy
-from conjugax.inference.conjugate.sweep import State, sweep
+from conjugax.inference.conjugate.sweep import State
 from conjugax.inference.method import estimates
 from conjugax.models.base import Values
-from conjugax.models.init.kmeans import kmeans
-from conjugax.models.init.search import matching
-from conjugax.models.init.starts import filled_forward, numpy_rng, state_given_labels
+from conjugax.models.init.arrays import kmeans, match_states, regress_out
+from conjugax.models.init.guesses import (
+    Candidate,
+    filled_frames,
+    known_labels,
+    numpy_rng,
+    refine,
+    state_from_guess,
+)
 
-_FRAMES = 4096
+_SAMPLE_FRAMES = 4096
 _SWEEPS = 10
 _TRIES = 4  # for each state of each chain
 _MOST_TRIES = 40
 _SMOOTHING = (1, 5)  # frames
-
-
-class _Solution(NamedTuple):
-    bound: float
-    labels: np.ndarray  # (chains, frames)
-    state: State
 
 
 def factorial_start(
@@ -38,34 +37,33 @@ def factorial_start(
 ) -> Values:
     """Starting values for an energy in which the blocks `chains` add up to the frames."""
     rng = numpy_rng(key)
-    sample = subsample(data, _FRAMES, rng)
-    frames = np.concatenate([filled_forward(sample.frames(piece)) for piece in sample.pieces])
-    free, edges = sample.without("labels"), np.cumsum([piece.size for piece in sample.pieces])[:-1]
+    sample = subsample(data, _SAMPLE_FRAMES, rng)
+    frames = filled_frames(sample)
+    unlabelled = sample.without("labels")
 
-    def given(labels: np.ndarray) -> State:
-        paths = {name: np.split(path, edges) for name, path in zip(chains, labels, strict=True)}
-        return state_given_labels(energy, free, paths)
+    def from_labels(labels: np.ndarray) -> State:
+        return state_from_guess(energy, unlabelled, dict(zip(chains, labels, strict=True)))
 
-    def climb(labels: np.ndarray) -> _Solution:
-        state = given(labels)
-        for _ in range(_SWEEPS):  # each from the energy's guess, which can move several chains at once
-            state, bound = sweep(energy, state._replace(locals=None), free, "maximize", keep_locals=True)
-        assert state.locals is not None
-        paths = [free.unpad(np.argmax(found[name].states, -1) for found in state.locals) for name in chains]
-        return _Solution(float(bound), np.array(list(map(np.concatenate, paths))), state)
+    def redo(labels: np.ndarray, chosen: np.ndarray) -> Candidate:
+        state = from_labels(_recluster(labels, chosen, frames, num_states, rng))
+        # The energy's own guess can move several chains at once, which mean field cannot.
+        return refine(energy, state, unlabelled, _SWEEPS, restart=True)
 
-    blank = np.zeros((len(chains), len(frames)), int)
-    best = climb(_redone(blank, np.arange(len(chains)), frames, num_states, rng))
+    def labels_of(candidate: Candidate) -> np.ndarray:
+        return np.array([candidate.labels(unlabelled, chain) for chain in chains])
+
+    best = redo(np.zeros((len(chains), len(frames)), int), np.arange(len(chains)))
     for _ in range(min(_TRIES * len(chains) * num_states, _MOST_TRIES)):
-        chosen = _suspects(best.labels, rng)
-        best = max(best, climb(_redone(best.labels, chosen, frames, num_states, rng)), key=lambda s: s.bound)
-    if "labels" not in data.covariates:
-        return estimates(energy, best.state.beliefs)
-    known = np.concatenate([sample.frames(piece, "labels")[:, 0] for piece in sample.pieces])
-    return estimates(energy, given(_respecting(best.labels, known, num_states)).beliefs)
+        labels = labels_of(best)
+        other = redo(labels, _chains_to_redo(labels, rng))
+        if other.objective > best.objective:
+            best = other
+    known = known_labels(sample)
+    state = best.state if known is None else from_labels(_impose_digits(labels_of(best), known, num_states))
+    return estimates(energy, state.beliefs)
 
 
-def _suspects(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _chains_to_redo(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Some chains to redo, and most often two. Those that switch together probably share a cause."""
     switches = (np.diff(labels) != 0).astype(float)
     together = switches @ switches.T / np.sqrt(np.outer(switches.sum(1), switches.sum(1)) + 1)
@@ -74,7 +72,7 @@ def _suspects(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(order[: rng.choice([2, int(rng.integers(1, len(labels) + 1))])])
 
 
-def _redone(
+def _recluster(
     labels: np.ndarray, chosen: np.ndarray, frames: np.ndarray, num_states: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Each chosen chain in turn takes the clusters in a random view of what the other chains leave unexplained."""
@@ -82,20 +80,21 @@ def _redone(
     labels[chosen] = 0
     for chain in chosen:
         codes = np.hstack(list(np.eye(num_states)[labels]))
-        residuals = frames - codes @ np.linalg.lstsq(codes, frames)[0]
-        view = residuals @ rng.standard_normal((frames.shape[1], num_states - 1))
-        labels[chain] = kmeans(
-            scipy.ndimage.uniform_filter1d(view, rng.choice(_SMOOTHING), 0), num_states, rng
-        )
+        view = regress_out(frames, codes) @ rng.standard_normal((frames.shape[1], num_states - 1))
+        view = scipy.ndimage.uniform_filter1d(view, rng.choice(_SMOOTHING), 0)
+        labels[chain] = kmeans(view, num_states, rng)
     return labels
 
 
-def _respecting(labels: np.ndarray, known: np.ndarray, num_states: int) -> np.ndarray:
+def _impose_digits(labels: np.ndarray, known: np.ndarray, num_states: int) -> np.ndarray:
     """Reorders the chains and renumbers their states to agree with the known labels, which then take precedence."""
     given = known >= 0
-    digits = np.array(np.unravel_index(known[given].astype(int), (num_states,) * len(labels)))
+    digits = np.array(np.unravel_index(known[given], (num_states,) * len(labels)))
     options = np.array(
-        [[np.argsort(matching(path[given], digit, num_states))[path] for path in labels] for digit in digits]
+        [
+            [np.argsort(match_states(path[given], digit, num_states))[path] for path in labels]
+            for digit in digits
+        ]
     )
     agreement = np.sum(options[:, :, given] == digits[:, None], -1)
     labels = options[scipy.optimize.linear_sum_assignment(agreement, maximize=True)]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from conjugax.errors import DataError
-from conjugax.models.init.starts import filled_forward
+from conjugax.models.init.arrays import fill_forward, principal_axes, with_fixed_signs
 from conjugax.models.keypoints.factors import Skeleton
 from conjugax.models.keypoints.frozen import frozen
 from conjugax.models.keypoints.placement import place
@@ -48,9 +48,7 @@ def _components(aligned: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
     centred = aligned - aligned.mean(1, keepdims=True)
     shape = centred.mean(0)
     change = (centred - shape).reshape(len(aligned), -1)
-    axes = np.linalg.eigh(change.T @ change)[1][:, ::-1][:, :size]
-    # An eigenvector's sign is arbitrary, and could otherwise turn on the last bit of the input.
-    axes = axes * np.where(np.sqrt(np.arange(1, len(axes) + 1)) @ axes < 0, -1, 1)
+    axes = with_fixed_signs(principal_axes(change.T @ change, size)[1])
     scores = change @ axes
     return shape, axes, scores, (change - scores @ axes.T).reshape(aligned.shape)
 
@@ -94,7 +92,7 @@ def _repaired(aligned: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, np.nd
     reach = np.linalg.norm(change, axis=-1, keepdims=True)
     change = np.where(reach > np.fmax(_FENCE * np.nanmedian(reach, 0), _LEAST_STRAY), np.nan, change)
     gaps = np.isnan(change)
-    change = filled_forward(change.reshape(len(change), -1)).reshape(change.shape)
+    change = fill_forward(change.reshape(len(change), -1)).reshape(change.shape)
     steady = ndimage.median_filter(change, (5, 1, 1), mode="nearest")
     leap = np.linalg.norm(change - steady, axis=-1, keepdims=True)
     step = np.median(np.linalg.norm(change - np.roll(change, 1, 0), axis=-1, keepdims=True), 0)

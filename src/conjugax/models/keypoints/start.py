@@ -1,13 +1,9 @@
 """Where a fit starts: the skeleton from principal components, and an AR-HMM of the poses that it gives."""
 
-import functools
-
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from conjugax.data.batch import Batch
 from conjugax.data.batching import Piece
 from conjugax.data.dataset import Dataset
 from conjugax.data.windows import subsample
@@ -16,16 +12,17 @@ from conjugax.energy.energy import Energy
 from conjugax.energy.factors.base import KnownLabels
 from conjugax.energy.factors.lagged_dynamics import LaggedDynamics, as_frames
 from conjugax.energy.factors.markov import InitialState, Transitions
-from conjugax.inference.conjugate.sweep import State, Statistics, sweep
 from conjugax.inference.method import estimates
 from conjugax.models.base import Values
-from conjugax.models.init.kmeans import kmeans
-from conjugax.models.init.starts import numpy_rng, state_given
+from conjugax.models.init.arrays import kmeans
+from conjugax.models.init.guesses import by_piece, known_labels, numpy_rng, refine, state_from_guess
 from conjugax.models.keypoints.skeleton import learn_skeleton
 
 _SAMPLE_FRAMES = 2**16
-_ITERATIONS = 2  # More would give the states to levels of noise, which the poses still hold.
+_SWEEPS = 2  # More would give the states to levels of noise, which the poses still hold.
 _LEAST_STEP = 1e-3  # in body lengths
+
+_as_frames = eqx.filter_jit(as_frames)
 
 
 def keypoint_start(energy: Energy, size: int, lags: int, data: Dataset, key: PRNGKeyArray) -> Values:
@@ -57,22 +54,11 @@ def _autoregressions(
     assert isinstance(states, AbstractStates)
     blocks = {name: energy.globals[name] for name in ("initial", "transition", "dynamics")}
     factors = [InitialState(), Transitions(), LaggedDynamics(lags).regression, KnownLabels()]
-    known = Energy({**blocks, "states": states}, factors)
+    arhmm = Energy({**blocks, "states": states}, factors)
 
-    ends = np.cumsum([piece.size for piece in data.pieces])[:-1]
-    paths, clusters = (
-        data.pad(np.split(each, ends)) for each in (poses, kmeans(poses, states.num_states, rng))
-    )
-    batches, found = zip(*map(functools.partial(_observed, states), data, paths, clusters), strict=True)
-    state = State(state_given(known, batches, found).beliefs)
-    for _ in range(_ITERATIONS):
-        state, _ = sweep(known, state, batches, "maximize")
-    return estimates(known, state.beliefs)
-
-
-@eqx.filter_jit
-def _observed(
-    states: AbstractStates, batch: Batch, path: np.ndarray, clusters: np.ndarray
-) -> tuple[Batch, Statistics]:
-    labels = clusters if batch.labels is None else jnp.where(batch.labels < 0, clusters, batch.labels)
-    return as_frames(jnp.asarray(path), batch), {"states": states.statistics(jnp.asarray(labels), batch)}
+    labels = kmeans(poses, states.num_states, rng)
+    if (known := known_labels(data)) is not None:
+        labels = np.where(known < 0, labels, known)
+    batches = list(map(_as_frames, data.pad(by_piece(data, poses)), data))
+    state = state_from_guess(arhmm, data, {"states": labels}, batches=batches)
+    return estimates(arhmm, refine(arhmm, state, batches, _SWEEPS).state.beliefs)

@@ -18,10 +18,10 @@ from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.readout import KNOWN
 from conjugax.inference.method import estimates
 from conjugax.models.base import Frames, Values
-from conjugax.models.init.starts import SAMPLE_FRAMES, numpy_rng
+from conjugax.models.init.guesses import SAMPLE_FRAMES, numpy_rng
 from conjugax.models.state_space.base import AbstractStateSpace
 from conjugax.models.state_space.dynamics import LinearDynamics, Position
-from conjugax.models.state_space.subspace import subspace_start
+from conjugax.models.state_space.start import lds_start
 from conjugax.registry import register
 from conjugax.runtime.linalg import inverse
 
@@ -57,8 +57,10 @@ class LDS(AbstractStateSpace):
         return Energy({**blocks, **self.dynamics.blocks(schema)}, [readout, *self.dynamics.factors()])
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
-        energy, rng = self.energy(data.schema), numpy_rng(key)
-        return estimates(energy, subspace_start(energy, subsample(data, SAMPLE_FRAMES, rng), rng).beliefs)
+        energy = self.energy(data.schema)
+        rng = numpy_rng(key)
+        sample = subsample(data, SAMPLE_FRAMES, rng)
+        return estimates(energy, lds_start(energy, sample, rng).beliefs)
 
     def filter(self, inferred: Inferred) -> Mapping[str, Array]:
         found, dtype = self._filter(inferred), inferred.batch.dtype

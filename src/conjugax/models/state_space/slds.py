@@ -20,7 +20,7 @@ from conjugax.models.state_space.base import AbstractStateSpace
 from conjugax.models.state_space.dynamics import LinearDynamics
 from conjugax.models.state_space.lds import LDS
 from conjugax.models.state_space.recurrent import Recurrent
-from conjugax.models.state_space.segments import Energies, switching_start
+from conjugax.models.state_space.start import slds_start
 from conjugax.models.state_space.tracking import guess_states, track
 from conjugax.models.switching.names import as_transition
 from conjugax.models.switching.transitions.base import AbstractTransition
@@ -96,7 +96,7 @@ class SLDS(AbstractStateSpace):
             {**plain.globals, "latent": LatentChain(self.latent_dim, varying=True)}, plain.factors
         )
         markov = SLDS(self.num_states, self.latent_dim, transition=self.transition).energy(data.schema)
-        return switching_start(Energies(single, markov, self.energy(data.schema)), self.num_states, data, key)
+        return slds_start(self.energy(data.schema), markov, single, self.num_states, data, key)
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {**self._switches.parameters(), **super().parameters()}

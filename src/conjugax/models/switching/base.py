@@ -19,9 +19,9 @@ from conjugax.energy.factors.base import KnownLabels
 from conjugax.errors import ModelError
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
-from conjugax.models.init.search import search_start
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.switching.emissions.base import AbstractEmission, Probabilities
+from conjugax.models.switching.start import switching_start
 from conjugax.models.switching.transitions.base import AbstractTransition
 from conjugax.runtime.messages import called
 from conjugax.runtime.settings import MAX_STATES, check_count
@@ -80,7 +80,7 @@ class AbstractSwitching(AbstractEnergyModel):
             raise ModelError(
                 f"{called('lags')} is {lags}, but the longest sequence has only {longest} frames. Use fewer."
             )
-        return search_start(self.energy, self.parts.emission, self.num_states, data, key)
+        return switching_start(self.energy, self.parts.emission, self.num_states, data, key)
 
     def parameters(self) -> Mapping[str, Parameter]:
         transition, emission = self.parts

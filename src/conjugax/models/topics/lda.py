@@ -20,7 +20,7 @@ from conjugax.inference.conjugate.mean_field import MeanField
 from conjugax.inference.method import AbstractMethod
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
-from conjugax.models.init.starts import numpy_rng
+from conjugax.models.init.guesses import numpy_rng
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.switching.component import Blocks
 from conjugax.models.topics.admixture import Admixture, draw_counts, full_lengths

@@ -12,6 +12,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.sparse import Matrix, matrices, without_gaps
 from conjugax.data.windows import subsample
 from conjugax.errors import DataError
+from conjugax.models.init.guesses import stack_frames
 
 _SAMPLE_CELLS = 2**18
 _STEPS = 40, 30  # before merging, and after
@@ -35,7 +36,7 @@ def _sample(data: Dataset, rng: np.random.Generator) -> Matrix:
     sample = subsample(data, math.ceil(data.num_frames * _SAMPLE_CELLS / max(cells, 1)), rng)
     counts = without_gaps(list(map(sample.sparse_frames, sample.pieces)))
     if "weights" in data.covariates:
-        counts = Matrix(counts * np.concatenate([sample.frames(piece, "weights") for piece in sample.pieces]))
+        counts = Matrix(counts * stack_frames(sample, "weights"))
     if not counts.sum():
         raise DataError("The documents hold no words: every count is zero or missing.")
     return counts[counts.sum(1) > 0].astype(np.float32)

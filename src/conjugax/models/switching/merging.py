@@ -12,11 +12,11 @@ from conjugax.families import MNIW, AbstractFamily
 from conjugax.runtime.compiling import light_jit
 from conjugax.runtime.linalg import log_det
 
-Statistics = tuple[Any, ...]
+_Statistics = tuple[Any, ...]
 
 
 def merge_states(
-    prior: AbstractFamily, statistics: Statistics, counts: np.ndarray, most: int
+    prior: AbstractFamily, statistics: _Statistics, counts: np.ndarray, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Two maps from states to merged ones: to `most` of them, and on for as long as merging is a gain.
 
@@ -24,8 +24,11 @@ def merge_states(
         prior: of the emission, with one copy for each state.
         statistics: what each state's frames add to it.
         counts: expected transitions (K, K), or frames (K,) for a mixture.
+        most: the number of states that the first map leaves.
     """
-    parts, counts = [np.array(part) for part in statistics], np.array(counts)
+    parts = [np.array(part) for part in statistics]
+    counts = np.array(counts)
+    pooled = [*parts, counts, counts.T] if counts.ndim == 2 else [*parts, counts]
     size = len(counts)
     groups, alive = np.arange(size), np.ones(size, bool)
 
@@ -39,20 +42,21 @@ def merge_states(
         kept, merged = np.unravel_index(gains.argmax(), gains.shape)
         if alive.sum() <= most and gains[kept, merged] <= 0:
             break
-        for array in (*parts, counts, *[counts.T] * (counts.ndim == 2)):
+        for array in pooled:
             array[kept] += array[merged]
             array[merged] = 0
         alive[merged], groups[groups == merged] = False, kept
         pooling[kept] = pooling[:, kept] = pooling_gains(int(kept))
-        forced = groups.copy() if alive.sum() >= most else forced
+        if alive.sum() >= most:
+            forced = groups.copy()
     return np.unique(forced, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
 
 
 @light_jit
-def _pooling_gains(prior: AbstractFamily, each: Statistics, one: Statistics) -> Float[Array, " K"]:
+def _pooling_gains(prior: AbstractFamily, each: _Statistics, one: _Statistics) -> Float[Array, " K"]:
     """For each state, the log Bayes factor for its frames and those of one state having the same parameters."""
 
-    def posterior(*statistics: Statistics) -> AbstractFamily:
+    def posterior(*statistics: _Statistics) -> AbstractFamily:
         return prior.with_natural(add([prior.natural, *statistics]))
 
     def evidence(family: AbstractFamily, correction: ArrayLike = 0) -> Array:

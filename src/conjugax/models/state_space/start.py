@@ -1,0 +1,202 @@
+"""The starts of the LDS and the SLDS.
+
+An LDS guesses its latent path by linear algebra. An SLDS takes the path from a single LDS, and then lets several
+guesses at the states compete.
+"""
+
+import math
+
+import equinox as eqx
+import numpy as np
+import scipy
+from jaxtyping import PRNGKeyArray
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.needs import Needs
+from conjugax.energy.blocks.latent_chain import LatentChain
+from conjugax.energy.energy import Energy
+from conjugax.inference.conjugate.sweep import State
+from conjugax.inference.method import estimates, points
+from conjugax.models.base import Values
+from conjugax.models.init.arrays import impose_labels, kmeans, principal_axes, regress_out, whitener
+from conjugax.models.init.guesses import (
+    Candidate,
+    by_piece,
+    default_values,
+    known_labels,
+    latent_dataset,
+    numpy_rng,
+    refine,
+    stack_frames,
+    state_from_guess,
+)
+from conjugax.models.switching.emissions import Autoregressive
+from conjugax.models.switching.start import parameter_cost, sample_for_states, search_labels
+
+_LDS_SWEEPS = 15
+_WINDOW_CELLS = 32  # in the past, and in the future, unless the latent needs more
+_LEAST_NOISE = 0.25  # of the variance between neighbouring frames; EM is slow to raise a variance from zero
+
+_SLDS_SWEEPS = 4  # in a round, which begins by placing the switches afresh
+_STAGES = (3, 2), (4, 1)  # the rounds that every remaining guess gets, and how many guesses go on
+_REGRESSION_WINDOWS = 15, 40  # frames
+_RIDGE = 0.02  # of the latent's variance, so that a window near the origin says little
+_RANDOM_GUESSES = 3
+_LONGEST_RANDOM_BOUT = 50  # frames
+
+_local_start = eqx.filter_jit(Energy.local_start)
+
+
+def lds_start(energy: Energy, sample: Dataset, rng: np.random.Generator) -> State:
+    """The better of two guesses at the path, after a few sweeps of EM. The latent's statistics are kept."""
+    block = energy.locals["latent"]
+    assert isinstance(block, LatentChain)
+    candidates = []
+    for features in _guess_paths(sample, block.size):
+        path = _first_columns(features, block.size, rng)
+        values = estimates(energy, state_from_guess(energy, sample, {"latent": path}).beliefs)
+        if sample.schema.noise:
+            noise = np.ma.masked_invalid(stack_frames(sample, "noise"))
+            values["precision"] = 1 / np.ma.median(noise, 0).filled(1)
+        else:
+            least = _LEAST_NOISE * sample.schema.local_variance
+            values["precision"] = np.minimum(values["precision"], 1 / least)
+        candidates.append(refine(energy, State(points(energy, values)), sample, _LDS_SWEEPS))
+    return max(candidates, key=lambda candidate: candidate.objective).state
+
+
+def _guess_paths(sample: Dataset, size: int) -> list[np.ndarray]:
+    """Two sets of features of the frames, whose first columns may be the latent.
+
+    The frames' principal components serve when each frame shows the whole latent. Otherwise it takes the
+    directions of the past that best predict the future: canonical variate analysis (Larimore 1990).
+    """
+    frames = np.concatenate([_interpolate(sample.frames(piece)) for piece in sample.pieces])
+    inputs = stack_frames(sample, "inputs") if "inputs" in sample.covariates else frames[:, :0]
+    components = _components(frames)[:, : 2 * size + 2]
+    width = max(2, math.ceil(max(_WINDOW_CELLS, 2 * size) / components.shape[1]))
+    lags = np.arange(width)
+
+    def window(features: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Each frame's neighbours at these offsets, side by side, with zero beyond its piece."""
+        rows = []
+        for piece in by_piece(sample, features):
+            padded = np.pad(piece, ((width, width), (0, 0)))
+            rows.append(np.hstack(padded[width + np.arange(len(piece)) + offsets[:, None]]))
+        return np.concatenate(rows)
+
+    future_inputs = window(inputs, lags + 1)
+    past = np.hstack([window(components, -lags), window(inputs, -lags)])
+    predictors = regress_out(past, future_inputs)
+    future = regress_out(window(components, lags + 1), future_inputs)
+    whiten_past = whitener(predictors, ridge=1e-6)
+    correlations = (predictors @ whiten_past).T @ (future @ whitener(future, ridge=1e-6))
+    directions = np.linalg.svd(correlations, full_matrices=False).U
+    return [_components(regress_out(frames, inputs)), past @ (whiten_past @ directions)]
+
+
+def _interpolate(frames: np.ndarray) -> np.ndarray:
+    filled = np.zeros(frames.shape)
+    for column, seen in enumerate(~np.isnan(frames.T)):
+        if seen.any():
+            filled[:, column] = np.interp(np.arange(len(frames)), np.flatnonzero(seen), frames[seen, column])
+    return filled
+
+
+def _components(features: np.ndarray) -> np.ndarray:
+    """The principal components, each with the sign that skews it to the right."""
+    _, axes = principal_axes(features.T @ features)
+    scores = features @ axes
+    return np.where(np.sum(scores**3, 0) < 0, -scores, scores)
+
+
+def _first_columns(features: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """The first `size` columns with unit mean square. Noise stands in for any that are absent or empty."""
+    path = 1e-6 * rng.standard_normal((len(features), size))
+    path[:, : features.shape[1]] += features[:, :size]
+    return path / np.sqrt(np.mean(path**2, 0))
+
+
+def slds_start(
+    target: Energy, markov: Energy, single: Energy, num_states: int, data: Dataset, key: PRNGKeyArray
+) -> Values:
+    """Starting values for an SLDS. The three energies have the same latent block and readout.
+
+    Args:
+        target: the model's own.
+        markov: the one under which guesses compete, whose transitions are quick to fit.
+        single: the one with no states.
+    """
+    rng = numpy_rng(key)
+    sample = sample_for_states(data, num_states, rng)
+    share = sample.num_frames / data.num_frames
+    lds = lds_start(single, sample.without("labels"), rng)
+    assert lds.locals is not None
+    paths = sample.unpad(np.asarray(statistics["latent"].mean) for statistics in lds.locals)
+
+    def with_labels(energy: Energy, labels: np.ndarray, source: Energy, fitted: State) -> State:
+        """The global blocks that best explain these states and the latent that `source` was fitted with."""
+        values = default_values(energy) | {"precision": estimates(source, fitted.beliefs)["precision"]}
+        return state_from_guess(energy, sample, {"states": labels}, values=values, inferred=fitted.locals)
+
+    def improve(state: State, rounds: int) -> Candidate:
+        for _ in range(rounds):
+            switches = [_local_start(markov, state.beliefs, batch) for batch in sample]
+            candidate = refine(markov, state._replace(locals=switches), sample, _SLDS_SWEEPS)
+            state = candidate.state
+        return candidate
+
+    def penalized(candidate: Candidate) -> float:
+        weights, precision = candidate.state.beliefs["dynamics"].value
+        parameters = len(np.unique(candidate.labels(sample))) * (weights[0].size + precision[0].size / 2)
+        return candidate.log_likelihood() - parameter_cost(share) * parameters
+
+    # The latent keeps the uncertainty of the single LDS, so a state starts with too much noise, never too little.
+    guesses = _guess_labels(paths, sample, num_states, share, rng)
+    states = [with_labels(markov, labels, single, lds) for labels in guesses]
+    for rounds, survivors in _STAGES:
+        candidates = sorted((improve(state, rounds) for state in states), key=penalized, reverse=True)
+        states = [candidate.state for candidate in candidates[:survivors]]
+    best = candidates[0]
+    return estimates(target, with_labels(target, best.labels(sample), markov, best.state).beliefs)
+
+
+def _guess_labels(
+    paths: list[np.ndarray], sample: Dataset, num_states: int, share: float, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Several guesses at the states of a sample that is this `share` of the data, from each piece's latent path.
+
+    An AR-HMM's search is the best guess where the path is clear. Under heavy noise the single LDS has smoothed
+    the switches away, and k-means on running regressions, or a guess at random, often ends higher.
+    """
+    known = known_labels(sample)
+    if known is not None and np.all(known >= 0):
+        return [known]
+
+    # Where a frame shows nothing, the smoother's mean would look like a state without noise.
+    blank = np.isnan(stack_frames(sample)).all(1, keepdims=True)
+    seen = by_piece(sample, np.where(blank, np.nan, np.concatenate(paths)))
+    latents = latent_dataset(
+        sample, seen, Needs(standardize=True, accepts=("inputs",), num_labels=num_states)
+    )
+    searched = search_labels(Autoregressive(1), num_states, latents, share, rng)
+    if num_states == 1:
+        return [searched]
+
+    others = [
+        kmeans(np.concatenate([_running_regression(path, width) for path in paths]), num_states, rng)
+        for width in _REGRESSION_WINDOWS
+    ]
+    frames = sample.num_frames
+    bouts = np.arange(frames) // np.clip(frames // (5 * num_states), 1, _LONGEST_RANDOM_BOUT)
+    others += [rng.permutation(bouts[-1] + 1)[bouts] % num_states for _ in range(_RANDOM_GUESSES)]
+    return [searched, *(impose_labels(labels, known, num_states) for labels in others)]
+
+
+def _running_regression(path: np.ndarray, width: int) -> np.ndarray:
+    """The weights of the regression of each step on (where it began, 1), within a window around each frame."""
+    before = np.concatenate([path[:1], path[:-1]])
+    regressors = np.column_stack([before, np.ones(len(path))])
+    gram = scipy.ndimage.uniform_filter1d(regressors[:, :, None] * regressors[:, None], width, 0)
+    cross = scipy.ndimage.uniform_filter1d(regressors[:, :, None] * (path - before)[:, None], width, 0)
+    return np.linalg.solve(gram + _RIDGE * np.eye(gram.shape[-1]), cross).reshape(len(path), -1)
