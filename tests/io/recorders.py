@@ -49,7 +49,7 @@ def _deep_frame(picture, pixels):
 def copy(old, new, first=0, shift=0):
     """Copies the packets from the one numbered `first`, as `ffmpeg -c copy` does, `shift` seconds later."""
     with av.open(str(old)) as source, av.open(str(new), "w") as target:
-        stream = target.add_stream_from_template(source.streams.video[0])
+        stream = target.add_stream_from_template(source.streams.video[0], opaque=True)
         for packet in [each for each in source.demux(video=0) if each.size][first:]:
             packet.pts += round(shift / packet.time_base)
             packet.dts += round(shift / packet.time_base)
@@ -68,19 +68,58 @@ def set_matrix(path, a, b, c, d):
 
 
 def azure_kinect(path, tracks):
-    """A Matroska file with the titles and tags of k4arecorder. `tracks` has the frames of COLOR, DEPTH or IR."""
-    with av.open(str(path), "w") as file:
-        streams = {title: file.add_stream("mjpeg" if title == "COLOR" else "ffv1", 30) for title in tracks}
-        for title, stream in streams.items():
-            stream.height, stream.width = tracks[title].shape[1:]
-            stream.pix_fmt = "yuvj422p" if title == "COLOR" else "gray16le"
-            stream.metadata["title"] = title
-            if title == "DEPTH":
-                stream.metadata["K4A_DEPTH_MODE"] = "NFOV_2X2BINNED"
-        for pictures in zip(*tracks.values(), strict=True):
-            for picture, stream in zip(pictures, streams.values(), strict=True):
-                frame = av.VideoFrame.from_ndarray(picture, "gray" if picture.itemsize == 1 else "gray16le")
-                file.mux(stream.encode(frame))
-        for stream in streams.values():
-            file.mux(stream.encode())
+    """Matroska as k4arecorder lays it out, with an IMU track. `tracks` has the frames of COLOR, DEPTH or IR."""
+    entries, pictures = [], []
+    for number, (title, frames) in enumerate(tracks.items(), 1):
+        _, height, width = frames.shape
+        code = b"YUY2" if title == "COLOR" else b"b16g"
+        header = struct.pack("<IiiHH4sI16x", 40, width, height, 1, 16, code, 2 * width * height)
+        size = _element(0xE0, _element(0xB0, width), _element(0xBA, height))
+        entries.append(
+            _track(
+                number,
+                1,
+                title,
+                "V_MS/VFW/FOURCC",
+                _element(0x63A2, header),
+                _element(0x23E383, 33_333_333),
+                size,
+            )
+        )
+        pictures.append((frames.astype(np.uint16) * 256 + 128 if title == "COLOR" else frames).astype(">u2"))
+    entries.append(_track(len(tracks) + 1, 17, "IMU", "S_K4A/IMU"))
+    tags = []
+    if "DEPTH" in tracks:
+        target = _element(0x63C0, _element(0x63C5, list(tracks).index("DEPTH") + 1))
+        mode = _element(0x67C8, _element(0x45A3, "K4A_DEPTH_MODE"), _element(0x4487, "NFOV_2X2BINNED"))
+        tags.append(_element(0x7373, target, mode))
+    clusters = []
+    for number, frames in enumerate(zip(*pictures, strict=True)):
+        payloads = [*(frame.tobytes() for frame in frames), bytes(40)]
+        blocks = [_element(0xA3, bytes([0x81 + at, 0, 0, 0x80]), each) for at, each in enumerate(payloads)]
+        clusters.append(_element(0x1F43B675, _element(0xE7, round(number * 1e6 / 30)), *blocks))
+    calibration = [_element(0x466E, "calibration.json"), _element(0x4660, "application/octet-stream")]
+    segment = [
+        _element(0x1549A966, _element(0x2AD7B1, 1000)),
+        _element(0x1654AE6B, *entries),
+        _element(0x1941A469, _element(0x61A7, *calibration, _element(0x465C, "{}"), _element(0x46AE, 1))),
+        _element(0x1254C367, *tags),
+    ]
+    path.write_bytes(
+        _element(0x1A45DFA3, _element(0x4282, "matroska")) + _element(0x18538067, *segment, *clusters)
+    )
     return path
+
+
+def _track(number, kind, title, codec, *more):
+    fields = {0xD7: number, 0x73C5: number, 0x83: kind, 0x536E: title, 0x86: codec}
+    return _element(0xAE, *(_element(*field) for field in fields.items()), *more)
+
+
+def _element(name, *parts):
+    """An EBML element of whole numbers, text and other elements."""
+    body = b"".join(
+        part.to_bytes(8) if isinstance(part, int) else part.encode() if isinstance(part, str) else part
+        for part in parts
+    )
+    return name.to_bytes((name.bit_length() + 7) // 8) + (1 << 56 | len(body)).to_bytes(8) + body

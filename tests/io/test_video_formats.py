@@ -102,6 +102,15 @@ def test_files_that_were_joined_end_to_end_are_refused(tmp_path):
         len(open_video(tmp_path / "both.mts"))
 
 
+def test_a_playlist_cannot_make_another_file_be_read(tmp_path):
+    record(tmp_path / "a.mp4")
+    (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.mp4\n")
+    with av.open(str(tmp_path / "list.mp4")) as unguarded:
+        assert unguarded.streams.video
+    with pytest.raises(FileError, match=r"list\.mp4"):
+        open_video(tmp_path / "list.mp4")
+
+
 def test_a_stream_that_is_refreshed_in_stripes_can_be_sought_in(tmp_path):
     path = record(tmp_path / "a.mp4", options={"x264-params": "intra-refresh=1:bframes=0:ref=1"})
     assert_seeking_gives_what_reading_does(open_video(path))

@@ -176,7 +176,7 @@ class Encoded:
             self._source.reading(),
             self._source.path.open("rb") as file,
             av.open(
-                file, "r", options={"protocol_whitelist": "none"}, metadata_errors="replace"
+                file, "r", container_options={"protocol_whitelist": "none"}, metadata_errors="replace"
             ) as container,
         ):
             if not (tracks := _tracks(container)):
@@ -186,7 +186,7 @@ class Encoded:
 
 def _tracks(container: "av.container.InputContainer") -> list["av.VideoStream"]:
     """The video tracks, less any cover picture."""
-    return [each for each in container.streams.video if not int(each.disposition) & _ATTACHED_PICTURE]
+    return [each for each in container.streams.video if not each.disposition.value & _ATTACHED_PICTURE]
 
 
 def _title(stream: "av.VideoStream") -> str:
