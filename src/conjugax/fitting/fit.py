@@ -65,7 +65,7 @@ def fit(
         weights: how many times each sequence counts or, for a model of independent rows, each row.
         noise: known variances of the cells, (T, D) or (T,) beside each sequence.
         confidence: for a model of keypoints, the tracker's scores, (T, P) beside each sequence.
-        init: an earlier fit, or params, to start from.
+        init: an earlier fit, or params, to start from. A probability or a rate that is exactly zero stays zero.
         validation: held-out data, or a dict of `data` and its `inputs` or `noise`. The fit stops early when their
             likelihood stops rising, and keeps the parameters that scored best.
         restarts: how many initialisations to try. The best by validation, or else by the objective, is kept.
@@ -89,7 +89,8 @@ def fit(
     dataset = for_training(model.needs, data, covariates, keep_outliers, memory, distributed)
     check_size(model, dataset.schema)
     held_out = _validation_data(model, dataset, validation)
-    running = runner(model, method, dataset, held_out)
+    given = None if init is None else _given_start(model, init, dataset)
+    running = runner(model, method, dataset, held_out, given)
     method = running.method
     chains = method.chains if isinstance(method, Gibbs) else 1
     if restarts > 1 and (chains > 1 or init is not None):
@@ -97,7 +98,6 @@ def fit(
             "restarts tries several initialisations, so it does not go with `init` or with several chains."
         )
 
-    given = None if init is None else _given_start(model, init, dataset)
     settings = {"model": describe(model), "method": describe(method), "seed": seed, "restarts": restarts}
     if distributed and len(set(hosts.gather(repr(settings)))) > 1:
         raise ModelError("The processes were given different models or settings. Give them all the same.")

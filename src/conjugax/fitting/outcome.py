@@ -78,7 +78,11 @@ def _with_draws(fitted: Fitted, method: Gibbs, runs: Sequence[Run], best: Run, d
         draws = [_params(model, values, data) for values in chain.draws]
         stacked = {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
         if relabelled and model.needs.num_labels and chain is not best:
-            stacked = relabel(declared, stacked, _matching(model, chain.values, best.values, data), lead=1)
+            order = _matching(model, chain.values, best.values, data)
+            moved = relabel(declared, fitted.params, order)
+            # Zeros that came from `init` tell the states apart, and must stay where they are.
+            if all(np.array_equal(moved[name] == 0, array == 0) for name, array in fitted.params.items()):
+                stacked = relabel(declared, stacked, order, lead=1)
         chains.append(stacked)
     draws_by_name = {
         name: np.stack([chain[name] for chain in chains]) for name in (chains[0] if chains else ())

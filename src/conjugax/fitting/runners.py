@@ -8,6 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.energy.affinity import check_affine
+from conjugax.energy.blocks.zeros import blocks_with_zeros, with_blocks
 from conjugax.errors import ModelError
 from conjugax.fitting.asking import for_queries, likelihood
 from conjugax.fitting.planning import planned
@@ -43,7 +44,9 @@ class Runner(NamedTuple):
     batching: Any = None
 
 
-def runner(model: AbstractModel, method: Any, data: Dataset, validation: Dataset | None) -> Runner:
+def runner(
+    model: AbstractModel, method: Any, data: Dataset, validation: Dataset | None, given: Values | None
+) -> Runner:
     if validation is not None:
         validation = for_queries(model, validation, "sums")
     if isinstance(model, AbstractNeuralModel):
@@ -55,6 +58,8 @@ def runner(model: AbstractModel, method: Any, data: Dataset, validation: Dataset
     mesh = None if data.sparse else mesh_of(jax.local_devices())
     served = data.planned(mesh=mesh) if mesh else data
     check_affine(energy, data)
+    if given is not None:
+        energy = with_blocks(energy, blocks_with_zeros(energy, given))
     validate = None if validation is None else lambda values: likelihood(model, values, validation).per_frame
 
     def run(values: Values, key: PRNGKeyArray, progress: Progress, checkpoint: Checkpoint | None) -> loop.Run:

@@ -10,7 +10,8 @@ from conjugax.data.dataset import Dataset
 from conjugax.energy.belief import Belief
 from conjugax.energy.blocks.parameters import AbstractConjugate
 from conjugax.energy.energy import Energy
-from conjugax.inference.conjugate.sweep import State
+from conjugax.inference.conjugate.sweep import State, points
+from conjugax.inference.conjugate.sweep import estimates as estimates
 from conjugax.runtime.compiling import light_jit
 
 
@@ -54,10 +55,6 @@ class AbstractAscent(AbstractMethod):
 
     def finished(self, history: Sequence[float], frames: float) -> bool:
         return len(history) > 2 and abs(history[-1] - history[-2]) < self.tolerance * frames
-
-
-points = light_jit(Energy.points)
-estimates = light_jit(Energy.estimates)
 
 
 @light_jit

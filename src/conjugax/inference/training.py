@@ -71,7 +71,7 @@ def train(
     stream = Stream(data, min(method.batch_size, len(data.pieces)), jax.random.key_data(key).tolist())
     to_everything = stream.scale * everything / data.total_weight
 
-    state = eqx.filter_jit(method.init)(model, values, start_key, data.schema.features)
+    state = method.init(model, values, start_key, data.schema.features)
     position = _Position(state, jax.device_get(values), np.zeros(0), np.zeros(0))
     (position,) = (checkpoint and checkpoint.recall("position", position)) or [position]
     state, best, history, scores = position

@@ -11,6 +11,8 @@ from conjugax.energy.belief import Beliefs
 from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.messages import only, weigh
 
+_WINDOW_OPENING = -30.0  # in place of log 0; the window's first frames only give context
+
 
 @final
 class InitialState(AbstractFactor):
@@ -25,6 +27,8 @@ class InitialState(AbstractFactor):
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
         states, (log_initial,) = (beliefs[name].statistics for name in self.blocks)
         if name == self.blocks[0]:
+            if batch.windowed:  # a window may open in a state that no sequence opens in
+                log_initial = jnp.where(jnp.isneginf(log_initial), _WINDOW_OPENING, log_initial)
             return only(states, initial=log_initial)
         return (batch.weights[:, 0] @ states.initial,)
 

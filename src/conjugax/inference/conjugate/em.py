@@ -1,14 +1,17 @@
 """Expectation-maximisation."""
 
-from typing import final
+import math
+from typing import NamedTuple, final
 
 from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.energy.energy import Energy
 from conjugax.inference.conjugate.sweep import State, sweep
+from conjugax.inference.devices import Batches
 from conjugax.inference.method import AbstractAscent
 from conjugax.registry import register
+from conjugax.runtime.compiling import light_jit
 from conjugax.runtime.settings import check_count, check_positive
 
 
@@ -36,3 +39,39 @@ class EM(AbstractAscent):
         self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
     ) -> tuple[State, Array]:
         return sweep(energy, state, data, "maximize")
+
+
+class Ascent(NamedTuple):
+    """Where a few iterations of EM led. The scores are from before the last update, and are −inf in place of NaN.
+
+    Attributes:
+        state: with the local statistics of each batch.
+        objective: the log likelihood plus the log prior.
+        log_likelihood: that alone, or its bound.
+    """
+
+    state: State
+    objective: float
+    log_likelihood: float
+
+
+def run_em(energy: Energy, state: State, batches: Batches, iterations: int, warm: bool = True) -> Ascent:
+    """A fixed number of iterations, for an initialisation that compares several guesses and may discard this one.
+
+    Args:
+        energy: the model.
+        state: where to start.
+        batches: the data, or a sample of them.
+        iterations: how many to run; at least one.
+        warm: whether mean field carries on from the last local statistics, or starts from the energy's guess.
+    """
+    for _ in range(iterations):
+        before = state if warm else state._replace(locals=None)
+        state, objective = sweep(energy, before, batches, "maximize", keep_locals=True)
+    log_likelihood = float(objective) - float(_log_prior(energy, before.beliefs))
+    if not math.isfinite(log_likelihood):
+        return Ascent(state, -math.inf, -math.inf)
+    return Ascent(state, float(objective), log_likelihood)
+
+
+_log_prior = light_jit(Energy.global_bound)

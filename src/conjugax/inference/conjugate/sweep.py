@@ -28,6 +28,9 @@ Statistics = Mapping[str, PyTree]
 _WARM_SWEEPS = 2
 _BURN_IN = 9  # draws of the local blocks, before the first that the global ones see
 
+points = light_jit(Energy.points)
+estimates = light_jit(Energy.estimates)
+
 
 class State(NamedTuple):
     """Where a fit stands.

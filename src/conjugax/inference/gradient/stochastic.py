@@ -156,6 +156,7 @@ class AbstractGradientAscent(AbstractStochastic):
     ) -> tuple[Scalar, tuple[Scalar, PyTree]]:
         """A sum over the batch whose gradient is the update's direction; then the objective and the new memory."""
 
+    @eqx.filter_jit
     def init(self, model: Trainable, values: Values, key: PRNGKeyArray, features: int) -> AscentState:
         helpers, memory = self.start(key, features)
         return AscentState(values, helpers, memory, self._optimizer(model, values).init((values, helpers)))

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, final, get_args
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal, Global
+from conjugax.energy.blocks.zeros import SparseDirichlet, blocks_with_zeros, with_blocks
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.recognition import unseen
 from conjugax.energy.messages import add
@@ -54,6 +56,7 @@ class NaturalState(NamedTuple):
     beliefs: Beliefs
     updates: Int[Array, ""]
     tallies: Mapping[str, Scalar]  # sums over the updates, for `diagnostics`
+    restricted: Mapping[str, AbstractGlobal]  # in place of the prior's blocks that started with zeros
 
 
 @final
@@ -99,18 +102,29 @@ class NaturalGradient(AbstractStochastic):
         return None if hasattr(model, "prior_energy") else "it needs a conjugate prior, as an SVAE has"
 
     def init(self, model: Structured, values: Values, key: PRNGKeyArray, features: int) -> NaturalState:
-        energy = model.prior_energy(values)
+        return self._init(
+            model, values, blocks_with_zeros(model.prior_energy(values), values["prior"].blocks)
+        )
+
+    @eqx.filter_jit
+    def _init(
+        self, model: Structured, values: Values, restricted: Mapping[str, AbstractGlobal]
+    ) -> NaturalState:
+        energy = with_blocks(model.prior_energy(values), restricted)
         beliefs = sharp_distributions(energy, values["prior"].blocks)
         conjugate = [name for stage in energy.stages for name in stage]
         messages = {name: optax.tree.zeros_like(beliefs[name].statistics) for name in conjugate}
         optimizer = self._optimizer(model, values).init(_weights(energy, values))
         tallies = dict.fromkeys(("fallbacks", "residual", "shortened_steps"), jnp.zeros(()))
-        return NaturalState(values, optimizer, messages, beliefs, jnp.zeros((), jnp.int32), tallies)
+        return NaturalState(
+            values, optimizer, messages, beliefs, jnp.zeros((), jnp.int32), tallies, restricted
+        )
 
     def step(
         self, model: Structured, state: NaturalState, batch: Batch, scale: float, key: PRNGKeyArray
     ) -> tuple[NaturalState, Scalar]:
-        energy, (mask_key, draw_key) = model.prior_energy(state.values), jax.random.split(key)
+        energy = with_blocks(model.prior_energy(state.values), state.restricted)
+        mask_key, draw_key = jax.random.split(key)
         shown = self._masked(batch, state.updates, mask_key)
         potentials, to_encoder = jax.vjp(lambda encoder: encoder(shown), state.values["encoder"])
         found = gradients(
@@ -134,10 +148,12 @@ class NaturalGradient(AbstractStochastic):
         tallies = dict(zip(("fallbacks", "residual", "shortened_steps"), news, strict=True))
         tallies = jax.tree.map(jnp.add, dict(state.tallies), tallies)
         objective = found.bound + energy.global_bound(state.beliefs) / scale
-        return NaturalState(values, optimizer, messages, beliefs, state.updates + 1, tallies), objective
+        return NaturalState(
+            values, optimizer, messages, beliefs, state.updates + 1, tallies, state.restricted
+        ), objective
 
     def estimate(self, model: Structured, state: NaturalState) -> Values:
-        energy = model.prior_energy(state.values)
+        energy = with_blocks(model.prior_energy(state.values), state.restricted)
         blocks = energy.estimates(state.beliefs)
         for name, block in energy.globals.items():
             # Training weighed states by exp E[log π]. The mean would give an empty state frames again.
@@ -145,7 +161,10 @@ class NaturalGradient(AbstractStochastic):
                 blocks[name] = jax.nn.softmax(
                     jnp.maximum(state.beliefs[name].statistics[0], _LEAST_LOG_SHARE)
                 )
-        return _with_blocks(state.values, blocks)
+            elif isinstance(block, SparseDirichlet):
+                logs = jnp.maximum(state.beliefs[name].statistics[0], _LEAST_LOG_SHARE)
+                blocks[name] = block.value_of(jax.nn.softmax(logs, where=block.allowed))
+        return _with_prior(state.values, blocks)
 
     def diagnostics(self, state: NaturalState) -> dict[str, float]:
         return {name: float(total) / int(state.updates) for name, total in state.tallies.items()}
@@ -183,7 +202,7 @@ class NaturalGradient(AbstractStochastic):
         )
         change, optimizer = self._optimizer(model, state.values).update(gradient, state.optimizer, weights)
         weights = optax.apply_updates(weights, change)
-        return _with_blocks({**weights, "prior": state.values["prior"]}, weights["prior"]), optimizer
+        return _with_prior({**weights, "prior": state.values["prior"]}, weights["prior"]), optimizer
 
     def _move(
         self, energy: Energy, state: NaturalState, found: Gradients, scale: float
@@ -268,7 +287,7 @@ def _weights(energy: Energy, values: Values) -> Values:
     return {**values, "prior": {name: values["prior"].blocks[name] for name in energy.optimized}}
 
 
-def _with_blocks(values: Values, blocks: Values) -> Values:
+def _with_prior(values: Values, blocks: Values) -> Values:
     return {
         **values,
         "prior": dataclasses.replace(values["prior"], blocks={**values["prior"].blocks, **blocks}),
