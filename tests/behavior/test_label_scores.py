@@ -9,7 +9,7 @@ from sklearn import metrics
 from conjugax.behavior import agreement, score_labels
 from conjugax.behavior._pairing import Candidate, pair
 from conjugax.behavior._scores import adjusted_rand, mutual_information
-from conjugax.errors import DataError
+from conjugax.errors import ConjugaxWarning, DataError
 
 
 def paired(recordings, files):
@@ -32,6 +32,7 @@ def paired(recordings, files):
         ({"day1/mouse": "v/day1/mouse.mp4", "day2/mouse": "day2_mouse.mp4", "day3/mouse": None}, []),
         ({"a/pose": "a/labels.csv", "b/pose": None}, ["c/labels.csv"]),
         ({"7DLC_net_rat1": "7_rat1.csv", "7DLC_net_rat2": "7_rat2.csv"}, []),
+        ({"m1_pose_est_v6": "m1.csv", "m2_superanimal_hrnet_w32": "m2.csv", "m3_FacemapPose": "m3.csv"}, []),
         ({"anything": "whatever.csv"}, []),
     ],
 )
@@ -122,6 +123,36 @@ def test_late_labels_get_a_hint_and_a_shift_undoes_them(late):
     undone = score_labels(syllables, moved, fps=rates, label_shift=scores.better_shift)
     assert undone.hint is None
     assert undone.nmi == pytest.approx(score_labels(syllables, labels, fps=rates).nmi, abs=0.005)
+
+
+def test_a_list_of_rare_bouts_is_scored_against_the_rest_of_the_time(tmp_path):
+    """The syllables tell rearing from all else, though not its two kinds apart."""
+    random = np.random.default_rng(0)
+    syllables, truth, lines = {}, {}, ["recording,start (s),stop (s),label"]
+    for name in "m1", "m2":
+        truth[name] = np.full(2000, 2)
+        for start in np.arange(20, 2000, 100) + random.integers(0, 50, 20):
+            truth[name][start : start + 22] = kind = random.integers(2)
+            lines.append(f"{name},{start / 20},{(start + 22) / 20},{['free', 'wall'][kind]}")
+        syllables[name] = np.repeat(random.integers(0, 4, 250), 8) + 4 * (truth[name] < 2)
+    (tmp_path / "rears.csv").write_text("\n".join(lines))
+    with pytest.warns(ConjugaxWarning, match="counts as 'other'"):
+        scores = score_labels(syllables, tmp_path / "rears.csv", fps=20)
+    assert (scores.names, scores.frames, scores.hint) == (("free", "wall", "other"), 4000, None)
+    assert scores.recall[2] == 1
+    assert scores.accuracy == pytest.approx(agreement([*syllables.values()], [*truth.values()])["accuracy"])
+
+
+def test_a_few_scattered_labels_get_no_shift_by_luck():
+    hints = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        syllables = {name: np.repeat(random.integers(0, 25, 200), 10) for name in "ab"}
+        labels = {
+            name: np.repeat(random.choice([-1, 0, 1], 66, p=[0.8, 0.1, 0.1]), 31)[:2000] for name in "ab"
+        }
+        hints.append(score_labels(syllables, labels, fps=25).hint)
+    assert not any(hints)
 
 
 @pytest.mark.parametrize("seed", range(5))

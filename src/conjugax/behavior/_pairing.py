@@ -14,7 +14,8 @@ from conjugax.behavior._notes import some_of
 
 _Key = TypeVar("_Key")
 
-_SCORER = re.compile(r"(DLC|DeepCut)_.*")  # DeepLabCut appends its network to the name of the video.
+# What DeepLabCut, SuperAnimal, JABS and Facemap append to the name of the video.
+_SCORER = re.compile(r"(DLC|DeepCut)_.*|_superanimal_.*|_pose_est_v\d+|_FacemapPose")
 # Words that say what a file holds, and not which recording.
 _ROLE = re.compile(
     r"label(s|l?ed)?|annot(s|ated|ations?)?|boris|events|bouts|behaviou?rs?|scor(es|ing)|truth|manual"
@@ -91,6 +92,8 @@ def pair(recordings: Mapping[str, Hashable], candidates: Sequence[Candidate]) ->
         best_numbers = _best({n: (likeness[name, n], -len(_words(candidates[n].titles[0]))) for n in numbers})
         if len(best_numbers) > 1:
             paths = [str(candidates[number].path) for number in best_numbers]
+            if len(set(paths)) == 1:
+                paths = [f"{candidates[number].titles[0]} in {paths[0]}" for number in best_numbers]
             doubts.append(f"{name} could go with any of {some_of(paths)}.")
         elif best_numbers:
             chosen[name] = best_numbers[0]

@@ -8,18 +8,12 @@ from conjugax.io._annotations.annotation import Annotation, NotLabelsError
 from conjugax.io._annotations.caltech import is_caltech, read_caltech
 from conjugax.io._annotations.recordings import IsRecording
 from conjugax.io._annotations.tables import table_annotations
-from conjugax.io._encoded import VIDEO_SUFFIXES
-from conjugax.io._files import Paths, Wanted, find_sources
+from conjugax.io._files import NEVER_DATA, Paths, Wanted, find_sources
 from conjugax.io._source import OtherContentError, Source, report_notes
 from conjugax.io._text import read_sheets
 
 _TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm")
-_NEVER_LABELS = (
-    *VIDEO_SUFFIXES,
-    *(".h5", ".hdf5", ".slp", ".nwb", ".nc", ".cjx"),
-    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".svg", ".pdf", ".html", ".md"),
-    *(".py", ".ipynb", ".m", ".r", ".sh", ".yaml", ".yml", ".toml", ".ini", ".db", ".log"),
-)
+_NEVER_LABELS = (*NEVER_DATA, ".h5", ".hdf5", ".slp", ".nwb", ".nc")
 
 
 def read_annotations(files: Paths, is_recording: IsRecording) -> list[Annotation]:
@@ -58,31 +52,35 @@ def _read(source: Source, is_recording: IsRecording) -> list[Annotation]:
         raise source.other_content("labels are read from tables. Export or save them as CSV or .xlsx.")
     stem = source.path.name.removesuffix(".gz").rsplit(".", 1)[0]
     sheets = read_sheets(source)
-    found: dict[str, list[Annotation]] = {}
-    refusals: dict[str, OtherContentError] = {}
+    if len(sheets) > 1:
+        return _read_sheets(source, stem, sheets, is_recording)
+    [(title, text)] = sheets.items()
+    if is_caltech(text):
+        return [Annotation(source, (stem,), [read_caltech(source, text)])]
+    # A workbook that was copied from another recording's keeps the name of that one's sheet.
+    titles = (stem, title) if is_recording(title) and not is_recording(stem) else (stem,)
+    return table_annotations(source, text, titles, is_recording)
+
+
+def _read_sheets(
+    source: Source, stem: str, sheets: dict[str, str], is_recording: IsRecording
+) -> list[Annotation]:
+    """Like a folder, a workbook of several sheets may label several recordings, and hold other things too."""
+    within = dataclasses.replace(source, named=False)  # It shares the notes.
+    annotations = []
     for title, text in sheets.items():
-        if is_caltech(text):
-            return [Annotation(source, (stem,), [read_caltech(source, text)])]
-        titles: tuple[str, ...] = (stem,)
-        if len(sheets) > 1:
-            titles = (f"{stem} {title}", title)
-        elif is_recording(title) and not is_recording(stem):
-            titles = (stem, title)
-        # Like a folder, a workbook may hold other things than labels.
-        sheet = dataclasses.replace(source, named=source.named and len(sheets) == 1)
         try:
-            found[title] = table_annotations(sheet, text, titles, is_recording)
+            annotations += table_annotations(within, text, (f"{stem} ({title})", title), is_recording)
         except OtherContentError as refusal:
-            refusals[title] = refusal
-    if not found:
-        raise next(iter(refusals.values()))
-    for title, reason in refusals.items():
-        source.note(f"its sheet {title!r} is passed over, as {_cause(source, reason)}")
-    annotations = [annotation for each in found.values() for annotation in each]
-    if len(annotations) == 1 and f"{stem} {next(iter(found))}" in annotations[0].titles:
+            source.note(f"its sheet {title!r} is passed over, as {_cause(source, refusal)}")
+        except FileError as fault:
+            raise source.error(f"in its sheet {title!r}, {_cause(source, fault)}") from None
+    if not annotations:
+        raise source.other_content(f"no sheet holds labels: {source.notes[-1]}")
+    if len(annotations) == 1:
         return [annotations[0]._replace(titles=(stem, *annotations[0].titles))]
     return annotations
 
 
-def _cause(source: Source, refusal: OtherContentError) -> str:
-    return str(refusal).removeprefix(f"{source.path}: ")
+def _cause(source: Source, error: FileError) -> str:
+    return str(error).removeprefix(f"{source.path}: ")

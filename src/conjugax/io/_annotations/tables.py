@@ -123,6 +123,11 @@ def _bouts(table: Table, start: int, offset: float) -> BoutLabels:
     return BoutLabels(table.source, labels, first, unit, last, stop is None, read_subjects(table))
 
 
+def _holds_only_poses(table: Table, columns: list[int]) -> bool:
+    has_points = find(table, r"(.+_)?x") is not None and find(table, r"(.+_)?y") is not None
+    return has_points and not any(table.is_words(column) or is_indicator(table, column) for column in columns)
+
+
 def _frames(table: Table) -> FrameLabels:
     clocks = clock_columns(table)
     if clocks:
@@ -135,8 +140,8 @@ def _frames(table: Table) -> FrameLabels:
         labels = indicated(table, columns)
     elif len(columns) == 1:
         labels = read_names(table, columns[0])
-    elif find(table, r"(.+_)?x") is not None and find(table, r"(.+_)?y") is not None:
-        raise NotLabelsError(table.source, "it holds positions, and no column is named `label`.")
+    elif _holds_only_poses(table, columns):
+        raise NotLabelsError(table.source, "it holds positions.")
     else:
         raise table.source.other_content(
             f"no column of labels was recognised among {listing(map(table.label, range(len(table.names))))}. "
