@@ -10,10 +10,10 @@ import numpy as np
 import conjugax as cx
 from conjugax.cli import main
 from conjugax.inference import loop
-from conjugax.io._on_disk import Room
 from conjugax.io._sequences.choice import Choice
 from conjugax.io._sequences.read import read_chosen
 from conjugax.runtime import hosts
+from conjugax.runtime.storage import SpillStore
 
 rng = np.random.default_rng(0)
 SEQUENCES = [
@@ -30,7 +30,7 @@ COMMAND = "fit hmm data --states 2 --iterations 6 -o m.cjx"
 def fits(memory):
     """Of what this process can read in the current folder. `memory` is the SVAE's."""
     own, numbers = hosts.share(SEQUENCES), hosts.share(range(4))
-    videos = [read_chosen(f"videos/{number}.mkv", Choice(), Room(0))[0].values for number in numbers]
+    videos = [read_chosen(f"videos/{number}.mkv", Choice(), SpillStore(0))[0].values for number in numbers]
     minibatches = {"iterations": 10, "batch_size": 4, "window": 10, "holdout": 0.2}
     svae = cx.SVAE(cx.GMM(2), 1, encoder=cx.nets.MLP(()), decoder=cx.nets.MLP(()), pretraining=0)
     natural = cx.NaturalGradient(**minibatches | {"batch_size": 16, "differentiation": "dropped"})

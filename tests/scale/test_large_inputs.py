@@ -8,11 +8,12 @@ import pandas as pd
 import pytest
 
 import conjugax as cx
-from conjugax.io import _on_disk, _results
+from conjugax.io import _results
 from conjugax.io._frames import write_depth
-from conjugax.io._on_disk import OnDisk, Room
 from conjugax.io._sequences.choice import Choice
 from conjugax.io._sequences.read import read_chosen
+from conjugax.runtime import storage
+from conjugax.runtime.storage import LazyArray, SpillStore
 from tests.cli.running import succeed
 
 rng = np.random.default_rng(0)
@@ -23,7 +24,7 @@ TIMED = np.column_stack([np.arange(600), Y])
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_on_disk, "_BLOCK_CELLS", 100)
+    monkeypatch.setattr(storage, "_CHUNK_CELLS", 100)
 
 
 def hdf5(name, **arrays):
@@ -60,8 +61,10 @@ FILES = {
 def test_every_format_stays_on_disk_and_reads_the_same(name):
     write, choice = FILES[name]
     write(name)
-    for stored, loaded in zip(read_chosen(name, choice, Room(0)), read_chosen(name, choice), strict=True):
-        assert isinstance(stored.values, OnDisk) and stored.values.shape == loaded.values.shape
+    for stored, loaded in zip(
+        read_chosen(name, choice, SpillStore(0)), read_chosen(name, choice), strict=True
+    ):
+        assert isinstance(stored.values, LazyArray) and stored.values.shape == loaded.values.shape
         for rows in (slice(None), slice(7, 20), np.array([0, 5, 41])):
             np.testing.assert_array_equal(stored.values[rows], loaded.values[rows], strict=True)
         assert (stored.name, stored.columns, stored.numbers) == (loaded.name, loaded.columns, loaded.numbers)

@@ -18,7 +18,7 @@ _TABLE_CELLS = 2**18  # written at a time
 class Field(NamedTuple):
     """One array for each sequence, with frames first, and the headings of its columns in a table."""
 
-    arrays: list[Any]  # in memory or `OnDisk`
+    arrays: list[Any]  # in memory or a `LazyArray`
     headings: list[str]
 
 

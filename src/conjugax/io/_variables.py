@@ -3,15 +3,16 @@
 import contextlib
 import math
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 import scipy.sparse
 
-from conjugax.io._on_disk import Room
 from conjugax.io._pandas_hdf import as_text, read_dataset
 from conjugax.io._source import Container, Source, listing
+from conjugax.runtime.storage import SpillStore
 
 # A variable has several parts if it is a cell array or a field of a struct array. A part is an array, a
 # sparse array, or an HDF5 data set that is read only when it is chosen.
@@ -52,12 +53,17 @@ def numeric(variables: Variables) -> Variables:
     }
 
 
-def load(source: Source, name: str, part: Any, room: Room | None = None) -> Any:
+def load(source: Source, name: str, part: Any, store: SpillStore | None = None) -> Any:
     """A part as float64, dense unless it was stored sparse. It stays in its file if it can, and there is no room."""
     if part.dtype.kind not in "biuf":
         raise source.error(f"{name} does not hold real numbers. Save it as a plain array of them.")
-    if room is not None and (stored := room.in_place(source.path, part)) is not None:
-        return stored
+    if (
+        store
+        and isinstance(part, np.memmap | h5py.Dataset)
+        and part.shape
+        and not store.reserve(8 * part.size)
+    ):
+        return store.view(part.shape, _open_array, source.path, getattr(part, "name", None))
     if scipy.sparse.issparse(part):
         values = scipy.sparse.csr_array(part, dtype=float)
     else:
@@ -66,6 +72,11 @@ def load(source: Source, name: str, part: Any, room: Room | None = None) -> Any:
     if np.isinf(values.data if scipy.sparse.issparse(values) else values).any():
         raise source.error(f"{name} holds an infinite value. Correct it, or store NaN if it is missing.")
     return values
+
+
+def _open_array(path: Path, name: str | None) -> Any:
+    """The named data set of an HDF5 file, or the array of a .npy file, unread."""
+    return np.load(path, mmap_mode="r") if name is None else h5py.File(path, "r", rdcc_nbytes=2**20)[name]
 
 
 def find_names(variables: Variables, candidates: Iterable[str]) -> tuple[str, ...] | None:

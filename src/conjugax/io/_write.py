@@ -12,8 +12,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from conjugax.errors import DataError
-from conjugax.io._on_disk import blocks
 from conjugax.runtime.atomic import replacing
+from conjugax.runtime.storage import row_chunks
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -85,7 +85,7 @@ def _write_joined(stream: Any, parts: Sequence[Any]) -> None:
     dtype = np.result_type(*{part.dtype for part in parts})
     shape = sum(map(len, parts)), *parts[0].shape[1:]
     np.lib.format.write_array_header_1_0(stream, {"descr": dtype.str, "fortran_order": False, "shape": shape})
-    for block in (block for part in parts for block in blocks(part)):
+    for block in (block for part in parts for block in row_chunks(part)):
         stream.write(block.astype(dtype).tobytes())
 
 

@@ -10,11 +10,11 @@ from conjugax.cli._terminal import tell
 from conjugax.data.schema import Needs
 from conjugax.errors import DataError, ModelError
 from conjugax.io._midi import KEYS
-from conjugax.io._on_disk import blocks
 from conjugax.io._sequences.choice import Choice
 from conjugax.io._source import listing
 from conjugax.io._table import fold
 from conjugax.runtime import hosts
+from conjugax.runtime.storage import row_chunks
 
 
 def check_flags(kind: str, needs: Needs, comparing: bool, labels: str | None, folds: int | None) -> None:
@@ -67,7 +67,7 @@ def check_frames(data: Data, choice: Choice, support: str, observations: str | N
         )
     if support == "unit" and observations is None:
         outside = grey = False
-        for block in (block for each in data.sequences for block in blocks(each.values)):
+        for block in (block for each in data.sequences for block in row_chunks(each.values)):
             outside |= bool(((block < 0) | (block > 1)).any())
             grey |= bool((block % 1 > 0).any())
         if grey and not outside:

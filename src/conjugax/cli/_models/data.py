@@ -17,13 +17,13 @@ from conjugax.cli._models.wording import blaming
 from conjugax.cli._terminal import progress
 from conjugax.data.schema import Needs
 from conjugax.errors import DataError, ModelError
-from conjugax.io._on_disk import OnDisk, Room
 from conjugax.io._results import Field
 from conjugax.io._sequences.choice import Choice, Chosen
 from conjugax.io._sequences.read import find_sequence_files, names_in, read_chosen, read_sources
 from conjugax.io._source import listing
 from conjugax.runtime import hosts
 from conjugax.runtime.memory import Memory, budget
+from conjugax.runtime.storage import LazyArray, SpillStore
 
 _LEAST_WIDTH = 32  # of an answer, which may have more columns than the data
 
@@ -56,18 +56,20 @@ class Data:
     @classmethod
     def read(cls, files: list[str], choice: Choice, columns: Names = None, memory: Memory = None) -> Self:
         """An eighth of the budget is held in memory, and the rest stays on disk."""
-        return cls._of(read_chosen(files, choice, Room(budget(memory) // 8)), choice, columns, memory)
+        return cls._of(read_chosen(files, choice, SpillStore(budget(memory) // 8)), choice, columns, memory)
 
     @classmethod
     def read_share(cls, files: list[str], choice: Choice, memory: Memory) -> Self:
         """This process's files or, if there are too few to go round, its sequences in them."""
-        sources, room = find_sequence_files(files), Room(budget(memory) // 8, index=False)
+        sources = find_sequence_files(files)
+        store = SpillStore(budget(memory) // 8)
+        choice = dataclasses.replace(choice, index=False)
         if len(set(hosts.gather(len(sources)))) > 1:
             raise DataError(
                 "The processes find different numbers of files. Give each the same list of them all."
             )
         if len(sources) < hosts.count():
-            whole = cls._of(read_sources(sources, choice, room), choice, None, memory)
+            whole = cls._of(read_sources(sources, choice, store), choice, None, memory)
             if len(sizes := [each.values.shape[0] for each in whole.sequences]) < hosts.count():
                 raise DataError(
                     f"{hosts.count()} processes cannot share {len(sizes)} sequences. Start fewer."
@@ -76,9 +78,9 @@ class Data:
                 whole, sequences=list(hosts.share(whole.sequences, sizes)), taught=whole.state_names
             )
         own = list(hosts.share(sources, hosts.from_first([source.path.stat().st_size for source in sources])))
-        sequences = read_sources(own, choice, room)
+        sequences = read_sources(own, choice, store)
         if (columns := hosts.from_first(sequences[0].columns)) and tuple(columns) != sequences[0].columns:
-            sequences = read_sources(own, dataclasses.replace(choice, columns=tuple(columns)), room)
+            sequences = read_sources(own, dataclasses.replace(choice, columns=tuple(columns)), store)
         data = cls._of(sequences, choice, None, memory)
         names = sorted({name for part in hosts.gather(data.state_names) for name in part or ()})
         return dataclasses.replace(data, taught=tuple(names) or None)
@@ -157,14 +159,15 @@ class Data:
         self, ask: Callable[..., Mapping[str, Field]], quiet: bool, **options: Any
     ) -> dict[str, Field]:
         """`ask(**arguments, **options)`, a group at a time. Answers that find no room in memory wait on disk."""
-        room, fields = Room(budget(self.memory) // 8), dict[str, Field]()
+        store = SpillStore(budget(self.memory) // 8)
+        fields: dict[str, Field] = {}
         groups = list(self.groups())
         with progress(quiet or len(groups) == 1) as advance:
             for done, group in enumerate(groups, 1):
                 with group.naming_files():
                     answered = ask(**group.arguments(), **options, memory=self.memory)
                 for key, (arrays, headings) in answered.items():
-                    fields.setdefault(key, Field([], headings)).arrays.extend(map(room.kept, arrays))
+                    fields.setdefault(key, Field([], headings)).arrays.extend(map(store.keep, arrays))
                 advance("Answering", done, len(groups))
         return fields
 
@@ -173,7 +176,7 @@ class Data:
         headings = self.headings
         arguments: dict[str, list[Any]] = {"data": []}
         for each in self.sequences:
-            if isinstance(values := each.values, OnDisk):
+            if isinstance(values := each.values, LazyArray):
                 values = dataclasses.replace(values, columns=headings)
             elif not scipy.sparse.issparse(values):
                 values = pd.DataFrame(values, columns=headings, copy=False)

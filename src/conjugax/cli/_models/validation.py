@@ -11,11 +11,11 @@ from conjugax.cli._models.data import Data
 from conjugax.data.prepare import for_query, for_training
 from conjugax.data.schema import Needs
 from conjugax.errors import ConjugaxWarning, DataError
-from conjugax.io._on_disk import blocks
 from conjugax.io._sequences.choice import Choice, Chosen
 from conjugax.io._source import listing
 from conjugax.runtime import hosts
 from conjugax.runtime.messages import calling
+from conjugax.runtime.storage import row_chunks
 
 
 def read_validation(
@@ -59,7 +59,7 @@ def read_validation(
 
 def _identity(sequence: Chosen) -> str:
     values, digest = sequence.values, hashlib.sha256()
-    for block in [values.data] if scipy.sparse.issparse(values) else blocks(values):
+    for block in [values.data] if scipy.sparse.issparse(values) else row_chunks(values):
         digest.update(block.tobytes())
     return digest.hexdigest()
 

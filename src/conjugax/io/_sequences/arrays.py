@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from conjugax.io._on_disk import OnDisk, Room, blocks, stretch
 from conjugax.io._sequence import Columns
 from conjugax.io._sequences.choice import Choice, Chosen
 from conjugax.io._sequences.tables import (
@@ -26,6 +25,7 @@ from conjugax.io._table import Table, is_counter, match_columns
 from conjugax.io._variables import Variables, describe, find_names, leaf_name, load, numeric
 from conjugax.runtime.messages import called
 from conjugax.runtime.settings import MAX_COLUMNS
+from conjugax.runtime.storage import LazyArray, SpillStore, column_view, row_chunks, row_view
 
 _COLUMN_NAMES = ("columns", "columnnames", "channelnames", "featurenames")
 
@@ -67,7 +67,7 @@ def _matching(names: list[str], variable: str) -> list[str]:
     ]
 
 
-def array_sequences(source: Source, variables: Variables, choice: Choice, room: Room) -> list[Chosen]:
+def array_sequences(source: Source, variables: Variables, choice: Choice, store: SpillStore) -> list[Chosen]:
     arrays = numeric(variables)
     lengths = next((parts[0] for name, parts in arrays.items() if leaf_name(name) == "lengths"), None)
     # A covariate is a variable of its own if the file has one of that name, and otherwise a column.
@@ -82,9 +82,9 @@ def array_sequences(source: Source, variables: Variables, choice: Choice, room: 
     chosen = choose_variables(source, list(candidates), choice, describe(candidates))
     in_columns = {role: names for role, names in choice.covariates.items() if role not in beside}
 
-    def pieces(name: str, room: Room | None = room) -> list[Any]:
+    def pieces(name: str, store: SpillStore | None = store) -> list[Any]:
         return _split(
-            source, name, [load(source, name, part, room) for part in arrays[name]], lengths, choice.shape
+            source, name, [load(source, name, part, store) for part in arrays[name]], lengths, choice.shape
         )
 
     sequences = _data(source, variables, chosen, pieces, dataclasses.replace(choice, covariates=in_columns))
@@ -154,21 +154,21 @@ def _split(
     if len(parts) == 1 and parts[0].ndim > 2 and parts[0].shape[1:] != picture:
         if matlab:
             source.note(f"{name} is read as {len(parts[0])} sequences, each shaped {parts[0].shape[1:]}.")
-        return list(parts[0])
+        return parts[0].unstack() if isinstance(parts[0], LazyArray) else list(parts[0])
     shapes = [part.shape for part in parts if part.ndim == 2 and 0 not in part.shape]
     rows, widths = {shape[0] for shape in shapes}, {shape[1] for shape in shapes}
     if matlab and rows == {1}:  # MATLAB has no 1-D arrays
         parts = [part.T for part in parts]
     elif len(rows) == 1 and len(widths) > 1:
         source.note(f"the sequences of {name} differ only in their second axis, which is read as time.")
-        parts = [(np.asarray(part) if isinstance(part, OnDisk) else part).T for part in parts]
+        parts = [(np.asarray(part) if isinstance(part, LazyArray) else part).T for part in parts]
     if len(parts) == 1 and lengths is not None:
         sizes = load(source, "lengths", lengths).ravel()
         if sizes.sum() == parts[0].shape[0] and (sizes > 0).all() and not (sizes % 1).any():
             source.note(f"{name} is split into {len(sizes)} sequences by the variable `lengths`.")
             ends = np.cumsum(sizes).astype(int)
             return [
-                stretch(parts[0], int(end - size), int(end)) for size, end in zip(sizes, ends, strict=True)
+                row_view(parts[0], int(end - size), int(end)) for size, end in zip(sizes, ends, strict=True)
             ]
     return parts
 
@@ -188,7 +188,7 @@ def _beside(source: Source, name: str, pieces: list[Any], frames: list[int]) -> 
 
 
 def _column(part: Any, number: int) -> np.ndarray:
-    return np.concatenate([block[:, number].copy() for block in blocks(part)])
+    return np.concatenate([block[:, number].copy() for block in row_chunks(part)])
 
 
 def _counts(part: Any, number: int) -> bool:
@@ -220,7 +220,7 @@ def _select(source: Source, parts: dict[str, Any], names: Columns, choice: Choic
         )
     labels = list(names or (f"column {number + 1}" for number in range(width)))
     check_one_role(source, labels, {"columns": chosen, **roles})
-    values = [part if chosen == list(range(width)) else part[:, chosen] for part in parts.values()]
+    values = [part if chosen == list(range(width)) else column_view(part, chosen) for part in parts.values()]
     if columns is None and not any(map(scipy.sparse.issparse, values)):
         note_rising(source, [labels[column] for column in chosen], values)
 
@@ -236,7 +236,7 @@ def _select(source: Source, parts: dict[str, Any], names: Columns, choice: Choic
             if counted and 0 not in chosen
             else None,
             numbers=from_one(chosen),
-            covariates={role: Chosen(role, part[:, at], named(at)) for role, at in roles.items()},
+            covariates={role: Chosen(role, column_view(part, at), named(at)) for role, at in roles.items()},
         )
         for (label, part), own in zip(parts.items(), values, strict=True)
     ]

@@ -16,6 +16,7 @@ class Choice:
         usual_variable: Stands in for `variable` in the files that have it.
         steps_per_beat: The frames that a beat of a MIDI file becomes, if not the default.
         shape: The height and width of a frame that is a picture. A video is resized to it.
+        index: Whether to keep the files' index and time columns.
     """
 
     variable: str | None = None
@@ -24,11 +25,12 @@ class Choice:
     usual_variable: str | None = None
     steps_per_beat: int | None = None
     shape: tuple[int, ...] | None = None
+    index: bool = True
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Chosen(Sequence):
-    """A sequence that was read by a `Choice`. Its values are `OnDisk` if they found no room in memory.
+    """A sequence that was read by a `Choice`. Its values are a `LazyArray` if they found no room in memory.
 
     Attributes:
         numbers: Where each of its columns stands in the file, counting from 1.

@@ -12,7 +12,6 @@ from conjugax.errors import DataError, FileError
 from conjugax.io._encoded import VIDEO_SUFFIXES
 from conjugax.io._files import Paths, Wanted, find_sources, holds_data, name_parts
 from conjugax.io._midi import KEYS, STEPS_PER_BEAT, read_tune
-from conjugax.io._on_disk import Room
 from conjugax.io._pandas_hdf import find_frames, read_frame
 from conjugax.io._sequence import Sequence
 from conjugax.io._sequences.arrays import array_sequences, choose_variables
@@ -24,6 +23,7 @@ from conjugax.io._source import OtherContentError, Source, listing, report_notes
 from conjugax.io._table import match_columns
 from conjugax.io._text import read_text, scan_table
 from conjugax.io._variables import open_variables
+from conjugax.runtime.storage import SpillStore
 
 
 def read_sequences(
@@ -64,9 +64,9 @@ def names_in(names: str | Iterable[str], flag: str) -> tuple[str, ...]:
     return listed
 
 
-def read_chosen(files: Paths, choice: Choice, room: Room | None = None) -> list[Chosen]:
-    """`read_sequences`, with covariates. The values that find no `room` in memory are `OnDisk`."""
-    return read_sources(find_sequence_files(files), choice, room or Room())
+def read_chosen(files: Paths, choice: Choice, store: SpillStore | None = None) -> list[Chosen]:
+    """`read_sequences`, with covariates. Values for which `store` has no room in memory are lazy arrays."""
+    return read_sources(find_sequence_files(files), choice, store or SpillStore())
 
 
 def find_sequence_files(files: Paths) -> list[Source]:
@@ -97,15 +97,15 @@ def _is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def read_sources(sources: list[Source], choice: Choice, room: Room) -> list[Chosen]:
+def read_sources(sources: list[Source], choice: Choice, store: SpillStore) -> list[Chosen]:
     files: dict[Source, list[Chosen]] = {}
     for source in sources:
         with source.reading():
-            if sequences := _read_file(source, choice, room):
+            if sequences := _read_file(source, choice, store):
                 files[source] = sequences
     if not files:
         raise FileError(f"{sources[0].path}: neither it nor any other file has notes on a piano's 88 keys.")
-    _agree(files, choice, room)
+    _agree(files, choice, store)
     names = name_parts({source: [part.name for part in parts] for source, parts in files.items()})
     report_notes(sources)
     pairs = [(source, part) for source, parts in files.items() for part in parts]
@@ -115,27 +115,20 @@ def read_sources(sources: list[Source], choice: Choice, room: Room) -> list[Chos
     ]
 
 
-def _read_file(source: Source, choice: Choice, room: Room) -> list[Chosen]:
+def _read_file(source: Source, choice: Choice, store: SpillStore) -> list[Chosen]:
     """The file's sequences, each named only by its label within the file."""
-
-    def kept(sequence: Chosen) -> Chosen:
-        return dataclasses.replace(
-            sequence,
-            values=room.kept(sequence.values),
-            index=sequence.index if room.index else None,
-            covariates={role: kept(covariate) for role, covariate in sequence.covariates.items()},
-        )
-
-    size = room.size
-    sequences = _sequences_in(source, choice, room)
-    room.size = size  # what was loaded is counted once, as it is kept
-    return list(map(kept, sequences))
+    room = store.room
+    sequences = _sequences_in(source, choice, store)
+    store.room = room  # what was loaded is counted once, as it is kept
+    if not choice.index:
+        sequences = [dataclasses.replace(sequence, index=None) for sequence in sequences]
+    return store.keep(sequences)
 
 
-def _sequences_in(source: Source, choice: Choice, room: Room) -> list[Chosen]:
+def _sequences_in(source: Source, choice: Choice, store: SpillStore) -> list[Chosen]:
     container = source.container()
     if _is_video(source.path):
-        return [_video(source, choice, room)]
+        return [_video(source, choice, store)]
     if choice.variable is not None and container in ("text", "npy", "midi"):
         source.note("it has no variables, so --variable is not used. Choose columns with --columns.")
         choice = dataclasses.replace(choice, variable=None)
@@ -157,13 +150,13 @@ def _sequences_in(source: Source, choice: Choice, room: Room) -> list[Chosen]:
                     for key in keys
                 ]
     with open_variables(source, container) as variables:
-        return array_sequences(source, variables, choice, room)
+        return array_sequences(source, variables, choice, store)
 
 
-def _video(source: Source, choice: Choice, room: Room) -> Chosen:
+def _video(source: Source, choice: Choice, store: SpillStore) -> Chosen:
     if given := [*choice.covariates, *["columns"] * bool(choice.columns)]:
         raise source.error(f"a video holds only pictures. Leave out --{given[0]}.")
-    return Chosen("", read_video(source, choice.shape and choice.shape[:2], room))
+    return Chosen("", read_video(source, choice.shape and choice.shape[:2], store))
 
 
 def _tunes(source: Source, choice: Choice) -> list[Chosen]:
@@ -185,7 +178,7 @@ def _tunes(source: Source, choice: Choice) -> list[Chosen]:
     return [Chosen("", roll[:, keys], choice.columns or KEYS, numbers=from_one(keys), bpm=bpm)]
 
 
-def _agree(files: dict[Source, list[Chosen]], choice: Choice, room: Room) -> None:
+def _agree(files: dict[Source, list[Chosen]], choice: Choice, store: SpillStore) -> None:
     """Gives every file the columns of the first, in its order; for sparse counts, of the widest."""
     origin = max(files, key=lambda s: files[s][0].values.shape[1] * scipy.sparse.issparse(files[s][0].values))
     first = files[origin][0]
@@ -193,7 +186,7 @@ def _agree(files: dict[Source, list[Chosen]], choice: Choice, room: Room) -> Non
         if first.columns and own.columns and own.columns != first.columns:
             with source.reading():
                 source.notes.clear()
-                files[source] = _read_file(source, dataclasses.replace(choice, columns=first.columns), room)
+                files[source] = _read_file(source, dataclasses.replace(choice, columns=first.columns), store)
             if len(own.columns) > len(first.columns):
                 source.note(f"only the columns that {origin.path} has are read ({listing(first.columns)}).")
         elif own.values.shape[1:] != first.values.shape[1:]:

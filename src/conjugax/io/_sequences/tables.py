@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from conjugax.io._on_disk import blocks
 from conjugax.io._sequence import Columns
 from conjugax.io._sequences.choice import Choice, Chosen
 from conjugax.io._source import Source, listing
 from conjugax.io._table import Table, is_index_name, match_columns
+from conjugax.runtime.storage import row_chunks
 
 _STEPS_TO_SUSPECT = 20
 
@@ -97,7 +97,7 @@ def note_rising(source: Source, labels: list[str], sequences: list[np.ndarray]) 
     if len(labels) < 2 or sum(len(values) - 1 for values in sequences) < _STEPS_TO_SUSPECT:
         return
     rising = np.ones(len(labels), bool)
-    for block in (block for values in sequences for block in blocks(values, overlap=1)):
+    for block in (block for values in sequences for block in row_chunks(values, overlap=1)):
         if not (rising := rising & (block[1:] > block[:-1]).all(0)).any():
             break
     if rising.any():

@@ -7,14 +7,14 @@ import numpy as np
 
 from conjugax.io._encoded import Encoded
 from conjugax.io._frames import holds_depth
-from conjugax.io._on_disk import OnDisk, Room
 from conjugax.io._source import Source
+from conjugax.runtime.storage import LazyArray, SpillStore
 
 _LONGEST_SIDE = 64
 _WHITE = 2**16 - 1  # 16 bits, so that depth video keeps its steps
 
 
-def read_video(source: Source, shape: tuple[int, ...] | None, room: Room) -> np.ndarray | OnDisk:
+def read_video(source: Source, shape: tuple[int, ...] | None, store: SpillStore) -> np.ndarray | LazyArray:
     """A video as float32 (frames, height, width), from 0 for black to 1 for white.
 
     Args:
@@ -29,8 +29,8 @@ def read_video(source: Source, shape: tuple[int, ...] | None, room: Room) -> np.
     pictures, stored = video.pictures(None, (height, width), f"gray{bits}le"), None
     for frame in pictures:
         frames.append(frame)
-        if 4 * len(frames) * frame.size > room.size:
-            stored = room.spilled(each[None] for each in itertools.chain(frames, pictures))
+        if 4 * len(frames) * frame.size > store.room:
+            stored = store.write(each[None] for each in itertools.chain(frames, pictures))
         else:
             source.check_size(len(frames) * frame.size)
     if not (count := len(frames if stored is None else stored)):
