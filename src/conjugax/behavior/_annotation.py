@@ -165,9 +165,10 @@ def _better_shift(
         if (pairs := aligned(seconds))
     }
     best = max(nmi, key=lambda seconds: (nmi[seconds], -abs(seconds - shift)))
-    # The best of many shifts gains a little by luck. Labels that are minutes out of step show how much.
+    # The best of many shifts gains a little by luck. Labels that are minutes out of step show how much. They move
+    # with the unknown frames between them, as under a shift, and so fall on other syllables.
     syllables, labels = _pooled(aligned(shift).values())
-    syllables, labels = (each[_scored(syllables, labels)] for each in (syllables, labels))
+    syllables, labels = syllables[syllables >= 0], labels[syllables >= 0]
     luck = max(mutual_information(syllables, np.roll(labels, n * len(labels) // 11)) for n in range(1, 11))
     is_peak = _OTHER_SHIFTS[0] < best < _OTHER_SHIFTS[-1]
     if not is_peak or nmi[best] < max(1.1 * nmi[shift], nmi[shift] + 0.02, 2 * luck):
