@@ -13,7 +13,8 @@ import scipy.sparse
 from conjugax.data.prepare import for_training
 from conjugax.data.sequences import Part, Rows, Sequences
 from conjugax.errors import DataError, ModelError, UnusedStatesWarning
-from conjugax.fitting.fit import fit
+from conjugax.fitting.fit import fit_prepared
+from conjugax.fitting.plan import count_categories, with_categories
 from conjugax.inference.checkpoint import Kept, discard
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel
@@ -104,15 +105,12 @@ def cross_validate(
     for done, (row, column) in enumerate(np.ndindex(scores.shape), 1):
         rest = [piece for fold in parts if fold is not parts[column] for piece in fold]
         with warnings.catch_warnings(action="ignore", category=UnusedStatesWarning):
-            settings: dict[str, Any] = {"method": method, "seed": seed, "restarts": restarts}
-            fitted = fit(
-                models[row],
-                **_cut(given, rest),
-                **settings,
-                keep_outliers=True,
-                memory=memory,
-                checkpoint=_beside(checkpoint, done),
-            )
+            needs = models[row].needs
+            covariates = _cut(given, rest)
+            training = for_training(needs, covariates.pop("data"), covariates, True, memory)
+            training = with_categories(needs, training, count_categories(whole))
+            kept = _beside(checkpoint, done)
+            fitted = fit_prepared(models[row], training, None, method, seed, None, restarts, kept, None)
         score = fitted.log_likelihood(**_cut(given, parts[column]), memory=memory)
         scores[row, column], kinds[row] = score.per_frame, "bound" if kinds[row] == "bound" else score.kind
         if progress is not None:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import for_query, for_training
+from conjugax.data.prepare import for_training
 from conjugax.errors import ConjugaxWarning, ModelError, UnusedStatesWarning
 from conjugax.fitting.asking import key_of
 from conjugax.fitting.fitted import Fitted, double_precision
 from conjugax.fitting.outcome import outcome_of
+from conjugax.fitting.plan import for_validation, with_categories
 from conjugax.fitting.runners import runner
 from conjugax.fitting.runs import runs_of
 from conjugax.fitting.size import check_size
@@ -81,14 +82,35 @@ def fit(
         raise ModelError(
             f"The first argument must be a model, such as HMM(num_states=3); got {type(model).__name__}."
         )
-    check_count("restarts", restarts, most=_MOST_RESTARTS)
-    method, key = model.default_method if method is None else method, key_of(seed)
     covariates = {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise}
     covariates["confidence"] = confidence
     distributed = distributed and hosts.count() > 1
     dataset = for_training(model.needs, data, covariates, keep_outliers, memory, distributed)
-    check_size(model, dataset.schema)
+    dataset = with_categories(model.needs, dataset, _categories_of(model, init))
     held_out = _validation_data(model, dataset, validation)
+    if held_out is not None:
+        dataset = with_categories(model.needs, dataset, held_out.schema.categories)
+    return fit_prepared(model, dataset, held_out, method, seed, init, restarts, checkpoint, progress)
+
+
+@double_precision()
+def fit_prepared(
+    model: AbstractModel,
+    dataset: Dataset,
+    held_out: Dataset | None,
+    method: Method | None,
+    seed: int,
+    init: Fitted | Mapping[str, Any] | None,
+    restarts: int,
+    checkpoint: str | os.PathLike[str] | None,
+    progress: Callable[[int, int], None] | None,
+) -> Fitted:
+    """`fit`, on data that have been checked and standardised."""
+    check_count("restarts", restarts, most=_MOST_RESTARTS)
+    method = model.default_method if method is None else method
+    key = key_of(seed)
+    distributed = dataset.own is not None
+    check_size(model, dataset.schema)
     given = None if init is None else _given_start(model, init, dataset)
     running = runner(model, method, dataset, held_out, given)
     method = running.method
@@ -116,15 +138,23 @@ def fit(
         runs = runs_of(model, running, given, key, chains * restarts, kept, progress)
         fitted = outcome_of(model, method, runs, dataset)
     if isinstance(method, AbstractStochastic) and (concern := method.concern(fitted.diagnostics)):
-        warnings.warn(concern, ConjugaxWarning, stacklevel=3)
+        warnings.warn(concern, ConjugaxWarning, stacklevel=5)
     if fitted.usage is not None and model.underuses(fitted.usage):
         warnings.warn(
             f"{len(fitted.unused_states)} of the {model.needs.num_labels} states are unused: "
             f"{', '.join(map(str, fitted.unused_states))}. The data support fewer than were allowed.",
             UnusedStatesWarning,
-            stacklevel=3,
+            stacklevel=5,
         )
     return fitted
+
+
+def _categories_of(model: AbstractModel, init: Fitted | Mapping[str, Any] | None) -> int:
+    params = init.params if isinstance(init, Fitted) else init
+    declared = model.parameters()
+    if model.needs.support != "category" or declared is None or not isinstance(params, Mapping):
+        return 0
+    return checked(declared, params, model.sizes())[1].get("categories", 0)
 
 
 def _given_start(model: AbstractModel, init: Fitted | Mapping[str, Any], data: Dataset) -> Values:
@@ -150,4 +180,6 @@ def _validation_data(model: AbstractModel, training: Dataset, validation: Any) -
     covariates = dict(validation) if isinstance(validation, dict) else {"data": validation}
     if "data" not in covariates:
         raise ModelError("A dict given as validation needs the key 'data'.")
-    return for_query(model.needs, training.schema, covariates.pop("data"), covariates, training.plan.memory)
+    return for_validation(
+        model.needs, training.schema, covariates.pop("data"), covariates, training.plan.memory
+    )

@@ -8,9 +8,10 @@ from typing import Any
 import scipy.sparse
 
 from conjugax.cli._models.data import Data
-from conjugax.data.prepare import for_query, for_training
+from conjugax.data.prepare import for_training
 from conjugax.data.schema import Needs
 from conjugax.errors import ConjugaxWarning, DataError
+from conjugax.fitting.plan import for_validation
 from conjugax.io._sequences.choice import Choice, Chosen
 from conjugax.io._source import listing
 from conjugax.runtime import hosts
@@ -53,7 +54,7 @@ def read_validation(
     with training.naming_files(), warnings.catch_warnings(action="ignore", category=ConjugaxWarning):
         schema = for_training(needs, *_data_and_covariates(training), distributed=hosts.count() > 1).schema
     with held_out.naming_files():
-        for_query(needs, schema, *_data_and_covariates(held_out))
+        for_validation(needs, schema, *_data_and_covariates(held_out))
     return held_out
 
 
