@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 from benchmarks.cohorts import crops_of
 from conjugax import report, simulate
-from conjugax.behavior import agreement, extract, segment
+from conjugax.behavior import Segmenter, agreement, extract, segment
 from conjugax.behavior._appearance import learn_appearance
 from conjugax.behavior._reading import Reading
 from conjugax.behavior._study import open_study
@@ -18,6 +18,7 @@ from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io._frames import open_video
 from tests.behavior import filming
 from tests.behavior.test_segment import cohort, recordings_of
+from tests.io.recorders import GREYS, azure_kinect
 from tests.report import browser
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
@@ -98,6 +99,39 @@ def test_components_keep_the_picture_and_drop_the_lighting(rendered):
     np.testing.assert_allclose(appearance.pictures(amounts), best, atol=0.001)
 
 
+def test_crops_of_different_spans_are_refused(rendered, tmp_path):
+    crops, _, unmeasured = rendered
+    usual, wide = (dataclasses.replace(crops[1], name=f"v{span}", span=span) for span in (160, 240))
+    with pytest.raises(DataError, match="v240: its crops span 240 mm, and those of v160 span 160 mm"):
+        segment([crops[0], usual, wide])
+    appearance, _ = learn_appearance([crops[0], usual])
+    preparation = dataclasses.replace(unmeasured.segmenter.preparation, appearance=appearance)
+    dataclasses.replace(unmeasured.segmenter, preparation=preparation).save(tmp_path / "model.cjx")
+    with pytest.raises(DataError, match="Extract it again with --span 160"):
+        Segmenter.load(tmp_path / "model.cjx").apply(wide)
+
+    # A run of format 1 has no span, and goes by the animal's size in the crops.
+    unmeasured.segmenter.apply(usual)
+    halved = np.pad(usual.pictures[:, ::2, ::2], [(0, 0), (5, 5), (5, 5)])
+    with pytest.raises(DataError, match=r"seem to differ in --span.*about 1[56]\d"):
+        unmeasured.segmenter.apply(dataclasses.replace(usual, pictures=halved, span=320))
+
+
+def test_a_depth_video_is_cropped_at_the_runs_span_and_by_its_own_lens(tmp_path):
+    frames = np.array(
+        [frame[::2, ::2] for frame in simulate.depth_recording(1, interruptions=False).frames()]
+    )
+    depths = np.pad(frames, [(0, 0), (38, 38), (32, 32)])
+    path = azure_kinect(tmp_path / "a.mkv", {"COLOR": GREYS[:30], "DEPTH": depths, "IR": depths[::-1]})
+    with open_study(path, Reading(None, None, False), Workspace(), lambda *_: None, span=200) as study:
+        (crops,) = study.subjects
+        assert (crops.depth, crops.span, crops.fps, crops.present.all()) == (True, 200, 30, True)
+        with h5py.File(
+            crops.pictures.path
+        ) as file:  # The floor is 670 mm away, and the focal length 252 pixels.
+            assert file.attrs["mm_per_pixel"] == pytest.approx(670 / 252, rel=0.01)
+
+
 def test_poses_and_pictures_do_not_mix(rendered):
     crops, _, result = rendered
     poses = recordings_of(cohort())[0]
@@ -129,7 +163,12 @@ def test_a_folder_gives_its_poses_or_else_its_crops_or_else_its_videos(tmp_path)
     (tmp_path / "film.truth.csv").write_text("frame,x,y\n0,1,2\n1,3,4\n")
     assert found(tmp_path) == found(sorted(tmp_path.glob("cut.*"))) == [("cut", "cut.h5")]
     (tmp_path / "pose.csv").write_text("nose_x,nose_y\n1,2\n3,4\n")
-    assert found(tmp_path) == [("pose", "pose.csv")]
+    for name in ("pose.mp4", "pose_labeled.mp4", "untracked.MTS"):
+        (tmp_path / name).touch()
+    with pytest.warns(ConjugaxWarning) as notes:
+        assert found(tmp_path) == [("pose", "pose.csv")]
+    (left_out,) = (str(each.message) for each in notes if "takes pose files" in str(each.message))
+    assert "cut.h5 (and film.h5, untracked.MTS): left out" in left_out
     with pytest.raises(DataError, match="either pose files or videos"):
         found([video, tmp_path / "pose.csv"])
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 import sys
+import warnings
 
 import h5py
 import numpy as np
@@ -22,6 +23,7 @@ from conjugax.report._movies import _making
 from conjugax.report._movies._footage import find_footage
 from conjugax.report._relations import syllable_colours
 from tests.cli.running import run, succeed
+from tests.io import recorders
 from tests.report import browser, scene
 from tests.report.scene import BOUT, FPS, HEADING, LENGTH, PAUSE, POINTS, RUN, SYLLABLES, TURN, WALK
 
@@ -49,8 +51,13 @@ def home(tmp_path_factory):
 @pytest.fixture
 def quick(monkeypatch):
     """Leaves out the slow drawings, for the tests that do not look at them."""
-    monkeypatch.setattr(_making, "write_skeletons", lambda _, folder, progress: folder.mkdir())
-    monkeypatch.setattr("conjugax.report._movies._index._write_figures", lambda _, folder: folder.mkdir())
+
+    def draw(segmentation, folder, progress=None):
+        folder.mkdir()
+        (folder / "blank").touch()
+
+    monkeypatch.setattr(_making, "write_skeletons", draw)
+    monkeypatch.setattr("conjugax.report._movies._index._write_figures", draw)
 
 
 def spot(picture, colour):
@@ -211,6 +218,32 @@ def test_poses_in_other_units_and_absent_videos_get_a_message(home):
         assert find_footage(found, [home]) == []
     assert "No video was found for m2" in str(notes[0].message)
     assert "body length of only 0.3" in str(notes[1].message)
+
+
+def test_only_sleaps_tracks_may_end_before_their_video(home, result, tmp_path):
+    with h5py.File(tmp_path / "m1.h5", "w") as file:
+        file["track_occupancy"] = np.ones((300, 1))
+    (tmp_path / "m1.csv").write_text("track,frame_idx,instance.score,nose.x,nose.y\n")
+
+    def shorter(source):
+        with warnings.catch_warnings(action="ignore"):
+            return result.segmenter.apply(scene.recording("m1", POINTS[:300], source))
+
+    for name in ("m1.slp", "m1.h5", "m1.csv"):
+        (footage,) = find_footage(shorter(tmp_path / name), [home / "m1.mp4"])
+        assert footage.length == 300
+    with pytest.warns(ConjugaxWarning, match="has 320 frames, but the recording m1 has 300"):
+        assert find_footage(shorter(home / f"{NAME}.csv"), [home / "m1.mp4"]) == []
+
+
+def test_poses_lie_on_a_turned_video_and_a_video_with_no_recording_is_named(result, tmp_path):
+    upside_down = complex(*scene.SIZE) - (1 + 1j) - POINTS
+    recorders.set_matrix(scene.film(tmp_path / "m1.mp4", upside_down), -1, 0, 0, -1)
+    (tmp_path / "m2.MTS").touch()
+    with pytest.warns(ConjugaxWarning, match=r"No recording of this run is paired with .*m2\.MTS"):
+        (footage,) = find_footage(result, [tmp_path])
+    (picture,) = footage.video.frames([100], color=True)
+    assert spot(picture, (255, 0, 0)) == pytest.approx(POINTS[100, 0], abs=1)
 
 
 @pytest.mark.usefixtures("quick")

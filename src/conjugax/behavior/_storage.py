@@ -1,7 +1,8 @@
 """The section of the model file that says how recordings are prepared.
 
 It mirrors the fields of `Segmenter`: arrays go under dotted names, and all else is JSON. So those fields are
-a file format. To change them, or what the features compute, raise `VERSION` and keep reading the older ones.
+a file format. One with a default may be added. To change the others, or what the features compute, raise
+`VERSION` and keep reading the older ones.
 """
 
 import dataclasses
@@ -15,7 +16,7 @@ import numpy as np
 from conjugax.errors import FileError, ModelError
 from conjugax.fitting import Section
 
-VERSION = 2
+VERSION = 1
 
 Stored = TypeVar("Stored")
 

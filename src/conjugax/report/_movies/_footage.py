@@ -81,6 +81,10 @@ def _paired(segmentation: Segmentation, videos: Sequence[Path]) -> Mapping[str, 
         note(
             f"{paths[pairing.chosen[name]]} is taken to be the video of {name}, although their names differ."
         )
+    if videos and (
+        unused := [str(path) for at, path in enumerate(paths) if at not in pairing.chosen.values()]
+    ):
+        note(f"No recording of this run is paired with {some_of(unused)}, so no clips are cut from there.")
     return {name: paths[number] for name, number in pairing.chosen.items()}
 
 
