@@ -54,6 +54,16 @@ def test_the_time_offset_of_boris_is_taken_off(tmp_path, export, offset):
     assert read(tmp_path, as_csv(export(aggregated(offset=offset)))) == {"m1": WHOLE.tolist()}
 
 
+def test_one_cell_typed_another_way_changes_nothing(tmp_path):
+    events = tabular(aggregated(offset=5)).assign(Rater="Ann").reset_index(drop=True)
+    events.loc[0, ["Time offset (s)", "Rater", "Observation id"]] = [np.nan, "ANN.", "M1"]
+    events.loc[1, "Behavior"] = "Walk"
+    assert read(tmp_path, as_csv(events)) == {"m1": WHOLE.tolist()}
+    events.loc[0, "Time offset (s)"] = 4
+    with pytest.raises(ConjugaxError, match="line 2 begins an observation that has several time offsets"):
+        read(tmp_path, as_csv(events))
+
+
 @pytest.mark.parametrize("marks", [",.", ";,"])
 def test_so_is_the_one_that_boris_7_states_above_its_table(tmp_path, marks):
     late = boris([(label, a + 50, b + 50) for label, a, b in BOUTS]).replace("m1.avi", "m1")

@@ -58,6 +58,17 @@ def test_a_pose_table_that_pandas_saved_with_merged_headings(tmp_path):
     np.testing.assert_equal(kind.read(tmp_path / "m1.xlsx"), kind.truth)
 
 
+def test_headings_merged_above_the_header_are_titles(tmp_path):
+    kind = KINDS["data"]
+    book = openpyxl.load_workbook(
+        workbook(tmp_path / "m1.xlsx", [["Left", None, "Right"], *Form().grid(kind)])
+    )
+    book.active.merge_cells("A1:B1")
+    book.active.merge_cells("C1:E1")
+    book.save(tmp_path / "m1.xlsx")
+    np.testing.assert_equal(kind.read(tmp_path / "m1.xlsx"), kind.truth)
+
+
 def test_no_sheet_of_data_is_chosen_unasked(tmp_path):
     book = openpyxl.load_workbook(workbook(tmp_path / "m1.xlsx", Form().grid(KINDS["data"])))
     book.create_sheet("Empty")

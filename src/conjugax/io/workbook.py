@@ -56,8 +56,11 @@ def _unmerge(rows: Sheet, down: range, across: range) -> None:
     if down.start >= len(rows) or across.start >= len(rows[0]):
         return
     first = rows[down.start]
-    is_title = len(_filled(first)) == 1
-    columns = across[:1] if is_title else range(across.start, min(across.stop, len(first)))
+    # Any other heading that is merged across is a title, and names no column.
+    names_points = len(_filled(first)) > 1 and any(
+        {"x", "X"} & set(row) for row in rows[down.stop : down.stop + 3]
+    )
+    columns = range(across.start, min(across.stop, len(first))) if names_points else across[:1]
     for row in rows[down.start : down.stop]:
         for column in columns:
             row[column] = first[across.start]

@@ -15,6 +15,7 @@ from conjugax.io._annotations.columns import (
     point_events,
     read_subjects,
     read_times,
+    spelling_key,
 )
 from conjugax.io._table import Table, fold
 
@@ -40,7 +41,15 @@ def offset_column(table: Table) -> int | None:
 def time_offset(table: Table) -> float:
     """The seconds that BORIS added to the video's time in every event of one observation."""
     column = offset_column(table)
-    return 0.0 if column is None else float(np.nan_to_num(table.numbers([column])[0, 0]))
+    if column is None:
+        return 0.0
+    offsets = table.numbers([column])[:, 0]
+    stated = np.unique(offsets[~np.isnan(offsets)])
+    if len(stated) > 1:
+        raise table.source.error(
+            f"{table.place(0)} begins an observation that has several time offsets. Export it again."
+        )
+    return float(stated[0]) if len(stated) else 0.0
 
 
 def videos(table: Table) -> dict[str, float]:
@@ -78,10 +87,10 @@ def read_events(table: Table, status: int, offset: float) -> BoutLabels:
     if subjects is not None:
         details.append(subjects)
     starts = np.array([str(word).upper() == "START" for word in table.words(status)])
-    open_rows: dict[tuple[str | None, ...], int] = {}
+    open_rows: dict[tuple[str, ...], int] = {}
     bouts = []
     for row in np.flatnonzero(~point_events(table, status)).tolist():
-        key = (labels[row], *(detail[row] for detail in details))
+        key = tuple(spelling_key(column[row] or "") for column in [labels, *details])
         if starts[row] == (key in open_rows):
             problem = "starts again before it stops" if starts[row] else "stops before it starts"
             raise table.source.error(

@@ -1,6 +1,7 @@
 """What the columns of a table of labels mean."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,11 @@ def read_names(table: Table, column: int) -> np.ndarray:
     if (numbers % 1 > 0).any():
         raise table.source.other_content(f"its column {table.label(column)!r} holds fractions, not labels.")
     return np.array([f"{number:.0f}" if number >= 0 else None for number in numbers], object)
+
+
+def spelling_key(word: str) -> str:
+    """The same for every way of typing one name: case, spacing and a final full stop make no difference."""
+    return " ".join(unicodedata.normalize("NFKC", word).casefold().replace("_", " ").split()).rstrip(".")
 
 
 def bout_labels(table: Table) -> np.ndarray:

@@ -19,6 +19,7 @@ from conjugax.io._annotations.columns import (
     find,
     find_all,
     read_subjects,
+    spelling_key,
 )
 from conjugax.io._source import listing
 from conjugax.io._table import Table
@@ -125,16 +126,17 @@ def _joined_by_video(parts: list[Part], is_recording: IsRecording) -> list[Part]
 
 
 def _grouped(table: Table, column: int | None) -> dict[str, Table]:
-    """The rows for each value of the column. An empty cell repeats the one above it."""
+    """The rows for each value of the column, however it is typed. An empty cell repeats the one above it."""
     if column is None or table.cells[column].isna().all():
         return {"": table}
     assert table.lines is not None
     values = pd.Series(table.words(column)).ffill().bfill()
+    keys = {value: spelling_key(value) for value in values.dropna().unique()}
     return {
-        str(value): dataclasses.replace(
+        values[rows[0]]: dataclasses.replace(
             table, cells=table.cells.iloc[rows].reset_index(drop=True), lines=table.lines[rows]
         )
-        for value, rows in values.groupby(values, sort=False).indices.items()
+        for rows in values.groupby(values.map(keys), sort=False).indices.values()
     }
 
 
