@@ -13,6 +13,7 @@ from benchmarks.cohorts import cohort, paired
 from conjugax.errors import FileError
 from conjugax.report import _compare
 from conjugax.report._folder import changing
+from conjugax.report.fonts import font_file
 from tests.cli.running import run, succeed
 from tests.report import browser
 
@@ -77,9 +78,9 @@ def test_the_report_stands_alone_names_its_tests_and_keeps_text_as_text(study):
         "aligned-rank test",
         "Benjamini–Hochberg",
         "follow the dose",
-        "font lacks",
     ):
         assert words in page
+    assert ("font lacks" in page) == (font_file("梳理") is None)
     pictures = {base64.b64decode(each) for each in re.findall(r"svg\+xml;base64,([^\"]+)", page)}
     assert pictures == {path.read_bytes() for path in study[0].glob("figures/*.svg")}
 

@@ -9,7 +9,7 @@ import pytest
 
 from conjugax import io, simulate
 from conjugax.errors import FileError
-from conjugax.io._crops import holds_crops, holds_video
+from conjugax.io._crops import holds_crops, holds_video, read_crops
 from conjugax.io._frames import open_video, video_writer, write_depth
 from tests.behavior.filming import animal, film, lap
 from tests.cli.running import run, succeed
@@ -79,6 +79,18 @@ def test_earlier_results_are_replaced_only_on_request():
     with h5py.File("video.h5", "w") as file:
         file["frames"] = FRAMES
     assert "would be lost" in refusal("video.h5 -o video.h5 --overwrite")
+    assert "did not write it" in refusal("mouse.mp4 -o video.h5 --overwrite")
+    Path("a.preview.mp4").write_text("mine")
+    assert "a.preview.mp4: it exists, and" in refusal("mouse.mp4 -o a.h5 --overwrite")
+
+
+def test_crops_find_their_video_from_where_they_are():
+    for flag in "", "--overwrite":
+        succeed(f"extract {Path('mouse.mp4').absolute()} -o out/a.h5 {flag}")
+    assert Path.cwd().name.encode() not in Path("out/a.h5").read_bytes()
+    Path("moved").mkdir()
+    Path("out").rename("moved/out")
+    assert read_crops("moved/out/a.h5").video == Path("moved/mouse.mp4").absolute()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,9 @@ def contents(folder):
     return (
         {path.name for path in folder.iterdir()},
         labels(folder),
-        {key: record[key] for key in ("inputs", "recordings", "notes", "median_duration")},
+        [((folder / each["path"]).resolve(), each["sha256"]) for each in record["inputs"]],
+        {name: each | {"input": None} for name, each in record["recordings"].items()},
+        {key: record[key] for key in ("notes", "median_duration")},
     )
 
 

@@ -35,6 +35,8 @@ class Segmentation:
         videos: The video that each came from, in a run of videos.
         notes: The warnings that were given on the way.
         labels: The user's own annotation, which runs `label_shift` seconds late.
+        hashes: The SHA-256 of each of the `sources`, as it was when it was read, if that is known.
+        applied: Whether they were labelled by a model that had been fitted before, perhaps to others.
     """
 
     segmenter: "Segmenter"
@@ -48,6 +50,8 @@ class Segmentation:
     notes: Sequence[str]
     labels: Labels | None = None
     label_shift: float = 0
+    hashes: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
+    applied: bool = False
 
     def __repr__(self) -> str:
         used = np.count_nonzero(self.usage())

@@ -110,7 +110,7 @@ class Segmenter:
             observed = observe(study, tracks, self.preparation.body, kind, self.clock, self.projection)
             result, _ = self._label(study, tracks, observed, notes)
             check_syllables(result)
-        return dataclasses.replace(result, labels=known, label_shift=label_shift)
+        return dataclasses.replace(result, labels=known, label_shift=label_shift, applied=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a model file, which `conjugax.load` also reads."""
@@ -181,6 +181,7 @@ class Segmenter:
             latents=latents,
             unmerged=unmerged,
             sources={each.name: each.source for each in study.subjects},
+            hashes={each.name: each.sha256 for each in study.subjects},
             videos={
                 each.name: each.video for each in study.subjects if isinstance(each, Crops) and each.video
             },

@@ -179,13 +179,18 @@ def _is_by_product(source: Source) -> bool:
 
 
 def _crops(source: Source, reading: Reading, scratch: Path, progress: Progress, span: float | None) -> Crops:
-    if holds_crops(source.path):
-        return read_crops(source.path)
-    with source.reading():
-        status = source.path.stat()
-    identity = os.fsencode(
-        f"{source.path.absolute()} {status.st_size} {status.st_mtime_ns} {reading.fps} {span}"
-    )
+    with source.hashed() as digest:
+        if holds_crops(source.path):
+            crops = read_crops(source.path)
+        else:
+            crops = _extracted(source, digest, reading, scratch, progress, span)
+    return dataclasses.replace(crops, sha256=digest)
+
+
+def _extracted(
+    source: Source, digest: str, reading: Reading, scratch: Path, progress: Progress, span: float | None
+) -> Crops:
+    identity = os.fsencode(f"{source.path.absolute()} {digest} {reading.fps} {span}")
     path = scratch / f"crops-{hashlib.sha256(identity).hexdigest()[:16]}.h5"
 
     def report(stage: str, done: int, total: int) -> None:

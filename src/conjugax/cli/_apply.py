@@ -39,7 +39,7 @@ def apply(
 ) -> None:
     """Label new recordings with the syllables of a saved run."""
     from conjugax.behavior import Segmenter
-    from conjugax.report._provenance import sha256
+    from conjugax.io._source import Source
     from conjugax.report._run import LABEL_ENTRIES, MODEL, new_run
     from conjugax.report._summary import summary
     from conjugax.runtime import swap
@@ -56,7 +56,9 @@ def apply(
         new_run(output, "apply", LABEL_ENTRIES, overwrite, [model, *files, *(labels or ())]) as new,
         progress(quiet) as advance,
     ):
-        result = Segmenter.load(model).apply(
+        with Source(model).hashed() as digest:
+            segmenter = Segmenter.load(model)
+        result = segmenter.apply(
             files,
             fps=fps,
             keypoints=keypoints,
@@ -66,6 +68,6 @@ def apply(
             scratch=new.scratch,
             progress=advance,
         )
-        new.write(result, advance, {"model": {"path": str(model.absolute()), "sha256": sha256(model)}})
+        new.write(result, advance, {"model": {"path": str(model.absolute()), "sha256": digest}})
         lines = summary(result)
     print_summary(lines, output)

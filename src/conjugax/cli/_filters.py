@@ -3,7 +3,7 @@
 from conjugax.cli._model_options import Figure, Model, Shape
 from conjugax.cli._models.wording import blaming
 from conjugax.cli._options import Quiet, picture_shape
-from conjugax.cli._outputs import check_outputs
+from conjugax.cli._outputs import writing
 
 
 def filters(model: Model, output: Figure, shape: Shape = None, quiet: Quiet = False) -> None:
@@ -12,7 +12,7 @@ def filters(model: Model, output: Figure, shape: Shape = None, quiet: Quiet = Fa
     from conjugax.report import plots
 
     saved = Saved.load(model)
-    check_outputs([output], [model])
-    with blaming(str(model)):
-        figure = plots.filters(saved.fitted, shape=picture_shape(shape) or saved.picture)
-    plots.save(figure, output)
+    with writing([output], [model]):
+        with blaming(str(model)):
+            figure = plots.filters(saved.fitted, shape=picture_shape(shape) or saved.picture)
+        plots.save(figure, output)

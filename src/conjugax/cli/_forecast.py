@@ -19,7 +19,7 @@ from conjugax.cli._model_options import (
     Variable,
 )
 from conjugax.cli._options import Quiet, Seed
-from conjugax.cli._outputs import check_outputs
+from conjugax.cli._outputs import writing
 from conjugax.cli._scale_options import Memory
 from conjugax.cli._terminal import tell
 from conjugax.errors import DataError
@@ -63,34 +63,36 @@ def forecast(
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise, memory=memory)
     coming, steps = saved.new_inputs(inputs_from, steps, default=30)
-    check_outputs([output, plot], [model, *data.files, *(coming.files if coming else ())])
-    if coming and len(coming.sequences) != len(data.sequences):
-        raise DataError(
-            f"{coming.files[0]}: --inputs-from gives {len(coming.sequences)} sequences, and the data have "
-            f"{len(data.sequences)}. Give the inputs of each, in the same order."
-        )
-    if write_media := media_writer(saved, output, bpm, shape):
-        if len(data.sequences) > 1:
-            tell(f"Note: {output} continues only the first sequence, {data.names[0]}.")
-        data, draws = dataclasses.replace(data, sequences=data.sequences[:1]), draws if plot else 1
-    future = coming and [values[:steps] for values in coming.dense()][: len(data.sequences)]
-    with data.naming_files():
-        forecasts = saved.fitted.forecast(
-            **data.arguments(),
-            steps=steps,
-            draws=draws,
-            samples=samples,
-            seed=seed,
-            future_inputs=future,
-            memory=memory,
-        )
-    if plot is not None:
-        from conjugax.cli._models.figures import draw_forecast
+    with writing([output, plot], [model, *data.files, *(coming.files if coming else ())]):
+        if coming and len(coming.sequences) != len(data.sequences):
+            raise DataError(
+                f"{coming.files[0]}: --inputs-from gives {len(coming.sequences)} sequences, and the data have "
+                f"{len(data.sequences)}. Give the inputs of each, in the same order."
+            )
+        if write_media := media_writer(saved, output, bpm, shape):
+            if len(data.sequences) > 1:
+                tell(f"Note: {output} continues only the first sequence, {data.names[0]}.")
+            data, draws = dataclasses.replace(data, sequences=data.sequences[:1]), draws if plot else 1
+        future = coming and [values[:steps] for values in coming.dense()][: len(data.sequences)]
+        with data.naming_files():
+            forecasts = saved.fitted.forecast(
+                **data.arguments(),
+                steps=steps,
+                draws=draws,
+                samples=samples,
+                seed=seed,
+                future_inputs=future,
+                memory=memory,
+            )
+        if plot is not None:
+            from conjugax.cli._models.figures import draw_forecast
 
-        draw_forecast(plot, data, forecasts)
-    if write_media:
-        write_media(np.concatenate([next(data.dense()), forecasts[0].draws[0]]))
-        return
-    index = [continued(each, steps) for each in data.index]
-    futures = {"draws": np.concatenate([each.draws for each in forecasts], axis=1)}
-    Results(data.names, index, forecast_fields(forecasts, data.headings), data.columns, futures).write(output)
+            draw_forecast(plot, data, forecasts)
+        if write_media:
+            write_media(np.concatenate([next(data.dense()), forecasts[0].draws[0]]))
+            return
+        index = [continued(each, steps) for each in data.index]
+        futures = {"draws": np.concatenate([each.draws for each in forecasts], axis=1)}
+        Results(data.names, index, forecast_fields(forecasts, data.headings), data.columns, futures).write(
+            output
+        )

@@ -5,7 +5,7 @@ from typing import Any
 
 from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Samples, Variable
 from conjugax.cli._options import Quiet, Seed
-from conjugax.cli._outputs import check_outputs
+from conjugax.cli._outputs import writing
 from conjugax.cli._scale_options import Memory
 
 
@@ -36,14 +36,14 @@ def _command(query: str, key: str, summary: str, heading: str | None = None) -> 
 
         saved = Saved.load(model)
         data = saved.read(files, variable, columns, inputs, noise, memory=memory)
-        check_outputs([output], [model, *data.files])
+        with writing([output], [model, *data.files]):
 
-        def ask(**arguments: Any) -> dict[str, Field]:
-            answers = getattr(saved.fitted, query)(**arguments)
-            return {key: numbered(heading, answers) if heading else Field(answers, data.headings)}
+            def ask(**arguments: Any) -> dict[str, Field]:
+                answers = getattr(saved.fitted, query)(**arguments)
+                return {key: numbered(heading, answers) if heading else Field(answers, data.headings)}
 
-        fields = data.answers(ask, quiet, samples=samples, seed=seed)
-        Results(data.names, data.index, fields, None if heading else data.columns).write(output)
+            fields = data.answers(ask, quiet, samples=samples, seed=seed)
+            Results(data.names, data.index, fields, None if heading else data.columns).write(output)
 
     command.__name__, command.__doc__ = query, summary
     return command

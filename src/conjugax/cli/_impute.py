@@ -6,7 +6,7 @@ import typer
 
 from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Samples, Variable
 from conjugax.cli._options import Quiet, Seed
-from conjugax.cli._outputs import check_outputs
+from conjugax.cli._outputs import writing
 from conjugax.cli._scale_options import Memory
 from conjugax.errors import ModelError
 from conjugax.runtime.settings import check_output
@@ -36,17 +36,17 @@ def impute(
         raise ModelError("--draws gives single draws, and --samples their average. Leave one out.")
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise, memory=memory)
-    check_outputs([output], [model, *data.files])
-    names, index = data.names, data.index
-    if draws is not None:
-        check_output(draws * sum(map(len, index)) * len(data.headings), "draws")
-        index = [each for each in index for _ in range(draws)]
-        names = [f"{name}_{draw}" for name in names for draw in range(1, draws + 1)]
+    with writing([output], [model, *data.files]):
+        names, index = data.names, data.index
+        if draws is not None:
+            check_output(draws * sum(map(len, index)) * len(data.headings), "draws")
+            index = [each for each in index for _ in range(draws)]
+            names = [f"{name}_{draw}" for name in names for draw in range(1, draws + 1)]
 
-    def ask(**arguments: Any) -> dict[str, Field]:
-        if draws is None:
-            return {"values": Field(saved.fitted.impute(**arguments, samples=samples), data.headings)}
-        ways = saved.fitted.completions(**arguments, draws=draws)
-        return {"values": Field([way for each in ways for way in each], data.headings)}
+        def ask(**arguments: Any) -> dict[str, Field]:
+            if draws is None:
+                return {"values": Field(saved.fitted.impute(**arguments, samples=samples), data.headings)}
+            ways = saved.fitted.completions(**arguments, draws=draws)
+            return {"values": Field([way for each in ways for way in each], data.headings)}
 
-    Results(names, index, data.answers(ask, quiet, seed=seed), data.columns).write(output)
+        Results(names, index, data.answers(ask, quiet, seed=seed), data.columns).write(output)

@@ -1,13 +1,19 @@
 """Checks on where a command is to write. They come before the work, so that none is wasted."""
 
+import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import typer
 
 from conjugax.errors import FileError
+from conjugax.runtime.atomic import unwritable
+from conjugax.runtime.swap import sha256
+
+# A table or a picture has no place to say who wrote it, so its folder keeps a list, in the form of `sha256sum`.
+_LIST = ".conjugax-files"
 
 
 def ending_in(path: Path | None, endings: tuple[str, ...]) -> Path | None:
@@ -36,3 +42,48 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise FileError(f"{path}: {folder} is not a folder that you can write to. Write elsewhere.")
+
+
+@contextlib.contextmanager
+def writing(outputs: Sequence[Path | None], inputs: Iterable[Path]) -> Iterator[None]:
+    """A block that writes `outputs`. It refuses to replace a file unless a command wrote it, just as it is."""
+    check_outputs(outputs, inputs)
+    before = {path: _entry(path) for path in filter(None, outputs)}
+    for path, entry in before.items():
+        if entry and entry not in _listed(path.parent):
+            raise FileError(
+                f"{path}: it exists, and is not on the list of what conjugax wrote, or has been changed since. "
+                "Delete it, or write to another file."
+            )
+    try:
+        yield
+    finally:
+        for path, entry in before.items():
+            if (written := _entry(path)) and written != entry:
+                _add_to_list(path.parent, written)
+
+
+def _entry(path: Path) -> bytes | None:
+    """A file's line in the list. An empty file has none, as there is nothing in it to lose."""
+    try:
+        if not path.is_file() or path.stat().st_size == 0:
+            return None
+        return os.fsencode(f"{sha256(path)}  {path.name}\n")
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
+def _listed(folder: Path) -> bytes:
+    try:
+        return (folder / _LIST).read_bytes()
+    except OSError:
+        return b""
+
+
+def _add_to_list(folder: Path, entry: bytes) -> None:
+    """Appending needs no lock, so commands can share a folder."""
+    try:
+        with (folder / _LIST).open("ab") as file:
+            file.write(entry)
+    except OSError as error:
+        raise unwritable(folder / _LIST, error) from error

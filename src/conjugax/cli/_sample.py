@@ -7,7 +7,7 @@ import typer
 from conjugax.cli._model_options import Bpm, InputsFrom, Model, NewFrames, Shape
 from conjugax.cli._models.wording import blaming
 from conjugax.cli._options import Quiet, Seed
-from conjugax.cli._outputs import check_outputs
+from conjugax.cli._outputs import writing
 from conjugax.errors import DataError, ModelError
 
 
@@ -36,22 +36,26 @@ def sample(
 
     saved = Saved.load(model)
     coming, steps = saved.new_inputs(inputs_from, steps, default=100)
-    check_outputs([output], [model, *(coming.files if coming else ())])
-    write_media = media_writer(saved, output, bpm, shape)
-    if write_media and with_states:
-        raise ModelError(f"{output} has no place for states. Write a table, or leave out --with-states.")
-    if coming and len(coming.sequences) > 1:
-        raise DataError(f"{coming.files[0]}: --inputs-from gives several sequences. Give the inputs of one.")
-    if state is not None and 0 < (count := saved.fitted.model.needs.num_labels) <= state:
-        raise ModelError(f"{model} has the states 0 to {count - 1}. Give --state one of them.")
-    inputs = next(coming.dense())[:steps] if coming else None
-    with coming.naming_files() if coming else blaming(str(model)):
-        drawn = saved.fitted.sample(steps, seed=seed, states=state, inputs=inputs, return_states=with_states)
-    frames, states = drawn if with_states else (drawn, None)
-    if write_media:
-        write_media(frames.reshape(steps, -1))
-        return
-    fields = {"samples": Field([frames.reshape(steps, -1)], saved.headings)}
-    if states is not None:
-        fields |= state_fields([states], saved)
-    Results(["sample"], [pd.DataFrame(index=range(steps))], fields, saved.fitted.columns).write(output)
+    with writing([output], [model, *(coming.files if coming else ())]):
+        write_media = media_writer(saved, output, bpm, shape)
+        if write_media and with_states:
+            raise ModelError(f"{output} has no place for states. Write a table, or leave out --with-states.")
+        if coming and len(coming.sequences) > 1:
+            raise DataError(
+                f"{coming.files[0]}: --inputs-from gives several sequences. Give the inputs of one."
+            )
+        if state is not None and 0 < (count := saved.fitted.model.needs.num_labels) <= state:
+            raise ModelError(f"{model} has the states 0 to {count - 1}. Give --state one of them.")
+        inputs = next(coming.dense())[:steps] if coming else None
+        with coming.naming_files() if coming else blaming(str(model)):
+            drawn = saved.fitted.sample(
+                steps, seed=seed, states=state, inputs=inputs, return_states=with_states
+            )
+        frames, states = drawn if with_states else (drawn, None)
+        if write_media:
+            write_media(frames.reshape(steps, -1))
+            return
+        fields = {"samples": Field([frames.reshape(steps, -1)], saved.headings)}
+        if states is not None:
+            fields |= state_fields([states], saved)
+        Results(["sample"], [pd.DataFrame(index=range(steps))], fields, saved.fitted.columns).write(output)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from conjugax.cli._options import Quiet, Seed
-from conjugax.cli._outputs import check_outputs, output_option
+from conjugax.cli._outputs import output_option, writing
 from conjugax.errors import ModelError
 
 _MOST_ANIMATED = 25
@@ -33,16 +33,16 @@ def balls(
 
     animated = output.suffix.lower() == ".gif"
     videos = videos or (4 if animated else 200)
-    check_outputs([output], [])
-    if animated and videos > _MOST_ANIMATED:
-        raise ModelError(
-            f"A GIF shows at most {_MOST_ANIMATED} --videos. Ask for fewer, or write a .npz file."
-        )
-    simulated = cx.simulate.bouncing_balls(videos, frames, size, seed)
-    if animated:
-        cx.plots.animate(simulated, output)
-    else:
-        write_arrays(output, {"videos": np.stack(simulated)})
+    with writing([output], []):
+        if animated and videos > _MOST_ANIMATED:
+            raise ModelError(
+                f"A GIF shows at most {_MOST_ANIMATED} --videos. Ask for fewer, or write a .npz file."
+            )
+        simulated = cx.simulate.bouncing_balls(videos, frames, size, seed)
+        if animated:
+            cx.plots.animate(simulated, output)
+        else:
+            write_arrays(output, {"videos": np.stack(simulated)})
 
 
 @simulate.command()
@@ -63,18 +63,18 @@ def depth(
     from conjugax.simulate import depth_recording
 
     table = output.with_suffix(".truth.csv")
-    check_outputs([output, table], [])
-    recording = depth_recording(seconds, seed=seed)
-    truth = pd.DataFrame(
-        {
-            "syllable": np.array(recording.syllable_names)[recording.syllables],
-            "x": recording.centroid[:, 0],
-            "y": recording.centroid[:, 1],
-            "heading": recording.heading,
-        }
-    )
-    with replacing(table) as temporary:
-        truth[recording.present].reindex(truth.index).to_csv(
-            temporary, index_label="frame", float_format="%.3f"
+    with writing([output, table], []):
+        recording = depth_recording(seconds, seed=seed)
+        truth = pd.DataFrame(
+            {
+                "syllable": np.array(recording.syllable_names)[recording.syllables],
+                "x": recording.centroid[:, 0],
+                "y": recording.centroid[:, 1],
+                "heading": recording.heading,
+            }
         )
-        write_depth(output, recording.frames(), recording.fps)
+        with replacing(table) as temporary:
+            truth[recording.present].reindex(truth.index).to_csv(
+                temporary, index_label="frame", float_format="%.3f"
+            )
+            write_depth(output, recording.frames(), recording.fps)

@@ -6,7 +6,7 @@ import typer
 
 from conjugax.cli._model_options import Columns, Files, Inputs, Model, Noise, Output, Plot, Samples, Variable
 from conjugax.cli._options import Quiet, Seed
-from conjugax.cli._outputs import check_outputs
+from conjugax.cli._outputs import writing
 from conjugax.cli._scale_options import Memory
 from conjugax.cli._terminal import tell
 from conjugax.errors import ModelError
@@ -40,22 +40,22 @@ def states(
 
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise, memory=memory)
-    check_outputs([output, plot], [model, *data.files])
+    with writing([output, plot], [model, *data.files]):
 
-    def ask(**arguments: Any) -> dict[str, Field]:
-        if filtered:
-            return posterior_fields(saved.fitted.filter(**arguments))
-        try:
-            fields = state_fields(saved.fitted.states(**arguments), saved)
-        except ModelError:
-            return posterior_fields(saved.fitted.posterior(**arguments))
-        return fields | (posterior_fields(saved.fitted.posterior(**arguments)) if posterior else {})
+        def ask(**arguments: Any) -> dict[str, Field]:
+            if filtered:
+                return posterior_fields(saved.fitted.filter(**arguments))
+            try:
+                fields = state_fields(saved.fitted.states(**arguments), saved)
+            except ModelError:
+                return posterior_fields(saved.fitted.posterior(**arguments))
+            return fields | (posterior_fields(saved.fitted.posterior(**arguments)) if posterior else {})
 
-    fields = data.answers(ask, quiet, samples=samples, seed=seed)
-    if not filtered and "states" not in fields:
-        tell(f"Note: {model} has no discrete states, so each frame gets its latents instead.")
-    if plot is not None:
-        from conjugax.cli._models.figures import draw_states
+        fields = data.answers(ask, quiet, samples=samples, seed=seed)
+        if not filtered and "states" not in fields:
+            tell(f"Note: {model} has no discrete states, so each frame gets its latents instead.")
+        if plot is not None:
+            from conjugax.cli._models.figures import draw_states
 
-        draw_states(plot, saved, data, fields)
-    Results(data.names, data.index, fields).write(output)
+            draw_states(plot, saved, data, fields)
+        Results(data.names, data.index, fields).write(output)

@@ -8,7 +8,7 @@ import typer
 
 from conjugax.cli._model_options import TABLE_ENDINGS, Columns, Files, Model, Plot, Variable
 from conjugax.cli._options import Quiet, Seed
-from conjugax.cli._outputs import check_outputs, ending_in, output_option
+from conjugax.cli._outputs import ending_in, output_option, writing
 
 
 def topics(
@@ -41,16 +41,18 @@ def topics(
 
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, None, None)
-    check_outputs([output, course, plot], [model, *data.files])
-    with data.naming_files():
-        found = report.topics(saved.fitted, data.arguments()["data"], top=top, words=data.headings, seed=seed)
-    if plot is not None:
-        from conjugax.cli._models.figures import draw_topics
+    with writing([output, course, plot], [model, *data.files]):
+        with data.naming_files():
+            found = report.topics(
+                saved.fitted, data.arguments()["data"], top=top, words=data.headings, seed=seed
+            )
+        if plot is not None:
+            from conjugax.cli._models.figures import draw_topics
 
-        draw_topics(plot, data, found)
-    if course is not None:
-        write_table(course, course_table(data, found.course))
-    if output is None:
-        write_csv(sys.stdout, found.words)
-    else:
-        write_table(output, found.words)
+            draw_topics(plot, data, found)
+        if course is not None:
+            write_table(course, course_table(data, found.course))
+        if output is None:
+            write_csv(sys.stdout, found.words)
+        else:
+            write_table(output, found.words)

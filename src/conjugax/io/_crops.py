@@ -12,6 +12,7 @@ import numpy as np
 from conjugax.io._encoded import VIDEO_SUFFIXES
 from conjugax.io._source import Source
 from conjugax.io._stacks import HDF5_SUFFIXES, RAW_SUFFIXES, picture_stacks
+from conjugax.io.paths import found_from
 
 _FORMAT, _VERSION = "conjugax crops", 1
 _FRAMES_PER_CHUNK = 32
@@ -60,6 +61,7 @@ class Crops:
         video: Where the video was when it was extracted.
         times: (T,) when each frame was taken, in seconds, if the video has timestamps. A dropped frame has no row.
         span: For depth, the side of a picture in millimetres, if known.
+        sha256: The hash of `source`, if `segment` or `apply` read it.
     """
 
     name: str
@@ -74,6 +76,7 @@ class Crops:
     video: Path | None = None
     times: np.ndarray | None = None
     span: float | None = None
+    sha256: str | None = None
 
     def __repr__(self) -> str:
         return f"Crops({self.name!r}, {len(self.present)} frames of {'depth' if self.depth else 'grey'})"
@@ -90,6 +93,7 @@ def read_crops(path: str | os.PathLike[str]) -> Crops:
         if (version := file.attrs["version"]) > _VERSION:
             raise source.error(f"its format is version {version}, from a later conjugax. Upgrade conjugax.")
         millimetres = file.attrs.get("mm_per_pixel")
+        video = file.attrs.get("video")
         return Crops(
             name=source.path.stem,
             pictures=Pictures(source.path.absolute(), file["frames"].shape),
@@ -100,7 +104,7 @@ def read_crops(path: str | os.PathLike[str]) -> Crops:
             fps=float(file.attrs["fps"]) if "fps" in file.attrs else None,
             depth=bool(file.attrs["depth"]),
             source=source.path,
-            video=Path(os.fsdecode(file.attrs["video"])) if "video" in file.attrs else None,
+            video=None if video is None else found_from(source.path.resolve().parent, os.fsdecode(video)),
             times=file["times"][:] if "times" in file else None,
             span=None if millimetres is None else round(float(file.attrs["span"] * millimetres), 3),
         )
@@ -113,18 +117,28 @@ def add_frames(file: h5py.File, count: int, shape: tuple[int, int]) -> h5py.Data
 
 
 def finish_file(
-    file: h5py.File, video: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]
+    file: h5py.File, video: str, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]
 ) -> None:
-    """Adds the other data sets and the attributes that are not None, and marks the file as one of crops."""
+    """Adds the other data sets and the attributes that are not None, and marks the file as one of crops.
+
+    Args:
+        video: The way to the video from the file's folder.
+    """
     file.update(arrays)
     file.attrs.update({name: value for name, value in facts.items() if value is not None})
     # As bytes, since a path need not be valid Unicode.
-    file.attrs.update(format=_FORMAT, version=_VERSION, video=np.bytes_(os.fsencode(video.absolute())))
+    file.attrs.update(format=_FORMAT, version=_VERSION, video=np.bytes_(os.fsencode(video)))
 
 
 def holds_crops(path: str | os.PathLike[str]) -> bool:
     """Whether `conjugax extract` wrote this file."""
     return _hdf5_content(Path(path)) == "crops"
+
+
+def has_preview(path: Path) -> bool:
+    """Whether a preview was written with these crops. The first files did not say, and had one by default."""
+    with h5py.File(path, "r") as file:
+        return bool(file.attrs.get("preview", True))
 
 
 def holds_video(path: str | os.PathLike[str]) -> bool:

@@ -21,6 +21,7 @@ class Recording:
             It is NaN in a frame that only a jump in the timestamps shows to be dropped.
         min_confidence: The score below which the tracker itself rejects a point, if its scores are not on the
             usual scale from 0 to 1.
+        sha256: The hash of `source`, as it was when it was read.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Recording:
     source: Path | None = None
     times: np.ndarray | None = None
     min_confidence: float | None = None
+    sha256: str | None = None
 
     def __repr__(self) -> str:
         return f"<Recording {self.name}: positions {np.shape(self.positions)}, fps {self.fps}>"

@@ -10,6 +10,7 @@ from typing import Literal
 
 from conjugax.errors import ConjugaxError, ConjugaxWarning, FileError
 from conjugax.runtime.settings import MAX_VALUES
+from conjugax.runtime.swap import sha256
 
 Container = Literal["text", "hdf5", "npy", "npz", "mat", "mat73", "midi"]
 
@@ -95,6 +96,21 @@ class Source:
                 f"it is damaged, cut short or still being written ({type(error).__name__}: {error}). "
                 "Copy or export it again."
             ) from error
+
+    @contextlib.contextmanager
+    def hashed(self) -> Iterator[str]:
+        """Yields the file's SHA-256. It is that of what the block reads, as a change meanwhile is an error."""
+        with self.reading():
+            before = self._stamp()
+            digest = sha256(self.path)
+        yield digest
+        with self.reading():
+            if self._stamp() != before:
+                raise self.error("it changed while it was being read. Run this again once it is complete.")
+
+    def _stamp(self) -> tuple[int, ...]:
+        status = self.path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def report_notes(sources: Iterable[Source]) -> None:

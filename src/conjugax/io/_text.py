@@ -10,6 +10,7 @@ import re
 import statistics
 import unicodedata
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 import charset_normalizer
@@ -46,7 +47,8 @@ class TextTable:
     rows: list[_Row]
     separator: str
 
-    def parse(self) -> Table:
+    def parse(self, verbatim: Collection[int] = ()) -> Table:
+        """Parses the body. The `verbatim` columns stay text, in which only an empty cell is missing."""
         rows = self._without_empty_end()
         if not rows:
             raise self.source.error("it has a header but no rows of data. Export it again, or remove it.")
@@ -65,7 +67,8 @@ class TextTable:
             skipinitialspace=True,
             skip_blank_lines=False,
             keep_default_na=False,
-            na_values=MISSING,
+            na_values={column: {""} if column in verbatim else MISSING for column in range(width)},
+            dtype=dict.fromkeys(verbatim, object),
             low_memory=False,
         )
         for column, cell in enumerate(rows[-1].split(self.separator)[:width]):

@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy import optimize
 
 from conjugax.behavior._bouts import bouts
+from conjugax.report.fonts import save_figure
 
 _INK, _BLUE, _ORANGE = "#46505a", "#31688e", "#d55e00"
 _STYLE = {
@@ -139,7 +140,7 @@ def _svg(axes: Axes) -> str:
 
 def as_svg(figure: Figure) -> str:
     file = io.BytesIO()
-    figure.savefig(file, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
+    save_figure(figure, file, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
     return _uri("image/svg+xml", file)
 
 

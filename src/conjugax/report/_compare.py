@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import json
 import os
-import warnings
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +15,7 @@ import pandas as pd
 
 from conjugax.behavior import Comparison, compare
 from conjugax.behavior._groups._compare import TABLES, label_path, run_of
-from conjugax.behavior._notes import keeping, note
+from conjugax.behavior._notes import keeping
 from conjugax.errors import FileError
 from conjugax.io._labels.read import COMPARISON_RECORD
 from conjugax.io._write import write_table
@@ -27,6 +26,7 @@ from conjugax.report._compare_page import render
 from conjugax.report._derived import deriving
 from conjugax.report._folder import Change, Output, listed, refuse_inputs
 from conjugax.report._run import SYLLABLES
+from conjugax.report.fonts import save_figure
 from conjugax.runtime.swap import Listing
 
 COMPARISON = "compare"
@@ -132,21 +132,13 @@ def _write_figures(folder: Path, comparison: Comparison) -> dict[str, str]:
     """Saves each figure as SVG and PDF, and returns the SVG's data URI."""
     folder.mkdir()
     pictures = {}
-    with house_style(), mpl.rc_context(STYLE), warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", "Glyph")
+    with house_style(), mpl.rc_context(STYLE):
         for name, figure in figures(comparison):
-            figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
+            save_figure(figure, folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
             figure.set_layout_engine("none")  # The layout is the slow part, and is done.
-            figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+            save_figure(figure, folder / f"{name}.pdf", metadata={"CreationDate": None})
             drawing = base64.b64encode((folder / f"{name}.svg").read_bytes()).decode()
             pictures[name] = f"data:image/svg+xml;base64,{drawing}"
-    others = [each for each in caught if not str(each.message).startswith("Glyph")]
-    if len(others) < len(caught):
-        note(
-            "The PDF figures' font lacks some characters of the names. The SVG figures and the report have them."
-        )
-    for each in others:
-        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
     return pictures
 
 

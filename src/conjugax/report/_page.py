@@ -14,7 +14,7 @@ from conjugax.report import _charts as charts
 from conjugax.report._drawing import views
 from conjugax.report._movement import MOST_BOUTS, Movement, typical_movements
 from conjugax.report._relations import dendrogram, syllable_colours, transition_graph
-from conjugax.report._summary import COMMON, spoken, summary
+from conjugax.report._summary import COMMON, accuracy_before_merging, spoken, summary
 from conjugax.report._templates import templates
 from conjugax.report._trust import checks
 from conjugax.runtime.atomic import replacing
@@ -43,6 +43,8 @@ def write_page(
             "charts": _charts(segmentation, colours),
             "checks": checks(segmentation),
             "scores": segmentation.scores,
+            "before_merging": accuracy_before_merging(segmentation),
+            "applied": segmentation.applied,
             "titles": [f"{number} {name}".strip() for number, name in enumerate(segmentation.names)],
             "video": preparation.appearance is not None,
             "count": count,
@@ -142,7 +144,8 @@ def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]
 
 def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
     model, table = segmentation.segmenter, segmentation.census.durations
-    target, rounds, second = model.clock.bout, model.rounds, model.second_fit
+    target, rounds = model.clock.bout, model.rounds
+    second = None if segmentation.applied else model.second_fit
     return {
         "seeds": charts.between_fits(second.counts[np.argsort(model.numbering)]) if second else "",
         "dendrogram": charts.as_svg(dendrogram(segmentation)),

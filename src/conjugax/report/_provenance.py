@@ -9,8 +9,6 @@ from typing import Any
 from conjugax.behavior import Segmentation
 from conjugax.behavior._checks import flicker
 from conjugax.behavior._keypoints import ON_REQUEST
-from conjugax.behavior._sharing import shared_out
-from conjugax.errors import FileError
 from conjugax.io.paths import found_from, seen_from, without_folders
 from conjugax.report._environment import environment
 from conjugax.report._trust import checks
@@ -23,11 +21,11 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
     """The contents of run.json. `final_path` says where an input will be once the run is in place."""
     model, tracks = segmentation.segmenter, segmentation.coverage
     preparation = model.preparation
-    sources = dict.fromkeys(filter(None, segmentation.sources.values()))
-    paths = {source: str(final_path(source).absolute()) for source in sources}
-    hashes = shared_out(sha256, list(paths))
+    paths = {name: str(final_path(path).absolute()) for name, path in segmentation.sources.items() if path}
+    hashes = {path: segmentation.hashes.get(name) for name, path in paths.items()}
     return {
         "format_version": RUN_FORMAT,
+        "applied": segmentation.applied,
         "settings": {
             "kind": model.kind,
             "fps": model.reading.fps,
@@ -47,16 +45,16 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
         },
         **findings(segmentation),
         "notes": segmentation.notes,
-        "inputs": [{"path": path, "sha256": own} for path, own in zip(paths.values(), hashes, strict=True)],
+        "inputs": [{"path": path, "sha256": digest} for path, digest in hashes.items()],
         "recordings": {
             name: {
-                "input": paths[source] if source else None,
+                "input": paths.get(name),
                 "video": str(segmentation.videos[name].absolute()) if name in segmentation.videos else None,
                 "frames": tracks[name].frames,
                 "fps": tracks[name].fps,
                 "body_length": length if math.isfinite(length := tracks[name].body_length) else None,
             }
-            for name, source in segmentation.sources.items()
+            for name in segmentation.sources
         },
         **environment(),
     }
@@ -83,9 +81,9 @@ def findings(segmentation: Segmentation) -> dict[str, Any]:
         "median_duration": segmentation.census.median(),
         "names": {str(number): name for number, name in enumerate(segmentation.names) if name},
         "trust": {
-            "second_fit": model.second_fit and second,
+            "second_fit": second if model.second_fit and not segmentation.applied else None,
             "short_bouts": flicker(segmentation)[0],
-            "timescale": model.timescale,
+            "timescale": None if segmentation.applied else model.timescale,
             "checks": {each.title: each.passed for each in checks(segmentation)},
         },
     }
@@ -93,10 +91,3 @@ def findings(segmentation: Segmentation) -> dict[str, Any]:
         keys = "shift", "frames", "accuracy", "nmi", "adjusted_rand", "boundaries"
         facts["labels"] = {"names": segmentation.labels.names} | {key: getattr(scores, key) for key in keys}
     return facts
-
-
-def sha256(path: Path) -> str:
-    try:
-        return swap.sha256(path)
-    except OSError as error:
-        raise FileError(f"{path}: cannot read it ({error.strerror or error}).") from error

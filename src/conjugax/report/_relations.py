@@ -11,6 +11,7 @@ from conjugax.behavior import Segmentation
 from conjugax.report._charts import house_style, palette
 from conjugax.report._movement import trajectories, typical_movements
 from conjugax.report._summary import COMMON
+from conjugax.report.fonts import choose_fonts
 
 _INK = "#46505a"
 _ARROWS_A_SYLLABLE = 2
@@ -140,4 +141,5 @@ def _label_outwards(axes: Axes, text: str, angle: float, place: np.ndarray) -> N
 
 def _figure_of(axes: Axes) -> Figure:
     assert isinstance(axes.figure, Figure)
+    choose_fonts(axes.figure)
     return axes.figure

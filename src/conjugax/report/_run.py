@@ -62,6 +62,7 @@ def _read(folder: Path, record: Mapping[str, Any], memory: Memory) -> Segmentati
         stored[name], coverage[name] = workspace.keep(found), found.track.coverage()
     labelled = {name: each.labels[:] for name, each in stored.items() if each.labels is not None}
     unmerged = workspace.results({name: each.syllables for name, each in stored.items()})
+    hashes = {each["path"]: each["sha256"] for each in record["inputs"]}
     return Segmentation(
         segmenter,
         tracks=workspace.results({name: each.track for name, each in stored.items()}),
@@ -76,6 +77,8 @@ def _read(folder: Path, record: Mapping[str, Any], memory: Memory) -> Segmentati
             name: found_from(folder, each["video"]) for name, each in recordings.items() if each["video"]
         },
         notes=record["notes"],
+        hashes={name: hashes.get(each["input"]) for name, each in recordings.items()},
+        applied=record.get("applied", record["command"] == "apply"),
         labels=Labels(tuple(record["labels"]["names"]), labelled, {}) if labelled else None,
         label_shift=record["labels"]["shift"] if labelled else 0,
     )

@@ -1,5 +1,6 @@
 """What a segmentation decided and found, in words for the terminal and the report."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -70,10 +71,24 @@ def _names(names: Sequence[str]) -> str:
 def _scores(segmentation: Segmentation) -> str:
     if (scores := segmentation.scores) is None:
         return ""
-    return (
+    text = (
         f"your {len(scores.names)} labels are predicted with accuracy {scores.accuracy:.2f} (chance is "
         f"{1 / len(scores.names):.2f}) and normalised mutual information {scores.nmi:.2f}"
-    ) + (f". {scores.hint} Set it with --label-shift" if scores.hint else "")
+    )
+    if (before := accuracy_before_merging(segmentation)) is not None:
+        text += f". Before you merged syllables it was {before:.2f}; merges that the labels guided inflate it"
+    if scores.hint:
+        text += f". {scores.hint} Set it with --label-shift"
+    return text
+
+
+def accuracy_before_merging(segmentation: Segmentation) -> float | None:
+    """The score of the syllables as they were fitted, if some have since been merged by name."""
+    named = [name for name in segmentation.names if name]
+    if len(set(named)) == len(named):
+        return None
+    scores = dataclasses.replace(segmentation, syllables=segmentation.unmerged).scores
+    return None if scores is None else scores.accuracy
 
 
 def _axis(preparation: Preparation) -> str:

@@ -17,25 +17,23 @@ class Check(NamedTuple):
 
 
 def checks(segmentation: Segmentation) -> list[Check]:
-    return [
-        *_second_fit(segmentation),
-        _flicker(segmentation),
-        _timescale(segmentation),
-        _amount(segmentation),
-        _order(segmentation),
-        _privacy(segmentation),
-    ]
+    of_the_fit = [*_second_fit(segmentation), _timescale(segmentation), _amount(segmentation)]
+    if segmentation.applied:
+        reason = "This checks a fit, and none was made to these recordings. See the original run's report."
+        of_the_fit = [Check(each.title, None, reason, "") for each in of_the_fit]
+    return [*of_the_fit, _flicker(segmentation), _order(segmentation), _privacy(segmentation)]
 
 
 def verdict(segmentation: Segmentation) -> str:
+    """How many of the checks that were made passed, and the titles of the rest."""
     found = checks(segmentation)
-    failed, skipped = (
-        [each.title.lower() for each in found if each.passed is state] for state in (False, None)
-    )
-    text = f"{sum(each.passed is True for each in found)} of {len(found)} checks passed"
-    for heading, titles in (("in doubt", failed), ("not checked", skipped)):
-        text += f"; {heading}: {', '.join(titles)}" * bool(titles)
-    return text
+    made = [each for each in found if each.passed is not None]
+    parts = [f"{sum(bool(each.passed) for each in made)} of {len(made)} checks passed"]
+    if failed := [each.title.lower() for each in made if not each.passed]:
+        parts.append(f"in doubt: {', '.join(failed)}")
+    if skipped := [each.title.lower() for each in found if each.passed is None]:
+        parts.append(f"not checked: {', '.join(skipped)}")
+    return "; ".join(parts)
 
 
 def _second_fit(segmentation: Segmentation) -> list[Check]:

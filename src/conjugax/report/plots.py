@@ -16,6 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from conjugax.errors import DataError
 from conjugax.fitting import Fitted
 from conjugax.fitting.results import Forecast
+from conjugax.report.fonts import save_figure
 from conjugax.report.plots_images import animate, filters
 from conjugax.report.plots_panels import (
     BLUE,
@@ -171,4 +172,4 @@ def training(fitted: Fitted) -> Figure:
 def save(figure: Figure, path: str | os.PathLike[str]) -> None:
     """Writes a figure whole or not at all, in the format that the name's ending gives."""
     with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=150)
+        save_figure(figure, temporary, dpi=150)

@@ -20,9 +20,11 @@ from conjugax.behavior._video._preview import Preview
 from conjugax.behavior._video._scene import AbstractScene, NoAnimalError
 from conjugax.behavior._video._tracking import CROP, Tracker
 from conjugax.errors import FileError, ModelError
-from conjugax.io._crops import Crops, add_frames, finish_file, holds_crops, read_crops
+from conjugax.io._crops import Crops, add_frames, finish_file, has_preview, holds_crops, read_crops
 from conjugax.io._frames import Video, open_video
 from conjugax.io._stacks import HDF5_SUFFIXES
+from conjugax.io.hdf5_writer import writing_hdf5
+from conjugax.io.paths import seen_from
 from conjugax.io.stamps import check_rate
 from conjugax.io.timeline import count_frames
 from conjugax.runtime.atomic import replacing
@@ -65,7 +67,7 @@ def extract(
             and gives way to the lens that an Azure Kinect's file names.
         span: The side of a depth crop, in millimetres. The default suits a mouse.
         preview: Whether to write a short video of the result beside `output`, ending in .preview.mp4.
-        overwrite: Whether to replace those files if they exist.
+        overwrite: Whether to replace those files, if an earlier extraction wrote them.
         progress: Called with a stage's name, the work done and the total.
 
     Raises:
@@ -75,7 +77,7 @@ def extract(
     _check_settings(fps, shape, field_of_view, span)
     target = Path(output)
     film = _open_whole(Path(video), shape, depth, variable)
-    _check_outputs(film.path, [target, *[preview_path(target)] * preview], overwrite)
+    _check_outputs(film.path, target, preview, overwrite)
     if film.times is not None and film.fps is not None:
         check_rate(film.path, film.fps, fps)
         fps = None
@@ -125,16 +127,27 @@ def _open_whole(path: Path, shape: tuple[int, ...] | None, depth: bool | None, v
     return video
 
 
-def _check_outputs(video: Path, outputs: list[Path], overwrite: bool) -> None:
-    if outputs[0].suffix.lower() not in HDF5_SUFFIXES:
-        raise FileError(f"{outputs[0]}: crops are written as HDF5. End the name in .h5.")
-    for path in filter(Path.exists, outputs):
+def _check_outputs(video: Path, target: Path, preview: bool, overwrite: bool) -> None:
+    if target.suffix.lower() not in HDF5_SUFFIXES:
+        raise FileError(f"{target}: crops are written as HDF5. End the name in .h5.")
+    is_ours = {target: holds_crops(target)}
+    if preview:
+        is_ours[preview_path(target)] = _has_own_preview(target)
+    for path in filter(Path.exists, is_ours):
         if path.is_dir():
             raise FileError(f"{path}: this is a folder. Name a file to write.")
         if path.samefile(video):
             raise FileError(f"{path}: this is the video, and would be lost. Write to another file.")
+        if path.stat().st_size and not is_ours[path]:
+            raise FileError(
+                f"{path}: it exists, and `conjugax extract` did not write it. Move it, or write to another file."
+            )
         if not overwrite:
             raise FileError(f"{path}: it exists. Write to another file, or replace it with --overwrite.")
+
+
+def _has_own_preview(target: Path) -> bool:
+    return preview_path(target).exists() and holds_crops(target) and has_preview(target)
 
 
 def _samples(video: Video, progress: Progress) -> Iterator[np.ndarray]:
@@ -154,11 +167,12 @@ def _write(
 ) -> None:
     with replacing(target) as temporary:
         # The crops wait in a scratch file until it is known which of them face backwards.
-        with h5py.File(temporary, "w") as file, tempfile.TemporaryFile(dir=temporary.parent) as scratch:
+        with writing_hdf5(temporary) as file, tempfile.TemporaryFile(dir=temporary.parent) as scratch:
             log = _track(video, scene, scratch, preview, progress)
             course = log.course(scene, fps or _USUAL_FPS, video.times)
             _copy_facing_right(scratch, add_frames(file, len(log), (CROP, CROP)), course)
-            _describe(file, video, scene, course, fps)
+            _describe(file, video, scene, course, fps, target.parent)
+            file.attrs["preview"] = preview is not None or _has_own_preview(target)
         if preview is not None:
             progress("Writing the preview", 0, 1)
             preview.write(preview_path(target), scene, course, read_crops(temporary).pictures)
@@ -191,7 +205,9 @@ def _copy_facing_right(source: BinaryIO, frames: h5py.Dataset, course: Course) -
         frames[block] = crops * course.present[block, None, None]
 
 
-def _describe(file: h5py.File, video: Video, scene: AbstractScene, course: Course, fps: float | None) -> None:
+def _describe(
+    file: h5py.File, video: Video, scene: AbstractScene, course: Course, fps: float | None, folder: Path
+) -> None:
     arrays = {
         "centroid": course.centroid,
         "heading": course.heading,
@@ -211,7 +227,12 @@ def _describe(file: h5py.File, video: Video, scene: AbstractScene, course: Cours
         "mm_per_pixel": scene.millimetres if isinstance(scene, DepthScene) else None,
     }
     scalars = course.scalars | ({"height": course.level} if video.depth else {})
-    finish_file(file, video.path, arrays | {f"scalars/{name}": each for name, each in scalars.items()}, facts)
+    finish_file(
+        file,
+        seen_from(folder, video.path),
+        arrays | {f"scalars/{name}": each for name, each in scalars.items()},
+        facts,
+    )
 
 
 def _note_doubts(video: Video, scene: AbstractScene, course: Course) -> None:

@@ -1,10 +1,13 @@
 """The claim of `conjugax fit` on its model file, and on the checkpoint beside it."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from conjugax.cli._outputs import check_outputs
+import safetensors
+
+from conjugax.cli._outputs import check_outputs, writing
 from conjugax.errors import FileError
 from conjugax.inference.checkpoint import Kept, discard
 from conjugax.io._files import DATA_SUFFIXES
@@ -22,9 +25,21 @@ def claimed(output: Path, plot: Path | None, checkpoint: Path | None, overwrite:
         yield kept
         return
     check_outputs([output, plot, kept.path], [])
-    with locked(output):
+    with locked(output), writing([plot], []):
+        if output.exists() and output.stat().st_size and not _is_from_fit(output):
+            raise FileError(f"{output}: it exists, and is not a model from a fit. Write to another file.")
         if output.exists() and not overwrite:
             raise FileError(f"{output}: it exists already. Write to another file, or add --overwrite.")
         remove_unfinished(output)
         yield kept
         discard(kept)
+
+
+def _is_from_fit(path: Path) -> bool:
+    """Whether it is a model file, and not that of a run, whose syllables must stay with it."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+        return metadata["format"] == "conjugax" and "preparation" not in json.loads(metadata["sections"])
+    except (OSError, ValueError, KeyError, safetensors.SafetensorError):
+        return False

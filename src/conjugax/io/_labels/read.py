@@ -77,7 +77,10 @@ def as_labelled(recordings: Mapping[Any, Any], choice: Choice) -> dict[str, Labe
 def _tables(source: Source, name: str) -> Iterator[tuple[str, Table]]:
     container = source.container()
     if container == "text":
-        yield name, _with_true_header(scan_table(source, read_text(source)).parse())
+        text = scan_table(source, read_text(source))
+        headings = [fold(heading) for row in text.header[:1] for heading in row]
+        names = [headings.index("name")] if {"syllable", "name"} <= set(headings) else []
+        yield name, _with_true_header(text.parse(verbatim=names))
     elif container == "npy":
         labels = np.load(source.path, allow_pickle=False).squeeze()
         if labels.ndim != 1:

@@ -191,8 +191,9 @@ def _names(table: Table, column: int, labels: pd.Categorical) -> dict[str, str]:
     named = _first(table, "name")
     if named is None or fold(table.names[column]) != "syllable" or _names_recordings(table):
         return {}
-    pairs = pd.DataFrame({"label": labels, "name": _texts(table.cells[named])}).dropna().drop_duplicates()
-    return dict(zip(pairs["label"], pairs["name"], strict=True))
+    pairs = pd.DataFrame({"label": labels, "name": table.cells[named]}).dropna().drop_duplicates()
+    names = {label: unescape(text_of(name)) for label, name in pairs.to_numpy()}
+    return {label: name for label, name in names.items() if name}
 
 
 def _signals(table: Table) -> dict[str, np.ndarray]:

@@ -46,18 +46,19 @@ def read_poses(files: Paths, *, keypoints: str | Iterable[str] | None = None) ->
 
 
 class PoseFile(NamedTuple):
-    """The tracks in a file, or why it is passed over; the notes on it; and a checksum of its first track."""
+    """The tracks in a file, or why it is passed over; the notes on it; a checksum of its first track; its hash."""
 
     tracks: list[Track]
     refusal: str | None
     notes: list[str]
     checksum: int = 0
+    sha256: str | None = None
 
 
 def read_file(source: Source, keypoints: str | Iterable[str] | None) -> PoseFile:
     names = _check_keypoints(keypoints)
     try:
-        with source.reading():
+        with source.hashed() as digest, source.reading():
             tracks = clean_tracks(source, _read_tracks(source, names))
     except OtherContentError as refusal:
         if source.named:
@@ -67,7 +68,7 @@ def read_file(source: Source, keypoints: str | Iterable[str] | None) -> PoseFile
         )
     if names and set(names) != set(own := tracks[0].keypoints):
         source.note(f"it names its own points ({listing(own)}), so --keypoints is not used.")
-    return PoseFile(tracks, None, list(source.notes), zlib.crc32(tracks[0].positions.data))
+    return PoseFile(tracks, None, list(source.notes), zlib.crc32(tracks[0].positions.data), digest)
 
 
 def poses_in(sources: list[Source], contents: list[PoseFile]) -> list[Recording]:
@@ -93,6 +94,7 @@ def poses_in(sources: list[Source], contents: list[PoseFile]) -> list[Recording]
             source.path,
             track.times,
             track.min_confidence,
+            read[source].sha256,
         )
         for name, (source, track) in zip(labels, pairs, strict=True)
     ]

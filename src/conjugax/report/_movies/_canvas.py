@@ -3,11 +3,11 @@
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
-import matplotlib as mpl
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+
+from conjugax.report.fonts import USUAL_FONT, font_file
 
 Colour = str | tuple[int, ...]
 
@@ -15,8 +15,16 @@ INK, ORANGE, WHITE = "#1d2730", "#f0700a", "#ffffff"
 
 
 @functools.cache
-def font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(mpl.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
+def font(size: int, text: str = "") -> ImageFont.FreeTypeFont:
+    """A font that has the characters of `text`, if one is installed."""
+    return ImageFont.truetype(font_file(text) or USUAL_FONT, size)
+
+
+def legible(text: str) -> str:
+    """The words of `text` that can be drawn, so that a name that no font has leaves its number alone."""
+    return (
+        text if font_file(text) else " ".join(word for word in text.split() if font_file(word) == USUAL_FONT)
+    )
 
 
 def dot(
@@ -61,5 +69,5 @@ def captioned(
     bar = 2 * math.ceil(0.8 * size)
     whole = Image.new("RGB", (picture.width, picture.height + bar), background)
     whole.paste(picture, (0, bar))
-    ImageDraw.Draw(whole).text((size / 2, bar / 2), text, colour, font(size), "lm")
+    ImageDraw.Draw(whole).text((size / 2, bar / 2), legible(text), colour, font(size, text), "lm")
     return whole

@@ -1,6 +1,5 @@
 """The page that shows the movies, and its figures."""
 
-import warnings
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +13,7 @@ from conjugax.report._movies._grids import FIELD
 from conjugax.report._relations import dendrogram, syllable_colours, transition_graph
 from conjugax.report._summary import COMMON
 from conjugax.report._templates import templates
+from conjugax.report.fonts import save_figure
 
 INDEX, SKELETONS, GRIDS, OVERLAYS, FIGURES = "index.html", "skeletons", "grids", "overlays", "figures"
 
@@ -54,10 +54,8 @@ def write_index(
 
 def _write_figures(segmentation: Segmentation, folder: Path) -> None:
     folder.mkdir()
-    with house_style(), warnings.catch_warnings():
-        # The page shows the SVG, whose text the browser sets in any script.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with house_style():
         for name, draw in {"dendrogram": dendrogram, "transitions": transition_graph}.items():
             figure = draw(segmentation)
-            figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
-            figure.savefig(folder / f"{name}.png", dpi=200)
+            save_figure(figure, folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
+            save_figure(figure, folder / f"{name}.png", dpi=200)

@@ -5,7 +5,7 @@ from PIL import Image, ImageDraw
 
 from conjugax.behavior import Segmentation
 from conjugax.report._drawing import bones_of
-from conjugax.report._movies._canvas import INK, ORANGE, WHITE, dot, font, skeleton
+from conjugax.report._movies._canvas import INK, ORANGE, WHITE, dot, font, legible, skeleton
 from conjugax.report._movies._footage import Footage
 from conjugax.report._relations import title
 
@@ -60,12 +60,12 @@ class Overlay:
         skeleton(pen, points, self._bones, "#5fd4f5", 2)
         dot(pen, points[self._front], 3.5, ORANGE)
 
-        text, colour = title(self._segmentation, syllable), self._colours[syllable]
-        half = np.array([font(16).getlength(text) / 2 + 6, 12])
+        text, colour = legible(title(self._segmentation, syllable)), self._colours[syllable]
+        half = np.array([font(16, text).getlength(text) / 2 + 6, 12])
         centre = track.centre[number] * track.body_length * self._scale
         clearance = 0.6 * track.body_length * self._scale[1] + half[1]
         above = centre[1] - clearance > half[1]
         middle = np.clip(centre + np.array([0, -clearance if above else clearance]), half, self._size - half)
         pen.rounded_rectangle([*(middle - half), *(middle + half)], 5, tuple(colour.tolist()), WHITE)
         is_light = colour @ [0.3, 0.6, 0.1] > 140
-        pen.text(tuple(middle), text, INK if is_light else WHITE, font(16), "mm")
+        pen.text(tuple(middle), text, INK if is_light else WHITE, font(16, text), "mm")
