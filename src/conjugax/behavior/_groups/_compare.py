@@ -1,6 +1,7 @@
 """The comparison of groups, from labels to tables."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ from conjugax.io._labels.read import as_labelled, read_labels
 from conjugax.io._labels.table import Choice, Labelled
 from conjugax.io._source import report_notes
 from conjugax.runtime import swap
+from conjugax.runtime.messages import note, some_of
 from conjugax.runtime.settings import check_choice, check_count, check_fps, check_positive, check_seed
 
 Labels = str | os.PathLike[str] | Segmentation | Mapping[Any, Any]
@@ -138,7 +140,7 @@ def compare(
         source = group_source(groups)
         table = read_groups(groups, source, Headings(recording_column, _listed(group_column), animal_column))
         report_notes([source])
-        recordings = _read(syllables, Choice(label_column, recording_column), source.path)
+        recordings = _read(syllables, Choice(label_column, recording_column), source.path, table["recording"])
         labelled = {name: bool(each.labels.notna().any()) for name, each in recordings.items()}
         roster = enrol(table, str(source.path), labelled, _listed(order), control)
         study = gather(recordings, roster.rows["recordings"].tolist(), fps)
@@ -200,10 +202,12 @@ def run_of(labels: str | os.PathLike[str]) -> Path:
     return next((each.parent for each in (given, *given.parents) if each.name == "syllables"), given)
 
 
-def _read(labels: Labels, choice: Choice, group_table: Path) -> dict[str, Labelled]:
+def _read(labels: Labels, choice: Choice, group_table: Path, wanted: Iterable[str]) -> dict[str, Labelled]:
     if isinstance(labels, str | os.PathLike):
         swap.settle(run_of(labels))
-        return read_labels(label_path(labels), choice, skip=[group_table])
+        return read_labels(
+            label_path(labels), choice, skip=[group_table, *_strays(label_path(labels), wanted)]
+        )
     if isinstance(labels, Segmentation):
         return as_labelled({name: labels.frames(name) for name in labels.syllables}, choice)
     if isinstance(labels, Mapping) and labels:
@@ -212,6 +216,22 @@ def _read(labels: Labels, choice: Choice, group_table: Path) -> dict[str, Labell
         "syllables must be a path, a Segmentation, or a mapping from each recording's name to its labels, "
         f"not {'an empty one' if isinstance(labels, Mapping) else type(labels).__name__}."
     )
+
+
+def _strays(folder: Path, wanted: Iterable[str]) -> list[Path]:
+    """The files that a user keeps among a run's tables, unless the table of groups names them."""
+    try:
+        own = json.loads((folder.parent / "run.json").read_bytes())["recordings"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+    names = {name.casefold().removesuffix(".csv").rpartition("/")[2] for name in (*own, *wanted)}
+    files = sorted(filter(Path.is_file, folder.rglob("[!.]*"))) if folder.name == "syllables" else []
+    strays = [path for path in files if path.name.casefold().removesuffix(".csv") not in names]
+    if strays:
+        note(
+            f"These files in {folder} are not the run's, and are left out: {some_of([each.name for each in strays])}."
+        )
+    return strays
 
 
 def _listed(names: str | Iterable[str]) -> list[str]:
