@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,7 +93,6 @@ def test_a_pickled_array_does_not_stop_its_folder(tmp_path, put):
     ("earlier", "later"),
     [
         ("m_superanimal_topviewmouse_hrnet_w32", "m_superanimal_topviewmouse_snapshot-hrnet_w32-004"),
-        ("m_pose_est_v2", "m_pose_est_v6"),
         ("init_save_data_AVG", "save_data_AVG0"),
     ],
 )
@@ -106,6 +106,18 @@ def test_a_trackers_later_pass_replaces_its_earlier_one(tmp_path, put, earlier, 
         }
     with pytest.warns(ConjugaxWarning, match="same video"):
         assert names(both) == [earlier, later]
+
+
+@pytest.mark.parametrize(
+    ("shift", "expected"), [(2, ["m_pose_est_v6"]), (90, ["m_pose_est_v2", "m_pose_est_v6"])]
+)
+def test_a_later_jabs_version_replaces_an_earlier_one_of_the_same_mouse(tmp_path, shift, expected):
+    body = np.random.default_rng(0).integers(10, 40, size=(30, 12, 2))
+    for version, points in [(2, body), (6, body + shift)]:
+        with h5py.File(tmp_path / f"m_pose_est_v{version}.h5", "w") as file:
+            file["poseest/points"], file["poseest/confidence"] = points, np.ones((30, 12))
+    with pytest.warns(ConjugaxWarning, match="later result|the points differ"):
+        assert names(tmp_path) == expected
 
 
 def test_a_file_given_twice_is_read_once(tmp_path, put):

@@ -10,7 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sleap_io.codecs import dataframe
 
 from conjugax import io
+from conjugax.behavior._checks import check_tracking
 from conjugax.behavior._cleaning import confident_points
+from conjugax.behavior._keypoints import choose_keypoints
+from conjugax.behavior._track import Coverage
 from conjugax.errors import ConjugaxWarning, FileError
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
@@ -271,6 +274,34 @@ def test_each_video_of_a_table_is_a_recording(tmp_path, layout):
     recordings = io.read_poses(save_sleap(tmp_path, videos[0] + videos[1], layout))
     assert [each.name for each in recordings] == ["a_day0", "a_day1"]
     assert_allclose(positions(recordings), POINTS)
+
+
+def test_spaces_and_unicode_forms_make_no_new_point_or_animal(tmp_path):
+    rows = ["0,f,é,1,2", "0,f,b,3,4", "0,m,é,5,6", "0,m,b,7,8", "1,f ,e\u0301,2,3", "1,f,b ,4,5"]
+    (tmp_path / "a.csv").write_text("\n".join(["frame,track,node,x,y", *rows]), encoding="utf-8")
+    female, _ = io.read_poses(tmp_path)
+    assert female.keypoints == ("é", "b")
+    assert female.positions.tolist() == [[[1, 2], [3, 4]], [[2, 3], [4, 5]]]
+
+
+def test_a_column_of_event_markers_names_no_points(tmp_path):
+    (tmp_path / "a.csv").write_text("frame,x,y,marker\n0,1,2,tone\n1,3,4,\n2,5,6,shock\n")
+    assert io.read_poses(tmp_path)[0].positions.tolist() == [[[1, 2]], [[3, 4]], [[5, 6]]]
+
+
+def test_a_keypoint_that_some_files_lack_is_noted_with_those_files(tmp_path):
+    for name, count in {"whole": 3, "short1": 2, "short2": 2}.items():
+        np.savez(tmp_path / name, positions=POINTS[0, :, :count], bodyparts=NODES[:count])
+    recordings = io.read_poses(tmp_path)
+    with pytest.warns(ConjugaxWarning, match=r"no tail.base in \S*short1.npz, \S*short2.npz\.$"):
+        choose_keypoints(recordings, recordings, (), None)
+
+
+def test_a_keypoint_that_is_mostly_filled_in_is_noted_with_its_recording():
+    missing = {"good": [0, 0, 0], "poor": [0, 40, 0]}
+    tracks = {name: Coverage(30, 1, 60, 60, np.array(each), np.zeros(3)) for name, each in missing.items()}
+    with pytest.warns(ConjugaxWarning, match=r"most frames: left ear \(in poor\)\."):
+        check_tracking(tracks, NODES)
 
 
 def test_a_row_for_each_point_with_times(tmp_path):

@@ -11,16 +11,17 @@ from conjugax import io
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 
+RAT_FRAMES = (12987, 14734, 13384, 14397, 14303, 14881, 13534, 14758, 14883, 13991, 13500, 15249)
 SHAPES = {
     "formats/anipose": [(246, 6, 3), (120, 15, 3)],
     "formats/dlc": [(962, 25, 2), (1000, 30, 3), (7200, 6, 2), *[(97, 14, 2)] * 2, *[(100, 14, 2)] * 3],
-    "formats/jabs": [(1800, 12, 2)],
+    "formats/jabs": [(1800, 12, 2)] * (1 + 4 + 3),
     "formats/lightning_pose": [(2000, 8, 2), (11, 12, 2)],
     "formats/nwb": [(10, 2, 2), (2330, 4, 2)],
     "formats/sleap": [*[(601, 1, 2)] * 3, *[(1100, 24, 2)] * 2, (120, 15, 2), (101, 14, 2)],
     "pose/freezing": [(6000, 8, 2)],
     "pose/mouse_pair": [(5700, 7, 2)] * 2,
-    "pose/rat_pairs": [(frames, 5, 2) for frames in (12987, 14734, 13384, 14397, 13500) for _ in "ab"],
+    "pose/rat_pairs": [(frames, 5, 2) for frames in RAT_FRAMES for _ in "ab"],
     "pose/topview": [(18485, 6, 2), (17918, 4, 2)],
     "video/openfield": [(2330, 4, 2)],
 }

@@ -102,6 +102,14 @@ def test_text_and_dates_are_left_out_of_a_data_frame(tmp_path, layout):
     assert sequence.index["index"][1].startswith("2024-03-02")
 
 
+def test_a_sheet_of_notes_is_left_out_of_a_workbook(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as workbook:
+        pd.DataFrame({"Read me": ["Rig 2, in 2024"]}).to_excel(workbook, sheet_name="Notes", index=False)
+        FRAME.to_excel(workbook, sheet_name="Data", index=False)
+    with pytest.warns(ConjugaxWarning, match="only the sheet 'Data'"):
+        assert_values(io.read_sequences(tmp_path), [A])
+
+
 def test_booleans_that_pytables_stored(tmp_path):
     with tables.open_file(tmp_path / "a.h5", "w") as file:
         file.create_array("/", "spikes", A > 0)

@@ -73,9 +73,21 @@ def _why_redundant(source: Source, kept: Source, files: dict[Source, list[Track]
         return f"the {kept.path.suffix} file beside it holds the same recording"
     if not source.named and kept.path.stem == f"{source.path.stem}_filtered":
         return "its _filtered version is read instead"
-    if not source.named and 0 < _stage(source) < _stage(kept):
+    # JABS's versions may be years apart, so the name alone does not show that they are of one video.
+    same_video = "_pose_est_v" not in source.path.stem or _follows(files[source][0], files[kept])
+    if not source.named and 0 < _stage(source) < _stage(kept) and same_video:
         return f"its tracker's later result, {kept.path.name}, is read instead"
     return None
+
+
+def _follows(track: Track, others: list[Track]) -> bool:
+    """Whether most points of the track lie within a fifth of the body of the same point in one of `others`."""
+    points = track.positions
+    if any(other.positions.shape != points.shape for other in others):
+        return False
+    extents = np.linalg.norm(np.fmax.reduce(points, axis=1) - np.fmin.reduce(points, axis=1), axis=-1)
+    nearest = np.fmin.reduce([np.linalg.norm(other.positions - points, axis=-1) for other in others])
+    return bool(2 * np.sum(nearest <= np.nanmedian(extents) / 5) > np.isfinite(points[..., 0]).sum())
 
 
 def _same(track: Track, kept: Track) -> bool:

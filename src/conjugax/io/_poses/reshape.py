@@ -82,8 +82,11 @@ def _stack_slots(table: Table, slots: list[str]) -> Table:
 def _join_points(table: Table, column: int, keys: list[str]) -> Table:
     """From a row for each point, which `column` names. The `keys` tell its frame and its animal."""
     cells = _columns(table)
-    points = cells.iloc[:, column].astype(str)
-    owners = [cells[name] for name in keys]
+    points = pd.Series(table.words(column)).fillna("")
+    owners = [
+        pd.Series(table.words(table.names.index(name))) if TRACK_NAME.fullmatch(fold(name)) else cells[name]
+        for name in keys
+    ]
     repeats = cells.groupby([*owners, points], dropna=False).cumcount()
     instances = cells.groupby([*owners, repeats], dropna=False).ngroup().to_numpy()
     _, first = np.unique(instances, return_index=True)

@@ -185,7 +185,7 @@ def _place_rows(table: Table, rows: Track, times: np.ndarray | None) -> list[Tra
 def _track_labels(table: Table) -> np.ndarray | None:
     for column, name in enumerate(table.names):
         if TRACK_NAME.fullmatch(fold(name)) and table.cells[column].nunique(dropna=False) > 1:
-            return np.array(table.cells[column].astype(object).fillna(""), dtype=str)
+            return np.array([word or "" for word in table.words(column)])
     if "frame_idx" in table.names and not table.cells[table.names.index("frame_idx")].is_unique:
         return np.full(len(table.cells), "")  # SLEAP writes a row for each detection, with or without tracks.
     return None

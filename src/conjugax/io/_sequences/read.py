@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,9 +22,11 @@ from conjugax.io._sequences.tables import from_one, table_sequence
 from conjugax.io._sequences.video import read_video
 from conjugax.io._source import OtherContentError, Source, listing, report_notes
 from conjugax.io._table import match_columns
-from conjugax.io._text import read_text, scan_table
+from conjugax.io._text import read_sheets, scan_table
 from conjugax.io._variables import open_variables
 from conjugax.runtime.storage import SpillStore
+
+_NUMBER_CELL = re.compile(r"(^|,)-?\d[-+.e\d]*(,|$)", re.MULTILINE)
 
 
 def read_sequences(
@@ -135,7 +138,7 @@ def _sequences_in(source: Source, choice: Choice, store: SpillStore) -> list[Cho
     if container == "midi":
         return _tunes(source, choice)
     if container == "text":
-        text = read_text(source)
+        text = _sheet_of_numbers(source)
         if is_ldac(source, text):
             if choice.covariates:
                 raise source.error(f"LDA-C holds only counts. Leave out --{next(iter(choice.covariates))}.")
@@ -151,6 +154,20 @@ def _sequences_in(source: Source, choice: Choice, store: SpillStore) -> list[Cho
                 ]
     with open_variables(source, container) as variables:
         return array_sequences(source, variables, choice, store)
+
+
+def _sheet_of_numbers(source: Source) -> str:
+    """The text of a file, or of the one sheet of a workbook that is more than notes."""
+    sheets = read_sheets(source)
+    if len(sheets) == 1:
+        return next(iter(sheets.values()))
+    data = [title for title, text in sheets.items() if _NUMBER_CELL.search(text)]
+    if len(data) != 1:
+        raise source.other_content(
+            f"it has several sheets ({listing(sheets)}). Save the one that you mean alone."
+        )
+    source.note(f"only the sheet {data[0]!r} is read, as the others hold no numbers.")
+    return sheets[data[0]]
 
 
 def _video(source: Source, choice: Choice, store: SpillStore) -> Chosen:
