@@ -27,6 +27,7 @@ nav:
       - annotations.md
       - compare.md
       - export.md
+      - outputs.md
   - Fitting:
       - models/index.md
       - fitting.md

@@ -58,6 +58,8 @@ def _configure_process() -> None:
     gc.set_threshold(*gc.get_threshold()[:2], 200)
     atexit.register(gc.freeze)
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+    # HDF5 opens nothing on a drive that refuses its locks.
+    os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
 
 
 def _show_warnings_as_notes() -> None:
