@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 from conjugax.errors import ConjugaxWarning, FileError
@@ -175,3 +176,18 @@ def test_columns_can_be_named_and_combined_and_a_likely_animal_column_is_pointed
 def test_an_ambiguous_table_of_groups_is_refused(tmp_path, text, message):
     with pytest.raises(FileError, match=message):
         groups_in(saved(tmp_path, text))
+
+
+def test_a_name_that_was_retyped_does_not_split_the_recording(tmp_path):
+    text = "frame,syllable,name\n0,0,walk\n1,0,walk\n2,1,rear\n3,0,Walk.\n4,1,rear\n"
+    found = read_labels(saved(tmp_path, text), Choice())
+    assert {name: each.names for name, each in found.items()} == {"m1": {"0": "walk", "1": "rear"}}
+
+
+@pytest.mark.parametrize(("copy", "beside"), [("m1.xlsx", "notes.md"), ("mine.xlsx", "run.json")])
+def test_a_workbook_that_a_user_saved_among_label_files_is_no_recording(tmp_path, copy, beside):
+    saved(tmp_path, "{}", beside)
+    path = saved(tmp_path, "frame,syllable\n0,3\n1,4\n", "syllables/m1.csv")
+    pd.read_csv(path).to_excel(path.with_name(copy), index=False)
+    with pytest.warns(ConjugaxWarning, match=f"{copy}: passed over"):
+        assert labels_in(path.parent) == {"m1": "3 4"}

@@ -84,8 +84,10 @@ def _numbers_columns(source: Source, cells: list[str], sample: list[list[str]]) 
 
 def _header_end(head: list[list[str]], first: int) -> int:
     """A DeepLabCut header runs down to its row of x and y, and pandas may put the index's name below that."""
+    # A pose table that was read and saved again has row numbers even beside its header.
+    margin = 1 if head[first][1:2] == ["scorer"] else 0
     for row in range(first + 1, min(first + 4, len(head))):
-        cells = head[row][1:]  # A table that was read and saved again has row numbers even beside its header.
+        cells = head[row][margin:]
         if {"x", "y"} <= {cell.casefold() for cell in head[row]} and not any(map(is_number, cells)):
             below = head[row + 1] if row + 1 < len(head) else [""]
             return row + 1 + (is_word(below[0]) and not any(below[1:]))

@@ -127,7 +127,7 @@ def _joined_by_video(parts: list[Part], is_recording: IsRecording) -> list[Part]
 
 def _grouped(table: Table, column: int | None) -> dict[str, Table]:
     """The rows for each value of the column, however it is typed. An empty cell repeats the one above it."""
-    if column is None or table.cells[column].isna().all():
+    if column is None or pd.isna(table.words(column)).all():
         return {"": table}
     assert table.lines is not None
     values = pd.Series(table.words(column)).ffill().bfill()

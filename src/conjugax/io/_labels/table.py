@@ -118,11 +118,18 @@ def _recording_column(table: Table, choice: Choice) -> int | None:
 
 
 def _names_recordings(table: Table) -> bool:
-    """Whether a syllable has several values of `name`, which keypoint-MoSeq's data frame uses for the recording."""
+    """Whether `name` is the recording's, as in keypoint-MoSeq's data frame, and not the syllable's."""
     name, syllable = _first(table, "name"), _first(table, "syllable")
     if name is None or syllable is None:
         return False
-    return bool(table.cells[[syllable, name]].dropna().drop_duplicates()[syllable].duplicated().any())
+    pairs = table.cells[[syllable, name]].dropna()
+    if pairs.drop_duplicates()[syllable].is_unique:
+        return False
+    # A syllable has several names. Unless the rows are stacked recordings, one was only retyped.
+    frame = _first(table, FRAME_NAME)
+    if frame is not None and table.cells[frame].dropna().duplicated().any():
+        return True
+    return bool(pairs[name].ne(pairs[name].shift()).sum() == pairs[name].nunique())
 
 
 def _label_column(table: Table, choice: Choice, owner: int | None) -> int:
@@ -191,8 +198,9 @@ def _names(table: Table, column: int, labels: pd.Categorical) -> dict[str, str]:
     named = _first(table, "name")
     if named is None or fold(table.names[column]) != "syllable" or _names_recordings(table):
         return {}
-    pairs = pd.DataFrame({"label": labels, "name": table.cells[named]}).dropna().drop_duplicates()
-    names = {label: unescape(text_of(name)) for label, name in pairs.to_numpy()}
+    pairs = pd.DataFrame({"label": labels, "name": table.cells[named]})
+    commonest_last = pairs.astype(object).value_counts(ascending=True).index
+    names = {label: unescape(text_of(name)) for label, name in commonest_last}
     return {label: name for label, name in names.items() if name}
 
 
