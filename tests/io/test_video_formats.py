@@ -74,6 +74,32 @@ def test_dropped_frames_leave_a_gap_in_the_times_and_are_no_sign_of_a_short_file
     assert_array_equal(Timeline.of(video.times).recorded, KEPT)
 
 
+def test_a_sequence_has_a_missing_frame_and_a_time_for_each_that_was_dropped(tmp_path):
+    with pytest.warns(ConjugaxWarning, match="7 dropped frames"):
+        (sequence,) = read_sequences(record(tmp_path / "a.mp4", times=KEPT / 30))
+    assert numbers_of(sequence.values[KEPT]) == list(range(60))
+    assert np.isnan(sequence.values[20:27]).all()
+    assert_allclose(sequence.index["time"], np.arange(67) / 30, atol=1e-6)
+
+
+def test_a_packet_that_holds_no_frame_becomes_a_gap(tmp_path):
+    """MPEG-4 encoders mark a skipped frame with a packet that says it is not coded."""
+    whole = record(tmp_path / "a.avi", codec="mpeg4", options={"g": "1"})
+    with av.open(str(whole)) as source, av.open(str(tmp_path / "b.avi"), "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0], opaque=True)
+        for number, packet in enumerate(each for each in source.demux() if each.size):
+            # A start code; then a P frame, no whole seconds, a marker, 5 bits of time, a marker, and "not coded".
+            kept = av.Packet(b"\0\0\1\xb6\x55\x4f") if number == 40 else packet
+            kept.pts = kept.dts = number
+            kept.time_base = Fraction(1, 30)
+            kept.stream = stream
+            target.mux(kept)
+    with pytest.warns(ConjugaxWarning):
+        (sequence,) = read_sequences(tmp_path / "b.avi")
+    assert np.flatnonzero(np.isnan(sequence.values[:, 0, 0])).tolist() == [40]
+    assert numbers_of(sequence.values[41:]) == list(range(41, 60))
+
+
 def test_jitter_and_a_change_of_rate_are_kept_and_are_no_gaps(tmp_path):
     jittery = np.arange(60) / 30 + np.append(0, np.random.default_rng(0).uniform(-0.006, 0.006, 59))
     slowing = np.append(np.arange(120) / 30, 4 + np.arange(60) / 20)

@@ -37,7 +37,6 @@ class LazyArray:
         item: this view's place on that array's leading axes.
         first_row: the row at which this view starts.
         chosen: the numbers of the columns that it shows, if not all.
-        divisor: what every value is divided by.
         columns: the names of its columns, if they have any.
     """
 
@@ -47,7 +46,6 @@ class LazyArray:
     item: tuple[int, ...] = ()
     first_row: int = 0
     chosen: list[int] | None = None
-    divisor: int = 1
     columns: list[str] | None = None
 
     @property
@@ -85,8 +83,6 @@ class LazyArray:
             values = values.reshape(len(values), math.prod(values.shape[1:]))[:, self.chosen]
         values = np.array(values, self.dtype)
         release_pages(array)
-        if self.divisor != 1:
-            values /= self.divisor
         return values.reshape(len(values), *self.shape[1:])
 
     def unstack(self) -> list[Self]:

@@ -173,7 +173,7 @@ def _sheet_of_numbers(source: Source) -> str:
 def _video(source: Source, choice: Choice, store: SpillStore) -> Chosen:
     if given := [*choice.covariates, *["columns"] * bool(choice.columns)]:
         raise source.error(f"a video holds only pictures. Leave out --{given[0]}.")
-    return Chosen("", read_video(source, choice.shape and choice.shape[:2], store))
+    return read_video(source, choice.shape and choice.shape[:2], store)
 
 
 def _tunes(source: Source, choice: Choice) -> list[Chosen]:
