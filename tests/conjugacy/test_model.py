@@ -10,7 +10,7 @@ import conjugax as cx
 from benchmarks.conjugacy import renamed, simulate, switching_lds
 from conjugax.conjugacy import Categories, LogJointModel
 from conjugax.data.prepare import for_training
-from conjugax.energy.messages import add
+from conjugax.energy.belief import add
 from conjugax.errors import DataError, ModelError
 from tests.compiling import quick_jit
 from tests.manual import pages

@@ -9,9 +9,8 @@ from scipy import stats
 import conjugax as cx
 from benchmarks.tracked import turn
 from conjugax.data.prepare import for_training
-from conjugax.energy.belief import Belief
+from conjugax.energy.belief import Belief, filled
 from conjugax.energy.factors.base import AbstractFactor
-from conjugax.energy.messages import filled
 from conjugax.models.keypoints.factors import Skeleton
 
 LENGTHS, POINTS, SIZE, LAGS, STATES = (8, 6), 4, 2, 2, 3

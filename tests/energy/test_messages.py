@@ -7,10 +7,9 @@ import pytest
 
 import conjugax as cx
 from conjugax.data.prepare import for_training
-from conjugax.energy.belief import Belief
+from conjugax.energy.belief import Belief, filled
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.factors.base import AbstractFactor
-from conjugax.energy.messages import filled
 
 MODELS = {
     "diagonal": cx.HMM(2, emission="diagonal"),

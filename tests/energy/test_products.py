@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from conjugax.chains import native
-from conjugax.energy.factors import products
+from conjugax.energy.factors import regression
 from tests.compiling import quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -42,9 +42,11 @@ def exact(*case):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float64", 1e-14)])
 def test_both_sums_at_sizes_that_reach_every_tile(dtype, tolerance):
     cases = [problem(*sizes, dtype) for sizes in [(1, 1, 1, 1), (97, 3, 5, 2), (2200, 19, 19, 11)]]
-    found = quick_jit(lambda cases: [(products.distances(*x[:2]), products.gram(*x[1:])) for x in cases])(
-        cases
-    )
+    found = quick_jit(
+        lambda cases: [
+            (regression.squared_distances(*x[:2]), regression.weighted_gram(*x[1:])) for x in cases
+        ]
+    )(cases)
     for case, (distances, gram) in zip(cases, found, strict=True):
         expected = exact(*case)
         assert (distances.dtype, gram.dtype) == (dtype, "float64")
@@ -59,7 +61,7 @@ def test_a_batch_of_labelled_frames_and_a_share_of_nan():
     labels = np.random.default_rng(0).integers(3, size=(2, 70))
     shares = np.eye(3)[labels]
     shares[1, 5, labels[1, 5]] = np.nan
-    found = quick_jit(jax.vmap(products.gram, (None, 0, None, 0)))(rows, shares, weights, labels)
+    found = quick_jit(jax.vmap(regression.weighted_gram, (None, 0, None, 0)))(rows, shares, weights, labels)
     assert_allclose(found, np.einsum("btk,t,ti,tj->bkij", shares, weights, rows, rows), rtol=1e-12)
     assert np.isnan(found).all((2, 3)).sum() == 1
 
@@ -68,7 +70,9 @@ def test_a_batch_of_labelled_frames_and_a_share_of_nan():
 def test_a_far_outlier_counts_however_small_its_share():
     rows, shares = np.ones((70, 2), "float32"), np.ones((70, 1), "float32")
     rows[3, 1], shares[3] = 1e6, 1e-11
-    assert_allclose(quick_jit(products.gram)(rows, shares, np.ones(70, "float32"))[0, 1, 1], 79, rtol=1e-6)
+    assert_allclose(
+        quick_jit(regression.weighted_gram)(rows, shares, np.ones(70, "float32"))[0, 1, 1], 79, rtol=1e-6
+    )
 
 
 def test_derivatives_agree_with_differences():
@@ -77,7 +81,10 @@ def test_derivatives_agree_with_differences():
     direction = [direction[0], direction[1][:20], np.ones((20, 3)), np.ones(20)]
 
     def total(projector, rows, shares, weights):
-        return products.distances(projector, rows).sum() + products.gram(rows, shares, weights).sum()
+        return (
+            regression.squared_distances(projector, rows).sum()
+            + regression.weighted_gram(rows, shares, weights).sum()
+        )
 
     def along(step):
         return sum(x.sum() for x in exact(*(p + step * d for p, d in zip(point, direction, strict=True))))

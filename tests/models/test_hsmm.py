@@ -7,8 +7,7 @@ from scipy.special import softmax
 
 import conjugax as cx
 from conjugax.data.batch import Batch
-from conjugax.energy.blocks.durations import DurationLaw, Durations, duration_law
-from conjugax.energy.blocks.semi_markov import SemiMarkovStates
+from conjugax.energy.blocks.semi_markov import DurationLaw, Durations, SemiMarkovStates, duration_law
 from conjugax.errors import ModelError
 from tests.models.dense_oracles import aligned, gaussian_evidence, never_falls, ragged, smooth
 

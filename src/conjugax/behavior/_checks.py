@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.behavior._series import quantile, thinned
 from conjugax.behavior._study import Study, path_of
 from conjugax.behavior._track import Coverage
 from conjugax.errors import DataError, ShuffledFramesWarning
+from conjugax.runtime.messages import note, some_of
 
 _FEWEST_STEPS = 30
 _FEWEST_BOUTS, ENOUGH_BOUTS = 50, 500

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from conjugax.behavior._cleaning import confident_points
-from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._reading import origin
 from conjugax.behavior._series import is_seen, quantile, thinned
 from conjugax.errors import DataError
 from conjugax.io import Recording
+from conjugax.runtime.messages import note, some_of
 
 ON_REQUEST = "ignored on request"
 _RARELY = 0.2

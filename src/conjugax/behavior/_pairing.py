@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
-from conjugax.behavior._notes import some_of
+from conjugax.runtime.messages import some_of
 
 _Key = TypeVar("_Key")
 

@@ -1,20 +1,20 @@
 """The energy, and inference over its local blocks."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.belief import Belief, Beliefs, add, filled
 from conjugax.energy.blocks.local import AbstractLocal
 from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal, Optimized
-from conjugax.energy.factors.base import AbstractFactor, Prior
-from conjugax.energy.messages import add, filled
+from conjugax.energy.factors.base import AbstractFactor, Factor, Prior
 from conjugax.errors import ModelError
 
 Guess = Callable[["Energy", Beliefs, Batch], Mapping[str, PyTree]]
@@ -25,7 +25,7 @@ _LOCAL_TOLERANCE = 1e-6  # nats a frame
 
 @final
 class Energy(eqx.Module):
-    """log p(data, blocks) = Σ factors + Σ the blocks' own priors.
+    """A model's log joint density: log p(data, blocks) = Σ factors + Σ the blocks' own priors.
 
     Args:
         blocks: by name. Local blocks are updated in the order given; put the largest chain of states last,
@@ -55,7 +55,8 @@ class Energy(eqx.Module):
         self.locals = {name: block for name, block in blocks.items() if isinstance(block, AbstractLocal)}
         self.factors = tuple(factor for factor in factors if not isinstance(factor, Prior))
         self.priors = tuple(factor for factor in factors if isinstance(factor, Prior))
-        self.guess, self.most_sweeps = guess, most_sweeps
+        self.guess = guess
+        self.most_sweeps = most_sweeps
         self.order = tuple(blocks)
         if strays := blocks.keys() - self.globals.keys() - self.locals.keys():
             raise ModelError(f"{min(strays)!r} is not a block; wrap a family in Global or Local.")
@@ -70,8 +71,8 @@ class Energy(eqx.Module):
     def stages(self) -> list[tuple[str, ...]]:
         """The conjugate global blocks, in groups that share no factor and so can be updated at once."""
         stages: list[list[str]] = [[]]
+        terms: tuple[Any, ...] = (*self.factors, *self.priors)
         for name in self._named(AbstractConjugate):
-            terms: tuple[Any, ...] = (*self.factors, *self.priors)
             neighbours = {other for term in terms if name in term.blocks for other in term.blocks}
             if not any(map(neighbours.isdisjoint, stages)):
                 stages.append([])
@@ -92,16 +93,20 @@ class Energy(eqx.Module):
         return tuple(name for name in self.order if isinstance(blocks[name], kind))
 
     def start(self) -> dict[str, PyTree]:
+        """Neutral values of the global blocks."""
         return {name: block.start() for name, block in self.globals.items()}
 
     def local_start(self, beliefs: Beliefs, batch: Batch) -> dict[str, PyTree]:
+        """The statistics from which the local blocks set out."""
         neutral = {name: block.start(batch) for name, block in self.locals.items()}
         return neutral if self.guess is None else {**neutral, **self.guess(self, beliefs, batch)}
 
     def points(self, values: Mapping[str, PyTree]) -> dict[str, Belief]:
+        """The beliefs that the global blocks equal these values."""
         return {name: block.point(values[name]) for name, block in self.globals.items()}
 
     def estimates(self, beliefs: Beliefs) -> dict[str, PyTree]:
+        """The value that best stands for the belief about each global block."""
         return {name: block.estimate(beliefs[name]) for name, block in self.globals.items()}
 
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
@@ -118,9 +123,8 @@ class Energy(eqx.Module):
 
     def global_bound(self, beliefs: Beliefs) -> Float[Array, ""]:
         """The part of the objective that does not grow with the data."""
-        terms = [beliefs[name].bound for name in self.globals] + [
-            prior.log_density(beliefs) for prior in self.priors
-        ]
+        terms = [beliefs[name].bound for name in self.globals]
+        terms += [prior.log_density(beliefs) for prior in self.priors]
         return functools.reduce(jnp.add, terms, jnp.zeros(()))
 
     def infer(
@@ -137,7 +141,11 @@ class Energy(eqx.Module):
         An `exact` energy needs one sweep. With a `key` the blocks are drawn instead, `sweeps` times.
 
         Args:
+            beliefs: about the global blocks, by name.
+            batch: the frames.
             start: statistics of the local blocks to carry on from.
+            sweeps: the most updates of each block.
+            key: for drawing the blocks.
             tolerance: the least change in the bound, in nats a frame, that is worth another sweep.
         """
         start = start or self.local_start(beliefs, batch)
@@ -159,11 +167,8 @@ class Energy(eqx.Module):
         def again(loop: tuple) -> tuple:
             count, found, bound, _ = loop
             statistics = {name: belief.statistics for name, belief in found.items()}
-            return (
-                count + 1,
-                *sweep(statistics, None if key is None else jax.random.fold_in(key, count)),
-                bound,
-            )
+            found, improved = sweep(statistics, None if key is None else jax.random.fold_in(key, count))
+            return count + 1, found, improved, bound
 
         blank, zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(sweep, start, key))
         first = {name: eqx.tree_at(lambda b: b.statistics, blank[name], start[name]) for name in blank}
@@ -174,11 +179,13 @@ class Energy(eqx.Module):
         self, shared: Beliefs, batch: Batch, start: Mapping[str, PyTree], key: PRNGKeyArray | None
     ) -> tuple[dict[str, Belief], Array]:
         """Updates each local block once, and gives the bound after that. Unlike `infer`, it has gradients."""
-        names, plain = self._named(AbstractLocal), batch.unweighted()
+        names = self._named(AbstractLocal)
+        plain = batch.unweighted()
         beliefs = {**shared, **{name: Belief(statistics) for name, statistics in start.items()}}
         for name, own_key in zip(names, split(key, len(names)), strict=True):
             message_key, draw_key = split(own_key, 2)
-            message, block = self.message(name, beliefs, plain, message_key), self.locals[name]
+            message = self.message(name, beliefs, plain, message_key)
+            block = self.locals[name]
             beliefs[name] = (
                 block.expect(message, batch) if key is None else block.sample(message, batch, draw_key)
             )
@@ -198,7 +205,14 @@ class Energy(eqx.Module):
 
 
 class Inferred(NamedTuple):
-    """Beliefs about every block given one batch, and the bound on its log likelihood."""
+    """Beliefs about every block given one batch, and the bound on its log likelihood.
+
+    Attributes:
+        energy: the model.
+        beliefs: about the global and the local blocks, by name.
+        batch: the frames.
+        bound: the lower bound, which is the log likelihood itself if the energy is `exact`.
+    """
 
     energy: Energy
     beliefs: Beliefs
@@ -217,4 +231,51 @@ class Inferred(NamedTuple):
 
 
 def split(key: PRNGKeyArray | None, count: int) -> Sequence[Any]:
+    """`jax.random.split`, for a key that may be None."""
     return [None] * count if key is None else list(jax.random.split(key, count))
+
+
+def check_affine(energy: Energy, batches: Iterable[Batch]) -> None:
+    """Refuses a factor that is given as a function and is not affine. The methods would silently misfit it."""
+    if not (pairs := _pairs_to_check(energy)):
+        return
+    for (factor, name), bent in zip(pairs, _bends(energy, next(iter(batches))), strict=True):
+        if bent:
+            raise ModelError(
+                f"The factor on {', '.join(factor.blocks)} is not finite and affine in the statistics of "
+                f"{name!r}. Write it in those statistics, or make {name!r} an Optimized block."
+            )
+
+
+def _pairs_to_check(energy: Energy) -> list[tuple[Factor | Prior, str]]:
+    factors = [factor for factor in (*energy.factors, *energy.priors) if isinstance(factor, Factor | Prior)]
+    return [
+        (factor, name)
+        for factor in factors
+        for name in factor.blocks
+        if name in energy.locals or isinstance(energy.globals[name], AbstractConjugate)
+    ]
+
+
+@eqx.filter_jit
+def _bends(energy: Energy, batch: Batch) -> list[Bool[Array, ""]]:
+    """For each pair, whether the factor's midpoint between two random points differs from their average."""
+    keys = (jax.random.key(seed) for seed in itertools.count())
+
+    def nudged(statistics: PyTree) -> PyTree:
+        return jax.tree.map(lambda t: t + jax.random.uniform(next(keys), t.shape, t.dtype), statistics)
+
+    beliefs = energy.points(energy.start())
+    beliefs |= {name: Belief(block.start(batch)) for name, block in energy.locals.items()}
+
+    def bends(factor: Factor | Prior, name: str) -> Array:
+        ends = nudged(beliefs[name].statistics), nudged(beliefs[name].statistics)
+        points = jax.tree.map(lambda a, b: jnp.stack([a, b, (a + b) / 2]), *ends)
+        extra = () if isinstance(factor, Prior) else (batch,)
+        terms = jax.vmap(lambda t: factor.log_density({**beliefs, name: Belief(t)}, *extra))(points)
+        if terms.ndim == 3:
+            terms = jnp.where(batch.mask, terms, 0)
+        slack = jnp.sqrt(jnp.finfo(batch.dtype).eps) * (1 + jnp.abs(terms).max())
+        return ~jnp.all(jnp.abs(terms[0] + terms[1] - 2 * terms[2]) <= slack)
+
+    return [bends(*pair) for pair in _pairs_to_check(energy)]

@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.energy.pieces.links import Wanted
+from conjugax.energy.long_chains import Wanted
 from conjugax.errors import DataError, FitError, ModelError
 from conjugax.fitting import queries
 from conjugax.fitting.planning import Purpose, planned

@@ -7,8 +7,8 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
-from conjugax.energy.affinity import check_affine
 from conjugax.energy.blocks.zeros import blocks_with_zeros, with_blocks
+from conjugax.energy.energy import check_affine
 from conjugax.errors import ModelError
 from conjugax.fitting.asking import for_queries, likelihood
 from conjugax.fitting.planning import planned

@@ -13,8 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.minibatches import Stream, hold_out, rows_of
-from conjugax.data.windows import cut
+from conjugax.data.minibatches import Stream, cut, hold_out, rows_of
 from conjugax.errors import FitError
 from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.devices import divided, mesh_of, replicated, summed, undivided

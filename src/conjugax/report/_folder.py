@@ -12,10 +12,10 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from conjugax.behavior._notes import some_of
 from conjugax.errors import FileError
 from conjugax.runtime import swap
 from conjugax.runtime.atomic import locked, unwritable
+from conjugax.runtime.messages import some_of
 from conjugax.runtime.swap import STAGING, WORK, Listing
 
 SCRATCH = Path(WORK, "scratch")

@@ -9,8 +9,8 @@ import pandas as pd
 from conjugax.behavior._groups._permutation import Tester
 from conjugax.behavior._groups._roster import Roster
 from conjugax.behavior._groups._study import Study
-from conjugax.behavior._notes import note, some_of
 from conjugax.io._table import fold
+from conjugax.runtime.messages import note, some_of
 
 _UNEQUAL_TIME = 1.5
 _BRIEF = 0.2  # of the median animal's labelled time

@@ -10,11 +10,11 @@ import pandas as pd
 
 from conjugax.behavior._bouts import NO_ANIMAL, bouts, transition_counts
 from conjugax.behavior._groups._effects import ratio
-from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._series import thinned
 from conjugax.errors import DataError
 from conjugax.io._labels.table import SIZES, Labelled
 from conjugax.io.stamps import check_rate
+from conjugax.runtime.messages import note, some_of
 
 KINEMATICS = ("speed", "turning", *SIZES)
 _SAME_RATE = 0.005  # Rates that are this close differ only by the rounding of their files' times.

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.windows import subsample
+from conjugax.data.minibatches import subsample
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.local import AbstractLocal, Local
 from conjugax.energy.blocks.parameters import Global

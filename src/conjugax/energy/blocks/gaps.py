@@ -16,8 +16,14 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.blocks.local import AbstractLocal
 from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor
-from conjugax.energy.factors.design import Design, delayed
-from conjugax.energy.factors.quadratic import LOG_TWO_PI, gram_message, joint_precision, log_kernel
+from conjugax.energy.factors.quadratic import (
+    LOG_TWO_PI,
+    Design,
+    delayed,
+    gram_message,
+    joint_precision,
+    log_kernel,
+)
 from conjugax.energy.factors.regression import student_scales
 
 
@@ -68,7 +74,7 @@ class MissingCells(AbstractLocal):
         chains, spare = self._chains(message, batch)
         value = jax.vmap(BandedGaussianChain.sample)(chains, jax.random.split(key, batch.shape[0]))
         log_normalizer = jax.vmap(BandedGaussianChain.log_normalizer)(chains) - spare * LOG_TWO_PI / 2
-        return Belief(self._products(value), value, message, jnp.zeros_like(log_normalizer), log_normalizer)
+        return Belief.of_draw(self._products(value), value, message, log_normalizer)
 
     def _chains(self, message: GapStatistics, batch: Batch) -> tuple[BandedGaussianChain, Array]:
         spare = ~Packing.of(batch).packed_missing
@@ -92,7 +98,8 @@ class GapRegression(AbstractEvidence):
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "emission", "gaps"))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
-        frames, statistics = self._frames(batch), beliefs[self.blocks[1]].statistics
+        frames = self._frames(batch)
+        statistics = beliefs[self.blocks[1]].statistics
         moments = self._moments(beliefs[self.blocks[2]].statistics, batch, frames)
         distances = jnp.einsum("brij,kij->brk", moments, joint_precision(statistics))
         terms = (log_kernel(distances, batch.values.shape[-1], self.dof) + statistics[3]).astype(batch.dtype)
@@ -102,7 +109,8 @@ class GapRegression(AbstractEvidence):
     def parameter_message(
         self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None
     ) -> PyTree:
-        frames, n = self._frames(batch), batch.values.shape[-1]
+        frames = self._frames(batch)
+        n = batch.values.shape[-1]
         moments, pull_back = jax.vjp(
             lambda t: self._moments(t, batch, frames), beliefs[self.blocks[2]].statistics
         )
@@ -122,17 +130,19 @@ class GapRegression(AbstractEvidence):
         self, statistics: GapStatistics, batch: Batch, frames: Array
     ) -> Float[Array, "batch touching q q"]:
         """E[vv'] for the rows v = (lags, inputs, 1, frame), which is affine in `statistics`."""
-        packing, lags, n = Packing.of(batch), self.design.lags, batch.values.shape[-1]
-        window = jnp.maximum(
-            frames[..., None] - jnp.roll(jnp.arange(lags + 1), -1), 0
-        )  # the lags, then the frame
+        packing = Packing.of(batch)
+        lags = self.design.lags
+        n = batch.values.shape[-1]
+        ages = jnp.roll(jnp.arange(lags + 1), -1)  # the lags, then the frame
+        window = jnp.maximum(frames[..., None] - ages, 0)
         slots, missing, known = (
             _gather(array, window) for array in (packing.slots, packing.missing, batch.values)
         )
         means = _gather(statistics.means, slots) * missing
 
         def pairs(products: Array, slots: Array) -> Array:
-            row, column = slots[:, :, None], slots[:, None, :]
+            row = slots[:, :, None]
+            column = slots[:, None, :]
             blocks = -products.at[jnp.maximum(row, column), jnp.abs(row - column)].get(
                 mode="fill", fill_value=0
             )
@@ -167,9 +177,11 @@ class FirstFrames(AbstractFactor):
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
         mean, variance = beliefs[self.blocks[0]].statistics
         values = batch.values[:, : self.lags]
-        squares, counted = (values - mean) ** 2, batch.observed[:, : self.lags]
+        squares = (values - mean) ** 2
+        counted = batch.observed[:, : self.lags]
         if len(self.blocks) > 1:
-            (products, means), packing = beliefs[self.blocks[1]].statistics, Packing.of(batch)
+            (products, means) = beliefs[self.blocks[1]].statistics
+            packing = Packing.of(batch)
             second = -2 * jnp.diagonal(products[:, :, 0], axis1=-2, axis2=-1)
             squares += packing.unpack(second - 2 * mean * means)[:, : self.lags]
             counted |= packing.missing[:, : self.lags]

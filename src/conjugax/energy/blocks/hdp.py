@@ -95,12 +95,14 @@ class HierarchicalTransitions(AbstractConjugate):
 
         The r-th transition from i to j was, with probability αβ_j / (αβ_j + κ[i = j] + r).
         """
-        ends, pseudo = jnp.cumsum(counts.ravel()), self._pseudo_counts(weights).ravel()
+        ends = jnp.cumsum(counts.ravel())
+        pseudo = self._pseudo_counts(weights).ravel()
 
         def seat(part: Array, tables: Array) -> Array:
             index = part * _SEATED_AT_ONCE + jnp.arange(_SEATED_AT_ONCE)
             entry = jnp.minimum(jnp.searchsorted(ends, index, side="right"), ends.size - 1)
-            state, rank = entry % self.num_states, index - ends[entry] + counts.ravel()[entry]
+            state = entry % self.num_states
+            rank = index - ends[entry] + counts.ravel()[entry]
             chance = self.concentration * weights[state] / (pseudo[entry] + rank)
             drawn = jax.random.bernoulli(jax.random.fold_in(key, part), chance)
             return tables.at[state].add(drawn & (index < ends[-1]))

@@ -11,8 +11,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from conjugax.chains import GaussianChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
-from conjugax.energy.pieces.gaussian import Potential, gaussian_backward, gaussian_forward, gaussian_piece
-from conjugax.energy.pieces.links import AbstractLinked, Wanted, single
+from conjugax.energy.long_chains import (
+    AbstractLinked,
+    Potential,
+    Wanted,
+    gaussian_backward,
+    gaussian_forward,
+    gaussian_piece,
+    single,
+)
 
 
 class LatentStatistics(NamedTuple):
@@ -41,6 +48,7 @@ class LatentChain(AbstractLinked):
     """A Gaussian Markov chain with no prior of its own: all its potentials come from factors.
 
     Args:
+        size: the dimension of the latent, M.
         varying: keep each step's statistics apart. Otherwise they are summed as far as the batch allows, which
             halves the work: not in windows, which weigh steps differently, and only `cross` if cells are
             missing or have known noise.
@@ -81,9 +89,7 @@ class LatentChain(AbstractLinked):
         chains = self.chains(message, batch)
         path = jax.vmap(GaussianChain.sample)(chains, jax.random.split(key, batch.shape[0]))
         log_normalizer = jax.vmap(GaussianChain.log_normalizer)(chains)
-        return Belief(
-            self.statistics(path, batch), path, message, jnp.zeros_like(log_normalizer), log_normalizer
-        )
+        return Belief.of_draw(self.statistics(path, batch), path, message, log_normalizer)
 
     def summary(self, belief: Belief, batch: Batch) -> dict[str, Array]:
         # Taken afresh, because the covariance is lost from `second` when the mean is large.

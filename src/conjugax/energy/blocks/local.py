@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.belief import Belief
-from conjugax.energy.messages import add
+from conjugax.energy.belief import Belief, add
 from conjugax.families import AbstractFamily
 
 
@@ -21,15 +20,20 @@ class AbstractLocal(eqx.Module):
 
     @abc.abstractmethod
     def start(self, batch: Batch) -> PyTree:
-        """Statistics that say nothing yet, for the first update of the other blocks."""
+        """Neutral statistics for the batch's frames, which the first update of the other blocks uses."""
 
     @abc.abstractmethod
     def expect(self, message: PyTree, batch: Batch) -> Belief:
-        """The distribution proportional to exp <message, t(x)>, times the block's own prior if it has one."""
+        """The distribution proportional to exp <message, t(x)>, times the block's own prior if it has one.
+
+        Args:
+            message: natural parameters, shaped like the statistics. They mean nothing in the padding.
+            batch: the frames that the variables belong to.
+        """
 
     @abc.abstractmethod
     def sample(self, message: PyTree, batch: Batch, key: PRNGKeyArray) -> Belief:
-        """A draw from that distribution. Its `bound` is the log density of the block's own prior."""
+        """A draw from the distribution of `expect`. Its `bound` is the log density of the block's own prior."""
 
     def summary(self, belief: Belief, batch: Batch) -> dict[str, Array]:
         """What users see of a belief, frame by frame: any of `probabilities`, `mean` and `covariance`."""
@@ -61,7 +65,8 @@ class Local(AbstractLocal):
 
     def sample(self, message: PyTree, batch: Batch, key: PRNGKeyArray) -> Belief:
         posterior, log_normalizer = self._posterior(message, batch)
-        value, prior = posterior.sample(key), self._prior(batch)
+        value = posterior.sample(key)
+        prior = self._prior(batch)
         bound = prior.log_base_measure(value) if self.flat else prior.log_prob(value)
         return Belief(
             posterior.sample_statistics(key), value, posterior.natural, _per_frame(bound), log_normalizer

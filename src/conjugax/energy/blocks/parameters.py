@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from conjugax.energy.belief import Belief
-from conjugax.energy.messages import add
+from conjugax.energy.belief import Belief, add
 from conjugax.families import AbstractFamily
 
 
@@ -115,7 +114,11 @@ class Optimized(AbstractGlobal):
 
 @final
 class Fixed(AbstractGlobal):
-    """Parameters that fitting leaves alone. Factors receive the value itself as the block's statistics."""
+    """Parameters that fitting leaves alone.
+
+    Args:
+        value: any pytree of arrays. Factors receive it as the block's statistics.
+    """
 
     value: PyTree
 

@@ -5,6 +5,7 @@ one of up to D frames; the same, when it opens the sequence; the first D frames 
 frame each, which take turns for as long as that goes on.
 """
 
+import itertools
 from typing import ClassVar, NamedTuple, final
 
 import equinox as eqx
@@ -16,12 +17,116 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from conjugax.chains import SemiMarkovChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
-from conjugax.energy.blocks.durations import DurationLaw, log_probability
+from conjugax.energy.blocks.parameters import AbstractConjugate
 from conjugax.energy.blocks.states import AbstractStateChain, Causal
-from conjugax.energy.messages import weigh
 
+_MEMORYLESS = 1e-3  # the share of visits that are geometric, so that one odd visit cannot overrule the frames
+_EXCESS = np.unique(np.geomspace(1, 1e7, 256).round())  # nodes for sums over the frames beyond the cap
+_PRIOR_CENTER = np.array([3.0, 0.0])
+_PRIOR_WIDTH = np.array([3.0, 1.0])
+_STENCIL = np.array(list(itertools.product((0, -1, 1), repeat=2)), float)  # the centre first, so it wins ties
+_SEARCH_STEPS = 40
 _STAGES = 5
 _LONG = 2  # the stage at which a visit is bound to outlast the cap
+
+
+class DurationLaw(NamedTuple):
+    """Log probabilities, or counts of the same events. Entry d − 1 is for d frames, and the last for more than D."""
+
+    durations: Float[Array, "*batch D+1"]  # of a whole visit
+    first: Float[Array, "*batch D+1"]  # of what is left of the visit under way when a sequence starts
+    tail: Float[Array, "*batch 2"]  # after each frame beyond D: the visit goes on; it ends
+
+
+def duration_law(value: Float[Array, "*batch 2"], cap: int) -> DurationLaw:
+    """p(d) ∝ the gamma density at d with this (log mean, log of deviation over mean).
+
+    The durations beyond `cap` keep their total probability and their mean, but are spread geometrically.
+    """
+    mean = jnp.exp(value[..., :1])
+    shape = jnp.exp(-2 * value[..., 1:])
+    frames = np.concatenate([np.arange(1, cap + 1), cap + _EXCESS])
+    log_widths = np.log(np.gradient(frames))
+    gamma = jax.nn.log_softmax((shape - 1) * np.log(frames) - shape * frames / mean + log_widths)
+    geometric = jax.nn.log_softmax(log_widths - frames / mean)
+    within, beyond = jnp.split(
+        jnp.logaddexp(gamma + np.log1p(-_MEMORYLESS), geometric + np.log(_MEMORYLESS)), [cap], -1
+    )
+    durations = jnp.concatenate([within, jax.nn.logsumexp(beyond, -1, keepdims=True)], -1)
+    extra = jax.nn.softmax(beyond) @ (_EXCESS - 1)  # the mean number of frames after the first beyond the cap
+
+    # A sequence starts at a random moment, so d frames are left in proportion to P(duration ≥ d).
+    left = (
+        jax.lax.cumsum(jnp.exp(durations), durations.ndim - 1, reverse=True).at[..., -1].multiply(1 + extra)
+    )
+    tail = jnp.stack([extra, jnp.ones_like(extra)], -1)
+    return DurationLaw(durations, _log_shares(left), _log_shares(tail))
+
+
+@final
+class Durations(AbstractConjugate):
+    """The value of `duration_law` for each state, (K, 2), under a broad Gaussian prior.
+
+    The statistics are the law and a message is the counts, but no prior is conjugate to them. So the block stays
+    a point: a pattern search maximises it, and Gibbs moves it by Metropolis steps. Neither passes over the data.
+    """
+
+    num_states: int = eqx.field(static=True)
+    cap: int = eqx.field(static=True)
+
+    def start(self) -> Float[Array, "K 2"]:
+        return jnp.tile(_PRIOR_CENTER, (self.num_states, 1))
+
+    def point(self, value: Float[Array, "K 2"]) -> Belief:
+        return Belief(duration_law(value, self.cap), value, value, _log_prior(value).sum())
+
+    def estimate(self, belief: Belief) -> Float[Array, "K 2"]:
+        return belief.natural
+
+    def expect(self, message: DurationLaw, previous: Belief) -> Belief:
+        best = self.maximize(message, previous)
+        return Belief(best.statistics, None, best.natural, best.bound)
+
+    def maximize(self, message: DurationLaw, previous: Belief) -> Belief:
+        def search(_: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
+            value, step = loop
+            best = self._log_posterior(value + step * _STENCIL[:, None], message).argmax(0)
+            return value + step * jnp.asarray(_STENCIL)[best], jnp.where(best[:, None] == 0, step / 2, step)
+
+        steps = jnp.full((self.num_states, 1), 0.25)
+        return self.point(jax.lax.fori_loop(0, _SEARCH_STEPS, search, (previous.natural, steps))[0])
+
+    def sample(self, message: DurationLaw, previous: Belief, key: PRNGKeyArray) -> Belief:
+        def metropolis(value: Array, noise: tuple[Array, Array]) -> tuple[Array, None]:
+            move, slack = noise
+            now, proposed = self._log_posterior(jnp.stack([value, value + move]), message)
+            return jnp.where((proposed + slack > now)[:, None], value + move, value), None
+
+        # The posterior's width depends on the data, so the moves come in every size.
+        move_key, slack_key = jax.random.split(key)
+        sizes = jnp.asarray(np.geomspace(3, 0.003, _SEARCH_STEPS))[:, None, None]
+        moves = sizes * jax.random.normal(move_key, (_SEARCH_STEPS, self.num_states, 2))
+        slacks = jax.random.exponential(slack_key, (_SEARCH_STEPS, self.num_states))
+        value = jax.lax.scan(metropolis, previous.natural, (moves, slacks))[0]
+        return Belief(duration_law(value, self.cap), value, value, jnp.zeros(()))
+
+    def _log_posterior(
+        self, values: Float[Array, "*tried K 2"], counts: DurationLaw
+    ) -> Float[Array, "*tried K"]:
+        return _log_prior(values) + log_probability(duration_law(values, self.cap), counts)
+
+
+def log_probability(law: DurationLaw, counts: DurationLaw) -> Float[Array, "..."]:
+    return sum(((logs * count).sum(-1) for logs, count in zip(law, counts, strict=True)), jnp.zeros(()))
+
+
+def _log_prior(value: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
+    return jax.scipy.stats.norm.logpdf(value, _PRIOR_CENTER, _PRIOR_WIDTH).sum(-1)
+
+
+def _log_shares(weights: Array) -> Array:
+    """The floor keeps a share that underflows finite, because it will be multiplied by a count of zero."""
+    return jnp.log(jnp.maximum(weights / weights.sum(-1, keepdims=True), jnp.finfo(weights.dtype).tiny))
 
 
 class VisitStatistics(NamedTuple):
@@ -37,7 +142,8 @@ class VisitStatistics(NamedTuple):
 
 def other_states(num_states: int) -> tuple[np.ndarray, np.ndarray]:
     """The index that takes a (K, K) matrix to its (K, K − 1) entries off the diagonal."""
-    rows, columns = np.arange(num_states)[:, None], np.arange(num_states - 1)
+    rows = np.arange(num_states)[:, None]
+    columns = np.arange(num_states - 1)
     return rows, columns + (columns >= rows)
 
 
@@ -71,20 +177,17 @@ class SemiMarkovStates(AbstractStateChain):
             return statistics, found.log_normalizer
 
         statistics, log_normalizer = jax.vmap(moments)(message, batch.lengths)
-        energy = sum(weigh(eta, t).sum(range(1, t.ndim)) for eta, t in zip(message, statistics, strict=True))
-        return Belief(statistics, None, message, log_normalizer - energy, log_normalizer)
+        return Belief.of_moments(statistics, message, log_normalizer)
 
     def sample(self, message: VisitStatistics, batch: Batch, key: PRNGKeyArray) -> Belief:
-        chains, (path_keys, ending_keys) = (
-            self._chains(message, batch.lengths),
-            jax.random.split(key, (2, batch.shape[0])),
-        )
+        chains = self._chains(message, batch.lengths)
+        (path_keys, ending_keys) = jax.random.split(key, (2, batch.shape[0]))
         labels = jax.vmap(SemiMarkovChain.sample)(chains, path_keys) % self.num_states
         statistics = jax.vmap(self._count)(
             jnp.where(batch.mask, labels, -1), self.one_hot(labels, batch), message, ending_keys
         )
         log_normalizer = jax.vmap(SemiMarkovChain.log_normalizer)(chains)
-        return Belief(statistics, labels, message, jnp.zeros_like(log_normalizer), log_normalizer)
+        return Belief.of_draw(statistics, labels, message, log_normalizer)
 
     def mode(self, natural: VisitStatistics, batch: Batch) -> Int[Array, "batch time"]:
         return jax.vmap(SemiMarkovChain.mode)(self._chains(natural, batch.lengths)) % self.num_states
@@ -126,10 +229,12 @@ class SemiMarkovStates(AbstractStateChain):
     def _stages(self, natural: VisitStatistics) -> tuple[Array, Array, Array, Array]:
         """The potentials of one sequence's chain: (initial, transition, duration, evidence)."""
         initial, transitions, durations, first, tail, evidence = natural
-        size, same = self.num_states, np.eye(self.num_states, dtype=bool)
+        size = self.num_states
+        same = np.eye(self.num_states, dtype=bool)
         never = jnp.full((size, size), -jnp.inf, evidence.dtype)
         change = never.at[other_states(size)].set(transitions)
-        carry_on, leave = jnp.where(same, tail[:, :1], never), change + tail[:, 1:]
+        carry_on = jnp.where(same, tail[:, :1], never)
+        leave = change + tail[:, 1:]
         transition = [
             [change, never, change + durations[:, -1], never, never],
             [change, never, change + durations[:, -1], never, never],
@@ -156,9 +261,11 @@ class SemiMarkovStates(AbstractStateChain):
         key: PRNGKeyArray | None = None,
     ) -> VisitStatistics:
         """t of one path. With a `key`, the duration that its last visit will reach is drawn."""
-        frames, after = jnp.arange(len(labels)), jnp.append(labels[1:], -1)
+        frames = jnp.arange(len(labels))
+        after = jnp.append(labels[1:], -1)
         begun = jax.lax.cummax(frames * jnp.append(True, labels[1:] != labels[:-1]))
-        ages, opening = frames - begun, begun == 0
+        ages = frames - begun
+        opening = begun == 0
         slots = jnp.minimum(ages, self.cap)
         if natural is not None and key is not None:
             last = jnp.sum(labels >= 0) - 1

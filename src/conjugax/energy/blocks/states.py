@@ -14,9 +14,15 @@ from conjugax.chains import DiscreteChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
 from conjugax.energy.blocks.local import AbstractLocal
-from conjugax.energy.messages import weigh
-from conjugax.energy.pieces.discrete import discrete_backward, discrete_forward, discrete_piece, in_place
-from conjugax.energy.pieces.links import AbstractLinked, Wanted, single
+from conjugax.energy.long_chains import (
+    AbstractLinked,
+    Wanted,
+    discrete_backward,
+    discrete_forward,
+    discrete_piece,
+    in_place,
+    single,
+)
 from conjugax.families import Categorical
 
 
@@ -61,7 +67,8 @@ class AbstractStateChain(AbstractStates):
     """States that depend on each other through time."""
 
     @abc.abstractmethod
-    def filter(self, natural: PyTree, batch: Batch) -> Causal: ...
+    def filter(self, natural: PyTree, batch: Batch) -> Causal:
+        """The state probabilities that use no later frame."""
 
 
 class Assignments(NamedTuple):
@@ -70,7 +77,11 @@ class Assignments(NamedTuple):
 
 @final
 class IndependentStates(AbstractStates):
-    """A state for each frame, independent of the others given the rest: the labels of a mixture."""
+    """A state for each frame, independent of the others given the rest: the labels of a mixture.
+
+    Args:
+        num_states: the number of states, K.
+    """
 
     num_states: int = eqx.field(static=True)
 
@@ -87,10 +98,8 @@ class IndependentStates(AbstractStates):
 
     def sample(self, message: Assignments, batch: Batch, key: PRNGKeyArray) -> Belief:
         family = Categorical(tuple(message))
-        labels, log_normalizer = family.sample(key), family.log_normalizer()
-        return Belief(
-            self.statistics(labels, batch), labels, message, jnp.zeros_like(log_normalizer), log_normalizer
-        )
+        labels = family.sample(key)
+        return Belief.of_draw(self.statistics(labels, batch), labels, message, family.log_normalizer())
 
     def mode(self, natural: Assignments, batch: Batch) -> Int[Array, "batch time"]:
         return natural.states.argmax(-1)
@@ -107,6 +116,7 @@ class MarkovStates(AbstractStateChain, AbstractLinked):
     """A Markov chain of states.
 
     Args:
+        num_states: the number of states, K.
         varying: keep each step's transition apart, (batch, time − 1, K, K), for potentials that change with
             time. Otherwise they are summed, (batch, K, K), except in windows, which weigh steps differently.
     """
@@ -129,21 +139,17 @@ class MarkovStates(AbstractStateChain, AbstractLinked):
     def expect(self, message: MarkovStatistics, batch: Batch) -> Belief:
         moments = jax.vmap(DiscreteChain.moments)(self._chains(message, batch))
         statistics = MarkovStatistics(moments.marginals[:, 0], moments.transitions, moments.marginals)
-        energy = sum(weigh(eta, t).sum(range(1, t.ndim)) for eta, t in zip(message, statistics, strict=True))
-        statistics = _counted(statistics, batch)
-        return Belief(statistics, None, message, moments.log_normalizer - energy, moments.log_normalizer)
+        belief = Belief.of_moments(statistics, message, moments.log_normalizer)
+        return dataclasses.replace(belief, statistics=_counted(statistics, batch))
 
     def sample(self, message: MarkovStatistics, batch: Batch, key: PRNGKeyArray) -> Belief:
         chains = self._chains(message, batch)
         labels = jax.vmap(DiscreteChain.sample)(chains, jax.random.split(key, batch.shape[0]))
         log_normalizer = jax.vmap(DiscreteChain.log_normalizer)(chains)
-        statistics = _counted(
-            self.statistics(labels, dataclasses.replace(batch, lengths=chains.length)), batch
-        )
-        value = (
-            labels if batch.link is None else None
-        )  # labels cannot say that a piece's margins do not count
-        return Belief(statistics, value, message, jnp.zeros_like(log_normalizer), log_normalizer)
+        statistics = self.statistics(labels, dataclasses.replace(batch, lengths=chains.length))
+        # Labels cannot say that a piece's margins do not count.
+        value = labels if batch.link is None else None
+        return Belief.of_draw(_counted(statistics, batch), value, message, log_normalizer)
 
     def mode(self, natural: MarkovStatistics, batch: Batch) -> Int[Array, "batch time"]:
         return in_place(jax.vmap(DiscreteChain.mode)(self._chains(natural, batch)), batch.link)

@@ -1,6 +1,7 @@
-"""The terms of an energy."""
+"""The terms of an energy, and the loops in which they go over many frames."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import ClassVar, final
 
@@ -10,9 +11,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.belief import Belief, Beliefs
-from conjugax.energy.messages import only, weigh
+from conjugax.energy.belief import Belief, Beliefs, only, weigh
 from conjugax.errors import ModelError
+
+_CHUNK_CELLS = 2**20
 
 
 class AbstractFactor(eqx.Module):
@@ -20,10 +22,14 @@ class AbstractFactor(eqx.Module):
 
     A factor may also integrate out variables of its own, such as missing cells. It is then convex rather than
     affine; its gradient is still the expected statistics, so updates still never lower the bound.
+
+    Attributes:
+        blocks: the names of the blocks that it joins.
+        affine: false if what it integrates out makes it convex in a *local* block.
     """
 
     blocks: eqx.AbstractVar[tuple[str, ...]]
-    affine: ClassVar[bool] = True  # false if what it integrates out makes it convex in a *local* block
+    affine: ClassVar[bool] = True
 
     @abc.abstractmethod
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
@@ -32,8 +38,13 @@ class AbstractFactor(eqx.Module):
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
         """The gradient of the weighted term in the statistics of one block.
 
-        An override may return None for parts that are zero. Gibbs passes a `key`, with which a factor that has
-        variables of its own must draw them rather than average over them.
+        An override may return None for parts that are zero.
+
+        Args:
+            name: the block that receives the message.
+            beliefs: about every block, by name.
+            batch: the frames, and their weights.
+            key: given by Gibbs. A factor with variables of its own must then draw them, not average over them.
         """
         return jax.grad(lambda statistics: batch.total(self._at(name, statistics, beliefs, batch)))(
             beliefs[name].statistics
@@ -53,7 +64,13 @@ class AbstractFactor(eqx.Module):
 
 @final
 class Factor(AbstractFactor):
-    """A factor from a function `(batch, *statistics of each block) -> (batch, time) or (batch,)`."""
+    """A factor that is given as a function.
+
+    Args:
+        function: takes the batch and then each block's statistics. It returns a term for each frame,
+            (batch, time), or for each sequence, (batch,), and is affine in each conjugate or local block.
+        blocks: the names of those blocks, in order.
+    """
 
     function: Callable[..., Array]
     blocks: tuple[str, ...] = eqx.field(static=True, converter=tuple)
@@ -70,7 +87,12 @@ class Factor(AbstractFactor):
 
 @final
 class Prior(eqx.Module):
-    """A term among global blocks alone, counted once: a function `(*statistics of each block) -> array`, summed."""
+    """A term among global blocks alone, counted once.
+
+    Args:
+        function: takes each block's statistics, and returns an array, which is summed.
+        blocks: the names of those blocks, in order.
+    """
 
     function: Callable[..., Array]
     blocks: tuple[str, ...] = eqx.field(static=True, converter=tuple)
@@ -122,7 +144,11 @@ class AbstractEvidence(AbstractFactor):
 
 @final
 class KnownLabels(AbstractEvidence):
-    """Forbids every state but the given one, in the frames whose label is known."""
+    """Forbids every state but the given one, in the frames whose label is known.
+
+    Args:
+        blocks: the name of the block of states, in a tuple.
+    """
 
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states",))
 
@@ -134,3 +160,37 @@ class KnownLabels(AbstractEvidence):
         return jnp.where((labels < 0) | (labels == jnp.arange(states.shape[-1])), 0, -jnp.inf).astype(
             states.dtype
         )
+
+
+def map_chunks(function: Callable[..., Array], *rows: Array, cells: int) -> Array:
+    """`function(*rows)`, for a function that treats rows separately and needs about `cells` numbers for each.
+
+    It goes a chunk of rows at a time, so that large intermediate results stay in the cache.
+    """
+    result = jax.lax.map(lambda chunk: function(*chunk), _chunked(rows, cells))
+    return result.reshape(-1, *result.shape[2:])[: len(rows[0])]
+
+
+def sum_chunks(function: Callable[..., PyTree], *rows: Array, cells: int) -> PyTree:
+    """`function(*rows)`, for a function that sums over rows and to which a row of zeros adds nothing.
+
+    The chunks' sums are added in the widest floating-point type that is enabled.
+    """
+    chunks = _chunked(rows, cells)
+    shapes = jax.eval_shape(function, *(chunk[0] for chunk in chunks))
+    zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, float), shapes)
+    return jax.lax.scan(
+        lambda total, chunk: (jax.tree.map(jnp.add, total, function(*chunk)), None), zeros, chunks
+    )[0]
+
+
+def flatten(array: Array) -> Array:
+    """From (batch, time, ...) to (frames, ...)."""
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+
+
+def _chunked(rows: tuple[Array, ...], cells: int) -> tuple[Array, ...]:
+    count = len(rows[0])
+    size = min(count, 2 ** min(max(int(math.log2(_CHUNK_CELLS / cells)), 4), 12))
+    padded = (jnp.pad(array, [(0, -count % size)] + [(0, 0)] * (array.ndim - 1)) for array in rows)
+    return tuple(array.reshape(math.ceil(count / size), size, *array.shape[1:]) for array in padded)

@@ -70,9 +70,12 @@ def _log_densities(
     latent: LatentStatistics, dynamics: tuple[Array, ...], batch: Batch
 ) -> Float[Array, "batch time K"]:
     """E[log p(x[t] | x[t − 1], state)]: the terms of −v'Ωv/2 for v = (x[t − 1], known, x[t]), block by block."""
-    size, omega = latent.mean.shape[-1], joint_precision(dynamics)
+    size = latent.mean.shape[-1]
+    omega = joint_precision(dynamics)
     omega = (omega + omega.mT) / 2  # so that the message to it is symmetric
-    before, given, after = slice(size), slice(size, -size), slice(-size, None)
+    before = slice(size)
+    given = slice(size, -size)
+    after = slice(-size, None)
     known = KNOWN.regressors(batch)[:, 1:, None].astype(omega.dtype)
 
     squares = jnp.einsum(
@@ -94,7 +97,8 @@ def _pooled_log_density(
 ) -> Float[Array, " batch"]:
     """The sum of `_log_densities` over time, for one state: −<Ω, Σ vv'>/2 and a constant for each step."""
     known = (KNOWN.regressors(batch) * batch.mask[..., None])[:, 1:].astype(latent.mean.dtype)
-    before, after = known.mT @ latent.mean[:, :-1], known.mT @ latent.mean[:, 1:]
+    before = known.mT @ latent.mean[:, :-1]
+    after = known.mT @ latent.mean[:, 1:]
     gram = jnp.block(
         [
             [latent.second - latent.last, before.mT, latent.cross.mT],
@@ -109,7 +113,8 @@ def _pooled_log_density(
 def _constants(dynamics: tuple[Array, ...], batch: Batch) -> Float[Array, "batch steps K"]:
     """The terms in which the latent has no part."""
     quadratic, _, precision, log_scale = dynamics
-    size, known = precision.shape[-1], KNOWN.regressors(batch)[:, 1:].astype(quadratic.dtype)
+    size = precision.shape[-1]
+    known = KNOWN.regressors(batch)[:, 1:].astype(quadratic.dtype)
     squares = jnp.einsum("bti,btj,kij->btk", known, known, quadratic[:, size:, size:])
     return squares + log_scale - size * LOG_TWO_PI / 2
 

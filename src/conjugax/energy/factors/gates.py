@@ -1,6 +1,9 @@
-"""Factors in which the inputs choose the state. Their parameters are not conjugate, so they are `Optimized`."""
+"""Factors in which the inputs choose the state or explain the frame.
 
-from collections.abc import Sequence
+Their parameters are not conjugate, so they are `Optimized`.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import final
 
 import equinox as eqx
@@ -9,9 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.belief import Beliefs
+from conjugax.energy.belief import Beliefs, only
 from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor
-from conjugax.energy.messages import only
 
 
 def affine(weights: Float[Array, "*outputs U+1"], inputs: Float[Array, "*frames U"]) -> Float[Array, "..."]:
@@ -65,3 +67,21 @@ class GatedTransitions(AbstractFactor):
     def _potentials(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch steps K K"]:
         assert batch.inputs is not None
         return log_transitions(beliefs[self.blocks[1]].statistics, batch.inputs[:, 1:])
+
+
+@final
+class GeneralizedLinear(AbstractEvidence):
+    """Independent cells, each with natural parameters W[state, d] (u, 1). The blocks are the states and W.
+
+    Args:
+        log_prob: of cells (..., 1, D), given their natural parameters (..., K, D) or (..., K, D, C).
+    """
+
+    log_prob: Callable[[Array, Array], Array]
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "emission"))
+
+    def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
+        assert batch.inputs is not None
+        natural = affine(beliefs[self.blocks[1]].statistics, batch.inputs)
+        cells = self.log_prob(batch.values[:, :, None].astype(natural.dtype), natural)
+        return jnp.where(batch.observed[:, :, None], cells, 0).sum(-1).astype(batch.dtype)

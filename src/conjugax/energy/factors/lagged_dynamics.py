@@ -1,8 +1,8 @@
-"""The factors that make a `BandedChain` a switching autoregression."""
+"""A continuous latent that depends on several of its own last values, and its switching autoregression."""
 
 import dataclasses
 import math
-from typing import final
+from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -10,14 +10,69 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from conjugax.chains import BandedGaussianChain
 from conjugax.data.batch import Batch, Gaps
-from conjugax.energy.belief import Beliefs
-from conjugax.energy.blocks.banded_chain import BandedStatistics
+from conjugax.energy.belief import Belief, Beliefs, only
+from conjugax.energy.blocks.local import AbstractLocal
 from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor
-from conjugax.energy.factors.design import Design, delayed
-from conjugax.energy.factors.quadratic import LOG_TWO_PI, joint_precision
+from conjugax.energy.factors.quadratic import LOG_TWO_PI, Design, delayed, joint_precision
 from conjugax.energy.factors.regression import Regression
-from conjugax.energy.messages import only
+
+
+class BandedStatistics(NamedTuple):
+    """Expanded quadratics cancel, so these are in the widest type enabled, whatever that of the frames."""
+
+    mean: Float[Array, "batch time M"]
+    second: Float[Array, "batch time M M"]  # x[t] x[t]'
+    cross: Float[Array, "batch time L M M"]  # x[t] x[t − l]', for l from 1 to L
+
+    @property
+    def covariance(self) -> Float[Array, "batch time M M"]:
+        return self.second - self.mean[..., :, None] * self.mean[..., None, :]
+
+
+@final
+class BandedChain(AbstractLocal):
+    """A Gaussian chain of order `lags`, with no prior of its own: all its potentials come from factors."""
+
+    size: int = eqx.field(static=True)
+    lags: int = eqx.field(static=True)
+
+    def start(self, batch: Batch) -> BandedStatistics:
+        return self.statistics(jnp.zeros((*batch.shape, self.size)), jnp.eye(self.size))
+
+    def statistics(
+        self,
+        mean: Float[Array, "batch time M"],
+        covariance: Array | float = 0.0,
+        cross_covariance: Array | float = 0.0,
+    ) -> BandedStatistics:
+        """t of a path or, with its covariances, E[t]."""
+        earlier = jnp.stack([delayed(mean, lag) for lag in range(1, self.lags + 1)], 2)
+        second = covariance + mean[..., :, None] * mean[..., None, :]
+        return BandedStatistics(
+            mean, second, cross_covariance + mean[:, :, None, :, None] * earlier[..., None, :]
+        )
+
+    def expect(self, message: BandedStatistics, batch: Batch) -> Belief:
+        moments = jax.vmap(BandedGaussianChain.moments)(self._chains(message, batch))
+        statistics = self.statistics(moments.mean, moments.covariance[:, :, 0], moments.covariance[:, :, 1:])
+        return Belief(statistics, None, message, moments.entropy, moments.log_normalizer)
+
+    def sample(self, message: BandedStatistics, batch: Batch, key: PRNGKeyArray) -> Belief:
+        chains = self._chains(message, batch)
+        path = jax.vmap(BandedGaussianChain.sample)(chains, jax.random.split(key, batch.shape[0]))
+        log_normalizer = jax.vmap(BandedGaussianChain.log_normalizer)(chains)
+        return Belief.of_draw(self.statistics(path), path, message, log_normalizer)
+
+    def summary(self, belief: Belief, batch: Batch) -> dict[str, Array]:
+        mean = belief.statistics.mean
+        covariance = belief.statistics.covariance
+        return {"mean": mean.astype(batch.dtype), "covariance": covariance.astype(batch.dtype)}
+
+    def _chains(self, natural: BandedStatistics, batch: Batch) -> BandedGaussianChain:
+        bands = jnp.concatenate([-2 * natural.second[:, :, None], -natural.cross], 2)
+        return jax.vmap(BandedGaussianChain)(bands, natural.mean, batch.lengths)
 
 
 @final
@@ -34,7 +89,8 @@ class FirstLatents(AbstractFactor):
         return jnp.sum(terms.sum(-1) * batch.mask[:, : self.lags], 1)
 
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
-        statistics, first = beliefs[name].statistics, batch.mask & ~Design(self.lags).scored(batch)
+        statistics = beliefs[name].statistics
+        first = batch.mask & ~Design(self.lags).scored(batch)
         second = first[..., None, None] * jnp.eye(statistics.mean.shape[-1]) / (-2 * self.variance)
         return only(statistics, second=second)
 
@@ -97,7 +153,8 @@ def _expanded(dynamics: tuple[Array, ...], lags: int) -> tuple[BandedStatistics,
 
     `tables[age, k]` is what multiplies the flattened statistics of step t − age if state[t] is k.
     """
-    omega, size = joint_precision(dynamics), dynamics[2].shape[-1]
+    omega = joint_precision(dynamics)
+    size = dynamics[2].shape[-1]
     omega = (omega + omega.mT) / 2  # so that the message to it is symmetric
     one = lags * size
     by_age = np.r_[one + 1 : one + 1 + size, :one]
@@ -114,7 +171,8 @@ def _expanded(dynamics: tuple[Array, ...], lags: int) -> tuple[BandedStatistics,
 
 def _rows(table: Float[Array, "ages K N"], labels: Int[Array, "batch time"]) -> Float[Array, "batch time N"]:
     """Σ_age table[age, labels[t + age]]. A label of K adds nothing."""
-    (ages, count, _), time = table.shape, labels.shape[1]
+    (ages, count, _) = table.shape
+    time = labels.shape[1]
     table = jnp.pad(table, ((0, 0), (0, 1), (0, 0)))
     later = jnp.pad(labels, ((0, 0), (0, ages - 1)), constant_values=count)
     rows = [table[age].at[later[:, age : age + time]].get(mode="clip") for age in range(ages)]

@@ -1,4 +1,4 @@
-"""The factor that makes states a Markov chain."""
+"""The factors that make states a Markov chain."""
 
 from typing import final
 
@@ -7,16 +7,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.belief import Beliefs
+from conjugax.energy.belief import Beliefs, only, weigh
 from conjugax.energy.factors.base import AbstractFactor
-from conjugax.energy.messages import only, weigh
 
 _WINDOW_OPENING = -30.0  # in place of log 0; the window's first frames only give context
 
 
 @final
 class InitialState(AbstractFactor):
-    """log p(first state). The blocks are a state chain and a Dirichlet, (K,)."""
+    """log p(first state).
+
+    Args:
+        blocks: the names of a chain of states and of a Dirichlet block, (K,).
+    """
 
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "initial"))
 
@@ -38,9 +41,12 @@ class InitialState(AbstractFactor):
 
 @final
 class Transitions(AbstractFactor):
-    """Σ_t log p(state t + 1 | state t). The blocks are a state chain and a Dirichlet for each row, (K, K).
+    """Σ_t log p(state t + 1 | state t).
 
     Under mean field the potentials are E[log π], whose rows sum to less than one; they are not renormalised.
+
+    Args:
+        blocks: the names of a chain of states and of a block with a Dirichlet for each row, (K, K).
     """
 
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "transition"))

@@ -11,14 +11,13 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.latent_chain import PooledStatistics
 from conjugax.energy.factors.base import AbstractFactor
-from conjugax.energy.factors.design import Design
-from conjugax.energy.factors.quadratic import LOG_TWO_PI
+from conjugax.energy.factors.quadratic import LOG_TWO_PI, Design
 
 KNOWN = Design(inputs=True)  # the regressors beside the latent: the inputs, if any, and 1
 
 
 class Potentials(NamedTuple):
-    """What each frame says about its latent: constant + linear'x − x' precision x / 2."""
+    """The Gaussian potential on each frame's latent: constant + linear'x − x' precision x / 2."""
 
     constant: Float[Array, "batch time"]
     linear: Float[Array, "batch time M"]
@@ -37,10 +36,12 @@ class Readout(AbstractFactor):
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("latent", "readout", "precision"))
 
     def potentials(self, beliefs: Beliefs, batch: Batch) -> Potentials:
-        """They need nothing of the latent block."""
+        """The potentials that the frames put on their latents. They do not depend on the latent's belief."""
         weights, products = beliefs[self.blocks[1]].statistics
-        values, known = batch.values.astype(weights.dtype), KNOWN.regressors(batch).astype(weights.dtype)
-        size, channels = weights.shape[-1] - known.shape[-1], len(weights)
+        values = batch.values.astype(weights.dtype)
+        known = KNOWN.regressors(batch).astype(weights.dtype)
+        size = weights.shape[-1] - known.shape[-1]
+        channels = len(weights)
 
         # A cell's precision is its channel's times its own, so that every sum over channels is a matrix product.
         # Complete frames share the terms that do not hold y.
@@ -49,17 +50,19 @@ class Readout(AbstractFactor):
             log_precision, precision = (
                 jnp.broadcast_to(t, channels) for t in beliefs[self.blocks[2]].statistics
             )
-            own, scaled, log_scale = counts, values, counts @ (log_precision - LOG_TWO_PI)
+            own = counts
+            scaled = values
+            log_scale = counts @ (log_precision - LOG_TWO_PI)
         else:
             assert batch.noise is not None
-            precision, own = jnp.ones(channels), counts / batch.noise
-            scaled, log_scale = own * values, -jnp.sum(counts * (jnp.log(batch.noise) + LOG_TWO_PI), -1)
+            precision = jnp.ones(channels)
+            own = counts / batch.noise
+            scaled = own * values
+            log_scale = -jnp.sum(counts * (jnp.log(batch.noise) + LOG_TWO_PI), -1)
 
         # Σ_d precision (y − w'v)² for v = (x, known), expanded. Averaging makes the message to ww' symmetric.
-        weights, products = (
-            precision[:, None] * weights,
-            precision[:, None, None] * (products + products.mT) / 2,
-        )
+        weights = precision[:, None] * weights
+        products = precision[:, None, None] * (products + products.mT) / 2
         linear = scaled @ weights
         mixed = jnp.sum(known[..., None] * jnp.tensordot(own, products[:, size:], 1), -2)
         constant = (log_scale - (scaled * values) @ precision) / 2
@@ -87,8 +90,8 @@ class Readout(AbstractFactor):
         _, linear, precision = self.potentials(beliefs, batch)
         if isinstance(beliefs[name].statistics, PooledStatistics):
             precision = precision[0]
-        parts, layout = jax.tree.flatten(beliefs[name].statistics)
-        return jax.tree.unflatten(layout, [linear, -precision / 2, *[None] * (len(parts) - 2)])
+        parts, structure = jax.tree.flatten(beliefs[name].statistics)
+        return jax.tree.unflatten(structure, [linear, -precision / 2, *[None] * (len(parts) - 2)])
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch *time"]:
         if isinstance(beliefs[name].statistics, PooledStatistics):
@@ -102,9 +105,11 @@ class Readout(AbstractFactor):
         (weights, products), (log_precision, precision) = (
             beliefs[name].statistics for name in self.blocks[1:]
         )
-        values, products = batch.values.astype(weights.dtype), (products + products.mT) / 2
+        values = batch.values.astype(weights.dtype)
+        products = (products + products.mT) / 2
         known = (KNOWN.regressors(batch) * batch.mask[..., None]).astype(weights.dtype)
-        own, given = slice(-known.shape[-1]), slice(-known.shape[-1], None)
+        own = slice(-known.shape[-1])
+        given = slice(-known.shape[-1], None)
 
         def terms(regressors: Array, part: slice, gram: Array) -> Float[Array, "batch D"]:
             squares = jnp.einsum("dij,bij->bd", products[:, part, part], gram)

@@ -47,9 +47,9 @@ class Recognition(AbstractFactor):
         return terms if self.lower is None else terms.at[:, 1:].add(-jnp.sum(self.lower * cross[0], (2, 3)))
 
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
-        own, layout = jax.tree.flatten(beliefs[LATENT].statistics)
+        own, structure = jax.tree.flatten(beliefs[LATENT].statistics)
         parts = self.linear, -self.precision / 2, None if self.lower is None else -self.lower
-        return jax.tree.unflatten(layout, parts[: len(own)])
+        return jax.tree.unflatten(structure, parts[: len(own)])
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> PerFrame:
         return self.constant
@@ -65,8 +65,9 @@ def recognition_of(energy: Energy) -> Recognition:
 
 
 def latent_message(inferred: Inferred) -> PyTree:
-    """What the latent last received: its natural parameters, less those of any prior of its own."""
-    block, natural = inferred.energy.locals[LATENT], inferred.beliefs[LATENT].natural
+    """The last message to the latent: its natural parameters, less those of any prior of its own."""
+    block = inferred.energy.locals[LATENT]
+    natural = inferred.beliefs[LATENT].natural
     if not isinstance(block, Local) or block.flat:
         return natural
     return tuple(
@@ -75,7 +76,7 @@ def latent_message(inferred: Inferred) -> PyTree:
 
 
 def unseen(batch: Batch, size: int) -> Batch:
-    """The batch as a prior over the latent has it: the lengths, weights, inputs and labels, and every cell missing."""
+    """The batch with `size` columns, all missing. A prior over the latent needs only its other fields."""
     shape = (*batch.shape, size)
     return dataclasses.replace(
         batch,

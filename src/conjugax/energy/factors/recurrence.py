@@ -35,11 +35,12 @@ class Gate(NamedTuple):
         if second is not None:
             products = self.weights[..., :, None] * self.weights[..., None, :]
             square = jnp.einsum("...mn,jkmn->...jk", second, products) + self.biases * (slopes + logits)
-            size = jnp.sqrt(
-                jnp.maximum(square, 0) + jnp.finfo(square.dtype).eps
-            )  # the root has no slope at zero
-        shared, others = jnp.logaddexp(size / 2, -size / 2), ~np.eye(len(self.biases), dtype=bool)
-        takes, passes = others * (logits / 2 - shared), others * (-logits / 2 - shared)
+            # The root has no slope at zero.
+            size = jnp.sqrt(jnp.maximum(square, 0) + jnp.finfo(square.dtype).eps)
+        shared = jnp.logaddexp(size / 2, -size / 2)
+        others = ~np.eye(len(self.biases), dtype=bool)
+        takes = others * (logits / 2 - shared)
+        passes = others * (-logits / 2 - shared)
         return jnp.where(
             others, takes + passes @ np.triu(others).astype(passes.dtype), passes.sum(-1, keepdims=True)
         )

@@ -14,7 +14,7 @@ from conjugax.data.batch import Batch, Link
 from conjugax.data.dataset import Dataset
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.energy import Energy
-from conjugax.energy.pieces.links import AbstractLinked, Wanted
+from conjugax.energy.long_chains import AbstractLinked, Wanted
 
 
 def linked(

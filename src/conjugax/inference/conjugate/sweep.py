@@ -12,11 +12,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
+from conjugax.data.batching import SpilledList
 from conjugax.data.dataset import Dataset
-from conjugax.data.shelf import Shelf
-from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.belief import Belief, Beliefs, add
 from conjugax.energy.energy import LOCAL_SWEEPS, Energy, split
-from conjugax.energy.messages import add
 from conjugax.inference.conjugate.linking import linked
 from conjugax.inference.conjugate.optimize import optimize
 from conjugax.inference.devices import Batches, is_shared, over_rows, own_key, summed
@@ -92,7 +91,7 @@ def _sweep(
     sweeps = np.int32(LOCAL_SWEEPS if state.locals is None else _WARM_SWEEPS) if key is None else 1
     burn_in = _BURN_IN if carried and key is not None and state.locals is None else 0
 
-    found = Shelf(batches.plan.statistics_bytes) if isinstance(batches, Dataset) else list[Statistics]()
+    found = SpilledList(batches.plan.statistics_bytes) if isinstance(batches, Dataset) else list[Statistics]()
     own = own_key(key, batches)
 
     def sums_of(index: int, batch: Batch) -> tuple[Array, Statistics]:

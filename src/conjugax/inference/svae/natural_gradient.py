@@ -12,12 +12,11 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.belief import Belief, Beliefs, add
 from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal, Global
 from conjugax.energy.blocks.zeros import SparseDirichlet, blocks_with_zeros, with_blocks
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.recognition import unseen
-from conjugax.energy.messages import add
 from conjugax.errors import ModelError
 from conjugax.families import Dirichlet
 from conjugax.inference.gradient.stochastic import AbstractStochastic, Scalar, Trainable, Values

@@ -12,8 +12,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.energy.factors.recognition import Latents, PerFrame
 from conjugax.inference.gradient.stochastic import Recipe, Scalar
 from conjugax.models.autoencoders.decoder import Decoder

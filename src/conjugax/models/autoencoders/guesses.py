@@ -10,10 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.belief import Belief, Beliefs, add, filled
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.recognition import LATENT, recognition_of
-from conjugax.energy.messages import add, filled
 from conjugax.models.autoencoders.lifted import LatentEmission
 
 

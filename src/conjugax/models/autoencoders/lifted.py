@@ -11,8 +11,7 @@ from jaxtyping import Array, Float
 
 from conjugax.data.batch import Batch, Gaps
 from conjugax.energy.belief import Beliefs
-from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor
-from conjugax.energy.factors.chunks import flatten, map_chunks
+from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor, flatten, map_chunks
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
 from conjugax.energy.factors.readout import Potentials
 from conjugax.energy.factors.recognition import LATENT, Latents

@@ -11,8 +11,7 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from conjugax.data.schema import Schema
-from conjugax.data.survey import Support
+from conjugax.data.schema import Schema, Support
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
 
 Cells = Float[Array, "*batch features"]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.windows import subsample
+from conjugax.data.minibatches import subsample
 from conjugax.models.autoencoders.decoder import Decoder
 from conjugax.models.autoencoders.encoder import Reader, Summary
 from conjugax.models.init.guesses import stack_frames

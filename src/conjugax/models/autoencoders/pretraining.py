@@ -17,9 +17,8 @@ from jaxtyping import Array, PRNGKeyArray
 from conjugax.data.batch import Batch
 from conjugax.data.batching import Piece
 from conjugax.data.dataset import Dataset
-from conjugax.data.sequences import Sequences, numbers_of
-from conjugax.data.sharing import Fragments
-from conjugax.data.windows import subsample
+from conjugax.data.minibatches import subsample
+from conjugax.data.sequences import Fragments, Sequences, numbers_of
 from conjugax.inference.gradient.backprop import Backprop
 from conjugax.inference.training import train
 from conjugax.models.autoencoders.autoencoder import AbstractAutoencoder

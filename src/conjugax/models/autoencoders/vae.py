@@ -10,8 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.energy.factors.recognition import Latents, PerFrame
 from conjugax.inference.gradient.stochastic import Scalar
 from conjugax.models.autoencoders.autoencoder import (

@@ -10,8 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch, Gaps
 from conjugax.energy.belief import Beliefs
-from conjugax.energy.factors.base import AbstractFactor
-from conjugax.energy.factors.chunks import flatten, map_chunks
+from conjugax.energy.factors.base import AbstractFactor, flatten, map_chunks
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
 from conjugax.runtime.linalg import cholesky, solve_lower
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.windows import subsample
+from conjugax.data.minibatches import subsample
 from conjugax.models.init.arrays import principal_axes
 
 _WIDE = 1024  # with more columns, this many rows stand in for their covariance matrix

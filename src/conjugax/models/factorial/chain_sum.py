@@ -9,11 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.belief import Beliefs
+from conjugax.energy.belief import Beliefs, only
 from conjugax.energy.factors.base import AbstractFactor
-from conjugax.energy.factors.completion import complete
-from conjugax.energy.factors.quadratic import LOG_TWO_PI, gram_message, joint_precision, whiten
-from conjugax.energy.messages import only
+from conjugax.energy.factors.quadratic import LOG_TWO_PI, complete, gram_message, joint_precision, whiten
 
 
 class Quadratic(NamedTuple):

@@ -14,12 +14,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
-from conjugax.energy.belief import Beliefs
-from conjugax.energy.blocks.banded_chain import BandedStatistics
+from conjugax.energy.belief import Beliefs, only
 from conjugax.energy.blocks.latent_chain import LatentStatistics
 from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.factors.lagged_dynamics import BandedStatistics
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
-from conjugax.energy.messages import only
 from conjugax.models.keypoints.headings import Direction
 
 # One array for each coordinate, with time last: XLA vectorises only that axis, and P and D are short.

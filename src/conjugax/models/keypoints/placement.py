@@ -9,9 +9,9 @@ from jaxtyping import Array, Float, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
-from conjugax.energy.blocks.banded_chain import BandedChain
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.energy import Energy
+from conjugax.energy.factors.lagged_dynamics import BandedChain
 from conjugax.models.keypoints.factors import Points, minus, overlaps, squared, turned
 from conjugax.models.keypoints.headings import Direction
 

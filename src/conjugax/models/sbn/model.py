@@ -13,9 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
-from conjugax.data.survey import Support
+from conjugax.data.schema import Needs, Schema, Support
 from conjugax.errors import ModelError
 from conjugax.inference.gradient.backprop import Backprop
 from conjugax.inference.gradient.score_function import Paths, Relax

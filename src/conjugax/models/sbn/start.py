@@ -9,8 +9,8 @@ import scipy.special
 from jaxtyping import ArrayLike, PyTree
 
 from conjugax.data.dataset import Dataset
+from conjugax.data.minibatches import subsample
 from conjugax.data.schema import Schema
-from conjugax.data.windows import subsample
 from conjugax.inference.gradient.stochastic import Recipe
 from conjugax.models.base import Values
 from conjugax.models.sbn.network import Reading

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.sparse import Matrix, matrices, without_gaps
-from conjugax.data.windows import subsample
+from conjugax.data.minibatches import subsample
+from conjugax.data.sequences import Matrix, matrices, without_gaps
 from conjugax.errors import DataError
 from conjugax.models.init.guesses import stack_frames
 

@@ -1,1 +1,0 @@
-"""Exact inference on a sequence that is too long to hold, a piece at a time."""
