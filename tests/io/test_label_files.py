@@ -184,10 +184,7 @@ def test_a_name_that_was_retyped_does_not_split_the_recording(tmp_path):
     assert {name: each.names for name, each in found.items()} == {"m1": {"0": "walk", "1": "rear"}}
 
 
-@pytest.mark.parametrize(("copy", "beside"), [("m1.xlsx", "notes.md"), ("mine.xlsx", "run.json")])
-def test_a_workbook_that_a_user_saved_among_label_files_is_no_recording(tmp_path, copy, beside):
-    saved(tmp_path, "{}", beside)
-    path = saved(tmp_path, "frame,syllable\n0,3\n1,4\n", "syllables/m1.csv")
-    pd.read_csv(path).to_excel(path.with_name(copy), index=False)
-    with pytest.warns(ConjugaxWarning, match=f"{copy}: passed over"):
-        assert labels_in(path.parent) == {"m1": "3 4"}
+def test_a_workbook_that_was_saved_from_a_label_file_is_no_second_recording(tmp_path):
+    pd.read_csv(saved(tmp_path, "frame,syllable\n0,3\n1,4\n")).to_excel(tmp_path / "m1.xlsx", index=False)
+    with pytest.warns(ConjugaxWarning, match=r"m1\.xlsx: passed over"):
+        assert labels_in(tmp_path) == {"m1": "3 4"}

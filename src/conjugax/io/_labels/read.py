@@ -35,8 +35,8 @@ def read_labels(path: Path, choice: Choice, skip: Collection[Path] = ()) -> dict
     for source in sources:
         place = source.path.relative_to(path).as_posix() if path.is_dir() else source.path.name
         try:
-            if _is_users_copy(source):
-                raise source.other_content("the labels are read from the CSV files beside it.")
+            if source.is_workbook and not source.named and source.path.with_suffix(".csv").exists():
+                raise source.other_content("the labels are read from the CSV file of its name.")
             with source.reading():
                 parts = [
                     part
@@ -54,15 +54,6 @@ def read_labels(path: Path, choice: Choice, skip: Collection[Path] = ()) -> dict
         raise refusals[0] if refusals else FileError(f"{path}: it holds no files of labels. Check the path.")
     report_notes(sources)
     return found
-
-
-def _is_users_copy(source: Source) -> bool:
-    """Whether it is a workbook that was saved beside a table of the same name, or among a run's syllables."""
-    path = source.path
-    in_run = any(
-        folder.name == "syllables" and (folder.parent / "run.json").exists() for folder in path.parents
-    )
-    return source.is_workbook and not source.named and (in_run or path.with_suffix(".csv").exists())
 
 
 def as_labelled(recordings: Mapping[Any, Any], choice: Choice) -> dict[str, Labelled]:
