@@ -206,7 +206,8 @@ def test_a_hash_is_that_of_the_bytes_that_were_read(home, monkeypatch):
 FULL_DISK = """
 from tests.cli.running import run
 from tests.scale.runs import no_file_beyond
-import sys
+import sys, pynwb
+sys.dont_write_bytecode = True  # The limit would cut those files short too, and pynwb's cache.
 for size in 3_000, 20_000, 100_000:
     for name in "nwb", "moseq":
         with no_file_beyond(size if name == "nwb" else size // 3):
