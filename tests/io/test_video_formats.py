@@ -128,6 +128,29 @@ def test_files_that_were_joined_end_to_end_are_refused(tmp_path):
         len(open_video(tmp_path / "both.mts"))
 
 
+@pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
+@pytest.mark.parametrize("name", ["a.mts", "a.h264", "a.mkv", "a.avi"])
+def test_a_damaged_file_gives_a_message_or_a_time_for_each_frame(tmp_path, name):
+    path = record(tmp_path / name, GREYS[:30])
+    content = np.frombuffer(path.read_bytes(), np.uint8)
+    random = np.random.default_rng(0)
+    for start in random.integers(0, len(content), 10):
+        damaged = content.copy()
+        damaged[start : start + 200] = random.integers(0, 256)
+        for each in (damaged, content[:start], content[start:]):
+            path.write_bytes(each.tobytes())
+            try:
+                video = open_video(path)
+                count = len(list(video.frames()))
+            except FileError as error:
+                message = str(error)
+            else:
+                assert count == len(video)
+                assert video.times is None or (len(video.times) == count and np.diff(video.times).min() > 0)
+                continue
+            assert message.startswith(str(path))
+
+
 def test_a_playlist_cannot_make_another_file_be_read(tmp_path):
     record(tmp_path / "a.mp4")
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.mp4\n")

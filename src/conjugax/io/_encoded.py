@@ -118,7 +118,10 @@ class Encoded:
             self.index = dataclasses.replace(index_frames(self._source, self._opened, stamps), listed=listed)
 
     def _chosen(self, numbers: Iterable[int]) -> Iterator["av.VideoFrame"]:
-        """Decodes onwards to each frame, unless it is past or a key frame lies on the way."""
+        """Decodes onwards to each frame, unless it is past or a key frame lies on the way.
+
+        Where a packet holds no frame, the next frame stands in for it.
+        """
         keys = self.index.keys
         frames, place, frame = self._from(0), -1, None
         try:
@@ -131,7 +134,7 @@ class Encoded:
                     place, frame = next(frames, (number, None))
                     if place < key and key:  # The seek failed, and so would the next.
                         keys, key = keys[:1], 0
-                if frame is None or place > number:
+                if frame is None:
                     raise self._source.error(f"its frame {number} cannot be read. Copy or export it again.")
                 yield frame
         finally:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from conjugax.io._source import Source
+from conjugax.io.stamps import checked_times
 
 if TYPE_CHECKING:
     import av
@@ -66,6 +67,8 @@ def index_frames(source: Source, opened: Opener, decoded: list[int | None] | Non
             return FrameIndex(count, listed, fps)
         ticks = np.sort(np.array(stamps))
         times = _seconds(ticks, container, stream, fps)
+        if times is not None:
+            times = checked_times(source, times)
         # Other containers seek only roughly, or guess the stamps of frames that are stored out of order.
         in_order = container.format.name == "avi" and not stream.codec_context.has_b_frames
         if not (_has_timeline(container) or in_order) or not np.diff(ticks).all():
