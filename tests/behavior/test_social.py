@@ -9,6 +9,7 @@ from conjugax.behavior import Segmenter, agreement, segment
 from conjugax.behavior._partners import with_partners
 from conjugax.behavior._track import Track
 from conjugax.errors import DataError
+from conjugax.io import Timeline
 from tests.behavior.test_segment import OPTIONS, cohort, recordings_of
 
 
@@ -17,7 +18,15 @@ def rod(centres, heading, length):
         np.array(centres, float) / length,
         np.outer([0.5, -0.5], [np.cos(heading), np.sin(heading)]),
     )
-    return Track(30, length, centres[:, None] + ends, centres, np.full(len(centres), heading), None, None)
+    return Track(
+        Timeline(len(centres), 30),
+        length,
+        centres[:, None] + ends,
+        centres,
+        np.full(len(centres), heading),
+        None,
+        None,
+    )
 
 
 def test_the_nearest_partner_is_described_in_the_animals_own_lengths():

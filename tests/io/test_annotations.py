@@ -9,6 +9,7 @@ import pytest
 
 from conjugax.behavior._labels import read_labels
 from conjugax.errors import ConjugaxError, ConjugaxWarning
+from conjugax.io import Timeline
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 
@@ -101,7 +102,7 @@ def read(tmp_path, text, recordings=("m1",), length=200):
 
 
 def labels_in(path, recordings=("m1",), length=200, fps=FPS):
-    found = read_labels(path, dict.fromkeys(recordings, length), dict.fromkeys(recordings, fps))
+    found = read_labels(path, dict.fromkeys(recordings, Timeline(length, fps)))
     return {name: np.array([*found.names, None])[frames].tolist() for name, frames in found.frames.items()}
 
 
@@ -161,7 +162,9 @@ def test_one_table_labels_several_recordings(tmp_path):
 def test_boris_is_paired_through_the_video_that_it_cites(tmp_path):
     (tmp_path / "observation.csv").write_text(boris())
     lengths = {"m1DLC_resnet50": 200, "m2DLC_resnet50": 300}
-    assert list(read_labels(tmp_path, lengths, dict.fromkeys(lengths, FPS)).frames) == ["m1DLC_resnet50"]
+    assert list(
+        read_labels(tmp_path, {name: Timeline(each, FPS) for name, each in lengths.items()}).frames
+    ) == ["m1DLC_resnet50"]
 
 
 def test_a_folder_may_hold_poses_groups_and_notes(tmp_path):
@@ -170,7 +173,7 @@ def test_a_folder_may_hold_poses_groups_and_notes(tmp_path):
     (tmp_path / "groups.csv").write_text("recording,group\nm1,a\nm2,b\n")
     (tmp_path / "README.txt").write_text("Scored in May, by two people.\nAsk for the videos\nThanks\n")
     with warnings.catch_warnings(action="error"):
-        assert read_labels(tmp_path, {"m1": 200}, {"m1": FPS}).files == {"m1": tmp_path / "m1_labels.csv"}
+        assert read_labels(tmp_path, {"m1": Timeline(200, FPS)}).files == {"m1": tmp_path / "m1_labels.csv"}
 
 
 @pytest.mark.parametrize(
@@ -219,7 +222,9 @@ def test_mistakes_are_named(tmp_path, text, length, message):
 
 def test_public_annotations_hold_what_their_authors_state(shared_data):
     def counts(folder, lengths, fps):
-        found = read_labels(shared_data / "pose" / folder, lengths, dict.fromkeys(lengths, fps))
+        found = read_labels(
+            shared_data / "pose" / folder, {name: Timeline(each, fps) for name, each in lengths.items()}
+        )
         return {
             name: dict(zip(found.names, np.bincount(frames[frames >= 0]).tolist(), strict=True))
             for name, frames in found.frames.items()

@@ -19,7 +19,7 @@ import conjugax as cx
 from conjugax.behavior import Segmenter
 from conjugax.data.schema import Schema
 from conjugax.errors import DataError, FileError
-from conjugax.io import read_poses, read_sequences
+from conjugax.io import Timeline, read_poses, read_sequences
 from tests.fitting.test_model_file import MODEL, PARAMS
 from tests.io.forms import KINDS, Form
 from tests.io.test_annotations import boris, caltech, read_labels
@@ -32,7 +32,7 @@ VALUES = [None, True, 0, -1, 0.5, 3, 10**7, 10**30, float("nan"), "", "hmm", [],
 
 
 def annotation(path):
-    return read_labels(path, {"m1": 200}, {"m1": 20})
+    return read_labels(path, {"m1": Timeline(200, 20)})
 
 
 TEXTS = {

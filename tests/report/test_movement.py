@@ -8,6 +8,7 @@ import pytest
 from conjugax.behavior._body import Body, rotate
 from conjugax.behavior._census import Census
 from conjugax.behavior._track import Track
+from conjugax.io import Timeline
 from conjugax.report._drawing import views
 from conjugax.report._movement import Movement, typical_movements
 
@@ -21,7 +22,7 @@ def test_movements_are_seen_from_where_each_bout_began():
     heading = 1 + np.cumsum(turning) * np.pi / 20
     centre = np.cumsum(rotate(np.outer(~turning, [0.2, 0]), heading), 0)
     points = rotate(np.broadcast_to(SHAPE, (88, 4, 2)), heading) + centre[:, None]
-    track = Track(10, 1, points, centre, heading, *np.zeros((2, 88, 4), bool))
+    track = Track(Timeline(88, 10), 1, points, centre, heading, *np.zeros((2, 88, 4), bool))
     syllables = {"one": turning.astype(int)}
     census = Census.of({"one": track.coverage()}, syllables, 2)
 

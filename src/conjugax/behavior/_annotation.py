@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
+from typing import cast
 
 import numpy as np
 from scipy import ndimage
@@ -11,6 +12,7 @@ from conjugax.behavior._labels import LabelInputs, read_labels
 from conjugax.behavior._notes import some_of
 from conjugax.behavior._scores import adjusted_rand, agreement, confusion, held_out_hits, mutual_information
 from conjugax.errors import DataError
+from conjugax.io import Timeline
 from conjugax.runtime.settings import check_positive
 
 BOUNDARY_SECONDS = 0.1
@@ -67,7 +69,7 @@ def score_labels(
     syllables: Mapping[str, np.ndarray],
     labels: LabelInputs,
     *,
-    fps: float | Mapping[str, float],
+    fps: float | Mapping[str, float | Timeline],
     label_shift: float = 0,
 ) -> LabelScores:
     """Scores syllables against labels, in any form that docs/annotations.md lists.
@@ -76,19 +78,22 @@ def score_labels(
         syllables: For each recording's name, the syllable of every frame, or -1.
         labels: Files, folders or globs, which are paired with recordings by name; or a mapping from some of
             the recordings' names to one label for each frame, with None, NaN or -1 for no label.
-        fps: Frames per second, for all the recordings or for each by its name.
+        fps: Frames per second, for all the recordings or for each by its name. For a recording with timestamps,
+            give its `Timeline`.
         label_shift: The seconds by which the labels run late, as a person's do who scores a playing video.
     """
-    shift, rates = label_shift, fps if isinstance(fps, Mapping) else dict.fromkeys(syllables, fps)
-    for name in syllables:
-        check_positive(f"The fps of {name}", rates.get(name))
+    shift = label_shift
+    timelines = {
+        name: _timeline(name, len(each), fps.get(name) if isinstance(fps, Mapping) else fps)
+        for name, each in syllables.items()
+    }
     if not math.isfinite(shift):
         raise DataError(f"The labels' shift must be a number of seconds, not {shift}.")
-    known = read_labels(labels, {name: len(each) for name, each in syllables.items()}, rates)
+    known = read_labels(labels, timelines)
 
     def aligned(seconds: float) -> dict[str, _Pair]:
         pairs = {
-            name: (np.asarray(syllables[name]), _earlier(frames, round(seconds * rates[name])))
+            name: (np.asarray(syllables[name]), _earlier(frames, seconds, timelines[name]))
             for name, frames in known.frames.items()
         }
         return {name: pair for name, pair in pairs.items() if _scored(*pair).any()}
@@ -104,7 +109,7 @@ def score_labels(
     parts = _parts(pairs)
     counts = np.stack([confusion(*part, shape)[:, used] for part in parts])
     scores = agreement(*zip(*parts, strict=True))
-    near, changes = np.hstack([_boundaries(*pair, rates[name]) for name, pair in pairs.items()])
+    near, changes = np.hstack([_boundaries(*pair, timelines[name].fps) for name, pair in pairs.items()])
 
     better, hint = _better_shift(aligned, shift)
     return LabelScores(
@@ -124,8 +129,22 @@ def score_labels(
     )
 
 
-def _earlier(labels: np.ndarray, frames: int) -> np.ndarray:
-    source = np.arange(len(labels)) + frames
+def _timeline(name: str, frames: int, given: float | Timeline | None) -> Timeline:
+    if not isinstance(given, Timeline):
+        check_positive(f"The fps of {name}", given)
+        return Timeline(frames, cast(float, given))
+    if given.length != frames:
+        raise DataError(f"{name} has {frames:,} syllables, but its timeline has {given.length:,} frames.")
+    return given
+
+
+def _earlier(labels: np.ndarray, seconds: float, timeline: Timeline) -> np.ndarray:
+    if timeline.stamps is None:
+        source = np.arange(len(labels)) + round(seconds * timeline.fps)
+    else:
+        source = np.floor(timeline.frame_at(timeline.times + seconds) + 0.501).astype(
+            int
+        )  # A half rounds up.
     return np.where((source >= 0) & (source < len(labels)), labels.take(source, mode="clip"), -1)
 
 

@@ -12,6 +12,7 @@ from conjugax.behavior._reading import origin
 from conjugax.behavior._series import quantile, spans, thinned
 from conjugax.behavior._track import Track
 from conjugax.errors import DataError
+from conjugax.io import Timeline
 from conjugax.io._crops import Crops
 
 OUTLINE = ("front", "side 1", "back", "side 2")
@@ -51,7 +52,7 @@ class Appearance:
         points = rotate(_CORNERS * _extent(crops)[:, None] / length, heading) + centre[:, None]
         missing = np.repeat(absent, len(OUTLINE), 1)
         return Track(
-            *(fps, length, points, centre, heading, missing, np.zeros_like(missing)),
+            *(Timeline(len(points), fps), length, points, centre, heading, missing, np.zeros_like(missing)),
             scalars={name: values for name, values in crops.scalars.items() if name != "speed"},
             appearance=np.where(absent, np.nan, self._amounts(crops)),
         )

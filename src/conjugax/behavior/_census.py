@@ -17,12 +17,14 @@ class Census:
 
     Attributes:
         frames: How many have each syllable, (K,).
+        syllable_seconds: The time in each syllable, (K,).
         transitions: How often a bout of one syllable directly follows one of another, as [from, to].
         durations: For each `syllable` and `duration` in seconds, the number of `bouts`; shortest first.
     """
 
     coverage: Mapping[str, Coverage]
     frames: Mapping[str, np.ndarray]
+    syllable_seconds: np.ndarray
     transitions: np.ndarray
     durations: pd.DataFrame
 
@@ -30,27 +32,28 @@ class Census:
     def of(
         cls, coverage: Mapping[str, Coverage], syllables: Mapping[str, np.ndarray], count: int
     ) -> "Census":
-        frames, transitions = {}, np.zeros((count, count), int)
+        frames = {}
+        seconds = np.zeros(count)
+        transitions = np.zeros((count, count), int)
         tally: collections.Counter[tuple[float, int]] = collections.Counter()
         for name, own in syllables.items():
             frames[name] = np.bincount(own[own != NO_ANIMAL], minlength=count)
             transitions += transition_counts([own], count)
-            syllable, _, length = bouts(own)
-            tally.update(zip((length / coverage[name].fps).tolist(), syllable.tolist(), strict=True))
+            syllable, first, length = bouts(own)
+            timeline = coverage[name].timeline
+            durations = timeline.seconds(first, length)
+            # Whole frames are summed exactly, so syllables of equal use stay tied.
+            is_steady = timeline.stamps is None
+            seconds += frames[name] / timeline.fps if is_steady else np.bincount(syllable, durations, count)
+            tally.update(zip(durations.tolist(), syllable.tolist(), strict=True))
         rows = [(*key, number) for key, number in sorted(tally.items())]
-        return cls(
-            coverage, frames, transitions, pd.DataFrame(rows, columns=["duration", "syllable", "bouts"])
-        )
+        table = pd.DataFrame(rows, columns=["duration", "syllable", "bouts"])
+        return cls(coverage, frames, seconds, transitions, table)
 
     @property
     def seconds(self) -> float:
         """The length of all the recordings."""
-        return sum(each.frames / each.fps for each in self.coverage.values())
-
-    @property
-    def syllable_seconds(self) -> np.ndarray:
-        """The time in each syllable."""
-        return np.sum([own / self.coverage[name].fps for name, own in self.frames.items()], 0)
+        return sum(each.timeline.duration for each in self.coverage.values())
 
     @property
     def bouts(self) -> pd.Series:
@@ -87,7 +90,8 @@ class Census:
         strides, met = np.ceil(np.where(long, long, every) / most), np.zeros(count, int)
         for name, own in syllables.items():
             found = np.stack(bouts(own))
-            found = found[:, (found[2] / self.coverage[name].fps >= shortest) | (long[found[0]] == 0)]
+            durations = self.coverage[name].timeline.seconds(found[1], found[2])
+            found = found[:, (durations >= shortest) | (long[found[0]] == 0)]
             rank = met[found[0]] + pd.Series(found[0]).groupby(found[0]).cumcount().to_numpy()
             met += np.bincount(found[0], minlength=count)
             if (chosen := rank % strides[found[0]] == 0).any():

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from conjugax.behavior._series import interpolate
 from conjugax.errors import DataError
 
 _STEPS_PER_BOUT = 10
@@ -37,20 +36,6 @@ class Clock:
                 "Check --fps, or give a shorter --median-duration."
             )
         return cls(min(rates) / max(1, round(min(rates) * bout / _STEPS_PER_BOUT)), bout)
-
-    def step_of(self, frames: int, fps: float) -> np.ndarray:
-        """The step in which each frame falls."""
-        return ((np.arange(frames) + 0.5) * (self.rate / fps)).astype(int)
-
-    def sample(self, values: np.ndarray, fps: float, smoothing: float = 0) -> np.ndarray:
-        """Frames (T, ...) at each step, after a Gaussian filter whose deviation is `smoothing` bouts."""
-        stride = fps / self.rate
-        # Without some smoothing, the frames between steps would be ignored.
-        deviation = max(smoothing * self.bout * fps, (stride - 1) / 2)
-        if deviation > 0.1:
-            values = ndimage.gaussian_filter1d(values, deviation, axis=0, mode="nearest")
-        steps = np.arange(self.step_of(len(values), fps)[-1] + 1)
-        return interpolate(values, np.arange(len(values)), (steps + 0.5) * stride - 0.5)
 
     def change(self, values: np.ndarray) -> np.ndarray:
         """The rate of change, per bout, of values at each step."""

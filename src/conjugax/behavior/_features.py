@@ -23,7 +23,7 @@ def kinematics(stretch: Stretch) -> Blocks:
     """Posture, travel and motion energy at each step of a stretch in which the animal is present."""
     track, span, body, clock = stretch.track, stretch.span, stretch.body, stretch.clock
     points, centre, heading = _sampled(stretch, _SMOOTHING)
-    measured = clock.sample(1.0 - (track.missing[span] | track.outlying[span]), track.fps) > 0.5
+    measured = stretch.sample_own(1.0 - (track.missing[span] | track.outlying[span])) > 0.5
     pose = egocentric(points, centre, heading)
     weighted = pose * np.sqrt(body.weights)[:, None]
     power = _power(clock.change(points), measured)

@@ -18,6 +18,7 @@ from conjugax.io._annotations.read import read_annotations
 from conjugax.io._files import Paths
 from conjugax.io._source import report_notes
 from conjugax.io._table import MISSING
+from conjugax.io.timeline import Timeline
 
 _NO_LABEL = {word.casefold() for word in MISSING} | {"unlabelled", "unlabeled"}
 _UNNAMED = "_DEFAULT"  # an annotation tool's placeholder for a bout that was given no name
@@ -44,28 +45,26 @@ LabelInputs = Paths | Mapping[str, Any] | Labels
 
 def read_labels(
     labels: LabelInputs,
-    lengths: Mapping[str, int],
-    rates: Mapping[str, float],
+    timelines: Mapping[str, Timeline],
     sources: Mapping[str, Path | None] | None = None,
 ) -> Labels:
     """Reads annotations and checks them against the recordings.
 
     Args:
         labels: Files, folders or globs; or each recording's labels by its name, one for each frame.
-        lengths: Each recording's number of frames.
-        rates: Each recording's frames per second.
+        timelines: When each recording's frames were taken.
         sources: Each recording's file. The tracks of one file may share an annotation. Where no file is
             known, recordings of one length are taken to be such tracks.
     """
     if isinstance(labels, Labels):
         return labels
     if isinstance(labels, Mapping):
-        return _numbered({name: [_given(name, values, lengths)] for name, values in labels.items()}, {})
+        return _numbered({name: [_given(name, values, timelines)] for name, values in labels.items()}, {})
 
-    annotations = read_annotations(labels, names_one_of(lengths))
+    annotations = read_annotations(labels, names_one_of(timelines))
     candidates = [Candidate(each.source.path, each.titles) for each in annotations]
     pairing = pair(
-        {name: (sources or {}).get(name) or length for name, length in lengths.items()}, candidates
+        {name: (sources or {}).get(name) or each.length for name, each in timelines.items()}, candidates
     )
     if pairing.doubts:
         raise DataError(f"{pairing.doubts[0]} Give each recording one file of labels, named after it.")
@@ -73,9 +72,9 @@ def read_labels(
         each.titles[0] for number, each in enumerate(candidates) if number not in pairing.chosen.values()
     ]
     if not pairing.chosen:
-        example = Path(next(iter(lengths))).name
+        example = Path(next(iter(timelines))).name
         raise DataError(
-            f"No labels ({some_of(spare)}) are named like a recording ({some_of(list(lengths))}). "
+            f"No labels ({some_of(spare)}) are named like a recording ({some_of(list(timelines))}). "
             f"Start each file's name with its recording's, as in {example}_labels.csv."
         )
     if spare:
@@ -84,7 +83,7 @@ def read_labels(
     for name in pairing.guessed:
         paired[name].source.note(f"it is taken to label {name}, although their names differ.")
     frames = {
-        name: [rater.per_frame(name, lengths[name], rates[name]) for rater in each.raters]
+        name: [rater.per_frame(name, timelines[name]) for rater in each.raters]
         for name, each in paired.items()
     }
     report_notes({each.source.path: each.source for each in paired.values()}.values())
@@ -92,12 +91,15 @@ def read_labels(
     return _numbered(frames, files)
 
 
-def _given(name: str, values: Any, lengths: Mapping[str, int]) -> np.ndarray:
-    if name not in lengths:
-        raise DataError(f"There are labels for {name!r}, but the recordings are {some_of(list(lengths))}.")
-    if np.shape(values) != (lengths[name],):
+def _given(name: str, values: Any, timelines: Mapping[str, Timeline]) -> np.ndarray:
+    if name not in timelines:
+        raise DataError(f"There are labels for {name!r}, but the recordings are {some_of(list(timelines))}.")
+    timeline = timelines[name]
+    if np.shape(values) == timeline.recorded.shape:
+        values = np.asarray(values, object)[timeline.latest]
+    if np.shape(values) != (timeline.length,):
         raise DataError(
-            f"The labels of {name} have the shape {np.shape(values)}, but it has {lengths[name]:,} frames. "
+            f"The labels of {name} have the shape {np.shape(values)}, but it has {len(timeline.numbered):,} frames. "
             "Give one label for each frame, with None or -1 for no label."
         )
     codes, distinct = pd.factorize(np.asarray(values, object))

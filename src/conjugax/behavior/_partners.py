@@ -17,7 +17,7 @@ def with_partners(tracks: Mapping[str, Track]) -> tuple[dict[str, Track], list[s
         if not track.present.any():
             continue
         others = [tracks[other] for other in tracks if other != name]
-        if any((len(other.points), other.fps) != (len(track.points), track.fps) for other in others):
+        if not all(np.array_equal(other.timeline.times, track.timeline.times) for other in others):
             raise DataError(
                 f"{name} and the other animals in its arena differ in their frames or their rate."
             )

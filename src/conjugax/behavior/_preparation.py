@@ -14,7 +14,7 @@ from conjugax.behavior._reading import origin
 from conjugax.behavior._series import is_seen, quantile, typical
 from conjugax.behavior._track import Track, complete, follow
 from conjugax.errors import DataError
-from conjugax.io import Recording
+from conjugax.io import Recording, Timeline
 from conjugax.io._crops import Crops
 from conjugax.models.keypoints.frozen import frozen
 from conjugax.runtime.messages import note
@@ -73,7 +73,8 @@ class Preparation:
         outlying = held | outliers(points, fps)
         points[outlying] = np.nan
         points = complete(points, self.body, fps)
-        return Track(fps, length, points, *follow(points, self.body, fps), missing, outlying)
+        timeline = Timeline(len(points), fps)
+        return Track(timeline, length, points, *follow(points, self.body, fps), missing, outlying)
 
     def with_measurements(self, track: Track, recording: Recording) -> Track:
         """Adds the points that the tracker doubted or that were rejected, unless the user set a threshold."""

@@ -4,9 +4,12 @@ import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from conjugax.errors import DataError
-from conjugax.io import Recording
+from conjugax.io import Recording, Timeline
 from conjugax.io._crops import Crops
+from conjugax.io.stamps import SAME_RATE, check_rate
 from conjugax.runtime.messages import note
 from conjugax.runtime.settings import check_fps
 
@@ -18,7 +21,7 @@ class Reading:
     Attributes:
         keypoints: The names for tables with no header.
         fps: The frame rate of files that state none.
-        overrules: Whether `fps` also replaces the rate that a file states.
+        overrules: Whether `fps` also replaces the rate that a file states. It never replaces timestamps.
     """
 
     keypoints: Sequence[str] | None
@@ -28,7 +31,22 @@ class Reading:
     def __post_init__(self) -> None:
         check_fps(self.fps)
 
+    def timeline(self, recording: Recording | Crops, frames: int) -> Timeline:
+        """When its `frames` frames were taken."""
+        if recording.times is None:
+            return Timeline(frames, self.rate(recording))
+        times = np.asarray(recording.times, float)
+        known = times[~np.isnan(times)]
+        if times.shape != (frames,) or len(known) < 2 or np.isinf(known).any() or (np.diff(known) <= 0).any():
+            raise DataError(
+                f"{origin(recording)}: `times` must hold rising seconds, one for each of its {frames:,} frames."
+            )
+        timeline = Timeline.of(times)
+        check_rate(origin(recording), timeline.fps, self.fps if self.overrules else None)
+        return timeline
+
     def rate(self, recording: Recording | Crops) -> float:
+        """For a recording with no timestamps."""
         if recording.fps is None:
             return self.assumed_rate(origin(recording))
         if self.fps is None or (self.contradicts(recording) and not self.overrules):
@@ -49,7 +67,7 @@ class Reading:
     def contradicts(self, recording: Recording | Crops) -> bool:
         if self.fps is None or recording.fps is None:
             return False
-        return not math.isclose(recording.fps, self.fps, rel_tol=0.01)
+        return not math.isclose(recording.fps, self.fps, rel_tol=SAME_RATE)
 
 
 def names(given: str | Iterable[str]) -> list[str]:

@@ -69,7 +69,7 @@ def segment(
     Args:
         recordings: Pose files, videos or crops, by name, folder or glob; `conjugax.io.Recording`s; or datasets of
             the `movement` package. One, or a list.
-        fps: Frames per second. By default, the rate that each file states.
+        fps: Frames per second. By default, each file's own. It must agree with any timestamps.
         median_duration: The median bout to aim for, in seconds.
         kind: "kinematic", "arhmm", "keypoint-slds" or "svae". By default the first, or for video the second.
         num_states: The most syllables to find.
@@ -93,15 +93,15 @@ def segment(
     workspace = Workspace(memory, None if scratch is None else Path(scratch))
     with keeping(notes), open_study(recordings, reading, workspace, progress) as study:
         kind = kind or ("arhmm" if study.is_video else "kinematic")
-        recipe, rates = kind_named(kind), [reading.rate(recording) for recording in study.subjects]
+        recipe = kind_named(kind)
         reading = dataclasses.replace(reading, overrules=any(map(reading.contradicts, study.subjects)))
-        clock = Clock.suiting(rates, median_duration)
+        clock = Clock.suiting(study.rates, median_duration)
         check_order(study)
-        known = study.read_labels(labels, label_shift, rates)
+        known = study.read_labels(labels, label_shift)
 
-        progress("Preparing", 0, len(rates))
-        preparation = _learn_preparation(study, rates, kind, names(ignore), min_confidence, social)
-        tracks = prepare(study, rates, preparation, recipe, clock)
+        progress("Preparing", 0, len(study.subjects))
+        preparation = _learn_preparation(study, kind, names(ignore), min_confidence, social)
+        tracks = prepare(study, preparation, recipe, clock)
         steps = sum(each.steps for each in tracks.values())
         check_length(steps, clock, {name: each.coverage for name, each in tracks.items()})
         stretches = functools.partial(
@@ -165,7 +165,6 @@ def _check_settings(
 
 def _learn_preparation(
     study: Study,
-    rates: Sequence[float],
     kind: str,
     ignore: Sequence[str],
     min_confidence: float | None,
@@ -185,7 +184,7 @@ def _learn_preparation(
             f"--kind {kind} models one animal's pose alone. With --social, use the default kind."
         )
     recordings = [each for each in study.subjects if isinstance(each, Recording)]
-    preparation = learn_preparation(recordings, rates, ignore, min_confidence)
+    preparation = learn_preparation(recordings, study.rates, ignore, min_confidence)
     if len(preparation.keypoints) < recipe.min_keypoints:
         raise DataError(
             f"--kind {kind} models the pose, and one keypoint has none. Use the default kind."

@@ -12,9 +12,10 @@ import pandas as pd
 from conjugax.behavior._annotation import LabelScores, score_labels
 from conjugax.behavior._bouts import NO_ANIMAL, bouts
 from conjugax.behavior._census import Census
-from conjugax.behavior._disk import mapped
+from conjugax.behavior._disk import loaded, mapped
 from conjugax.behavior._labels import LabelInputs, Labels, read_labels
 from conjugax.behavior._track import Coverage, Track
+from conjugax.io import Timeline
 
 if TYPE_CHECKING:
     from conjugax.behavior._segmenter import Segmenter
@@ -28,7 +29,7 @@ class Segmentation:
 
     Attributes:
         segmenter: The model that labelled them.
-        syllables: The syllable of every frame; -1 where there is no animal.
+        syllables: The syllable of every frame of the recording's `timeline`; -1 where there is no animal.
         latents: The values (T, N) that the model describes; NaN where there is no animal.
         unmerged: The syllables as they were before any were merged.
         sources: The file that each was read from, if any.
@@ -71,31 +72,51 @@ class Segmentation:
         """One recording's cleaned or denoised keypoints (T, P, D), in its own units and axes."""
         return self._as_recorded(recording, self.tracks[recording].points)
 
+    def timeline(self, recording: str) -> Timeline:
+        """When each frame of one recording was taken, on its own clock. See docs/time.md."""
+        return loaded(self.coverage[recording].timeline)
+
     def frames(self, recording: str) -> pd.DataFrame:
         """One recording's rows of `syllables/<recording>.csv`. See docs/syllables.md."""
         syllables, track = self.syllables[recording], self.tracks[recording]
-        frame = np.arange(len(syllables))
+        timeline = track.timeline
         centroid = self._as_recorded(recording, track.centre).T
         measures = {f"centroid_{axis}": values for axis, values in zip("xyz", centroid, strict=False)}
         measures["heading"] = np.angle(np.exp(1j * track.heading))
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
-                "frame": frame,
                 "syllable": pd.arrays.IntegerArray(syllables, syllables == NO_ANIMAL),
-                "time": (frame / track.fps).round(6),
+                "time": timeline.times.round(6),
                 **self._name_column(syllables),
                 **{key: values.astype(np.float32) for key, values in (measures | track.scalars).items()},
             }
         )
+        if timeline.counts_dropped and timeline.dropped is not None:
+            table["row"] = pd.arrays.IntegerArray(timeline.latest, timeline.dropped)
+        return table.iloc[timeline.numbered].reset_index(drop=True).reset_index(names="frame")
 
     def bouts(self) -> pd.DataFrame:
-        """Each bout's `recording`, `syllable`, first `frame`, number of `frames`, `duration` (s) and any `name`."""
+        """A row for each bout, as in the `bouts` format of docs/export.md.
+
+        Its columns are `recording`, `syllable`, the first `frame`, the number of `frames`, `duration`, any
+        `name`, `start_time` and `stop_time`. Times are in seconds, on the recording's own clock.
+        """
         tables = []
         for name, syllables in self.syllables.items():
+            timeline = self.timeline(name)
             syllable, start, length = bouts(syllables)
-            columns = {"recording": name, "syllable": syllable, "frame": start, "frames": length}
-            duration = {"duration": length / self.coverage[name].fps}
-            tables.append(pd.DataFrame(columns | duration | self._name_column(syllable)))
+            first, after = np.searchsorted(timeline.numbered, [start, start + length])
+            columns = {
+                "recording": name,
+                "syllable": syllable,
+                "frame": first,
+                "frames": after - first,
+                "duration": timeline.seconds(start, length),
+                **self._name_column(syllable),
+                "start_time": timeline.time_at(start),
+                "stop_time": timeline.time_at(start + length),
+            }
+            tables.append(pd.DataFrame(columns))
         return pd.concat(tables, ignore_index=True)
 
     def usage(self) -> np.ndarray:
@@ -113,10 +134,9 @@ class Segmentation:
 
     def score(self, labels: LabelInputs, *, label_shift: float = 0) -> LabelScores:
         """Scores the syllables against an annotation that runs `label_shift` seconds late. See docs/annotations.md."""
-        rates = {name: track.fps for name, track in self.coverage.items()}
-        lengths = {name: each.frames for name, each in self.coverage.items()}
-        known = read_labels(labels, lengths, rates, self.sources)
-        return score_labels(self.syllables, known, fps=rates, label_shift=label_shift)
+        timelines = {name: each.timeline for name, each in self.coverage.items()}
+        known = read_labels(labels, timelines, self.sources)
+        return score_labels(self.syllables, known, fps=timelines, label_shift=label_shift)
 
     @functools.cached_property
     def scores(self) -> LabelScores | None:

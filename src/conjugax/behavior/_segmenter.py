@@ -90,7 +90,7 @@ class Segmenter:
 
         Args:
             recordings: As for `segment`.
-            fps: Their frame rate. By default it is the one that each file states, or else the run's.
+            fps: Their frame rate. By default each file's own, or else the run's. It must agree with any timestamps.
             keypoints: The names of the points in tables with no header. By default, the run's.
             labels: As for `segment`, like `label_shift`, `memory` and `scratch`.
             progress: Called with a stage's name, the work done and the total.
@@ -102,11 +102,10 @@ class Segmenter:
         kind, workspace = kind_named(self.kind), Workspace(memory, None if scratch is None else Path(scratch))
         span = self.preparation.appearance.span if self.preparation.appearance else None
         with keeping(notes), open_study(recordings, reading, workspace, progress, span) as study:
-            rates = [reading.rate(recording) for recording in study.subjects]
-            self._check_rates(study.subjects, rates)
+            self._check_rates(study.subjects, study.rates)
             check_order(study)
-            known = study.read_labels(labels, label_shift, rates)
-            tracks = prepare(study, rates, self.preparation, kind, self.clock)
+            known = study.read_labels(labels, label_shift)
+            tracks = prepare(study, self.preparation, kind, self.clock)
             observed = observe(study, tracks, self.preparation.body, kind, self.clock, self.projection)
             result, _ = self._label(study, tracks, observed, notes)
             check_syllables(result)
@@ -228,4 +227,7 @@ def _by_frame(track: Track, parts: Sequence[tuple[Stretch, Decoded]], size: int)
             continuous = decoded.denoised._replace(heading=np.unwrap(decoded.denoised.heading))
             for name, values in continuous._asdict().items():
                 getattr(track, name)[stretch.span] = stretch.at_frames(values)
+    if track.timeline.dropped is not None:  # No bout starts in a frame that nobody saw.
+        before = states[track.timeline.recorded[track.timeline.latest]]
+        states = np.where(states == NO_ANIMAL, states, before)
     return Labelled(track, states, latent, [decoded.states.astype(np.int16) for _, decoded in parts])

@@ -22,7 +22,7 @@ from conjugax.behavior._reading import Reading, origin
 from conjugax.behavior._video._extract import DEFAULT_SPAN, extract
 from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError
-from conjugax.io import Recording
+from conjugax.io import Recording, Timeline
 from conjugax.io._crops import Crops, holds_crops, holds_video, read_crops
 from conjugax.io._files import Wanted, find_sources, holds_data, name_parts
 from conjugax.io._frames import open_video
@@ -47,10 +47,12 @@ class Study:
 
     Attributes:
         arenas: For each one's name, a key that it shares with the other animals in its arena.
+        timelines: For each one's name, when its frames were taken.
     """
 
     subjects: Sequence[Subject]
     arenas: dict[str, Hashable]
+    timelines: dict[str, Timeline]
     workspace: Workspace
     progress: Progress
 
@@ -58,15 +60,19 @@ class Study:
     def is_video(self) -> bool:
         return isinstance(self.subjects[0], Crops)
 
-    def read_labels(self, labels: LabelInputs | None, shift: float, rates: Sequence[float]) -> Labels | None:
+    @property
+    def rates(self) -> list[float]:
+        """Each recording's frames per second."""
+        return [timeline.fps for timeline in self.timelines.values()]
+
+    def read_labels(self, labels: LabelInputs | None, shift: float) -> Labels | None:
         """Reads a user's annotation, so that a mistake in it shows before the fit."""
         if not math.isfinite(shift) or (shift and labels is None):
             raise DataError(f"--label-shift {shift:g} must be a number of seconds, and goes with --labels.")
         if labels is None:
             return None
-        lengths = {each.name: _size(each)[0] for each in self.subjects}
         sources = {each.name: each.source for each in self.subjects}
-        return read_labels(labels, lengths, dict(zip(lengths, rates, strict=True)), sources)
+        return read_labels(labels, self.timelines, sources)
 
 
 def path_of(subject: Subject) -> np.ndarray:
@@ -95,7 +101,9 @@ def open_study(
         subjects = [subject for subject, _ in found]
         _check(subjects)
         _check_sizes(subjects, workspace.memory)
-        yield Study(subjects, {subject.name: arena for subject, arena in found}, workspace, progress)
+        arenas = {subject.name: arena for subject, arena in found}
+        timelines = {each.name: workspace.keep(reading.timeline(each, _size(each)[0])) for each in subjects}
+        yield Study(subjects, arenas, timelines, workspace, progress)
 
 
 def _is_path(item: object) -> bool:

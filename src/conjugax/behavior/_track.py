@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from conjugax.behavior._body import Body, egocentric, rotate
-from conjugax.behavior._series import bridge_gaps, is_seen, spans
+from conjugax.behavior._series import bridge_gaps, interpolate, is_seen, runs, spans
+from conjugax.io.timeline import LONGEST_BRIDGE, Timeline
 
-_LONGEST_BRIDGE_SECONDS = 0.25
 _TRAVEL_SECONDS = 0.1
 
 
@@ -38,12 +38,19 @@ class Coverage(NamedTuple):
         outlying: (P,) likewise, rejected.
     """
 
-    fps: float
+    timeline: Timeline
     body_length: float
-    frames: int
     present: int
     missing: np.ndarray
     outlying: np.ndarray
+
+    @property
+    def fps(self) -> float:
+        return self.timeline.fps
+
+    @property
+    def frames(self) -> int:
+        return self.timeline.length
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,7 +58,7 @@ class Track:
     """One prepared recording.
 
     Attributes:
-        fps: Frames per second.
+        timeline: When each of the T frames was taken.
         body_length: In the recording's units; NaN if the animal is never seen.
         points: (T, P, D) in body lengths, with the vertical last. A frame is complete, or NaN for no animal.
         centre: (T, D) in body lengths.
@@ -66,7 +73,7 @@ class Track:
         partner: For a social run.
     """
 
-    fps: float
+    timeline: Timeline
     body_length: float
     points: np.ndarray
     centre: np.ndarray
@@ -78,6 +85,10 @@ class Track:
     scalars: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     appearance: np.ndarray | None = None
     partner: Partner | None = None
+
+    @property
+    def fps(self) -> float:
+        return self.timeline.fps
 
     @property
     def present(self) -> np.ndarray:
@@ -92,12 +103,39 @@ class Track:
     def coverage(self) -> Coverage:
         present = self.present
         missing, outlying = self.missing[present].sum(0), self.outlying[present].sum(0)
-        return Coverage(self.fps, self.body_length, len(present), int(present.sum()), missing, outlying)
+        return Coverage(self.timeline, self.body_length, int(present.sum()), missing, outlying)
+
+
+def with_dropped_frames(track: Track, timeline: Timeline) -> Track:
+    """Spreads a video's track over `timeline`. Short gaps are bridged, and longer ones have no animal."""
+    if timeline.dropped is None:
+        return dataclasses.replace(track, timeline=timeline)
+    _, lengths = runs(timeline.dropped)
+    is_long = np.repeat(lengths > LONGEST_BRIDGE * timeline.fps, lengths)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        whole = interpolate(values, timeline.recorded, np.arange(timeline.length)).astype(values.dtype)
+        whole[timeline.recorded] = values
+        whole[timeline.dropped & is_long] = np.nan
+        return whole
+
+    missing = timeline.spread(track.missing, True)
+    return Track(
+        timeline,
+        track.body_length,
+        spread(track.points),
+        spread(track.centre),
+        spread(track.heading),
+        missing,
+        np.zeros_like(missing),
+        scalars={name: spread(values) for name, values in track.scalars.items()},
+        appearance=None if track.appearance is None else spread(track.appearance),
+    )
 
 
 def complete(points: np.ndarray, body: Body, fps: float) -> np.ndarray:
     """Fills the gaps in (T, P, D), and blanks the frames that have too few points to place the body."""
-    points = bridge_gaps(points, longest=int(_LONGEST_BRIDGE_SECONDS * fps))
+    points = bridge_gaps(points, longest=int(LONGEST_BRIDGE * fps))
     count = points.shape[1]
     points[is_seen(points).sum(1) < max(min(count, 2), count / 4)] = np.nan
     # Over a long gap a straight line would leave the animal behind, so the point is carried with the body.

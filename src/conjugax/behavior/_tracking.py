@@ -1,9 +1,10 @@
 """From a study's recordings to their tracks, and from those to what the model sees."""
 
 import collections
+import dataclasses
 import functools
 import zlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ from conjugax.behavior._preparation import Preparation
 from conjugax.behavior._projection import Projection
 from conjugax.behavior._stretch import stretches_of
 from conjugax.behavior._study import Study
-from conjugax.behavior._track import Coverage, Track
-from conjugax.io import Recording
+from conjugax.behavior._track import Coverage, Track, with_dropped_frames
+from conjugax.io import Recording, Timeline
 
 
 class Prepared(NamedTuple):
@@ -38,21 +39,22 @@ class Observed(NamedTuple):
     oddness: float
 
 
-def prepare(
-    study: Study, rates: Sequence[float], preparation: Preparation, kind: AbstractKind, clock: Clock
-) -> dict[str, Prepared]:
+def prepare(study: Study, preparation: Preparation, kind: AbstractKind, clock: Clock) -> dict[str, Prepared]:
     """Holds one recording at a time or, in a social run, those of one arena."""
 
     def track_of(index: int) -> Track:
         subject = loaded(study.subjects[index])
-        track = preparation.track(subject, rates[index])
-        if kind.denoises and isinstance(subject, Recording):
-            return preparation.with_measurements(track, subject)
-        return track
+        timeline = loaded(study.timelines[subject.name])
+        if not isinstance(subject, Recording):
+            return with_dropped_frames(preparation.track(subject, timeline.fps), timeline)
+        recording = _on_timeline(subject, timeline)
+        track = dataclasses.replace(preparation.track(recording, timeline.fps), timeline=timeline)
+        return preparation.with_measurements(track, recording) if kind.denoises else track
 
     def prepared(track: Track) -> Prepared:
         steps = sum(each.steps for each in stretches_of(track, preparation.body, clock, kind.min_steps))
-        return Prepared(study.workspace.keep(track), track.coverage(), steps)
+        kept = study.workspace.keep(track)
+        return Prepared(kept, track.coverage()._replace(timeline=kept.timeline), steps)
 
     def of_arena(indices: list[int]) -> tuple[dict[str, Prepared], list[str]]:
         tracks = {study.subjects[index].name: track_of(index) for index in indices}
@@ -69,6 +71,15 @@ def prepare(
     check_tracking({name: each.coverage for name, each in tracks.items()}, preparation.keypoints)
     check_partners([name for _, lonely in outcomes for name in lonely])
     return tracks
+
+
+def _on_timeline(recording: Recording, timeline: Timeline) -> Recording:
+    """Adds the dropped frames, as missing ones, to a recording that has no rows for them."""
+    if len(recording.positions) == timeline.length:
+        return recording
+    positions = timeline.spread(recording.positions.astype(float), np.nan)
+    confidence = None if recording.confidence is None else timeline.spread(recording.confidence, 0)
+    return dataclasses.replace(recording, positions=positions, confidence=confidence, times=timeline.times)
 
 
 def observe(

@@ -13,7 +13,7 @@ LONGEST_BRIDGE = 0.25
 _RATE_WINDOW = 61  # A slower rate that holds for half this many frames is a change of rate, and not a loss.
 _CATCH_UP = 8  # Frames that were only delivered late are followed by quick ones, within this many.
 _JITTER_DEVIATIONS = 4.5
-_JITTER_FRAMES = 3
+_JITTER_FRAMES = 2
 _SAME_RATE = 0.2
 _LEAST_DELAY = 0.6  # Of a frame. The clock of Windows ticks 64 times a second, so it delays some by a half.
 
@@ -78,13 +78,13 @@ class Timeline:
         """When these frames start. They may be fractions, or lie outside the recording."""
         if self.stamps is None:
             return np.asarray(frames) / self.fps
-        return _extended(frames, np.arange(self.length), self.stamps[:], 1 / self.fps)
+        return _extended(frames, np.arange(self.length + 1), self._edges(self.stamps[:]), 1 / self.fps)
 
     def frame_at(self, times: ArrayLike) -> np.ndarray:
         """The inverse of `time_at`: 2.5 is halfway through frame 2."""
         if self.stamps is None:
             return np.asarray(times) * self.fps
-        return _extended(times, self.stamps[:], np.arange(self.length), self.fps)
+        return _extended(times, self._edges(self.stamps[:]), np.arange(self.length + 1), self.fps)
 
     def seconds(self, first: ArrayLike, count: ArrayLike) -> np.ndarray:
         """How long `count` frames last, from the frame `first`."""
@@ -101,6 +101,11 @@ class Timeline:
     def numbered(self) -> np.ndarray:
         """The frames that have a number in the results: number n is the frame `numbered[n]`."""
         return np.arange(self.length) if self.counts_dropped else self.recorded
+
+    def frame_numbered(self, numbers: ArrayLike) -> np.ndarray:
+        """The frames that have these numbers, which may be fractions or lie outside the recording."""
+        numbered = self.numbered
+        return _extended(numbers, np.arange(len(numbered)), numbered, 1)
 
     @property
     def latest(self) -> np.ndarray:
@@ -119,8 +124,17 @@ class Timeline:
         if self.stamps is None:
             return steady
         lag = (self.time_at(steady) - self.start) * self.fps - steady
-        lag = ndimage.gaussian_filter1d(lag, _JITTER_FRAMES, mode="reflect")
-        return steady + lag if np.ptp(lag) > 1 else steady
+        if np.ptp(ndimage.gaussian_filter1d(lag, 2 * _JITTER_FRAMES)) <= 1:
+            return steady
+        reach = 4 * _JITTER_FRAMES
+        continued = np.pad(lag, reach, mode="reflect", reflect_type="odd")
+        return steady + ndimage.gaussian_filter1d(continued, _JITTER_FRAMES)[reach:-reach]
+
+    def _edges(self, stamps: np.ndarray) -> np.ndarray:
+        """Adds the end of the last frame, which lasts as long as those just before it."""
+        last = np.diff(stamps[-_CATCH_UP:]).mean()
+        is_usual = abs(last * self.fps - 1) < _SAME_RATE
+        return np.append(stamps, stamps[-1] + (1 / self.fps if is_usual else last))
 
 
 def count_frames(times: np.ndarray) -> np.ndarray:

@@ -65,11 +65,12 @@ def shades(shares: np.ndarray) -> np.ndarray:
     return mpl.colormaps["Blues"](shares)
 
 
-def close_up(syllables: np.ndarray, start: int, fps: float, colours: np.ndarray) -> str:
+def close_up(syllables: np.ndarray, edges: np.ndarray, colours: np.ndarray) -> str:
+    """`edges` are the times at which each frame starts, and the last one ends."""
     axes = _axes("Time (s)", "Syllable", size=(10, 3))
     syllable, first, length = bouts(syllables)
-    axes.barh(syllable, length / fps, 0.9, (start + first) / fps, color=colours[syllable])
-    axes.set(xlim=(start / fps, (start + len(syllables)) / fps), ylim=(len(colours) - 1.2, -0.8))
+    axes.barh(syllable, edges[first + length] - edges[first], 0.9, edges[first], color=colours[syllable])
+    axes.set(xlim=(edges[0], edges[-1]), ylim=(len(colours) - 1.2, -0.8))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     return _svg(axes)
 

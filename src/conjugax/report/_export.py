@@ -96,11 +96,12 @@ def _write_moseq(segmentation: Segmentation, folder: Path) -> None:
     with writing_hdf5(folder / "results.h5") as file:
         for recording, key in _flat_names(segmentation.syllables).items():
             frames = segmentation.frames(recording)
+            numbered = segmentation.timeline(recording).numbered
             centroid = frames.filter(regex="^centroid_[xyz]$").rename(
                 columns=lambda name: name.replace("_", " ")
             )
-            latents = pd.DataFrame(segmentation.latents[recording]).add_prefix("latent_state ")
-            syllable = pd.Series(segmentation.syllables[recording], name="syllable", dtype=np.int64)
+            latents = pd.DataFrame(segmentation.latents[recording][numbered]).add_prefix("latent_state ")
+            syllable = pd.Series(segmentation.syllables[recording][numbered], name="syllable", dtype=np.int64)
             parts = {
                 "syllable": syllable,
                 "centroid": centroid,
@@ -110,7 +111,11 @@ def _write_moseq(segmentation: Segmentation, folder: Path) -> None:
             write_table(folder / "results" / f"{key}.csv", pd.concat(parts.values(), axis=1))
             for name, part in parts.items():
                 file[f"{key}/{name}"] = part.to_numpy()
-    if gappy := [name for name, each in segmentation.syllables.items() if (each < 0).any()]:
+    if gappy := [
+        name
+        for name, each in segmentation.syllables.items()
+        if (each[segmentation.timeline(name).numbered] < 0).any()
+    ]:
         note(
             f"Some frames of {some_of(gappy)} have no animal. In the moseq export their syllable is -1, which "
             "keypoint-MoSeq never writes: leave them out before counting."
@@ -128,21 +133,18 @@ def _flat_names(recordings: Iterable[str]) -> dict[str, str]:
     return flat
 
 
-def _timed_bouts(segmentation: Segmentation) -> pd.DataFrame:
-    bouts = segmentation.bouts()
-    fps = bouts["recording"].map({name: track.fps for name, track in segmentation.coverage.items()})
-    return bouts.assign(start_time=bouts["frame"] / fps, stop_time=(bouts["frame"] + bouts["frames"]) / fps)
-
-
 def _write_bouts(segmentation: Segmentation, path: Path) -> None:
-    write_table(path, _timed_bouts(segmentation).round(6))
+    write_table(path, segmentation.bouts().round(6))
 
 
 def _write_poses(segmentation: Segmentation, folder: Path) -> None:
     for name in segmentation.syllables:
-        poses = segmentation.poses(name)
+        timeline = segmentation.timeline(name)
+        poses = segmentation.poses(name)[timeline.numbered]
         columns = [f"{point}_{axis}" for point in segmentation.keypoints for axis in "xyz"[: poses.shape[-1]]]
         table = pd.DataFrame(poses.reshape(len(poses), len(columns)).astype(np.float32), columns=columns)
+        if timeline.stamps is not None:
+            table.insert(0, "time", timeline.times[timeline.numbered].round(6))
         write_table(inside(folder, name, ".csv"), table.rename_axis("frame"))
 
 
@@ -150,12 +152,12 @@ def _write_nwb(segmentation: Segmentation, folder: Path) -> None:
     import pynwb
 
     descriptions = {
-        "start_time": "The start of the bout's first frame, in seconds from the start of the recording.",
+        "start_time": "The start of the bout's first frame, in seconds on the recording's own clock.",
         "stop_time": "The end of the bout's last frame, likewise.",
         "syllable": "The syllable's number in its run.",
         "syllable_name": "The name that it was given, or nothing.",
     }
-    bouts = _timed_bouts(segmentation)
+    bouts = segmentation.bouts()
     bouts["syllable_name"] = np.array(segmentation.names, object)[bouts["syllable"]]
     by_recording = dict(iter(bouts.groupby("recording")))
     for name in segmentation.syllables:

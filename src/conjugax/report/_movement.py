@@ -36,7 +36,7 @@ def typical_movements(segmentation: Segmentation) -> dict[int, Movement]:
     for name, own, first, count in segmentation.census.sample(segmentation.syllables, MOST_BOUTS):
         track, last = segmentation.tracks[name], first + count - 1
         poses.append(_seen_from(track, first, np.linspace(first, last, _SNAPSHOTS, axis=1)))
-        elapsed = np.maximum(count - 1, 1) / track.fps
+        elapsed = track.timeline.seconds(first, np.maximum(count - 1, 1))
         speeds.append(np.linalg.norm((track.centre[last] - track.centre[first])[:, :2], axis=1) / elapsed)
         turns.append(np.degrees(np.abs(track.heading[last] - track.heading[first])) / elapsed)
         syllables.append(own)
@@ -59,7 +59,8 @@ def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
         segmentation.syllables, MOST_BOUTS // 2, bout / 4 - 1e-9
     ):
         track = segmentation.tracks[name]
-        poses.append(_seen_from(track, first, first[:, None] + AROUND_ONSET * bout * track.fps))
+        times = track.timeline.time_at(first)[:, None] + AROUND_ONSET * bout
+        poses.append(_seen_from(track, first, track.timeline.frame_at(times)))
         if track.points.shape[-1] == 3:
             floor = np.median(track.points[track.present, :, 2].min(1))
             poses[-1][..., 2] += track.centre[first, 2, None, None] - floor

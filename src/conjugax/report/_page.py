@@ -105,17 +105,20 @@ def _portraits(segmentation: Segmentation) -> dict[int, str]:
 
 
 def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[str, Any]]:
-    longest = max(track.frames / track.fps for track in segmentation.coverage.values())
+    longest = max(track.timeline.duration for track in segmentation.coverage.values())
     usages = {name: counts / max(counts.sum(), 1) for name, counts in segmentation.census.frames.items()}
     fullest = np.max(list(usages.values()))
     rows = []
     for name, track in segmentation.coverage.items():
-        syllables, seen = segmentation.syllables[name], track.present > 0
+        seen = track.present > 0
+        timeline = segmentation.timeline(name)
+        moments = timeline.start + timeline.duration * (np.arange(timeline.length) + 0.5) / timeline.length
+        syllables = segmentation.syllables[name].take(timeline.frame_at(moments).astype(int), mode="clip")
         rows.append(
             {
                 "name": name,
-                "seconds": len(syllables) / track.fps,
-                "width": len(syllables) / track.fps / longest,
+                "seconds": track.timeline.duration,
+                "width": track.timeline.duration / longest,
                 "ethogram": charts.strip(colours[thinned(syllables, _STRIP_PIXELS)]) if seen else None,
                 "usage": charts.strip(charts.shades(usages[name] / fullest)),
                 "fullest": fullest,
@@ -135,11 +138,13 @@ def _keypoints(segmentation: Segmentation) -> list[tuple[str, float, float]]:
 def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
     """The middle of the recording that has the most labelled frames."""
     name, _ = max(segmentation.census.frames.items(), key=lambda item: item[1].sum())
-    syllables, fps = segmentation.syllables[name], segmentation.coverage[name].fps
-    frames = round(_CLOSE_UP_BOUTS * segmentation.segmenter.clock.bout * fps)
+    syllables, timeline = segmentation.syllables[name], segmentation.timeline(name)
+    frames = round(_CLOSE_UP_BOUTS * segmentation.segmenter.clock.bout * timeline.fps)
     labelled = np.flatnonzero(syllables >= 0)
     start = max(0, labelled[len(labelled) // 2] - frames // 2)
-    return {"name": name, "chart": charts.close_up(syllables[start : start + frames], start, fps, colours)}
+    shown = syllables[start : start + frames]
+    edges = timeline.time_at(start + np.arange(len(shown) + 1))
+    return {"name": name, "chart": charts.close_up(shown, edges, colours)}
 
 
 def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:

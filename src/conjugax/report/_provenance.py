@@ -52,6 +52,9 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
                 "video": str(segmentation.videos[name].absolute()) if name in segmentation.videos else None,
                 "frames": tracks[name].frames,
                 "fps": tracks[name].fps,
+                "timestamps": tracks[name].timeline.stamps is not None,
+                "start_time": tracks[name].timeline.start,
+                "duration": tracks[name].timeline.duration,
                 "body_length": length if math.isfinite(length := tracks[name].body_length) else None,
             }
             for name in segmentation.sources

@@ -10,9 +10,11 @@ import numpy as np
 from conjugax.behavior import Segmentation
 from conjugax.behavior._track import Track
 from conjugax.errors import FileError
+from conjugax.io import Timeline
 from conjugax.runtime.atomic import replacing
 
-_AS_THEY_ARE = ("fps", "body_length", "centre", "heading", "missing", "outlying")
+_AS_THEY_ARE = ("body_length", "centre", "heading", "missing", "outlying")
+_TIMELINE = ("fps", "stamps", "dropped", "counts_dropped")
 _SCALAR = "scalars."
 
 
@@ -28,6 +30,8 @@ class Stored(NamedTuple):
 def write_track(segmentation: Segmentation, name: str, path: Path) -> None:
     track = segmentation.tracks[name]
     arrays = {key: getattr(track, key) for key in _AS_THEY_ARE}
+    timeline = {key: getattr(track.timeline, key) for key in _TIMELINE}
+    arrays |= {key: value for key, value in timeline.items() if value is not None}
     arrays |= {_SCALAR + key: values for key, values in track.scalars.items()}
     if track.appearance is not None:
         arrays["appearance"] = track.appearance
@@ -46,7 +50,15 @@ def write_track(segmentation: Segmentation, name: str, path: Path) -> None:
 def read_track(path: Path, axes: Sequence[int]) -> Stored:
     try:
         with np.load(path) as file:
+            timeline = Timeline(
+                length=len(file["heading"]),
+                fps=float(file["fps"]),
+                stamps=file.get("stamps"),
+                dropped=file.get("dropped"),
+                counts_dropped=bool(file.get("counts_dropped", True)),
+            )
             track = Track(
+                timeline,
                 points=file["poses"][..., axes] / file["body_length"],
                 scalars={key.removeprefix(_SCALAR): file[key] for key in file if key.startswith(_SCALAR)},
                 appearance=file.get("appearance"),

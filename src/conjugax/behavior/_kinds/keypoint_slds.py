@@ -53,7 +53,9 @@ class Keypoints(AbstractKind):
         confidence = np.where(sound, track.confidence[span], _GUESSED)
 
         # Smoothing would spread each mistake to its neighbours, so frames between the steps are passed over.
-        times = stretch.frame_of[0] - span.start + np.arange(stretch.steps) * (track.fps / stretch.clock.rate)
+        starts = stretch.edges[:-1]
+        wanted = starts[stretch.frame_of[0] - span.start] + np.arange(stretch.steps) * stretch.stride
+        times = np.interp(wanted, starts, np.arange(len(starts)))
         before, after = (np.minimum(ends(times), len(points) - 1).astype(int) for ends in (np.floor, np.ceil))
         points = interpolate(points, np.arange(len(points)), times)
         confidence = np.minimum(confidence[before], confidence[after])

@@ -10,6 +10,7 @@ import pandas as pd
 
 from conjugax.io._source import OtherContentError, Source
 from conjugax.io._table import fold
+from conjugax.io.timeline import Timeline
 
 Unit = Literal["frames", "seconds", "unstated"]
 
@@ -49,21 +50,30 @@ class AbstractAnnotation(abc.ABC):
     unit: Unit
 
     @abc.abstractmethod
-    def per_frame(self, recording: str, length: int, fps: float) -> np.ndarray:
+    def per_frame(self, recording: str, timeline: Timeline) -> np.ndarray:
         """The behaviour (T,) in each of the recording's frames, or `BACKGROUND`, or None if it is unknown."""
 
-    def _in_seconds(self, times: np.ndarray, length: int, fps: float) -> bool:
+    def _in_seconds(self, times: np.ndarray, timeline: Timeline) -> bool:
         if self.unit != "unstated":
             return self.unit == "seconds"
         if (times % 1).any():
             return True
         # As frames, numbers this small would all fall in the first 1/fps of the recording.
-        in_seconds = times.max() <= length / fps + 1
+        in_seconds = times.max() <= timeline.duration + 1 or _overhang(times, timeline) <= 1
         self.source.note(
             f"its times are whole numbers with no unit, and are read as {'seconds' if in_seconds else 'frames'}"
             ", which fits the recording. To be sure, add `(s)` or `frame` to the columns' names."
         )
         return bool(in_seconds)
+
+    def _origin(self, times: np.ndarray, timeline: Timeline) -> float:
+        """What to add to these seconds to put them on the recording's clock: nothing, unless they do not fit it."""
+        if _overhang(times, timeline) <= _overhang(times + timeline.start, timeline) + 1:
+            return 0.0
+        self.source.note(
+            "its times do not fit the recording's timestamps, so they count from its first frame."
+        )
+        return timeline.start
 
     def _paint(self, first: np.ndarray, after: np.ndarray, labels: np.ndarray, length: int) -> np.ndarray:
         """Gives each row's label to the frames [first, after). A frame with two behaviours gets none."""
@@ -108,8 +118,11 @@ class FrameLabels(AbstractAnnotation):
     timed: bool
     headed: bool = True
 
-    def per_frame(self, recording: str, length: int, fps: float) -> np.ndarray:
+    def per_frame(self, recording: str, timeline: Timeline) -> np.ndarray:
         rows = len(self.labels)
+        length, fps = timeline.length, timeline.fps
+        if timeline.dropped is not None and self._skips_dropped_frames(timeline):
+            return self.per_frame(recording, Timeline(len(timeline.recorded), fps))[timeline.latest]
         if not self.timed and rows > length and pd.isna(self.labels[length:]).all():
             self.source.note(
                 f"it has {rows:,} rows for the {length:,} frames of {recording}. Those at the end have no label, and "
@@ -130,7 +143,7 @@ class FrameLabels(AbstractAnnotation):
         step = float(np.median(steps)) if rows > 1 else 1.0
         if rows == length:
             in_seconds = self.unit == "seconds" or (self.start % 1).any()
-            if in_seconds and rows > 1 and abs(steps.mean() * fps - 1) > 0.05:
+            if in_seconds and rows > 1 and abs(steps.mean() * length / timeline.duration - 1) > 0.05:
                 self.source.note(
                     f"its times give {1 / steps.mean():.4g} rows a second, but the recording is taken to have "
                     f"{fps:g} frames a second. Rows are paired with frames one to one. Check --fps."
@@ -138,17 +151,24 @@ class FrameLabels(AbstractAnnotation):
             return self.labels
 
         counts_frames = self.unit == "frames" or (self.unit == "unstated" and rows > length / fps + 1)
+        in_seconds = False
         if counts_frames and not (self.start % 1).any():
             first = self.start - (self.start[0] == 1)
         else:
-            scale = fps if self._in_seconds(self.start, length, fps) else 1
+            in_seconds = self._in_seconds(self.start, timeline)
+            scale = fps if in_seconds else 1
             first, step = self.start * scale, step * scale
         after = np.append(first[1:], first[-1] + step)
-        if self.timed and step > 1.5 and (self.labels[1:] != self.labels[:-1]).all():
+        lists_onsets = self.timed and step > 1.5 and (self.labels[1:] != self.labels[:-1]).all()
+        if not lists_onsets:
+            after = np.where(after - first > 1.5 * step, first + step, after)
+        if in_seconds and timeline.stamps is not None:
+            first, after = timeline.frame_at(
+                np.stack([first, after]) / fps + self._origin(self.start, timeline)
+            )
+        if lists_onsets:
             self.source.note("each row is taken to start a behaviour that lasts until the next row.")
             after[-1] = max(length, first[-1])
-        else:
-            after = np.where(after - first > 1.5 * step, first + step, after)
         self._check_end(after[-1], max(_SLACK_FRAMES, step), recording, length, fps)
         if rows != length and abs(after[-1] - length) >= max(step - 0.5, 0.5):
             self.source.note(
@@ -156,6 +176,13 @@ class FrameLabels(AbstractAnnotation):
                 f"{length:,}. Only the frames that both have are scored."
             )
         return self._paint(first, after, self.labels, length)
+
+    def _skips_dropped_frames(self, timeline: Timeline) -> bool:
+        """Whether the rows count only the frames that the recording's file has."""
+        rows, recorded = len(self.labels), len(timeline.recorded)
+        if self.unit == "seconds" or (self.start % 1).any() or rows == timeline.length:
+            return False
+        return not timeline.counts_dropped or (not self.timed and abs(rows - recorded) <= _SLACK_FRAMES)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -179,15 +206,9 @@ class BoutLabels(AbstractAnnotation):
     named: bool = False
     continued: bool = False
 
-    def per_frame(self, recording: str, length: int, fps: float) -> np.ndarray:
-        first, after = self.start, self.stop
-        if self._in_seconds(np.append(first, after), length, fps):
-            first, after = first * fps, after * fps
-        elif not self.exact:
-            # Where bouts touch, a frame cannot be in both, so `stop` is not part of the first.
-            after = after + (not np.isin(after[after > first], first).any())
-            from_one = first.min() == 1 or (first.min() > 0 and after.max() == length + 1)
-            first, after = first - from_one, after - from_one
+    def per_frame(self, recording: str, timeline: Timeline) -> np.ndarray:
+        length, fps = timeline.length, timeline.fps
+        first, after = self._edges(timeline)
         if not self.continued and not self._is_excerpt(after.max(), recording, length, fps):
             self._check_end(after.max(), fps, recording, length, fps)
 
@@ -203,6 +224,21 @@ class BoutLabels(AbstractAnnotation):
             if len(rest) > _SLACK_SHARE * (end - begin):
                 frames[rest] = BACKGROUND
         return frames
+
+    def _edges(self, timeline: Timeline) -> np.ndarray:
+        """(2, N) the frame at which each bout starts, and the one after its last."""
+        edges = np.stack([self.start, self.stop])
+        if self._in_seconds(edges, timeline):
+            return timeline.frame_at(
+                edges + (timeline.start if self.continued else self._origin(edges, timeline))
+            )
+        if not self.exact:
+            first, after = edges
+            # Where bouts touch, a frame cannot be in both, so `stop` is not part of the first.
+            after = after + (not np.isin(after[after > first], first).any())
+            from_one = first.min() == 1 or (first.min() > 0 and after.max() == len(timeline.numbered) + 1)
+            edges = np.stack([first, after]) - from_one
+        return timeline.frame_numbered(edges)
 
     def _is_excerpt(self, end: float, recording: str, length: int, fps: float) -> bool:
         """Whether the recording is so much shorter than its labels that neither --fps nor their unit can be why."""
@@ -253,6 +289,11 @@ class BoutLabels(AbstractAnnotation):
         if len(subjects) > 1:
             self.source.note("no track is named after one of its subjects, so their bouts are pooled.")
         return np.ones(len(self.labels), bool)
+
+
+def _overhang(times: np.ndarray, timeline: Timeline) -> float:
+    """The seconds by which these times reach outside the recording."""
+    return max(timeline.start - times.min(), 0) + max(times.max() - timeline.start - timeline.duration, 0)
 
 
 def sole_behaviour(source: Source, marks: np.ndarray, names: list[str | None]) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from conjugax.behavior import Segmentation
 from conjugax.behavior._pairing import Candidate, pair
 from conjugax.errors import FileError
+from conjugax.io import Timeline
 from conjugax.io._crops import holds_crops, holds_video
 from conjugax.io._files import Wanted, find_sources
 from conjugax.io._frames import Video, open_video
@@ -25,11 +26,19 @@ _LEAST_PIXELS = 4
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Footage:
-    """A video, the recordings that were tracked in it, and the number of frames that they all have."""
+    """A video, and the recordings that were tracked in it.
+
+    Attributes:
+        pictures: For each frame that they all have, its number in the video. A dropped frame shows the last one.
+    """
 
     video: Video
     recordings: Sequence[str]
-    length: int
+    pictures: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return len(self.pictures)
 
 
 def find_footage(segmentation: Segmentation, videos: Sequence[Path]) -> list[Footage]:
@@ -57,9 +66,15 @@ def find_footage(segmentation: Segmentation, videos: Sequence[Path]) -> list[Foo
         except FileError as error:
             note(f"{error} Until then, only skeletons show {some_of(names)}.")
         else:
-            length = min(len(video), *(len(segmentation.syllables[name]) for name in names))
-            footage.append(Footage(video, names, length))
+            pictures = min((_pictures(segmentation.timeline(name), video) for name in names), key=len)
+            footage.append(Footage(video, names, pictures[pictures < len(video)]))
     return footage
+
+
+def _pictures(timeline: Timeline, video: Video) -> np.ndarray:
+    """Frames that a pose file lacks may be lacking in the video too, or only lost by the tracker."""
+    lacks_them = abs(len(video) - len(timeline.recorded)) < abs(len(video) - timeline.length)
+    return timeline.latest if lacks_them or not timeline.counts_dropped else np.arange(timeline.length)
 
 
 def _paired(segmentation: Segmentation, videos: Sequence[Path]) -> Mapping[str, Path]:
@@ -143,7 +158,7 @@ def _ends_with_the_animal(poses: Path | None) -> bool:
 
 def _check(segmentation: Segmentation, name: str, video: Video) -> None:
     track = segmentation.tracks[name]
-    frames = len(track.points)
+    frames = int(_pictures(track.timeline, video)[-1]) + 1
     lengths = f"{video.path} has {len(video):,} frames, but the recording {name} has {frames:,}"
     animal_left = frames < len(video) and _ends_with_the_animal(segmentation.sources[name])
     if abs(len(video) - frames) > _SLACK_FRAMES and not animal_left:
@@ -165,7 +180,7 @@ def _check(segmentation: Segmentation, name: str, video: Video) -> None:
         )
     if len(video) != frames and not animal_left:
         note(f"{lengths}. They are taken to start together.")
-    if video.fps and not math.isclose(video.fps, track.fps, rel_tol=0.05):
+    if video.fps and track.timeline.stamps is None and not math.isclose(video.fps, track.fps, rel_tol=0.05):
         note(
             f"{video.path} states {video.fps:g} frames per second, but the run has {track.fps:g}. "
             "Frames are paired one to one; if the video is right, segment again with its --fps."

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageDraw
 
 from conjugax.behavior import Segmentation
+from conjugax.behavior._bouts import bouts as find_bouts
 from conjugax.behavior._progress import Progress
 from conjugax.io._frames import video_writer
 from conjugax.report._movies._canvas import INK, ORANGE, WHITE, captioned, dot, tiled
@@ -27,7 +29,7 @@ class _Clip:
     """One bout and its surroundings.
 
     Attributes:
-        frames: The video's frame at each step of the movie, or -1 beyond its ends.
+        frames: The recording's frame at each step of the movie, or -1 beyond its ends.
         is_on: Whether each step lies in the bout.
         corner: Where the clip's top left lies in the video, as x + iy.
         stride: How far one pixel to the right in the clip leads in the video, likewise.
@@ -110,20 +112,40 @@ class Grids:
         return tile
 
 
+def _bouts_in(segmentation: Segmentation, name: str, footage: Footage, times: np.ndarray) -> pd.DataFrame:
+    """The bouts that start within the video, and whether the `times` around each onset are `cut` by its ends."""
+    timeline = segmentation.timeline(name)
+    syllable, first, length = find_bouts(segmentation.syllables[name])
+    start, stop = timeline.frame_at(timeline.time_at(first) + times[[0, -1], None]).round(6)
+    table = pd.DataFrame(
+        {
+            "recording": name,
+            "syllable": syllable,
+            "frame": first,
+            "frames": length,
+            "duration": timeline.seconds(first, length),
+            "cut": (start < 0) | (stop > footage.length - 1),
+        }
+    )
+    return table[first < footage.length]
+
+
 def _choose(
     segmentation: Segmentation, footage: Sequence[Footage], examples: int, times: np.ndarray
 ) -> list[_Clip]:
     """Bouts at random, taking those that are brief, or too near an end of the video, only for want of others."""
     owners = {name: each for each in footage for name in each.recordings}
-    bouts = segmentation.bouts()
-    bouts = bouts[
-        bouts["frame"] < bouts["recording"].map({name: each.length for name, each in owners.items()})
-    ]
-    fps = bouts["recording"].map({name: segmentation.tracks[name].fps for name in owners})
-    ends = bouts["recording"].map({name: each.length for name, each in owners.items()})
+    bouts = pd.concat(
+        [
+            _bouts_in(segmentation, name, owners[name], times)
+            for name in segmentation.syllables
+            if name in owners
+        ],
+        ignore_index=True,
+    )
     ranks = {
         "brief": bouts["duration"] < segmentation.segmenter.clock.bout / 4 - 1e-9,
-        "cut": (bouts["frame"] + times[0] * fps < 0) | (bouts["frame"] + times[-1] * fps > ends - 1),
+        "cut": bouts["cut"],
         "lot": np.random.default_rng(0).random(len(bouts)),
     }
     clips = []
@@ -131,7 +153,8 @@ def _choose(
         bouts.assign(**ranks).sort_values(list(ranks)).groupby("syllable").head(examples).itertuples()
     ):
         track, owner = segmentation.tracks[bout.recording], owners[bout.recording]
-        since = np.round(times * track.fps).astype(int)
+        around = track.timeline.frame_at(track.timeline.time_at(bout.frame) + times)
+        since = np.round(np.round(around - bout.frame, 6)).astype(int)
         frames = np.where(
             (bout.frame + since >= 0) & (bout.frame + since < owner.length), bout.frame + since, -1
         )

@@ -159,12 +159,16 @@ def _watch(
 ) -> None:
     """Decodes the frames that anything wants, once and in order."""
     numbers = sorted({*grids.wanted(footage), *overlay.wanted, *witness.wanted.tolist()})
-    frames = footage.video.frames(numbers, color=True)
+    pictures, uses = np.unique(footage.pictures[numbers], return_counts=True)
+    decoded = footage.video.frames(pictures.tolist(), color=True)
+    frames = (frame for frame, count in zip(decoded, uses, strict=True) for _ in range(count))
     with video_writer(path, overlay.fps) if overlay.wanted else contextlib.nullcontext() as write:
         for done, (number, frame) in enumerate(zip(numbers, frames, strict=True), 1):
             picture = Image.fromarray(np.ascontiguousarray(frame))
             grids.see(footage, number, picture)
             witness.see(number, picture)
             if write and number in overlay.wanted:
-                write(overlay.drawn(number, picture))
+                drawn = overlay.drawn(number, picture)
+                for _ in range(overlay.repeats[number]):
+                    write(drawn)
             advance(done / len(numbers))

@@ -15,7 +15,10 @@ _STRIP_BOUTS = 25
 
 
 class Overlay:
-    """Draws the frames `wanted`, which start when the first animal is seen and last `seconds`."""
+    """Draws the frames `wanted`, which start when the first animal is seen and last `seconds`.
+
+    The movie has a steady rate, `fps`. So that it plays in real time, it shows each frame `repeats` times.
+    """
 
     def __init__(
         self, segmentation: Segmentation, footage: Footage, seconds: float, colours: np.ndarray
@@ -23,9 +26,15 @@ class Overlay:
         self._segmentation, self._names = segmentation, footage.recordings
         self._tracks = {name: segmentation.tracks[name] for name in self._names}
         self._syllables = {name: segmentation.syllables[name] for name in self._names}
-        self.fps = self._tracks[self._names[0]].fps
+        self._timeline = self._tracks[self._names[0]].timeline
+        self._pictures = footage.pictures
+        self.fps = self._timeline.fps
+        pace = self._timeline.pace()
+        self.repeats = np.diff(np.rint(pace)).astype(int)
         first = min(int(np.argmax(each >= 0)) for each in self._syllables.values())
-        self.wanted = range(first, int(np.ceil(min(first + seconds * self.fps, footage.length))))
+        self.wanted = range(
+            first, min(int(np.searchsorted(pace, pace[first] + seconds * self.fps)), footage.length)
+        )
         sides = np.array([footage.video.width, footage.video.height])
         width, height = 2 * np.ceil(sides * np.clip(sides.max(), *_SIDES) / sides.max() / 2).astype(int)
         self._size, self._scale = (int(width), int(height)), np.array([width, height]) / sides
@@ -50,7 +59,7 @@ class Overlay:
             if syllables[number] >= 0:
                 self._draw_animal(pen, name, number)
         pen.line((width / 2, height, width / 2, whole.height), WHITE, 2)
-        clock = f"{number / self.fps:.2f} s, frame {number}"
+        clock = f"{self._timeline.time_at(number):.2f} s, frame {self._pictures[number]}"
         pen.text((6, height - 6), clock, WHITE, font(13), "ls", stroke_width=2, stroke_fill=INK)
         return np.asarray(whole)
 
