@@ -23,7 +23,7 @@ from conjugax.families import (
     VonMises,
     Wishart,
 )
-from conjugax.families.newton import positive_root
+from conjugax.families.numerics import positive_root
 from tests.compiling import quick_jit
 from tests.families.cases import THREE, TWO, WEIGHTS, assert_close
 

@@ -24,6 +24,9 @@ class AbstractFamily(eqx.Module):
     together on construction. Outside the domain `in_domain()` is false, and A and all that rests on it is
     not finite. The constructor checks shapes only; `from_standard`, `from_moments` and `maximum_likelihood`
     also check values, unless they are being traced.
+
+    Args:
+        natural: η, as a tuple of arrays.
     """
 
     natural: Parts
@@ -48,7 +51,7 @@ class AbstractFamily(eqx.Module):
 
     @abc.abstractmethod
     def sample(self, key: PRNGKeyArray, shape: Shape = ()) -> Any:
-        """Independent draws, with leading axes `shape + batch_shape`."""
+        """Independent draws from the random `key`, with leading axes `shape + batch_shape`."""
 
     @abc.abstractmethod
     def mean(self) -> Any:
@@ -75,7 +78,7 @@ class AbstractFamily(eqx.Module):
         return self.mode()
 
     def log_jacobian(self, x: Any) -> Float[Array, "..."]:
-        """What turns `log_prob` into a log density under the family's invariant measure."""
+        """What turns `log_prob(x)` into a log density under the family's invariant measure."""
         return jnp.zeros_like(self.in_support(x), self.dtype)
 
     def sample_statistics(self, key: PRNGKeyArray, shape: Shape = ()) -> Parts:
@@ -84,15 +87,17 @@ class AbstractFamily(eqx.Module):
 
     @property
     def batch_shape(self) -> Shape:
+        """The leading axes, along which the members are independent."""
         first = self.natural[0]
         return first.shape[: first.ndim - len(self._axes[0])]
 
     @property
     def dtype(self) -> jnp.dtype:
+        """The floating-point type of the parameters."""
         return self.natural[0].dtype
 
     def with_natural(self, natural: Parts) -> Self:
-        """The same family and fixed settings, with new parameters."""
+        """The same family and fixed settings, with these `natural` parameters."""
         return dataclasses.replace(self, natural=natural)
 
     def in_domain(self) -> Bool[Array, "*batch"]:
@@ -101,7 +106,7 @@ class AbstractFamily(eqx.Module):
 
     @classmethod
     def inner(cls, natural: Parts, statistics: Parts) -> Float[Array, "..."]:
-        """<η, t> for each member of the batch, where an infinity times zero is zero."""
+        """<`natural`, `statistics`> for each member of the batch, where an infinity times zero is zero."""
         first, *rest = (
             _product(eta, t).sum(range(-len(names), 0))
             for eta, t, names in zip(natural, statistics, cls._axes, strict=True)
@@ -238,3 +243,42 @@ def _all_in_domain(family: AbstractFamily) -> Array:
 def _product(a: Array, b: Array) -> Array:
     """a·b with inf·0 = 0. Only infinities are masked, so the derivative at an ordinary zero is right."""
     return jnp.where(jnp.isinf(a) & (b == 0), 0, a) * jnp.where(jnp.isinf(b) & (a == 0), 0, b)
+
+
+class AbstractLocationFamily(AbstractFamily):
+    """A family on vectors that is closed under shifts, with t = (x, ...).
+
+    Expanded quadratics cancel when the mean is far from zero, so each generic formula runs about the mean.
+    """
+
+    @abc.abstractmethod
+    def _with_mean(self, mean: Array) -> Self:
+        """The same spread about another mean."""
+
+    def _centered(self) -> Self:
+        return self._with_mean(jnp.zeros_like(self.natural[0]))
+
+    def _vector(self, x: ArrayLike) -> Array:
+        return self._value(x, self.natural[0].shape[-1:])
+
+    def in_support(self, x: ArrayLike) -> Array:
+        return jnp.isfinite(self._vector(x)).all(-1)
+
+    def mode(self) -> Array:
+        return self.mean()
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        supported = self.in_support(x)
+        residual = jnp.where(supported[..., None], self._vector(x) - self.mean(), 0)
+        return AbstractFamily.log_prob(self._centered(), residual) + jnp.where(supported, 0, -jnp.inf)
+
+    def entropy(self) -> Array:
+        return nan_unless(self.in_domain(), AbstractFamily.entropy(self._centered()))
+
+    def kl(self, other: Self) -> Array:
+        self._check_comparable(other)
+        return AbstractFamily.kl(self._centered(), other._with_mean(other.mean() - self.mean()))
+
+    def maximum_likelihood(self, x: ArrayLike, weights: ArrayLike | None = None) -> Self:
+        mean, _ = self._average_statistics(x, weights)
+        return super().maximum_likelihood(self._vector(x) - mean, weights)._with_mean(mean)

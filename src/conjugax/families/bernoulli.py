@@ -21,6 +21,7 @@ class Bernoulli(AbstractFamily):
 
     @classmethod
     def from_standard(cls, probability: ArrayLike) -> Self:
+        """The distributions in which 1 has this `probability`."""
         return cls._from_moments(broadcast_parts(cls.__name__, (probability,), cls._axes))._checked()
 
     @classmethod

@@ -19,6 +19,7 @@ class Beta(AbstractFamily):
 
     @classmethod
     def from_standard(cls, alpha: ArrayLike, beta: ArrayLike) -> Self:
+        """The distributions with density ∝ x^(`alpha` − 1) (1 − x)^(`beta` − 1)."""
         alpha, beta = broadcast_parts(cls.__name__, (alpha, beta), cls._axes)
         return cls((alpha - 1, beta - 1))._checked()
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families.base import AbstractFamily, Shape
-from conjugax.families.counts import is_count
+from conjugax.families.numerics import is_count
 from conjugax.families.parameters import Parts, broadcast_parts
 
 
@@ -20,7 +20,7 @@ class Categorical(AbstractFamily):
 
     @classmethod
     def from_standard(cls, probabilities: ArrayLike) -> Self:
-        """`probabilities` are divided by their sum."""
+        """The distributions with these `probabilities`, (..., K), which are divided by their sum."""
         return cls._from_moments(broadcast_parts(cls.__name__, (probabilities,), cls._axes))._checked()
 
     @classmethod

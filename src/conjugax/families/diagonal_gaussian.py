@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from conjugax.families.base import Shape
-from conjugax.families.location import AbstractLocationFamily
+from conjugax.families.base import AbstractLocationFamily, Shape
 from conjugax.families.parameters import Parts, broadcast_parts, positive
 
 
@@ -21,7 +20,7 @@ class DiagonalGaussian(AbstractLocationFamily):
 
     @classmethod
     def from_standard(cls, mean: ArrayLike, variance: ArrayLike) -> Self:
-        """A single number for `variance` applies to every coordinate."""
+        """The Gaussians with this `mean` and `variance`, (..., D). One variance applies to every coordinate."""
         mean, variance = jnp.asarray(mean), jnp.asarray(variance)
         if variance.ndim == 0:
             variance = jnp.broadcast_to(variance, mean.shape)

@@ -8,7 +8,7 @@ from jax.scipy.special import digamma, gammaln
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families.base import AbstractFamily, Shape
-from conjugax.families.newton import positive_root
+from conjugax.families.numerics import positive_root
 from conjugax.families.parameters import Parts, broadcast_parts, positive
 
 
@@ -24,6 +24,7 @@ class Dirichlet(AbstractFamily):
 
     @classmethod
     def from_standard(cls, concentration: ArrayLike) -> Self:
+        """The distributions with density ∝ ∏ x_k^(`concentration`_k − 1). It has the shape (..., K)."""
         (concentration,) = broadcast_parts(cls.__name__, (concentration,), cls._axes)
         return cls((concentration - 1,))._checked()
 

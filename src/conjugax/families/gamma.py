@@ -21,6 +21,7 @@ class Gamma(AbstractFamily):
 
     @classmethod
     def from_standard(cls, concentration: ArrayLike, rate: ArrayLike) -> Self:
+        """The distributions with density ∝ x^(`concentration` − 1) exp(−`rate` x)."""
         concentration, rate = broadcast_parts(cls.__name__, (concentration, rate), cls._axes)
         return cls((concentration - 1, -rate))._checked()
 

@@ -7,10 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from conjugax.families.base import Shape
-from conjugax.families.location import AbstractLocationFamily
-from conjugax.families.matrices import symmetric
-from conjugax.families.parameters import Parts, broadcast_parts
+from conjugax.families.base import AbstractLocationFamily, Shape
+from conjugax.families.parameters import Parts, broadcast_parts, symmetric
 from conjugax.runtime.linalg import cholesky, inverse, log_det_from_factor, solve_lower
 
 
@@ -23,6 +21,7 @@ class Gaussian(AbstractLocationFamily):
 
     @classmethod
     def from_standard(cls, mean: ArrayLike, covariance: ArrayLike) -> Self:
+        """The Gaussians with this `mean`, (..., D), and `covariance`, (..., D, D)."""
         mean, covariance = broadcast_parts(cls.__name__, (mean, covariance), cls._axes)
         return cls._from_precision(mean, inverse(symmetric(covariance)))._checked()
 

@@ -19,6 +19,7 @@ class InverseGamma(AbstractFamily):
 
     @classmethod
     def from_standard(cls, concentration: ArrayLike, scale: ArrayLike) -> Self:
+        """The distributions with density ∝ x^(−`concentration` − 1) exp(−`scale` / x)."""
         concentration, scale = broadcast_parts(cls.__name__, (concentration, scale), cls._axes)
         return cls((-concentration - 1, -scale))._checked()
 

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families.base import AbstractFamily, Shape
-from conjugax.families.matrices import is_positive_definite, symmetric
-from conjugax.families.parameters import Parts, broadcast_parts, expand
+from conjugax.families.parameters import Parts, broadcast_parts, expand, is_positive_definite, symmetric
 from conjugax.families.wishart import Wishart
 from conjugax.runtime.linalg import (
     cholesky,
@@ -47,6 +46,14 @@ class MNIW(AbstractFamily):
     def from_standard(
         cls, mean: ArrayLike, column_precision: ArrayLike, scatter: ArrayLike, dof: ArrayLike
     ) -> Self:
+        """The distributions with these standard parameters.
+
+        Args:
+            mean: M, the mean of the weights, (..., n, p).
+            column_precision: V, (..., p, p).
+            scatter: S, (..., n, n).
+            dof: ν, above n − 1.
+        """
         parts = broadcast_parts(cls.__name__, (mean, column_precision, scatter, dof), ("np", "pp", "nn", ""))
         mean, column_precision, scatter, dof = parts
         return cls._assemble(mean, symmetric(column_precision), symmetric(scatter), dof)._checked()

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families.base import AbstractFamily, Shape
 from conjugax.families.categorical import Categorical
-from conjugax.families.counts import expected_log_factorial, is_count
+from conjugax.families.numerics import expected_log_factorial, is_count
 from conjugax.families.parameters import Parts, broadcast_parts, nan_unless
 
 
@@ -32,7 +32,7 @@ class Multinomial(AbstractFamily):
 
     @classmethod
     def from_standard(cls, trials: ArrayLike, probabilities: ArrayLike) -> Self:
-        """`probabilities` are divided by their sum."""
+        """The counts of `trials` draws with these `probabilities`, (..., K), which are divided by their sum."""
         trials, probabilities = broadcast_parts(cls.__name__, (trials, probabilities), ("", "k"))
         return cls(Categorical._from_moments((probabilities,)).natural, trials)._checked()
 

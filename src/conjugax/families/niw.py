@@ -6,9 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families.base import AbstractFamily, Shape
-from conjugax.families.matrices import symmetric
 from conjugax.families.mniw import MNIW, Regression
-from conjugax.families.parameters import Parts, broadcast_parts, expand
+from conjugax.families.parameters import Parts, broadcast_parts, expand, symmetric
 
 MeanAndPrecision = tuple[Float[Array, "... n"], Float[Array, "... n n"]]
 
@@ -35,6 +34,14 @@ class NIW(AbstractFamily):
     def from_standard(
         cls, mean: ArrayLike, mean_precision: ArrayLike, scatter: ArrayLike, dof: ArrayLike
     ) -> Self:
+        """The distributions with these standard parameters.
+
+        Args:
+            mean: m, (..., n).
+            mean_precision: κ, the number of observations that m is worth.
+            scatter: S, (..., n, n).
+            dof: ν, above n − 1.
+        """
         parts = broadcast_parts(cls.__name__, (mean, mean_precision, scatter, dof), ("n", "", "nn", ""))
         mean, mean_precision, scatter, dof = parts
         matrix = MNIW._assemble(expand(mean, 1), expand(mean_precision, 2), symmetric(scatter), dof)

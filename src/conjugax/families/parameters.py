@@ -1,12 +1,13 @@
-"""Bring parameters to one dtype and one batch shape."""
+"""Checking parameters, and bringing them to one dtype and one batch shape."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from conjugax.errors import ModelError
+from conjugax.runtime.linalg import Square, log_det
 
 Parts = tuple[Array, ...]
 """Natural parameters, statistics or moments: one array for each part of t."""
@@ -55,3 +56,18 @@ def nan_unless(valid: Array, value: Array) -> Array:
 
 def positive(value: Array) -> Array:
     return nan_unless(value > 0, value)
+
+
+def is_symmetric(matrix: Square) -> Bool[Array, "*batch"]:
+    """True up to the rounding that inverting a matrix in float32 leaves."""
+    scale = jnp.sqrt(abs(jnp.linalg.diagonal(matrix)))
+    return (abs(matrix - matrix.mT) <= 1e-3 * scale[..., :, None] * scale[..., None, :]).all((-2, -1))
+
+
+def is_positive_definite(matrix: Square) -> Bool[Array, "*batch"]:
+    return is_symmetric(matrix) & jnp.isfinite(log_det(matrix))
+
+
+def symmetric(matrix: Square) -> Square:
+    """The matrix, or NaN if it is lopsided: `cholesky` would silently average it with its transpose."""
+    return nan_unless(expand(is_symmetric(matrix), 2), matrix)

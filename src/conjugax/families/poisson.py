@@ -8,7 +8,7 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families.base import AbstractFamily, Shape
-from conjugax.families.counts import expected_log_factorial, is_count
+from conjugax.families.numerics import expected_log_factorial, is_count
 from conjugax.families.parameters import Parts, broadcast_parts
 
 
@@ -21,6 +21,7 @@ class Poisson(AbstractFamily):
 
     @classmethod
     def from_standard(cls, rate: ArrayLike) -> Self:
+        """The distributions whose mean is `rate`."""
         return cls._from_moments(broadcast_parts(cls.__name__, (rate,), cls._axes))._checked()
 
     @classmethod

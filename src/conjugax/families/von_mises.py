@@ -10,7 +10,7 @@ from jax.scipy.special import i0e
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families.base import AbstractFamily, Shape
-from conjugax.families.newton import positive_root
+from conjugax.families.numerics import positive_root
 from conjugax.families.parameters import Parts, broadcast_parts, nan_unless, positive
 
 
@@ -26,6 +26,7 @@ class VonMises(AbstractFamily):
 
     @classmethod
     def from_standard(cls, location: ArrayLike, concentration: ArrayLike) -> Self:
+        """The distributions with density ∝ exp(`concentration` cos(x − `location`))."""
         location, concentration = broadcast_parts(cls.__name__, (location, concentration), cls._axes)
         concentration = nan_unless(concentration >= 0, concentration)
         return cls((concentration * jnp.cos(location), concentration * jnp.sin(location)))._checked()

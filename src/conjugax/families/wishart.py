@@ -10,9 +10,16 @@ from jax.scipy.special import digamma, gammaln
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from conjugax.families.base import AbstractFamily, Shape
-from conjugax.families.matrices import is_positive_definite, symmetric
-from conjugax.families.newton import positive_root
-from conjugax.families.parameters import Parts, broadcast_parts, expand, nan_unless, positive
+from conjugax.families.numerics import positive_root
+from conjugax.families.parameters import (
+    Parts,
+    broadcast_parts,
+    expand,
+    is_positive_definite,
+    nan_unless,
+    positive,
+    symmetric,
+)
 from conjugax.runtime.linalg import (
     cholesky,
     inverse,
@@ -35,6 +42,7 @@ class Wishart(AbstractFamily):
 
     @classmethod
     def from_standard(cls, scale: ArrayLike, dof: ArrayLike) -> Self:
+        """The distributions with this `scale`, (..., d, d), and `dof` degrees of freedom. The mean is dof × scale."""
         scale, dof = broadcast_parts(cls.__name__, (scale, dof), cls._axes)
         return cls._from_scatter(inverse(symmetric(scale)), dof)._checked()
 

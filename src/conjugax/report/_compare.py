@@ -15,7 +15,6 @@ import pandas as pd
 
 from conjugax.behavior import Comparison, compare
 from conjugax.behavior._groups._compare import TABLES, label_path, run_of
-from conjugax.behavior._notes import keeping
 from conjugax.errors import FileError
 from conjugax.io._labels.read import COMPARISON_RECORD
 from conjugax.io._write import write_table
@@ -27,6 +26,7 @@ from conjugax.report._derived import deriving
 from conjugax.report._folder import Change, Output, listed, refuse_inputs
 from conjugax.report._run import SYLLABLES
 from conjugax.report.fonts import save_figure
+from conjugax.runtime.messages import keeping
 from conjugax.runtime.swap import Listing
 
 COMPARISON = "compare"

@@ -13,7 +13,6 @@ from conjugax.behavior import Segmentation, Segmenter
 from conjugax.behavior._cohort import cohort_files
 from conjugax.behavior._disk import mapped
 from conjugax.behavior._labels import Labels
-from conjugax.behavior._notes import some_of
 from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._sharing import own_share, together
 from conjugax.behavior._workspace import Workspace
@@ -27,6 +26,7 @@ from conjugax.report._tracks import read_track, write_track
 from conjugax.runtime import hosts, swap
 from conjugax.runtime.atomic import replacing
 from conjugax.runtime.memory import Memory
+from conjugax.runtime.messages import some_of
 
 MODEL, RECORD, REPORT, SYLLABLES, PREPARED = "model.cjx", "run.json", "report.html", "syllables", "prepared"
 LABEL_ENTRIES = (SYLLABLES, PREPARED, REPORT, RECORD)

@@ -7,20 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from conjugax.chains.arguments import (
-    as_length,
-    as_potentials,
-    require_algorithm,
-    require_shape,
-)
 from conjugax.chains.discrete import kernels
 from conjugax.chains.discrete.dispatch import Algorithm
 from conjugax.chains.discrete.logspace import finite_or_zero
-from conjugax.chains.discrete.padding import as_path, centred
 from conjugax.chains.discrete.recursions import Recursions
-from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
+from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments, as_path, centred
 from conjugax.chains.recursion import FORMS
-from conjugax.chains.steps import within
+from conjugax.chains.steps import as_length, as_potentials, require_algorithm, require_shape, within
 
 _REFERENCES = {"auto": Recursions("auto"), "native": Recursions("scan")} | {
     form: Recursions(form) for form in FORMS

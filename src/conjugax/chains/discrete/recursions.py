@@ -14,8 +14,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from conjugax.chains.discrete.logspace import condition, draw, logsumexp, peak, rescale, softmax
-from conjugax.chains.discrete.padding import hold, trim_filter, trim_moments, trim_path
-from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
+from conjugax.chains.discrete.results import (
+    DiscreteFilter,
+    DiscreteMoments,
+    hold,
+    trim_filter,
+    trim_moments,
+    trim_path,
+)
 from conjugax.chains.recursion import Recursion, choose_form
 from conjugax.chains.steps import within
 

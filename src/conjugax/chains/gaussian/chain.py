@@ -2,14 +2,13 @@
 
 import abc
 import math
-from typing import Literal, final
+from typing import Literal, NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from conjugax.chains.arguments import as_length, as_potentials, require_algorithm, require_shape
 from conjugax.chains.gaussian.band import (
     Band,
     Summary,
@@ -23,9 +22,8 @@ from conjugax.chains.gaussian.band import (
 )
 from conjugax.chains.gaussian.elimination import Elimination
 from conjugax.chains.gaussian.kernels import Kernels
-from conjugax.chains.gaussian.results import BandedGaussianMoments, GaussianFilter, GaussianMoments
 from conjugax.chains.recursion import FORMS
-from conjugax.chains.steps import shift, within
+from conjugax.chains.steps import as_length, as_potentials, require_algorithm, require_shape, shift, within
 from conjugax.runtime.linalg import cholesky, inverse_from_factor, solve_lower
 
 Algorithm = Literal["auto", "native", "scan", "pieces", "parallel"]
@@ -35,6 +33,37 @@ _ALGORITHMS: dict[str, Elimination | Kernels] = {
     **{form: Elimination(form) for form in FORMS},
 }
 LOG_TWO_PI = math.log(2 * math.pi)
+
+
+class GaussianMoments(NamedTuple):
+    """What one forward and one backward pass over a `GaussianChain` give."""
+
+    mean: Float[Array, "T D"]
+    covariance: Float[Array, "T D D"]
+    cross_covariance: Float[Array, "T-1 D D"]
+    """Cov[x[t + 1], x[t]]."""
+    log_normalizer: Float[Array, ""]
+    entropy: Float[Array, ""]
+
+
+class BandedGaussianMoments(NamedTuple):
+    """What one forward and one backward pass over a `BandedGaussianChain` give."""
+
+    mean: Float[Array, "T D"]
+    covariance: Float[Array, "T L+1 D D"]
+    """`covariance[t, l]` is Cov[x[t], x[t - l]], or zero where t - l < 0."""
+    log_normalizer: Float[Array, ""]
+    entropy: Float[Array, ""]
+
+
+class GaussianFilter(NamedTuple):
+    """The forward messages, in information form and as moments. With one lag, LD is just D."""
+
+    precision: Float[Array, "T LD LD"]
+    linear: Float[Array, "T LD"]
+    mean: Float[Array, "T LD"]
+    """NaN at a step whose `precision` is not positive definite, as is `covariance`."""
+    covariance: Float[Array, "T LD LD"]
 
 
 class AbstractGaussianChain(eqx.Module):

@@ -7,19 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from conjugax.chains.arguments import (
-    as_length,
-    as_potentials,
-    require_algorithm,
-    require_shape,
-)
 from conjugax.chains.discrete.dispatch import Algorithm
 from conjugax.chains.discrete.logspace import finite_or_zero, logsumexp
-from conjugax.chains.discrete.padding import as_path, centred
-from conjugax.chains.discrete.results import DiscreteFilter
+from conjugax.chains.discrete.results import DiscreteFilter, as_path, centred
 from conjugax.chains.semi_markov import kernels, scan
-from conjugax.chains.semi_markov.results import SemiMarkovMoments
-from conjugax.chains.steps import within
+from conjugax.chains.semi_markov.scan import SemiMarkovMoments
+from conjugax.chains.steps import as_length, as_potentials, require_algorithm, require_shape, within
 from conjugax.errors import DataError
 
 

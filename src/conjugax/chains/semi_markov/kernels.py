@@ -5,7 +5,7 @@ from jaxtyping import Array
 
 from conjugax.chains import native
 from conjugax.chains.discrete.results import DiscreteFilter
-from conjugax.chains.semi_markov.results import SegmentMoments
+from conjugax.chains.semi_markov.scan import SegmentMoments
 
 
 def log_normalizer(*arguments: Array) -> Array:

@@ -10,13 +10,36 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from conjugax.chains.discrete.logspace import condition, draw, finite_or_zero, logsumexp, softmax
-from conjugax.chains.discrete.padding import trim_filter, trim_path
-from conjugax.chains.discrete.results import DiscreteFilter
-from conjugax.chains.semi_markov.results import SegmentMoments
+from conjugax.chains.discrete.results import DiscreteFilter, trim_filter, trim_path
 from conjugax.chains.steps import within
+
+
+class SemiMarkovMoments(NamedTuple):
+    """Posterior expectations given every frame."""
+
+    marginals: Float[Array, "T K"]
+    """p(x[t] = k)."""
+    transitions: Float[Array, "K K"]
+    """Expected counts as [from, to], with a zero diagonal."""
+    durations: Float[Array, "K D"]
+    """Expected counts of visits by state and duration. The last visit counts at the durations it may reach."""
+    log_normalizer: Float[Array, ""]
+
+
+class SegmentMoments(NamedTuple):
+    """The same, with the last visit kept apart and counted at the duration seen."""
+
+    marginals: Float[Array, "T K"]
+    transitions: Float[Array, "K K"]
+    complete: Float[Array, "K D"]
+    censored: Float[Array, "K D"]
+    log_normalizer: Float[Array, ""]
+
+    def statistics(self) -> tuple[Array, ...]:
+        return self.marginals[0], self.transitions, self.complete, self.censored, self.marginals
 
 
 class _Frame(NamedTuple):

@@ -51,7 +51,7 @@ def register_family(member: AbstractFamily, *, support: Support) -> None:
 
 
 def unregister_family(member: AbstractFamily, *, support: Support) -> None:
-    """Undoes `register_family`."""
+    """Undoes `register_family` of the family of this `member`, on this `support`."""
     REGISTERED.pop((support, type(member).__qualname__), None)
 
 

@@ -119,7 +119,7 @@ def interval_of(term: Term) -> Interval:
 
 
 def is_positive(term: Term) -> bool:
-    """Whether the declared supports make every element positive."""
+    """Whether the declared supports make every element of `term` positive."""
     low, _ = interval_of(term)
     return low >= 0 if term.latents else low > 0
 

@@ -57,7 +57,7 @@ class Operation(str):
 
 
 def match(pattern: Any, data: Any) -> dict[str, Any] | None:
-    """The first bindings with which the pattern matches, or None."""
+    """The first bindings with which `pattern` matches `data`, by the variables' names, or None."""
     return next(map(dict, compile_pattern(pattern)(data, {})), None)
 
 

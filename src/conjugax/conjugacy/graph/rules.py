@@ -57,7 +57,7 @@ def _holds_terms(bound: Any) -> bool:
 
 
 def rule(pattern: Any) -> Callable[[Callable[..., Any]], Rule]:
-    """Decorator that makes a `Rule`."""
+    """A decorator that makes a `Rule` of a function. What it returns replaces the terms that match `pattern`."""
     return functools.partial(Rule, pattern)
 
 
@@ -73,7 +73,7 @@ def register_rule(rule: Rule) -> Rule:
 
 
 def unregister_rule(rule: Rule) -> None:
-    """Undoes `register_rule`."""
+    """Undoes `register_rule` of this `rule`."""
     REGISTERED.pop(_identity(rule), None)
 
 
@@ -95,6 +95,11 @@ def rewrite(
     """The function with the rules applied, innermost terms first, until none matches.
 
     Use it to try a rule: the result must have the same values. Both take arrays, and return one.
+
+    Args:
+        function: the function to rewrite.
+        rules: the rules to try, in order.
+        example_args: arguments with the shapes and types that it will be called with.
     """
     rules = tuple(rules)
     inputs = [argument(f"argument {n}", jnp.shape(x), jnp.result_type(x)) for n, x in enumerate(example_args)]

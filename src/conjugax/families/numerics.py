@@ -1,11 +1,15 @@
-"""The root finder behind every inversion that has no closed form."""
+"""What the families cannot compute in closed form: roots, for inverting moments, and E[log x!]."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
+
+_LOG_STEP = 0.25
+_NODES = np.exp(np.arange(-60, 3.6, _LOG_STEP))
 
 
 class _Search(NamedTuple):
@@ -47,3 +51,18 @@ def positive_root(function: Callable[[Array], Array], lower: Array, upper: Array
         tangent_solve=lambda linear, value: value / linear(jnp.ones_like(value)),
     )
     return jnp.exp(root)
+
+
+def is_count(x: Array) -> Array:
+    return jnp.isfinite(x) & (x >= 0) & (x == jnp.floor(x))
+
+
+def expected_log_factorial(mean: Array, log_generating: Callable[[Array], Array]) -> Array:
+    """E[log x!] of a count, given the function q ↦ log E[(1 − q)^x], which takes q along a new last axis.
+
+    Malmstén's formula is log x! = ∫ (x − (1 − (1 − q)^x) / q) e⁻ˢ ds/s over s > 0, with q = 1 − e⁻ˢ. The
+    trapezoid rule in log s reaches rounding error on one grid, whereas a sum over x would grow with the mean.
+    """
+    q = jnp.asarray(-np.expm1(-_NODES), mean.dtype)
+    weights = jnp.asarray(_LOG_STEP * np.exp(-_NODES), mean.dtype)
+    return ((mean[..., None] + jnp.expm1(log_generating(q)) / q) * weights).sum(-1)
