@@ -55,6 +55,7 @@ nav:
       - graphs.md
   - File formats:
       - pose-files.md
+      - time.md
       - data-files.md
       - model-file.md
       - limits.md
