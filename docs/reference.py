@@ -15,7 +15,7 @@ from mkdocs.structure.files import File
 
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel
-from conjugax.models.switching.component import AbstractComponent
+from conjugax.models.switching.components import AbstractComponent
 from conjugax.nets.network import AbstractNetwork
 
 log = logging.getLogger("mkdocs.hooks.reference")

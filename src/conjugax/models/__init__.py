@@ -13,11 +13,8 @@ from conjugax.models.sbn import HMSBN, TSBN
 from conjugax.models.state_space.lds import LDS
 from conjugax.models.state_space.slds import SLDS
 from conjugax.models.switching import emissions, transitions
-from conjugax.models.switching.experts import MixtureOfExperts
-from conjugax.models.switching.gmm import GMM
-from conjugax.models.switching.hmm import ARHMM, HMM
-from conjugax.models.switching.hsmm import HSMM
-from conjugax.models.switching.iohmm import GLMHMM, IOHMM
+from conjugax.models.switching.hmm import ARHMM, GLMHMM, HMM, HSMM, IOHMM
+from conjugax.models.switching.mixtures import GMM, MixtureOfExperts
 from conjugax.models.topics.lda import LDA
 
 __all__ = [

@@ -14,7 +14,7 @@ from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.design import delayed
 from conjugax.energy.factors.recognition import LATENT, Latents, PerFrame, Recognition, latent_message
 from conjugax.models.autoencoders.guesses import message_without_latent
-from conjugax.models.switching.component import Blocks
+from conjugax.models.priors import Blocks
 
 _GIBBS_SWEEPS = 3
 

@@ -1,6 +1,5 @@
 """The causal queries of an SVAE: the priors' own filters, run on the encoder's potentials."""
 
-import functools
 from collections.abc import Mapping
 
 import jax
@@ -9,11 +8,10 @@ from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.energy.blocks.states import Causal
 from conjugax.energy.energy import Inferred
-from conjugax.energy.factors.readout import KNOWN, Potentials
+from conjugax.energy.factors.readout import Potentials
 from conjugax.energy.factors.recognition import Latents, recognition_of
 from conjugax.models.autoencoders.lifted import LatentEmission
-from conjugax.models.state_space.switching_filter import Filtered, switching_filter
-from conjugax.models.state_space.tracking import track
+from conjugax.models.state_space.switching_filter import filter_batch
 from conjugax.models.switching.base import AbstractSwitching
 from conjugax.runtime.linalg import cholesky
 
@@ -26,21 +24,23 @@ def filter_emitted(model: AbstractSwitching, inferred: Inferred) -> Mapping[str,
 
 
 def draw_emitted(model: AbstractSwitching, inferred: Inferred, key: PRNGKeyArray) -> Latents:
-    predicted, (state_key, key) = _filter_states(model, inferred).predicted, jax.random.split(key)
-    states, emission = jax.random.categorical(state_key, jnp.log(predicted)), model.parts.emission
+    predicted = _filter_states(model, inferred).predicted
+    state_key, key = jax.random.split(key)
+    states = jax.random.categorical(state_key, jnp.log(predicted))
+    emission = model.parts.emission
     draw = jax.vmap(jax.vmap(lambda state, key: emission.sample(inferred.values, state, jnp.ones(1), key)))
     return draw(states, jax.random.split(key, states.shape))
 
 
 def filter_dynamic(inferred: Inferred) -> Mapping[str, Array]:
     """The Kalman filter or, with states, the switching filter that approximates it."""
-    found = _tracked(inferred)
+    found = filter_batch(inferred.energy, inferred.beliefs, inferred.batch)
     states = {"probabilities": found.probabilities} if "states" in inferred.beliefs else {}
     return {**states, "mean": found.mean, "covariance": found.covariance}
 
 
 def draw_dynamic(inferred: Inferred, key: PRNGKeyArray) -> Latents:
-    found = _tracked(inferred)
+    found = filter_batch(inferred.energy, inferred.beliefs, inferred.batch)
     noise = jax.random.normal(key, found.predicted.shape)
     return found.predicted + jnp.matvec(cholesky(found.predicted_covariance), noise)
 
@@ -48,21 +48,6 @@ def draw_dynamic(inferred: Inferred, key: PRNGKeyArray) -> Latents:
 def _filter_states(model: AbstractSwitching, inferred: Inferred) -> Causal:
     evidence = LatentEmission().integrated(inferred.beliefs, _potentials(inferred))
     return model.filter_states(inferred, evidence.astype(inferred.batch.dtype))
-
-
-def _tracked(inferred: Inferred) -> Filtered:
-    energy, beliefs, batch, _ = inferred
-    if "states" in beliefs:
-        return track(energy, beliefs, batch)
-    one_state = (
-        beliefs["start"].statistics,
-        beliefs["dynamics"].statistics,
-        jnp.zeros(1),
-        lambda _: jnp.zeros((1, 1)),
-    )
-    return jax.vmap(functools.partial(switching_filter, *one_state))(
-        _potentials(inferred), jnp.zeros((*batch.shape, 1)), KNOWN.regressors(batch)
-    )
 
 
 def _potentials(inferred: Inferred) -> Potentials:

@@ -34,10 +34,10 @@ from conjugax.models.base import Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.factor.base import AbstractFactorModel
 from conjugax.models.parameters import Params, checked
+from conjugax.models.priors import Blocks, Factors
 from conjugax.models.state_space.base import AbstractStateSpace
 from conjugax.models.switching.base import AbstractSwitching
-from conjugax.models.switching.component import Blocks, Factors
-from conjugax.models.switching.gmm import GMM
+from conjugax.models.switching.mixtures import GMM
 from conjugax.models.switching.transitions.independent import MixingWeights
 
 _ROUGHNESS = (

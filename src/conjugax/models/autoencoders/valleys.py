@@ -13,12 +13,12 @@ import scipy.special
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
-from conjugax.inference.method import estimates
+from conjugax.inference.conjugate.sweep import estimates
 from conjugax.models.base import Values
 from conjugax.models.init.arrays import rank_by_size
 from conjugax.models.init.guesses import by_piece, numpy_rng, stack_frames, state_from_guess
 from conjugax.models.switching.emissions import Gaussian
-from conjugax.models.switching.gmm import GMM
+from conjugax.models.switching.mixtures import GMM
 from conjugax.models.switching.start import search_labels
 
 _STEPS = scipy.special.expit(np.linspace(-7, 7, 41))  # along a ridgeline

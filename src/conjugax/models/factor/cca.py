@@ -24,8 +24,7 @@ from conjugax.models.factor.correlated_readout import CorrelatedReadout
 from conjugax.models.factor.loadings import Loadings
 from conjugax.models.factor.scores import Scores
 from conjugax.models.factor.start import Start, canonical_factors
-from conjugax.models.parameters import Parameter, Params
-from conjugax.models.units import covariance_of
+from conjugax.models.parameters import Parameter, Params, covariance_of
 from conjugax.registry import register
 from conjugax.runtime.messages import called
 from conjugax.runtime.settings import check_count

@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.readout import Readout
@@ -23,7 +22,7 @@ from conjugax.models.factor.loadings import Loadings
 from conjugax.models.factor.scores import Scores
 from conjugax.models.factor.start import Start, common_factors, principal_components, without_idle_factors
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.component import Blocks
+from conjugax.models.priors import Blocks
 from conjugax.registry import register
 from conjugax.runtime.messages import called
 

@@ -10,8 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.blocks.local import AbstractLocal
 from conjugax.energy.blocks.parameters import AbstractGlobal, Global
@@ -26,9 +25,8 @@ from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.factorial.chain_sum import ChainSum
 from conjugax.models.factorial.joint_states import KnownDigit, Marginals, joint_marginals
 from conjugax.models.factorial.start import factorial_start
-from conjugax.models.parameters import Parameter, Params
+from conjugax.models.parameters import Parameter, Params, covariance_of, precision_of
 from conjugax.models.switching.transitions.markov import Plain
-from conjugax.models.units import covariance_of, precision_of
 from conjugax.registry import register
 from conjugax.runtime.messages import called
 from conjugax.runtime.settings import MAX_STATES, check_count

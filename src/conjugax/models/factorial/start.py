@@ -10,18 +10,17 @@ import scipy
 from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.windows import subsample
+from conjugax.data.minibatches import subsample
 from conjugax.energy.energy import Energy
-from conjugax.inference.conjugate.sweep import State
-from conjugax.inference.method import estimates
+from conjugax.inference.conjugate.em import Ascent, run_em
+from conjugax.inference.conjugate.sweep import State, estimates
 from conjugax.models.base import Values
 from conjugax.models.init.arrays import kmeans, match_states, regress_out
 from conjugax.models.init.guesses import (
-    Candidate,
     filled_frames,
     known_labels,
+    likeliest_states,
     numpy_rng,
-    refine,
     state_from_guess,
 )
 
@@ -44,13 +43,13 @@ def factorial_start(
     def from_labels(labels: np.ndarray) -> State:
         return state_from_guess(energy, unlabelled, dict(zip(chains, labels, strict=True)))
 
-    def redo(labels: np.ndarray, chosen: np.ndarray) -> Candidate:
+    def redo(labels: np.ndarray, chosen: np.ndarray) -> Ascent:
         state = from_labels(_recluster(labels, chosen, frames, num_states, rng))
         # The energy's own guess can move several chains at once, which mean field cannot.
-        return refine(energy, state, unlabelled, _SWEEPS, restart=True)
+        return run_em(energy, state, unlabelled, _SWEEPS, warm=False)
 
-    def labels_of(candidate: Candidate) -> np.ndarray:
-        return np.array([candidate.labels(unlabelled, chain) for chain in chains])
+    def labels_of(candidate: Ascent) -> np.ndarray:
+        return np.array([likeliest_states(candidate.state, unlabelled, chain) for chain in chains])
 
     best = redo(np.zeros((len(chains), len(frames)), int), np.arange(len(chains)))
     for _ in range(min(_TRIES * len(chains) * num_states, _MOST_TRIES)):

@@ -1,11 +1,10 @@
-"""From a guess at the latent variables to the parameters that best explain it, and a few sweeps of EM from there.
+"""From a guess at the latent variables to the parameters that best explain it.
 
 Guesses are made on a `subsample` of the data. A guess at a local block is one array, with a row for each frame of
 the sample's pieces, end to end.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,18 +13,16 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
+from conjugax.data.minibatches import subsample
 from conjugax.data.prepare import for_training
-from conjugax.data.windows import subsample
-from conjugax.energy.belief import Beliefs
+from conjugax.data.schema import Needs
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.local import AbstractLocal, Local
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.energy import Energy
 from conjugax.families import Gaussian
-from conjugax.inference.conjugate.sweep import State, Statistics, sweep, update_globals
-from conjugax.inference.method import estimates, points
+from conjugax.inference.conjugate.sweep import State, Statistics, estimates, points, update_globals
 from conjugax.models.init.arrays import fill_forward, kmeans
 from conjugax.runtime.compiling import light_jit
 
@@ -33,7 +30,6 @@ SAMPLE_FRAMES = 2**14
 _M_STEPS = 3  # missing cells and heavy tails make the statistics depend on the parameters
 
 default_values = light_jit(Energy.start)
-_log_prior = light_jit(Energy.global_bound)
 
 
 def numpy_rng(key: PRNGKeyArray) -> np.random.Generator:
@@ -137,41 +133,11 @@ def _pad(sample: Dataset, guess: np.ndarray) -> list[np.ndarray]:
     return sample.pad(by_piece(sample, guess))
 
 
-class Candidate(NamedTuple):
-    """Where EM led from one guess.
-
-    Attributes:
-        state: after the last sweep, with the local blocks' statistics.
-        previous: the global blocks before the last sweep.
-        objective: the log likelihood plus the log prior of `previous`, or −inf if the sweeps failed.
-    """
-
-    energy: Energy
-    state: State
-    previous: Beliefs
-    objective: float
-
-    def log_likelihood(self) -> float:
-        """The objective without the prior, which would favour fits that leave states empty."""
-        if self.objective == -np.inf:
-            return -np.inf
-        return self.objective - float(_log_prior(self.energy, self.previous))
-
-    def labels(self, sample: Dataset, block: str = "states") -> np.ndarray:
-        """Each frame's most probable state."""
-        assert self.state.locals is not None
-        padded = (np.asarray(statistics[block].states).argmax(-1) for statistics in self.state.locals)
-        return np.concatenate(sample.unpad(padded))
-
-
-def refine(
-    energy: Energy, state: State, data: Dataset | Sequence[Batch], sweeps: int, restart: bool = False
-) -> Candidate:
-    """Takes some steps of EM. With `restart`, each infers the local blocks afresh, from the energy's own guess."""
-    for _ in range(sweeps):
-        previous = state._replace(locals=None) if restart else state
-        state, objective = sweep(energy, previous, data, "maximize", keep_locals=True)
-    return Candidate(energy, state, previous.beliefs, float(objective) if np.isfinite(objective) else -np.inf)
+def likeliest_states(state: State, sample: Dataset, block: str = "states") -> np.ndarray:
+    """Each frame's most probable state, from the local statistics that a fit on the sample has kept."""
+    assert state.locals is not None
+    padded = (np.asarray(statistics[block].states).argmax(-1) for statistics in state.locals)
+    return np.concatenate(sample.unpad(padded))
 
 
 def generic_start(energy: Energy, data: Dataset, key: PRNGKeyArray) -> Mapping[str, PyTree]:

@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Scaling, Schema
+from conjugax.data.schema import Needs, Scaling, Schema
 from conjugax.energy.blocks.banded_chain import BandedChain
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.parameters import Fixed, Global
@@ -28,11 +27,10 @@ from conjugax.models.keypoints.headings import Headings
 from conjugax.models.keypoints.noise_scales import Trust
 from conjugax.models.keypoints.placement import guess_placement
 from conjugax.models.keypoints.start import keypoint_start
-from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.names import as_transition
-from conjugax.models.switching.transitions.base import AbstractTransition
+from conjugax.models.parameters import Parameter, Params, covariance_of, precision_of
+from conjugax.models.switching.base import as_transition
+from conjugax.models.switching.components import AbstractTransition
 from conjugax.models.switching.transitions.markov import AbstractMarkov, StickyHDP
-from conjugax.models.units import covariance_of, precision_of
 from conjugax.registry import register
 from conjugax.runtime.settings import MAX_LATENTS, MAX_STATES, check_count
 

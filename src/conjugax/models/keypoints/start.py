@@ -6,16 +6,17 @@ from jaxtyping import PRNGKeyArray
 
 from conjugax.data.batching import Piece
 from conjugax.data.dataset import Dataset
-from conjugax.data.windows import subsample
+from conjugax.data.minibatches import subsample
 from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.base import KnownLabels
 from conjugax.energy.factors.lagged_dynamics import LaggedDynamics, as_frames
 from conjugax.energy.factors.markov import InitialState, Transitions
-from conjugax.inference.method import estimates
+from conjugax.inference.conjugate.em import run_em
+from conjugax.inference.conjugate.sweep import estimates
 from conjugax.models.base import Values
 from conjugax.models.init.arrays import kmeans
-from conjugax.models.init.guesses import by_piece, known_labels, numpy_rng, refine, state_from_guess
+from conjugax.models.init.guesses import by_piece, known_labels, numpy_rng, state_from_guess
 from conjugax.models.keypoints.skeleton import learn_skeleton
 
 _SAMPLE_FRAMES = 2**16
@@ -61,4 +62,4 @@ def _autoregressions(
         labels = np.where(known < 0, labels, known)
     batches = list(map(_as_frames, data.pad(by_piece(data, poses)), data))
     state = state_from_guess(arhmm, data, {"states": labels}, batches=batches)
-    return estimates(arhmm, refine(arhmm, state, batches, _SWEEPS).state.beliefs)
+    return estimates(arhmm, run_em(arhmm, state, batches, _SWEEPS).state.beliefs)

@@ -1,1 +1,1 @@
-"""The parts that `LDS` and `SLDS` are made of."""
+"""Linear dynamical systems, plain and switching."""

@@ -5,22 +5,20 @@ from typing import final
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.chains import GaussianChain
 from conjugax.chains.gaussian.results import GaussianFilter
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
-from conjugax.data.windows import subsample
+from conjugax.data.minibatches import subsample
+from conjugax.data.schema import Needs, Schema
 from conjugax.energy.blocks.latent_chain import LatentChain, last_moments
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.readout import KNOWN
-from conjugax.inference.method import estimates
+from conjugax.inference.conjugate.sweep import estimates as estimates
 from conjugax.models.base import Frames, Values
 from conjugax.models.init.guesses import SAMPLE_FRAMES, numpy_rng
-from conjugax.models.state_space.base import AbstractStateSpace
-from conjugax.models.state_space.dynamics import LinearDynamics, Position
+from conjugax.models.state_space.base import AbstractStateSpace, LatentCarry, LinearDynamics
 from conjugax.models.state_space.start import lds_start
 from conjugax.registry import register
 from conjugax.runtime.linalg import inverse
@@ -29,8 +27,9 @@ from conjugax.runtime.linalg import inverse
 @final
 @register("lds")
 class LDS(AbstractStateSpace):
-    """x[t] = A x[t − 1] + B u[t] + b + N(0, Q) and y[t] = C x[t] + E u[t] + d + N(0, diag r), with x[0] Gaussian.
+    """The linear dynamical system: a continuous latent x with linear dynamics, seen through noisy frames y.
 
+    x[t] = A x[t − 1] + B u[t] + b + N(0, Q) and y[t] = C x[t] + E u[t] + d + N(0, diag r), with x[0] Gaussian.
     The inputs u are optional. Known variances, given as `noise`, take the place of r. Given the params every
     query is exact: `posterior` is the Kalman smoother, `filter` the Kalman filter, and `predict` its prediction.
 
@@ -53,7 +52,7 @@ class LDS(AbstractStateSpace):
         return 0
 
     def energy(self, schema: Schema) -> Energy:
-        blocks, readout = self._readout(schema)
+        blocks, readout = self.readout_parts(schema)
         return Energy({**blocks, **self.dynamics.blocks(schema)}, [readout, *self.dynamics.factors()])
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
@@ -63,13 +62,14 @@ class LDS(AbstractStateSpace):
         return estimates(energy, lds_start(energy, sample, rng).beliefs)
 
     def filter(self, inferred: Inferred) -> Mapping[str, Array]:
-        found, dtype = self._filter(inferred), inferred.batch.dtype
-        return {"mean": found.mean.astype(dtype), "covariance": found.covariance.astype(dtype)}
+        filtered = self._filter(inferred)
+        dtype = inferred.batch.dtype
+        return {"mean": filtered.mean.astype(dtype), "covariance": filtered.covariance.astype(dtype)}
 
     def predict(self, inferred: Inferred) -> Frames:
         slopes, drive = self._motion(inferred)
         ahead = jnp.roll(self._filter(inferred).mean, 1, 1) @ slopes.T + drive
-        return self._expected(inferred, ahead.at[:, 0].set(inferred.values["start"][0][:, 0]))
+        return self.frame_means(inferred, ahead.at[:, 0].set(inferred.values["start"][0][:, 0]))
 
     def _motion(self, inferred: Inferred) -> tuple[Float[Array, "M M"], Float[Array, "batch time M"]]:
         """A, and each step's B u + b."""
@@ -77,45 +77,47 @@ class LDS(AbstractStateSpace):
         return slopes, KNOWN.regressors(inferred.batch) @ others.T
 
     def _filter(self, inferred: Inferred) -> GaussianFilter:
-        batch, block = inferred.batch, inferred.energy.locals["latent"]
+        batch = inferred.batch
+        block = inferred.energy.locals["latent"]
         assert isinstance(block, LatentChain)
-        (slopes, drive), (precision,) = self._motion(inferred), inferred.values["dynamics"][1]
+        slopes, drive = self._motion(inferred)
+        (precision,) = inferred.values["dynamics"][1]
 
         # The chain's potential on x[t] includes the step that leaves t, which the filter must not see yet.
         leaves = jnp.arange(1, batch.shape[1] + 1)[:, None] < batch.lengths[:, None, None]
         pull = precision @ slopes
-        leaving = leaves[..., None] * (slopes.T @ pull), leaves * -(jnp.roll(drive, -1, 1) @ pull)
+        quadratic = jnp.where(leaves[..., None], slopes.T @ pull, 0)
+        linear = jnp.where(leaves, -jnp.roll(drive, -1, 1) @ pull, 0)
         chains = block.chains(inferred.beliefs["latent"].natural, batch)
-        return jax.vmap(GaussianChain.filter)(chains, leaving)
+        return jax.vmap(GaussianChain.filter)(chains, (quadratic, linear))
 
-    def begin(self, values: Values, key: PRNGKeyArray) -> Position:
+    def begin(self, values: Values, key: PRNGKeyArray) -> LatentCarry:
         return self.dynamics.begin(values, key)
 
-    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> Position:
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> LatentCarry:
         return self.dynamics.resume(inferred, key)
 
     def step(
-        self, values: Values, carry: Position, inputs: Array, state: Array, key: PRNGKeyArray
-    ) -> tuple[Position, Array, None]:
+        self, values: Values, carry: LatentCarry, inputs: Array, state: Array, key: PRNGKeyArray
+    ) -> tuple[LatentCarry, Array, None]:
         latent_key, frame_key = jax.random.split(key)
-        position = self.dynamics.step(values, carry, 0, inputs, latent_key)
-        return position, self._frame(values, position.latent, inputs, frame_key), None
+        carry = self.dynamics.step(values, carry, 0, inputs, latent_key)
+        return carry, self.draw_frame(values, carry.latent, inputs, frame_key), None
 
     def forecast_moments(
         self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
     ) -> tuple[Frames, Frames]:
-        values, size = inferred.values, self.latent_dim
-        ((weights,), (precision,)), readout = values["dynamics"], values["readout"]
+        (weights,), (precision,) = inferred.values["dynamics"]
+        readout = inferred.values["readout"]
+        slopes = weights[:, : self.latent_dim]
+        loadings = readout[:, : self.latent_dim]
         noise = inverse(precision)
 
-        def step(
-            latent: tuple[Array, Array], inputs: Array
-        ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-            mean = weights @ KNOWN.of_frame(inputs, latent[0][None])
-            covariance = weights[:, :size] @ latent[1] @ weights[:, :size].T + noise
-            variance = (
-                jnp.sum(readout[:, :size] @ covariance * readout[:, :size], -1) + 1 / values["precision"]
-            )
+        def step(latent: tuple[Array, Array], inputs: Array) -> tuple[PyTree, PyTree]:
+            mean, covariance = latent
+            mean = weights @ KNOWN.of_frame(inputs, mean[None])
+            covariance = slopes @ covariance @ slopes.T + noise
+            variance = jnp.sum(loadings @ covariance * loadings, -1) + 1 / inferred.values["precision"]
             return (mean, covariance), (readout @ KNOWN.of_frame(inputs, mean[None]), variance)
 
         last = last_moments(inferred.beliefs["latent"].statistics, inferred.batch)

@@ -1,34 +1,39 @@
-"""The switching linear dynamical system."""
+"""The switching linear dynamical system, and the transition of its recurrent form."""
 
 from collections.abc import Mapping
 from typing import final
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.energy.blocks.latent_chain import LatentChain
+from conjugax.energy.blocks.parameters import Optimized
+from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.base import KnownLabels
+from conjugax.energy.factors.markov import InitialState
+from conjugax.energy.factors.recurrence import Gate, Recurrence
 from conjugax.errors import ModelError
 from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.state_space.base import AbstractStateSpace
-from conjugax.models.state_space.dynamics import LinearDynamics
+from conjugax.models.priors import Blocks, Factors, even_dirichlet_block
+from conjugax.models.state_space.base import AbstractStateSpace, LinearDynamics
 from conjugax.models.state_space.lds import LDS
-from conjugax.models.state_space.recurrent import Recurrent
 from conjugax.models.state_space.start import slds_start
-from conjugax.models.state_space.tracking import guess_states, track
-from conjugax.models.switching.names import as_transition
-from conjugax.models.switching.transitions.base import AbstractTransition
-from conjugax.models.switching.transitions.markov import AbstractMarkov, Sticky
+from conjugax.models.state_space.switching_filter import filter_batch, guess_states
+from conjugax.models.switching.base import as_transition
+from conjugax.models.switching.components import AbstractTransition
+from conjugax.models.switching.transitions.markov import AbstractFirstOrder, AbstractMarkov, Sticky
 from conjugax.registry import register
 from conjugax.runtime.settings import MAX_STATES, check_count
 
 _STICKINESS = 10.0
+
+_RARE = -4.0  # the log odds of a switch, to start from
 
 
 @final
@@ -65,7 +70,9 @@ class SLDS(AbstractStateSpace):
             raise ModelError(
                 "A recurrent SLDS takes its transitions from the latent; leave `transition` out."
             )
-        self.num_states, self.latent_dim, self.recurrent = num_states, latent_dim, bool(recurrent)
+        self.num_states = num_states
+        self.latent_dim = latent_dim
+        self.recurrent = bool(recurrent)
         self.transition = None if recurrent else as_transition(transition or Sticky(_STICKINESS))
         if not isinstance(self.transition, AbstractMarkov | None):
             raise ModelError('The transition of an SLDS must be "plain", "sticky" or "sticky-hdp".')
@@ -75,7 +82,7 @@ class SLDS(AbstractStateSpace):
         return LinearDynamics(self.latent_dim, self.num_states)
 
     @property
-    def _switches(self) -> AbstractTransition:
+    def _transition(self) -> AbstractTransition:
         return self.transition or Recurrent(self.latent_dim)
 
     @property
@@ -83,53 +90,92 @@ class SLDS(AbstractStateSpace):
         return Needs(standardize=True, accepts=("inputs", "noise"), num_labels=self.num_states)
 
     def energy(self, schema: Schema) -> Energy:
-        blocks, readout = self._readout(schema)
+        blocks, readout = self.readout_parts(schema)
         return Energy(
-            {**blocks, **self.dynamics.blocks(schema), **self._switches.blocks(self.num_states, schema)},
-            [readout, *self.dynamics.factors(), *self._switches.factors(schema), KnownLabels()],
+            {**blocks, **self.dynamics.blocks(schema), **self._transition.blocks(self.num_states, schema)},
+            [readout, *self.dynamics.factors(), *self._transition.factors(schema), KnownLabels()],
             guess_states,
         )
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
         plain = LDS(self.latent_dim).energy(data.schema)
-        single = Energy(
-            {**plain.globals, "latent": LatentChain(self.latent_dim, varying=True)}, plain.factors
-        )
+        latent = LatentChain(self.latent_dim, varying=True)
+        single = Energy({**plain.globals, "latent": latent}, plain.factors)
         markov = SLDS(self.num_states, self.latent_dim, transition=self.transition).energy(data.schema)
         return slds_start(self.energy(data.schema), markov, single, self.num_states, data, key)
 
     def parameters(self) -> Mapping[str, Parameter]:
-        return {**self._switches.parameters(), **super().parameters()}
+        return {**self._transition.parameters(), **super().parameters()}
 
     def sizes(self) -> Mapping[str, int]:
         return {"states": self.num_states, **super().sizes()}
 
     def to_params(self, values: Values, schema: Schema) -> Params:
-        return {**self._switches.to_params(values, schema), **super().to_params(values, schema)}
+        return {**self._transition.to_params(values, schema), **super().to_params(values, schema)}
 
     def from_params(self, params: Params, schema: Schema) -> Values:
-        return {**self._switches.from_params(params, schema), **super().from_params(params, schema)}
+        return {**self._transition.from_params(params, schema), **super().from_params(params, schema)}
 
     def filter(self, inferred: Inferred) -> Mapping[str, Array]:
-        found = track(inferred.energy, inferred.beliefs, inferred.batch)._asdict()
-        return {
-            name: found[name].astype(inferred.batch.dtype) for name in ("probabilities", "mean", "covariance")
-        }
+        filtered = filter_batch(inferred.energy, inferred.beliefs, inferred.batch)
+        names = "probabilities", "mean", "covariance"
+        return {name: getattr(filtered, name).astype(inferred.batch.dtype) for name in names}
 
     def predict(self, inferred: Inferred) -> Frames:
-        return self._expected(inferred, track(inferred.energy, inferred.beliefs, inferred.batch).predicted)
+        return self.frame_means(
+            inferred, filter_batch(inferred.energy, inferred.beliefs, inferred.batch).predicted
+        )
 
     def begin(self, values: Values, key: PRNGKeyArray) -> PyTree:
-        return self._switches.begin(values), self.dynamics.begin(values, key)
+        return self._transition.begin(values), self.dynamics.begin(values, key)
 
     def resume(self, inferred: Inferred, key: PRNGKeyArray) -> PyTree:
         state_key, latent_key = jax.random.split(key)
-        return self._switches.resume(inferred, state_key), self.dynamics.resume(inferred, latent_key)
+        return self._transition.resume(inferred, state_key), self.dynamics.resume(inferred, latent_key)
 
     def step(
         self, values: Values, carry: PyTree, inputs: Array, state: Array, key: PRNGKeyArray
     ) -> tuple[PyTree, Array, Array]:
-        (last, position), (state_key, latent_key, frame_key) = carry, jax.random.split(key, 3)
-        state = jnp.where(state < 0, self._switches.step(values, last, position.latent, state_key)[1], state)
-        position = self.dynamics.step(values, position, state, inputs, latent_key)
-        return (state, position), self._frame(values, position.latent, inputs, frame_key), state
+        last_state, moving = carry
+        state_key, latent_key, frame_key = jax.random.split(key, 3)
+        _, drawn = self._transition.step(values, last_state, moving.latent, state_key)
+        state = jnp.where(state < 0, drawn, state)
+        moving = self.dynamics.step(values, moving, state, inputs, latent_key)
+        return (state, moving), self.draw_frame(values, moving.latent, inputs, frame_key), state
+
+
+@final
+class Recurrent(AbstractFirstOrder):
+    """The next state depends on the state and on the block `latent`, which `step` takes as its `inputs`."""
+
+    latent_dim: int
+
+    def blocks(self, num_states: int, schema: Schema) -> Blocks:
+        weights = jnp.asarray(np.zeros((num_states, num_states, self.latent_dim)))
+        biases = jnp.asarray(_RARE * (1 - np.eye(num_states)))
+        return {
+            "initial": even_dirichlet_block(num_states),
+            "gate": Optimized(Gate(weights, biases)),
+            "states": MarkovStates(num_states, varying=True),
+        }
+
+    def factors(self, schema: Schema) -> Factors:
+        return InitialState(), Recurrence()
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {
+            "initial": Parameter(("states",), "simplex"),
+            "switch_weights": Parameter(("states", "states", "latent")),
+            "switch_biases": Parameter(("states", "states")),
+        }
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        weights, biases = values["gate"]
+        return {"initial": values["initial"], "switch_weights": weights, "switch_biases": biases}
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        gate = Gate(*(jnp.asarray(params[name]) for name in ("switch_weights", "switch_biases")))
+        return {"initial": params["initial"], "gate": gate}
+
+    def next_logits(self, values: Values, state: Array, inputs: Array) -> Array:
+        return values["gate"].log_transitions(inputs)[state]

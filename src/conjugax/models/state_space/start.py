@@ -12,21 +12,20 @@ import scipy
 from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
+from conjugax.data.schema import Needs
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.energy import Energy
-from conjugax.inference.conjugate.sweep import State
-from conjugax.inference.method import estimates, points
+from conjugax.inference.conjugate.em import Ascent, run_em
+from conjugax.inference.conjugate.sweep import State, estimates, points
 from conjugax.models.base import Values
 from conjugax.models.init.arrays import impose_labels, kmeans, principal_axes, regress_out, whitener
 from conjugax.models.init.guesses import (
-    Candidate,
     by_piece,
     default_values,
     known_labels,
     latent_dataset,
+    likeliest_states,
     numpy_rng,
-    refine,
     stack_frames,
     state_from_guess,
 )
@@ -61,7 +60,7 @@ def lds_start(energy: Energy, sample: Dataset, rng: np.random.Generator) -> Stat
         else:
             least = _LEAST_NOISE * sample.schema.local_variance
             values["precision"] = np.minimum(values["precision"], 1 / least)
-        candidates.append(refine(energy, State(points(energy, values)), sample, _LDS_SWEEPS))
+        candidates.append(run_em(energy, State(points(energy, values)), sample, _LDS_SWEEPS))
     return max(candidates, key=lambda candidate: candidate.objective).state
 
 
@@ -139,17 +138,18 @@ def slds_start(
         values = default_values(energy) | {"precision": estimates(source, fitted.beliefs)["precision"]}
         return state_from_guess(energy, sample, {"states": labels}, values=values, inferred=fitted.locals)
 
-    def improve(state: State, rounds: int) -> Candidate:
+    def improve(state: State, rounds: int) -> Ascent:
         for _ in range(rounds):
             switches = [_local_start(markov, state.beliefs, batch) for batch in sample]
-            candidate = refine(markov, state._replace(locals=switches), sample, _SLDS_SWEEPS)
+            candidate = run_em(markov, state._replace(locals=switches), sample, _SLDS_SWEEPS)
             state = candidate.state
         return candidate
 
-    def penalized(candidate: Candidate) -> float:
+    def penalized(candidate: Ascent) -> float:
         weights, precision = candidate.state.beliefs["dynamics"].value
-        parameters = len(np.unique(candidate.labels(sample))) * (weights[0].size + precision[0].size / 2)
-        return candidate.log_likelihood() - parameter_cost(share) * parameters
+        used = np.unique(likeliest_states(candidate.state, sample))
+        parameters = len(used) * (weights[0].size + precision[0].size / 2)
+        return candidate.log_likelihood - parameter_cost(share) * parameters
 
     # The latent keeps the uncertainty of the single LDS, so a state starts with too much noise, never too little.
     guesses = _guess_labels(paths, sample, num_states, share, rng)
@@ -157,8 +157,8 @@ def slds_start(
     for rounds, survivors in _STAGES:
         candidates = sorted((improve(state, rounds) for state in states), key=penalized, reverse=True)
         states = [candidate.state for candidate in candidates[:survivors]]
-    best = candidates[0]
-    return estimates(target, with_labels(target, best.labels(sample), markov, best.state).beliefs)
+    best = states[0]
+    return estimates(target, with_labels(target, likeliest_states(best, sample), markov, best).beliefs)
 
 
 def _guess_labels(

@@ -4,20 +4,28 @@ The exact filter is a mixture that grows K-fold a step. This one keeps a Gaussia
 in mean and covariance to the mixture that enters that state. It is exact when the states are known or alike.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
-from conjugax.energy.factors.readout import Potentials
+from conjugax.data.batch import Batch
+from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.blocks.states import MarkovStatistics
+from conjugax.energy.energy import Energy
+from conjugax.energy.factors.base import KnownLabels
+from conjugax.energy.factors.readout import KNOWN, Potentials, Readout
+from conjugax.energy.factors.recognition import Recognition
+from conjugax.energy.messages import filled
 from conjugax.runtime.linalg import cholesky, inverse, log_det_from_factor, solve_lower
 
 _NEVER = -1e30  # for −inf, so that a state with no way into it still holds a Gaussian
 
 
-class Filtered(NamedTuple):
+class SwitchingFilter(NamedTuple):
     """`evidence` and `transitions` are the potentials of a discrete chain that has the same filter."""
 
     predicted: Float[Array, "time M"]  # E[x[t] | the frames before t]
@@ -29,7 +37,7 @@ class Filtered(NamedTuple):
     covariance: Float[Array, "time M M"]
 
 
-def switching_filter(
+def _filter_sequence(
     start: tuple[Array, ...],
     dynamics: tuple[Array, ...],
     log_initial: Float[Array, " K"],
@@ -37,39 +45,41 @@ def switching_filter(
     potentials: Potentials,
     allowed: Float[Array, "time K"],
     known: Float[Array, "time U+1"],
-) -> Filtered:
+) -> SwitchingFilter:
     """Filters one sequence.
 
     Args:
         start: the statistics of the first latent's MNIW.
         dynamics: those of each state's MNIW.
+        log_initial: the log probabilities of the first state.
         log_transitions: from each state's filtered latent to the log probabilities of the next state.
         potentials: what each frame says about its latent.
         allowed: 0 for the states that a frame may have, and −inf for the rest.
         known: each frame's inputs and 1.
     """
-    (first, first_noise), (weights, noise) = _regression(start), _regression(dynamics)
+    first, first_noise = _regression(start)
+    weights, noise = _regression(dynamics)
     size = len(first)
     slopes = weights[..., :size]
 
-    def step(prior: tuple[Array, Array, Array], frame: tuple) -> tuple[tuple[Array, Array, Array], Filtered]:
-        (log_states, means, covariances), (potential, allowed, next_known) = prior, frame
-        predicted, spread = _matched(log_states, means, covariances)
+    def step(prior: PyTree, frame: PyTree) -> tuple[PyTree, SwitchingFilter]:
+        log_states, means, covariances = prior
+        potential, allowed, next_known = frame
+        predicted, spread = _mixture_moments(log_states, means, covariances)
         evidence, means, covariances = _condition(means, covariances, potential)
         log_states = jax.nn.log_softmax(log_states + jnp.maximum(evidence + allowed, _NEVER))
-        filtered = jnp.exp(log_states), *_matched(log_states, means, covariances)
+        filtered = jnp.exp(log_states), *_mixture_moments(log_states, means, covariances)
 
         transitions = log_transitions(means)
         pairs = log_states[:, None] + jnp.maximum(transitions, _NEVER)
         shares = jax.nn.softmax(pairs, 0)
         mixed = shares.T @ means
         apart = means[:, None] - mixed
-        covariances = jnp.sum(
-            shares[..., None, None] * (covariances[:, None] + apart[..., :, None] * apart[..., None, :]), 0
-        )
+        spreads = covariances[:, None] + apart[..., :, None] * apart[..., None, :]
+        covariances = jnp.sum(shares[..., None, None] * spreads, 0)
         means = jnp.matvec(slopes, mixed) + weights[..., size:] @ next_known
         prior = jax.nn.logsumexp(pairs, 0), means, slopes @ covariances @ slopes.mT + noise
-        return prior, Filtered(predicted, evidence, transitions, spread, *filtered)
+        return prior, SwitchingFilter(predicted, evidence, transitions, spread, *filtered)
 
     prior = (
         jnp.maximum(log_initial, _NEVER).astype(noise.dtype),
@@ -79,7 +89,7 @@ def switching_filter(
     return jax.lax.scan(step, prior, (potentials, allowed, jnp.roll(known, -1, 0).astype(noise.dtype)))[1]
 
 
-def _matched(log_states: Array, means: Array, covariances: Array) -> tuple[Array, Array]:
+def _mixture_moments(log_states: Array, means: Array, covariances: Array) -> tuple[Array, Array]:
     """The mean and covariance of a mixture."""
     shares = jax.nn.softmax(log_states)
     apart = means - shares @ means
@@ -104,3 +114,47 @@ def _condition(
     whitened = jnp.matvec(spread, slope)
     twice = jnp.sum(means * (linear + slope) + whitened**2, -1) - log_det_from_factor(factor)
     return constant + twice / 2, means + jnp.vecmat(whitened, spread), spread.mT @ spread
+
+
+def filter_batch(energy: Energy, beliefs: Beliefs, batch: Batch) -> SwitchingFilter:
+    """Filters every sequence, given only the global blocks. Known labels count as evidence.
+
+    An energy with no states is filtered as if it had one, which is the Kalman filter.
+    """
+    (readout,) = (factor for factor in energy.factors if isinstance(factor, Readout | Recognition))
+    potentials = readout.potentials(beliefs, batch)
+    precision = jnp.broadcast_to(potentials.precision, batch.shape + potentials.precision.shape[2:])
+    if "states" in energy.locals:
+        log_initial = beliefs["initial"].statistics[0]
+        allowed = KnownLabels().evidence({"states": Belief(energy.locals["states"].start(batch))}, batch)
+    else:
+        log_initial = jnp.zeros(1)
+        allowed = jnp.zeros((*batch.shape, 1))
+
+    def log_transitions(means: Float[Array, "K M"]) -> Float[Array, "K K"]:
+        if "gate" in beliefs:
+            return jnp.einsum("jjk->jk", beliefs["gate"].statistics.log_transitions(means))
+        return beliefs["transition"].statistics[0] if "transition" in beliefs else jnp.zeros((1, 1))
+
+    shared = beliefs["start"].statistics, beliefs["dynamics"].statistics, log_initial, log_transitions
+    frames = potentials._replace(precision=precision), allowed, KNOWN.regressors(batch)
+    return jax.vmap(functools.partial(_filter_sequence, *shared))(*frames)
+
+
+def guess_states(energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[str, PyTree]:
+    """State probabilities from smoothing the filter's evidence.
+
+    Mean field cannot move a switch far, because the latent adapts to the states that it was given. The filter
+    weighs each state with the latent integrated out, so it puts the switches about right to begin with.
+    """
+    block = energy.locals["states"]
+    filtered = filter_batch(energy, beliefs, batch)
+    neutral = block.start(batch)
+    varying = neutral.transitions.ndim == 4
+    transitions = filtered.transitions[:, :-1] if varying else filtered.transitions[:, 0]
+    message = MarkovStatistics(beliefs["initial"].statistics[0], transitions, filtered.evidence)
+    # Unstable dynamics can overflow the filter in a long gap. It then has no advice, and mean field is on its own.
+    message = jax.tree.map(lambda part: jnp.where(jnp.isnan(part), 0, part), message)
+    allowed = KnownLabels().evidence({"states": Belief(neutral)}, batch)
+    message = filled(message._replace(states=message.states + allowed), neutral)
+    return {"states": block.expect(message, batch).statistics}

@@ -1,8 +1,8 @@
-"""Models in which a discrete state picks how each frame is emitted: a transition composed with an emission."""
+"""What HMMs and mixtures share: a transition composed with an emission, either of which may be given by name."""
 
 import abc
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import equinox as eqx
@@ -11,8 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.energy.blocks.states import Causal
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.base import KnownLabels
@@ -20,11 +19,32 @@ from conjugax.errors import ModelError
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.emissions.base import AbstractEmission, Probabilities
+from conjugax.models.switching import emissions, transitions
+from conjugax.models.switching.components import AbstractEmission, AbstractTransition, Probabilities
 from conjugax.models.switching.start import switching_start
-from conjugax.models.switching.transitions.base import AbstractTransition
 from conjugax.runtime.messages import called
-from conjugax.runtime.settings import MAX_STATES, check_count
+from conjugax.runtime.settings import MAX_STATES, check_choice, check_count
+
+_TRANSITIONS: Mapping[str, Callable[[], AbstractTransition]] = {
+    "plain": transitions.Plain,
+    "sticky": transitions.Sticky,
+    "sticky-hdp": transitions.StickyHDP,
+    "input-driven": transitions.InputDriven,
+}
+_EMISSIONS: Mapping[str, Callable[[], AbstractEmission]] = {
+    "gaussian": emissions.Gaussian,
+    "diagonal": lambda: emissions.Gaussian("diagonal"),
+    "student-t": emissions.StudentT,
+    "autoregressive": emissions.Autoregressive,
+    "linear": emissions.LinearRegression,
+    "bernoulli": emissions.Bernoulli,
+    "categorical": emissions.Categorical,
+    "multinomial": emissions.Multinomial,
+    "poisson": emissions.Poisson,
+    "logistic": emissions.LogisticRegression,
+    "categorical-regression": emissions.CategoricalRegression,
+    "poisson-regression": emissions.PoissonRegression,
+}
 
 
 class Parts(NamedTuple):
@@ -33,7 +53,7 @@ class Parts(NamedTuple):
 
 
 class AbstractSwitching(AbstractEnergyModel):
-    """`states` gives the jointly most probable states: the Viterbi path of a chain."""
+    """A model in which a discrete state picks how each frame is emitted."""
 
     num_states: eqx.AbstractVar[int]
 
@@ -57,8 +77,8 @@ class AbstractSwitching(AbstractEnergyModel):
             emission.support,
             standardize=True,
             independent=transition.independent,
-            accepts=("inputs",) * ("optional" in uses),
-            requires=("inputs",) * ("required" in uses),
+            accepts=("inputs",) if "optional" in uses else (),
+            requires=("inputs",) if "required" in uses else (),
             num_labels=self.num_states,
             categories=emission.sizes().get("categories"),
         )
@@ -69,14 +89,14 @@ class AbstractSwitching(AbstractEnergyModel):
 
     def energy(self, schema: Schema) -> Energy:
         transition, emission = self.parts
-        parts = emission, transition  # so the states come last
-        blocks = {
-            name: block for part in parts for name, block in part.blocks(self.num_states, schema).items()
-        }
+        # The states come last, so that the bound needs no entropy for them.
+        blocks = {**emission.blocks(self.num_states, schema), **transition.blocks(self.num_states, schema)}
         return Energy(blocks, [*emission.factors(schema), *transition.factors(schema), KnownLabels()])
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
-        if (lags := self.parts.emission.design.lags) >= (longest := max(data.sequences.lengths)):
+        lags = self.parts.emission.design.lags
+        longest = max(data.sequences.lengths)
+        if lags >= longest:
             raise ModelError(
                 f"{called('lags')} is {lags}, but the longest sequence has only {longest} frames. Use fewer."
             )
@@ -99,7 +119,7 @@ class AbstractSwitching(AbstractEnergyModel):
         return {**transition.from_params(params, schema), **emission.from_params(params, schema)}
 
     def filter_states(self, inferred: Inferred, evidence: Probabilities) -> Causal:
-        """Under this `evidence` and any known labels."""
+        """The states' filtered and predicted probabilities, under this `evidence` and any known labels."""
         known = KnownLabels().evidence(inferred.beliefs, inferred.batch)
         return self.parts.transition.filter(inferred, evidence + known)
 
@@ -109,9 +129,8 @@ class AbstractSwitching(AbstractEnergyModel):
 
     def predict(self, inferred: Inferred) -> Frames:
         emission = self.parts.emission
-        return emission.predict(
-            inferred, self.filter_states(inferred, emission.causal_evidence(inferred)).predicted
-        )
+        states = self.filter_states(inferred, emission.causal_evidence(inferred))
+        return emission.predict(inferred, states.predicted)
 
     def reconstruct(self, inferred: Inferred) -> Frames:
         return self.parts.emission.reconstruct(inferred)
@@ -142,7 +161,7 @@ class AbstractSwitching(AbstractEnergyModel):
         self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
     ) -> tuple[Frames, Frames] | None:
         transition, emission = self.parts
-        if emission.design.lags or (probabilities := transition.ahead(inferred, inputs)) is None:
+        if emission.design.lags or (probabilities := transition.forecast_states(inferred, inputs)) is None:
             return None
 
         @functools.partial(jnp.vectorize, signature="(k),(u)->(d),(d)")
@@ -152,3 +171,17 @@ class AbstractSwitching(AbstractEnergyModel):
             return mean, probabilities @ (variances + (means - mean) ** 2)
 
         return mixture(probabilities, inputs)
+
+
+def as_transition(transition: AbstractTransition | str) -> AbstractTransition:
+    if isinstance(transition, AbstractTransition):
+        return transition
+    check_choice("transition, unless it is an instance from conjugax.transitions,", transition, _TRANSITIONS)
+    return _TRANSITIONS[transition]()
+
+
+def as_emission(emission: AbstractEmission | str) -> AbstractEmission:
+    if isinstance(emission, AbstractEmission):
+        return emission
+    check_choice("emission, unless it is an instance from conjugax.emissions,", emission, _EMISSIONS)
+    return _EMISSIONS[emission]()

@@ -1,19 +1,35 @@
-"""Hidden Markov models."""
+"""The hidden Markov model and its relatives: autoregressive, semi-Markov, and driven by inputs."""
 
 from typing import final
 
-from conjugax.models.switching.base import AbstractSwitching, Parts
+from jaxtyping import PRNGKeyArray
+
+from conjugax.data.dataset import Dataset
+from conjugax.errors import ModelError
+from conjugax.models.base import Values
+from conjugax.models.switching.base import AbstractSwitching, Parts, as_emission, as_transition
+from conjugax.models.switching.components import AbstractEmission, AbstractTransition
 from conjugax.models.switching.emissions import Autoregressive
-from conjugax.models.switching.emissions.base import AbstractEmission
-from conjugax.models.switching.names import as_emission, as_transition
-from conjugax.models.switching.transitions.base import AbstractTransition
+from conjugax.models.switching.transitions.markov import InputDriven
+from conjugax.models.switching.transitions.semi_markov import SemiMarkov
 from conjugax.registry import register
+from conjugax.runtime.messages import called
+from conjugax.runtime.settings import check_choice
+
+_REGRESSIONS = {
+    "binary": "logistic",
+    "category": "categorical-regression",
+    "count": "poisson-regression",
+    "real": "linear",
+}
 
 
 @final
 @register("hmm")
 class HMM(AbstractSwitching):
-    """p(y, z) = p(z[0]) Π p(z[t + 1] | z[t]) Π p(y[t] | z[t]). `states` gives the Viterbi path.
+    """The hidden Markov model: a Markov chain of states z, each of which emits frames y in its own way.
+
+    p(y, z) = p(z[0]) Π p(z[t + 1] | z[t]) Π p(y[t] | z[t]). `states` gives the Viterbi path.
 
     Args:
         num_states: the most that a fit may use. It leaves states empty that the data do not support.
@@ -33,11 +49,9 @@ class HMM(AbstractSwitching):
         transition: AbstractTransition | str = "plain",
         emission: AbstractEmission | str = "gaussian",
     ) -> None:
-        self.num_states, self.transition, self.emission = (
-            num_states,
-            as_transition(transition),
-            as_emission(emission),
-        )
+        self.num_states = num_states
+        self.transition = as_transition(transition)
+        self.emission = as_emission(emission)
 
     @property
     def parts(self) -> Parts:
@@ -50,9 +64,9 @@ class ARHMM(AbstractSwitching):
     """An HMM in which each state is a linear autoregression: see `conjugax.emissions.Autoregressive`.
 
     Args:
-        num_states: as for `HMM`.
+        num_states: the most that a fit may use.
         lags: how many earlier frames each frame depends on.
-        transition: as for `HMM`.
+        transition: one of `conjugax.transitions`, or its name.
         dof: degrees of freedom, for Student-t noise in place of Gaussian.
     """
 
@@ -69,13 +83,104 @@ class ARHMM(AbstractSwitching):
         transition: AbstractTransition | str = "plain",
         dof: float | None = None,
     ) -> None:
-        self.num_states, self.lags, self.transition, self.dof = (
-            num_states,
-            lags,
-            as_transition(transition),
-            dof,
-        )
+        self.num_states = num_states
+        self.lags = lags
+        self.transition = as_transition(transition)
+        self.dof = dof
 
     @property
     def parts(self) -> Parts:
         return Parts(self.transition, Autoregressive(self.lags, self.dof))
+
+
+@final
+@register("hsmm")
+class HSMM(AbstractSwitching):
+    """An HMM in which each state has its own law of how long a visit lasts. `states` gives the Viterbi path.
+
+    The law is a gamma density at whole numbers of frames, so it ranges from an HMM's geometric one to a nearly
+    fixed duration. A sequence starts and ends in the middle of a visit.
+
+    Args:
+        num_states: the most that a fit may use; at least 2.
+        emission: one of `conjugax.emissions`, or its name.
+        duration_cap: the frames up to which the law's shape is followed; the work is in proportion to it. It cuts
+            no visit short: longer ones keep their probability and their mean, with a geometric law.
+    """
+
+    num_states: int
+    emission: AbstractEmission
+    duration_cap: int
+
+    def __init__(
+        self, num_states: int, *, emission: AbstractEmission | str = "gaussian", duration_cap: int = 256
+    ) -> None:
+        if num_states == 1:
+            raise ModelError(
+                f"A visit ends with a change of state, so an HSMM needs at least 2; use {called('HMM(1)')}."
+            )
+        self.num_states = num_states
+        self.emission = as_emission(emission)
+        self.duration_cap = duration_cap
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(SemiMarkov(self.duration_cap), self.emission)
+
+    def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        # Geometric durations commit to nothing, whereas a narrow law from noisy labels would confirm itself.
+        markov = HMM(self.num_states, emission=self.emission).initialize(data, key)
+        return SemiMarkov(self.duration_cap).from_markov(markov)
+
+
+@final
+@register("iohmm")
+class IOHMM(AbstractSwitching):
+    """The input-output HMM, in which known `inputs` u steer both states and frames (Bengio and Frasconi 1995).
+
+    p(y, z | u) = p(z[0]) Π p(z[t] | z[t − 1], u[t]) Π p(y[t] | z[t], u[t]). The transitions are
+    `conjugax.transitions.InputDriven`. `states` gives the Viterbi path.
+
+    Args:
+        num_states: the most that a fit may use.
+        emission: one of `conjugax.emissions`, or its name. It need not use the inputs.
+    """
+
+    num_states: int
+    emission: AbstractEmission
+
+    def __init__(self, num_states: int, *, emission: AbstractEmission | str = "linear") -> None:
+        self.num_states = num_states
+        self.emission = as_emission(emission)
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(InputDriven(), self.emission)
+
+
+@final
+@register("glm-hmm")
+class GLMHMM(AbstractSwitching):
+    """An HMM in which each state is a regression of the frame on its `inputs`. `states` gives the Viterbi path.
+
+    Args:
+        num_states: the most that a fit may use.
+        observations: "binary", "category", "count" or "real", for logistic, softmax, Poisson or linear regression.
+        transition: one of `conjugax.transitions`, or its name. With "input-driven", the inputs steer the states too.
+    """
+
+    num_states: int
+    observations: str
+    transition: AbstractTransition
+
+    def __init__(
+        self, num_states: int, observations: str = "binary", *, transition: AbstractTransition | str = "plain"
+    ) -> None:
+        check_choice("observations", observations, _REGRESSIONS)
+        self.num_states = num_states
+        self.observations = observations
+        self.transition = as_transition(transition)
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(self.transition, as_emission(_REGRESSIONS[self.observations]))

@@ -17,28 +17,28 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
+from conjugax.data.minibatches import subsample
 from conjugax.data.schema import Schema
-from conjugax.data.windows import subsample
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.base import AbstractEvidence
+from conjugax.inference.conjugate.em import run_em
 from conjugax.inference.conjugate.sweep import State
-from conjugax.inference.method import estimates
+from conjugax.inference.conjugate.sweep import estimates as estimates
 from conjugax.models.base import Values
 from conjugax.models.init.arrays import fill_forward, impose_labels, kmeans, rank_by_size, whitener
 from conjugax.models.init.guesses import (
     SAMPLE_FRAMES,
     by_piece,
     known_labels,
+    likeliest_states,
     numpy_rng,
-    refine,
     stack_frames,
     state_from_guess,
 )
-from conjugax.models.switching.emissions.base import AbstractEmission
+from conjugax.models.switching.components import AbstractEmission, AbstractTransition
 from conjugax.models.switching.merging import merge_states
-from conjugax.models.switching.transitions.base import AbstractTransition
 from conjugax.models.switching.transitions.independent import Independent
 from conjugax.models.switching.transitions.markov import Plain
 
@@ -135,8 +135,8 @@ class StateSearch:
         used = np.isin(np.arange(self.capacity), labels)
         energy = eqx.tree_at(lambda energy: energy.factors[-1].allowed, self.energy, used)
         state = state_from_guess(energy, self.sample, {"states": labels})
-        fitted = refine(energy, state, self.sample, _SWEEPS)
-        return _Solution(fitted.log_likelihood(), fitted.labels(self.sample), fitted.state)
+        fitted = run_em(energy, state, self.sample, _SWEEPS)
+        return _Solution(fitted.log_likelihood, likeliest_states(fitted.state, self.sample), fitted.state)
 
     def _fit_and_merge(self, labels: np.ndarray) -> _Solution:
         wide = self.fit(labels)

@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.needs import Needs
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Needs, Schema
 from conjugax.energy.blocks.local import Local
 from conjugax.energy.blocks.parameters import Fixed, Global
 from conjugax.energy.energy import Energy, Inferred
@@ -22,7 +21,7 @@ from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.init.guesses import numpy_rng
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.component import Blocks
+from conjugax.models.priors import Blocks
 from conjugax.models.topics.admixture import Admixture, draw_counts, full_lengths
 from conjugax.models.topics.start import topic_counts
 from conjugax.registry import register

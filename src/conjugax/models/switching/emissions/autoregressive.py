@@ -18,8 +18,8 @@ from conjugax.energy.factors.design import Design
 from conjugax.energy.factors.quadratic import log_kernel
 from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.component import Blocks, Factors
-from conjugax.models.switching.emissions.base import Probabilities
+from conjugax.models.priors import Blocks, Factors
+from conjugax.models.switching.components import Probabilities
 from conjugax.models.switching.emissions.linear import AbstractLinear, Noise
 from conjugax.registry import register
 from conjugax.runtime.linalg import cholesky, inverse, solve_lower
@@ -34,6 +34,10 @@ class Autoregressive(AbstractLinear):
     The noise is Gaussian with `covariances` (K, D, D), or with `dof` Student-t with `scales`. The first `lags`
     frames have independent Gaussian cells whatever the state, with `start_mean` and `start_variance` (D,): those
     of the training data. So the likelihood covers every frame, and can be compared between numbers of lags.
+
+    Args:
+        lags: how many earlier frames each frame depends on.
+        dof: degrees of freedom, above 2, for Student-t noise in place of Gaussian.
     """
 
     lags: int = 1
@@ -60,14 +64,12 @@ class Autoregressive(AbstractLinear):
         if not schema.gaps:
             return self.factor, FirstFrames(self.lags)
         complete = dataclasses.replace(self.factor, skip_gaps=True)  # type: ignore[call-arg]
-        return (
-            complete,
-            GapRegression(self.design, self.dof),
-            FirstFrames(self.lags, blocks=("start", "gaps")),
-        )
+        first = FirstFrames(self.lags, blocks=("start", "gaps"))
+        return complete, GapRegression(self.design, self.dof), first
 
     def parameters(self) -> Mapping[str, Parameter]:
-        mean, variance = Parameter(("features",), default=0.0), Parameter(("features",), "positive", 1.0)
+        mean = Parameter(("features",), default=0.0)
+        variance = Parameter(("features",), "positive", 1.0)
         return {**super().parameters(), "start_mean": mean, "start_variance": variance}
 
     def sizes(self) -> Mapping[str, int]:
@@ -75,11 +77,11 @@ class Autoregressive(AbstractLinear):
 
     def to_params(self, values: Values, schema: Schema) -> Params:
         mean, variance = values["start"]
-        start = {
+        return {
+            **super().to_params(values, schema),
             "start_mean": schema.scaling.undo(mean),
             "start_variance": variance * schema.scaling.scale**2,
         }
-        return {**super().to_params(values, schema), **start}
 
     def from_params(self, params: Params, schema: Schema) -> Values:
         start = schema.scaling.apply(params["start_mean"]), params["start_variance"] / schema.scaling.scale**2
@@ -87,13 +89,13 @@ class Autoregressive(AbstractLinear):
 
     def causal_evidence(self, inferred: Inferred) -> Probabilities:
         if inferred.batch.gaps.frames:
-            return self._track(inferred.values, inferred.batch)[0]
+            return self._filter_lags(inferred.values, inferred.batch)[0]
         return super().causal_evidence(inferred)
 
     def predict(self, inferred: Inferred, probabilities: Probabilities) -> Frames:
         if not inferred.batch.gaps.frames:
             return self._after_start(inferred, super().predict(inferred, probabilities))
-        means = self._track(inferred.values, inferred.batch)[1]
+        means = self._filter_lags(inferred.values, inferred.batch)[1]
         return self._after_start(inferred, jnp.einsum("btk,btkd->btd", probabilities, means))
 
     def reconstruct(self, inferred: Inferred) -> Frames:
@@ -111,7 +113,8 @@ class Autoregressive(AbstractLinear):
         return jnp.zeros((self.lags, len(values["start"][0]))), jnp.zeros((), jnp.int32)
 
     def resume(self, inferred: Inferred, key: PRNGKeyArray) -> tuple[Float[Array, "batch lags D"], Array]:
-        batch, frames = inferred.batch, inferred.batch.values.astype(float)
+        batch = inferred.batch
+        frames = inferred.batch.values.astype(float)
         if "gaps" in inferred.beliefs:
             drawn = inferred.energy.locals["gaps"].sample(inferred.beliefs["gaps"].natural, batch, key)
             frames += Packing.of(batch).unpack(drawn.statistics.means)
@@ -121,51 +124,49 @@ class Autoregressive(AbstractLinear):
     def step(
         self, values: Values, carry: PyTree, state: Array, inputs: Array, key: PRNGKeyArray
     ) -> tuple[PyTree, Array]:
-        (past, time), (mean, variance) = carry, values["start"]
+        past, time = carry
+        mean, variance = values["start"]
         first = mean + jnp.sqrt(variance) * jax.random.normal(key, mean.shape)
-        frame = jnp.where(
-            time < self.lags, first, self.sample(values, state, self.design.of_frame(inputs, past), key)
-        )
+        later = self.sample(values, state, self.design.of_frame(inputs, past), key)
+        frame = jnp.where(time < self.lags, first, later)
         return (jnp.concatenate([frame[None], past[:-1]]), time + 1), frame
 
     def _after_start(self, inferred: Inferred, frames: Frames) -> Frames:
         return jnp.where(self.design.scored(inferred.batch)[..., None], frames, inferred.values["start"][0])
 
-    def _track(self, values: Values, batch: Batch) -> tuple[Probabilities, Float[Array, "batch time K D"]]:
+    def _filter_lags(
+        self, values: Values, batch: Batch
+    ) -> tuple[Probabilities, Float[Array, "batch time K D"]]:
         """Each state's evidence and prediction, from a Kalman filter over the lags that assumes that state.
 
         It is exact wherever the lags were observed, and after a gap if the state did not change within it.
         """
-        (weights, precisions), (start_mean, start_variance) = values["emission"], values["start"]
-        n, size = batch.values.shape[-1], self.lags * batch.values.shape[-1]
+        weights, precisions = values["emission"]
+        start_mean, start_variance = values["start"]
+        n = batch.values.shape[-1]
+        size = self.lags * n
 
-        def track(weights: Array, noise: Array, *sequence: Array) -> tuple[Array, Array]:
-            def step(
-                lags: tuple[Array, Array], frame: tuple[Array, ...]
-            ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-                (mean, covariance), (value, observed, others, scored) = lags, frame
-                dynamics = jnp.concatenate([weights[:, :size] * scored, jnp.eye(size - n, size)])
+        def filter_state(weights: Array, noise: Array, frames: tuple[Array, ...]) -> tuple[Array, Array]:
+            def step(lags: tuple[Array, Array], frame: tuple[Array, ...]) -> tuple[PyTree, PyTree]:
+                mean, covariance = lags
+                value, observed, others, scored = frame
+                # Predict. The first frames come from the start's Gaussian, and have no dynamics.
+                dynamics = jnp.concatenate([jnp.where(scored, weights[:, :size], 0), jnp.eye(size - n, size)])
                 mean = (dynamics @ mean).at[:n].add(jnp.where(scored, weights[:, size:] @ others, start_mean))
                 covariance = dynamics @ covariance @ dynamics.T
                 covariance = covariance.at[:n, :n].add(jnp.where(scored, noise, jnp.diag(start_variance)))
+                # Condition on the observed cells.
                 root = cholesky(jnp.where(observed & observed[:, None], covariance[:n, :n], jnp.eye(n)))
-                gain = solve_lower(root, covariance[:n] * observed[:, None])
-                residual = solve_lower(root, ((value - mean[:n]) * observed)[:, None])[:, 0]
-                evidence = (
-                    log_kernel(residual @ residual, observed.sum(), self.dof) - jnp.log(jnp.diag(root)).sum()
-                )
-                return (mean + residual @ gain, covariance - gain.T @ gain), (evidence * scored, mean[:n])
+                gain = solve_lower(root, jnp.where(observed[:, None], covariance[:n], 0))
+                residual = solve_lower(root, jnp.where(observed, value - mean[:n], 0)[:, None])[:, 0]
+                evidence = log_kernel(residual @ residual, observed.sum(), self.dof)
+                evidence = jnp.where(scored, evidence - jnp.log(jnp.diag(root)).sum(), 0)
+                return (mean + residual @ gain, covariance - gain.T @ gain), (evidence, mean[:n])
 
-            return jax.lax.scan(step, (jnp.zeros(size), jnp.zeros((size, size))), sequence)[1]
+            return jax.lax.scan(step, (jnp.zeros(size), jnp.zeros((size, size))), frames)[1]
 
-        sequences = (
-            batch.values,
-            batch.observed,
-            Design(0, inputs=True).regressors(batch),
-            self.design.scored(batch),
-        )
-        each_state = jax.vmap(track, (0, 0, *[None] * len(sequences)), 1)
-        evidence, means = jax.vmap(lambda *parts: each_state(weights, inverse(precisions), *parts))(
-            *sequences
-        )
+        others = Design(0, inputs=True).regressors(batch)
+        frames = batch.values, batch.observed, others, self.design.scored(batch)
+        filter_sequence = jax.vmap(filter_state, (0, 0, None), 1)
+        evidence, means = jax.vmap(filter_sequence, (None, None, 0))(weights, inverse(precisions), frames)
         return evidence.astype(batch.dtype), means

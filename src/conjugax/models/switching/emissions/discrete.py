@@ -9,8 +9,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.batch import Batch
-from conjugax.data.schema import Schema
-from conjugax.data.survey import Support
+from conjugax.data.schema import Schema, Support
 from conjugax.energy.blocks.parameters import Fixed, Global
 from conjugax.energy.factors.base import AbstractEvidence
 from conjugax.energy.factors.discrete import (
@@ -19,11 +18,11 @@ from conjugax.energy.factors.discrete import (
     MultinomialEvidence,
     PoissonEvidence,
 )
-from conjugax.families import Beta, Dirichlet, Gamma
+from conjugax.families import Beta, Gamma
 from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.component import Blocks
-from conjugax.models.switching.emissions.base import AbstractEmission, Probabilities
+from conjugax.models.priors import Blocks, even_dirichlet_block
+from conjugax.models.switching.components import AbstractEmission, Probabilities
 from conjugax.registry import register
 from conjugax.runtime.settings import MAX_CATEGORIES, check_count
 
@@ -77,11 +76,8 @@ class Poisson(AbstractTable):
         return PoissonEvidence()
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
-        return {
-            "emission": Global(
-                Gamma.from_standard(np.full((num_states, schema.features), 0.5), 0.5 / schema.mean_count)
-            )
-        }
+        concentration = np.full((num_states, schema.features), 0.5)
+        return {"emission": Global(Gamma.from_standard(concentration, 0.5 / schema.mean_count))}
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {"rates": Parameter(("states", "features"), "non-negative")}
@@ -119,8 +115,7 @@ class Categorical(AbstractTable):
         return CategoricalEvidence()
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
-        shape = num_states, schema.features, schema.categories
-        return {"emission": Global(Dirichlet.from_standard(np.full(shape, 1 / schema.categories)))}
+        return {"emission": even_dirichlet_block(num_states, schema.features, schema.categories)}
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {"probabilities": Parameter(("states", "features", "categories"), "simplex")}
@@ -140,11 +135,10 @@ class Categorical(AbstractTable):
         return jax.random.categorical(key, jnp.log(values["emission"][state]))
 
     def embed(self, frames: np.ndarray, schema: Schema) -> np.ndarray:
-        codes = (
-            np.eye(schema.categories)
-            if schema.categories <= _EMBEDDED_CATEGORIES
-            else np.random.default_rng(0).standard_normal((schema.categories, _EMBEDDED_CATEGORIES))
-        )
+        if schema.categories <= _EMBEDDED_CATEGORIES:
+            codes = np.eye(schema.categories)
+        else:
+            codes = np.random.default_rng(0).standard_normal((schema.categories, _EMBEDDED_CATEGORIES))
         return codes[frames.astype(int)].reshape(len(frames), -1)
 
 
@@ -163,8 +157,8 @@ class Multinomial(AbstractTable):
         return MultinomialEvidence()
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
-        prior = Dirichlet.from_standard(np.full((num_states, schema.features), 1 / schema.features))
-        return {"emission": Global(prior), "trials": Fixed(np.asarray(float(schema.trials)))}
+        probabilities = even_dirichlet_block(num_states, schema.features)
+        return {"emission": probabilities, "trials": Fixed(np.asarray(float(schema.trials)))}
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {

@@ -12,18 +12,16 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.batch import Batch
-from conjugax.data.schema import Schema
-from conjugax.data.survey import Support
+from conjugax.data.schema import Schema, Support
 from conjugax.energy.blocks.parameters import Optimized
 from conjugax.energy.factors.base import AbstractEvidence
 from conjugax.energy.factors.gates import affine
 from conjugax.energy.factors.glm import GeneralizedLinear
 from conjugax.models.base import Frames, Values
-from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.component import Blocks
-from conjugax.models.switching.emissions.base import AbstractEmission, Probabilities
+from conjugax.models.parameters import LogitWeights, Parameter, Params
+from conjugax.models.priors import Blocks
+from conjugax.models.switching.components import AbstractEmission, Probabilities
 from conjugax.models.switching.emissions.discrete import Categorical, Poisson
-from conjugax.models.switching.logits import Affine
 from conjugax.registry import register
 from conjugax.runtime.settings import check_positive
 
@@ -31,14 +29,11 @@ _LARGEST_LOG_RATE = 60.0  # a line search may try weights whose rates would over
 
 
 class AbstractGLM(AbstractEmission):
-    """Independent cells with natural parameters input_weights[state] u + biases[state].
-
-    Each weight and bias has a zero-mean Gaussian prior of the given `precision`, for standardised inputs.
-    """
+    """Independent cells with natural parameters input_weights[state] u + biases[state]."""
 
     precision: eqx.AbstractVar[float]
     inputs: ClassVar = "required"
-    _map: ClassVar[Affine] = Affine("input_weights", "biases", ("states", "features"))
+    _weights: ClassVar[LogitWeights] = LogitWeights("input_weights", "biases", ("states", "features"))
 
     def __check_init__(self) -> None:
         check_positive("precision", self.precision)
@@ -53,23 +48,27 @@ class AbstractGLM(AbstractEmission):
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
         sizes = {"states": num_states, **schema.sizes}
-        shape = *(sizes[axis] for axis in self._map.outputs), schema.inputs + 1
+        shape = *(sizes[axis] for axis in self._weights.outputs), schema.inputs + 1
         return {"emission": Optimized(np.zeros(shape), jnp.asarray(self.precision, float))}
 
     def parameters(self) -> Mapping[str, Parameter]:
-        return self._map.parameters()
+        return self._weights.parameters()
 
     def to_params(self, values: Values, schema: Schema) -> Params:
-        return self._map.to_params(values["emission"], schema.input_scaling)
+        return self._weights.to_params(values["emission"], schema.input_scaling)
 
     def from_params(self, params: Params, schema: Schema) -> Values:
-        return {"emission": self._map.from_params(params, schema.input_scaling)}
+        return {"emission": self._weights.from_params(params, schema.input_scaling)}
 
 
 @final
 @register("logistic-emission")
 class LogisticRegression(AbstractGLM):
-    """Bits, whose log odds are linear. Params: `input_weights` (K, D, U) and `biases` (K, D)."""
+    """Bits, whose log odds are linear in the inputs. Params: `input_weights` (K, D, U) and `biases` (K, D).
+
+    Args:
+        precision: that of the Gaussian prior on each weight and bias, for standardised inputs.
+    """
 
     precision: float = 0.1
     support: ClassVar[Support] = "binary"
@@ -89,7 +88,11 @@ class LogisticRegression(AbstractGLM):
 @final
 @register("poisson-regression-emission")
 class PoissonRegression(AbstractGLM):
-    """Counts, whose log rates are linear. Params: `input_weights` (K, D, U) and `biases` (K, D)."""
+    """Counts, whose log rates are linear in the inputs. Params: `input_weights` (K, D, U) and `biases` (K, D).
+
+    Args:
+        precision: that of the Gaussian prior on each weight and bias, for standardised inputs.
+    """
 
     precision: float = 0.1
     support: ClassVar[Support] = "count"
@@ -119,12 +122,15 @@ class CategoricalRegression(AbstractGLM):
 
     Args:
         num_categories: C; by default one more than the largest in the training data.
+        precision: that of the Gaussian prior on each weight and bias, for standardised inputs.
     """
 
     num_categories: int | None = None
     precision: float = 0.1
     support: ClassVar[Support] = "category"
-    _map: ClassVar[Affine] = Affine("input_weights", "biases", ("states", "features", "categories"))
+    _weights: ClassVar[LogitWeights] = LogitWeights(
+        "input_weights", "biases", ("states", "features", "categories")
+    )
 
     def __check_init__(self) -> None:
         Categorical(self.num_categories)
@@ -137,9 +143,8 @@ class CategoricalRegression(AbstractGLM):
         return Categorical(self.num_categories).sizes()
 
     def moments(self, values: Values, regressors: Array) -> tuple[Array, Array]:
-        return Categorical().moments(
-            {"emission": jax.nn.softmax(values["emission"] @ regressors)}, regressors
-        )
+        probabilities = jax.nn.softmax(values["emission"] @ regressors)
+        return Categorical().moments({"emission": probabilities}, regressors)
 
     def expected(self, values: Values, batch: Batch, probabilities: Probabilities) -> Frames:
         assert batch.inputs is not None

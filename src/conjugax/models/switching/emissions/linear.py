@@ -9,19 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from conjugax.data.schema import Scaling, Schema
-from conjugax.data.survey import Support
+from conjugax.data.schema import Scaling, Schema, Support
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.factors.base import AbstractEvidence
 from conjugax.energy.factors.diagonal_regression import DiagonalRegression
 from conjugax.energy.factors.regression import Regression
 from conjugax.errors import ModelError
-from conjugax.families import MNIW
 from conjugax.models.base import Values
-from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.component import Blocks
-from conjugax.models.switching.emissions.base import AbstractEmission
-from conjugax.models.units import covariance_of, joined, precision_of, rescale_weights
+from conjugax.models.parameters import (
+    Parameter,
+    Params,
+    covariance_of,
+    join_scalings,
+    precision_of,
+    rescale_weights,
+)
+from conjugax.models.priors import Blocks, mniw_prior
+from conjugax.models.switching.components import AbstractEmission
 from conjugax.registry import register
 from conjugax.runtime.linalg import cholesky, inverse, solve_lower
 from conjugax.runtime.settings import check_choice, check_positive
@@ -33,6 +37,13 @@ _PRIOR_FRAMES = 0.03  # how much of one frame's noise the prior scatter holds
 class Noise(NamedTuple):
     covariance: Covariance = "full"
     dof: float | None = None  # of Student-t noise
+
+    @property
+    def name(self) -> str:
+        """That of its param."""
+        if self.dof:
+            return "scales"
+        return "covariances" if self.covariance == "full" else "variances"
 
 
 class AbstractLinear(AbstractEmission):
@@ -62,27 +73,34 @@ class AbstractLinear(AbstractEmission):
         return Regression(self.design, None if self.noise.dof is None else float(self.noise.dof))
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
-        n, lagged, noise = schema.features, self.design.lags * schema.features, schema.local_variance
-        p = lagged + schema.inputs * self.design.inputs + 1
-        mean, full = np.zeros((n, p)), self.noise.covariance == "full"
-        mean[:, :lagged] = np.eye(n, lagged) * (1 - noise)[:, None]  # the lag-one correlations
-        columns = np.diag(np.where(np.arange(p) < lagged, 1, _PRIOR_FRAMES) * noise.min())
-        # A full covariance has n² entries to estimate, so in many dimensions it needs more from the prior.
-        frames = np.clip(_PRIOR_FRAMES * (n / 4) ** 2, _PRIOR_FRAMES, n / 2) if full else _PRIOR_FRAMES
-        scatter, unit = np.diag(frames * noise), np.eye(n)
-        if not full:
-            mean, scatter, unit = mean[:, None], np.diag(scatter)[:, None, None], np.ones((n, 1, 1))
-        mean, unit = (np.repeat(part[None], num_states, 0) for part in (mean, unit))
-        return {
-            "emission": Global(_mniw(mean, columns, scatter, np.float64(unit.shape[-1] + 2)), (mean, unit))
-        }
+        size = schema.features
+        variances = schema.local_variance
+        lagged = self.design.lags * size
+        regressors = lagged + (schema.inputs if self.design.inputs else 0) + 1
+        mean = np.zeros((num_states, size, regressors))
+        mean[..., :lagged] = np.eye(size, lagged) * (1 - variances)[:, None]  # the lag-one correlations
+        column_precision = np.diag(
+            np.where(np.arange(regressors) < lagged, 1, _PRIOR_FRAMES) * variances.min()
+        )
+        if self.noise.covariance == "full":
+            # A full covariance has size² entries to estimate, so in many dimensions it needs more from the prior.
+            frames = np.clip(_PRIOR_FRAMES * (size / 4) ** 2, _PRIOR_FRAMES, size / 2)
+            scatter = np.diag(frames * variances)
+            precision = np.tile(np.eye(size), (num_states, 1, 1))
+        else:  # each column is a regression of its own
+            mean = mean[:, :, None]
+            scatter = (_PRIOR_FRAMES * variances)[:, None, None]
+            precision = np.ones((num_states, size, 1, 1))
+        prior = mniw_prior(mean, column_precision, scatter, np.float64(precision.shape[-1] + 2))
+        return {"emission": Global(prior, (mean, precision))}
 
     def moments(
         self, values: Values, regressors: Float[Array, " p"]
     ) -> tuple[Float[Array, "K D"], Float[Array, "K D"]]:
         weights, precision = values["emission"]
         variance = jnp.diagonal(inverse(precision), axis1=-2, axis2=-1)
-        variance *= 1 if self.noise.dof is None else self.noise.dof / (self.noise.dof - 2)
+        if self.noise.dof is not None:
+            variance *= self.noise.dof / (self.noise.dof - 2)
         return (weights @ regressors).reshape(len(weights), -1), variance.reshape(len(weights), -1)
 
     def sample(
@@ -97,67 +115,65 @@ class AbstractLinear(AbstractEmission):
         return (weights[state] @ regressors + noise).ravel()
 
     @property
-    def _names(self) -> tuple[str, str]:
-        """Those of the constant term and of the noise."""
-        noise = (
-            "scales" if self.noise.dof else "covariances" if self.noise.covariance == "full" else "variances"
-        )
-        return "biases" if any(self.design) else "means", noise
+    def _constant_name(self) -> str:
+        return "biases" if any(self.design) else "means"
 
     def parameters(self) -> Mapping[str, Parameter]:
-        frame, (constant, noise) = ("states", "features"), self._names
-        declared = {constant: Parameter(frame)}
+        frame = "states", "features"
+        declared = {self._constant_name: Parameter(frame)}
         if self.design.lags:
             declared["weights"] = Parameter(("states", "lags", "features", "features"))
         if self.design.inputs:
-            declared["input_weights"] = Parameter(
-                (*frame, "inputs"), default=0.0 if self.inputs == "optional" else None
-            )
-        full = self.noise.covariance == "full"
-        return declared | {
-            noise: Parameter((*frame, "features"), "covariance") if full else Parameter(frame, "positive")
-        }
+            default = 0.0 if self.inputs == "optional" else None
+            declared["input_weights"] = Parameter((*frame, "inputs"), default=default)
+        if self.noise.covariance == "full":
+            return declared | {self.noise.name: Parameter((*frame, "features"), "covariance")}
+        return declared | {self.noise.name: Parameter(frame, "positive")}
 
     def to_params(self, values: Values, schema: Schema) -> Params:
         weights, precision = values["emission"]
-        count, n, lags = len(weights), schema.features, self.design.lags
-        weights = rescale_weights(
-            weights.reshape(count, n, -1), schema.scaling, self._regressor_scaling(schema)
-        )
+        size = schema.features
+        weights = weights.reshape(len(weights), size, -1)
+        weights = rescale_weights(weights, schema.scaling, self._regressor_scaling(schema))
         if self.noise.covariance == "full":
             noise = covariance_of(precision, schema.scaling)
         else:
             noise = schema.scaling.scale**2 / precision[..., 0, 0]
-        parts = {
-            "weights": weights[..., : lags * n].reshape(count, n, lags, n).swapaxes(1, 2),
-            "input_weights": weights[..., lags * n : -1],
-            **dict(zip(self._names, (weights[..., -1], noise), strict=True)),
+        lags = self.design.lags
+        params = {
+            "weights": weights[..., : lags * size].reshape(len(weights), size, lags, size).swapaxes(1, 2),
+            "input_weights": weights[..., lags * size : -1],
+            self._constant_name: weights[..., -1],
+            self.noise.name: noise,
         }
-        return {name: parts[name] for name in parts if name in self.parameters()}
+        return {name: array for name, array in params.items() if name in self.parameters()}
 
     def from_params(self, params: Params, schema: Schema) -> Values:
-        constant, noise = (params[name] for name in self._names)
-        parts = [*params["weights"].swapaxes(0, 1)] if self.design.lags else []
-        parts += [params["input_weights"]] if self.design.inputs else []
-        weights = np.concatenate([*parts, constant[..., None]], -1)
+        parts = list(params["weights"].swapaxes(0, 1)) if self.design.lags else []
+        if self.design.inputs:
+            parts.append(params["input_weights"])
+        weights = np.concatenate([*parts, params[self._constant_name][..., None]], -1)
         weights = rescale_weights(
             weights, schema.scaling.inverse(), self._regressor_scaling(schema).inverse()
         )
+        noise = params[self.noise.name]
         if self.noise.covariance == "full":
             return {"emission": (weights, precision_of(noise, schema.scaling))}
         return {"emission": (weights[:, :, None], (schema.scaling.scale**2 / noise)[..., None, None])}
 
     def _regressor_scaling(self, schema: Schema) -> Scaling:
-        return joined([schema.scaling] * self.design.lags + [schema.input_scaling] * self.design.inputs)
-
-
-_mniw = jax.jit(MNIW.from_standard)
+        lagged = [schema.scaling] * self.design.lags
+        return join_scalings([*lagged, schema.input_scaling] if self.design.inputs else lagged)
 
 
 @final
 @register("gaussian-emission")
 class Gaussian(AbstractLinear):
-    """Params: `means` (K, D), and `covariances` (K, D, D) or, if diagonal, `variances` (K, D)."""
+    """Each state has a Gaussian. Params: `means` (K, D), and `covariances` (K, D, D) or `variances` (K, D).
+
+    Args:
+        covariance: "full", or "diagonal" for columns that are independent given the state.
+    """
 
     covariance: Covariance = "full"
 
@@ -169,7 +185,11 @@ class Gaussian(AbstractLinear):
 @final
 @register("student-t-emission")
 class StudentT(AbstractLinear):
-    """Heavy tails, with fixed degrees of freedom. Params: `means` (K, D) and the matrices `scales` (K, D, D)."""
+    """Each state has a Student-t, which outliers disturb less. Params: `means` (K, D) and `scales` (K, D, D).
+
+    Args:
+        dof: the degrees of freedom, above 2. They are not learned, and fewer give heavier tails.
+    """
 
     dof: float = 4.0
 
@@ -181,7 +201,13 @@ class StudentT(AbstractLinear):
 @final
 @register("linear-emission")
 class LinearRegression(AbstractLinear):
-    """y = input_weights[state] u + biases[state] + Gaussian noise, whose params are those of `Gaussian`."""
+    """y = input_weights[state] u + biases[state] + Gaussian noise, for the `inputs` u.
+
+    Params: `input_weights` (K, D, U), `biases` (K, D), and `covariances` (K, D, D) or `variances` (K, D).
+
+    Args:
+        covariance: "full", or "diagonal" for noise that is independent between columns.
+    """
 
     covariance: Covariance = "full"
     inputs: ClassVar = "required"

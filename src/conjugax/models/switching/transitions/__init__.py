@@ -1,6 +1,5 @@
 """How states follow each other. Pass one as a model's `transition`."""
 
-from conjugax.models.switching.transitions.driven import InputDriven
-from conjugax.models.switching.transitions.markov import Plain, Sticky, StickyHDP
+from conjugax.models.switching.transitions.markov import InputDriven, Plain, Sticky, StickyHDP
 
 __all__ = ["InputDriven", "Plain", "Sticky", "StickyHDP"]

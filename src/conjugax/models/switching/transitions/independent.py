@@ -1,5 +1,6 @@
-"""States that ignore each other: the labels of a mixture."""
+"""States that ignore each other, for rows with no order: a mixture's proportions, and the gate of its experts."""
 
+import itertools
 from collections.abc import Mapping
 from typing import ClassVar, final
 
@@ -12,15 +13,19 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema
 from conjugax.energy.belief import Beliefs
+from conjugax.energy.blocks.parameters import Optimized
 from conjugax.energy.blocks.states import Causal, IndependentStates
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors.base import AbstractEvidence
+from conjugax.energy.factors.gates import Gate, log_gate
+from conjugax.errors import ModelError
 from conjugax.models.base import Values
-from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.component import Blocks, Factors
-from conjugax.models.switching.transitions.base import AbstractTransition
-from conjugax.models.switching.transitions.markov import dirichlet
-from conjugax.runtime.settings import check_positive
+from conjugax.models.parameters import LogitWeights, Parameter, Params
+from conjugax.models.priors import Blocks, Factors, even_dirichlet_block
+from conjugax.models.switching.components import AbstractTransition
+from conjugax.runtime.settings import check_layers, check_positive
+
+_WIDEST = 4096
 
 
 @final
@@ -50,7 +55,7 @@ class Independent(AbstractTransition):
         check_positive("concentration", self.concentration)
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
-        proportions = dirichlet(np.full(num_states, self.concentration / num_states))
+        proportions = even_dirichlet_block(num_states, total=self.concentration)
         return {"proportions": proportions, "states": IndependentStates(num_states)}
 
     def factors(self, schema: Schema) -> Factors:
@@ -68,11 +73,69 @@ class Independent(AbstractTransition):
     def filter(self, inferred: Inferred, evidence: Float[Array, "batch time K"]) -> Causal:
         return Causal.of_rows(MixingWeights().evidence(inferred.beliefs, inferred.batch), evidence)
 
-    def begin(self, values: Values) -> None:
-        return None
-
-    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> None:
-        return None
-
     def step(self, values: Values, carry: None, inputs: Array, key: PRNGKeyArray) -> tuple[None, Array]:
         return None, jax.random.categorical(key, jnp.log(values["proportions"]))
+
+
+@final
+class Gated(AbstractTransition):
+    """p(state | u) = softmax(gate_weights h + gate_biases), where h is u or the last hidden layer.
+
+    Hidden layer i is tanh(hidden_weights_i h + hidden_biases_i) of the layer before it.
+    """
+
+    hidden: tuple[int, ...]
+    precision: float
+    independent: ClassVar[bool] = True
+    inputs: ClassVar = "required"
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.hidden, tuple):
+            raise ModelError(
+                f"hidden must list the widths of the layers, such as (16,); got {self.hidden!r}."
+            )
+        check_layers("hidden", self.hidden, _WIDEST)
+        check_positive("precision", self.precision)
+
+    def blocks(self, num_states: int, schema: Schema) -> Blocks:
+        # Hidden units must start out different; which way does not matter, so the seed is fixed.
+        rng = np.random.default_rng(0)
+        widths = (schema.inputs, *self.hidden)
+        hidden = [rng.normal(0, n**-0.5, (m, n + 1)) for n, m in itertools.pairwise(widths)]
+        output = np.zeros((num_states, widths[-1] + 1))
+        gate = Optimized((*hidden, output), jnp.asarray(self.precision, float))
+        return {"gate": gate, "states": IndependentStates(num_states)}
+
+    def factors(self, schema: Schema) -> Factors:
+        return (Gate(),)
+
+    @property
+    def _layers(self) -> list[LogitWeights]:
+        axes = ["inputs", *self.sizes()]
+        hidden = [
+            LogitWeights(f"hidden_weights_{index}", f"hidden_biases_{index}", (after,), before)
+            for index, (before, after) in enumerate(itertools.pairwise(axes))
+        ]
+        return [*hidden, LogitWeights("gate_weights", "gate_biases", ("states",), axes[-1])]
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {name: parameter for layer in self._layers for name, parameter in layer.parameters().items()}
+
+    def sizes(self) -> Mapping[str, int]:
+        return {f"hidden_{index}": width for index, width in enumerate(self.hidden)}
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        return {
+            name: array
+            for layer, value in zip(self._layers, values["gate"], strict=True)
+            for name, array in layer.to_params(value, schema.input_scaling).items()
+        }
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        return {"gate": tuple(layer.from_params(params, schema.input_scaling) for layer in self._layers)}
+
+    def filter(self, inferred: Inferred, evidence: Float[Array, "batch time K"]) -> Causal:
+        return Causal.of_rows(Gate().evidence(inferred.beliefs, inferred.batch), evidence)
+
+    def step(self, values: Values, carry: None, inputs: Array, key: PRNGKeyArray) -> tuple[None, Array]:
+        return None, jax.random.categorical(key, log_gate(values["gate"], inputs))

@@ -1,8 +1,8 @@
-"""Markov transitions that do not change with time. They differ only in their prior."""
+"""Markov transitions: constant ones, which differ only in their prior, and ones that the inputs steer."""
 
 import abc
 from collections.abc import Mapping
-from typing import final
+from typing import ClassVar, final
 
 import jax
 import jax.numpy as jnp
@@ -11,32 +11,48 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from conjugax.data.schema import Schema
 from conjugax.energy.blocks.hdp import HierarchicalTransitions
-from conjugax.energy.blocks.parameters import AbstractGlobal, Global
+from conjugax.energy.blocks.parameters import AbstractGlobal, Optimized
 from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Inferred
+from conjugax.energy.factors.gates import GatedTransitions, log_transitions
 from conjugax.energy.factors.markov import InitialState, Transitions
-from conjugax.families import Dirichlet
 from conjugax.models.base import Values
-from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.component import Blocks, Factors
-from conjugax.models.switching.transitions.base import AbstractTransition
+from conjugax.models.parameters import LogitWeights, Parameter, Params
+from conjugax.models.priors import Blocks, Factors, dirichlet_block, even_dirichlet_block
+from conjugax.models.switching.components import AbstractTransition
 from conjugax.registry import register
 from conjugax.runtime.settings import check_positive
 
-
-def dirichlet(concentration: np.ndarray) -> Global:
-    return Global(Dirichlet((concentration - 1,)))
+_LOGITS = LogitWeights("transition_weights", "transition_biases", ("states", "states"))
 
 
-def last_probabilities(inferred: Inferred) -> Float[Array, "batch K"]:
+def _last_probabilities(inferred: Inferred) -> Float[Array, "batch K"]:
     """The state probabilities in the last frame of each sequence."""
-    return inferred.beliefs["states"].statistics.states[
-        jnp.arange(inferred.batch.shape[0]), inferred.batch.lengths - 1
-    ]
+    lengths = inferred.batch.lengths
+    return inferred.beliefs["states"].statistics.states[jnp.arange(len(lengths)), lengths - 1]
 
 
-class AbstractMarkov(AbstractTransition):
-    """Params: `initial` (K,) and `transition` (K, K) as [from, to]."""
+class AbstractFirstOrder(AbstractTransition):
+    """A transition that remembers the last state alone. `step` carries that, or −1 before the first frame."""
+
+    @abc.abstractmethod
+    def next_logits(self, values: Values, state: Int[Array, ""], inputs: Array) -> Float[Array, " K"]:
+        """The log probabilities of the state that follows this one."""
+
+    def begin(self, values: Values) -> Int[Array, ""]:
+        return jnp.asarray(-1)
+
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> Int[Array, " batch"]:
+        return jax.random.categorical(key, jnp.log(_last_probabilities(inferred)))
+
+    def step(self, values: Values, carry: Array, inputs: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+        logits = jnp.where(carry < 0, jnp.log(values["initial"]), self.next_logits(values, carry, inputs))
+        state = jax.random.categorical(key, logits)
+        return state, state
+
+
+class AbstractMarkov(AbstractFirstOrder):
+    """A constant transition matrix. Params: `initial` (K,) and `transition` (K, K) as [from, to]."""
 
     @abc.abstractmethod
     def _rows(self, num_states: int) -> AbstractGlobal:
@@ -46,7 +62,7 @@ class AbstractMarkov(AbstractTransition):
         return values["transition"]
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
-        initial = dirichlet(np.full(num_states, 1 / num_states))
+        initial = even_dirichlet_block(num_states)
         return {"initial": initial, "transition": self._rows(num_states), "states": MarkovStates(num_states)}
 
     def factors(self, schema: Schema) -> Factors:
@@ -64,32 +80,31 @@ class AbstractMarkov(AbstractTransition):
     def from_params(self, params: Params, schema: Schema) -> Values:
         return {"initial": params["initial"], "transition": params["transition"]}
 
-    def begin(self, values: Values) -> Int[Array, ""]:
-        return jnp.asarray(-1)
+    def next_logits(self, values: Values, state: Array, inputs: Array) -> Array:
+        return jnp.log(self.matrix(values)[state])
 
-    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> Int[Array, " batch"]:
-        return jax.random.categorical(key, jnp.log(last_probabilities(inferred)))
-
-    def step(self, values: Values, carry: Array, inputs: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
-        state = jax.random.categorical(
-            key, jnp.log(jnp.where(carry < 0, values["initial"], self.matrix(values)[carry]))
-        )
-        return state, state
-
-    def ahead(
+    def forecast_states(
         self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
     ) -> Float[Array, "batch steps K"]:
         matrix = self.matrix(inferred.values)
-        last = last_probabilities(inferred).astype(matrix.dtype)
-        return jax.lax.scan(lambda now, _: (now @ matrix,) * 2, last, length=inputs.shape[1])[1].swapaxes(
-            0, 1
-        )
+
+        def step(now: Array, _: None) -> tuple[Array, Array]:
+            return now @ matrix, now @ matrix
+
+        last = _last_probabilities(inferred).astype(matrix.dtype)
+        return jax.lax.scan(step, last, length=inputs.shape[1])[1].swapaxes(0, 1)
 
 
 @final
 @register("plain-transition")
 class Plain(AbstractMarkov):
-    """Each row is Dirichlet, with `concentration` imaginary transitions spread evenly over it."""
+    """A transition matrix with a Dirichlet prior on each row.
+
+    Params: `initial` (K,) and `transition` (K, K), as [from, to].
+
+    Args:
+        concentration: the imaginary transitions that the prior spreads evenly over each row.
+    """
 
     concentration: float = 1.0
 
@@ -97,15 +112,18 @@ class Plain(AbstractMarkov):
         check_positive("concentration", self.concentration)
 
     def _rows(self, num_states: int) -> AbstractGlobal:
-        return dirichlet(np.full((num_states, num_states), self.concentration / num_states))
+        return even_dirichlet_block(num_states, num_states, total=self.concentration)
 
 
 @final
 @register("sticky-transition")
 class Sticky(AbstractMarkov):
-    """`Plain`, with `stickiness` more imaginary transitions from each state to itself.
+    """A transition matrix whose prior favours staying in a state. Its params are those of `Plain`.
 
-    Stickiness is a penalty on switching that competes with the real counts, so larger data need more of it.
+    Args:
+        stickiness: the imaginary transitions from each state to itself. They compete with the real ones, so larger
+            data need more.
+        concentration: the imaginary transitions that the prior spreads evenly over each row.
     """
 
     stickiness: float = 100.0
@@ -116,15 +134,21 @@ class Sticky(AbstractMarkov):
         check_positive("concentration", self.concentration)
 
     def _rows(self, num_states: int) -> AbstractGlobal:
-        return dirichlet(self.concentration / num_states + self.stickiness * np.eye(num_states))
+        return dirichlet_block(self.concentration / num_states + self.stickiness * np.eye(num_states))
 
 
 @final
 @register("sticky-hdp-transition")
 class StickyHDP(AbstractMarkov):
-    """`Sticky`, with the rows' imaginary transitions spread by shared, learned `state_weights` (K,).
+    """A sticky transition matrix in which a state that few rows enter becomes rare in all of them.
 
-    A state that few rows enter becomes rare in all of them. A small `top_concentration` favours few states.
+    This is the weak limit of the sticky hierarchical Dirichlet process. Params: those of `Plain`, and the learned
+    `state_weights` (K,).
+
+    Args:
+        stickiness: the imaginary transitions from each state to itself.
+        concentration: the imaginary transitions in each row that are spread in proportion to `state_weights`.
+        top_concentration: that of the prior on `state_weights`. A small one favours few states.
     """
 
     stickiness: float = 100.0
@@ -152,3 +176,55 @@ class StickyHDP(AbstractMarkov):
     def from_params(self, params: Params, schema: Schema) -> Values:
         weights = params["state_weights"] / params["state_weights"].sum()
         return {"initial": params["initial"], "transition": (weights, params["transition"])}
+
+
+@final
+@register("input-driven-transition")
+class InputDriven(AbstractFirstOrder):
+    """p(z[t] | z[t − 1] = i, u[t]) = softmax(transition_weights[i] u[t] + transition_biases[i]).
+
+    Params: `initial` (K,), `transition_weights` (K, K, U) and `transition_biases` (K, K), as [from, to].
+
+    Args:
+        precision: that of the Gaussian prior on each weight and bias, for standardised inputs.
+    """
+
+    precision: float = 0.1
+    inputs: ClassVar = "required"
+
+    def __check_init__(self) -> None:
+        check_positive("precision", self.precision)
+
+    def blocks(self, num_states: int, schema: Schema) -> Blocks:
+        weights = np.zeros((num_states, num_states, schema.inputs + 1))
+        return {
+            "initial": even_dirichlet_block(num_states),
+            "transition": Optimized(weights, jnp.asarray(self.precision, float)),
+            "states": MarkovStates(num_states, varying=True),
+        }
+
+    def factors(self, schema: Schema) -> Factors:
+        return InitialState(), GatedTransitions()
+
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {"initial": Parameter(("states",), "simplex"), **_LOGITS.parameters()}
+
+    def to_params(self, values: Values, schema: Schema) -> Params:
+        return {"initial": values["initial"], **_LOGITS.to_params(values["transition"], schema.input_scaling)}
+
+    def from_params(self, params: Params, schema: Schema) -> Values:
+        return {"initial": params["initial"], "transition": _LOGITS.from_params(params, schema.input_scaling)}
+
+    def next_logits(self, values: Values, state: Array, inputs: Array) -> Array:
+        return log_transitions(values["transition"][state], inputs)
+
+    def forecast_states(
+        self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
+    ) -> Float[Array, "batch steps K"]:
+        def step(now: Array, inputs: Array) -> tuple[Array, Array]:
+            matrices = jnp.exp(log_transitions(inferred.values["transition"], inputs))
+            now = jnp.einsum("bi,bij->bj", now, matrices)
+            return now, now
+
+        last = _last_probabilities(inferred).astype(float)
+        return jax.lax.scan(step, last, inputs.swapaxes(0, 1))[1].swapaxes(0, 1)

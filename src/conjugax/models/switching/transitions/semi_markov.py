@@ -17,12 +17,11 @@ from conjugax.energy.factors.markov import InitialState, Transitions
 from conjugax.errors import ModelError
 from conjugax.models.base import Values
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.switching.component import Blocks, Factors
-from conjugax.models.switching.transitions.base import AbstractTransition
-from conjugax.models.switching.transitions.markov import dirichlet
+from conjugax.models.priors import Blocks, Factors, even_dirichlet_block
+from conjugax.models.switching.components import AbstractTransition
 from conjugax.runtime.settings import check_count
 
-Visit = tuple[Array, Array]  # the state, and the frames for which it will go on
+_Visit = tuple[Array, Array]  # the state, and the frames for which it will go on
 
 
 @final
@@ -36,8 +35,8 @@ class SemiMarkov(AbstractTransition):
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
         return {
-            "initial": dirichlet(np.full(num_states, 1 / num_states)),
-            "transition": dirichlet(np.full((num_states, num_states - 1), 1 / (num_states - 1))),
+            "initial": even_dirichlet_block(num_states),
+            "transition": even_dirichlet_block(num_states, num_states - 1),
             "durations": Durations(num_states, self.duration_cap),
             "states": SemiMarkovStates(num_states, self.duration_cap),
         }
@@ -84,29 +83,28 @@ class SemiMarkov(AbstractTransition):
         durations = np.hstack([-np.log(-np.log1p(-leaving)), np.zeros_like(leaving)])
         return {**values, "transition": changes / leaving, "durations": durations}
 
-    def begin(self, values: Values) -> Visit:
+    def begin(self, values: Values) -> _Visit:
         return jnp.asarray(-1), jnp.asarray(0)
 
-    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> Visit:
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> _Visit:
         return _block(inferred).last_visit(inferred.beliefs["states"].natural, inferred.batch, key)
 
-    def step(self, values: Values, carry: Visit, inputs: Array, key: PRNGKeyArray) -> tuple[Visit, Array]:
-        (state, left), (state_key, duration_key, tail_key) = carry, jax.random.split(key, 3)
-        size, law = len(values["initial"]), duration_law(values["durations"], self.duration_cap)
+    def step(self, values: Values, carry: _Visit, inputs: Array, key: PRNGKeyArray) -> tuple[_Visit, Array]:
+        state, remaining = carry
+        state_key, duration_key, tail_key = jax.random.split(key, 3)
+        size = len(values["initial"])
         matrix = jnp.zeros((size, size)).at[other_states(size)].set(values["transition"])
-        coming = jax.random.categorical(
-            state_key, jnp.log(jnp.where(state < 0, values["initial"], matrix[state]))
-        )
-        frames = jax.random.choice(
-            duration_key,
-            self.duration_cap + 1,
-            p=jnp.exp(jnp.where(state < 0, law.first, law.durations))[coming],
-        )
-        frames += (frames == self.duration_cap) * further_frames(law.tail[coming], tail_key)
-        state = jnp.where(left > 0, state, coming)
-        return (state, jnp.where(left > 0, left - 1, frames)), state
+        logits = jnp.log(jnp.where(state < 0, values["initial"], matrix[state]))
+        following = jax.random.categorical(state_key, logits)
 
-    def ahead(
+        law = duration_law(values["durations"], self.duration_cap)
+        chances = jnp.exp(jnp.where(state < 0, law.first, law.durations))[following]
+        frames = jax.random.choice(duration_key, self.duration_cap + 1, p=chances)
+        frames += jnp.where(frames == self.duration_cap, further_frames(law.tail[following], tail_key), 0)
+        state = jnp.where(remaining > 0, state, following)
+        return (state, jnp.where(remaining > 0, remaining - 1, frames)), state
+
+    def forecast_states(
         self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
     ) -> Float[Array, "batch steps K"]:
         return _block(inferred).ahead(inferred.beliefs["states"].natural, inferred.batch, inputs.shape[1])

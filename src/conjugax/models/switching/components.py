@@ -1,23 +1,83 @@
-"""What an emission is."""
+"""The two parts of a switching model: a transition is the law of the states, and an emission that of a frame."""
 
 import abc
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from conjugax.conjugacy.supports import Support
 from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema
-from conjugax.data.survey import Support
+from conjugax.energy.blocks.states import AbstractStateChain, Causal
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors.base import AbstractEvidence
 from conjugax.energy.factors.chunks import flatten, map_chunks
 from conjugax.energy.factors.design import Design
 from conjugax.models.base import Frames, Values
-from conjugax.models.switching.component import AbstractComponent, Factors
+from conjugax.models.parameters import Parameter, Params
+from conjugax.models.priors import Blocks, Factors
 
 Probabilities = Float[Array, "batch time K"]
+
+
+class AbstractComponent(eqx.Module):
+    """Part of an energy, with parameters of its own. The methods are those of a model, for this part's blocks."""
+
+    inputs: ClassVar[Literal["unused", "optional", "required"]] = "unused"
+
+    @abc.abstractmethod
+    def blocks(self, num_states: int, schema: Schema) -> Blocks: ...
+
+    @abc.abstractmethod
+    def factors(self, schema: Schema) -> Factors: ...
+
+    @abc.abstractmethod
+    def parameters(self) -> Mapping[str, Parameter]: ...
+
+    def sizes(self) -> Mapping[str, int]:
+        return {}
+
+    @abc.abstractmethod
+    def to_params(self, values: Values, schema: Schema) -> Params: ...
+
+    @abc.abstractmethod
+    def from_params(self, params: Params, schema: Schema) -> Values: ...
+
+    def begin(self, values: Values) -> PyTree:
+        """What `step` carries before the first frame."""
+        return None
+
+    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> PyTree:
+        """A draw of what `step` carries after the last frame of each sequence."""
+        return None
+
+
+class AbstractTransition(AbstractComponent):
+    """The law of the states. Its blocks include the local block `states`."""
+
+    independent: ClassVar[bool] = False  # whether frames are rows, with no order
+
+    def filter(self, inferred: Inferred, evidence: Float[Array, "batch time K"]) -> Causal:
+        """The states' probabilities under this `evidence`, in place of that which was inferred from."""
+        block = inferred.energy.locals["states"]
+        assert isinstance(block, AbstractStateChain)
+        return block.filter(inferred.beliefs["states"].natural._replace(states=evidence), inferred.batch)
+
+    @abc.abstractmethod
+    def step(
+        self, values: Values, carry: PyTree, inputs: Float[Array, " inputs"], key: PRNGKeyArray
+    ) -> tuple[PyTree, Int[Array, ""]]:
+        """Draws the next state."""
+
+    def forecast_states(
+        self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
+    ) -> Float[Array, "batch steps K"] | None:
+        """The state probabilities of the coming frames, if they have a closed form."""
+        return None
 
 
 class AbstractEmission(AbstractComponent):
@@ -27,6 +87,7 @@ class AbstractEmission(AbstractComponent):
 
     @property
     def design(self) -> Design:
+        """The regressors that a frame depends on: earlier frames, inputs, and a constant."""
         return Design(0, self.inputs != "unused")
 
     @property
@@ -73,15 +134,8 @@ class AbstractEmission(AbstractComponent):
     def impute(self, inferred: Inferred) -> Frames:
         return self.factor.fill(inferred.beliefs, inferred.batch, self.reconstruct(inferred))
 
-    def begin(self, values: Values) -> PyTree:
-        """What `step` carries before the first frame."""
-        return None
-
-    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> PyTree:
-        """A draw of what `step` carries after the last frame of each sequence."""
-        return None
-
     def step(
         self, values: Values, carry: PyTree, state: Array, inputs: Array, key: PRNGKeyArray
     ) -> tuple[PyTree, Array]:
+        """Draws the next frame."""
         return carry, self.sample(values, state, self.design.of_frame(inputs), key)
