@@ -236,6 +236,13 @@ def test_only_sleaps_tracks_may_end_before_their_video(home, result, tmp_path):
         assert find_footage(shorter(home / f"{NAME}.csv"), [home / "m1.mp4"]) == []
 
 
+def test_poses_with_no_times_are_told_that_their_video_dropped_frames(result, tmp_path):
+    times = np.delete(np.arange(350), range(100, 130)) / FPS
+    recorders.record(tmp_path / "m1.mp4", np.zeros((320, 180, 200), np.uint8), times=times, fps=FPS)
+    with pytest.warns(ConjugaxWarning, match="the run's are up to 1.5 s off"):
+        assert len(find_footage(result, [tmp_path])) == 1
+
+
 def test_poses_lie_on_a_turned_video_and_a_video_with_no_recording_is_named(result, tmp_path):
     upside_down = complex(*scene.SIZE) - (1 + 1j) - POINTS
     recorders.set_matrix(scene.film(tmp_path / "m1.mp4", upside_down), -1, 0, 0, -1)

@@ -172,11 +172,12 @@ def _note_untracked(footage: Sequence[Source], recordings: Sequence[Recording]) 
     """Tells of each video that no pose file stands for. A tracker's own video has its pose file's name, and more."""
     origins = {each.name: each.source for each in recordings}
     candidates = [Candidate(each.path, [each.path.stem]) for each in footage]
-    paired = {footage[number] for number in pair(origins, candidates).chosen.values()}
+    pairing = pair(origins, candidates)
+    paired = {footage[number] for name, number in pairing.chosen.items() if name not in pairing.guessed}
     stems = tuple(f"{each.source.stem}_" for each in recordings if each.source)
     for each in footage:
         if each not in paired and not each.path.stem.startswith(stems):
-            each.note("left out, as this run takes pose files, and none is named after it.")
+            each.note("left out, as this run takes pose files, and it is paired with none of them.")
     report_notes(footage)
 
 

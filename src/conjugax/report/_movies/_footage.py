@@ -185,3 +185,11 @@ def _check(segmentation: Segmentation, name: str, video: Video) -> None:
             f"{video.path} states {video.fps:g} frames per second, but the run has {track.fps:g}. "
             "Frames are paired one to one; if the video is right, segment again with its --fps."
         )
+    elif video.times is not None and track.timeline.stamps is None:
+        drift = np.abs(video.times - video.times[0] - np.arange(len(video)) / (video.fps or track.fps)).max()
+        if drift * track.fps > _SLACK_FRAMES:
+            note(
+                f"{video.path} drops frames or changes its rate, and the recording {name} has no times, so the "
+                f"run's are up to {drift:.2g} s off. Clips still show the right frames. To correct the times, "
+                "give the poses a `time` column and segment again."
+            )
