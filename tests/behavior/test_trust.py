@@ -1,6 +1,7 @@
 """Each reason for doubt is planted, and must be found; on sound data none may be."""
 
 import dataclasses
+import json
 import types
 
 import numpy as np
@@ -16,6 +17,7 @@ from conjugax.behavior._stretch import stretches_of
 from conjugax.behavior._timescale import changepoint_interval
 from conjugax.behavior._trust import fit_again
 from conjugax.errors import ConjugaxWarning
+from conjugax.report import read_run, write_run
 from conjugax.report._trust import checks
 from tests.behavior.test_segment import cohort, recordings_of
 
@@ -63,13 +65,21 @@ def test_a_model_that_learns_by_heart_is_caught():
     assert fit_again(memoriser, [sequences[0][:200]], [], 2, Clock(30, 0.4), 0, None, None) is None
 
 
-def test_shuffled_frames_are_named(recordings, result):
+def test_shuffled_frames_are_named(recordings, result, tmp_path):
     order = np.random.default_rng(0).permutation(1800)
     shuffled = dataclasses.replace(recordings[0], positions=recordings[0].positions[order], confidence=None)
     with pytest.warns(ConjugaxWarning) as caught:
         applied = result.segmenter.apply([shuffled, *recordings[1:]])
     assert str(caught[0].message).startswith("The frames of control_1 look shuffled")
     assert "Order of frames" in doubts(applied)
+
+    write_run(applied, tmp_path)
+    assert "Order of frames" in doubts(read_run(tmp_path))
+    record = json.loads((tmp_path / "run.json").read_text())
+    del record["note_types"]  # as in format 1
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    assert "Order of frames" in doubts(read_run(tmp_path))
+    assert "Order of frames" not in doubts(dataclasses.replace(result, notes=["These look shuffled: no."]))
 
 
 def test_a_syllable_of_one_recording_is_named(result):

@@ -13,9 +13,9 @@ from conjugax.behavior import Segmenter, agreement, extract, segment
 from conjugax.behavior._appearance import learn_appearance
 from conjugax.behavior._reading import Reading
 from conjugax.behavior._study import open_study
-from conjugax.behavior._workspace import Workspace
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io._frames import open_video
+from conjugax.runtime.storage import SpillStore
 from tests.behavior import filming
 from tests.behavior.test_segment import cohort, recordings_of
 from tests.io.recorders import GREYS, azure_kinect
@@ -123,7 +123,9 @@ def test_a_depth_video_is_cropped_at_the_runs_span_and_by_its_own_lens(tmp_path)
     )
     depths = np.pad(frames, [(0, 0), (38, 38), (32, 32)])
     path = azure_kinect(tmp_path / "a.mkv", {"COLOR": GREYS[:30], "DEPTH": depths, "IR": depths[::-1]})
-    with open_study(path, Reading(None, None, False), Workspace(), lambda *_: None, span=200) as study:
+    with open_study(
+        path, Reading(None, None, False), SpillStore(), 2**30, lambda *_: None, span=200
+    ) as study:
         (crops,) = study.subjects
         assert (crops.depth, crops.span, crops.fps, crops.present.all()) == (True, 200, 30, True)
         with h5py.File(
@@ -151,7 +153,7 @@ def test_poses_and_pictures_do_not_mix(rendered):
 
 def test_a_folder_gives_its_poses_or_else_its_crops_or_else_its_videos(tmp_path):
     def found(inputs):
-        with open_study(inputs, Reading(None, 30, False), Workspace(), lambda *_: None) as study:
+        with open_study(inputs, Reading(None, 30, False), SpillStore(), 2**30, lambda *_: None) as study:
             return [(each.name, each.source.name) for each in study.subjects]
 
     video = filming.save(

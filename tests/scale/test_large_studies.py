@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from conjugax import behavior, load, report
-from conjugax.behavior import _fitter, _workspace
+from conjugax.behavior import _fitter, budget
 from conjugax.behavior._kinds import hidden_markov
 from conjugax.cli import _terminal
 from tests.cli.running import run, succeed
@@ -32,7 +32,7 @@ def test_recordings_that_wait_on_disk_give_the_same_run(inputs, plain, applied, 
     assert shelved.named({0: "a", 1: "a"}).bouts().equals(held.named({0: "a", 1: "a"}).bouts())
     np.testing.assert_array_equal(shelved.poses("treated_2"), held.poses("treated_2"))
 
-    monkeypatch.setattr(_workspace, "_KEPT", 0)
+    monkeypatch.setattr(budget, "_KEPT", 0)
     result = behavior.segment(inputs, fps=30, num_states=8, check=False, memory="8M")
     assert "on disk" in repr(result.syllables)
     np.testing.assert_equal(dict(result.syllables), held.syllables)

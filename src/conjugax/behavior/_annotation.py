@@ -9,10 +9,10 @@ import numpy as np
 from scipy import ndimage
 
 from conjugax.behavior._labels import LabelInputs, read_labels
-from conjugax.behavior._notes import some_of
 from conjugax.behavior._scores import adjusted_rand, agreement, confusion, held_out_hits, mutual_information
 from conjugax.errors import DataError
 from conjugax.io import Timeline
+from conjugax.runtime.messages import some_of
 from conjugax.runtime.settings import check_positive
 
 BOUNDARY_SECONDS = 0.1

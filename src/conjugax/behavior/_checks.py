@@ -10,12 +10,13 @@ from conjugax.behavior._series import quantile, thinned
 from conjugax.behavior._study import Study, path_of
 from conjugax.behavior._track import Coverage
 from conjugax.errors import DataError, ShuffledFramesWarning
+from conjugax.runtime import hosts
 from conjugax.runtime.messages import note, some_of
 
 _FEWEST_STEPS = 30
 _FEWEST_BOUTS, ENOUGH_BOUTS = 50, 500
 _UNLIKE = 3
-_DISORDER, SHUFFLED = 0.7, "look shuffled"
+_DISORDER = 0.7
 _FLICKER, MOST_FLICKER = 0.25, 0.25
 
 
@@ -31,10 +32,10 @@ def is_shuffled(points: np.ndarray) -> bool:
 
 
 def check_order(study: Study) -> None:
-    flags = study.workspace.each(lambda each: is_shuffled(path_of(each)), study.subjects)
+    flags = hosts.map_all(lambda each: is_shuffled(path_of(each)), study.subjects)
     if shuffled := [each.name for each, flag in zip(study.subjects, flags, strict=True) if flag]:
         note(
-            f"The frames of {some_of(shuffled)} {SHUFFLED}: one is hardly more like the next than like any other. "
+            f"The frames of {some_of(shuffled)} look shuffled: one is hardly more like the next than like any other. "
             "Their syllables mean nothing. Check that the rows are in time order, and that the animal moves.",
             ShuffledFramesWarning,
         )

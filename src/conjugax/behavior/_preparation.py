@@ -8,7 +8,6 @@ import numpy as np
 from conjugax.behavior._appearance import OUTLINE, Appearance, learn_appearance
 from conjugax.behavior._body import Body, learn_body, vertical_axis
 from conjugax.behavior._cleaning import confident_points, outliers, relative_confidence
-from conjugax.behavior._disk import loaded
 from conjugax.behavior._keypoints import choose_keypoints
 from conjugax.behavior._reading import origin
 from conjugax.behavior._series import is_seen, quantile, typical
@@ -18,6 +17,7 @@ from conjugax.io import Recording, Timeline
 from conjugax.io._crops import Crops
 from conjugax.models.keypoints.frozen import frozen
 from conjugax.runtime.messages import note
+from conjugax.runtime.storage import loaded
 
 _SAME_UNITS = 3
 

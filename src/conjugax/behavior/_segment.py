@@ -5,7 +5,6 @@ import functools
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from conjugax.behavior._checks import (
     check_syllables,
 )
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._disk import loaded, mapped
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds import kind_named
 from conjugax.behavior._labels import LabelInputs
@@ -34,13 +32,14 @@ from conjugax.behavior._study import Inputs, Study, open_study
 from conjugax.behavior._timescale import changepoint_interval
 from conjugax.behavior._tracking import Prepared, observe, prepare
 from conjugax.behavior._trust import fit_again
-from conjugax.behavior._workspace import Workspace
+from conjugax.behavior.budget import recordings_store
 from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
 from conjugax.io._crops import Crops
-from conjugax.runtime.memory import Memory
+from conjugax.runtime.memory import Memory, budget
 from conjugax.runtime.messages import keeping, some_of
 from conjugax.runtime.settings import check_count, check_seed
+from conjugax.runtime.storage import loaded, mapped
 
 _MOST_STATES = 200
 
@@ -90,8 +89,9 @@ def segment(
     _check_settings(kind, median_duration, num_states, min_confidence, seed)
     reading = Reading(None if keypoints is None else names(keypoints), fps, overrules=True)
     notes: list[str] = []
-    workspace = Workspace(memory, None if scratch is None else Path(scratch))
-    with keeping(notes), open_study(recordings, reading, workspace, progress) as study:
+    memory = budget(memory)
+    store = recordings_store(memory, scratch)
+    with keeping(notes), open_study(recordings, reading, store, memory, progress) as study:
         kind = kind or ("arhmm" if study.is_video else "kinematic")
         recipe = kind_named(kind)
         reading = dataclasses.replace(reading, overrules=any(map(reading.contradicts, study.subjects)))
@@ -117,7 +117,9 @@ def segment(
         count = affordable_states(num_states, steps, recipe.steps_per_state, clock)
 
     checksums = [each.checksum for each in observed.values()]
-    fitter = Fitter(workspace, [kind, int(count), float(clock.rate), float(clock.bout), int(seed), checksums])
+    fitter = Fitter(
+        store, memory, [kind, int(count), float(clock.rate), float(clock.bout), int(seed), checksums]
+    )
     stage = "Fitting, from the checkpoint" if fitter.resumes else "Fitting"
     with keeping(notes):  # A second block, so that the notes so far are shown before the long wait.
         search = recipe.train(sequences, count, clock, seed, fitter, functools.partial(progress, stage))

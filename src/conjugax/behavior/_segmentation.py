@@ -12,10 +12,10 @@ import pandas as pd
 from conjugax.behavior._annotation import LabelScores, score_labels
 from conjugax.behavior._bouts import NO_ANIMAL, bouts
 from conjugax.behavior._census import Census
-from conjugax.behavior._disk import loaded, mapped
 from conjugax.behavior._labels import LabelInputs, Labels, read_labels
 from conjugax.behavior._track import Coverage, Track
 from conjugax.io import Timeline
+from conjugax.runtime.storage import loaded, mapped
 
 if TYPE_CHECKING:
     from conjugax.behavior._segmenter import Segmenter

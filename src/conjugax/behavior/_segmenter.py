@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from conjugax.behavior._bouts import NO_ANIMAL
 from conjugax.behavior._checks import check_order, check_resemblance, check_syllables
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._disk import Rows, loaded, mapped
 from conjugax.behavior._kinds import kind_named
 from conjugax.behavior._kinds.base import Decoded, Denoised
 from conjugax.behavior._labels import LabelInputs
@@ -29,12 +27,13 @@ from conjugax.behavior._study import Inputs, Study, Subject, open_study
 from conjugax.behavior._track import Track
 from conjugax.behavior._tracking import Observed, Prepared, observe, prepare
 from conjugax.behavior._trust import SecondFit
-from conjugax.behavior._workspace import Workspace
+from conjugax.behavior.budget import map_groups, recordings_store
 from conjugax.errors import DataError, FileError
 from conjugax.fitting import Fitted, load
 from conjugax.io._crops import Crops
-from conjugax.runtime.memory import Memory
+from conjugax.runtime.memory import Memory, budget
 from conjugax.runtime.messages import keeping, note, some_of
+from conjugax.runtime.storage import AnyArray, loaded, mapped
 
 _SECTION = "preparation"
 
@@ -99,9 +98,11 @@ class Segmenter:
         if keypoints is not None:
             reading = dataclasses.replace(reading, keypoints=names(keypoints))
         notes: list[str] = []
-        kind, workspace = kind_named(self.kind), Workspace(memory, None if scratch is None else Path(scratch))
+        kind = kind_named(self.kind)
+        memory = budget(memory)
+        store = recordings_store(memory, scratch)
         span = self.preparation.appearance.span if self.preparation.appearance else None
-        with keeping(notes), open_study(recordings, reading, workspace, progress, span) as study:
+        with keeping(notes), open_study(recordings, reading, store, memory, progress, span) as study:
             self._check_rates(study.subjects, study.rates)
             check_order(study)
             known = study.read_labels(labels, label_shift)
@@ -141,9 +142,10 @@ class Segmenter:
 
     def _label(
         self, study: Study, tracks: Mapping[str, Prepared], observed: Mapping[str, Observed], notes: list[str]
-    ) -> tuple[Segmentation, list[Rows]]:
+    ) -> tuple[Segmentation, list[AnyArray]]:
         """The result, and the model's own states in each stretch."""
-        kind, workspace = kind_named(self.kind), study.workspace
+        kind = kind_named(self.kind)
+        store = study.store
         steps = [each.steps for each in tracks.values()]
         if not any(steps):
             raise DataError(
@@ -162,15 +164,15 @@ class Segmenter:
                     track, list(zip(stretches, decoded, strict=False)), kind.latent_size(self.fitted)
                 )
                 found.append(
-                    workspace.keep(own._replace(track=tracks[name].track) if own.track is track else own)
+                    store.keep(own._replace(track=tracks[name].track) if own.track is track else own)
                 )
             return found
 
-        groups = workspace.in_groups(
-            label, list(tracks), steps, functools.partial(study.progress, "Labelling")
+        groups = map_groups(
+            label, list(tracks), steps, study.memory, functools.partial(study.progress, "Labelling")
         )
         *fields, paths = zip(*itertools.chain(*groups), strict=True)
-        kept, states, latents = (workspace.results(dict(zip(tracks, each, strict=True))) for each in fields)
+        kept, states, latents = (store.loading(dict(zip(tracks, each, strict=True))) for each in fields)
         unmerged = mapped(np.append(self.numbering, NO_ANIMAL).take, states)
         result = Segmentation(
             self,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from conjugax.behavior._disk import Rows, part
+from conjugax.runtime.storage import AnyArray, row_view
 
 _TYPICAL_RECORDINGS, _TYPICAL_FRAMES = 32, 300_000
 
@@ -65,10 +65,10 @@ def quantile(values: np.ndarray, share: float = 0.5, axis: int = 0) -> np.ndarra
     return np.squeeze(below + rank % 1 * (above - below), axis)
 
 
-def pieces_of(sequences: Iterable[Rows], length: int) -> list[Rows]:
+def pieces_of(sequences: Iterable[AnyArray], length: int) -> list[AnyArray]:
     """Cuts each sequence evenly, into pieces of about `length` rows."""
     return [
-        part(each, start, stop)
+        row_view(each, start, stop)
         for each in sequences
         for count in [max(1, round(len(each) / length))]
         for start, stop in itertools.pairwise(len(each) * number // count for number in range(count + 1))
@@ -80,7 +80,7 @@ def thinned(values: np.ndarray, most: int) -> np.ndarray:
     return values[:: max(1, -(-len(values) // most))]
 
 
-def thinned_rows(sequences: Sequence[Rows], most: int) -> np.ndarray:
+def thinned_rows(sequences: Sequence[AnyArray], most: int) -> np.ndarray:
     """`thinned`, of all the sequences' rows, reading no others."""
     starts = np.cumsum([0, *map(len, sequences)])
     stride = max(1, -(-starts[-1] // most))

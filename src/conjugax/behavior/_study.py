@@ -15,12 +15,10 @@ from typing import Any
 import numpy as np
 
 from conjugax.behavior._labels import LabelInputs, Labels, read_labels
-from conjugax.behavior._notes import note
 from conjugax.behavior._pairing import Candidate, pair
 from conjugax.behavior._progress import Progress
 from conjugax.behavior._reading import Reading, origin
 from conjugax.behavior._video._extract import DEFAULT_SPAN, extract
-from conjugax.behavior._workspace import Workspace
 from conjugax.errors import DataError
 from conjugax.io import Recording, Timeline
 from conjugax.io._crops import Crops, holds_crops, holds_video, read_crops
@@ -30,6 +28,9 @@ from conjugax.io._poses.movement import is_dataset, recordings_from
 from conjugax.io._poses.read import NoPosesError, poses_in, read_file
 from conjugax.io._source import Source, report_notes
 from conjugax.io.stamps import check_rate
+from conjugax.runtime import hosts
+from conjugax.runtime.messages import note
+from conjugax.runtime.storage import SpillStore
 
 # Paths, `Recording`s, `Crops` and xarray datasets; one, or a list. A list within that holds one arena's animals.
 Inputs = Any
@@ -43,17 +44,19 @@ _WANTED = Wanted(
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """Recordings, as `workspace` keeps them.
+    """Recordings, as `store` keeps them.
 
     Attributes:
         arenas: For each one's name, a key that it shares with the other animals in its arena.
         timelines: For each one's name, when its frames were taken.
+        memory: The whole budget, in bytes.
     """
 
     subjects: Sequence[Subject]
     arenas: dict[str, Hashable]
     timelines: dict[str, Timeline]
-    workspace: Workspace
+    store: SpillStore
+    memory: int
     progress: Progress
 
     @property
@@ -82,9 +85,14 @@ def path_of(subject: Subject) -> np.ndarray:
 
 @contextlib.contextmanager
 def open_study(
-    inputs: Inputs, reading: Reading, workspace: Workspace, progress: Progress, span: float | None = None
+    inputs: Inputs,
+    reading: Reading,
+    store: SpillStore,
+    memory: int,
+    progress: Progress,
+    span: float | None = None,
 ) -> Iterator[Study]:
-    """Reads the inputs. A video's crops are kept in the workspace's folder, or else until the block ends.
+    """Reads the inputs. A video's crops are kept in the store's folder, or else until the block ends.
 
     Args:
         span: The side in millimetres at which to crop depth video, if not the default.
@@ -95,15 +103,15 @@ def open_study(
         progress("Reading", 0, 1)
         found = [item for at, each in enumerate(given) if not _is_path(each) for item in _objects(each, at)]
         if paths := list(filter(_is_path, given)):
-            files = _files(paths, reading, workspace, workspace.folder or Path(scratch), progress, span)
+            files = _files(paths, reading, store, store.folder or Path(scratch), progress, span)
             found += [(each, each.source) for each in files]
         progress("Reading", 1, 1)
         subjects = [subject for subject, _ in found]
         _check(subjects)
-        _check_sizes(subjects, workspace.memory)
+        _check_sizes(subjects, memory)
         arenas = {subject.name: arena for subject, arena in found}
-        timelines = {each.name: workspace.keep(reading.timeline(each, _size(each)[0])) for each in subjects}
-        yield Study(subjects, arenas, timelines, workspace, progress)
+        timelines = {each.name: store.keep(reading.timeline(each, _size(each)[0])) for each in subjects}
+        yield Study(subjects, arenas, timelines, store, memory, progress)
 
 
 def _is_path(item: object) -> bool:
@@ -125,7 +133,7 @@ def _objects(item: Any, position: int) -> list[tuple[Subject, Hashable]]:
 def _files(
     paths: Iterable[str],
     reading: Reading,
-    workspace: Workspace,
+    store: SpillStore,
     scratch: Path,
     progress: Progress,
     span: float | None,
@@ -147,7 +155,7 @@ def _files(
         try:
             recordings = poses_in(
                 rest,
-                workspace.each(lambda each: workspace.keep(read_file(each, reading.keypoints)), rest, report),
+                hosts.map_all(lambda each: store.keep(read_file(each, reading.keypoints)), rest, report),
             )
         except NoPosesError:
             if not crops + videos:
@@ -159,8 +167,8 @@ def _files(
         each.notes[:] = [f"left out, as this run takes {'crops' if crops else 'videos'}."]
     report_notes(sources)
     chosen = [each for each in sources if each in crops or (each in videos and (each.named or not crops))]
-    found = workspace.each(
-        lambda each: workspace.keep(_crops(each, reading, scratch, progress, span)), chosen, report
+    found = hosts.map_all(
+        lambda each: store.keep(_crops(each, reading, scratch, progress, span)), chosen, report
     )
     return [
         dataclasses.replace(each, name=name, source=source.path)

@@ -12,7 +12,6 @@ import numpy as np
 from conjugax.behavior._body import Body
 from conjugax.behavior._checks import check_partners, check_tracking
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._disk import Rows, loaded
 from conjugax.behavior._kinds.base import AbstractKind
 from conjugax.behavior._partners import with_partners
 from conjugax.behavior._preparation import Preparation
@@ -21,10 +20,12 @@ from conjugax.behavior._stretch import stretches_of
 from conjugax.behavior._study import Study
 from conjugax.behavior._track import Coverage, Track, with_dropped_frames
 from conjugax.io import Recording, Timeline
+from conjugax.runtime import hosts
+from conjugax.runtime.storage import AnyArray, loaded
 
 
 class Prepared(NamedTuple):
-    """A track as the workspace keeps it, and the number of steps in it that can be labelled."""
+    """A track as the study's store keeps it, and the number of steps in it that can be labelled."""
 
     track: Track
     coverage: Coverage
@@ -34,7 +35,7 @@ class Prepared(NamedTuple):
 class Observed(NamedTuple):
     """What the model sees of each of a track's stretches, a checksum of it, and its mean square in deviations."""
 
-    sequences: list[Rows]
+    sequences: list[AnyArray]
     checksum: int
     oddness: float
 
@@ -53,7 +54,7 @@ def prepare(study: Study, preparation: Preparation, kind: AbstractKind, clock: C
 
     def prepared(track: Track) -> Prepared:
         steps = sum(each.steps for each in stretches_of(track, preparation.body, clock, kind.min_steps))
-        kept = study.workspace.keep(track)
+        kept = study.store.keep(track)
         return Prepared(kept, track.coverage()._replace(timeline=kept.timeline), steps)
 
     def of_arena(indices: list[int]) -> tuple[dict[str, Prepared], list[str]]:
@@ -65,7 +66,7 @@ def prepare(study: Study, preparation: Preparation, kind: AbstractKind, clock: C
     for index, subject in enumerate(study.subjects):
         arenas[study.arenas[subject.name] if preparation.social else index].append(index)
     report = functools.partial(study.progress, "Preparing")
-    outcomes = study.workspace.each(of_arena, list(arenas.values()), report)
+    outcomes = hosts.map_all(of_arena, list(arenas.values()), report)
     found = {name: each for own, _ in outcomes for name, each in own.items()}
     tracks = {subject.name: found[subject.name] for subject in study.subjects}
     check_tracking({name: each.coverage for name, each in tracks.items()}, preparation.keypoints)
@@ -97,7 +98,7 @@ def observe(
         oddness = (
             np.mean((np.vstack(sequences) / projection.deviations) ** 2) if projection and sequences else 0
         )
-        return Observed(study.workspace.keep([*sequences]), checksum, float(oddness))
+        return Observed(study.store.keep([*sequences]), checksum, float(oddness))
 
     report = functools.partial(study.progress, "Measuring")
-    return dict(zip(tracks, study.workspace.each(observed, list(tracks.values()), report), strict=True))
+    return dict(zip(tracks, hosts.map_all(observed, list(tracks.values()), report), strict=True))

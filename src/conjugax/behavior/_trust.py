@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._disk import Rows
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind
 from conjugax.behavior._progress import Report
 from conjugax.behavior._scores import adjusted_rand, confusion, mutual_information
 from conjugax.behavior._series import pieces_of
 from conjugax.runtime.messages import note
+from conjugax.runtime.storage import AnyArray
 
 _FOLDS = 5
 _SHORTEST_PIECE, _LONGEST_PIECE = 30, 600
@@ -51,8 +51,8 @@ class SecondFit:
 
 def fit_again(
     kind: AbstractKind,
-    sequences: Sequence[Rows],
-    paths: Sequence[Rows],
+    sequences: Sequence[AnyArray],
+    paths: Sequence[AnyArray],
     states: int,
     clock: Clock,
     seed: int,

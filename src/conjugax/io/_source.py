@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from conjugax.errors import ConjugaxError, ConjugaxWarning, FileError
+from conjugax.errors import ConjugaxError, FileError, ReadingWarning
 from conjugax.runtime.settings import MAX_VALUES
 from conjugax.runtime.swap import sha256
 
@@ -121,7 +121,7 @@ def report_notes(sources: Iterable[Source]) -> None:
             paths[text].append(source.path)
     for text, (first, *others) in paths.items():
         more = f" (and {listing(_from(first.parent, path) for path in others)})" if others else ""
-        warnings.warn(f"{first}{more}: {text}", ConjugaxWarning, stacklevel=3)
+        warnings.warn(f"{first}{more}: {text}", ReadingWarning, stacklevel=3)
 
 
 def _from(folder: Path, path: Path) -> str:

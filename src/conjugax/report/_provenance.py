@@ -9,10 +9,12 @@ from typing import Any
 from conjugax.behavior import Segmentation
 from conjugax.behavior._checks import flicker
 from conjugax.behavior._keypoints import ON_REQUEST
+from conjugax.errors import ConjugaxWarning, ShuffledFramesWarning
 from conjugax.io.paths import found_from, seen_from, without_folders
 from conjugax.report._environment import environment
 from conjugax.report._trust import checks
 from conjugax.runtime import swap
+from conjugax.runtime.messages import Note
 
 RUN_FORMAT = 2
 
@@ -45,6 +47,7 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
         },
         **findings(segmentation),
         "notes": segmentation.notes,
+        "note_types": [getattr(each, "category", ConjugaxWarning).__name__ for each in segmentation.notes],
         "inputs": [{"path": path, "sha256": digest} for path, digest in hashes.items()],
         "recordings": {
             name: {
@@ -72,6 +75,17 @@ def relative_to(folder: Path, record: Mapping[str, Any], inputs: Iterable[Path] 
             known.append(found_from(folder, part[key]))
             part[key] = seen_from(folder, known[-1])
     return record | {"format_version": RUN_FORMAT, "notes": without_folders(record["notes"], known)}
+
+
+def notes_of(record: Mapping[str, Any]) -> list[Note]:
+    """The notes in run.json, with their types."""
+    texts = record["notes"]
+    if "note_types" in record:
+        return list(map(Note.restored, texts, record["note_types"]))
+    # Format 1 stored no types, and its wording can no longer change.
+    return [
+        Note(text, ShuffledFramesWarning if " look shuffled: " in text else ConjugaxWarning) for text in texts
+    ]
 
 
 def findings(segmentation: Segmentation) -> dict[str, Any]:

@@ -11,22 +11,20 @@ from typing import Any
 
 from conjugax.behavior import Segmentation, Segmenter
 from conjugax.behavior._cohort import cohort_files
-from conjugax.behavior._disk import mapped
 from conjugax.behavior._labels import Labels
 from conjugax.behavior._progress import Progress, no_progress
-from conjugax.behavior._sharing import own_share, together
-from conjugax.behavior._workspace import Workspace
 from conjugax.errors import FileError
 from conjugax.io._write import write_table
 from conjugax.io.paths import found_from
 from conjugax.report._folder import SCRATCH, Change, Output, changing, listed, refuse_inputs
 from conjugax.report._page import write_page
-from conjugax.report._provenance import RUN_FORMAT, provenance, relative_to
+from conjugax.report._provenance import RUN_FORMAT, notes_of, provenance, relative_to
 from conjugax.report._tracks import read_track, write_track
 from conjugax.runtime import hosts, swap
 from conjugax.runtime.atomic import replacing
-from conjugax.runtime.memory import Memory
+from conjugax.runtime.memory import Memory, budget
 from conjugax.runtime.messages import some_of
+from conjugax.runtime.storage import SpillStore, mapped
 
 MODEL, RECORD, REPORT, SYLLABLES, PREPARED = "model.cjx", "run.json", "report.html", "syllables", "prepared"
 LABEL_ENTRIES = (SYLLABLES, PREPARED, REPORT, RECORD)
@@ -56,19 +54,22 @@ def read_run(folder: str | os.PathLike[str], *, memory: Memory = None) -> Segmen
 def _read(folder: Path, record: Mapping[str, Any], memory: Memory) -> Segmentation:
     segmenter = Segmenter.load(folder / (MODEL if MODEL in files_of(record) else BORROWED_MODEL))
     recordings, axes = record["recordings"], segmenter.preparation.axes
-    workspace, stored, coverage = Workspace(memory), {}, {}
+    store = SpillStore(budget(memory) / 4)
+    stored = {}
+    coverage = {}
     for name in recordings:
         found = read_track(folder / PREPARED / f"{name}.npz", axes)
-        stored[name], coverage[name] = workspace.keep(found), found.track.coverage()
+        stored[name] = store.keep(found)
+        coverage[name] = found.track.coverage()
     labelled = {name: each.labels[:] for name, each in stored.items() if each.labels is not None}
-    unmerged = workspace.results({name: each.syllables for name, each in stored.items()})
+    unmerged = store.loading({name: each.syllables for name, each in stored.items()})
     hashes = {each["path"]: each["sha256"] for each in record["inputs"]}
     return Segmentation(
         segmenter,
-        tracks=workspace.results({name: each.track for name, each in stored.items()}),
+        tracks=store.loading({name: each.track for name, each in stored.items()}),
         coverage=coverage,
         syllables=mapped(segmenter.merge, unmerged),
-        latents=workspace.results({name: each.latent for name, each in stored.items()}),
+        latents=store.loading({name: each.latent for name, each in stored.items()}),
         unmerged=unmerged,
         sources={
             name: each["input"] and found_from(folder, each["input"]) for name, each in recordings.items()
@@ -76,7 +77,7 @@ def _read(folder: Path, record: Mapping[str, Any], memory: Memory) -> Segmentati
         videos={
             name: found_from(folder, each["video"]) for name, each in recordings.items() if each["video"]
         },
-        notes=record["notes"],
+        notes=notes_of(record),
         hashes={name: hashes.get(each["input"]) for name, each in recordings.items()},
         applied=record.get("applied", record["command"] == "apply"),
         labels=Labels(tuple(record["labels"]["names"]), labelled, {}) if labelled else None,
@@ -162,9 +163,9 @@ class NewRun:
             write_table(self.staging / SYLLABLES / f"{name}.csv", segmentation.frames(name))
             write_track(segmentation, name, self.staging / PREPARED / f"{name}.npz")
 
-        own_share(write, list(segmentation.sources), functools.partial(progress, "Writing"))
+        hosts.map_own(write, list(segmentation.sources), functools.partial(progress, "Writing"))
         progress("Reporting", 0, 1)
-        with together():
+        with hosts.together():
             if hosts.is_first():
                 segmentation.segmenter.save(
                     self.staging / (MODEL if MODEL in self.entries else BORROWED_MODEL)
@@ -216,12 +217,12 @@ def new_run(
     """In a job, the first process looks after the folder, and each writes its own recordings there."""
     run = NewRun(folder, command, entries)
     with contextlib.ExitStack() as stack:
-        with together():
+        with hosts.together():
             if hosts.is_first():
                 run.join(stack.enter_context(changing(folder)), overwrite, inputs)
         yield run
         hosts.barrier()
-        with together():
+        with hosts.together():
             stack.close()
 
 

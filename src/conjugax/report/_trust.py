@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior._checks import ENOUGH_BOUTS, MOST_FLICKER, SHUFFLED, flicker, private_syllables
-from conjugax.runtime.messages import some_of
+from conjugax.behavior._checks import ENOUGH_BOUTS, MOST_FLICKER, flicker, private_syllables
+from conjugax.errors import ShuffledFramesWarning
+from conjugax.runtime.messages import of_type, some_of
 
 
 class Check(NamedTuple):
@@ -97,7 +98,7 @@ def _amount(segmentation: Segmentation) -> Check:
 
 
 def _order(segmentation: Segmentation) -> Check:
-    shuffled = any(SHUFFLED in note for note in segmentation.notes)
+    shuffled = bool(of_type(segmentation.notes, ShuffledFramesWarning))
     return Check(
         "Order of frames",
         not shuffled,

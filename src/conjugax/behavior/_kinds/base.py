@@ -7,13 +7,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._disk import Rows
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._progress import Report
 from conjugax.behavior._projection import Projection
 from conjugax.behavior._stickiness import Search
 from conjugax.behavior._stretch import Stretch
 from conjugax.fitting import Fitted
+from conjugax.runtime.storage import AnyArray
 
 
 class Denoised(NamedTuple):
@@ -63,7 +63,7 @@ class AbstractKind(abc.ABC):
     @abc.abstractmethod
     def train(
         self,
-        sequences: Sequence[Rows],
+        sequences: Sequence[AnyArray],
         states: int,
         clock: Clock,
         seed: int,

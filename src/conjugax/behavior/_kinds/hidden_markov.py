@@ -11,7 +11,6 @@ import numpy as np
 
 from conjugax.behavior._bouts import smooth_median, tally
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._disk import Rows
 from conjugax.behavior._features import Blocks, aligned_pose, kinematics
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind, Decoded
@@ -20,6 +19,7 @@ from conjugax.behavior._projection import Projection, Reduction, learn_projectio
 from conjugax.behavior._series import pieces_of, thinned_rows
 from conjugax.behavior._stickiness import Round, Search, search_stickiness, sticky
 from conjugax.behavior._stretch import Stretch
+from conjugax.behavior.budget import map_groups
 from conjugax.errors import ConjugaxWarning
 from conjugax.fitting import Fitted
 from conjugax.inference import EM
@@ -27,6 +27,8 @@ from conjugax.models import ARHMM, HMM
 from conjugax.models.base import AbstractModel
 from conjugax.models.init.arrays import kmeans
 from conjugax.models.switching.transitions import Sticky
+from conjugax.runtime import hosts
+from conjugax.runtime.storage import AnyArray
 
 _CLUSTERED_STEPS = 20_000
 # A larger study is searched on a sample of this size, in pieces, and only the last round reads it all.
@@ -68,26 +70,26 @@ class AbstractHiddenMarkov(AbstractKind):
 
     def train(
         self,
-        sequences: Sequence[Rows],
+        sequences: Sequence[AnyArray],
         states: int,
         clock: Clock,
         seed: int,
         fitter: Fitter,
         progress: Report,
     ) -> Search[Fitted]:
-        workspace, steps = fitter.workspace, sum(map(len, sequences))
+        steps = sum(map(len, sequences))
 
         def with_jitter(index: int) -> np.ndarray:
             noise = np.random.default_rng([seed, index]).normal(0, self.jitter, sequences[index].shape)
-            return workspace.keep(sequences[index][:] + noise)
+            return fitter.store.keep(sequences[index][:] + noise)
 
-        jittered = workspace.each(with_jitter, range(len(sequences)))
+        jittered = hosts.map_all(with_jitter, range(len(sequences)))
         start = self._start(thinned_rows(jittered, _CLUSTERED_STEPS), states, np.random.default_rng(seed))
 
         def advance(
             method: EM,
-            plain: Sequence[Rows],
-            noisy: Sequence[Rows],
+            plain: Sequence[AnyArray],
+            noisy: Sequence[AnyArray],
             stickiness: float,
             previous: Fitted | None,
             report: Report,
@@ -102,7 +104,9 @@ class AbstractHiddenMarkov(AbstractKind):
                 paths = fitted.states([plain[index][:] for index in group])
                 return tally(paths), fitted.log_likelihood([noisy[index][:] for index in group]).total
 
-            tallies, totals = zip(*workspace.in_groups(assess, range(len(lengths)), lengths), strict=True)
+            tallies, totals = zip(
+                *map_groups(assess, range(len(lengths)), lengths, fitter.memory), strict=True
+            )
             median = smooth_median(sum(tallies, Counter())) / clock.rate
             return fitted, Round(stickiness, median, sum(totals) / sum(lengths))
 
@@ -128,7 +132,7 @@ class AbstractHiddenMarkov(AbstractKind):
         return chain | self.emissions(means, variances)
 
 
-def _sample(sequences: Sequence[Rows]) -> list[Rows]:
+def _sample(sequences: Sequence[AnyArray]) -> list[AnyArray]:
     """Random pieces, always the same. Every nth one could be the start of each recording."""
     pieces = pieces_of(sequences, _PIECE)
     order = np.random.default_rng(0).permutation(len(pieces))

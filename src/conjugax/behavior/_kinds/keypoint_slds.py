@@ -12,7 +12,6 @@ from jaxtyping import Array
 from conjugax.behavior._body import rotate
 from conjugax.behavior._bouts import median_steps
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._disk import Rows
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind, Decoded, Denoised
 from conjugax.behavior._progress import Report
@@ -28,6 +27,7 @@ from conjugax.fitting.fitted import double_precision
 from conjugax.inference import Gibbs
 from conjugax.models import KeypointSLDS
 from conjugax.models.switching.transitions import StickyHDP
+from conjugax.runtime.storage import AnyArray
 
 _LATENT_DIM, _LAGS, _SWEEPS = 4, 3, 6
 _METHOD = Gibbs(iterations=20, draws=0)
@@ -64,7 +64,7 @@ class Keypoints(AbstractKind):
 
     def train(
         self,
-        sequences: Sequence[Rows],
+        sequences: Sequence[AnyArray],
         states: int,
         clock: Clock,
         seed: int,
@@ -125,7 +125,7 @@ def _split(sequences: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.n
     return [each[..., :-2] for each in sequences], [each[..., -2] for each in sequences]
 
 
-def _windows(sequences: Sequence[Rows], most: int) -> list[np.ndarray]:
+def _windows(sequences: Sequence[AnyArray], most: int) -> list[np.ndarray]:
     """An even sample of pieces of about one length, so that neither time nor compilation grows with the study."""
     pieces = pieces_of(sequences, _WINDOW)
     count = round(len(pieces) * min(1, most * _WINDOW / sum(map(len, pieces))))

@@ -9,7 +9,6 @@ import numpy as np
 
 from conjugax.behavior._bouts import median_steps
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._disk import Rows
 from conjugax.behavior._features import Blocks, aligned_pose, kinematics
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind, Decoded
@@ -24,6 +23,7 @@ from conjugax.fitting import Fitted
 from conjugax.inference import NaturalGradient
 from conjugax.models import SLDS, SVAE
 from conjugax.models.switching.transitions import Sticky
+from conjugax.runtime.storage import AnyArray
 
 _LATENT, _GUIDING_FEATURES = 8, 10
 _PIECE, _MOST_PIECES = 500, 48
@@ -57,7 +57,7 @@ class Embedded(AbstractKind):
 
     def train(
         self,
-        sequences: Sequence[Rows],
+        sequences: Sequence[AnyArray],
         states: int,
         clock: Clock,
         seed: int,

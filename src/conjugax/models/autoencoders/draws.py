@@ -11,7 +11,7 @@ from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.parameters import Fixed
 from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.factors.design import delayed
+from conjugax.energy.factors.quadratic import delayed
 from conjugax.energy.factors.recognition import LATENT, Latents, PerFrame, Recognition, latent_message
 from conjugax.models.autoencoders.guesses import message_without_latent
 from conjugax.models.priors import Blocks

@@ -11,12 +11,11 @@ from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Needs, Scaling, Schema
-from conjugax.energy.blocks.banded_chain import BandedChain
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.parameters import Fixed, Global
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.base import KnownLabels
-from conjugax.energy.factors.lagged_dynamics import FirstLatents, LaggedDynamics
+from conjugax.energy.factors.lagged_dynamics import BandedChain, FirstLatents, LaggedDynamics
 from conjugax.errors import DataError, ModelError
 from conjugax.families import MNIW, Gamma
 from conjugax.inference.conjugate.gibbs import Gibbs

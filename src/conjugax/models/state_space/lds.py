@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.chains import GaussianChain
-from conjugax.chains.gaussian.results import GaussianFilter
+from conjugax.chains.gaussian.chain import GaussianFilter
 from conjugax.data.dataset import Dataset
 from conjugax.data.minibatches import subsample
 from conjugax.data.schema import Needs, Schema

@@ -14,9 +14,8 @@ from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema
 from conjugax.energy.blocks.states import AbstractStateChain, Causal
 from conjugax.energy.energy import Inferred
-from conjugax.energy.factors.base import AbstractEvidence
-from conjugax.energy.factors.chunks import flatten, map_chunks
-from conjugax.energy.factors.design import Design
+from conjugax.energy.factors.base import AbstractEvidence, flatten, map_chunks
+from conjugax.energy.factors.quadratic import Design
 from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.priors import Blocks, Factors

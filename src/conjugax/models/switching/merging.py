@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy.special import xlogy
 
-from conjugax.energy.messages import add
+from conjugax.energy.belief import add
 from conjugax.families import MNIW, AbstractFamily
 from conjugax.runtime.compiling import light_jit
 from conjugax.runtime.linalg import log_det

@@ -14,8 +14,7 @@ from conjugax.data.schema import Schema
 from conjugax.energy.blocks.gaps import FirstFrames, GapRegression, MissingCells, Packing
 from conjugax.energy.blocks.parameters import Fixed
 from conjugax.energy.energy import Inferred
-from conjugax.energy.factors.design import Design
-from conjugax.energy.factors.quadratic import log_kernel
+from conjugax.energy.factors.quadratic import Design, log_kernel
 from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.priors import Blocks, Factors

@@ -15,8 +15,7 @@ from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema, Support
 from conjugax.energy.blocks.parameters import Optimized
 from conjugax.energy.factors.base import AbstractEvidence
-from conjugax.energy.factors.gates import affine
-from conjugax.energy.factors.glm import GeneralizedLinear
+from conjugax.energy.factors.gates import GeneralizedLinear, affine
 from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import LogitWeights, Parameter, Params
 from conjugax.models.priors import Blocks

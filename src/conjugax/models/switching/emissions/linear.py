@@ -12,8 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from conjugax.data.schema import Scaling, Schema, Support
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.factors.base import AbstractEvidence
-from conjugax.energy.factors.diagonal_regression import DiagonalRegression
-from conjugax.energy.factors.regression import Regression
+from conjugax.energy.factors.regression import DiagonalRegression, Regression
 from conjugax.errors import ModelError
 from conjugax.models.base import Values
 from conjugax.models.parameters import (

@@ -9,8 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.data.schema import Schema
-from conjugax.energy.blocks.durations import Durations, duration_law
-from conjugax.energy.blocks.semi_markov import SemiMarkovStates, further_frames, other_states, visit_durations
+from conjugax.energy.blocks.semi_markov import (
+    Durations,
+    SemiMarkovStates,
+    duration_law,
+    further_frames,
+    other_states,
+    visit_durations,
+)
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors.base import Factor
 from conjugax.energy.factors.markov import InitialState, Transitions

@@ -1,5 +1,0 @@
-"""Moving to `conjugax.energy.belief`."""
-
-from conjugax.energy.belief import add, filled, only, weigh
-
-__all__ = ["add", "filled", "only", "weigh"]
