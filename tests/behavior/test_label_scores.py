@@ -143,16 +143,17 @@ def test_a_list_of_rare_bouts_is_scored_against_the_rest_of_the_time(tmp_path):
     assert scores.accuracy == pytest.approx(agreement([*syllables.values()], [*truth.values()])["accuracy"])
 
 
-def test_a_few_scattered_labels_get_no_shift_by_luck():
-    hints = []
-    for seed in range(20):
-        random = np.random.default_rng(seed)
-        syllables = {name: np.repeat(random.integers(0, 25, 200), 10) for name in "ab"}
-        labels = {
-            name: np.repeat(random.choice([-1, 0, 1], 66, p=[0.8, 0.1, 0.1]), 31)[:2000] for name in "ab"
-        }
-        hints.append(score_labels(syllables, labels, fps=25).hint)
-    assert not any(hints)
+@pytest.mark.parametrize("seed", range(5))
+def test_scattered_labels_are_not_shifted_onto_more_varied_syllables(seed):
+    """There, each of a few bouts would meet a syllable of its own, and so agree with it by luck."""
+    random = np.random.default_rng(seed)
+    syllables, labels = {}, {}
+    for name in "ab":
+        labels[name] = np.repeat(random.choice([-1, 0, 1], 66, p=[0.8, 0.1, 0.1]), 30)
+        within = np.repeat(random.integers(0, 3, 198), 10)
+        between = np.repeat(random.integers(3, 25, 66), 30)
+        syllables[name] = np.where(labels[name] >= 0, within, between)
+    assert score_labels(syllables, labels, fps=25).hint is None
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._pairing import Candidate, names_one_of, pair
 from conjugax.errors import DataError
 from conjugax.io._annotations.annotation import BACKGROUND
+from conjugax.io._annotations.columns import spelling_key
 from conjugax.io._annotations.read import read_annotations
 from conjugax.io._files import Paths
 from conjugax.io._source import report_notes
@@ -116,16 +116,20 @@ def _numbered(frames: Mapping[str, list[np.ndarray]], files: Mapping[str, Path])
     """Numbers the behaviours alike in every recording, however they are typed, and joins each one's raters."""
     factors = {name: [pd.factorize(rater) for rater in raters] for name, raters in frames.items()}
     typed = dict.fromkeys(label for raters in factors.values() for _, found in raters for label in found)
-    keys = {label: _key(label) for label in typed if _key(label) not in _NO_LABEL and label != _UNNAMED}
+    keys = {
+        label: spelling_key(label)
+        for label in typed
+        if spelling_key(label) not in _NO_LABEL and label != _UNNAMED
+    }
     spelling = {key: label for label, key in reversed(keys.items()) if label != BACKGROUND}
     order = sorted(spelling, key=lambda key: (not key.isdecimal(), int(key) if key.isdecimal() else 0, key))
     if BACKGROUND in keys and spelling:
         behaviours = [label for key, label in spelling.items() if not key.startswith("not ")]
         rest = f"not {behaviours[0]}" if len(behaviours) == 1 else "other"
-        keys[BACKGROUND] = _key(rest)
-        if _key(rest) not in spelling:
-            spelling[_key(rest)] = rest
-            order.append(_key(rest))
+        keys[BACKGROUND] = spelling_key(rest)
+        if spelling_key(rest) not in spelling:
+            spelling[spelling_key(rest)] = rest
+            order.append(spelling_key(rest))
         note(f"The scored time in which no behaviour is marked counts as {rest!r}.")
     names = [spelling[key] for key in order]
     if not 2 <= len(names) <= _MOST_LABELS:
@@ -156,7 +160,3 @@ def _majority(votes: np.ndarray) -> np.ndarray:
     cast = votes >= 0
     support = ((votes[:, None] == votes) & cast).sum(1)
     return np.where(2 * support > cast.sum(0), votes, -1).max(0)
-
-
-def _key(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().replace("_", " ").split()).rstrip(".")

@@ -269,7 +269,7 @@ class BoutLabels(AbstractAnnotation):
             return silence > max(2 * longest_pause, fps) and (1 - share) ** len(first) < _UNLIKELY
 
         # A sole behaviour, such as freezing, often does not occur before a stimulus.
-        starts_late = len(set(self.labels)) > 1 and is_unwatched(first.min())
+        starts_late = len(set(self.labels) - {None}) > 1 and is_unwatched(first.min())
         stops_early = is_unwatched(length - after.max())
         begin = first.min() if starts_late or markers[first.argmin()] else 0
         end = after.max() if stops_early or markers[after.argmax()] else length

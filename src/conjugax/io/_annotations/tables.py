@@ -120,7 +120,9 @@ def _bouts(table: Table, start: int, offset: float) -> BoutLabels:
     if (status := find(table, STATUS)) is not None:
         labels[point_events(table, status)] = None
     unit = last_unit if unit == "unstated" else unit
-    return BoutLabels(table.source, labels, first, unit, last, stop is None, read_subjects(table))
+    # Every tracked frame has a syllable, so between their bouts lies only time with no animal.
+    exhaustive = find(table, "syllable") is None
+    return BoutLabels(table.source, labels, first, unit, last, stop is None, read_subjects(table), exhaustive)
 
 
 def _holds_only_poses(table: Table, columns: list[int]) -> bool:
