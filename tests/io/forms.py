@@ -36,7 +36,7 @@ def _groups(path):
 
 
 def _annotation(path):
-    labels = read_annotations(path, {"m1": 12}, {"m1": 4})
+    labels = read_annotations(path, {"m1": io.Timeline(12, 4)})
     return [[*map(str.lower, labels.names), None][code] for code in labels.frames["m1"]]
 
 
