@@ -110,7 +110,7 @@ def write_into(folder: Path, comparison: Comparison, destination: Path) -> None:
     with keeping(notes):
         pictures = _write_figures(folder / _FIGURES, comparison)
     labels = comparison.labels_path
-    inputs = [comparison.table_name, *filter(None, [labels])]
+    inputs = [Path(comparison.table_name), *filter(None, [labels])]
     table, *notes = without_folders([comparison.table_name, *notes], inputs)
     page = render(dataclasses.replace(comparison, notes=notes, table_name=table), pictures)
     (folder / _REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")

@@ -86,7 +86,8 @@ class Change:
         return folder.relative_to(self.folder)  # It is a link to somewhere else.
 
     def commit(self) -> None:
-        new, old = [], {}
+        new: list[str] = []
+        old: dict[str, str | None] = {}
         for record, output in self.outputs.items():
             place = self.place_of(output.folder)
             new += [(place / name).as_posix() for name in _seal(record, output)]

@@ -112,10 +112,10 @@ def _carry_out(folder: Path, new: list[str], old: Listing, stale: list[str]) -> 
     if edited := ", ".join(name for name in aside if name not in stale):
         _note(f"Moved {edited} to {outdated}, to keep the changes that were made by another program.")
     if blocked:
-        path, reason = next(iter(blocked.items()))
+        first, reason = next(iter(blocked.items()))
         others = f" and {len(blocked) - 1} more" if len(blocked) > 1 else ""
         raise FileError(
-            f"{path}{others}: cannot replace it ({reason}). Close it in any program that has it open. The new "
+            f"{first}{others}: cannot replace it ({reason}). Close it in any program that has it open. The new "
             f"results are kept in {folder / WORK}, and the next command on {folder} puts them in place."
         )
 
