@@ -32,7 +32,7 @@ def test_batches_hold_each_frame_once_and_join_again(seed, independent, monkeypa
 
 def test_very_unequal_lengths_make_few_shapes_and_little_padding():
     lengths = [100_000, *np.random.default_rng(0).integers(1, 2000, 300)]
-    shapes = [layout.shape for layout in numbered(lengths)[1].layouts]
+    shapes = [spec.shape for spec in numbered(lengths)[1].specs]
     assert len(set(shapes)) <= 7
     assert sum(rows * time for rows, time in shapes) < 1.5 * sum(lengths)
 

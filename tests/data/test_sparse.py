@@ -32,7 +32,7 @@ def test_cells_and_survey_are_those_of_the_dense_data(form, counts, monkeypatch)
     monkeypatch.setattr(dataset, "_BATCH_CELLS", 64)
     parts = [counts[:33], counts[33:38], counts[38:]]
     data, dense = for_training(SPARSE, list(map(form, parts)), {}), for_training(DENSE, parts, {})
-    assert len(data.layouts) > 1
+    assert len(data.specs) > 1
     np.testing.assert_equal(data.join(densified(batch, 12) for batch in data), parts)
     np.testing.assert_equal(data.survey[:5], dense.survey[:5])
     np.testing.assert_allclose(data.schema.mean_count, dense.schema.mean_count)

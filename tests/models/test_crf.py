@@ -93,8 +93,8 @@ def test_the_windows_of_a_long_sequence_add_up_to_the_whole():
     frames, labels = rng.normal(size=(200, 2)), rng.integers(-1, STATES, 200)
     whole = for_query(KNOWN.model.needs, KNOWN.schema, frames, {"labels": labels})
     windows = cut(whole, 50, *KNOWN.model.context)
-    (layout,), values = windows.layouts, KNOWN.model.from_params(KNOWN.params, KNOWN.schema)
-    total = jax.jit(KNOWN.model.validation_score)(values, windows.load(layout), jax.random.key(0))
+    (spec,), values = windows.specs, KNOWN.model.from_params(KNOWN.params, KNOWN.schema)
+    total = jax.jit(KNOWN.model.validation_score)(values, windows.load(spec), jax.random.key(0))
     assert total == pytest.approx(KNOWN.log_likelihood(frames, labels=labels).total, abs=1e-2)
 
 

@@ -7,8 +7,13 @@ from scipy.special import softmax
 
 import conjugax as cx
 from conjugax.data.batch import Batch
-from conjugax.energy.blocks.semi_markov import DurationLaw, Durations, SemiMarkovStates, duration_law
 from conjugax.errors import ModelError
+from conjugax.models.switching.transitions.visits import (
+    DurationLaw,
+    Durations,
+    SemiMarkovStates,
+    duration_law,
+)
 from tests.models.dense_oracles import aligned, gaussian_evidence, never_falls, ragged, smooth
 
 MEANS, CAP, LONGEST = np.array([[0.0, 0.0], [2.0, 0.0], [0.0, 2.0]]), 4, 120

@@ -9,8 +9,8 @@ import conjugax as cx
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
 from conjugax.energy.factors.base import AbstractFactor
-from conjugax.energy.factors.gates import GatedTransitions
 from conjugax.errors import ModelError
+from conjugax.models.switching.gates import GatedTransitions
 from tests.models.dense_oracles import aligned, every_path, markov_path, never_falls, ragged, smooth
 
 FRAMES = 3000

@@ -12,9 +12,9 @@ from conjugax.data.batch import Batch, Gaps
 from conjugax.data.schema import Schema
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.recurrence import Gate
 from conjugax.errors import ModelError
 from conjugax.families import MNIW, Gamma
+from conjugax.models.state_space.recurrence import StickBreaking
 from tests.inference.geweke import geweke_scores
 from tests.manual import pages
 from tests.models.state_space_oracles import (
@@ -211,8 +211,8 @@ def test_geweke(x64):
 
 def test_the_gate_breaks_sticks_and_bounds_their_expectation(x64):
     rng = np.random.default_rng(0)
-    gate, mean = Gate(2 * rng.normal(size=(3, 3, 2)), rng.normal(size=(3, 3))), rng.normal(size=2)
-    log_transitions = jax.jit(Gate.log_transitions)
+    gate, mean = StickBreaking(2 * rng.normal(size=(3, 3, 2)), rng.normal(size=(3, 3))), rng.normal(size=2)
+    log_transitions = jax.jit(StickBreaking.log_transitions)
     first, _, last = expit(gate.weights[1] @ mean + gate.biases[1])
     chances = np.exp(log_transitions(gate, mean))
     assert_allclose(chances[1], [first, (1 - first) * (1 - last), (1 - first) * last])

@@ -188,8 +188,6 @@ class Sequences:
             for start, frames in self.chunks_of(index):
                 yield index, start, frames
 
-    pieces = chunks
-
     def chunks_of(self, index: int) -> Iterator[tuple[int, np.ndarray]]:
         """The `chunks` of one sequence, as (first frame, frames)."""
         source = self.sources[index]

@@ -102,7 +102,7 @@ class CRF(AbstractNeuralModel[Labelling]):
 
     def recipe(self, data: Dataset) -> Recipe:
         labels = data.covariates.get("labels")
-        if not (known := labels and int(data.total(sum(np.sum(part >= 0) for *_, part in labels.pieces())))):
+        if not (known := labels and int(data.total(sum(np.sum(part >= 0) for *_, part in labels.chunks())))):
             raise DataError("A CRF learns from known states, but no frame has one. Give them as labels.")
         windows = sum(math.ceil(length / _WINDOW) for length in data.sequences.lengths)
         batch_size = math.ceil(_BATCH_FRAMES * windows / data.num_frames)

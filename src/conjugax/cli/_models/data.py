@@ -171,6 +171,10 @@ class Data:
                 advance("Answering", done, len(groups))
         return fields
 
+    def across_job(self, function: Callable[[Chosen], Any]) -> list[Any]:
+        """`function` of each sequence, those of the job's other processes included."""
+        return [value for part in hosts.gather(list(map(function, self.sequences))) for value in part]
+
     def arguments(self) -> dict[str, Any]:
         """`data` and its covariates. The data are data frames, so that the library's messages name columns."""
         headings = self.headings

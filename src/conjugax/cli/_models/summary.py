@@ -6,12 +6,13 @@ from conjugax.fitting import Fitted
 from conjugax.fitting.cross_validation import CrossValidation
 from conjugax.inference.gradient.stochastic import AbstractStochastic
 from conjugax.io._source import listing
-from conjugax.runtime import hosts
 
 
 def describe(title: str, fitted: Fitted, data: Data) -> dict[str, str]:
     assert fitted.method is not None
-    count, frames = hosts.total((len(data.sequences), sum(each.values.shape[0] for each in data.sequences)))
+    lengths = data.across_job(lambda each: each.values.shape[0])
+    count = len(lengths)
+    frames = sum(lengths)
     iterations = f"{len(fitted.history)} iterations"
     # One minibatch says little about the objective of all the data.
     last = len(fitted.history) // 20 + 1 if isinstance(fitted.method, AbstractStochastic) else 1

@@ -44,7 +44,7 @@ def read_validation(
         )
     if needs.conditional:
         held_out = held_out.labelled_as(training.state_names)
-    trained_on = {each for part in hosts.gather(list(map(_identity, training.sequences))) for each in part}
+    trained_on = set(training.across_job(_identity))
     if all(_identity(each) in trained_on for each in held_out.sequences):
         raise DataError(
             f"{listing(held_out.files)}: these validation data are among the training data. "

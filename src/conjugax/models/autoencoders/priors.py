@@ -15,7 +15,6 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Scaling, Schema
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.local import Local
-from conjugax.energy.blocks.semi_markov import visit_durations
 from conjugax.energy.energy import Energy, Guess, Inferred
 from conjugax.energy.factors.base import AbstractFactor, Factor, KnownLabels
 from conjugax.energy.factors.markov import InitialState, Transitions
@@ -39,6 +38,7 @@ from conjugax.models.state_space.base import AbstractStateSpace
 from conjugax.models.switching.base import AbstractSwitching
 from conjugax.models.switching.mixtures import GMM
 from conjugax.models.switching.transitions.independent import MixingWeights
+from conjugax.models.switching.transitions.visits import visit_durations
 
 _ROUGHNESS = (
     0.1  # the variance between neighbouring latents that the hyperparameters expect, as a share of the whole

@@ -17,8 +17,8 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs, only
 from conjugax.energy.blocks.latent_chain import LatentStatistics
 from conjugax.energy.factors.base import AbstractFactor
-from conjugax.energy.factors.lagged_dynamics import BandedStatistics
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
+from conjugax.models.keypoints.dynamics import BandedStatistics
 from conjugax.models.keypoints.headings import Direction
 
 # One array for each coordinate, with time last: XLA vectorises only that axis, and P and D are short.

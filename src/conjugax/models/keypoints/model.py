@@ -15,12 +15,12 @@ from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.parameters import Fixed, Global
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.base import KnownLabels
-from conjugax.energy.factors.lagged_dynamics import BandedChain, FirstLatents, LaggedDynamics
 from conjugax.errors import DataError, ModelError
 from conjugax.families import MNIW, Gamma
 from conjugax.inference.conjugate.gibbs import Gibbs
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.keypoints.dynamics import BandedChain, FirstLatents, LaggedDynamics
 from conjugax.models.keypoints.factors import Keypoints, Skeleton, Wandering, minus, time_last, turned
 from conjugax.models.keypoints.headings import Headings
 from conjugax.models.keypoints.noise_scales import Trust

@@ -11,7 +11,7 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.lagged_dynamics import BandedChain
+from conjugax.models.keypoints.dynamics import BandedChain
 from conjugax.models.keypoints.factors import Points, minus, overlaps, squared, turned
 from conjugax.models.keypoints.headings import Direction
 

@@ -10,13 +10,13 @@ from conjugax.data.minibatches import subsample
 from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.base import KnownLabels
-from conjugax.energy.factors.lagged_dynamics import LaggedDynamics, as_frames
 from conjugax.energy.factors.markov import InitialState, Transitions
 from conjugax.inference.conjugate.em import run_em
 from conjugax.inference.conjugate.sweep import estimates
 from conjugax.models.base import Values
 from conjugax.models.init.arrays import kmeans
 from conjugax.models.init.guesses import by_piece, known_labels, numpy_rng, state_from_guess
+from conjugax.models.keypoints.dynamics import LaggedDynamics, as_frames
 from conjugax.models.keypoints.skeleton import learn_skeleton
 
 _SAMPLE_FRAMES = 2**16

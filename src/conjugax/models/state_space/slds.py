@@ -16,13 +16,13 @@ from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.base import KnownLabels
 from conjugax.energy.factors.markov import InitialState
-from conjugax.energy.factors.recurrence import Gate, Recurrence
 from conjugax.errors import ModelError
 from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.priors import Blocks, Factors, even_dirichlet_block
 from conjugax.models.state_space.base import AbstractStateSpace, LinearDynamics
 from conjugax.models.state_space.lds import LDS
+from conjugax.models.state_space.recurrence import Recurrence, StickBreaking
 from conjugax.models.state_space.start import slds_start
 from conjugax.models.state_space.switching_filter import filter_batch, guess_states
 from conjugax.models.switching.base import as_transition
@@ -155,7 +155,7 @@ class Recurrent(AbstractFirstOrder):
         biases = jnp.asarray(_RARE * (1 - np.eye(num_states)))
         return {
             "initial": even_dirichlet_block(num_states),
-            "gate": Optimized(Gate(weights, biases)),
+            "gate": Optimized(StickBreaking(weights, biases)),
             "states": MarkovStates(num_states, varying=True),
         }
 
@@ -174,7 +174,7 @@ class Recurrent(AbstractFirstOrder):
         return {"initial": values["initial"], "switch_weights": weights, "switch_biases": biases}
 
     def from_params(self, params: Params, schema: Schema) -> Values:
-        gate = Gate(*(jnp.asarray(params[name]) for name in ("switch_weights", "switch_biases")))
+        gate = StickBreaking(*(jnp.asarray(params[name]) for name in ("switch_weights", "switch_biases")))
         return {"initial": params["initial"], "gate": gate}
 
     def next_logits(self, values: Values, state: Array, inputs: Array) -> Array:

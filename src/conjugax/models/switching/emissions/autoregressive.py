@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch, Gaps
 from conjugax.data.schema import Schema
-from conjugax.energy.blocks.gaps import FirstFrames, GapRegression, MissingCells, Packing
 from conjugax.energy.blocks.parameters import Fixed
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors.quadratic import Design, log_kernel
@@ -19,6 +18,7 @@ from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.priors import Blocks, Factors
 from conjugax.models.switching.components import Probabilities
+from conjugax.models.switching.emissions.gaps import FirstFrames, GapRegression, MissingCells, Packing
 from conjugax.models.switching.emissions.linear import AbstractLinear, Noise
 from conjugax.registry import register
 from conjugax.runtime.linalg import cholesky, inverse, solve_lower

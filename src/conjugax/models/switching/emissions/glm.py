@@ -15,12 +15,12 @@ from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema, Support
 from conjugax.energy.blocks.parameters import Optimized
 from conjugax.energy.factors.base import AbstractEvidence
-from conjugax.energy.factors.gates import GeneralizedLinear, affine
 from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import LogitWeights, Parameter, Params
 from conjugax.models.priors import Blocks
 from conjugax.models.switching.components import AbstractEmission, Probabilities
 from conjugax.models.switching.emissions.discrete import Categorical, Poisson
+from conjugax.models.switching.gates import GeneralizedLinear, affine
 from conjugax.registry import register
 from conjugax.runtime.settings import check_positive
 

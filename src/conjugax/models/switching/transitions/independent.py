@@ -17,12 +17,12 @@ from conjugax.energy.blocks.parameters import Optimized
 from conjugax.energy.blocks.states import Causal, IndependentStates
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors.base import AbstractEvidence
-from conjugax.energy.factors.gates import Gate, log_gate
 from conjugax.errors import ModelError
 from conjugax.models.base import Values
 from conjugax.models.parameters import LogitWeights, Parameter, Params
 from conjugax.models.priors import Blocks, Factors, even_dirichlet_block
 from conjugax.models.switching.components import AbstractTransition
+from conjugax.models.switching.gates import Gate, log_gate
 from conjugax.runtime.settings import check_layers, check_positive
 
 _WIDEST = 4096

@@ -9,14 +9,6 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.data.schema import Schema
-from conjugax.energy.blocks.semi_markov import (
-    Durations,
-    SemiMarkovStates,
-    duration_law,
-    further_frames,
-    other_states,
-    visit_durations,
-)
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors.base import Factor
 from conjugax.energy.factors.markov import InitialState, Transitions
@@ -25,6 +17,14 @@ from conjugax.models.base import Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.priors import Blocks, Factors, even_dirichlet_block
 from conjugax.models.switching.components import AbstractTransition
+from conjugax.models.switching.transitions.visits import (
+    Durations,
+    SemiMarkovStates,
+    duration_law,
+    further_frames,
+    other_states,
+    visit_durations,
+)
 from conjugax.runtime.settings import check_count
 
 _Visit = tuple[Array, Array]  # the state, and the frames for which it will go on

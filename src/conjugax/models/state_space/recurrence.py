@@ -17,7 +17,7 @@ from conjugax.energy.belief import Beliefs
 from conjugax.energy.factors.base import AbstractFactor
 
 
-class Gate(NamedTuple):
+class StickBreaking(NamedTuple):
     """w and b, as [from, to]. The diagonals have no effect."""
 
     weights: Float[Array, "K K M"]
@@ -48,7 +48,9 @@ class Gate(NamedTuple):
 
 @final
 class Recurrence(AbstractFactor):
-    """Σ_t log p(state[t + 1] | state[t], x[t]). The blocks are varying `MarkovStates`, the latent and a `Gate`.
+    """Σ_t log p(state[t + 1] | state[t], x[t]).
+
+    The blocks are varying `MarkovStates`, the latent and a `StickBreaking`.
 
     Its bound is a maximum over quadratics in x, so it is convex in the latent's statistics, and the message is
     a Gaussian potential with which the bound cannot fall.
