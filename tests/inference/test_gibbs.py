@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import conjugax as cx
 from conjugax.data.batch import Batch, Gaps
+from conjugax.energy.blocks.hdp import HierarchicalTransitions
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Energy
@@ -13,7 +14,6 @@ from conjugax.energy.factors.markov import InitialState, Transitions
 from conjugax.energy.factors.regression import Regression
 from conjugax.families import MNIW, Dirichlet
 from conjugax.inference.conjugate.gibbs import split_r_hat
-from conjugax.models.switching.transitions.hdp import HierarchicalTransitions
 from tests.inference.geweke import geweke_scores
 from tests.models.oracles import separated
 

@@ -15,12 +15,12 @@ from jax.scipy.special import digamma, gammaln
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from conjugax.energy.belief import Belief
+from conjugax.energy.blocks.hdp import HierarchicalTransitions
 from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal, Global
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.base import Factor, Prior
 from conjugax.errors import ModelError
 from conjugax.families import Beta, Dirichlet, Gamma
-from conjugax.models.switching.transitions.hdp import HierarchicalTransitions
 
 
 def blocks_with_zeros(energy: Energy, values: Mapping[str, PyTree]) -> dict[str, AbstractGlobal]:

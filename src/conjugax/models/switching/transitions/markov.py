@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from conjugax.data.schema import Schema
+from conjugax.energy.blocks.hdp import HierarchicalTransitions
 from conjugax.energy.blocks.parameters import AbstractGlobal, Optimized
 from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Inferred
@@ -19,7 +20,6 @@ from conjugax.models.parameters import LogitWeights, Parameter, Params
 from conjugax.models.priors import Blocks, Factors, dirichlet_block, even_dirichlet_block
 from conjugax.models.switching.components import AbstractTransition
 from conjugax.models.switching.gates import GatedTransitions, log_transitions
-from conjugax.models.switching.transitions.hdp import HierarchicalTransitions
 from conjugax.registry import register
 from conjugax.runtime.settings import check_positive
 
