@@ -10,7 +10,7 @@ import conjugax as cx
 from conjugax.chains import BandedGaussianChain, DiscreteChain, native
 from conjugax.chains.recursion import FORMS, Recursion, choose_form
 from conjugax.data.prepare import for_training
-from conjugax.fitting.fitted import double_precision
+from conjugax.fitting.plan import double_precision
 from conjugax.inference.conjugate.sweep import State, sweep
 from tests.chains.discrete_oracles import forward_backward, score
 from tests.chains.gaussian_oracles import assert_all_close, dense_moments, stiff_random_walk

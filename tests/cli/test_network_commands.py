@@ -151,7 +151,7 @@ def test_rolls_in_a_mat_file_are_validated_on_another_variable_and_write_midi():
 
 
 def has_trained(checkpoint):
-    return checkpoint.exists() and b'"position/' in checkpoint.read_bytes()
+    return checkpoint.exists() and b"/position/" in checkpoint.read_bytes()
 
 
 def test_a_killed_fit_resumes_to_the_same_motion_under_its_column_names(monkeypatch):

@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal, assert_index_equal, assert_series
 import conjugax as cx
 from conjugax.data.schema import Schema
 from conjugax.errors import DataError
-from conjugax.fitting.naming import Names
+from conjugax.fitting.export import Names
 from conjugax.fitting.results import Posterior
 from tests.models.oracles import separated
 

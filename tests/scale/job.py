@@ -52,5 +52,7 @@ if __name__ == "__main__":
     for name, fitted in fits("64K").items():
         fitted.save(f"{name}.cjx")
     if hosts.index() == 1:  # it is killed in the command's third iteration
-        loop._check = lambda history: len(history) == 3 and os.kill(os.getpid(), signal.SIGKILL)
+        loop._check_objective = lambda history, advice: (
+            len(history) == 3 and os.kill(os.getpid(), signal.SIGKILL)
+        )
     main(COMMAND.split())

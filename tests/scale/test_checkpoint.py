@@ -1,10 +1,13 @@
 """An interrupted fit carries on to the very result of an unbroken one."""
 
+import json
+
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import conjugax as cx
-from conjugax.errors import FileError
+from conjugax.errors import ConjugaxWarning, FileError
 from conjugax.inference import checkpoint
 
 rng = np.random.default_rng(0)
@@ -59,6 +62,44 @@ def test_mean_field_resumes_with_its_local_statistics_even_from_disk(tmp_path):
         cx.fit(model, y, **settings | {"memory": "1G"}, checkpoint=file)
     assert_identical(cx.fit(model, y, **settings, checkpoint=file), cx.fit(model, y, **settings))
     assert not list(tmp_path.iterdir())
+
+    interrupted(2, model, y, **settings, checkpoint=file)
+    settings["memory"] = "1G"
+    with pytest.warns(ConjugaxWarning, match="Starting again"):
+        again = cx.fit(model, y, **settings, checkpoint=checkpoint.Kept(file, overwrite=True))
+    assert_identical(again, cx.fit(model, y, **settings))
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_cross_validation_resumes_from_one_file(tmp_path, monkeypatch):
+    settings = {"models": [MODEL], "data": [Y, Y[::-1]], "folds": 2, "method": cx.EM(3, 0)}
+    whole = cx.cross_validate(**settings)
+    file = tmp_path / "folds.ckpt"
+
+    def stop(done, total):
+        if done == total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cx.cross_validate(**settings, checkpoint=file, progress=stop)
+    assert list(tmp_path.iterdir()) == [file]
+    with pytest.raises(FileError, match="whose folds differed"):
+        cx.cross_validate(**settings | {"folds": 3}, checkpoint=file)
+    monkeypatch.setattr(cx.EM, "step", None)
+    monkeypatch.setattr(cx.HMM, "initialize", None)
+    np.testing.assert_array_equal(cx.cross_validate(**settings, checkpoint=file).scores, whole.scores)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_checkpoint_in_an_earlier_layout_is_refused_even_for_the_same_fit(tmp_path):
+    file = tmp_path / "fit.ckpt"
+    interrupted(1, MODEL, Y, method=cx.EM(6, 0), checkpoint=file)
+    with safetensors.safe_open(file, "numpy") as opened:
+        identity = json.loads(opened.metadata()["checkpoint"]) | {"version": "1"}
+    metadata = {"checkpoint": json.dumps(identity), "statistics": ""}
+    safetensors.numpy.save_file({"start/0": np.zeros(0)}, file, metadata)
+    with pytest.raises(FileError, match="whose version of conjugax differed"):
+        cx.fit(MODEL, Y, method=cx.EM(6, 0), checkpoint=file)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import pytest
 import conjugax as cx
 from conjugax.data import dataset
 from conjugax.data.prepare import for_training
-from conjugax.fitting.planning import planned
 from tests.scale import long_sequences
 
 TINY = "64K"
@@ -148,7 +147,7 @@ def test_a_chain_that_sums_its_statistics_as_it_goes_is_cut_later(x64):
     gappy = np.where(np.arange(2000)[:, None] == 7, np.nan, complete)
 
     def pieces(frames, purpose):
-        return len(planned(model, for_training(model.needs, frames, {}, False, "16M"), purpose).pieces)
+        return len(model.batched(for_training(model.needs, frames, {}, False, "16M"), purpose).pieces)
 
     assert pieces(complete, "sums") == 1
     assert min(pieces(gappy, "sums"), pieces(complete, "frames")) > 1
@@ -156,4 +155,4 @@ def test_a_chain_that_sums_its_statistics_as_it_goes_is_cut_later(x64):
 
 def test_ten_minutes_under_a_hundred_switching_states_are_not_cut(x64):
     model, frames = cx.SLDS(100, 4), np.float32(switching(12_000))
-    assert len(planned(model, for_training(model.needs, frames, {}, False, None), "sums").pieces) == 1
+    assert len(model.batched(for_training(model.needs, frames, {}, False, None), "sums").pieces) == 1

@@ -2,9 +2,7 @@
 
 import itertools
 import os
-import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +10,13 @@ import scipy.sparse
 
 from conjugax.data.prepare import for_training
 from conjugax.data.sequences import Part, Rows, Sequences
-from conjugax.errors import DataError, ModelError, UnusedStatesWarning
+from conjugax.errors import DataError, ModelError
 from conjugax.fitting.fit import fit_prepared
-from conjugax.fitting.plan import count_categories, with_categories
-from conjugax.inference.checkpoint import Kept, discard
+from conjugax.fitting.plan import count_categories, prepare
+from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel
+from conjugax.registry import describe
 from conjugax.runtime.memory import Memory
 from conjugax.runtime.settings import check_count, check_seed
 
@@ -30,6 +29,7 @@ class CrossValidation(NamedTuple):
     """Held-out log likelihoods, in nats a frame.
 
     Attributes:
+        models: the candidates.
         scores: (models, folds).
         kinds: for each model, whether its scores are exact or bounds. A bound undervalues its model.
     """
@@ -82,11 +82,20 @@ def cross_validate(
     """Fits each model without each fold of the data, and scores it on that fold.
 
     A fold holds whole sequences if there are at least `folds` of them, and otherwise one stretch of each. Where
-    every model has independent rows, it holds random rows. The other arguments are those of `fit`.
+    every model has independent rows, it holds random rows.
 
     Args:
         models: the candidates, simplest first.
-        checkpoint: each fit keeps its own beside this path, until all are done.
+        data: as in `fit`.
+        folds: how many parts to divide them into.
+        method: one for all the models; by default each model's own.
+        seed: of the folds and of every fit.
+        inputs: as in `fit`.
+        noise: as in `fit`.
+        confidence: as in `fit`.
+        restarts: for each fit.
+        memory: as in `fit`.
+        checkpoint: a file in which to keep the progress of all the fits, until they are done.
         progress: called with the fits done and their number.
     """
     check_count("folds", folds, least=2)
@@ -101,31 +110,31 @@ def cross_validate(
     given = {"data": whole.sequences, **whole.covariates}
     parts = _folds(whole.sequences.lengths, folds, all(model.needs.independent for model in models), seed)
 
-    scores, kinds = np.zeros((len(models), folds)), [""] * len(models)
-    for done, (row, column) in enumerate(np.ndindex(scores.shape), 1):
-        rest = [piece for fold in parts if fold is not parts[column] for piece in fold]
-        with warnings.catch_warnings(action="ignore", category=UnusedStatesWarning):
-            needs = models[row].needs
-            covariates = _cut(given, rest)
-            training = for_training(needs, covariates.pop("data"), covariates, True, memory)
-            training = with_categories(needs, training, count_categories(whole))
-            kept = _beside(checkpoint, done)
-            fitted = fit_prepared(models[row], training, None, method, seed, None, restarts, kept, None)
-        score = fitted.log_likelihood(**_cut(given, parts[column]), memory=memory)
-        scores[row, column], kinds[row] = score.per_frame, "bound" if kinds[row] == "bound" else score.kind
-        if progress is not None:
-            progress(done, scores.size)
-    if checkpoint is not None and not isinstance(checkpoint, Kept):
-        discard(checkpoint)
+    scores = np.zeros((len(models), folds))
+    kinds = [""] * len(models)
+    identity = {"model": describe(models), "method": describe(method), "seed": seed, "restarts": restarts}
+    with Checkpoint.opened(checkpoint, False, data=whole, **identity, folds=folds) as opened:
+        for done, (row, column) in enumerate(np.ndindex(scores.shape), 1):
+            model = models[row]
+            rest = _cut(given, [piece for fold in parts if fold is not parts[column] for piece in fold])
+            prepared = prepare(
+                model,
+                rest.pop("data"),
+                rest,
+                keep_outliers=True,
+                memory=memory,
+                categories=count_categories(whole),
+            )
+            fitted = fit_prepared(
+                model, prepared, method or model.default_method, seed, None, restarts, opened
+            )
+            score = fitted.log_likelihood(**_cut(given, parts[column]), memory=memory)
+            scores[row, column] = score.per_frame
+            if kinds[row] != "bound":
+                kinds[row] = score.kind
+            if progress is not None:
+                progress(done, scores.size)
     return CrossValidation(models, scores, tuple(kinds))
-
-
-def _beside(checkpoint: str | os.PathLike[str] | None, number: int) -> Kept | None:
-    if checkpoint is None:
-        return None
-    return Kept(
-        Path(f"{os.fspath(checkpoint)}.fold{number}"), isinstance(checkpoint, Kept) and checkpoint.overwrite
-    )
 
 
 def _folds(lengths: Sequence[int], count: int, independent: bool, seed: int) -> list[Fold]:
@@ -143,7 +152,8 @@ def _folds(lengths: Sequence[int], count: int, independent: bool, seed: int) -> 
         for index, length in enumerate(lengths):
             edges = itertools.pairwise(np.linspace(0, length, count + 1).astype(int).tolist())
             for stretches, (start, stop) in zip(folds, edges, strict=True):
-                stretches += [(index, slice(start, stop))] * (stop > start)
+                if stop > start:
+                    stretches.append((index, slice(start, stop)))
     if not all(folds):
         raise DataError(f"{sum(lengths)} frames are too few for {count} folds.")
     return folds

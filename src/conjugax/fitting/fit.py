@@ -1,37 +1,39 @@
-"""The front door."""
+"""Fitting a model: prepare the data, run the method from each start, and keep the best run."""
 
-import contextlib
+import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+import scipy
+from jaxtyping import PRNGKeyArray
+
 from conjugax.data.dataset import Dataset
-from conjugax.data.prepare import for_training
-from conjugax.errors import ConjugaxWarning, ModelError, UnusedStatesWarning
-from conjugax.fitting.asking import key_of
-from conjugax.fitting.fitted import Fitted, double_precision
-from conjugax.fitting.outcome import outcome_of
-from conjugax.fitting.plan import for_validation, with_categories
-from conjugax.fitting.runners import runner
-from conjugax.fitting.runs import runs_of
-from conjugax.fitting.size import check_size
-from conjugax.inference import Gibbs
+from conjugax.data.schema import Schema
+from conjugax.errors import FitError, ModelError, UnusedStatesWarning
+from conjugax.fitting import queries
+from conjugax.fitting.fitted import Fitted
+from conjugax.fitting.plan import Prepared, double_precision, prepare
+from conjugax.inference import loop
 from conjugax.inference.checkpoint import Checkpoint
-from conjugax.inference.gradient.stochastic import AbstractStochastic
+from conjugax.inference.devices import check_same_settings, is_shared
+from conjugax.inference.loop import Run
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel, Values
-from conjugax.models.parameters import checked
-from conjugax.registry import describe
-from conjugax.runtime import hosts
+from conjugax.models.parameters import Params, checked, relabel
+from conjugax.registry import describe, registered
 from conjugax.runtime.memory import Memory
+from conjugax.runtime.messages import called, note
+from conjugax.runtime.progress import Progress, as_part, from_counter, no_progress
 from conjugax.runtime.settings import check_count
 
-_BATCHING = "memory budget, devices or processes"
+Init = Fitted | Mapping[str, Any] | None
 _MOST_RESTARTS = 10_000
 
 
-@double_precision()
 def fit(
     model: AbstractModel,
     data: Any,
@@ -43,7 +45,7 @@ def fit(
     weights: Any = None,
     noise: Any = None,
     confidence: Any = None,
-    init: Fitted | Mapping[str, Any] | None = None,
+    init: Init = None,
     validation: Any = None,
     restarts: int = 1,
     keep_outliers: bool = False,
@@ -82,74 +84,118 @@ def fit(
         raise ModelError(
             f"The first argument must be a model, such as HMM(num_states=3); got {type(model).__name__}."
         )
-    covariates = {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise}
-    covariates["confidence"] = confidence
-    distributed = distributed and hosts.count() > 1
-    dataset = for_training(model.needs, data, covariates, keep_outliers, memory, distributed)
-    dataset = with_categories(model.needs, dataset, _categories_of(model, init))
-    held_out = _validation_data(model, dataset, validation)
-    if held_out is not None:
-        dataset = with_categories(model.needs, dataset, held_out.schema.categories)
-    return fit_prepared(model, dataset, held_out, method, seed, init, restarts, checkpoint, progress)
-
-
-@double_precision()
-def fit_prepared(
-    model: AbstractModel,
-    dataset: Dataset,
-    held_out: Dataset | None,
-    method: Method | None,
-    seed: int,
-    init: Fitted | Mapping[str, Any] | None,
-    restarts: int,
-    checkpoint: str | os.PathLike[str] | None,
-    progress: Callable[[int, int], None] | None,
-) -> Fitted:
-    """`fit`, on data that have been checked and standardised."""
-    check_count("restarts", restarts, most=_MOST_RESTARTS)
+    prepared = prepare(
+        model,
+        data,
+        {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise, "confidence": confidence},
+        validation=validation,
+        keep_outliers=keep_outliers,
+        memory=memory,
+        distributed=distributed,
+        categories=_categories_in(init, model),
+    )
+    training = prepared.training
     method = model.default_method if method is None else method
-    key = key_of(seed)
-    distributed = dataset.own is not None
-    check_size(model, dataset.schema)
-    given = None if init is None else _given_start(model, init, dataset)
-    running = runner(model, method, dataset, held_out, given)
-    method = running.method
-    chains = method.chains if isinstance(method, Gibbs) else 1
-    if restarts > 1 and (chains > 1 or init is not None):
-        raise ModelError(
-            "restarts tries several initialisations, so it does not go with `init` or with several chains."
-        )
-
     settings = {"model": describe(model), "method": describe(method), "seed": seed, "restarts": restarts}
-    if distributed and len(set(hosts.gather(repr(settings)))) > 1:
-        raise ModelError("The processes were given different models or settings. Give them all the same.")
-    with contextlib.ExitStack() as stack:
-        kept = None
-        if checkpoint is not None:
-            batching = hosts.gather(running.batching) if distributed else running.batching
-            identity = {
-                "data": dataset,
-                **settings,
-                "validation": held_out,
-                "start": given,
-                _BATCHING: batching,
-            }
-            kept = stack.enter_context(Checkpoint.opened(checkpoint, distributed, **identity))
-        runs = runs_of(model, running, given, key, chains * restarts, kept, progress)
-        fitted = outcome_of(model, method, runs, dataset)
-    if isinstance(method, AbstractStochastic) and (concern := method.concern(fitted.diagnostics)):
-        warnings.warn(concern, ConjugaxWarning, stacklevel=5)
+    check_same_settings(settings, training)
+    start = _given_start(model, init, training.schema)
+    with Checkpoint.opened(
+        checkpoint,
+        is_shared(training),
+        data=training,
+        **settings,
+        validation=prepared.validation,
+        start=start,
+    ) as opened:
+        fitted = fit_prepared(model, prepared, method, seed, init, restarts, opened, from_counter(progress))
+        fitted = with_usage(fitted, prepared)
     if fitted.usage is not None and model.underuses(fitted.usage):
         warnings.warn(
             f"{len(fitted.unused_states)} of the {model.needs.num_labels} states are unused: "
             f"{', '.join(map(str, fitted.unused_states))}. The data support fewer than were allowed.",
             UnusedStatesWarning,
-            stacklevel=5,
+            stacklevel=2,
         )
     return fitted
 
 
-def _categories_of(model: AbstractModel, init: Fitted | Mapping[str, Any] | None) -> int:
+@double_precision()
+def fit_prepared(
+    model: AbstractModel,
+    prepared: Prepared,
+    method: Method,
+    seed: int = 0,
+    init: Init = None,
+    restarts: int = 1,
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = no_progress,
+) -> Fitted:
+    """The second half of `fit`, whose arguments these are. It adds its runs to the checkpoint, and finds no `usage`."""
+    data = prepared.training
+    checkpoint = checkpoint or Checkpoint()
+    check_count("restarts", restarts, most=_MOST_RESTARTS)
+    _check_method(method, model, data.schema)
+    method = method.planned(model, data)
+    if restarts > 1 and (method.num_chains > 1 or init is not None):
+        raise ModelError(
+            "restarts tries several initialisations, so it does not go with `init` or with several chains."
+        )
+    given = _given_start(model, init, data.schema)
+
+    runs = []
+    count = restarts * method.num_chains
+    for index in range(count):
+        start_key, run_key = jax.random.split(jax.random.fold_in(queries.key_of(seed), index))
+        trainer = model.trainer(method, data, prepared.validation, run_key, given)
+        checkpoint.next_run()
+        start = _initial(model, data, start_key, checkpoint) if given is None else given
+        runs.append(loop.run(trainer, start, as_part(progress, index, count), checkpoint))
+    progress(loop.STAGE, count * trainer.iterations, count * trainer.iterations)
+
+    best = max(runs, key=lambda run: max(run.validation_history, default=run.history[-1]))
+    chains = runs if method.num_chains > 1 else [best]
+    if concern := method.concern(best.diagnostics):
+        note(concern)
+    return Fitted(
+        model,
+        _params(model, best.values, data.schema),
+        dataclasses.replace(data.schema, gaps=False, noise=False),
+        method.recorded(),
+        np.array(best.history) + data.log_jacobian,
+        np.array(best.validation_history),
+        method.converged(chains),
+        draws=_draws(model, method, chains, best, data),
+        diagnostics=best.diagnostics,
+    )
+
+
+@double_precision()
+def with_usage(fitted: Fitted, prepared: Prepared) -> Fitted:
+    """The fit, with each state's share of the training frames if it has states."""
+    count = fitted.model.needs.num_labels
+    if not count:
+        return fitted
+    data = fitted.model.batched(prepared.training, "frames")
+    pieces = data.cores(queries.ask("states", fitted.model, fitted.values, data))
+    frames = data.total(sum(np.bincount(states, minlength=count) for _, states in pieces))
+    return dataclasses.replace(fitted, usage=frames / frames.sum())
+
+
+def _check_method(method: Any, model: AbstractModel, schema: Schema) -> None:
+    if not isinstance(method, Method):
+        problem = f"{method!r} cannot fit this {type(model).__name__}: it is not a method."
+    elif objection := model.objection(method, schema):
+        name = called(f"{type(method).__name__}()").removesuffix("()")
+        problem = f"{name} cannot fit this {type(model).__name__}: {objection}."
+    else:
+        return
+    kinds: list[Any] = registered(Method)  # type: ignore[type-abstract]
+    usable = sorted(called(f"{kind.__name__}()") for kind in kinds if not model.objection(kind(), schema))
+    raise ModelError(f"{problem} These can: {', '.join(usable)}.")
+
+
+def _categories_in(init: Init, model: AbstractModel) -> int:
+    """The size of the params' axis of categories, if they have one."""
     params = init.params if isinstance(init, Fitted) else init
     declared = model.parameters()
     if model.needs.support != "category" or declared is None or not isinstance(params, Mapping):
@@ -157,29 +203,81 @@ def _categories_of(model: AbstractModel, init: Fitted | Mapping[str, Any] | None
     return checked(declared, params, model.sizes())[1].get("categories", 0)
 
 
-def _given_start(model: AbstractModel, init: Fitted | Mapping[str, Any], data: Dataset) -> Values:
-    params = init.params if isinstance(init, Fitted) else init
-    if not isinstance(params, Mapping):
-        raise ModelError(f"init must be a Fitted or a dict of params, not {type(init).__name__}.")
-    if (
-        isinstance(init, Fitted)
-        and None not in (init.columns, data.schema.columns)
-        and init.columns != data.schema.columns
-    ):
-        raise ModelError(
-            f"init was fitted on the columns {init.columns}; give the data those, in that order."
-        )
-    if (declared := model.parameters()) is not None:
-        params, _ = checked(declared, params, {**data.schema.sizes, **model.sizes()})
-    return model.from_params(params, data.schema)
-
-
-def _validation_data(model: AbstractModel, training: Dataset, validation: Any) -> Dataset | None:
-    if validation is None:
+@double_precision()
+def _given_start(model: AbstractModel, init: Init, schema: Schema) -> Values | None:
+    if init is None:
         return None
-    covariates = dict(validation) if isinstance(validation, dict) else {"data": validation}
-    if "data" not in covariates:
-        raise ModelError("A dict given as validation needs the key 'data'.")
-    return for_validation(
-        model.needs, training.schema, covariates.pop("data"), covariates, training.plan.memory
-    )
+    if isinstance(init, Fitted):
+        if None not in (init.columns, schema.columns) and init.columns != schema.columns:
+            raise ModelError(
+                f"init was fitted on the columns {init.columns}; give the data those, in that order."
+            )
+        init = init.params
+    if not isinstance(init, Mapping):
+        raise ModelError(f"init must be a Fitted or a dict of params, not {type(init).__name__}.")
+    if (declared := model.parameters()) is not None:
+        init, _ = checked(declared, init, {**schema.sizes, **model.sizes()})
+    return model.from_params(init, schema)
+
+
+def _initial(model: AbstractModel, data: Dataset, key: PRNGKeyArray, checkpoint: Checkpoint) -> Values:
+    """The model's own start, which is not computed again after an interruption."""
+    # A file holds only arrays. The structure of the values comes back through params, which have names.
+    if params := checkpoint.restore_named("structure"):
+        return checkpoint.restore("start", model.from_params(params, data.schema))[0]
+    leaves, structure = jax.tree.flatten(model.initialize(data, key))
+    start = jax.tree.unflatten(structure, data.agreed(leaves))  # processes may round differently
+    if checkpoint.enabled:
+        checkpoint.store_named("structure", model.to_params(jax.device_get(start), data.schema))
+        checkpoint.store("start", [start])
+        checkpoint.write()
+        checkpoint.mark_due()
+    return start
+
+
+def _params(model: AbstractModel, values: Values, schema: Schema) -> Params:
+    params = {
+        name: np.array(array) for name, array in model.to_params(jax.device_get(values), schema).items()
+    }
+    for name, array in params.items():
+        if not np.isfinite(array).all():
+            raise FitError(
+                f"The fitted {name!r} is not finite. Pass the data as float64, or use a smaller model."
+            )
+    return params
+
+
+def _draws(model: AbstractModel, method: Method, chains: Sequence[Run], best: Run, data: Dataset) -> Params:
+    """Each param and the log likelihood, by (chain, draw), with every chain's states numbered as the best one's."""
+    if not best.draws:
+        return {}
+    stacked = []
+    for chain in chains:
+        draws = _stacked([_params(model, values, data.schema) for values in chain.draws])
+        stacked.append(draws if chain is best else _renumbered(draws, model, chain.values, best.values, data))
+    histories = np.array([chain.history for chain in chains]) + data.log_jacobian
+    return {**_stacked(stacked), "log_likelihood": histories[:, list(method.draw_iterations())]}
+
+
+def _stacked(parts: Sequence[Params]) -> Params:
+    return {name: np.stack([part[name] for part in parts]) for name in parts[0]}
+
+
+def _renumbered(
+    draws: Params, model: AbstractModel, values: Values, reference: Values, data: Dataset
+) -> Params:
+    """A chain's draws, with its states paired with those under `reference` for the greatest overlap."""
+    declared = model.parameters() or {}
+    count = model.needs.num_labels
+    if not count or not any("states" in parameter.axes for parameter in declared.values()):
+        return draws
+    data = model.batched(data, "frames")
+    overlap = np.zeros((count, count))
+    for pair in zip(queries.paths(model, reference, data), queries.paths(model, values, data), strict=True):
+        np.add.at(overlap, pair, 1)
+    _, order = scipy.optimize.linear_sum_assignment(data.total(overlap), maximize=True)
+    # Zeros that came from `init` tell the states apart, and must stay where they are.
+    zeros = {name: array == 0 for name, array in _params(model, values, data.schema).items()}
+    if any(np.any(moved != zeros[name]) for name, moved in relabel(declared, zeros, order).items()):
+        return draws
+    return relabel(declared, draws, order, lead=1)

@@ -1,11 +1,11 @@
 """A model with its parameters, and the questions that it answers."""
 
-import contextlib
 import dataclasses
 import functools
+import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,38 +17,43 @@ from conjugax.data.schema import Schema
 from conjugax.data.sequences import Sequences, read
 from conjugax.data.validate import check_values, future_inputs_of
 from conjugax.errors import DataError, ModelError
-from conjugax.fitting import model_file, queries
-from conjugax.fitting.asking import ask, completion, finite, for_queries, futures, key_of, likelihood
-from conjugax.fitting.naming import Names, to_xarray
-from conjugax.fitting.planning import Purpose
-from conjugax.fitting.record import Record
+from conjugax.fitting import export, model_file, queries
+from conjugax.fitting.export import Names
+from conjugax.fitting.plan import double_precision
+from conjugax.fitting.queries import finite, key_of
 from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section
 from conjugax.inference.conjugate.gibbs import split_r_hat
-from conjugax.models.base import AbstractModel, Values
+from conjugax.models.base import AbstractModel, Purpose, Values
 from conjugax.models.parameters import checked
 from conjugax.runtime.settings import check_count, check_output
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+_SHARED_ARGUMENTS = {
+    "data": "one sequence or a list of them, as `fit` takes. A list gives a list. NaN is a missing cell.",
+    "seed": "of whatever is random.",
+    "samples": "for a model with networks, how many draws to average over.",
+    "keep_names": "give pandas objects or, for xarray data, xarray objects, with the data's index and columns.",
+    "known": "whichever of `inputs`, `labels`, `noise` and `confidence` the model takes, and `memory`, as in `fit`.",
+}
 
-@contextlib.contextmanager
-def double_precision() -> Iterator[None]:
-    """Global blocks are float64 and frames keep their type. Only the outermost call may enter this."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        yield
+
+def _query(method: _Method) -> _Method:
+    """Runs a method in double precision, and adds the arguments that queries share to its docstring."""
+    text = inspect.getdoc(method) or ""
+    lines = [text] if "Args:" in text else [text, "", "Args:"]
+    for name in inspect.signature(method).parameters:
+        if name in _SHARED_ARGUMENTS:
+            lines.append(f"    {name}: {_SHARED_ARGUMENTS[name]}")
+    method.__doc__ = "\n".join(lines)
+    return double_precision()(method)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Fitted(Record):
-    """A model with its parameters, as `fit` and `load` return it.
-
-    A query takes one sequence and returns one result, or a list and returns a list. NaN is a missing cell.
-    Results are NumPy arrays in the user's units. Each query also takes, by keyword, whichever of `inputs`,
-    `labels`, `noise` and `confidence` the model does, in the same form as the data, and a `memory` budget
-    for its work, as `fit` does. Models with networks answer by averaging `samples` draws, which follow from `seed`.
-
-    With `keep_names=True` a result has the index and the column names of its data. It is a pandas object or, for
-    xarray data, an xarray object.
+class Fitted(model_file.Contents):
+    """A model with its parameters, as `fit` and `load` return it. Results are NumPy arrays in the user's units.
 
     Attributes:
+        model: what was fitted.
         params: named arrays in the user's units; each model lists its own.
         method: what fitted them, if anything did.
         history: the method's objective in each iteration, in nats, for all the training data.
@@ -63,7 +68,12 @@ class Fitted(Record):
 
     @classmethod
     def from_params(cls, model: AbstractModel, params: Mapping[str, Any]) -> Self:
-        """A model with known parameters, named and shaped as in `params`."""
+        """A model with known parameters.
+
+        Args:
+            model: such as `HMM(num_states=2)`.
+            params: arrays in the user's units, named and shaped as the model documents them.
+        """
         if (declared := model.parameters()) is None:
             raise ModelError(
                 f"{type(model).__name__} does not declare its `parameters`, so they cannot be checked."
@@ -72,7 +82,8 @@ class Fitted(Record):
         return cls(model, arrays, model.schema_of(sizes))
 
     def __repr__(self) -> str:
-        text = f"Fitted {self.model!r} of {self.schema.features} column{'s' * (self.schema.features > 1)}"
+        columns = "1 column" if self.schema.features == 1 else f"{self.schema.features} columns"
+        text = f"Fitted {self.model!r} of {columns}"
         if self.method is not None:
             outcome = "converged" if self.converged else "did not converge"
             text += f": {type(self.method).__name__} {outcome} in {len(self.history)} iterations"
@@ -88,84 +99,82 @@ class Fitted(Record):
         """The states that no training frame was given."""
         return [] if self.usage is None else np.flatnonzero(self.usage == 0).tolist()
 
-    @double_precision()
+    @_query
     def states(
-        self,
-        data: Any,
-        *,
-        seed: int = 0,
-        samples: int | None = None,
-        keep_names: bool = False,
-        **covariates: Any,
+        self, data: Any, *, seed: int = 0, samples: int | None = None, keep_names: bool = False, **known: Any
     ) -> Any:
         """One label for each frame, (T,). Each model says how it is chosen."""
-        dataset = self._dataset(data, covariates)
-        states = dataset.join(self._ask("states", dataset, seed, samples))
-        return _as_given(
-            data, dataset, [labels.astype(np.int64) for labels in states], Names.states, keep_names
-        )
+        dataset, paths = self._ask("states", data, seed, samples, known)
+        return _as_given(data, dataset, [path.astype(np.int64) for path in paths], Names.states, keep_names)
 
-    @double_precision()
+    @_query
     def posterior(
-        self,
-        data: Any,
-        *,
-        seed: int = 0,
-        samples: int | None = None,
-        keep_names: bool = False,
-        **covariates: Any,
+        self, data: Any, *, seed: int = 0, samples: int | None = None, keep_names: bool = False, **known: Any
     ) -> Any:
         """The states' `probabilities`, and the latent's `mean` and `covariance`, given the whole sequence."""
-        dataset = self._dataset(data, covariates)
-        posteriors = self._posteriors_from("posterior", dataset, seed, samples)
-        return _as_given(data, dataset, posteriors, Names.posterior, keep_names)
+        dataset, found = self._ask("posterior", data, seed, samples, known)
+        return _as_given(data, dataset, [Posterior(**each) for each in found], Names.posterior, keep_names)
 
-    @double_precision()
+    @_query
     def filter(
-        self,
-        data: Any,
-        *,
-        seed: int = 0,
-        samples: int | None = None,
-        keep_names: bool = False,
-        **covariates: Any,
+        self, data: Any, *, seed: int = 0, samples: int | None = None, keep_names: bool = False, **known: Any
     ) -> Any:
         """As `posterior`, for each frame given only the frames up to it."""
-        dataset = self._dataset(data, covariates)
-        posteriors = self._posteriors_from("filter", dataset, seed, samples)
-        return _as_given(data, dataset, posteriors, Names.posterior, keep_names)
+        dataset, found = self._ask("filter", data, seed, samples, known)
+        return _as_given(data, dataset, [Posterior(**each) for each in found], Names.posterior, keep_names)
 
-    @double_precision()
+    @_query
     def encode(
-        self,
-        data: Any,
-        *,
-        seed: int = 0,
-        samples: int | None = None,
-        keep_names: bool = False,
-        **covariates: Any,
+        self, data: Any, *, seed: int = 0, samples: int | None = None, keep_names: bool = False, **known: Any
     ) -> Any:
         """A code for each frame, (T, code): the mean of its continuous latent, or else its states' probabilities."""
-        dataset = self._dataset(data, covariates)
-        codes = list(map(finite, dataset.join(self._ask("encode", dataset, seed, samples))))
-        return _as_given(data, dataset, codes, Names.codes, keep_names)
+        dataset, codes = self._ask("encode", data, seed, samples, known)
+        return _as_given(data, dataset, list(map(finite, codes)), Names.codes, keep_names)
 
-    @double_precision()
+    @_query
     def reconstruct(
-        self,
-        data: Any,
-        *,
-        seed: int = 0,
-        samples: int | None = None,
-        keep_names: bool = False,
-        **covariates: Any,
+        self, data: Any, *, seed: int = 0, samples: int | None = None, keep_names: bool = False, **known: Any
     ) -> Any:
         """The data, denoised: each frame's expected value given its latent variables, which have seen it."""
-        dataset = self._dataset(data, covariates)
-        frames = self._frames_from("reconstruct", dataset, seed, samples)
-        return _as_given(data, dataset, frames, Names.frames, keep_names)
+        dataset, found = self._ask("reconstruct", data, seed, samples, known)
+        return _as_given(data, dataset, [_frames(each, dataset) for each in found], Names.frames, keep_names)
 
-    @double_precision()
+    @_query
+    def predict(
+        self, data: Any, *, seed: int = 0, samples: int | None = None, keep_names: bool = False, **known: Any
+    ) -> Any:
+        """Each frame's expected value given only the frames before it, shaped like the data."""
+        dataset, found = self._ask("predict", data, seed, samples, known)
+        return _as_given(data, dataset, [_frames(each, dataset) for each in found], Names.frames, keep_names)
+
+    @_query
+    def impute(
+        self, data: Any, *, seed: int = 0, samples: int | None = None, keep_names: bool = False, **known: Any
+    ) -> Any:
+        """The data, with each missing cell replaced by its expected value given all the observed ones."""
+        dataset, found = self._ask("impute", data, seed, samples, known)
+        return _as_given(data, dataset, _filled(dataset, found), Names.frames, keep_names)
+
+    @_query
+    def completions(
+        self, data: Any, draws: int = 10, *, seed: int = 0, keep_names: bool = False, **known: Any
+    ) -> Any:
+        """Several ways to fill the gaps, (draws, T, D). Each is `impute` given one draw of the latent variables.
+
+        Args:
+            draws: how many ways.
+        """
+        check_count("draws", draws)
+        dataset = self.prepare(data, "frames", **known)
+        check_output(draws * sum(dataset.sequences.lengths) * self.schema.features, "draws")
+        ways = (
+            dataset.join(queries.succeeded(self.model.completions(self.values, dataset, key)))
+            for key in jax.random.split(key_of(seed), draws)
+        )
+        frames = _filled(dataset, list(map(np.stack, zip(*ways, strict=True))))
+        return _as_given(data, dataset, frames, Names.completions, keep_names)
+
+    @_query
     def log_likelihood(
         self,
         data: Any,
@@ -173,7 +182,7 @@ class Fitted(Record):
         estimator: str | None = None,
         seed: int = 0,
         samples: int | None = None,
-        **covariates: Any,
+        **known: Any,
     ) -> LogLikelihood:
         """log p(data | params), pooled over a list. It is −inf for data that the model rules out.
 
@@ -182,54 +191,10 @@ class Fitted(Record):
         Args:
             estimator: for a model with networks, "bound" or one of the tighter estimates that it documents.
         """
-        return likelihood(
-            self.model, self._values, self._dataset(data, covariates, "sums"), estimator, seed, samples
-        )
+        dataset = self.prepare(data, "sums", **known)
+        return queries.log_likelihood(self.model, self.values, dataset, estimator, seed, samples)
 
-    @double_precision()
-    def predict(
-        self,
-        data: Any,
-        *,
-        seed: int = 0,
-        samples: int | None = None,
-        keep_names: bool = False,
-        **covariates: Any,
-    ) -> Any:
-        """Each frame's expected value given only the frames before it, shaped like the data."""
-        dataset = self._dataset(data, covariates)
-        frames = self._frames_from("predict", dataset, seed, samples)
-        return _as_given(data, dataset, frames, Names.frames, keep_names)
-
-    @double_precision()
-    def impute(
-        self,
-        data: Any,
-        *,
-        seed: int = 0,
-        samples: int | None = None,
-        keep_names: bool = False,
-        **covariates: Any,
-    ) -> Any:
-        """The data, with each missing cell replaced by its expected value given all the observed ones."""
-        dataset = self._dataset(data, covariates)
-        frames = self._filled(dataset, dataset.join(self._ask("impute", dataset, seed, samples)))
-        return _as_given(data, dataset, frames, Names.frames, keep_names)
-
-    @double_precision()
-    def completions(
-        self, data: Any, draws: int = 10, *, seed: int = 0, keep_names: bool = False, **covariates: Any
-    ) -> Any:
-        """Several ways to fill the gaps, (draws, T, D). Each is `impute` given one draw of the latent variables."""
-        check_count("draws", draws)
-        dataset = self._dataset(data, covariates)
-        check_output(draws * sum(dataset.sequences.lengths) * self.schema.features, "draws")
-        keys = jax.random.split(key_of(seed), draws)
-        ways = (dataset.join(completion(self.model, self._values, dataset, key)) for key in keys)
-        frames = self._filled(dataset, list(map(np.stack, zip(*ways, strict=True))))
-        return _as_given(data, dataset, frames, Names.completions, keep_names)
-
-    @double_precision()
+    @_query
     def forecast(
         self,
         data: Any,
@@ -240,13 +205,15 @@ class Fitted(Record):
         samples: int | None = None,
         future_inputs: Any = None,
         keep_names: bool = False,
-        **covariates: Any,
+        **known: Any,
     ) -> Any:
-        """The `mean`, `variance` and `draws` of the `steps` frames after the data.
+        """The `mean`, `variance` and `draws` of the frames after the data.
 
         The mean and variance are exact where the model has a closed form, and otherwise those of the draws.
 
         Args:
+            steps: how many frames.
+            draws: how many futures to simulate.
             future_inputs: the inputs of the coming frames, (steps, U), for a model that has inputs.
         """
         check_count("steps", steps)
@@ -255,17 +222,18 @@ class Fitted(Record):
             raise ModelError(
                 f"{type(self.model).__name__} has independent rows, so nothing comes next; use `sample`."
             )
-        dataset, forecasts = self._dataset(data, covariates), []
+        dataset = self.prepare(data, "frames", **known)
         lengths = [steps] * len(dataset.sequences.sources)
         check_output(len(lengths) * steps * draws * self.schema.features, "steps", "draws")
         inputs = future_inputs_of(self.schema, future_inputs, lengths, "future_inputs")
-        for found in futures(self.model, self._values, dataset, inputs, draws, seed, samples):
-            mean = self._frames(found.mean, dataset)
+        forecasts = []
+        for found in queries.forecasts(self.model, self.values, dataset, inputs, draws, seed, samples):
+            mean = _frames(found.mean, dataset)
             variance = (found.variance * self.schema.scaling.scale**2).reshape(mean.shape).astype(mean.dtype)
-            forecasts.append(Forecast(mean, variance, self._frames(found.draws, dataset)))
+            forecasts.append(Forecast(mean, variance, _frames(found.draws, dataset)))
         return _as_given(data, dataset, forecasts, Names.forecast, keep_names)
 
-    @double_precision()
+    @_query
     def sample(
         self,
         steps: int | None = None,
@@ -296,13 +264,8 @@ class Fitted(Record):
             coming = self._totals(totals, steps)
         elif self.model.takes_totals and not self.schema.trials:
             raise ModelError("This model was not fitted on counts, so it has no usual total. Give `totals`.")
-        frames, labels = queries.simulate(
-            self.model,
-            self._values,
-            jnp.asarray(coming),
-            jnp.asarray(self._path(states, steps)),
-            key_of(seed),
-        )
+        clamped = jnp.asarray(self._path(states, steps))
+        frames, labels = queries.simulate(self.model, self.values, jnp.asarray(coming), clamped, key_of(seed))
         if return_states and labels is None:
             raise ModelError(f"{type(self.model).__name__} has no discrete states to return.")
         frames = finite(self.schema.scaling.undo(np.asarray(frames)))
@@ -311,7 +274,8 @@ class Fitted(Record):
         path = np.asarray(labels, np.int64) if return_states else None
         if keep_names:
             names = Names.of(drawn, steps, self.schema)
-            drawn, path = names.frames(drawn), None if path is None else names.states(path)
+            drawn = names.frames(drawn)
+            path = None if path is None else names.states(path)
         return drawn if path is None else (drawn, path)
 
     def r_hat(self) -> dict[str, np.ndarray]:
@@ -320,58 +284,51 @@ class Fitted(Record):
 
     def to_arviz(self) -> Any:
         """`draws` as ArviZ inference data. It needs the extra `conjugax[arviz]`."""
-        from conjugax.fitting.arviz_export import to_arviz
-
-        return to_arviz(self._draws(), self.model.parameters() or {}, self.schema)
+        return export.to_arviz(self._draws(), self.model.parameters() or {}, self.schema)
 
     def to_xarray(self) -> Any:
         """`params` as an xarray Dataset, with named axes and the names of the columns. It needs `conjugax[xarray]`."""
-        return to_xarray(self.params, self.model.parameters() or {}, self.schema)
+        return export.to_xarray(self.params, self.model.parameters() or {}, self.schema)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a model file, whole or not at all."""
+        """Writes a model file, whole or not at all.
+
+        Args:
+            path: where; by custom it ends in `.cjx`.
+        """
         model_file.write(self, path)
 
     def with_section(self, name: str, section: Section) -> Self:
-        """A copy that carries `section` in its model file, and has it in `sections` when loaded."""
+        """A copy that carries something of the caller's in its model file.
+
+        Args:
+            name: its key in `sections`, now and when the file is loaded.
+            section: its settings and arrays.
+        """
         return dataclasses.replace(self, sections={**self.sections, name: section})
 
+    # These two have no docstring, so that the reference leaves them out: they serve the package's own pipelines.
+
     @functools.cached_property
-    def _values(self) -> Values:
-        return jax.device_put(self.model.from_params(self.params, self.schema))
+    def values(self) -> Values:
+        with double_precision():
+            return jax.device_put(self.model.from_params(self.params, self.schema))
 
-    def _dataset(self, data: Any, options: Mapping[str, Any], purpose: Purpose = "frames") -> Dataset:
-        if "weights" in options:
+    @double_precision()
+    def prepare(self, data: Any, purpose: Purpose, memory: Any = None, **covariates: Any) -> Dataset:
+        # The result can stand for `data` in any query of that purpose, of any fit to the same training data.
+        if isinstance(data, Dataset):
+            return data
+        if "weights" in covariates:
             raise ModelError("Only `fit` takes weights.")
-        covariates = {name: value for name, value in options.items() if name != "memory"}
-        dataset = for_query(self.model.needs, self.schema, data, covariates, options.get("memory"))
-        return for_queries(self.model, dataset, purpose)
+        return self.model.batched(for_query(self.model.needs, self.schema, data, covariates, memory), purpose)
 
-    def _ask(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> Iterator[Any]:
-        return ask(query, self.model, self._values, dataset, seed, samples)
-
-    def _frames_from(self, query: str, dataset: Dataset, seed: int, samples: int | None) -> list[np.ndarray]:
-        parts = dataset.join(self._ask(query, dataset, seed, samples))
-        return [self._frames(part, dataset) for part in parts]
-
-    def _frames(self, standardised: np.ndarray, dataset: Dataset) -> np.ndarray:
-        frames = finite(self.schema.scaling.undo(standardised).astype(dataset.sequences.dtype))
-        return _shaped(frames, dataset.sequences)
-
-    def _posteriors_from(
-        self, query: str, dataset: Dataset, seed: int, samples: int | None
-    ) -> list[Posterior]:
-        answers = dataset.join(map(dict, self._ask(query, dataset, seed, samples)))
-        return [Posterior(**parts) for parts in answers]
-
-    def _filled(self, dataset: Dataset, parts: list[np.ndarray]) -> list[np.ndarray]:
-        """The data, with its missing cells taken from standardised frames, (..., T, D)."""
-        results = []
-        for source, part in zip(dataset.sequences.sources, parts, strict=True):
-            filled = self._frames(part, dataset)
-            given = _shaped(read(source, slice(0, part.shape[-2])), dataset.sequences)
-            results.append(np.where(np.isnan(given), filled, given).astype(filled.dtype))
-        return results
+    def _ask(
+        self, query: str, data: Any, seed: int, samples: int | None, known: Mapping[str, Any]
+    ) -> tuple[Dataset, list[Any]]:
+        """The prepared data, and the model's answer for each sequence."""
+        dataset = self.prepare(data, "frames", **known)
+        return dataset, dataset.join(queries.ask(query, self.model, self.values, dataset, seed, samples))
 
     def _path(self, states: Any, steps: int) -> np.ndarray:
         if states is None:
@@ -388,9 +345,7 @@ class Fitted(Record):
         if np.shape(totals) not in ((), (steps,)):
             raise DataError(f"totals must be one number, or {steps} of them.")
         column = np.broadcast_to(totals, steps).astype(float)[:, None]
-        check_values(
-            np.nan_to_num(column, nan=np.inf), "count", lambda frame, _: f"The total of frame {frame}"
-        )
+        check_values(np.nan_to_num(column, nan=np.inf), "count", lambda row, _: f"The total of frame {row}")
         return column
 
     def _draws(self) -> Mapping[str, np.ndarray]:
@@ -400,23 +355,44 @@ class Fitted(Record):
 
 
 def load(path: str | os.PathLike[str], *, like: AbstractModel | None = None) -> Fitted:
-    """Reads a model file. It runs no code from the file, so a model of your own is registered or given as `like`."""
+    """Reads a model file. It runs no code from the file.
+
+    Args:
+        path: the file.
+        like: the model, if it is your own and is not registered.
+    """
     return Fitted(**vars(model_file.read(path, like)))
+
+
+def _frames(standardised: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """In the user's units, type and shape."""
+    frames = finite(dataset.schema.scaling.undo(standardised).astype(dataset.sequences.dtype))
+    return _shaped(frames, dataset.sequences)
+
+
+def _filled(dataset: Dataset, parts: list[np.ndarray]) -> list[np.ndarray]:
+    """The data, with its missing cells taken from standardised frames, (..., T, D)."""
+    results = []
+    for source, part in zip(dataset.sequences.sources, parts, strict=True):
+        filled = _frames(part, dataset)
+        given = _shaped(read(source, slice(0, part.shape[-2])), dataset.sequences)
+        results.append(np.where(np.isnan(given), filled, given).astype(filled.dtype))
+    return results
 
 
 def _shaped(frames: np.ndarray, like: Schema | Sequences) -> np.ndarray:
     """From a vector a frame to the user's own shape of one."""
-    return (
-        frames[..., 0] if like.flat else frames.reshape(frames.shape[:-1] + (like.image or frames.shape[-1:]))
-    )
+    if like.flat:
+        return frames[..., 0]
+    return frames.reshape(frames.shape[:-1] + (like.image or frames.shape[-1:]))
 
 
 def _as_given(
-    data: Any, dataset: Dataset, results: list[Any], dress: Callable[[Names, Any], Any], keep_names: bool
+    data: Any, dataset: Dataset, results: list[Any], label: Callable[[Names, Any], Any], keep_names: bool
 ) -> Any:
     """One result for one sequence, and a list for a list."""
     many = dataset.sequences.many
     if keep_names:
         each = zip(data if many else [data], dataset.sequences.lengths, results, strict=True)
-        results = [dress(Names.of(given, length, dataset.schema), result) for given, length, result in each]
+        results = [label(Names.of(given, length, dataset.schema), result) for given, length, result in each]
     return results if many else results[0]

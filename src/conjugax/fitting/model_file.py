@@ -1,5 +1,6 @@
 """The model file: safetensors, with a JSON description in its metadata. See docs/model-file.md."""
 
+import dataclasses
 import importlib.metadata
 import json
 import math
@@ -9,20 +10,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from conjugax.data.schema import Scaling, Schema
 from conjugax.errors import DataError, FileError, ModelError
-from conjugax.fitting.record import Record
+from conjugax.fitting.plan import check_size, double_precision
 from conjugax.fitting.results import Section
-from conjugax.fitting.size import check_size
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel
-from conjugax.models.neural_model import AbstractNeuralModel
-from conjugax.models.parameters import checked
+from conjugax.models.parameters import Params, checked
 from conjugax.registry import UnregisteredError, describe, rebuild
 from conjugax.runtime.atomic import replacing
 from conjugax.runtime.settings import MAX_CATEGORIES, check_count
@@ -32,11 +30,28 @@ MAX_HEADER = 2**26  # bytes: room for the names of the most columns that a model
 _SCHEMA_FIELDS = ("categories", "trials", "columns", "input_columns", "flat", "grey", "image")
 
 
-def write(record: Record, path: str | os.PathLike[str]) -> None:
-    schema = record.schema
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Contents:
+    """All that a model file holds: a model with its parameters, and how they came about. See `Fitted`."""
+
+    model: AbstractModel
+    params: Params
+    schema: Schema
+    method: Method | None = None
+    history: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    validation_history: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    converged: bool = True
+    usage: np.ndarray | None = None
+    draws: Params = dataclasses.field(default_factory=dict)
+    sections: Mapping[str, Section] = dataclasses.field(default_factory=dict)
+    diagnostics: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+
+def write(contents: Contents, path: str | os.PathLike[str]) -> None:
+    schema = contents.schema
     groups: dict[str, Mapping[str, Any]] = {
-        "params": record.params,
-        "draws": record.draws,
+        "params": contents.params,
+        "draws": contents.draws,
         "data": {
             **schema.scaling._asdict(),
             **{f"input_{name}": part for name, part in schema.input_scaling._asdict().items()},
@@ -44,11 +59,11 @@ def write(record: Record, path: str | os.PathLike[str]) -> None:
             "mean_count": schema.mean_count,
         },
         "fit": {
-            "history": record.history,
-            "validation_history": record.validation_history,
-            "usage": record.usage,
+            "history": contents.history,
+            "validation_history": contents.validation_history,
+            "usage": contents.usage,
         },
-        **{f"sections/{name}": section.arrays for name, section in record.sections.items()},
+        **{f"sections/{name}": section.arrays for name, section in contents.sections.items()},
     }
     arrays = {
         f"{group}/{name}": np.array(array, order="C")
@@ -57,15 +72,15 @@ def write(record: Record, path: str | os.PathLike[str]) -> None:
         if array is not None
     }
     description = {
-        "model": describe(record.model),
+        "model": describe(contents.model),
         "data": {name: getattr(schema, name) for name in _SCHEMA_FIELDS},
         "fit": {
-            "method": describe(record.method),
-            "converged": record.converged,
-            "diagnostics": dict(record.diagnostics),
+            "method": describe(contents.method),
+            "converged": contents.converged,
+            "diagnostics": dict(contents.diagnostics),
         },
         "sections": {
-            name: {"version": s.version, "settings": s.settings} for name, s in record.sections.items()
+            name: {"version": s.version, "settings": s.settings} for name, s in contents.sections.items()
         },
     }
     metadata = {name: json.dumps(part) for name, part in description.items()}
@@ -75,14 +90,14 @@ def write(record: Record, path: str | os.PathLike[str]) -> None:
         "checksum": _checksum(metadata, arrays),
         "written_by": importlib.metadata.version("conjugax"),
     }
-    contents = safetensors.numpy.save(arrays, metadata)
-    if (size := int.from_bytes(contents[:8], "little")) > MAX_HEADER:
+    encoded = safetensors.numpy.save(arrays, metadata)
+    if (size := int.from_bytes(encoded[:8], "little")) > MAX_HEADER:
         raise FileError(f"{path}: {_too_large(size)} Shorten the names of the columns.")
     with replacing(path) as temporary:
-        temporary.write_bytes(contents)
+        temporary.write_bytes(encoded)
 
 
-def read(path: str | os.PathLike[str], like: AbstractModel | None = None) -> Record:
+def read(path: str | os.PathLike[str], like: AbstractModel | None = None) -> Contents:
     if not Path(path).is_file():
         raise FileError(f"{path}: there is no such model file. Check the path.")
     try:
@@ -91,12 +106,12 @@ def read(path: str | os.PathLike[str], like: AbstractModel | None = None) -> Rec
             metadata = file.metadata() or {}
             _check_format(metadata, path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
-        record = _record(metadata, arrays, like)
+        contents = _contents(metadata, arrays, like)
         if "checksum" in metadata and metadata["checksum"] != _checksum(metadata, arrays):
             raise FileError(
                 f"{path}: the model file is damaged: its checksum is wrong. Copy or fit it again."
             )
-        return record
+        return contents
     except OSError as error:
         raise FileError(
             f"{path}: cannot read it ({error.strerror or error}). Check its permissions."
@@ -146,9 +161,9 @@ def _check_format(metadata: Mapping[str, str], path: str | os.PathLike[str]) -> 
         )
 
 
-def _record(
+def _contents(
     metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray], like: AbstractModel | None
-) -> Record:
+) -> Contents:
     def group(prefix: str) -> dict[str, np.ndarray]:
         return {
             name.removeprefix(f"{prefix}/"): array
@@ -159,7 +174,9 @@ def _record(
     described, fields, fit, sections = (
         json.loads(metadata[name]) for name in ("model", "data", "fit", "sections")
     )
-    model, schema, params = like or rebuild(described), _schema(group("data"), fields), group("params")
+    model = like or rebuild(described)
+    schema = _schema(group("data"), fields)
+    params = group("params")
     if not isinstance(model, AbstractModel):
         raise ValueError("it describes no model")
     check_size(model, schema)
@@ -167,10 +184,10 @@ def _record(
         params, _ = checked(declared, params, {**schema.sizes, **model.sizes()})
     elif not all(np.isfinite(array).all() for array in params.values()):
         raise ValueError("a parameter is not finite")
-    elif isinstance(model, AbstractNeuralModel):
-        with jax.enable_x64(True):
+    else:
+        with double_precision():
             model.from_params(params, schema)  # refuses a missing weight, or one of another shape
-    record = Record(
+    contents = Contents(
         model,
         params,
         schema,
@@ -186,18 +203,18 @@ def _record(
         },
         {name: float(figure) for name, figure in fit["diagnostics"].items()},
     )
-    _check_fit(record)
-    return record
+    _check_fit(contents)
+    return contents
 
 
-def _check_fit(record: Record) -> None:
-    if not isinstance(record.method, Method | None):
+def _check_fit(contents: Contents) -> None:
+    if not isinstance(contents.method, Method | None):
         raise ValueError("it describes no method")
-    if record.history.ndim != 1 or record.validation_history.ndim != 1:
+    if contents.history.ndim != 1 or contents.validation_history.ndim != 1:
         raise ValueError("the history is not a list")
-    if record.usage is not None and record.usage.shape != (record.model.needs.num_labels,):
+    if contents.usage is not None and contents.usage.shape != (contents.model.needs.num_labels,):
         raise ValueError("the usage does not suit the states")
-    for name, (version, settings, _) in record.sections.items():
+    for name, (version, settings, _) in contents.sections.items():
         if not isinstance(version, int) or not isinstance(settings, Mapping):
             raise ValueError(f"the section {name!r} has no version or no settings")
 

@@ -1,73 +1,104 @@
-"""The compiled halves of the queries: pure functions of a model, its energy, its values and one batch."""
+"""Putting a query to each batch of a data set, in standardised units, and checking the answers."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from conjugax.data.batch import Batch
-from conjugax.energy.belief import Beliefs
-from conjugax.energy.energy import Energy, Inferred
-from conjugax.inference.conjugate.sweep import settle
-from conjugax.inference.method import points
-from conjugax.models.base import AbstractModel, Values
-from conjugax.models.neural_model import AbstractNeuralModel, Encoded
+from conjugax.data.dataset import Dataset
+from conjugax.energy.long_chains import Wanted
+from conjugax.errors import DataError, FitError
+from conjugax.fitting.results import Forecast, LogLikelihood
+from conjugax.models.base import AbstractModel, Answers, Query, Values
+from conjugax.runtime.settings import check_count, check_seed
 
+_MOST_SAMPLES = 100_000
 _DRAWS_AT_ONCE = 50
+# What a piece of a long sequence must know of the later ones, if not their moments. Some queries must know nothing.
+_FROM_LATER_PIECES: dict[str, Wanted | None] = {"states": "mode", "filter": None, "predict": None}
+
+
+def key_of(seed: int, samples: int | None = None) -> PRNGKeyArray:
+    """Checks the settings of something random, and gives its key."""
+    check_seed(seed)
+    if samples is not None:
+        check_count("samples", samples, most=_MOST_SAMPLES)
+    return jax.random.key(seed)
 
 
 def ask(
-    query: Callable[..., PyTree], energy: Energy, values: Values, batch: Batch, *arguments: Any
-) -> tuple[PyTree, Array]:
-    """`query(inferred, *arguments)`, compiled, and the bound, which shows whether inference succeeded."""
-    # Exact inference is compiled with the query, which then pays only for the parts that it uses.
-    settled = None if energy.exact else settle(energy, points(energy, values), batch)
-    return _ask(query, energy, values, batch, settled, arguments)
-
-
-@eqx.filter_jit
-def _ask(
-    query: Callable[..., PyTree],
-    energy: Energy,
+    query: str | Query,
+    model: AbstractModel,
     values: Values,
-    batch: Batch,
-    settled: tuple[Beliefs, Array] | None,
-    arguments: tuple,
-) -> tuple[PyTree, Array]:
-    if settled is None:
-        inferred = energy.infer(energy.points(values), batch)
-    else:
-        inferred = Inferred(energy, settled[0], batch, settled[1])
-    return query(inferred, *arguments), inferred.bound
+    data: Dataset,
+    seed: int = 0,
+    samples: int | None = None,
+) -> Iterator[Any]:
+    """The answer for one batch after another, of the model's method of that name or of a function like one."""
+    later: Wanted | None = "moments"
+    if isinstance(query, str):
+        later = _FROM_LATER_PIECES.get(query, later)
+        query = getattr(type(model), query)
+    return succeeded(
+        model.answers(query, itertools.repeat(()), values, data, key_of(seed, samples), samples, later)
+    )
 
 
-@eqx.filter_jit
-def ask_networks(
-    query: Callable[..., PyTree],
-    model: AbstractNeuralModel,
+def paths(model: AbstractModel, values: Values, data: Dataset) -> Iterator[np.ndarray]:
+    """The states of each of this process's sequences, or groups of rows, one at a time and in no set order."""
+    pieces = data.cores(ask("states", model, values, data))
+    for _, own in itertools.groupby(pieces, lambda pair: pair[0].sequence):
+        yield np.concatenate([states for _, states in own])
+
+
+def log_likelihood(
+    model: AbstractModel, values: Values, data: Dataset, estimator: str | None, seed: int, samples: int | None
+) -> LogLikelihood:
+    """In the user's units."""
+    frames = data.survey.frames
+    if not frames:
+        raise DataError("Every cell of the data is missing, so there is nothing to score.")
+    total, kind = model.score(values, data, key_of(seed, samples), samples, estimator)
+    total += data.log_jacobian
+    if total != -math.inf:
+        finite(total)
+    return LogLikelihood(total, total / frames, frames, kind)
+
+
+def forecasts(
+    model: AbstractModel,
     values: Values,
-    batch: Batch,
-    key: PRNGKeyArray,
-    samples: int,
-    *arguments: Any,
-) -> tuple[PyTree, Array]:
-    """`ask`, for a model that does its own inference."""
-    inferred = model.infer(values, batch, key, samples)
-    return query(inferred, *arguments), inferred.bound
+    data: Dataset,
+    inputs: Sequence[np.ndarray],
+    draws: int,
+    seed: int,
+    samples: int | None,
+) -> list[Forecast]:
+    """For each sequence, given the `inputs` of its coming frames."""
+    key = key_of(seed, samples)
+    # A piece with a margin after it does not end its sequence.
+    last = {index: spec for index, spec in enumerate(data.specs) if not spec.pieces[0].margins[1]}
 
+    def arguments(index: int) -> tuple | None:
+        if (spec := last.get(index)) is None:
+            return None
+        coming = np.resize(
+            [inputs[piece.sequence] for piece in spec.pieces], (spec.shape[0], *inputs[0].shape)
+        )
+        return jnp.asarray(coming), draws, jax.random.fold_in(key, len(data) + index)
 
-def answer(inferred: Inferred | Encoded, model: AbstractModel, name: str) -> PyTree:
-    """What the model's method of that name returns."""
-    return getattr(model, name)(inferred)
-
-
-def completion(inferred: Inferred, model: AbstractModel, key: PRNGKeyArray) -> Array:
-    """`impute`, given one draw of the local blocks. If there are several, it is a Gibbs sweep from mean field."""
-    energy, beliefs, batch, _ = inferred
-    return model.impute(energy.infer(beliefs, batch, inferred.statistics, 1, key))
+    answers = model.answers(_forecast, map(arguments, range(len(data))), values, data, key, samples, None)
+    found = {}
+    for spec, answer in zip(last.values(), succeeded(answers), strict=True):
+        for piece, *parts in zip(spec.pieces, *answer, strict=False):
+            found[piece.sequence] = Forecast(*parts)
+    return [found[index] for index in sorted(found)]
 
 
 @eqx.filter_jit
@@ -78,13 +109,34 @@ def simulate(
     states: Int[Array, " steps"],
     key: PRNGKeyArray,
 ) -> tuple[Array, Array | None]:
+    """A new sequence and its states, which are drawn where `states` is −1."""
     begin_key, key = jax.random.split(key)
     return _roll_out(model, values, model.begin(values, begin_key), inputs, states, key)
 
 
-def forecast(
-    inferred: Inferred | Encoded,
+def succeeded(answers: Answers) -> Iterator[Any]:
+    """The answers as NumPy arrays. It is an error if the inference behind one failed."""
+    for answer, bound in answers:
+        if float(bound) == -math.inf:
+            raise DataError(
+                "The model gives these data, with any labels, a probability of zero, so nothing follows from them."
+            )
+        finite(np.asarray(bound))
+        yield jax.device_get(answer)
+
+
+def finite(result: Any) -> Any:
+    if not np.isfinite(result).all():
+        raise FitError(
+            "The result is not finite. The model's dynamics may be unstable over so many steps, or the data may lie "
+            "too far from those that it was fitted on; if they are float32, try float64."
+        )
+    return result
+
+
+def _forecast(
     model: AbstractModel,
+    inferred: Any,
     inputs: Float[Array, "batch steps inputs"],
     draws: int,
     key: PRNGKeyArray,
@@ -100,9 +152,8 @@ def forecast(
 
     # Whole groups only: a remainder would be compiled a second time.
     group = min(draws, _DRAWS_AT_ONCE)
-    futures = jax.lax.map(future, jax.random.split(key, draws + -draws % group), batch_size=group)[
-        :draws
-    ].swapaxes(0, 1)
+    keys = jax.random.split(key, draws + -draws % group)
+    futures = jax.lax.map(future, keys, batch_size=group)[:draws].swapaxes(0, 1)
     mean, variance = model.forecast_moments(inferred, inputs) or (futures.mean(1), futures.var(1))
     return mean, variance, futures
 
@@ -110,9 +161,7 @@ def forecast(
 def _roll_out(
     model: AbstractModel, values: Values, carry: PyTree, inputs: Array, states: Array, key: PRNGKeyArray
 ) -> tuple[Array, Array | None]:
-    def step(
-        carry: PyTree, given: tuple[Array, Array, PRNGKeyArray]
-    ) -> tuple[PyTree, tuple[Array, Array | None]]:
+    def step(carry: PyTree, given: tuple[Array, Array, PRNGKeyArray]) -> tuple[PyTree, tuple]:
         carry, frame, state = model.step(values, carry, *given)
         return carry, (frame.astype(float), state)
 

@@ -48,8 +48,14 @@ class Forecast(NamedTuple):
 
 
 class Section(NamedTuple):
-    """Something that travels in a model file beside the model, with a version of its own."""
+    """Something that travels in a model file beside the model, with a version of its own.
+
+    Attributes:
+        version: of the section's own layout.
+        settings: anything that JSON can hold.
+        arrays: by name.
+    """
 
     version: int
-    settings: dict[str, Any]  # JSON
+    settings: dict[str, Any]
     arrays: dict[str, np.ndarray]

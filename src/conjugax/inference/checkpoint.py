@@ -1,16 +1,22 @@
-"""The state of an unfinished fit, in a file, from which the same call carries on."""
+"""The file from which interrupted work carries on.
+
+The work is a series of runs, made in the same order every time: the restarts or chains of a fit, the folds of a
+cross-validation, the rounds of a search. The file holds the arrays of run n under `run{n}/`. Local statistics grow
+with the data, so each process keeps those of the unfinished run in a file of its own, beside the checkpoint.
+"""
 
 import contextlib
 import dataclasses
 import glob
+import importlib.metadata
 import json
+import math
 import os
 import time
 import uuid
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -19,12 +25,12 @@ import safetensors.numpy
 from jaxtyping import PyTree
 
 from conjugax.data.dataset import digest_of
-from conjugax.errors import ConjugaxWarning, FileError, FitError
+from conjugax.errors import FileError, FitError
 from conjugax.runtime import hosts
 from conjugax.runtime.atomic import locked, remove_unfinished, replacing
-from conjugax.runtime.messages import called
+from conjugax.runtime.messages import called, note
 
-_VERSION = 1
+_LAYOUT = 2
 _CURE = "Name another file, or delete this one to start again."
 _LEAST_SECONDS = 1.0  # between writes
 _WORK_PER_WRITE = 30  # so that writing takes about 3% of the time at most
@@ -32,9 +38,10 @@ _WORK_PER_WRITE = 30  # so that writing takes about 3% of the time at most
 
 @dataclasses.dataclass(frozen=True)
 class Kept(os.PathLike[str]):
-    """A checkpoint that outlives its fit, for a caller with more to do, who then calls `discard`.
+    """The path of a checkpoint that outlives its fit, for a caller with more to do, who then calls `discard`.
 
     Args:
+        path: the file.
         overwrite: whether to start again, with a warning, if it is that of another fit.
         announce: whether to warn that the fit resumes, if it does.
     """
@@ -46,12 +53,17 @@ class Kept(os.PathLike[str]):
     def __fspath__(self) -> str:
         return os.fspath(self.path)
 
+    def beside(self, suffix: str) -> Self:
+        """That of a second checkpoint, whose name ends in `suffix`."""
+        return dataclasses.replace(self, path=self.path.with_name(self.path.name + suffix))
+
 
 def discard(path: str | os.PathLike[str]) -> None:
-    """Removes a checkpoint, with the files beside it. Only the first process of a job needs to."""
+    """Removes a checkpoint, with its local statistics. Only the first process of a job needs to."""
     path = Path(path)
-    name, hidden = glob.escape(path.name), glob.escape(f".{path.name[:50]}")
-    for pattern in (f"{name}.*.local", f"{name}.fold[0-9]*", f"{hidden}*.local", f"{hidden}*.fold[0-9]*"):
+    whole = f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.[0-9]*.local"
+    half_written = f".{glob.escape(path.name[:50])}*.local"
+    for pattern in (whole, half_written):
         for file in path.parent.glob(pattern):
             file.unlink(missing_ok=True)
     path.unlink(missing_ok=True)
@@ -59,32 +71,45 @@ def discard(path: str | os.PathLike[str]) -> None:
 
 
 class Checkpoint:
-    """Named lists of pytrees, which `write` puts on disk all at once.
+    """Named lists of pytrees for each run, which `write` puts on disk all at once. Get one from `opened`.
 
-    The first process holds the file. Local statistics, which grow with the data, go beside it in one file for each
-    process. Those are written first and under a new name, so the file always names a whole set of them.
-
-    Args:
-        identity: a digest of each thing that a fit must share with the one that wrote the file.
-        distributed: whether every process of the job takes part, in every call.
+    With no path it is not `enabled`: it holds nothing, and is never due.
     """
 
-    def __init__(self, path: Path, identity: Mapping[str, str], distributed: bool) -> None:
-        self._path, self._distributed = path, distributed
-        self._identity = {"version": str(_VERSION), **identity}
+    def __init__(self, path: str | os.PathLike[str] | None = None, distributed: bool = False) -> None:
+        self.enabled = path is not None
+        self._kept = path if isinstance(path, Kept) else None
+        self._path = Path(path or "")
+        self._distributed = distributed
         self._writes = not distributed or hosts.is_first()
+        self._identity: dict[str, str] = {}
         self._arrays: dict[str, np.ndarray] = {}
-        self._tag, self._next = "", 0.0
+        self._run = -1
+        self._tag = ""  # in the names of the files of local statistics, if there are any
+        self._due_at = 0.0
 
     @classmethod
     @contextlib.contextmanager
-    def opened(cls, path: str | os.PathLike[str], distributed: bool, **parts: Any) -> Iterator["Checkpoint"]:
-        """Locks and reads the file. If the block succeeds, it is removed, unless it is `Kept`."""
-        checkpoint = cls(Path(path), {name: digest_of(part) for name, part in parts.items()}, distributed)
+    def opened(
+        cls, path: str | os.PathLike[str] | None, distributed: bool, **identity: Any
+    ) -> Iterator[Self]:
+        """Locks and reads the file. If the block succeeds, the file is removed, unless its path is `Kept`.
+
+        Args:
+            path: the file, or None to keep no progress.
+            distributed: whether every process of the job takes part, in every call. The first holds the file.
+            identity: all that the runs depend on, by the names that a refusal gives them.
+        """
+        checkpoint = cls(path, distributed)
+        if path is None:
+            yield checkpoint
+            return
+        identity = {"version": (_LAYOUT, importlib.metadata.version("conjugax")), **identity}
+        checkpoint._identity = {name: digest_of(part) for name, part in identity.items()}
         with locked(path) if checkpoint._writes else contextlib.nullcontext():
-            checkpoint._read(path.overwrite if isinstance(path, Kept) else None)
-            if checkpoint._writes and checkpoint._arrays and isinstance(path, Kept) and path.announce:
-                warnings.warn(f"resuming from {checkpoint._path}.", ConjugaxWarning, stacklevel=2)
+            checkpoint._read()
+            if checkpoint._writes and checkpoint.resumes and isinstance(path, Kept) and path.announce:
+                note(f"resuming from {checkpoint._path}.")
             try:
                 yield checkpoint
             except FitError:  # resuming would only repeat it
@@ -94,42 +119,77 @@ class Checkpoint:
             if checkpoint._writes and not isinstance(path, Kept):
                 discard(path)
 
-    def keep(self, name: str, trees: Sequence[PyTree]) -> None:
-        """In place of what had this name, or a name under it."""
-        self._arrays = {key: array for key, array in self._arrays.items() if not key.startswith(f"{name}/")}
-        for number, tree in enumerate(trees):
-            self._arrays[f"{name}/{number}"] = np.zeros(0)
-            for index, leaf in enumerate(jax.tree.leaves(tree)):
-                self._arrays[f"{name}/{number}/{index}"] = np.array(leaf, order="C")
+    @property
+    def resumes(self) -> bool:
+        """Whether it holds anything."""
+        return bool(self._arrays)
 
-    def recall(self, name: str, like: PyTree) -> list[PyTree]:
-        """What was kept, if anything, each with the structure of `like`."""
-        (leaves, structure), trees = jax.tree.flatten(like), list[PyTree]()
-        while (key := f"{name}/{len(trees)}") in self._arrays:
-            if f"{key}/{len(leaves)}" in self._arrays:
-                raise self._damaged()
-            with self._reading():
-                trees.append(
-                    jax.tree.unflatten(structure, [self._arrays[f"{key}/{i}"] for i in range(len(leaves))])
-                )
+    def next_run(self) -> None:
+        """Makes the names that follow those of the next run."""
+        self._run += 1
+
+    def store(self, name: str, trees: Sequence[PyTree]) -> None:
+        """Replaces what has this name, or a name under it."""
+        arrays = {}
+        for number, tree in enumerate(trees):
+            leaves = jax.tree.leaves(tree)
+            arrays[f"{number}"] = len(leaves)
+            arrays |= {f"{number}/{index}": leaf for index, leaf in enumerate(leaves)}
+        self.store_named(name, arrays)
+
+    def restore(self, name: str, like: PyTree) -> list[PyTree]:
+        """What was stored, if anything, each with the structure of `like`."""
+        arrays = self.restore_named(name)
+        trees: list[PyTree] = []
+        with self._reading():
+            while (number := f"{len(trees)}") in arrays:
+                leaves = [arrays[f"{number}/{index}"] for index in range(arrays[number])]
+                trees.append(jax.tree.unflatten(jax.tree.structure(like), leaves))
         return trees
 
-    @property
-    def has_statistics(self) -> bool:
-        return bool(self._tag)
+    def store_named(self, name: str, arrays: Mapping[str, Any]) -> None:
+        """`store`, for a dict of arrays whose keys the reader does not know."""
+        if self.enabled:
+            prefix = f"run{self._run}/{name}/"
+            self._arrays = {key: array for key, array in self._arrays.items() if not key.startswith(prefix)}
+            self._arrays |= {prefix + key: np.array(array, order="C") for key, array in arrays.items()}
+
+    def restore_named(self, name: str) -> dict[str, np.ndarray]:
+        prefix = f"run{self._run}/{name}/"
+        return {
+            key.removeprefix(prefix): array for key, array in self._arrays.items() if key.startswith(prefix)
+        }
+
+    def check_batching(self, batching: Any) -> None:
+        """Refuses to carry on a run whose state follows the batches, if they now fall otherwise."""
+        if not self.enabled:
+            return
+        digest = digest_of(hosts.gather(batching) if self._distributed else [batching])
+        if (stored := self.restore_named("position/batching")) and digest not in stored:
+            self._refuse("memory budget, devices or processes")
+            self.store("position", [])
+        self.store_named("position/batching", {digest: 0})
 
     def statistics(self, like: PyTree, count: int) -> Iterator[PyTree]:
-        """Those that were last written, for each of `count` batches."""
-        with self._reading(), self._statistics_file(self._tag).open("rb") as file:
-            for _ in range(count):
-                yield jax.tree.map(lambda _: np.load(file), like)
+        """The local statistics that were last written, if any, for each of `count` batches."""
+        if self._tag:
+            with self._reading(), self._statistics_file(self._tag).open("rb") as file:
+                for _ in range(count):
+                    yield jax.tree.map(lambda _: np.load(file), like)
 
     def due(self) -> bool:
         """Whether enough work has been done since the last write to be worth another."""
-        return self._agreed(time.monotonic() >= self._next)
+        return self.enabled and self._agreed(time.monotonic() >= self._due_at)
+
+    def mark_due(self) -> None:
+        self._due_at = -math.inf
 
     def write(self, statistics: Sequence[PyTree] | None = None) -> None:
-        began, tag = time.monotonic(), ""
+        """The statistics are written first and under a new name, so that the file always names a whole set."""
+        if not self.enabled:
+            return
+        began = time.monotonic()
+        tag = ""
         if statistics is not None:
             tag = self._agreed(uuid.uuid4().hex[:8])
             with replacing(self._statistics_file(tag)) as temporary, temporary.open("wb") as file:
@@ -143,14 +203,11 @@ class Checkpoint:
         if self._tag:
             self._wait()
             self._statistics_file(self._tag).unlink(missing_ok=True)
-        self._tag, now = tag, time.monotonic()
-        self._next = now + max(_LEAST_SECONDS, _WORK_PER_WRITE * (now - began))
+        self._tag = tag
+        now = time.monotonic()
+        self._due_at = now + max(_LEAST_SECONDS, _WORK_PER_WRITE * (now - began))
 
-    def hasten(self) -> None:
-        """Makes the next write due at once."""
-        self._next = 0.0
-
-    def _read(self, overwrite: bool | None) -> None:
+    def _read(self) -> None:
         if self._writes and self._path.exists():
             with self._reading(), safetensors.safe_open(self._path, "numpy") as file:
                 metadata = file.metadata() or {}
@@ -160,13 +217,20 @@ class Checkpoint:
                     self._arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no dict)
                     self._tag = metadata["statistics"]
             if changed:
-                other = f"{self._path}: it is the checkpoint of a fit whose {changed[0]} differed."
-                if not overwrite:
-                    cure = f"Delete it, or add {called('overwrite')}, to start again."
-                    raise FileError(f"{other} {_CURE if overwrite is None else cure}")
-                warnings.warn(f"{other} Starting again.", ConjugaxWarning, stacklevel=2)
+                self._refuse("version of conjugax" if changed[0] == "version" else changed[0])
                 discard(self._path)
         self._arrays, self._tag = self._agreed((self._arrays, self._tag))
+
+    def _refuse(self, difference: str) -> None:
+        """Raises an error or, if the file may be overwritten, warns."""
+        problem = f"it is the checkpoint of a fit whose {difference} differed."
+        if not self._kept:
+            raise FileError(f"{self._path}: {problem} {_CURE}")
+        if not self._kept.overwrite:
+            raise FileError(
+                f"{self._path}: {problem} Delete it, or add {called('overwrite')}, to start again."
+            )
+        note(f"{self._path.name}: {problem} Starting again.")
 
     def _agreed(self, value: Any) -> Any:
         return hosts.from_first(value) if self._distributed else value
@@ -176,14 +240,12 @@ class Checkpoint:
             hosts.barrier()
 
     def _statistics_file(self, tag: str) -> Path:
-        return self._path.with_name(f"{self._path.name}.{tag}.{hosts.index() * self._distributed}.local")
+        process = hosts.index() if self._distributed else 0
+        return self._path.with_name(f"{self._path.name}.{tag}.{process}.local")
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
         except (OSError, EOFError, safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
-            raise self._damaged() from error
-
-    def _damaged(self) -> FileError:
-        return FileError(f"{self._path}: this is not a checkpoint, or it is damaged. {_CURE}")
+            raise FileError(f"{self._path}: this is not a checkpoint, or it is damaged. {_CURE}") from error

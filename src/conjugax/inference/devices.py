@@ -1,4 +1,4 @@
-"""Dividing the rows of a batch among devices, and adding up what batches give."""
+"""Dividing the rows of a batch among devices, and adding up what batches give over devices and processes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -10,10 +10,12 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
+from conjugax.errors import ModelError
 from conjugax.runtime import hosts
 
 Batches = Dataset | Sequence[Batch]
-_ROWS, _WHOLE = PartitionSpec("rows"), PartitionSpec()
+_ROWS = PartitionSpec("rows")
+_WHOLE = PartitionSpec()
 
 
 def mesh_of(devices: Sequence[Any]) -> Mesh | None:
@@ -79,6 +81,21 @@ def summed(parts: Iterable[PyTree], batches: Batches) -> PyTree:
 def is_shared(batches: Batches) -> bool:
     """Whether other processes have more of them."""
     return isinstance(batches, Dataset) and batches.own is not None
+
+
+def agreed(value: Any, batches: Batches) -> Any:
+    """What the first of the processes that share the batches has found."""
+    return batches.agreed(value) if isinstance(batches, Dataset) else value
+
+
+def in_job() -> bool:
+    """Whether this process is one of several."""
+    return hosts.count() > 1
+
+
+def check_same_settings(settings: Any, batches: Batches) -> None:
+    if is_shared(batches) and len(set(hosts.gather(repr(settings)))) > 1:
+        raise ModelError("The processes were given different models or settings. Give them all the same.")
 
 
 def own_key(key: PRNGKeyArray | None, batches: Batches) -> PRNGKeyArray | None:

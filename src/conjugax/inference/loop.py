@@ -1,113 +1,160 @@
-"""The training loop that every method shares."""
+"""The training loop that every method shares: validation, early stopping, progress and checkpoints."""
 
+import abc
 import math
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-import equinox as eqx
-import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import PyTree
 
-from conjugax.data.batching import SpilledList
 from conjugax.data.dataset import Dataset
-from conjugax.energy.energy import Energy
 from conjugax.errors import FitError
 from conjugax.inference.checkpoint import Checkpoint
-from conjugax.inference.conjugate.sweep import State
-from conjugax.inference.method import AbstractAscent, AbstractMethod, estimates
+from conjugax.runtime import hosts
+from conjugax.runtime.progress import Progress, no_progress
 
 Values = Mapping[str, PyTree]
-_PATIENCE = 10
+STAGE = "Fitting"
 
 
 class Run(NamedTuple):
-    """The outcome of one method from one start. `values` and `draws` are of the global blocks."""
+    """The outcome of one method from one start. `values` and `draws` are of the model's parameters."""
 
     values: Values
     history: list[float]
     validation_history: list[float]
     converged: bool
     draws: list[Values]
-    diagnostics: Mapping[str, float] = {}
+    diagnostics: Mapping[str, float]
 
 
-class _Position(NamedTuple):
-    """Everything that the rest of a run depends on, at the end of an iteration."""
+class AbstractTrainer(abc.ABC):
+    """A method at work on one model, with its data and its random key.
 
-    state: State
-    history: list[float]
-    scores: list[float]
-    draws: list[Values]
-    best: list[Values]  # the one that validated best, if any has
+    Attributes:
+        data: the training data.
+        iterations: the most to run.
+        patience: stop after this many validations with no gain, and keep the values that scored best. With None, the
+            scores are only recorded.
+        batching: how the batches fall, if the result depends on that.
+        advice: what to do about an objective that is not finite.
+    """
+
+    data: Dataset
+    iterations: int
+    patience: int | None
+    batching: Any = None
+    advice: str
+
+    @abc.abstractmethod
+    def init(self, values: Values) -> PyTree:
+        """The state before the first iteration."""
+
+    @abc.abstractmethod
+    def step(self, state: PyTree, done: int) -> tuple[PyTree, Sequence[float]]:
+        """One or more iterations after the first `done`, and the objective of each. They depend on nothing else."""
+
+    @abc.abstractmethod
+    def estimate(self, state: PyTree) -> Values:
+        """The model's values."""
+
+    @abc.abstractmethod
+    def validate(self, state: PyTree, done: int) -> float | None:
+        """The score a frame of the validation data, if there are any and it is time to score them."""
+
+    @abc.abstractmethod
+    def converged(self, history: Sequence[float], scores: Sequence[float]) -> bool:
+        """Whether a run that ends here has converged."""
+
+    def finished(self, history: Sequence[float], scores: Sequence[float]) -> bool:
+        """Whether to stop before `iterations`."""
+        return (
+            self.patience is not None
+            and bool(scores)
+            and len(scores) - int(np.argmax(scores)) > self.patience
+        )
+
+    def draws(self, state: PyTree, done: int) -> list[Values]:
+        """The draws of the parameters to keep from this step."""
+        return []
+
+    def diagnostics(self, state: PyTree) -> Mapping[str, float]:
+        return {}
+
+    @abc.abstractmethod
+    def write(self, state: PyTree, checkpoint: Checkpoint) -> None:
+        """Stores the state as `position/state`, and writes the checkpoint."""
+
+    @abc.abstractmethod
+    def restore(self, first: PyTree, checkpoint: Checkpoint) -> PyTree:
+        """The state that `write` stored, given the one from `init`."""
 
 
 def run(
-    method: AbstractMethod,
-    energy: Energy,
-    data: Dataset,
+    trainer: AbstractTrainer,
     values: Values,
-    key: PRNGKeyArray,
-    validate: Callable[[Values], float] | None = None,
-    progress: Callable[[int], None] | None = None,
+    progress: Progress = no_progress,
     checkpoint: Checkpoint | None = None,
 ) -> Run:
-    """Iterates until the method is done. An ascent also stops once `validate` has not risen for ten iterations.
+    """Trains from `values` or, if the checkpoint's current run has begun, from there, to the same result."""
+    checkpoint = checkpoint or Checkpoint()
+    if finished := _restore_run(checkpoint, "result", values):
+        return finished
+    checkpoint.check_batching(trainer.batching)
+    state = trainer.init(values)
+    if unfinished := _restore_run(checkpoint, "position/run", values):
+        state = trainer.restore(state, checkpoint)
+    best, history, scores, _, draws, _ = unfinished or Run(values, [], [], False, [], {})
 
-    Iteration i depends only on `key`, i and the state before it, so a resumed run equals an uninterrupted one.
-    """
-    position, kept, done = _Position(method.init(energy, values), [], [], [], []), set(method.kept()), False
-    if checkpoint is not None:
-        position = _recall(checkpoint, energy, data, position.state, values) or position
-    state, history, scores, draws, best = position
-    for iteration in range(len(history), method.iterations):
-        state, objective = method.step(energy, state, data, iteration, jax.random.fold_in(key, iteration))
-        history.append(data.agreed(float(objective)))
-        _check(history)
-        if iteration in kept:
-            draws.append(jax.device_get({name: belief.value for name, belief in state.beliefs.items()}))
-        done = method.finished(history, data.total_weight)
-        if validate is not None:
-            scores.append(data.agreed(validate(values := estimates(energy, state.beliefs))))
-            if isinstance(method, AbstractAscent):
-                best = [values] if scores[-1] >= max(scores) else best
-                done = done or len(scores) - scores.index(max(scores)) > _PATIENCE
-        if checkpoint is not None and not done and checkpoint.due():
-            _write(checkpoint, energy, _Position(state, history, scores, draws, best))
-        if progress is not None:
-            progress(iteration + 1)
-        if done:
-            break
-    return Run(best[0] if best else estimates(energy, state.beliefs), history, scores, done, draws)
+    while len(history) < trainer.iterations and not trainer.finished(history, scores):
+        with hosts.exchanging():
+            state, objectives = trainer.step(state, len(history))
+        # Processes may round differently, and must all stop together.
+        for objective in trainer.data.agreed(objectives):
+            history.append(objective)
+            _check_objective(history, trainer.advice)
+        draws += trainer.draws(state, len(history))
+        if (score := trainer.validate(state, len(history))) is not None:
+            scores.append(trainer.data.agreed(score))
+            if math.isnan(scores[-1]):
+                raise FitError(f"The objective of the validation data is not a number. {trainer.advice}")
+            if trainer.patience is not None and scores[-1] >= max(scores):
+                best = trainer.estimate(state)
+        if checkpoint.due():
+            _store_run(checkpoint, "position/run", Run(best, history, scores, False, draws, {}))
+            trainer.write(state, checkpoint)
+        progress(STAGE, len(history), trainer.iterations)
 
-
-def _write(checkpoint: Checkpoint, energy: Energy, position: _Position) -> None:
-    state, history, scores, draws, best = position
-    checkpoint.keep("position/state", [(state.beliefs, state.messages, np.array(history), np.array(scores))])
-    checkpoint.keep("position/draws", draws)
-    checkpoint.keep("position/best", best)
-    checkpoint.write(None if energy.exact else state.locals)
-
-
-def _recall(
-    checkpoint: Checkpoint, energy: Energy, data: Dataset, first: State, values: Values
-) -> _Position | None:
-    sent = {name: first.beliefs[name].statistics for stage in energy.stages for name in stage}
-    if not (kept := checkpoint.recall("position/state", (first.beliefs, sent, 0, 0))):
-        return None
-    ((beliefs, messages, history, scores),), found = kept, None
-    if checkpoint.has_statistics:
-        like = eqx.filter_eval_shape(Energy.local_start, energy, first.beliefs, data.batch(0))
-        found = SpilledList(data.plan.statistics_bytes, checkpoint.statistics(like, len(data)))
-    draws, best = (checkpoint.recall(f"position/{name}", values) for name in ("draws", "best"))
-    return _Position(State(beliefs, found, messages), history.tolist(), scores.tolist(), draws, best)
+    if trainer.patience is None or not scores:
+        best = trainer.estimate(state)
+    finished = Run(
+        best, history, scores, trainer.converged(history, scores), draws, trainer.diagnostics(state)
+    )
+    checkpoint.store("position", [])
+    _store_run(checkpoint, "result", finished)
+    checkpoint.write()
+    return finished
 
 
-def _check(history: list[float]) -> None:
+def _check_objective(history: Sequence[float], advice: str) -> None:
     if history[-1] == -math.inf and len(history) == 1:
         raise FitError("The data are impossible under the starting parameters or labels; start from others.")
     if not math.isfinite(history[-1]):
-        raise FitError(
-            f"The objective became {history[-1]} in iteration {len(history)}. Pass the data as float64, "
-            "leave out columns that repeat others, or use a smaller model."
-        )
+        raise FitError(f"The objective became {history[-1]} in iteration {len(history)}. {advice}")
+
+
+def _store_run(checkpoint: Checkpoint, name: str, run: Run) -> None:
+    checkpoint.store(f"{name}/values", [run.values, *run.draws])
+    checkpoint.store(
+        f"{name}/course", [np.array(run.history), np.array(run.validation_history), run.converged]
+    )
+    checkpoint.store_named(f"{name}/diagnostics", run.diagnostics)
+
+
+def _restore_run(checkpoint: Checkpoint, name: str, like: Values) -> Run | None:
+    if not (stored := checkpoint.restore(f"{name}/values", like)):
+        return None
+    history, scores, converged = checkpoint.restore(f"{name}/course", 0)
+    diagnostics = {key: float(each) for key, each in checkpoint.restore_named(f"{name}/diagnostics").items()}
+    return Run(stored[0], history.tolist(), scores.tolist(), bool(converged), stored[1:], diagnostics)

@@ -1,8 +1,8 @@
 """What every model is: a description, a way to start, named parameters and the meaning of the queries."""
 
 import abc
-from collections.abc import Mapping
-from typing import ClassVar, Generic, NoReturn, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import ClassVar, Generic, Literal, NoReturn, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,7 +11,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Needs, Schema
+from conjugax.energy.long_chains import Wanted
 from conjugax.errors import ModelError
+from conjugax.inference.loop import AbstractTrainer
 from conjugax.inference.method import Method
 from conjugax.models.parameters import Parameter, Params
 from conjugax.runtime.reprs import as_call
@@ -19,6 +21,12 @@ from conjugax.runtime.reprs import as_call
 Values = Mapping[str, PyTree]
 Frames = Float[Array, "batch time features"]
 Found = TypeVar("Found")
+Purpose = Literal[
+    "training", "sums", "frames"
+]  # many passes; one for sums over the frames; one that answers each
+Kind = Literal["exact", "bound", "estimate"]
+Query = Callable[..., PyTree]  # of the model, what it inferred from one batch, and any further arguments
+Answers = Iterator[tuple[PyTree, Array]]  # for each batch, with a bound that is finite if inference succeeded
 
 
 class AbstractModel(eqx.Module, Generic[Found]):
@@ -30,6 +38,7 @@ class AbstractModel(eqx.Module, Generic[Found]):
     """
 
     warns_of_unused_states: ClassVar[bool] = True
+    paired_axes: ClassVar[tuple[str, ...]] = ()  # of params, along which a fit holds a number for every pair
 
     def __repr__(self) -> str:
         return as_call(self)
@@ -50,6 +59,60 @@ class AbstractModel(eqx.Module, Generic[Found]):
     def underuses(self, usage: np.ndarray) -> bool:
         """Whether a fit whose states have these shares of the frames should warn of the unused ones."""
         return self.warns_of_unused_states and not usage.all()
+
+    # All that `fit` and `Fitted` need to run a model. Each of the two subclasses defines these for its kind.
+
+    @abc.abstractmethod
+    def batched(self, data: Dataset, purpose: Purpose) -> Dataset:
+        """The data in batches that suit this model and their memory budget."""
+
+    @abc.abstractmethod
+    def objection(self, method: Method, schema: Schema) -> str | None:
+        """Why the method cannot fit this model, if it cannot."""
+
+    @abc.abstractmethod
+    def trainer(
+        self,
+        method: Method,
+        data: Dataset,
+        validation: Dataset | None,
+        key: PRNGKeyArray,
+        init: Values | None,
+    ) -> AbstractTrainer:
+        """What the training loop runs, for a `planned` method. Any exact zeros of `init` stay."""
+
+    @abc.abstractmethod
+    def answers(
+        self,
+        query: Query,
+        arguments: Iterable[tuple | None],
+        values: Values,
+        data: Dataset,
+        key: PRNGKeyArray,
+        samples: int | None,
+        later: Wanted | None = "moments",
+    ) -> Answers:
+        """Infers each batch, and puts a query to the result.
+
+        Args:
+            query: it is compiled together with the inference, which then pays only for what it uses.
+            arguments: the query's further ones, for each batch. None skips that batch.
+            values: the model's.
+            data: already `batched`.
+            key: for any draws.
+            samples: how many draws a model with networks averages over, if not its default.
+            later: what a piece of a long sequence must know of the later pieces, if anything.
+        """
+
+    @abc.abstractmethod
+    def completions(self, values: Values, data: Dataset, key: PRNGKeyArray) -> Answers:
+        """`impute` for each batch, given one draw of the latent variables."""
+
+    @abc.abstractmethod
+    def score(
+        self, values: Values, data: Dataset, key: PRNGKeyArray, samples: int | None, estimator: str | None
+    ) -> tuple[float, Kind]:
+        """The log likelihood of all the standardised data, and what kind of number that is."""
 
     # Parameters
 

@@ -1,25 +1,41 @@
 """A model that is an energy, from which every conjugate method follows."""
 
 import abc
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import ClassVar
 
-from jaxtyping import Array, Int, PRNGKeyArray
+import equinox as eqx
+import jax
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
+from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
+from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.states import AbstractStates
-from conjugax.energy.energy import Energy, Inferred
+from conjugax.energy.blocks.zeros import blocks_with_zeros, with_blocks
+from conjugax.energy.energy import Energy, Inferred, check_affine
+from conjugax.energy.long_chains import Wanted
+from conjugax.errors import ModelError
+from conjugax.inference.conjugate.batching import plan_batches
 from conjugax.inference.conjugate.em import EM
-from conjugax.inference.method import AbstractMethod
-from conjugax.models.base import AbstractModel, Values
+from conjugax.inference.conjugate.linking import linked
+from conjugax.inference.conjugate.method import AbstractConjugateMethod, SweepTrainer
+from conjugax.inference.conjugate.sweep import evaluate, points, settle
+from conjugax.inference.method import Method
+from conjugax.models.base import AbstractModel, Answers, Frames, Kind, Purpose, Query, Values
 from conjugax.models.init.guesses import generic_start
+from conjugax.runtime.messages import called
 
 
 class AbstractEnergyModel(AbstractModel[Inferred]):
     """Only `energy` has no default. The model's values are those of its global blocks, by name."""
 
+    paired_axes: ClassVar = ("lags",)  # a conjugate regression keeps the products of its regressors
+
     @property
-    def default_method(self) -> AbstractMethod:
+    def default_method(self) -> Method:
         return EM()
 
     @property
@@ -46,10 +62,93 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
 
     def posterior(self, inferred: Inferred) -> Mapping[str, Array]:
         """Any of `probabilities`, `mean` and `covariance`, each from the last local block that has it."""
-        blocks = [(name, inferred.energy.locals.get(name)) for name in inferred.energy.order]
-        parts = [
-            block.summary(inferred.beliefs[name], inferred.batch)
-            for name, block in blocks
-            if block is not None
-        ]
-        return {name: array for part in parts for name, array in part.items()}
+        found: dict[str, Array] = {}
+        for name in inferred.energy.order:
+            if name in inferred.energy.locals:
+                found |= inferred.energy.locals[name].summary(inferred.beliefs[name], inferred.batch)
+        return found
+
+    def batched(self, data: Dataset, purpose: Purpose) -> Dataset:
+        if purpose != "training":
+            data = data.planned(coarse=True)
+        return plan_batches(self.energy(data.schema), self.reach, data, per_frame=purpose == "frames")
+
+    def objection(self, method: Method, schema: Schema) -> str | None:
+        if not isinstance(method, AbstractConjugateMethod):
+            return "it is for models with networks"
+        return method.objection(self.energy(schema))
+
+    def trainer(
+        self,
+        method: Method,
+        data: Dataset,
+        validation: Dataset | None,
+        key: PRNGKeyArray,
+        init: Values | None,
+    ) -> SweepTrainer:
+        assert isinstance(method, AbstractConjugateMethod)
+        energy = self.energy(data.schema)
+        check_affine(energy, data)
+        if init is not None:
+            energy = with_blocks(energy, blocks_with_zeros(energy, init))
+        return SweepTrainer(method, energy, data, validation, key)
+
+    def answers(
+        self,
+        query: Query,
+        arguments: Iterable[tuple | None],
+        values: Values,
+        data: Dataset,
+        key: PRNGKeyArray,
+        samples: int | None,
+        later: Wanted | None = "moments",
+    ) -> Answers:
+        self._refuse("answers without sampling", "samples", samples)
+        energy = self.energy(data.schema)
+        batches = iter(data)
+        if any(spec.linked for spec in data.specs):
+            batches = linked(energy, points(energy, values), data, later, key if later == "sample" else None)
+        for batch, own in zip(batches, arguments, strict=False):
+            if own is not None:
+                settled = None if energy.exact else settle(energy, points(energy, values), batch)
+                yield _answer(query, self, energy, values, batch, settled, own)
+
+    def completions(self, values: Values, data: Dataset, key: PRNGKeyArray) -> Answers:
+        link_key, key = jax.random.split(key)
+        keys = ((jax.random.fold_in(key, index),) for index in itertools.count())
+        return self.answers(_completion, keys, values, data, link_key, None, "sample")
+
+    def score(
+        self, values: Values, data: Dataset, key: PRNGKeyArray, samples: int | None, estimator: str | None
+    ) -> tuple[float, Kind]:
+        self._refuse("answers without sampling", "samples", samples)
+        self._refuse("has one way to find its likelihood", "estimator", estimator)
+        energy = self.energy(data.schema)
+        return float(evaluate(energy, points(energy, values), data)), "exact" if energy.exact else "bound"
+
+    def _refuse(self, reason: str, name: str, setting: object) -> None:
+        if setting is not None:
+            raise ModelError(f"{type(self).__name__} {reason}; leave out {called(name)}.")
+
+
+@eqx.filter_jit
+def _answer(
+    query: Query,
+    model: AbstractEnergyModel,
+    energy: Energy,
+    values: Values,
+    batch: Batch,
+    settled: tuple[Beliefs, Array] | None,
+    arguments: tuple,
+) -> tuple[PyTree, Array]:
+    if settled is None:
+        inferred = energy.infer(energy.points(values), batch)
+    else:
+        inferred = Inferred(energy, settled[0], batch, settled[1])
+    return query(model, inferred, *arguments), inferred.bound
+
+
+def _completion(model: AbstractEnergyModel, inferred: Inferred, key: PRNGKeyArray) -> Frames:
+    """With several local blocks, the draw is a Gibbs sweep from mean field."""
+    energy, beliefs, batch, _ = inferred
+    return model.impute(energy.infer(beliefs, batch, inferred.statistics, 1, key))

@@ -1,21 +1,31 @@
 """A model that holds networks, and so learns from minibatches."""
 
 import abc
-from typing import ClassVar, Literal, Protocol, TypeVar
+import itertools
+from collections.abc import Iterable
+from typing import ClassVar, Protocol, TypeVar
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
+from conjugax.data.batching import Cut
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
+from conjugax.energy.long_chains import Wanted
+from conjugax.inference.conjugate.batching import overlapping
 from conjugax.inference.gradient.backprop import Backprop
 from conjugax.inference.gradient.stochastic import AbstractStochastic, Recipe, Scalar
-from conjugax.models.base import AbstractModel, Values
+from conjugax.inference.gradient.training import MinibatchTrainer
+from conjugax.inference.method import Method
+from conjugax.models.base import AbstractModel, Answers, Kind, Purpose, Query, Values
 from conjugax.models.parameters import Params
+from conjugax.runtime.settings import check_choice
 
-Kind = Literal["exact", "bound", "estimate"]
+_BYTES = 128  # that a query's work takes for each cell of a frame, or each unit of a layer
+_UNITS = 128  # in a typical layer
 
 
 class Encoded(Protocol):
@@ -92,5 +102,70 @@ class AbstractNeuralModel(AbstractModel[Found]):
         """What the queries are answered from. It is compiled with each, which pays only for what it uses."""
 
     def from_params(self, params: Params, schema: Schema) -> Values:
-        values, like = super().from_params(params, schema), self.blank(schema)
-        return jax.tree.map(lambda value, like: np.asarray(value, like.dtype), values, like)
+        values = super().from_params(params, schema)
+        return jax.tree.map(lambda value, like: np.asarray(value, like.dtype), values, self.blank(schema))
+
+    def batched(self, data: Dataset, purpose: Purpose) -> Dataset:
+        if purpose == "training":  # the method cuts its own windows
+            return data
+        data = data.planned(frame_bytes=_BYTES * max(data.schema.features, _UNITS))
+        return data.planned(cut=Cut(self.context, windowed=True) if purpose == "sums" else overlapping(data))
+
+    def objection(self, method: Method, schema: Schema) -> str | None:
+        return method.objection(self) if isinstance(method, AbstractStochastic) else "it needs an energy"
+
+    def trainer(
+        self,
+        method: Method,
+        data: Dataset,
+        validation: Dataset | None,
+        key: PRNGKeyArray,
+        init: Values | None,
+    ) -> MinibatchTrainer:
+        assert isinstance(method, AbstractStochastic)
+        return MinibatchTrainer(method, self, data, validation, key)
+
+    def answers(
+        self,
+        query: Query,
+        arguments: Iterable[tuple | None],
+        values: Values,
+        data: Dataset,
+        key: PRNGKeyArray,
+        samples: int | None,
+        later: Wanted | None = "moments",
+    ) -> Answers:
+        samples = samples or self.default_samples
+        for index, (batch, own) in enumerate(zip(data, arguments, strict=False)):
+            if own is not None:
+                yield _answer(query, self, values, batch, jax.random.fold_in(key, index), samples, own)
+
+    def completions(self, values: Values, data: Dataset, key: PRNGKeyArray) -> Answers:
+        key = jax.random.key(int(jax.random.bits(key, dtype=np.uint32)))
+        return self.answers(type(self).impute, itertools.repeat(()), values, data, key, 1)
+
+    def score(
+        self, values: Values, data: Dataset, key: PRNGKeyArray, samples: int | None, estimator: str | None
+    ) -> tuple[float, Kind]:
+        estimator = next(iter(self.estimators)) if estimator is None else estimator
+        check_choice("estimator", estimator, self.estimators)
+        kind = self.kind(estimator, data.schema)
+        log_likelihood = eqx.filter_jit(self.log_likelihood)
+        total = 0.0
+        for index, batch in enumerate(data):
+            total += float(log_likelihood(values, batch, jax.random.fold_in(key, index), estimator, samples))
+        return total, kind
+
+
+@eqx.filter_jit
+def _answer(
+    query: Query,
+    model: AbstractNeuralModel,
+    values: Values,
+    batch: Batch,
+    key: PRNGKeyArray,
+    samples: int,
+    arguments: tuple,
+) -> tuple[PyTree, Scalar]:
+    inferred = model.infer(values, batch, key, samples)
+    return query(model, inferred, *arguments), inferred.bound

@@ -14,6 +14,8 @@ from conjugax.io._files import DATA_SUFFIXES
 from conjugax.runtime import hosts
 from conjugax.runtime.atomic import locked, remove_unfinished
 
+FOLDS = ".folds"  # ends the name of the checkpoint of a comparison of sizes
+
 
 @contextlib.contextmanager
 def claimed(output: Path, plot: Path | None, checkpoint: Path | None, overwrite: bool) -> Iterator[Kept]:
@@ -24,7 +26,7 @@ def claimed(output: Path, plot: Path | None, checkpoint: Path | None, overwrite:
     if not hosts.is_first():
         yield kept
         return
-    check_outputs([output, plot, kept.path], [])
+    check_outputs([output, plot, kept.path, kept.beside(FOLDS).path], [])
     with locked(output), writing([plot], []):
         if output.exists() and output.stat().st_size and not _is_from_fit(output):
             raise FileError(f"{output}: it exists, and is not a model from a fit. Write to another file.")
@@ -32,6 +34,7 @@ def claimed(output: Path, plot: Path | None, checkpoint: Path | None, overwrite:
             raise FileError(f"{output}: it exists already. Write to another file, or add --overwrite.")
         remove_unfinished(output)
         yield kept
+        discard(kept.beside(FOLDS))
         discard(kept)
 
 

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
+from conjugax.cli._models.claim import FOLDS
 from conjugax.cli._models.data import Data
 from conjugax.cli._models.layout import Layout
 from conjugax.cli._models.summary import describe_comparison
@@ -35,7 +36,8 @@ def train(
     with data.naming_files(), progress(quiet or not hosts.is_first()) as advance:
         if len(models) > 1:
             comparing = functools.partial(advance, "Comparing")
-            comparison = cross_validate(list(models.values()), **arguments, folds=folds, progress=comparing)
+            own = arguments | {"checkpoint": options["checkpoint"].beside(FOLDS)}
+            comparison = cross_validate(list(models.values()), **own, folds=folds, progress=comparing)
             name, model = next(pair for pair in models.items() if pair[1] is comparison.best)
             lines = describe_comparison(list(models), comparison)
         arguments.update(validation=held_out and held_out.arguments(), keep_outliers=keep_outliers)

@@ -12,7 +12,7 @@ from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.recognition import LATENT, unseen
 from conjugax.families import Categorical, DiagonalGaussian, Gaussian
-from conjugax.inference.method import estimates
+from conjugax.inference.conjugate.sweep import estimates
 from conjugax.models.base import Values
 from conjugax.models.init.arrays import impose_labels, kmeans
 from conjugax.models.init.guesses import (

@@ -7,12 +7,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.energy.energy import Energy
+from conjugax.inference.conjugate.method import AbstractAscent
 from conjugax.inference.conjugate.sweep import State, sweep
 from conjugax.inference.devices import Batches
-from conjugax.inference.method import AbstractAscent
 from conjugax.registry import register
 from conjugax.runtime.compiling import light_jit
-from conjugax.runtime.settings import check_count, check_positive
 
 
 @final
@@ -30,10 +29,6 @@ class EM(AbstractAscent):
 
     iterations: int = 300
     tolerance: float = 1e-5
-
-    def __check_init__(self) -> None:
-        check_count("iterations", self.iterations)
-        check_positive("tolerance", self.tolerance, or_zero=True)
 
     def step(
         self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray

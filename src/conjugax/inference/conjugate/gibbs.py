@@ -8,15 +8,18 @@ from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.energy.energy import Energy
+from conjugax.inference.conjugate.method import AbstractConjugateMethod
 from conjugax.inference.conjugate.sweep import State, sweep
-from conjugax.inference.method import AbstractMethod
+from conjugax.inference.loop import Run
 from conjugax.registry import register
 from conjugax.runtime.settings import check_count
+
+_MIXED = 1.1  # split R-hat
 
 
 @final
 @register("gibbs")
-class Gibbs(AbstractMethod):
+class Gibbs(AbstractConjugateMethod):
     """Draws from the posterior, one block at a time. Use it when you need the parameters' uncertainty.
 
     The objective is the log likelihood of each sweep's parameters.
@@ -34,7 +37,6 @@ class Gibbs(AbstractMethod):
     chains: int = 1
 
     def __check_init__(self) -> None:
-        check_count("iterations", self.iterations)
         check_count("draws", self.draws, least=0)
         check_count("chains", self.chains)
         if self.burn_in is not None:
@@ -48,16 +50,21 @@ class Gibbs(AbstractMethod):
     ) -> tuple[State, Array]:
         return sweep(energy, state, data, "sample", key)
 
-    def finished(self, history: Sequence[float], frames: float) -> bool:
-        return False
+    @property
+    def num_chains(self) -> int:
+        return self.chains
+
+    def draw_iterations(self) -> Sequence[int]:
+        count = min(self.draws, self.iterations - self._burn_in)
+        return sorted(np.linspace(self.iterations - 1, self._burn_in, count).round().astype(int).tolist())
+
+    def converged(self, chains: Sequence[Run]) -> bool:
+        traces = np.array([chain.history[self._burn_in :] for chain in chains])
+        return bool(traces.shape[1] >= 4 and split_r_hat(traces) < _MIXED)
 
     @property
-    def first_kept(self) -> int:
+    def _burn_in(self) -> int:
         return self.iterations // 2 if self.burn_in is None else self.burn_in
-
-    def kept(self) -> Sequence[int]:
-        count = min(self.draws, self.iterations - self.first_kept)
-        return np.linspace(self.iterations - 1, self.first_kept, count).round().astype(int).tolist()
 
 
 def split_r_hat(draws: np.ndarray) -> np.ndarray:
@@ -67,6 +74,7 @@ def split_r_hat(draws: np.ndarray) -> np.ndarray:
     """
     half = draws.shape[1] // 2
     halves = np.concatenate([draws[:, :half], draws[:, -half:]])
-    within, between = halves.var(1, ddof=1).mean(0), halves.mean(1).var(0, ddof=1)
+    within = halves.var(1, ddof=1).mean(0)
+    between = halves.mean(1).var(0, ddof=1)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(np.ptp(halves, axis=(0, 1)) == 0, 1.0, np.sqrt((half - 1) / half + between / within))

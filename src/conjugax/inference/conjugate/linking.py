@@ -1,4 +1,4 @@
-"""The passes over a long sequence that give each of its pieces a `Link`. See `energy.links`."""
+"""The passes over a long sequence that give each of its pieces a `Link`. See `energy.long_chains`."""
 
 import dataclasses
 import itertools
@@ -28,8 +28,8 @@ def linked(
     if not isinstance(data, Dataset):
         yield from data
         return
-    strands = [layout.pieces[0].sequence if layout.linked else None for layout in data.layouts]
-    for sequence, group in itertools.groupby(range(len(strands)), strands.__getitem__):
+    owners = [spec.pieces[0].sequence if spec.linked else None for spec in data.specs]
+    for sequence, group in itertools.groupby(range(len(owners)), owners.__getitem__):
         if sequence is None:
             yield from map(data.batch, group)
             continue
@@ -46,10 +46,13 @@ def can_link(energy: Energy) -> bool:
 def _forward_pass(
     energy: Energy, beliefs: Beliefs, data: Dataset, indices: Iterable[int], wanted: Wanted
 ) -> dict[int, Link]:
-    links, before = dict[int, Link](), None
+    links: dict[int, Link] = {}
+    before = None
     for index in indices:
-        (piece,), batch = data.layouts[index].pieces, data.batch(index)
-        start, silence = max(piece.margins[0] - 1, 0), _block(energy)[1].silence(batch)
+        (piece,) = data.specs[index].pieces
+        batch = data.batch(index)
+        start = max(piece.margins[0] - 1, 0)
+        silence = _block(energy)[1].silence(batch)
         extent = np.int32(start), np.int32(piece.size - piece.margins[1] - start), np.bool_(before is None)
         # Waiting keeps the next piece from being loaded long before its turn.
         given = silence if before is None else jax.block_until_ready(before)
@@ -79,7 +82,9 @@ def _backward_pass(
 
 @eqx.filter_jit
 def _forward(energy: Energy, shared: Beliefs, batch: Batch, wanted: Wanted) -> tuple[PyTree, Array]:
-    (name, block), (beliefs, natural), link = _block(energy), _natural(energy, shared, batch), batch.link
+    name, block = _block(energy)
+    beliefs, natural = _natural(energy, shared, batch)
+    link = batch.link
     assert link is not None
     message, bound = block.forward(natural, batch, wanted)
     frames = jnp.arange(batch.shape[1]) - link.start

@@ -1,16 +1,15 @@
 """Structured mean field."""
 
-from collections.abc import Mapping
 from typing import final
 
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.energy.energy import Energy
-from conjugax.inference.conjugate.sweep import State, sweep
-from conjugax.inference.method import AbstractAscent, sharp_distributions
+from conjugax.inference.conjugate.method import AbstractAscent
+from conjugax.inference.conjugate.sweep import State, sharp_distributions, sweep
+from conjugax.inference.loop import Values
 from conjugax.registry import register
-from conjugax.runtime.settings import check_count, check_positive
 
 
 @final
@@ -29,11 +28,7 @@ class MeanField(AbstractAscent):
     iterations: int = 300
     tolerance: float = 1e-5
 
-    def __check_init__(self) -> None:
-        check_count("iterations", self.iterations)
-        check_positive("tolerance", self.tolerance, or_zero=True)
-
-    def init(self, energy: Energy, values: Mapping[str, PyTree]) -> State:
+    def init(self, energy: Energy, values: Values) -> State:
         return State(sharp_distributions(energy, values))
 
     def step(

@@ -13,8 +13,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.energy import Energy
-from conjugax.inference.devices import Batches, is_shared, summed
-from conjugax.runtime import hosts
+from conjugax.inference.devices import Batches, agreed, summed
 
 _STEPS = 15
 
@@ -35,7 +34,7 @@ def optimize(
         terms = (_term(energy, name, beliefs, vector, *pair) for pair in zip(batches, found, strict=True))
         prior, data = jax.device_get((_term(energy, name, beliefs, vector, None, {}), summed(terms, batches)))
         # Hosts may round differently, and must all take the same number of steps.
-        value, gradient = hosts.from_first(prior) if is_shared(batches) else prior
+        value, gradient = agreed(prior, batches)
         return -float(value + scale * data[0]), -(gradient + scale * data[1])
 
     result = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})

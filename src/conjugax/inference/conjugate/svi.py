@@ -1,21 +1,20 @@
 """Stochastic variational inference with natural gradients (Hoffman, Blei, Wang and Paisley 2013)."""
 
-from collections.abc import Mapping
 from typing import final
 
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.minibatches import minibatches
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
-from conjugax.inference.conjugate.mean_field import MeanField
-from conjugax.inference.conjugate.sweep import Blend, State, evaluate, sweep
-from conjugax.inference.method import AbstractAscent
+from conjugax.inference.conjugate.method import AbstractAscent
+from conjugax.inference.conjugate.sweep import Blend, State, evaluate, sharp_distributions, sweep
+from conjugax.inference.loop import Values
 from conjugax.registry import register
-from conjugax.runtime.settings import check_count, check_positive
+from conjugax.runtime.settings import check_count
 
 _WINDOW = 256
 
@@ -48,10 +47,10 @@ class SVI(AbstractAscent):
     forgetting: float = 0.6
 
     def __check_init__(self) -> None:
-        for name in ("iterations", "batch_size", *["window"] * (self.window is not None)):
-            check_count(name, getattr(self, name))
+        check_count("batch_size", self.batch_size)
+        if self.window is not None:
+            check_count("window", self.window)
         check_count("buffer", self.buffer, least=0)
-        check_positive("tolerance", self.tolerance, or_zero=True)
         if not (0.5 < self.forgetting <= 1 and (self.step_size is None or 0 < self.step_size <= 1)):
             raise ModelError("SVI needs 0.5 < forgetting <= 1, and 0 < step_size <= 1 if that is given.")
 
@@ -60,8 +59,8 @@ class SVI(AbstractAscent):
             return "its sequences cannot be cut into windows (leave `window` out)"
         return None
 
-    def init(self, energy: Energy, values: Mapping[str, PyTree]) -> State:
-        return MeanField().init(energy, values)
+    def init(self, energy: Energy, values: Values) -> State:
+        return State(sharp_distributions(energy, values))
 
     def step(
         self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
@@ -74,9 +73,8 @@ class SVI(AbstractAscent):
 
         bound = evaluate(energy, state.beliefs, data) + energy.global_bound(state.beliefs)
         window = (self.window or min(_WINDOW, self.batch_size)) if _cuttable(energy) else None
-        for index, (batches, count) in enumerate(
-            minibatches(data, self.batch_size, window, self.buffer, rng)
-        ):
+        epoch = minibatches(data, self.batch_size, window, self.buffer, rng)
+        for index, (batches, count) in enumerate(epoch):
             blend = Blend(self._step_size(iteration * count + index + 1), count)
             state, _ = sweep(energy, state._replace(locals=None), batches, "expect", blend=blend)
         return state._replace(locals=None), bound

@@ -15,6 +15,7 @@ from conjugax.data.batch import Batch
 from conjugax.data.batching import SpilledList
 from conjugax.data.dataset import Dataset
 from conjugax.energy.belief import Belief, Beliefs, add
+from conjugax.energy.blocks.parameters import AbstractConjugate
 from conjugax.energy.energy import LOCAL_SWEEPS, Energy, split
 from conjugax.inference.conjugate.linking import linked
 from conjugax.inference.conjugate.optimize import optimize
@@ -151,6 +152,17 @@ def evaluate(energy: Energy, beliefs: Beliefs, batches: Batches) -> Array:
         return settle(energy, beliefs, batch)[1]
 
     return summed(map(bound, linked(energy, beliefs, batches, None)), batches)
+
+
+@light_jit
+def sharp_distributions(energy: Energy, values: Mapping[str, PyTree]) -> dict[str, Belief]:
+    """Points in the form of distributions, so that the first variational sweep compiles like the rest."""
+    return {
+        name: Belief(belief.statistics, None, belief.natural, belief.bound)
+        if isinstance(energy.globals[name], AbstractConjugate)
+        else belief
+        for name, belief in energy.points(values).items()
+    }
 
 
 @eqx.filter_jit

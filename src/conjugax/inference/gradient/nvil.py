@@ -59,7 +59,11 @@ class NVIL(AbstractScoreFunction):
 
     @classmethod
     def published(cls, **changes: Any) -> Self:
-        """100,000 RMSprop updates, each on one whole sequence, with no validation. It goes with `published` models."""
+        """100,000 RMSprop updates, each on one whole sequence, with no validation. It goes with `published` models.
+
+        Args:
+            changes: any settings to give other values.
+        """
         recipe = cls(
             iterations=100_000,
             batch_size=1,
@@ -73,7 +77,8 @@ class NVIL(AbstractScoreFunction):
 
     def start(self, key: PRNGKeyArray, features: int) -> tuple[Baseline, Moments]:
         shapes = (self.baseline_units, features), (self.baseline_units,)
-        keys, zero = jax.random.split(key), jnp.zeros((), jnp.float32)
+        keys = jax.random.split(key)
+        zero = jnp.zeros((), jnp.float32)
         weights = (1e-3 * jax.random.normal(*pair, jnp.float32) for pair in zip(keys, shapes, strict=True))
         return Baseline(*weights), Moments(jnp.array(False), zero, zero)
 
@@ -98,9 +103,10 @@ class NVIL(AbstractScoreFunction):
 
 
 def _updated(moments: Moments, signal: Float[Array, "1 batch time"], batch: Batch) -> Moments:
-    frames, mean = jnp.sum(batch.weights > 0, dtype=signal.dtype), frame_mean(signal, batch)
+    frames = jnp.sum(batch.weights > 0, dtype=signal.dtype)
+    mean = frame_mean(signal, batch)
     variance = frame_mean((signal - mean) ** 2, batch) * frames / jnp.maximum(frames - 1, 1)
-    kept = _SMOOTHING * moments.started.astype(signal.dtype)
+    kept = jnp.where(moments.started, _SMOOTHING, 0).astype(signal.dtype)
     return Moments(
         jnp.array(True),
         kept * moments.mean + (1 - kept) * mean,

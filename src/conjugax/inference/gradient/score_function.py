@@ -13,9 +13,8 @@ from conjugax.inference.gradient.stochastic import AbstractGradientAscent, Scala
 from conjugax.runtime.settings import check_positive
 
 Steps = Float[Array, "paths batch time"]
-Relax = Callable[
-    [Array, Array], tuple[Array, Array]
-]  # drawn bits and their logits, unchanged but for their gradients
+# Of drawn bits and their logits, which it leaves unchanged but for their gradients.
+Relax = Callable[[Array, Array], tuple[Array, Array]]
 
 
 class Paths(NamedTuple):

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, Self
 
 import equinox as eqx
@@ -16,10 +15,10 @@ from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.errors import ModelError
 from conjugax.inference.gradient import optimizers
+from conjugax.inference.loop import Values
 from conjugax.inference.method import Method
 from conjugax.runtime.settings import check_choice, check_count, check_positive
 
-Values = Mapping[str, PyTree]
 Scalar = Float[Array, ""]
 
 
@@ -89,19 +88,14 @@ class AbstractStochastic(Method):
         elif self.optimizer != optimizers.UNSAVED:
             check_choice("optimizer, unless it is from Optax,", self.optimizer, optimizers.NAMED)
 
-    def objection(self, model: Any) -> str | None:
-        """Why the method cannot fit this model, if it cannot."""
-        return None
-
     def planned(self, model: Trainable, data: Dataset) -> Self:
-        """The method with the model's recipe in place of every None."""
         own = () if isinstance(self.optimizer, str) else ("learning_rate", "weight_decay")
         recipe = model.recipe(data)._asdict()
         unset = {name: recipe[name] for name in recipe if getattr(self, name) is None and name not in own}
         return dataclasses.replace(self, **unset)
 
     def recorded(self) -> Self:
-        """The method as a model file can hold it, which is without the user's own optimiser."""
+        """Without the user's own optimiser."""
         named = isinstance(self.optimizer, str)
         return self if named else dataclasses.replace(self, optimizer=optimizers.UNSAVED)
 
@@ -130,10 +124,6 @@ class AbstractStochastic(Method):
     def diagnostics(self, state: PyTree) -> dict[str, float]:
         """What the method has counted by the end of a run, for `Fitted.diagnostics`."""
         return {}
-
-    def concern(self, diagnostics: Mapping[str, float]) -> str | None:
-        """What the user should be warned of, if anything."""
-        return None
 
 
 class AscentState(NamedTuple):

@@ -19,6 +19,9 @@ class VIMCO(AbstractScoreFunction):
     """An unbiased gradient of the importance-weighted bound of `samples` whole paths.
 
     One path takes nearly all the weight of a long window, so it does best with a short `window`.
+
+    Args:
+        samples: the paths for each window.
     """
 
     samples: int = 4

@@ -18,6 +18,9 @@ class WakeSleep(AbstractScoreFunction):
     """Fits both networks to `samples` whole paths, weighted by importance: the wake phase alone.
 
     It moves q towards covering the posterior rather than towards a tight bound. Like `VIMCO`, it wants short windows.
+
+    Args:
+        samples: the paths for each window.
     """
 
     samples: int = 4

@@ -19,8 +19,8 @@ from conjugax.energy.energy import Energy
 from conjugax.energy.factors.recognition import unseen
 from conjugax.errors import ModelError
 from conjugax.families import Dirichlet
+from conjugax.inference.conjugate.sweep import sharp_distributions
 from conjugax.inference.gradient.stochastic import AbstractStochastic, Scalar, Trainable, Values
-from conjugax.inference.method import sharp_distributions
 from conjugax.inference.svae.structured import (
     Differentiation,
     Gradients,
@@ -37,6 +37,7 @@ _SHARES = 0.25 ** np.arange(8)  # of a change, to try in turn
 _MOST_FALLBACKS = 0.25  # the share that passes without a warning
 _LEAST_LOG_SHARE = -60.0
 _LAST_STEP = 0.05  # of the first
+_DIAGNOSTICS = "fallbacks", "residual", "shortened_steps"
 
 
 class Structured(Trainable, Protocol):
@@ -114,7 +115,7 @@ class NaturalGradient(AbstractStochastic):
         conjugate = [name for stage in energy.stages for name in stage]
         messages = {name: optax.tree.zeros_like(beliefs[name].statistics) for name in conjugate}
         optimizer = self._optimizer(model, values).init(_weights(energy, values))
-        tallies = dict.fromkeys(("fallbacks", "residual", "shortened_steps"), jnp.zeros(()))
+        tallies = dict.fromkeys(_DIAGNOSTICS, jnp.zeros(()))
         return NaturalState(
             values, optimizer, messages, beliefs, jnp.zeros((), jnp.int32), tallies, restricted
         )
@@ -144,7 +145,7 @@ class NaturalGradient(AbstractStochastic):
         }
 
         news = found.solved.fallback.mean(), found.solved.residual.mean(), shortened
-        tallies = dict(zip(("fallbacks", "residual", "shortened_steps"), news, strict=True))
+        tallies = dict(zip(_DIAGNOSTICS, news, strict=True))
         tallies = jax.tree.map(jnp.add, dict(state.tallies), tallies)
         objective = found.bound + energy.global_bound(state.beliefs) / scale
         return NaturalState(
@@ -157,12 +158,11 @@ class NaturalGradient(AbstractStochastic):
         for name, block in energy.globals.items():
             # Training weighed states by exp E[log π]. The mean would give an empty state frames again.
             if isinstance(block, Global) and isinstance(block.prior, Dirichlet):
-                blocks[name] = jax.nn.softmax(
-                    jnp.maximum(state.beliefs[name].statistics[0], _LEAST_LOG_SHARE)
-                )
+                blocks[name] = jax.nn.softmax(_log_shares(state.beliefs[name]))
             elif isinstance(block, SparseDirichlet):
-                logs = jnp.maximum(state.beliefs[name].statistics[0], _LEAST_LOG_SHARE)
-                blocks[name] = block.value_of(jax.nn.softmax(logs, where=block.allowed))
+                blocks[name] = block.value_of(
+                    jax.nn.softmax(_log_shares(state.beliefs[name]), where=block.allowed)
+                )
         return _with_prior(state.values, blocks)
 
     def diagnostics(self, state: NaturalState) -> dict[str, float]:
@@ -213,22 +213,23 @@ class NaturalGradient(AbstractStochastic):
         assert self.iterations is not None
         warm_up = min(_WARM_UP, self.iterations // 10 + 1)
         rate = optax.cosine_decay_schedule(self.step_size, self.iterations, _LAST_STEP)(state.updates)
-        messages, beliefs, cuts = {}, dict(state.beliefs), [jnp.zeros(0)]
+        messages = {}
+        beliefs = dict(state.beliefs)
+        cuts = [jnp.zeros(0)]
         for name, old in state.messages.items():
-            block, previous = energy.globals[name], state.beliefs[name]
+            block = energy.globals[name]
+            previous = state.beliefs[name]
             assert isinstance(block, AbstractConjugate)
             target = add([optax.tree.scale(scale, found.messages[name]), energy.prior_message(name, beliefs)])
             towards = optax.tree.sub(target, old)
             averaged = optax.tree.add_scale(old, 1 / (state.updates + 1.0), towards)
             correction = optax.tree.scale(rate * scale, found.corrections[name])
-            if (
-                self.natural
-            ):  # SVI's part averages valid messages, so only the correction can leave the domain
+            if self.natural:
+                # SVI's part averages valid messages, so only the correction can leave the domain.
                 moved, cut = stepped(block, optax.tree.add_scale(old, rate, towards), correction)
             else:
-                moved, cut = stepped(
-                    block, old, _times_fisher(block, old, optax.tree.add_scale(correction, rate, towards))
-                )
+                direction = optax.tree.add_scale(correction, rate, towards)
+                moved, cut = stepped(block, old, _times_fisher(block, old, direction))
             messages[name] = optax.tree.where(state.updates < warm_up, averaged, moved)
             belief = block.expect(messages[name], previous)
             held = optax.tree.where(state.updates + 1 < warm_up, previous.statistics, belief.statistics)
@@ -276,9 +277,12 @@ def _times_fisher(block: AbstractGlobal, message: PyTree, direction: PyTree) -> 
     """From the natural gradient to the plain one."""
     if not isinstance(block, Global):
         return direction
-    return jax.jvp(lambda message: block.posterior(message).expected_statistics(), (message,), (direction,))[
-        1
-    ]
+    _, plain = jax.jvp(lambda own: block.posterior(own).expected_statistics(), (message,), (direction,))
+    return plain
+
+
+def _log_shares(belief: Belief) -> Array:
+    return jnp.maximum(belief.statistics[0], _LEAST_LOG_SHARE)
 
 
 def _weights(energy: Energy, values: Values) -> Values:

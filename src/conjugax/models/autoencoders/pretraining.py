@@ -20,7 +20,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.minibatches import subsample
 from conjugax.data.sequences import Fragments, Sequences, numbers_of
 from conjugax.inference.gradient.backprop import Backprop
-from conjugax.inference.training import train
+from conjugax.inference.gradient.training import train
 from conjugax.models.autoencoders.autoencoder import AbstractAutoencoder
 from conjugax.models.autoencoders.decoder import Decoder
 from conjugax.models.autoencoders.encoder import Reader

@@ -12,7 +12,7 @@ from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.recognition import LATENT, unseen
 from conjugax.errors import ModelError
-from conjugax.inference.method import estimates
+from conjugax.inference.conjugate.sweep import estimates
 from conjugax.models.autoencoders.lifted import Lifted
 from conjugax.models.base import Values
 from conjugax.models.init.arrays import kmeans

@@ -14,8 +14,8 @@ from conjugax.data.schema import Needs, Schema
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
 from conjugax.inference.gradient.stochastic import Recipe
+from conjugax.inference.gradient.training import train
 from conjugax.inference.svae.natural_gradient import NaturalGradient
-from conjugax.inference.training import train
 from conjugax.models.autoencoders.autoencoder import DEFAULT_NETWORK, Observations
 from conjugax.models.autoencoders.encoder import Inference, encoder_around
 from conjugax.models.autoencoders.graphical import AbstractStructured

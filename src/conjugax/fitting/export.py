@@ -1,6 +1,7 @@
-"""Results under the names of the data: pandas objects, or xarray objects for xarray data."""
+"""Results, params and draws under the names of the data, as pandas, xarray and ArviZ objects."""
 
 import dataclasses
+import importlib
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -21,7 +22,7 @@ _EVEN = 0.05  # how far a step of the index may be from their mean, as with time
 
 @dataclasses.dataclass(frozen=True)
 class Names:
-    """What one sequence calls its rows and columns. Each of the last methods dresses one kind of result in them.
+    """What one sequence calls its rows and columns. Each of the last methods puts one kind of result in them.
 
     Attributes:
         source: the sequence, with time first and the model's columns.
@@ -46,29 +47,30 @@ class Names:
         return cls(source, rows, schema.columns, is_xarray(sequence) and not is_xarray(source))
 
     def states(self, states: np.ndarray) -> Any:
-        return self._dress(states, {}, "state")
+        return self._labelled(states, {}, "state")
 
     def codes(self, codes: np.ndarray) -> Any:
-        return self._dress(codes, {"code": None})
+        return self._labelled(codes, {"code": None})
 
     def posterior(self, posterior: Posterior) -> Posterior:
         axes = ("chain", "state"), ("latent",), ("latent", "latent_2")
         return Posterior._make(
-            None if part is None else self._dress(part, dict.fromkeys(names[1 - part.ndim :]))
+            None if part is None else self._labelled(part, dict.fromkeys(names[1 - part.ndim :]))
             for part, names in zip(posterior, axes, strict=True)
         )
 
     def frames(self, frames: np.ndarray, drawn: bool = False) -> Any:
         """Values shaped like the data or, if `drawn`, several of those along a first axis."""
-        rank, name = frames.ndim - 1 - drawn, getattr(self.source, "name", None)
+        rank = frames.ndim - (2 if drawn else 1)
+        name = getattr(self.source, "name", None)
         if is_xarray(self.source):
-            named = self._dress(frames, dict.fromkeys(self.source.dims[1:]), name, drawn)
+            named = self._labelled(frames, dict.fromkeys(self.source.dims[1:]), name, drawn)
             across = {key: coord for key, coord in self.source.coords.items() if self._time not in coord.dims}
             return named.assign_coords(across)
         own = column_index(self.source)
         table = {getattr(own, "name", None) or "column": self.columns if own is None else own}
         axes = table if rank == 1 else dict.fromkeys(("row", "column", "channel")[:rank])
-        named = self._dress(frames, axes, None if rank else name, drawn)
+        named = self._labelled(frames, axes, None if rank else name, drawn)
         if self.dataset:
             return named.to_dataset("column")
         return named.set_axis(own, axis=1) if own is not None else named
@@ -86,7 +88,7 @@ class Names:
     def _time(self) -> Any:
         return self.source.dims[0] if is_xarray(self.source) else self.rows.name
 
-    def _dress(
+    def _labelled(
         self, values: np.ndarray, axes: Mapping[Any, Any], name: Any = None, drawn: bool = False
     ) -> Any:
         """`axes` are those after time, each with its labels or None."""
@@ -94,7 +96,8 @@ class Names:
             return self._as_xarray(values, axes, name, drawn)
         import pandas as pd
 
-        rows, shape = self.rows, values.shape[1 + drawn :]
+        rows = self.rows
+        shape = values.shape[2 if drawn else 1 :]
         if drawn:
             rows = pd.concat([rows.to_series()] * len(values), keys=range(len(values)), names=["draw"]).index
         if not shape:
@@ -111,7 +114,7 @@ class Names:
 
         time = self.rows.name or self._time
         coords = {axis: list(labels) for axis, labels in axes.items() if labels is not None}
-        named = xarray.DataArray(values, coords, [*["draw"] * drawn, time, *axes], name)
+        named = xarray.DataArray(values, coords, ["draw", time, *axes] if drawn else [time, *axes], name)
         if (
             is_xarray(self.source)
             and time in self.source.dims
@@ -141,29 +144,23 @@ def _continued(index: "pd.Index", steps: int) -> "pd.Index":
     return pd.Index(ahead, name="steps_ahead")
 
 
-def dimensions(declared: Mapping[str, Parameter]) -> dict[str, list[str]]:
+def _dimensions(declared: Mapping[str, Parameter]) -> dict[str, list[str]]:
     """The names of each param's axes. An xarray cannot have two of one name, so the second ends in `_2`."""
     return {
-        name: [axis + "_2" * (axis in axes[:index]) for index, axis in enumerate(axes)]
+        name: [f"{axis}_2" if axis in axes[:index] else axis for index, axis in enumerate(axes)]
         for name, (axes, *_) in declared.items()
     }
 
 
-def coordinates(schema: Schema) -> dict[str, list[str]]:
+def _coordinates(schema: Schema) -> dict[str, list[str]]:
     """The names of the data's columns, along those axes."""
     known = {"features": schema.columns, "inputs": schema.input_columns}
     return {axis + end: list(names) for axis, names in known.items() if names for end in ("", "_2")}
 
 
 def to_xarray(params: Params, declared: Mapping[str, Parameter], schema: Schema) -> Any:
-    try:
-        import xarray
-    except ImportError as error:
-        raise ModelError(
-            "Naming the params needs xarray; install conjugax with the extra [xarray]."
-        ) from error
-
-    axes = dimensions(declared)
+    xarray = _imported("xarray")
+    axes = _dimensions(declared)
     named = xarray.Dataset(
         {
             name: (axes.get(name, [f"{name}_dim_{index}" for index in range(array.ndim)]), array)
@@ -171,5 +168,24 @@ def to_xarray(params: Params, declared: Mapping[str, Parameter], schema: Schema)
         }
     )
     return named.assign_coords(
-        {axis: names for axis, names in coordinates(schema).items() if axis in named.dims}
+        {axis: names for axis, names in _coordinates(schema).items() if axis in named.dims}
     )
+
+
+def to_arviz(draws: Params, declared: Mapping[str, Parameter], schema: Schema) -> Any:
+    arviz = _imported("arviz")
+    names = {"dims": _dimensions(declared), "coords": _coordinates(schema)}
+    groups = {
+        "posterior": {name: each for name, each in draws.items() if name != "log_likelihood" and each.size},
+        "sample_stats": {"total_log_likelihood": draws["log_likelihood"]},
+    }
+    if arviz.__version__.startswith("0."):  # ArviZ 1 needs Python 3.12
+        return arviz.from_dict(**groups, **names)
+    return arviz.from_dict(groups, **names)
+
+
+def _imported(extra: str) -> Any:
+    try:
+        return importlib.import_module(extra)
+    except ImportError as error:
+        raise ModelError(f"This export needs {extra}; install conjugax with the extra [{extra}].") from error

@@ -1,0 +1,122 @@
+"""What the methods that sweep over an energy share, and how the training loop runs them."""
+
+import abc
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, PRNGKeyArray
+
+from conjugax.data.batching import SpilledList
+from conjugax.data.dataset import Dataset
+from conjugax.energy.energy import Energy
+from conjugax.inference.checkpoint import Checkpoint
+from conjugax.inference.conjugate.sweep import State, estimates, evaluate, points
+from conjugax.inference.devices import mesh_of
+from conjugax.inference.loop import AbstractTrainer, Values
+from conjugax.inference.method import Method
+from conjugax.runtime.settings import check_count, check_positive
+
+_PATIENCE = 10  # iterations
+
+
+class AbstractConjugateMethod(Method):
+    """An `init` and a `step` over a `State`."""
+
+    iterations: eqx.AbstractVar[int]
+
+    def __check_init__(self) -> None:
+        check_count("iterations", self.iterations)
+
+    def objection(self, energy: Energy) -> str | None:
+        return None
+
+    def init(self, energy: Energy, values: Values) -> State:
+        return State(points(energy, values))
+
+    @abc.abstractmethod
+    def step(
+        self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
+    ) -> tuple[State, Array]:
+        """One iteration, and the objective at the parameters that it started from."""
+
+
+class AbstractAscent(AbstractConjugateMethod):
+    """A method that climbs a bound, until an iteration changes it by less than `tolerance` nats a frame."""
+
+    tolerance: eqx.AbstractVar[float]
+
+    def __check_init__(self) -> None:
+        check_positive("tolerance", self.tolerance, or_zero=True)
+
+
+class SweepTrainer(AbstractTrainer):
+    """Takes one iteration in a step, and validates after each. Only an ascent stops early."""
+
+    advice = "Pass the data as float64, leave out columns that repeat others, or use a smaller model."
+
+    def __init__(
+        self,
+        method: AbstractConjugateMethod,
+        energy: Energy,
+        data: Dataset,
+        validation: Dataset | None,
+        key: PRNGKeyArray,
+    ) -> None:
+        mesh = None if data.sparse else mesh_of(jax.local_devices())
+        self.data = data.planned(mesh=mesh) if mesh else data
+        self.method = method
+        self.energy = energy
+        self.validation = validation
+        self.key = key
+        self.iterations = method.iterations
+        self.draw_iterations = set(method.draw_iterations())
+        ascends = isinstance(method, AbstractAscent)
+        self.patience = _PATIENCE if ascends else None
+        if not (energy.exact and ascends):  # local statistics and random numbers belong to batches
+            self.batching = (
+                [(spec.shape, len(spec.pieces)) for spec in self.data.specs],
+                self.data.plan.devices,
+            )
+
+    def init(self, values: Values) -> State:
+        return self.method.init(self.energy, values)
+
+    def step(self, state: State, done: int) -> tuple[State, list[float]]:
+        key = jax.random.fold_in(self.key, done)
+        state, objective = self.method.step(self.energy, state, self.data, done, key)
+        return state, [float(objective)]
+
+    def estimate(self, state: State) -> Values:
+        return estimates(self.energy, state.beliefs)
+
+    def validate(self, state: State, done: int) -> float | None:
+        if self.validation is None:
+            return None
+        total = evaluate(self.energy, points(self.energy, self.estimate(state)), self.validation)
+        return (float(total) + self.validation.log_jacobian) / self.validation.survey.frames
+
+    def finished(self, history: Sequence[float], scores: Sequence[float]) -> bool:
+        if not isinstance(self.method, AbstractAscent) or len(history) < 3:
+            return False
+        level = abs(history[-1] - history[-2]) < self.method.tolerance * self.data.total_weight
+        return level or super().finished(history, scores)
+
+    def converged(self, history: Sequence[float], scores: Sequence[float]) -> bool:
+        return self.finished(history, scores)
+
+    def draws(self, state: State, done: int) -> list[Values]:
+        if done - 1 not in self.draw_iterations:
+            return []
+        return [jax.device_get({name: belief.value for name, belief in state.beliefs.items()})]
+
+    def write(self, state: State, checkpoint: Checkpoint) -> None:
+        checkpoint.store("position/state", [(state.beliefs, state.messages)])
+        checkpoint.write(None if self.energy.exact else state.locals)
+
+    def restore(self, first: State, checkpoint: Checkpoint) -> State:
+        messages = {name: first.beliefs[name].statistics for stage in self.energy.stages for name in stage}
+        ((beliefs, messages),) = checkpoint.restore("position/state", (first.beliefs, messages))
+        like = eqx.filter_eval_shape(Energy.local_start, self.energy, first.beliefs, self.data.batch(0))
+        statistics = SpilledList(self.data.plan.statistics_bytes, checkpoint.statistics(like, len(self.data)))
+        return State(beliefs, statistics or None, messages)

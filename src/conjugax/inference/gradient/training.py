@@ -1,0 +1,152 @@
+"""How the training loop runs a minibatch method: many updates to a compiled call, in rounds between validations."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
+
+from conjugax.data.batch import Batch
+from conjugax.data.dataset import Dataset
+from conjugax.data.minibatches import Stream, cut, hold_out, rows_of
+from conjugax.inference.checkpoint import Checkpoint
+from conjugax.inference.devices import divided, mesh_of, replicated, summed, undivided
+from conjugax.inference.gradient.stochastic import AbstractStochastic, Scalar, Trainable
+from conjugax.inference.loop import AbstractTrainer, Run, Values, run
+from conjugax.runtime.messages import called
+
+_ROUNDS = 25
+_SHORTEST_ROUND = 10
+
+
+def train(
+    method: AbstractStochastic, model: Trainable, data: Dataset, values: Values, key: PRNGKeyArray
+) -> Run:
+    """Runs a `planned` method from `values`, as a stage of a model's initialisation."""
+    return run(MinibatchTrainer(method, model, data, None, key), values)
+
+
+class MinibatchTrainer(AbstractTrainer):
+    """Runs a `planned` method. With no validation data, it holds some of the training data out.
+
+    The result does not depend on the devices: XLA divides each minibatch's rows among those of every process.
+    """
+
+    def __init__(
+        self,
+        method: AbstractStochastic,
+        model: Trainable,
+        data: Dataset,
+        validation: Dataset | None,
+        key: PRNGKeyArray,
+    ) -> None:
+        assert method.iterations and method.batch_size and method.window
+        self.method = method
+        self.model = model
+        self.data = cut(data, method.window, *model.context)
+        self.validation = validation
+        if validation is None:
+            # The same frames in every restart, so that their scores can be compared.
+            self.data, self.validation = hold_out(self.data, method.holdout, np.random.default_rng(0))
+        self.start_key, self.update_key, self.validation_key = jax.random.split(key, 3)
+        rows = min(method.batch_size, len(self.data.pieces))
+        self.stream = Stream(self.data, rows, jax.random.key_data(key).tolist())
+        self.to_all_frames = self.stream.scale * data.total_weight / self.data.total_weight
+        self.mesh = mesh_of(jax.local_devices() if data.own is None else jax.devices())
+        self.iterations = method.iterations
+        self.round = max(math.ceil(self.iterations / _ROUNDS), _SHORTEST_ROUND)
+        self.patience = math.ceil(method.patience * self.iterations / self.round)
+        self.advice = f"Lower the {called('learning_rate')}."
+
+    def init(self, values: Values) -> PyTree:
+        return self._on_devices(
+            self.method.init(self.model, values, self.start_key, self.data.schema.features)
+        )
+
+    def step(self, state: PyTree, done: int) -> tuple[PyTree, list[float]]:
+        count = min(self.stream.capacity, self.round - done % self.round, self.iterations - done)
+        key_data = jax.random.key_data(self.update_key)
+        updates = _Updates(key_data, np.int32(done), np.int32(count), *self.stream.take(done, count))
+        given = self.method, self.model, self.stream.scale, self.mesh, replicated(updates, self.mesh)
+        state, objectives = _advance(given, state)
+        return state, (np.asarray(objectives, float)[:count] * self.to_all_frames).tolist()
+
+    def estimate(self, state: PyTree) -> Values:
+        # A copy, since the next update reuses the state's memory.
+        return jax.tree.map(np.array, jax.device_get(_estimate(self.method, self.model, state)))
+
+    def validate(self, state: PyTree, done: int) -> float | None:
+        """The objective a frame, in the user's units. Every round has the same noise, so that rounds compare well."""
+        if self.validation is None or (done % self.round and done < self.iterations):
+            return None
+        values = self.estimate(state)
+        keys = jax.random.split(self.validation_key, len(self.validation))
+        parts = (
+            _score(self.model, values, batch, key) for batch, key in zip(self.validation, keys, strict=True)
+        )
+        total = float(summed(parts, self.validation))
+        return (total + self.validation.log_jacobian) / self.validation.total_weight
+
+    def converged(self, history: Sequence[float], scores: Sequence[float]) -> bool:
+        """Whether the last fifth of the rounds brought under 2% of the gain since the first."""
+        rounds = np.array_split(history, math.ceil(len(history) / self.round))
+        trace = np.array(scores or [objectives.mean() for objectives in rounds])
+        earlier = trace[: len(trace) * 4 // 5]
+        return len(trace) >= 5 and bool(trace.max() - earlier.max() <= 0.02 * (trace.max() - trace[0]))
+
+    def diagnostics(self, state: PyTree) -> Mapping[str, float]:
+        return self.method.diagnostics(state)
+
+    def write(self, state: PyTree, checkpoint: Checkpoint) -> None:
+        checkpoint.store("position/state", [state])
+        checkpoint.write()
+
+    def restore(self, first: PyTree, checkpoint: Checkpoint) -> PyTree:
+        return self._on_devices(*checkpoint.restore("position/state", first))
+
+    def _on_devices(self, state: PyTree) -> PyTree:
+        return replicated(jax.tree.map(jnp.array, state), self.mesh)
+
+
+class _Updates(NamedTuple):
+    """The updates of one compiled call: `number` of them, after `done`, on the `chosen` rows of the pool."""
+
+    key_data: Array
+    done: Int[ArrayLike, ""]
+    number: Int[ArrayLike, ""]
+    pool: Batch
+    chosen: Int[ArrayLike, "capacity rows"]
+
+
+@eqx.filter_jit(donate="all-except-first")
+def _advance(
+    given: tuple[AbstractStochastic, Trainable, float, Mesh | None, _Updates], state: PyTree
+) -> tuple[PyTree, Float[Array, " capacity"]]:
+    method, model, scale, mesh, updates = given
+    rows = jnp.asarray(updates.chosen)
+    key = jax.random.wrap_key_data(updates.key_data)
+
+    def update(index: Array, carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
+        state, objectives = carry
+        batch = divided(rows_of(updates.pool, rows[index]), mesh)
+        state, objective = method.step(
+            model, state, batch, scale, jax.random.fold_in(key, updates.done + index)
+        )
+        return undivided((state, objectives.at[index].set(objective)), mesh)
+
+    return undivided(jax.lax.fori_loop(0, updates.number, update, (state, jnp.zeros(len(rows)))), mesh)
+
+
+@eqx.filter_jit
+def _estimate(method: AbstractStochastic, model: Trainable, state: PyTree) -> Values:
+    return method.estimate(model, state)
+
+
+@eqx.filter_jit
+def _score(model: Trainable, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
+    return model.validation_score(values, batch, key).astype(float)
