@@ -9,11 +9,11 @@ from conjugax.behavior._stickiness import Round, search_stickiness
 STEPS_PER_STATE = 500
 
 
-def search(response, target, progress=lambda done, total: None):
+def search(response, target, progress=lambda *report: None):
     """`response` gives the median bout from the penalty on switching, as a power of ten."""
 
     def advance(stickiness, previous, report):
-        report(1, 2), report(2, 2)
+        report("Fitting", 1, 2), report("Fitting", 2, 2)
         penalty = math.copysign(math.log10(1 + abs(stickiness) / STEPS_PER_STATE), stickiness)
         return (previous or 0) + 1, Round(stickiness, response(penalty), 0.0)
 
@@ -40,6 +40,6 @@ def test_keeps_the_nearer_side_of_a_jump():
 
 def test_progress_counts_on_through_extra_rounds():
     calls = []
-    search(lambda penalty: 0.2 if penalty < 7 else 0.45, 0.4, lambda *call: calls.append(call))
+    search(lambda penalty: 0.2 if penalty < 7 else 0.45, 0.4, lambda stage, *call: calls.append(call))
     assert [done for done, _ in calls] == list(range(1, calls[-1][1] + 1))
     assert calls[0][1] < calls[-1][1]

@@ -41,10 +41,14 @@ def test_recordings_that_wait_on_disk_give_the_same_run(inputs, plain, applied, 
 def test_a_large_study_is_searched_on_a_sample_and_then_fitted_whole(inputs, monkeypatch):
     monkeypatch.setattr(hidden_markov, "_SEARCHED_STEPS", 1800)
     monkeypatch.setattr(hidden_markov, "_PIECE", 300)
-    with mock.patch.object(_fitter, "fit", wraps=_fitter.fit) as fit:
+    with (
+        mock.patch.object(_fitter, "prepare", wraps=_fitter.prepare) as prepare,
+        mock.patch.object(hidden_markov, "fit_prepared", wraps=hidden_markov.fit_prepared) as fit,
+    ):
         result = behavior.segment(inputs, fps=30, num_states=8, check=False)
-    *sampled, whole = (sum(map(len, call.args[1])) for call in fit.call_args_list)
+    *sampled, whole = (call.args[1].training.num_frames for call in fit.call_args_list)
     assert (set(sampled), whole) == ({1800}, 3600)
+    assert len(sampled) >= 6 and prepare.call_count == 2, "the rounds share their prepared data"
     assert result.segmenter.fitted.model is fit.call_args.args[0]
     assert result.census.median() == pytest.approx(0.4, rel=0.15)
 
@@ -52,7 +56,7 @@ def test_a_large_study_is_searched_on_a_sample_and_then_fitted_whole(inputs, mon
 def test_a_run_that_is_killed_and_then_interrupted_carries_on_to_the_same_result(inputs, plain, tmp_path):
     line = SEGMENT.format(inputs=inputs, output=tmp_path)
     with subprocess.Popen([sys.executable, "-m", "conjugax", *line.split()], stderr=-1, text=True) as process:
-        while not any(tmp_path.glob(".unfinished/scratch/fits-*/1.cjx")):
+        while not any(tmp_path.glob(".unfinished/scratch/fits-*.checkpoint")):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.02)
         second = run(line)
@@ -77,7 +81,7 @@ def test_a_run_that_is_killed_and_then_interrupted_carries_on_to_the_same_result
 def test_progress_is_never_taken_from_other_data_or_settings(inputs, tmp_path):
     def resumes(**options):
         def progress(stage, *_):
-            if stage.startswith("Fitting") and any(tmp_path.glob("fits-*/0.cjx")):
+            if stage.startswith("Fitting") and any(tmp_path.glob("fits-*.checkpoint")):
                 raise KeyboardInterrupt(stage)
 
         with pytest.raises(KeyboardInterrupt) as stop:

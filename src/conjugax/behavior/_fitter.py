@@ -1,66 +1,74 @@
-"""The fits that make up one segmentation, kept so that an interrupted one can carry on."""
+"""What the fits of one segmentation share: a memory budget, the processes of a job, and one checkpoint."""
 
+import contextlib
 import dataclasses
-import hashlib
-import itertools
-import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
+from conjugax.behavior._bouts import smooth_median, tally
 from conjugax.behavior.budget import fitting_memory
+from conjugax.data.dataset import Dataset, digest_of
+from conjugax.data.prepare import for_query
 from conjugax.errors import DataError
-from conjugax.fitting import Fitted, Section, fit, load
+from conjugax.fitting import Fitted, queries
+from conjugax.fitting.plan import Prepared, double_precision, prepare
+from conjugax.inference.checkpoint import Checkpoint, Kept
 from conjugax.models.base import AbstractModel
 from conjugax.runtime import hosts
-from conjugax.runtime.messages import Note, keeping, note
 from conjugax.runtime.storage import AnyArray, SpillStore
 
-_NOTES = "notes"
-_LAYOUT = 2  # of the saved fits. Those in another layout are made again.
 
-
+@dataclasses.dataclass(frozen=True)
 class Fitter:
-    """Calls `fit`, unless an earlier attempt at the same `task` got that far.
+    """Prepares a study's sequences for `fit_prepared`. Every process gives them all, and reads its own share."""
 
-    A segmentation makes the same calls in the same order every time, so each is known by its number. `task` is
-    JSON that holds all on which they depend, so fits to other data or settings are never used.
-    """
+    store: SpillStore
+    memory: int  # the bytes that a fit may hold
+    checkpoint: Checkpoint
 
-    def __init__(self, store: SpillStore, memory: int, task: Any = None) -> None:
-        self.store = store
-        self.memory = memory
-        self._numbers = itertools.count()
-        versions = [metadata.version(name) for name in ("conjugax", "jax", "numpy")]
-        digest = hashlib.sha256(json.dumps([versions, _LAYOUT, task]).encode()).hexdigest()[:16]
-        self._folder = store.folder and store.folder / f"fits-{digest}"
-
-    @property
-    def resumes(self) -> bool:
-        return bool(self._folder and any(self._folder.glob("[0-9]*")))
-
-    def __call__(self, model: AbstractModel, sequences: Sequence[AnyArray], **options: Any) -> Fitted:
-        """Every process gives all the sequences, and any `labels`, and reads its own share."""
+    def prepare(
+        self,
+        model: AbstractModel,
+        sequences: Sequence[AnyArray],
+        keep_outliers: bool = True,
+        **covariates: Any,
+    ) -> Prepared:
+        """For training."""
         if len(sequences) < hosts.count():
             raise DataError(f"There are too few recordings for {hosts.count()} processes. Start fewer.")
-        sequences = hosts.share(sequences)
-        memory = fitting_memory(self.memory)
-        options |= {"memory": memory, "distributed": True}
-        if "labels" in options:
-            options["labels"] = hosts.share(options["labels"])
-        if self._folder is None:
-            return fit(model, list(sequences), **options)
-        path = self._folder / f"{next(self._numbers)}.cjx"
-        if hosts.from_first(path.exists()):
-            fitted = load(path)
-            for text, type_name in fitted.sections[_NOTES].settings["notes"]:
-                note(text, Note.restored(text, type_name).category)
-            return dataclasses.replace(fitted, sections={})
-        # The progress within a fit holds for one way of dividing the data, and a whole fit for any.
-        checkpoint = path.with_suffix(f".{memory}-{hosts.count()}.checkpoint")
-        notes: list[Note] = []
-        with keeping(notes):
-            fitted = fit(model, list(sequences), checkpoint=checkpoint, **options)
-        section = Section(1, {"notes": [[each, each.type_name] for each in notes]}, {})
-        hosts.on_first(lambda: fitted.with_section(_NOTES, section).save(path))
-        return fitted
+        own = list(hosts.share(sequences))
+        known = {name: list(hosts.share(each)) for name, each in covariates.items()}
+        return prepare(model, own, known, keep_outliers=keep_outliers, memory=self.memory, distributed=True)
+
+    @double_precision()
+    def prepare_decoding(
+        self, model: AbstractModel, prepared: Prepared, sequences: Sequence[AnyArray]
+    ) -> Dataset:
+        """For `median_bout`, with any fit to `prepared`."""
+        own = list(hosts.share(sequences))
+        data = for_query(model.needs, prepared.training.schema, own, {}, self.memory)
+        return model.batched(data, "frames")
+
+    @double_precision()
+    def median_bout(self, fitted: Fitted, data: Dataset) -> float:
+        """In steps, over the shares of all the processes."""
+        own = tally(queries.paths(fitted.model, fitted.values, data))
+        return smooth_median(
+            sum((Counter(dict(each)) for each in hosts.gather(list(own.items()))), Counter())
+        )
+
+
+@contextlib.contextmanager
+def open_fitter(store: SpillStore, memory: int, task: Any) -> Iterator[Fitter]:
+    """A block whose fits carry on from an earlier attempt at the same `task`, if the store has a folder.
+
+    The block must make the same fits in the same order every time, and `task` must hold all on which they depend.
+    """
+    path = None
+    if store.folder is not None:
+        digest = digest_of([task, metadata.version("jax"), metadata.version("numpy")])
+        path = Kept(store.folder / f"fits-{digest[:16]}.checkpoint", overwrite=True)
+    with Checkpoint.opened(path, hosts.count() > 1, task=task) as checkpoint:
+        yield Fitter(store, fitting_memory(memory), checkpoint)

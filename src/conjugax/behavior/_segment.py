@@ -18,11 +18,10 @@ from conjugax.behavior._checks import (
     check_syllables,
 )
 from conjugax.behavior._clock import Clock
-from conjugax.behavior._fitter import Fitter
+from conjugax.behavior._fitter import open_fitter
 from conjugax.behavior._kinds import kind_named
 from conjugax.behavior._labels import LabelInputs
 from conjugax.behavior._preparation import Preparation, learn_preparation, learn_video_preparation
-from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._reading import Reading, names, origin
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.behavior._segmenter import Segmenter
@@ -38,6 +37,7 @@ from conjugax.io import Recording
 from conjugax.io._crops import Crops
 from conjugax.runtime.memory import Memory, budget
 from conjugax.runtime.messages import keeping, some_of
+from conjugax.runtime.progress import Progress, as_stage, no_progress
 from conjugax.runtime.settings import check_count, check_seed
 from conjugax.runtime.storage import loaded, mapped
 
@@ -117,12 +117,11 @@ def segment(
         count = affordable_states(num_states, steps, recipe.steps_per_state, clock)
 
     checksums = [each.checksum for each in observed.values()]
-    fitter = Fitter(
-        store, memory, [kind, int(count), float(clock.rate), float(clock.bout), int(seed), checksums]
-    )
-    stage = "Fitting, from the checkpoint" if fitter.resumes else "Fitting"
-    with keeping(notes):  # A second block, so that the notes so far are shown before the long wait.
-        search = recipe.train(sequences, count, clock, seed, fitter, functools.partial(progress, stage))
+    task = [kind, int(count), float(clock.rate), float(clock.bout), int(seed), checksums]
+    # A second block, so that the notes so far are shown before the long wait.
+    with keeping(notes), open_fitter(store, memory, task) as fitter:
+        stage = "Fitting, from the checkpoint" if fitter.checkpoint.resumes else "Fitting"
+        search = recipe.train(sequences, count, clock, seed, fitter, as_stage(progress, stage))
         segmenter = Segmenter(
             kind=kind,
             fitted=search.fit,
@@ -139,7 +138,7 @@ def segment(
         )
         result, paths = segmenter._label(study, tracks, observed, notes)
         check_duration(result.census.median(), search.limit, clock, count < num_states)
-        report = functools.partial(progress, "Checking with another seed")
+        report = as_stage(progress, "Checking with another seed")
         second = fit_again(recipe, sequences, paths, count, clock, seed, fitter, report) if check else None
         result = _by_usage(result, dataclasses.replace(segmenter, second_fit=second))
         check_syllables(result)

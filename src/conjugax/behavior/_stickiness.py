@@ -9,20 +9,23 @@ The search runs during the fit: each round continues from the last, and then cor
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from conjugax.behavior._progress import Report
 from conjugax.models.switching.transitions import Sticky
+from conjugax.runtime.progress import Progress, as_part
 
 Fit = TypeVar("Fit")
 
 # Penalties, as powers of ten. At the lowest, the real transitions are 1% of all.
-_LOWEST, _START, _HIGHEST = -2.0, 1.0, 24.0
+_LOWEST = -2.0
+_START = 1.0
+_HIGHEST = 24.0
+_FIRST_GAIN = 6.0  # the step in the penalty, for each unit of the logarithm of the miss
 _CLOSE = 0.04
-_SETTLING_ROUNDS, _MOST_ROUNDS = 6, 14
+_SETTLING_ROUNDS = 6
+_MOST_ROUNDS = 14
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Round:
     stickiness: float
     median: float
     log_likelihood: float
+
+
+Advance = Callable[[float, Fit | None, Progress], tuple[Fit, Round]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,17 +60,21 @@ def sticky(stickiness: float) -> Sticky:
 
 
 def search_stickiness(
-    advance: Callable[[float, Fit | None, Report], tuple[Fit, Round]],
+    advance: Advance[Fit],
     target: float,
     steps_per_state: float,
-    progress: Report,
+    progress: Progress,
 ) -> Search[Fit]:
-    """Calls `advance(stickiness, previous_fit, report)` until the fit has settled at a median near `target`."""
-    penalty, gain, last_miss = _START, 6.0, 0.0
-    fit, rounds, settled = None, [], []
+    """Calls `advance(stickiness, previous_fit, progress)` until the fit has settled at a median near `target`."""
+    penalty = _START
+    gain = _FIRST_GAIN
+    last_miss = 0.0
+    fit = None
+    rounds = []
+    settled = []
     for number in range(1, _MOST_ROUNDS + 1):
         stickiness = math.copysign(steps_per_state * (10 ** abs(penalty) - 1), penalty)
-        fit, outcome = advance(stickiness, fit, functools.partial(_report, progress, number))
+        fit, outcome = advance(stickiness, fit, as_part(progress, number - 1, max(_SETTLING_ROUNDS, number)))
         rounds.append(outcome)
         miss = math.log(target / outcome.median)
         if number >= _SETTLING_ROUNDS:
@@ -77,10 +87,6 @@ def search_stickiness(
             gain *= 0.5 if miss * last_miss < 0 else 1.3 if last_miss else 1
             # Whole eighths, so that the path of the search does not turn on rounding error in the data.
             step = math.copysign(math.ceil(8 * min(gain * abs(miss), 6)) / 8, miss)
-            penalty, last_miss = min(max(penalty + step, _LOWEST), _HIGHEST), miss
+            penalty = min(max(penalty + step, _LOWEST), _HIGHEST)
+            last_miss = miss
     return min(reversed(settled), key=lambda each: each[0])[1]
-
-
-def _report(progress: Report, number: int, done: int, total: int) -> None:
-    """Turns the progress of one round into that of all the rounds that are known to be needed."""
-    progress((number - 1) * total + done, max(_SETTLING_ROUNDS, number) * total)

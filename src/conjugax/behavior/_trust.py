@@ -8,10 +8,10 @@ import numpy as np
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind
-from conjugax.behavior._progress import Report
 from conjugax.behavior._scores import adjusted_rand, confusion, mutual_information
 from conjugax.behavior._series import pieces_of
 from conjugax.runtime.messages import note
+from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import AnyArray
 
 _FOLDS = 5
@@ -57,7 +57,7 @@ def fit_again(
     clock: Clock,
     seed: int,
     fitter: Fitter,
-    progress: Report,
+    progress: Progress,
 ) -> SecondFit | None:
     """Compares a second fit with `paths`, the first one's states. None if there is too little to hold out.
 

@@ -7,8 +7,6 @@ from typing import Any, Self
 import equinox as eqx
 
 from conjugax.data.dataset import Dataset
-from conjugax.inference.conjugate.sweep import estimates as estimates
-from conjugax.inference.conjugate.sweep import points as points
 from conjugax.inference.loop import Run
 
 
@@ -48,6 +46,3 @@ class Method(eqx.Module):
     def concern(self, diagnostics: Mapping[str, float]) -> str | None:
         """What the user should be warned of, if anything."""
         return None
-
-
-AbstractMethod = Method

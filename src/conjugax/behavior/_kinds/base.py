@@ -8,11 +8,11 @@ import numpy as np
 
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._fitter import Fitter
-from conjugax.behavior._progress import Report
 from conjugax.behavior._projection import Projection
 from conjugax.behavior._stickiness import Search
 from conjugax.behavior._stretch import Stretch
 from conjugax.fitting import Fitted
+from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import AnyArray
 
 
@@ -68,7 +68,7 @@ class AbstractKind(abc.ABC):
         clock: Clock,
         seed: int,
         fitter: Fitter,
-        progress: Report,
+        progress: Progress,
     ) -> Search[Fitted]:
         """Fits a model whose median bout lasts `clock.bout`."""
 

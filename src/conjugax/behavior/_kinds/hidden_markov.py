@@ -1,33 +1,31 @@
 """The kinds that are sticky hidden Markov models of a few principal components, fitted by EM from k-means."""
 
 import abc
-import functools
-import warnings
-from collections import Counter
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, final
 
 import numpy as np
 
-from conjugax.behavior._bouts import smooth_median, tally
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._features import Blocks, aligned_pose, kinematics
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind, Decoded
-from conjugax.behavior._progress import Report
 from conjugax.behavior._projection import Projection, Reduction, learn_projection
 from conjugax.behavior._series import pieces_of, thinned_rows
-from conjugax.behavior._stickiness import Round, Search, search_stickiness, sticky
+from conjugax.behavior._stickiness import Advance, Round, Search, search_stickiness, sticky
 from conjugax.behavior._stretch import Stretch
-from conjugax.behavior.budget import map_groups
-from conjugax.errors import ConjugaxWarning
 from conjugax.fitting import Fitted
+from conjugax.fitting.fit import fit_prepared, with_usage
+from conjugax.fitting.plan import Prepared
 from conjugax.inference import EM
+from conjugax.inference.loop import STAGE
 from conjugax.models import ARHMM, HMM
 from conjugax.models.base import AbstractModel
 from conjugax.models.init.arrays import kmeans
 from conjugax.models.switching.transitions import Sticky
 from conjugax.runtime import hosts
+from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import AnyArray
 
 _CLUSTERED_STEPS = 20_000
@@ -75,7 +73,7 @@ class AbstractHiddenMarkov(AbstractKind):
         clock: Clock,
         seed: int,
         fitter: Fitter,
-        progress: Report,
+        progress: Progress,
     ) -> Search[Fitted]:
         steps = sum(map(len, sequences))
 
@@ -86,39 +84,46 @@ class AbstractHiddenMarkov(AbstractKind):
         jittered = hosts.map_all(with_jitter, range(len(sequences)))
         start = self._start(thinned_rows(jittered, _CLUSTERED_STEPS), states, np.random.default_rng(seed))
 
-        def advance(
-            method: EM,
-            plain: Sequence[AnyArray],
-            noisy: Sequence[AnyArray],
-            stickiness: float,
-            previous: Fitted | None,
-            report: Report,
-        ) -> tuple[Fitted, Round]:
-            lengths = list(map(len, plain))
-            # Stickiness is a count of transitions, so a sample of the steps takes its share of it.
-            model, init = self.model(states, sticky(stickiness * (sum(lengths) / steps))), previous or start
-            with warnings.catch_warnings(action="ignore", category=ConjugaxWarning):  # States may be spare.
-                fitted = fitter(model, noisy, method=method, init=init, keep_outliers=True, progress=report)
+        def rounds(
+            plain: Sequence[AnyArray], noisy: Sequence[AnyArray], method: EM
+        ) -> tuple[Prepared, Advance[Fitted]]:
+            """Prepares the sequences, for all the rounds that are run on them."""
+            template = self.model(states, sticky(0))
+            prepared = fitter.prepare(template, noisy)
+            decoded = fitter.prepare_decoding(template, prepared, plain)
+            seen = sum(map(len, plain))
 
-            def assess(group: Sequence[int]) -> tuple[Counter[int], float]:
-                paths = fitted.states([plain[index][:] for index in group])
-                return tally(paths), fitted.log_likelihood([noisy[index][:] for index in group]).total
+            def advance(
+                stickiness: float, previous: Fitted | None, progress: Progress
+            ) -> tuple[Fitted, Round]:
+                # Stickiness is a count of transitions, so a sample of the steps takes its share of it.
+                model = self.model(states, sticky(stickiness * (seen / steps)))
+                fitted = fit_prepared(
+                    model,
+                    prepared,
+                    method,
+                    init=previous or start,
+                    checkpoint=fitter.checkpoint,
+                    progress=progress,
+                )
+                median = fitter.median_bout(fitted, decoded) / clock.rate
+                return fitted, Round(
+                    stickiness, median, fitted.log_likelihood(prepared.training).total / seen
+                )
 
-            tallies, totals = zip(
-                *map_groups(assess, range(len(lengths)), lengths, fitter.memory), strict=True
-            )
-            median = smooth_median(sum(tallies, Counter())) / clock.rate
-            return fitted, Round(stickiness, median, sum(totals) / sum(lengths))
+            return prepared, advance
 
-        progress(0, 1)
+        progress(STAGE, 0, 1)
         if steps <= _SEARCHED_STEPS:
-            on_all = functools.partial(advance, _ROUND, sequences, jittered)
-            return search_stickiness(on_all, clock.bout, steps / states, progress)
-        on_sample = functools.partial(advance, _ROUND, _sample(sequences), _sample(jittered))
-        search = search_stickiness(on_sample, clock.bout, steps / states, progress)
-        stickiness = search.rounds[search.chosen].stickiness
-        fitted, last = advance(_LAST_ROUND, sequences, jittered, stickiness, search.fit, progress)
-        return Search([*search.rounds, last], len(search.rounds), fitted, search.limit)
+            prepared, advance = rounds(sequences, jittered, _ROUND)
+            search = search_stickiness(advance, clock.bout, steps / states, progress)
+        else:
+            _, advance = rounds(_sample(sequences), _sample(jittered), _ROUND)
+            search = search_stickiness(advance, clock.bout, steps / states, progress)
+            prepared, advance = rounds(sequences, jittered, _LAST_ROUND)
+            fitted, last = advance(search.rounds[search.chosen].stickiness, search.fit, progress)
+            search = Search([*search.rounds, last], len(search.rounds), fitted, search.limit)
+        return dataclasses.replace(search, fit=with_usage(search.fit, prepared))
 
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
         return list(map(Decoded, fitted.states(list(sequences)), sequences))

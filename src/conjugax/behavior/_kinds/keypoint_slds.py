@@ -14,19 +14,21 @@ from conjugax.behavior._bouts import median_steps
 from conjugax.behavior._clock import Clock
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind, Decoded, Denoised
-from conjugax.behavior._progress import Report
 from conjugax.behavior._projection import Projection
 from conjugax.behavior._series import interpolate, is_seen, pieces_of
 from conjugax.behavior._stickiness import Round, Search, search_stickiness
 from conjugax.behavior._stretch import Stretch
+from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query
 from conjugax.energy.energy import Inferred
 from conjugax.fitting import Fitted
-from conjugax.fitting.asking import asker
-from conjugax.fitting.fitted import double_precision
+from conjugax.fitting.fit import fit_prepared, with_usage
+from conjugax.fitting.plan import double_precision
 from conjugax.inference import Gibbs
+from conjugax.inference.loop import STAGE
 from conjugax.models import KeypointSLDS
 from conjugax.models.switching.transitions import StickyHDP
+from conjugax.runtime.progress import Progress, as_part
 from conjugax.runtime.storage import AnyArray
 
 _LATENT_DIM, _LAGS, _SWEEPS = 4, 3, 6
@@ -69,7 +71,7 @@ class Keypoints(AbstractKind):
         clock: Clock,
         seed: int,
         fitter: Fitter,
-        progress: Report,
+        progress: Progress,
     ) -> Search[Fitted]:
         """Gibbs sampling at one stickiness. Labels come from mean field, so the search tunes it for that alone."""
         windows = _windows(sequences, max(_LEAST_WINDOWS, _WINDOWS_PER_STATE * states))
@@ -81,36 +83,30 @@ class Keypoints(AbstractKind):
         )
         model = KeypointSLDS(states, size, _LAGS, transition=transition, sweeps=_SWEEPS)
 
-        progress(0, 1)
-        sampled = fitter(
-            model,
-            points,
-            confidence=confidence,
-            method=_METHOD,
-            seed=seed,
-            progress=lambda done, total: progress(done, 2 * total),
+        progress(STAGE, 0, 1)
+        prepared = fitter.prepare(model, points, keep_outliers=False, confidence=confidence)
+        sampled = fit_prepared(
+            model, prepared, _METHOD, seed, checkpoint=fitter.checkpoint, progress=as_part(progress, 0, 2)
         )
-        sampled = _facing(sampled, windows[0][0, :, -1])
+        sampled = _facing(with_usage(sampled, prepared), windows[0][0, :, -1])
+        data = _dataset(sampled, windows)
 
         @functools.cache
         def at(stickiness: float) -> tuple[Fitted, Round]:
             fitted = _stickier(sampled, stickiness * states / steps)
-            decoded, bound = _infer(fitted, windows)
-            return fitted, Round(
-                stickiness, median_steps(each.states for each in decoded) / clock.rate, bound
-            )
+            decoded, bound = _infer(fitted, data)
+            median = median_steps(each.states for each in decoded) / clock.rate
+            return fitted, Round(stickiness, median, bound)
 
-        def advance(stickiness: float, previous: Fitted | None, report: Report) -> tuple[Fitted, Round]:
+        def advance(stickiness: float, previous: Fitted | None, progress: Progress) -> tuple[Fitted, Round]:
             outcome = at(stickiness)
-            report(1, 1)
+            progress(STAGE, 1, 1)
             return outcome
 
-        return search_stickiness(
-            advance, clock.bout, steps / states, lambda done, total: progress(total + done, 2 * total)
-        )
+        return search_stickiness(advance, clock.bout, steps / states, as_part(progress, 1, 2))
 
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
-        return _infer(fitted, sequences)[0]
+        return _infer(fitted, _dataset(fitted, sequences))[0]
 
     def latent_size(self, fitted: Fitted) -> int:
         return fitted.model.sizes()["latent"]
@@ -148,15 +144,16 @@ def _stickier(fitted: Fitted, share: float) -> Fitted:
     return dataclasses.replace(fitted, params={**fitted.params, "transition": transition})
 
 
+def _dataset(fitted: Fitted, sequences: Sequence[np.ndarray]) -> Dataset:
+    points, confidence = _split(sequences)
+    return for_query(fitted.model.needs, fitted.schema, points, {"confidence": confidence})
+
+
 @double_precision()
-def _infer(fitted: Fitted, sequences: Sequence[np.ndarray]) -> tuple[list[Decoded], float]:
+def _infer(fitted: Fitted, data: Dataset) -> tuple[list[Decoded], float]:
     """The decoded sequences and the bound for a step, from one run of mean field rather than one a query."""
-    model, params, (points, confidence) = fitted.model, fitted.params, _split(sequences)
-    data = for_query(model.needs, fitted.schema, points, {"confidence": confidence})
-    ask = asker(model, model.from_params(params, fitted.schema), data)
-    bounds, *parts = zip(
-        *(ask(_latents, index, batch, model) for index, batch in enumerate(data)), strict=True
-    )
+    params = fitted.params
+    bounds, *parts = zip(*ask(_latents, fitted.model, fitted.values, data), strict=True)
 
     def decoded(states: np.ndarray, pose: np.ndarray, centroid: np.ndarray, heading: np.ndarray) -> Decoded:
         # At the mean heading. The expected points would shrink together wherever that is uncertain.
@@ -167,7 +164,7 @@ def _infer(fitted: Fitted, sequences: Sequence[np.ndarray]) -> tuple[list[Decode
     return list(map(decoded, *map(data.join, parts))), float(sum(bounds)) / data.num_frames
 
 
-def _latents(inferred: Inferred, model: KeypointSLDS) -> tuple[Array, ...]:
+def _latents(model: KeypointSLDS, inferred: Inferred) -> tuple[Array, ...]:
     found = inferred.statistics
     heading = jnp.arctan2(found["heading"][1], found["heading"][0])
     return inferred.bound, model.states(inferred), found["latent"].mean, found["centroid"].mean, heading

@@ -1,7 +1,7 @@
 """The kind that learns an embedding together with its syllables: a structured VAE with a switching LDS prior."""
 
 import dataclasses
-import warnings
+import functools
 from collections.abc import Iterable, Sequence
 from typing import final
 
@@ -13,21 +13,22 @@ from conjugax.behavior._features import Blocks, aligned_pose, kinematics
 from conjugax.behavior._fitter import Fitter
 from conjugax.behavior._kinds.base import AbstractKind, Decoded
 from conjugax.behavior._kinds.hidden_markov import Autoregressive
-from conjugax.behavior._progress import Report
 from conjugax.behavior._projection import Projection, Reduction, learn_projection
 from conjugax.behavior._series import pieces_of
 from conjugax.behavior._stickiness import Round, Search, search_stickiness, sticky
 from conjugax.behavior._stretch import Stretch
-from conjugax.errors import UnusedStatesWarning
 from conjugax.fitting import Fitted
+from conjugax.fitting.fit import fit_prepared, with_usage
 from conjugax.inference import NaturalGradient
 from conjugax.models import SLDS, SVAE
 from conjugax.models.switching.transitions import Sticky
+from conjugax.runtime.progress import Progress, as_part, no_progress
 from conjugax.runtime.storage import AnyArray
 
 _LATENT, _GUIDING_FEATURES = 8, 10
 _PIECE, _MOST_PIECES = 500, 48
-_HELD, _FREE = 300, 600  # Updates.
+_HELD = NaturalGradient(iterations=300, holdout=0)
+_FREE = NaturalGradient(iterations=600, holdout=0)
 _STAGES = 3
 _REDUCTIONS = {
     "travel": Reduction(1),
@@ -62,48 +63,38 @@ class Embedded(AbstractKind):
         clock: Clock,
         seed: int,
         fitter: Fitter,
-        progress: Report,
+        progress: Progress,
     ) -> Search[Fitted]:
         pieces = pieces_of(sequences, _PIECE)
         sample = [each[:] for each in pieces[:: -(-len(pieces) // _MOST_PIECES)]]
         leading = [each[:, :_GUIDING_FEATURES] for each in sample]
-        guide = Autoregressive().train(leading, states, clock, seed, fitter, _stage(progress, 0)).fit
+        guide = (
+            Autoregressive().train(leading, states, clock, seed, fitter, as_part(progress, 0, _STAGES)).fit
+        )
 
         model = SVAE(SLDS(states, min(_LATENT, sample[0].shape[1] + 1), transition=Sticky(1e4)))
-        with warnings.catch_warnings(action="ignore", category=UnusedStatesWarning):
-            held = fitter(
-                *(model, sample),
-                labels=guide.states(leading),
-                method=NaturalGradient(iterations=_HELD, holdout=0),
-                seed=seed,
-                keep_outliers=True,
-                progress=_stage(progress, 1),
-            )
-            method = NaturalGradient(iterations=_FREE, holdout=0)
-            free = fitter(
-                model,
-                pieces,
-                init=held,
-                method=method,
-                seed=seed,
-                keep_outliers=True,
-                progress=_stage(progress, 2),
-            )
+        train = functools.partial(fit_prepared, model, seed=seed, checkpoint=fitter.checkpoint)
+        labelled = fitter.prepare(model, sample, labels=guide.states(leading))
+        held = train(labelled, _HELD, progress=as_part(progress, 1, _STAGES))
+        prepared = fitter.prepare(model, pieces)
+        free = with_usage(train(prepared, _FREE, init=held, progress=as_part(progress, 2, _STAGES)), prepared)
+        decoded = free.prepare(sample, "frames")
+        scored = free.prepare(sample, "sums")
 
         # Training again at each stickiness would take minutes, so the search changes the transitions alone.
         steps_per_state = sum(map(len, sequences)) / states
 
-        def advance(stickiness: float, previous: Fitted | None, report: Report) -> tuple[Fitted, Round]:
+        def advance(stickiness: float, previous: Fitted | None, progress: Progress) -> tuple[Fitted, Round]:
             prior = sticky(stickiness)
             counts = steps_per_state * free.params["transition"]
             counts = counts + prior.concentration / states + prior.stickiness * np.eye(states)
             fitted = dataclasses.replace(
                 free, params={**free.params, "transition": counts / counts.sum(1)[:, None]}
             )
-            median = median_steps(fitted.states(sample)) / clock.rate
-            return fitted, Round(stickiness, median, self.score(fitted, sample))
+            median = median_steps(fitted.states(decoded)) / clock.rate
+            return fitted, Round(stickiness, median, fitted.log_likelihood(scored).per_frame)
 
-        return search_stickiness(advance, clock.bout, steps_per_state, lambda *_: None)
+        return search_stickiness(advance, clock.bout, steps_per_state, no_progress)
 
     def latent_size(self, fitted: Fitted) -> int:
         assert isinstance(fitted.model, SVAE)
@@ -118,7 +109,3 @@ def _features(stretch: Stretch) -> Blocks:
         return aligned_pose(stretch)
     moving = kinematics(stretch)
     return {name: moving[name] for name in ("travel", "turn", "energy")} | aligned_pose(stretch)
-
-
-def _stage(progress: Report, number: int) -> Report:
-    return lambda done, total: progress(number * total + done, _STAGES * total)

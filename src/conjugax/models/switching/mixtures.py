@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar, final
 
 from conjugax.inference.conjugate.mean_field import MeanField
-from conjugax.inference.method import AbstractMethod
+from conjugax.inference.method import Method
 from conjugax.models.switching.base import AbstractSwitching, Parts, as_emission
 from conjugax.models.switching.components import AbstractEmission
 from conjugax.models.switching.transitions.independent import Gated, Independent
@@ -44,7 +44,7 @@ class GMM(AbstractSwitching):
         return Parts(Independent(self.concentration), self.emission)
 
     @property
-    def default_method(self) -> AbstractMethod:
+    def default_method(self) -> Method:
         return MeanField()
 
 

@@ -16,7 +16,7 @@ from conjugax.energy.blocks.parameters import Fixed, Global
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.families import Dirichlet
 from conjugax.inference.conjugate.mean_field import MeanField
-from conjugax.inference.method import AbstractMethod
+from conjugax.inference.method import Method
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.init.guesses import numpy_rng
@@ -62,7 +62,7 @@ class LDA(AbstractEnergyModel):
         return Needs("count", independent=True, sparse=True)
 
     @property
-    def default_method(self) -> AbstractMethod:
+    def default_method(self) -> Method:
         return MeanField(tolerance=1e-3)  # a frame is a whole document
 
     def energy(self, schema: Schema) -> Energy:
