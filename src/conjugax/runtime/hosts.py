@@ -113,7 +113,8 @@ def share(items: Sequence[Item], sizes: Sequence[float] | None = None) -> Sequen
         sizes: to balance the shares by, in place of their numbers. No share is empty while there are enough items.
     """
     ends = np.cumsum(np.ones(len(items)) if sizes is None else sizes)
-    middles, edges = ends - np.diff(ends, prepend=0) / 2, [0]
+    middles = ends - np.diff(ends, prepend=0) / 2
+    edges = [0]
     for process in range(1, count()):
         even = int(np.sum(middles * count() < process * ends[-1:].sum()))
         edges.append(max(0, min(max(even, edges[-1] + 1), len(items) - count() + process)))

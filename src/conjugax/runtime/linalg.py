@@ -33,7 +33,8 @@ def solve_lower(
     factor: Float[Array, "... d d"], right: Float[Array, "... d m"], transpose: bool = False
 ) -> Array:
     """L⁻¹B, or L'⁻¹B, for a lower triangular L."""
-    batch, dtype = jnp.broadcast_shapes(factor.shape[:-2], right.shape[:-2]), jnp.result_type(factor, right)
+    batch = jnp.broadcast_shapes(factor.shape[:-2], right.shape[:-2])
+    dtype = jnp.result_type(factor, right)
     matrices = (jnp.broadcast_to(jnp.asarray(x, dtype), batch + x.shape[-2:]) for x in (factor, right))
     return _solve_p.bind(*matrices, transpose_a=transpose)
 
@@ -64,7 +65,8 @@ def _primitive(name: str, kernel: Callable[..., Array]) -> Primitive:
 
     def in_pieces(*matrices: Array, **options: bool) -> Array:
         *batch, rows, columns = matrices[-1].shape
-        count, piece = math.prod(batch), max(1, _MOST_OPERATIONS // max(1, rows * rows * columns))
+        count = math.prod(batch)
+        piece = max(1, _MOST_OPERATIONS // max(1, rows * rows * columns))
         if count <= piece:
             return kernel(*matrices, **options)
         flat = [matrix.reshape(count, *matrix.shape[-2:]) for matrix in matrices]
@@ -89,7 +91,8 @@ def _primitive(name: str, kernel: Callable[..., Array]) -> Primitive:
 def _cholesky_change(change: Array, factor: Array, _: Array) -> Array:
     # L⁻¹ dA L'⁻¹ = X + X', where X = L⁻¹ dL is lower triangular.
     whitened = solve_lower(factor, solve_lower(factor, (change + change.mT) / 2).mT)
-    size, dtype = factor.shape[-1], factor.dtype
+    size = factor.shape[-1]
+    dtype = factor.dtype
     return factor @ (whitened * (jnp.tri(size, dtype=dtype) - jnp.eye(size, dtype=dtype) / 2))
 
 

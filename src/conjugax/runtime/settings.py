@@ -40,7 +40,8 @@ def check_layers(name: str, widths: Collection[object], widest: int) -> None:
 
 def check_positive(name: str, value: object, *, or_zero: bool = False) -> None:
     if not isinstance(value, numbers.Real) or not (0 < float(value) < math.inf or (or_zero and value == 0)):
-        raise ModelError(f"{called(name)} must be a positive number{' or zero' * or_zero}, not {value!r}.")
+        wanted = "a positive number or zero" if or_zero else "a positive number"
+        raise ModelError(f"{called(name)} must be {wanted}, not {value!r}.")
 
 
 def check_between(name: str, value: object, least: float, most: float) -> None:
