@@ -69,6 +69,14 @@ def test_dropped_frames_are_counted(fps, jitter):
         assert Timeline.of(times).fps == fps
 
 
+def test_single_dropped_frames_are_found_among_jitter():
+    for seed in range(5):
+        frames = scattered(seed)
+        for jitter in (np.random.default_rng(seed).uniform(-0.008, 0.008, 1550), noise(seed, 0.004, 1550)):
+            np.testing.assert_array_equal(count_frames(frames / 30 + jitter), frames)
+            assert Timeline.of(frames / 30 + jitter).fps == 30
+
+
 def test_a_long_gap_is_found_among_jitter():
     for seed in range(5):
         timeline = Timeline.of(np.sort(BLOCK / 30 + noise(seed, 0.008, len(BLOCK))))

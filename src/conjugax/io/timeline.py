@@ -15,6 +15,8 @@ _CATCH_UP = 8  # Frames that were only delivered late are followed by quick ones
 _JITTER_DEVIATIONS = 4.5
 _JITTER_FRAMES = 2
 _SAME_RATE = 0.2
+_BEAT_FRAMES = 4096
+_LEAST_COHERENCE = 0.3
 _LEAST_DELAY = 0.6  # Of a frame. The clock of Windows ticks 64 times a second, so it delays some by a half.
 
 
@@ -26,7 +28,7 @@ class Timeline:
 
     Attributes:
         length: T.
-        fps: Frames per second. If the rate changes, it is the one that most frames have.
+        fps: Frames per second. If the rate changes, it is the usual one.
         stamps: (T,) when each frame starts, interpolated where it was dropped. None if the file has no
             timestamps; frame i then starts at i / fps.
         dropped: (T,) the frames that the file lacks; None if it lacks none.
@@ -151,11 +153,36 @@ def count_frames(times: np.ndarray) -> np.ndarray:
     delay = steps - period
     # Drops only lengthen steps, so the short ones show the jitter.
     jitter = np.sqrt(2 * np.mean(np.minimum(delay, 0) ** 2))
-    is_late = delay > np.maximum(_LEAST_DELAY * period, _JITTER_DEVIATIONS * jitter)
+    hides_gaps = 2 * _JITTER_DEVIATIONS * jitter > period.mean() and _is_usual(period).all()
+    if hides_gaps and (frames := _on_beat(times, period.mean())) is not None:
+        return frames
+    slowest = ndimage.maximum_filter1d(period, _RATE_WINDOW // 2)  # Where the rate changes, either may hold.
+    is_late = steps - slowest > np.maximum(_LEAST_DELAY * slowest, _JITTER_DEVIATIONS * jitter)
     is_gap = is_late & (_lasting(delay) > period / 4)
     period = _refined(period, steps, ~is_gap)
     strides = np.where(is_gap, np.maximum(np.rint(steps / period), 1), 1)
     return np.append(0, strides.cumsum()).astype(np.int64)
+
+
+def _on_beat(times: np.ndarray, period: float) -> np.ndarray | None:
+    """`count_frames`, if the times scatter about a steady beat of roughly this period; or else None.
+
+    A dropped frame leaves the beat as it was, so the beat's phase can be averaged over many frames.
+    """
+    if len(times) < _RATE_WINDOW:
+        return None
+    elapsed = (times - times[0]) / period
+    pulses = np.bincount(np.rint(16 * elapsed[elapsed < _BEAT_FRAMES]).astype(int))
+    spectrum = np.abs(np.fft.rfft(pulses, 64 * _BEAT_FRAMES))
+    rates = np.fft.rfftfreq(64 * _BEAT_FRAMES, 1 / 16)
+    beats = elapsed * rates[np.argmax(np.where(np.abs(rates - 1) < _SAME_RATE, spectrum, 0))]
+    phase = ndimage.uniform_filter1d(np.exp(2j * np.pi * beats), 2 * _RATE_WINDOW)
+    lost = np.rint(beats - np.unwrap(np.angle(phase)) / (2 * np.pi)) - np.arange(len(times))
+    # The count of lost frames only rises, so a median removes just the stamps that strayed to another beat.
+    lost = ndimage.median_filter(lost, _CATCH_UP + 3, mode="nearest").astype(np.int64)
+    if np.abs(phase).min() < _LEAST_COHERENCE or (np.diff(lost) < 0).any():
+        return None
+    return np.arange(len(times)) + lost - lost[0]
 
 
 def _local_period(steps: np.ndarray) -> np.ndarray:
