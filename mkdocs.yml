@@ -18,47 +18,47 @@ validation:
 
 nav:
   - index.md
-  - install.md
-  - coming-from.md
+  - guide/install.md
+  - guide/coming-from.md
   - Behaviour:
-      - syllables.md
-      - video.md
-      - movies.md
-      - annotations.md
-      - compare.md
-      - export.md
-      - outputs.md
+      - reference/syllables.md
+      - reference/video.md
+      - reference/movies.md
+      - reference/annotations.md
+      - reference/compare.md
+      - reference/export.md
+      - reference/outputs.md
   - Fitting:
-      - models/index.md
-      - fitting.md
-      - command-line.md
-      - scaling.md
-      - ecosystem.md
+      - reference/models/index.md
+      - reference/fitting.md
+      - reference/command-line.md
+      - reference/scaling.md
+      - guide/ecosystem.md
   - Models:
-      - models/hmms.md
-      - models/structured-hmms.md
-      - models/linear-dynamics.md
-      - models/keypoint-slds.md
-      - models/mixtures.md
-      - models/factor-models.md
-      - models/topics.md
-      - models/crf.md
-      - models/svae.md
-      - models/sbn.md
-      - models/sbn-uses.md
+      - reference/models/hmms.md
+      - reference/models/structured-hmms.md
+      - reference/models/linear-dynamics.md
+      - reference/models/keypoint-slds.md
+      - reference/models/mixtures.md
+      - reference/models/factor-models.md
+      - reference/models/topics.md
+      - reference/models/crf.md
+      - reference/models/svae.md
+      - reference/models/sbn.md
+      - reference/models/sbn-uses.md
   - Building models:
-      - own-models.md
-      - conjugacy.md
-      - families.md
-      - chains.md
-      - gaussian-chains.md
-      - graphs.md
+      - reference/own-models.md
+      - reference/conjugacy.md
+      - reference/families.md
+      - reference/chains.md
+      - reference/gaussian-chains.md
+      - reference/graphs.md
   - File formats:
-      - pose-files.md
-      - time.md
-      - data-files.md
-      - model-file.md
-      - limits.md
+      - reference/pose-files.md
+      - reference/time.md
+      - reference/data-files.md
+      - reference/model-file.md
+      - reference/limits.md
   - Benchmarks:
       - benchmarks/syllables.md
       - benchmarks/video.md
@@ -74,5 +74,5 @@ nav:
       - benchmarks/graphs.md
   - API reference: []  # filled by docs/reference.py
   - About:
-      - citing.md
+      - reference/citing.md
       - architecture.md

@@ -78,7 +78,7 @@ def test_rounding_the_coordinates_barely_matters(recordings, result):
 
 
 def test_the_manuals_example():
-    names = vars(pages.python("docs/syllables.md"))
+    names = vars(pages.python("docs/reference/syllables.md"))
     assert names["scores"]["accuracy"] > 0.8
     np.testing.assert_array_equal(names["again"].syllables["control_1"], names["found"][0])
 

@@ -214,5 +214,5 @@ def test_bad_arguments_are_named(change, error, message):
 
 
 def test_the_examples_in_the_manual_run_and_give_the_paths_that_it_shows():
-    names = vars(pages.python("docs/chains.md"))
+    names = vars(pages.python("docs/reference/chains.md"))
     assert [names[name].mode().tolist() for name in ("chain", "visits")] == [[0, 0, 0, 1, 1, 1]] * 2

@@ -90,7 +90,7 @@ def test_the_nile_with_a_diffuse_start(algorithm):
 
 
 def test_the_manuals_example_is_a_kalman_smoother():
-    page = vars(pages.python("docs/gaussian-chains.md"))
+    page = vars(pages.python("docs/reference/gaussian-chains.md"))
     peer = smoother(page["y"], page["F"], np.zeros(2), page["Q"], np.eye(2), np.ones(2))
     peer.initialize_known(np.zeros(2), np.eye(2))
     expected = peer.smooth()

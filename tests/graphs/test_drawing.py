@@ -47,7 +47,7 @@ def test_an_energy_is_drawn_as_its_blocks_and_factors():
 
 def test_the_manuals_examples_give_what_they_say(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = pages.python("docs/graphs.md")
+    page = pages.python("docs/reference/graphs.md")
     assert page.rain["yes"] == pytest.approx(0.2 * (0.72 + 0.098) / (0.2 * 0.818 + 0.8 * 0.09))
     assert page.chains.marginals["rain"] == pytest.approx(page.rain, abs=0.02)
     assert page.cause == pytest.approx((3.8, 0.2))

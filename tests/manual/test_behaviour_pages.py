@@ -60,42 +60,42 @@ def test_the_readme():
 
 
 def test_syllables():
-    pages.shell("docs/syllables.md", SMALLER)
+    pages.shell("docs/reference/syllables.md", SMALLER)
     old, new = (pd.read_csv(f"{run}/syllables/mouse1.csv") for run in ("run", "new-labels"))
     assert set(new.query("syllable == 0")["name"]) == {"walk"} and new["syllable"].equals(old["syllable"])
 
 
 def test_annotations():
-    pages.shell("docs/annotations.md", SMALLER)
-    page = pages.python("docs/annotations.md")
+    pages.shell("docs/reference/annotations.md", SMALLER)
+    page = pages.python("docs/reference/annotations.md")
     assert json.loads(Path("run/run.json").read_text())["labels"]["frames"] == 4 * len(scene.SYLLABLES)
     assert page.scores.accuracy == page.same.accuracy
 
 
 def test_movies():
-    pages.shell("docs/movies.md", SMALLER)
-    assert "grids/0.mp4" in pages.python("docs/movies.md").page.read_text("utf-8")
+    pages.shell("docs/reference/movies.md", SMALLER)
+    assert "grids/0.mp4" in pages.python("docs/reference/movies.md").page.read_text("utf-8")
 
 
 def test_comparing():
-    pages.shell("docs/compare.md")
+    pages.shell("docs/reference/compare.md")
     assert len(pd.read_csv("run/compare/trend.csv")) and len(pd.read_csv("labels/compare/usage.csv")) == 4
-    assert pages.python("docs/compare.md").result.usage["significant"][0]
+    assert pages.python("docs/reference/compare.md").result.usage["significant"][0]
 
 
 def test_export():
-    pages.shell("docs/export.md")
+    pages.shell("docs/reference/export.md")
     shutil.copy("run/export/nwb/mouse1.nwb", "template.nwb")
     with pynwb.NWBHDF5IO("template.nwb") as template, pynwb.NWBHDF5IO("session1.nwb", "w") as stream:
         stream.write(pynwb.NWBFile("a session", "1", template.read().session_start_time))
-    pages.python("docs/export.md")
+    pages.python("docs/reference/export.md")
     with pynwb.NWBHDF5IO("session1.nwb") as stream:
         added = stream.read().intervals["syllables"]["syllable"][:]
     assert added.tolist() == pd.read_csv("out/bouts.csv").query("recording == 'mouse1'")["syllable"].tolist()
 
 
 def test_coming_from_keypoint_moseq():
-    pages.shell("docs/coming-from.md", SMALLER)
+    pages.shell("docs/guide/coming-from.md", SMALLER)
     assert len(pd.read_csv("run/export/moseq/results/mouse1.csv")) == len(scene.SYLLABLES)
 
 
@@ -103,6 +103,6 @@ def test_video():
     with scene.video_writer("mouse.mp4", 20) as write:
         for frame in np.uint8(film(list(map(animal, *lap([3] * 30))))):
             write(frame)
-    pages.shell("docs/video.md", {"simulate": "--seconds 1"})
+    pages.shell("docs/reference/video.md", {"simulate": "--seconds 1"})
     assert cx.io.read_crops("mouse.h5").present.all() and cx.io.read_crops("depth.h5").depth
-    assert pages.python("docs/video.md").first_second.shape == (30, 64, 64)
+    assert pages.python("docs/reference/video.md").first_second.shape == (30, 64, 64)

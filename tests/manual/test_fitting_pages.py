@@ -23,17 +23,17 @@ def test_the_readme():
 
 
 def test_fitting():
-    page = pages.python("docs/fitting.md")
+    page = pages.python("docs/reference/fitting.md")
     assert_three_states(page.fitted)
     assert page.best.num_states == 3
 
 
 def test_scaling():
-    assert_three_states(pages.python("docs/scaling.md").fitted)
+    assert_three_states(pages.python("docs/reference/scaling.md").fitted)
 
 
 def test_coming_from_hmmlearn():
-    page = pages.python("docs/coming-from.md")
+    page = pages.python("docs/guide/coming-from.md")
     np.testing.assert_array_equal(page.fitted.states(page.y), page.old.predict(page.y))
 
 
@@ -43,7 +43,7 @@ def test_the_command_line():
     for seed, name in enumerate(["trials/first.csv", "new.csv"]):
         y = levels[:, None] + np.random.default_rng(seed).standard_normal((1000, 2))
         pd.DataFrame(y, columns=["x", "y"]).to_csv(name, index=False)
-    pages.shell("docs/command-line.md")
+    pages.shell("docs/reference/command-line.md")
     assert_three_states(cx.load("model.cjx"))
     assert adjusted_rand_score(pd.read_csv("states.csv")["state"], levels) > 0.98
     assert_allclose(pd.read_csv("forecast.csv").loc[0, "x"], -4, atol=0.5)
@@ -51,7 +51,7 @@ def test_the_command_line():
 
 @pytest.fixture(scope="module")
 def ecosystem():
-    return pages.python("docs/ecosystem.md")
+    return pages.python("docs/guide/ecosystem.md")
 
 
 def test_names_and_scikit_learn(ecosystem):
@@ -84,6 +84,6 @@ def test_numpyro_draws_from_the_posterior(ecosystem):
 
 
 def test_families():
-    page = pages.python("docs/families.md")
+    page = pages.python("docs/reference/families.md")
     assert_allclose(page.fitted.concentration, 2, rtol=0.15)
     assert_allclose([page.posterior.concentration, page.posterior.rate], [[9, 9], [4, 7]])

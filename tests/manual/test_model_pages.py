@@ -14,13 +14,13 @@ from tests.manual import pages
 
 
 def test_hmms():
-    assert pages.python("docs/models/hmms.md").counts == cx.HMM(
+    assert pages.python("docs/reference/models/hmms.md").counts == cx.HMM(
         5, transition=cx.transitions.StickyHDP(), emission=cx.emissions.Poisson()
     )
 
 
 def test_structured_hmms():
-    page = pages.python("docs/models/structured-hmms.md")
+    page = pages.python("docs/reference/models/structured-hmms.md")
     assert_allclose(page.durations, [10, 20, 40], rtol=0.1)
     assert adjusted_rand_score(page.strategies, page.attended) > 0.6
     for path in page.paths:
@@ -28,13 +28,13 @@ def test_structured_hmms():
 
 
 def test_mixtures():
-    page = pages.python("docs/models/mixtures.md")
+    page = pages.python("docs/reference/models/mixtures.md")
     assert page.in_use == 3
     assert_allclose(page.slopes, [-1, 1], atol=0.05)
 
 
 def test_a_crf_in_python():
-    page = pages.python("docs/models/crf.md")
+    page = pages.python("docs/reference/models/crf.md")
     assert np.mean(np.concatenate(page.found) == np.concatenate(page.labels[30:])) > 0.9
 
 
@@ -44,7 +44,7 @@ def test_a_crf_by_command():
     Path("labelled").mkdir()
     for name in ("labelled/first.csv", "held_out.csv", "new.csv"):
         table.to_csv(name, index=False)
-    pages.shell("docs/models/crf.md")
+    pages.shell("docs/reference/models/crf.md")
     assert pd.read_csv("labels.csv")["label"].tolist() == acts.tolist()
 
 
@@ -62,7 +62,9 @@ def test_uses_of_sigmoid_belief_networks():
     pd.DataFrame(counts, pd.RangeIndex(1900, 1960, name="year"), list("abcdefghijkl")).to_csv("counts.csv")
 
     smaller = {"fit": "--hidden 3 --iterations 400 --learning-rate 0.1", "fit dtsbn-s": "--hidden 3,2"}
-    pages.shell("docs/models/sbn-uses.md", smaller | {"simulate": "--videos 1 --frames 10 --size 6"})
+    pages.shell(
+        "docs/reference/models/sbn-uses.md", smaller | {"simulate": "--videos 1 --frames 10 --size 6"}
+    )
 
     np.testing.assert_array_equal(cx.io.read_midi("longer.mid")[:24], rolls[0])
     assert pd.read_csv("new_walk.csv").columns.tolist() == ["frame", "knee", "hip"]

@@ -16,7 +16,7 @@ from tests.models.oracles import forward
 
 @pytest.fixture(scope="module")
 def guide():
-    return pages.python("docs/own-models.md")
+    return pages.python("docs/reference/own-models.md")
 
 
 def test_the_guides_gaussian_chain_agrees_with_dense_mean_field(guide):

@@ -66,7 +66,7 @@ def test_the_names_in_the_manual_exist():
 
 
 def test_the_table_of_models_gives_the_queries_that_each_is_tested_for():
-    page = (ROOT / "docs/models/index.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/models/index.md").read_text("utf-8")
     every = set(re.findall(r"`(\w+)`", page.partition("[All the others]")[2]))
     for case in CASES.values():
         (cell,) = re.findall(rf"^\| \[[^]]*`{type(case.model).__name__}`.* \| (.*) \|$", page, re.MULTILINE)

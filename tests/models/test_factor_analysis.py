@@ -200,5 +200,5 @@ def test_refusals(fitted):
 
 
 def test_the_manuals_example():
-    loadings = pages.python("docs/models/factor-models.md").fitted.params["loadings"]
+    loadings = pages.python("docs/reference/models/factor-models.md").fitted.params["loadings"]
     assert sorted(np.count_nonzero(loadings.round(1), axis=0)) == [0, 0, 4, 5]

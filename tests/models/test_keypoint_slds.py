@@ -133,5 +133,5 @@ def test_the_pipeline_finds_syllables_denoises_and_labels_alike_again(tmp_path):
 
 
 def test_the_manuals_example():
-    page = pages.python("docs/models/keypoint-slds.md")
+    page = pages.python("docs/reference/models/keypoint-slds.md")
     assert np.nanmedian(np.abs(np.subtract(page.denoised, page.points))) < 1.5  # pixels, of a body of 75

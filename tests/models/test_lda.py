@@ -187,7 +187,7 @@ def test_refusals():
 
 
 def test_the_manuals_example():
-    page = pages.python("docs/models/topics.md")
+    page = pages.python("docs/reference/models/topics.md")
     assert matched(page.fitted.params["topics"], page.topics)[1] < 0.06
     each_word = np.log(page.proportions @ page.fitted.params["topics"])
     assert 1 < page.perplexity / np.exp(-page.counts.multiply(each_word).sum() / page.counts.sum()) < 1.1

@@ -282,5 +282,5 @@ def test_what_the_recurrent_form_cannot_do_is_named():
 
 
 def test_the_manuals_example():
-    page = pages.python("docs/models/linear-dynamics.md")
+    page = pages.python("docs/reference/models/linear-dynamics.md")
     assert accuracy(page.states, np.unique(page.turns, return_inverse=True)[1]) > 0.95

@@ -106,5 +106,5 @@ def test_mistakes_are_named(attempt, error, message):
 
 
 def test_the_manuals_example():
-    blocks = pages.python("docs/models/sbn.md").new.reshape(100, 2, 4)
+    blocks = pages.python("docs/reference/models/sbn.md").new.reshape(100, 2, 4)
     assert np.mean(blocks.min(-1) == blocks.max(-1)) > 0.9
