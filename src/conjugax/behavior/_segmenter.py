@@ -1,7 +1,6 @@
 """A fitted syllable model."""
 
 import dataclasses
-import functools
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +15,6 @@ from conjugax.behavior._kinds import kind_named
 from conjugax.behavior._kinds.base import Decoded, Denoised
 from conjugax.behavior._labels import LabelInputs
 from conjugax.behavior._preparation import Preparation
-from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._projection import Projection
 from conjugax.behavior._reading import Reading, names, origin
 from conjugax.behavior._segmentation import Segmentation
@@ -33,6 +31,7 @@ from conjugax.fitting import Fitted, load
 from conjugax.io._crops import Crops
 from conjugax.runtime.memory import Memory, budget
 from conjugax.runtime.messages import keeping, note, some_of
+from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.storage import AnyArray, loaded, mapped
 
 _SECTION = "preparation"
@@ -168,9 +167,7 @@ class Segmenter:
                 )
             return found
 
-        groups = map_groups(
-            label, list(tracks), steps, study.memory, functools.partial(study.progress, "Labelling")
-        )
+        groups = map_groups(label, list(tracks), steps, study.memory, study.progress, "Labelling")
         *fields, paths = zip(*itertools.chain(*groups), strict=True)
         kept, states, latents = (store.loading(dict(zip(tracks, each, strict=True))) for each in fields)
         unmerged = mapped(np.append(self.numbering, NO_ANIMAL).take, states)

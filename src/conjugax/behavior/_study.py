@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import math
 import os
@@ -16,7 +15,6 @@ import numpy as np
 
 from conjugax.behavior._labels import LabelInputs, Labels, read_labels
 from conjugax.behavior._pairing import Candidate, pair
-from conjugax.behavior._progress import Progress
 from conjugax.behavior._reading import Reading, origin
 from conjugax.behavior._video._extract import DEFAULT_SPAN, extract
 from conjugax.errors import DataError
@@ -30,6 +28,7 @@ from conjugax.io._source import Source, report_notes
 from conjugax.io.stamps import check_rate
 from conjugax.runtime import hosts
 from conjugax.runtime.messages import note
+from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import SpillStore
 
 # Paths, `Recording`s, `Crops` and xarray datasets; one, or a list. A list within that holds one arena's animals.
@@ -150,12 +149,13 @@ def _files(
             f"{footage.path} holds pictures, and {other.path} does not. Segment either pose files or videos. "
             "To see poses' syllables in their videos, use `conjugax movies` afterwards."
         )
-    report = functools.partial(progress, "Reading")
     if rest and not footage:
         try:
             recordings = poses_in(
                 rest,
-                hosts.map_all(lambda each: store.keep(read_file(each, reading.keypoints)), rest, report),
+                hosts.map_all(
+                    lambda each: store.keep(read_file(each, reading.keypoints)), rest, progress, "Reading"
+                ),
             )
         except NoPosesError:
             if not crops + videos:
@@ -168,7 +168,7 @@ def _files(
     report_notes(sources)
     chosen = [each for each in sources if each in crops or (each in videos and (each.named or not crops))]
     found = hosts.map_all(
-        lambda each: store.keep(_crops(each, reading, scratch, progress, span)), chosen, report
+        lambda each: store.keep(_crops(each, reading, scratch, progress, span)), chosen, progress, "Reading"
     )
     return [
         dataclasses.replace(each, name=name, source=source.path)

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import zlib
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
@@ -65,8 +64,7 @@ def prepare(study: Study, preparation: Preparation, kind: AbstractKind, clock: C
     arenas: dict[Hashable, list[int]] = collections.defaultdict(list)
     for index, subject in enumerate(study.subjects):
         arenas[study.arenas[subject.name] if preparation.social else index].append(index)
-    report = functools.partial(study.progress, "Preparing")
-    outcomes = hosts.map_all(of_arena, list(arenas.values()), report)
+    outcomes = hosts.map_all(of_arena, list(arenas.values()), study.progress, "Preparing")
     found = {name: each for own, _ in outcomes for name, each in own.items()}
     tracks = {subject.name: found[subject.name] for subject in study.subjects}
     check_tracking({name: each.coverage for name, each in tracks.items()}, preparation.keypoints)
@@ -100,5 +98,6 @@ def observe(
         )
         return Observed(study.store.keep([*sequences]), checksum, float(oddness))
 
-    report = functools.partial(study.progress, "Measuring")
-    return dict(zip(tracks, hosts.map_all(observed, list(tracks.values()), report), strict=True))
+    return dict(
+        zip(tracks, hosts.map_all(observed, list(tracks.values()), study.progress, "Measuring"), strict=True)
+    )

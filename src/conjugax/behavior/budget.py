@@ -10,6 +10,7 @@ import numpy as np
 
 from conjugax.runtime import hosts
 from conjugax.runtime.memory import budget
+from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import SpillStore
 
 Item = TypeVar("Item")
@@ -35,10 +36,13 @@ def map_groups(
     items: Sequence[Item],
     steps: Sequence[int],
     memory: int,
-    report: Callable[[int, int], None] | None = None,
+    progress: Progress,
+    stage: str,
 ) -> list[Result]:
     """`hosts.map_all`, over runs of items that have few enough `steps` to be labelled at once."""
     most = max(1, min(fitting_memory(memory) // _BYTES_PER_STEP, sum(steps) // hosts.count()))
     starts = np.cumsum([0, *steps]) // most
     groups = itertools.groupby(range(len(items)), starts.__getitem__)
-    return hosts.map_all(function, [[items[index] for index in group] for _, group in groups], report)
+    return hosts.map_all(
+        function, [[items[index] for index in group] for _, group in groups], progress, stage
+    )

@@ -4,9 +4,9 @@ import contextlib
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-Advance = Callable[[str, int, int], None]
+from conjugax.runtime.progress import Progress, no_progress
 
 _SECONDS_BETWEEN_LINES = 5
 _TEXT_WIDTH = 86
@@ -27,14 +27,14 @@ def tell(message: str) -> None:
 
 
 @contextlib.contextmanager
-def progress(quiet: bool = False) -> Iterator[Advance]:
+def progress(quiet: bool = False) -> Iterator[Progress]:
     """Yields `advance(stage, done, total)`, which shows each stage's progress and the time it has left.
 
     A terminal gets a bar for each stage, and a log file a line now and then. For a callback that takes only
     `(done, total)`, pass `functools.partial(advance, "Fitting")`.
     """
     if quiet:
-        yield lambda stage, done, total: None
+        yield no_progress
         return
     if not sys.stderr.isatty():
         yield _Lines()

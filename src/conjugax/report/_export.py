@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._reading import names
 from conjugax.errors import DataError, FileError
 from conjugax.io._write import write_table
 from conjugax.io.hdf5_writer import writing_hdf5
 from conjugax.report._derived import Derived, Run, inside, opened
 from conjugax.runtime.messages import note, some_of
+from conjugax.runtime.progress import Progress, no_progress
 
 EXPORT = "export"
 

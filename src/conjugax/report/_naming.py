@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior._progress import Progress, no_progress
 from conjugax.io._labels.names import read_names
 from conjugax.report._compare import COMPARISON, redo_comparison
 from conjugax.report._derived import Derived
@@ -25,6 +24,7 @@ from conjugax.report._run import (
     run_output,
 )
 from conjugax.runtime import swap
+from conjugax.runtime.progress import Progress, no_progress
 
 
 def name_syllables(

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import json
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -12,7 +11,6 @@ from typing import Any
 from conjugax.behavior import Segmentation, Segmenter
 from conjugax.behavior._cohort import cohort_files
 from conjugax.behavior._labels import Labels
-from conjugax.behavior._progress import Progress, no_progress
 from conjugax.errors import FileError
 from conjugax.io._write import write_table
 from conjugax.io.paths import found_from
@@ -24,6 +22,7 @@ from conjugax.runtime import hosts, swap
 from conjugax.runtime.atomic import replacing
 from conjugax.runtime.memory import Memory, budget
 from conjugax.runtime.messages import some_of
+from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.storage import SpillStore, mapped
 
 MODEL, RECORD, REPORT, SYLLABLES, PREPARED = "model.cjx", "run.json", "report.html", "syllables", "prepared"
@@ -163,7 +162,7 @@ class NewRun:
             write_table(self.staging / SYLLABLES / f"{name}.csv", segmentation.frames(name))
             write_track(segmentation, name, self.staging / PREPARED / f"{name}.npz")
 
-        hosts.map_own(write, list(segmentation.sources), functools.partial(progress, "Writing"))
+        hosts.map_own(write, list(segmentation.sources), progress, "Writing")
         progress("Reporting", 0, 1)
         with hosts.together():
             if hosts.is_first():

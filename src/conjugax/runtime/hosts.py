@@ -26,6 +26,7 @@ from jaxtyping import Array, PyTree
 from conjugax import errors
 from conjugax.errors import ConjugaxError, ConjugaxWarning, JobError, ModelError
 from conjugax.runtime.messages import note
+from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.storage import SpillStore
 
 Item = TypeVar("Item")
@@ -168,28 +169,28 @@ def barrier() -> None:
 def map_own(
     function: Callable[[Item], Result],
     items: Sequence[Item],
-    report: Callable[[int, int], None] | None = None,
+    progress: Progress = no_progress,
+    stage: str = "",
 ) -> list[Result]:
     """`function` of this process's `share` of the items, computed `together` with the others."""
     own = share(items)
     results: list[Result] = []
     with together():
         for item in own:
-            if report:
-                report(len(results), len(own))
+            progress(stage, len(results), len(own))
             results.append(function(item))
-    if report:
-        report(1, 1)
+    progress(stage, 1, 1)
     return results
 
 
 def map_all(
     function: Callable[[Item], Result],
     items: Sequence[Item],
-    report: Callable[[int, int], None] | None = None,
+    progress: Progress = no_progress,
+    stage: str = "",
 ) -> list[Result]:
     """`function` of every item, in every process. Each is computed by one, and sent to the rest by `gather`."""
-    return list(itertools.chain(*gather(map_own(function, items, report))))
+    return list(itertools.chain(*gather(map_own(function, items, progress, stage))))
 
 
 def on_first(action: Callable[[], object]) -> None:

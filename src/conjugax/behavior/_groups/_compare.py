@@ -22,7 +22,6 @@ from conjugax.behavior._groups._permutation import Tester
 from conjugax.behavior._groups._roster import Roster, enrol
 from conjugax.behavior._groups._study import gather
 from conjugax.behavior._groups._tables import Tables, unclassified
-from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._segmentation import Segmentation
 from conjugax.errors import DataError, ModelError
 from conjugax.io._labels.grids import text_of
@@ -32,6 +31,7 @@ from conjugax.io._labels.table import Choice, Labelled
 from conjugax.io._source import report_notes
 from conjugax.runtime import swap
 from conjugax.runtime.messages import keeping, note, some_of
+from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.settings import check_choice, check_count, check_fps, check_positive, check_seed
 
 Labels = str | os.PathLike[str] | Segmentation | Mapping[Any, Any]

@@ -10,7 +10,6 @@ from typing import BinaryIO
 import h5py
 import numpy as np
 
-from conjugax.behavior._progress import Progress, no_progress
 from conjugax.behavior._video._course import Course, Log
 from conjugax.behavior._video._depth import DepthScene
 from conjugax.behavior._video._depth_survey import survey_depth
@@ -29,6 +28,7 @@ from conjugax.io.stamps import check_rate
 from conjugax.io.timeline import count_frames
 from conjugax.runtime.atomic import replacing
 from conjugax.runtime.messages import note
+from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.settings import check_between, check_fps, check_shape
 
 DEFAULT_SPAN = 160  # millimetres

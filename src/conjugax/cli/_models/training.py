@@ -68,7 +68,7 @@ def with_layout(fitted: Fitted, data: Data, choice: Choice) -> Fitted:
 
 def _grid(data: Data, choice: Choice) -> tuple[int | None, float | None]:
     """The steps a beat and the tempo, if the data are known to be music."""
-    tempi = [bpm for part in hosts.gather([each.bpm for each in data.sequences]) for bpm in part if bpm]
+    tempi = [bpm for bpm in data.across_job(lambda each: each.bpm) if bpm]
     if not tempi and choice.steps_per_beat is None:
         return None, None
     return choice.steps_per_beat or STEPS_PER_BEAT, statistics.median(tempi or [USUAL_BPM])

@@ -13,11 +13,11 @@ from PIL import Image, ImageDraw
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior._bouts import bouts as find_bouts
-from conjugax.behavior._progress import Progress
 from conjugax.io._frames import video_writer
 from conjugax.report._movies._canvas import INK, ORANGE, WHITE, captioned, dot, tiled
 from conjugax.report._movies._footage import Footage
 from conjugax.report._relations import title
+from conjugax.runtime.progress import Progress
 
 TILE, FIELD = 160, 3.0  # The side of a clip, in pixels and in body lengths.
 BEFORE, AFTER = 1.0, 3.0  # A clip's reach from the onset, in median bouts.

@@ -11,7 +11,6 @@ import numpy as np
 from PIL import Image
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior._progress import Progress, no_progress
 from conjugax.errors import DataError, FileError
 from conjugax.io._files import Paths
 from conjugax.io._frames import video_writer
@@ -26,6 +25,7 @@ from conjugax.report._movies._skeletons import write_skeletons
 from conjugax.report._movies._witness import Witness
 from conjugax.report._relations import syllable_colours
 from conjugax.runtime.messages import keeping, note, some_of
+from conjugax.runtime.progress import Progress, no_progress
 
 MOVIES = "movies"
 _MOST_EXAMPLES = 100

@@ -8,12 +8,12 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior._progress import Progress
 from conjugax.report._drawing import bones_of
 from conjugax.report._movement import AROUND_ONSET, trajectories
 from conjugax.report._movies._canvas import INK, ORANGE, WHITE, captioned, dot, font, skeleton, tiled
 from conjugax.report._relations import title
 from conjugax.report._summary import COMMON
+from conjugax.runtime.progress import Progress
 
 _WIDTH = 240
 _FINE = 3  # Pillow does not smooth its lines, so they are drawn larger and then reduced.
