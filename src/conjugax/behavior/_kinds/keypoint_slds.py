@@ -24,6 +24,7 @@ from conjugax.energy.energy import Inferred
 from conjugax.fitting import Fitted
 from conjugax.fitting.fit import fit_prepared, with_usage
 from conjugax.fitting.plan import double_precision
+from conjugax.fitting.queries import ask
 from conjugax.inference import Gibbs
 from conjugax.inference.loop import STAGE
 from conjugax.models import KeypointSLDS
