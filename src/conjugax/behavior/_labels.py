@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conjugax.behavior._notes import note, some_of
 from conjugax.behavior._pairing import Candidate, names_one_of, pair
 from conjugax.errors import DataError
 from conjugax.io._annotations.annotation import BACKGROUND
@@ -19,6 +18,7 @@ from conjugax.io._files import Paths
 from conjugax.io._source import report_notes
 from conjugax.io._table import MISSING
 from conjugax.io.timeline import Timeline
+from conjugax.runtime.messages import note, some_of
 
 _NO_LABEL = {word.casefold() for word in MISSING} | {"unlabelled", "unlabeled"}
 _UNNAMED = "_DEFAULT"  # an annotation tool's placeholder for a bout that was given no name
