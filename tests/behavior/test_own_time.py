@@ -163,3 +163,12 @@ def test_annotations_follow_a_change_of_rate(tmp_path):
     times = np.r_[np.arange(900) / 30, 30 + np.arange(630) / 21]
     frames = annotated(tmp_path, "start (s),stop (s),behavior\n50,52,rear\n", times)
     np.testing.assert_array_equal(frames, 900 + np.arange(420, 462))
+
+
+def test_timelines_may_wait_on_disk(mouse, steady, tmp_path):
+    recording = seen(mouse, KEPT / 30, times=100 + KEPT / 30)
+    held = steady.segmenter.apply(recording)
+    spilled = steady.segmenter.apply(recording, labels={"m": KEPT // 100 % 2}, memory="64K", scratch=tmp_path)
+    pd.testing.assert_frame_equal(spilled.bouts(), held.bouts())
+    pd.testing.assert_frame_equal(spilled.frames("m"), held.frames("m"))
+    assert spilled.scores.frames == 1553

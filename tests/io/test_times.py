@@ -12,6 +12,7 @@ from conjugax.io import Timeline, read_poses
 from conjugax.io._labels.read import read_labels
 from conjugax.io._labels.table import Choice
 from conjugax.io.timeline import count_frames
+from tests.manual import pages
 
 FRAMES = np.arange(1800)
 BLOCK = np.delete(FRAMES, np.s_[700:950])
@@ -91,6 +92,18 @@ def test_a_change_of_rate_is_no_gap(later):
     assert (timeline.length, timeline.fps) == (1800, 30)
     np.testing.assert_allclose(timeline.pace()[:-1] / 30, times, atol=0.2)
     np.testing.assert_allclose(timeline.frame_at(timeline.time_at([-2, 3.5, 1500.25])), [-2, 3.5, 1500.25])
+
+
+def test_a_change_of_rate_among_jitter_is_no_gap():
+    for seed in range(10):
+        timeline = Timeline.of(np.r_[FRAMES[:900] / 30, 30 + FRAMES[:900] / 21] + noise(seed, 0.003))
+        assert timeline.dropped is None
+        assert round(timeline.fps) in (21, 30)
+
+
+def test_the_manuals_example():
+    timeline = pages.python("docs/reference/time.md").timeline
+    assert (timeline.fps, timeline.length, timeline.frame_at(105)) == (30, 300, 150)
 
 
 def table(tmp_path, frames=BLOCK, **columns):

@@ -209,7 +209,11 @@ def _lasting(delay: np.ndarray) -> np.ndarray:
 
 
 def _is_usual(period: np.ndarray) -> np.ndarray:
-    return np.abs(period / np.quantile(period, 0.5, method="lower") - 1) < _SAME_RATE
+    """Where the period is near the commonest one. The median could lie between two rates."""
+    ordered = np.sort(period)
+    ends = np.searchsorted(ordered, ordered * (1 + _SAME_RATE / 2), side="right")
+    first = np.argmax(ends - np.arange(len(ordered)))
+    return np.abs(period / np.median(ordered[first : ends[first]]) - 1) < _SAME_RATE
 
 
 def _frame_rate(frames: np.ndarray, times: np.ndarray) -> float:
