@@ -111,12 +111,12 @@ def with_dropped_frames(track: Track, timeline: Timeline) -> Track:
     if timeline.dropped is None:
         return dataclasses.replace(track, timeline=timeline)
     _, lengths = runs(timeline.dropped)
-    is_long = np.repeat(lengths > LONGEST_BRIDGE * timeline.fps, lengths)
+    is_lost = timeline.dropped & np.repeat(lengths > LONGEST_BRIDGE * timeline.fps, lengths)
 
     def spread(values: np.ndarray) -> np.ndarray:
         whole = interpolate(values, timeline.recorded, np.arange(timeline.length)).astype(values.dtype)
         whole[timeline.recorded] = values
-        whole[timeline.dropped & is_long] = np.nan
+        whole[is_lost] = np.nan
         return whole
 
     missing = timeline.spread(track.missing, True)
