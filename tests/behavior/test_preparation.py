@@ -11,7 +11,7 @@ from conjugax.behavior._preparation import learn_preparation
 from conjugax.behavior._series import bridge_gaps, quantile
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io import Recording
-from conjugax.models.keypoints.frozen import frozen
+from conjugax.models.keypoints.placement import frozen
 
 FPS = 30
 MOUSE = {"a": (0, 2), "b": (-5, 0), "c": (5, 0), "d": (0, -2), "e": (3, 0)}  # c is the nose and b the tail.

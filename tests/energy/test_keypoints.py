@@ -39,7 +39,7 @@ def case(dims):
 
     def draw():
         return {
-            "trust": rng.uniform(0.2, 2, (*batch.shape, POINTS)),
+            "scale": rng.uniform(0.2, 2, (*batch.shape, POINTS)),
             "heading": rng.uniform(-3, 3, batch.shape),
             "centroid": rng.normal(size=(*batch.shape, dims)),
             "latent": rng.normal(size=(*batch.shape, SIZE)),
@@ -50,9 +50,9 @@ def case(dims):
 
 
 def statistics(energy, batch, drawn):
-    trust, heading = drawn["trust"], drawn["heading"]
+    scale, heading = drawn["scale"], drawn["heading"]
     return {
-        "trust": (jax.numpy.log(trust), trust),
+        "scale": (jax.numpy.log(scale), scale),
         "heading": (jax.numpy.cos(heading), jax.numpy.sin(heading)),
         "centroid": energy.locals["centroid"].statistics(drawn["centroid"], batch),
         "latent": energy.locals["latent"].statistics(drawn["latent"]),
@@ -68,14 +68,14 @@ def log_joint(batch, values, drawn):
         0,
     )
     for row, time in np.argwhere(batch.mask):
-        trust, heading, centroid, pose, states = (each[row] for each in drawn.values())
+        scale, heading, centroid, pose, states = (each[row] for each in drawn.values())
         expected = origin + length * (turn(shape + loadings @ pose[time], heading[time]) + centroid[time])
         confidence = np.asarray(batch.confidence)[row, time]
         given, observed = (
             np.asarray(each)[row, time].reshape(shape.shape) for each in (batch.values, batch.observed)
         )
         seen = observed.all(1) & (confidence > 0)
-        deviations = length * (values["precision"] * confidence * trust[time])[seen, None] ** -0.5
+        deviations = length * (values["precision"] * confidence * scale[time])[seen, None] ** -0.5
         term = stats.norm.logpdf(given[seen], expected[seen], deviations).sum()
         step = (centroid[time - 1], values["travel"] ** -0.5) if time else (0, 1000)
         term += stats.norm.logpdf(centroid[time], *step).sum()

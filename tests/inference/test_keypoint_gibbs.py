@@ -12,9 +12,8 @@ from conjugax.data.batch import Batch
 from conjugax.energy.blocks.parameters import Fixed
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.base import AbstractFactor
+from conjugax.models.keypoints.blocks import Headings, PrecisionScales
 from conjugax.models.keypoints.factors import Skeleton
-from conjugax.models.keypoints.headings import Headings
-from conjugax.models.keypoints.noise_scales import Trust
 from tests.inference.geweke import geweke_scores
 
 FRAMES, POINTS, DIMS, SIZE, LAGS, DOF = 7, 3, 2, 2, 2, 5
@@ -23,11 +22,11 @@ FRAMES, POINTS, DIMS, SIZE, LAGS, DOF = 7, 3, 2, 2, 2, 5
 class ThreeForTwo(AbstractFactor):
     """Where `mistaken` is 1, a point's scale is drawn as if it had three coordinates."""
 
-    blocks = "trust", "mistaken"
+    blocks = "scale", "mistaken"
 
     def log_density(self, beliefs, batch):
-        log_trust, mistaken = beliefs["trust"].statistics[0], beliefs["mistaken"].statistics
-        return mistaken * jnp.sum(batch.observed[..., ::DIMS] * log_trust / 2, -1)
+        log_scale, mistaken = beliefs["scale"].statistics[0], beliefs["mistaken"].statistics
+        return mistaken * jnp.sum(batch.observed[..., ::DIMS] * log_scale / 2, -1)
 
 
 @pytest.mark.slow
@@ -36,7 +35,7 @@ def test_geweke_passes_the_sweep_and_catches_a_wrong_degree_of_freedom(x64):
     model = cx.KeypointSLDS(2, SIZE, LAGS, transition=cx.transitions.StickyHDP(2.0, 3.0, 4.0), dof=DOF)
     own = model.energy(model.schema_of({"keypoints": POINTS, "coordinates": DIMS}))
     # Half the chains make the mistake, so that one compiled program serves for both.
-    blocks = own.globals | own.locals | {"trust": Trust(POINTS, 3, DOF), "mistaken": Fixed(0.0)}
+    blocks = own.globals | own.locals | {"scale": PrecisionScales(POINTS, 3, DOF), "mistaken": Fixed(0.0)}
     energy = Energy({name: blocks[name] for name in (*own.order, "mistaken")}, [*own.factors, ThreeForTwo()])
 
     # A body as small as the noise, so that no block is pinned down by the others.
@@ -81,11 +80,11 @@ def test_geweke_passes_the_sweep_and_catches_a_wrong_degree_of_freedom(x64):
         start = values["initial"], jnp.zeros(LAGS * SIZE)
         _, (states, poses) = jax.lax.scan(step, start, (jnp.arange(FRAMES), chances, shocks))
         centroid = jnp.cumsum(steps * jnp.full((FRAMES, 1), values["travel"] ** -0.5).at[0].set(1000), 0)
-        heading, trust = jnp.exp(2j * jnp.pi * turns), jnp.mean(chi.reshape(FRAMES, POINTS, DOF) ** 2, -1)
+        heading, scale = jnp.exp(2j * jnp.pi * turns), jnp.mean(chi.reshape(FRAMES, POINTS, DOF) ** 2, -1)
         posed = (shape + jnp.einsum("pdm,tm->tpd", loadings, poses)) @ np.array([1, 1j]) * heading[:, None]
         noise = (
             noise.reshape(FRAMES, POINTS, DIMS)
-            / jnp.sqrt(values["precision"] * confidence * trust)[..., None]
+            / jnp.sqrt(values["precision"] * confidence * scale)[..., None]
         )
         points = jnp.stack([posed.real, posed.imag], -1) + centroid[:, None] + noise
         frames = (skeleton.origin + skeleton.length * points).reshape(observed.shape) * observed
@@ -94,7 +93,7 @@ def test_geweke_passes_the_sweep_and_catches_a_wrong_degree_of_freedom(x64):
             frames, observed, jnp.array([FRAMES]), jnp.ones((1, FRAMES)), confidence=confidence[None]
         )
         return batch, {
-            "trust": (jnp.log(trust[None]), trust[None]),
+            "scale": (jnp.log(scale[None]), scale[None]),
             "heading": (heading.real[None], heading.imag[None]),
             "centroid": own.locals["centroid"].statistics(centroid[None], batch),
             "latent": own.locals["latent"].statistics(poses[None]),
@@ -113,7 +112,7 @@ def test_geweke_passes_the_sweep_and_catches_a_wrong_degree_of_freedom(x64):
 
     right, wrong = np.split(geweke_scores(energy, draw_prior, simulate, summarize, chains=3000), 2)
     assert np.abs(right).max() < 3.5
-    assert np.all(wrong[:POINTS] < -5)  # too much trust is made up for by too little precision
+    assert np.all(wrong[:POINTS] < -5)  # too large a scale is made up for by too little precision
 
 
 def blank(frames):
@@ -137,7 +136,7 @@ def test_headings_are_von_mises_at_any_concentration(x64):
 def test_trust_is_the_gamma_posterior(dof, x64):
     cells, errors = np.array([0, 2, 3]), np.array([0, 0.5, 40])
     message = tuple(np.tile(part, (1, 4000, 1)) for part in (cells / 2, -errors / 2))
-    block, law = Trust(3, 3, dof), stats.gamma((dof + cells) / 2, scale=2 / (dof + errors))
+    block, law = PrecisionScales(3, 3, dof), stats.gamma((dof + cells) / 2, scale=2 / (dof + errors))
     drawn = eqx.filter_jit(block.sample)(message, blank(4000), jax.random.key(0))
     assert np.all(stats.kstest(law.cdf(drawn.value[0]), "uniform").pvalue > 0.005)
 

@@ -8,7 +8,7 @@ from scipy import stats
 import conjugax as cx
 from conjugax.data.schema import Schema
 from conjugax.errors import DataError, ModelError
-from conjugax.models.autoencoders import likelihoods
+from conjugax.models.autoencoders import decoder
 from tests.models.autoencoders import LINEAR, SMALL, linear_networks
 from tests.models.state_space_oracles import rotation
 
@@ -105,13 +105,13 @@ def test_pictures_keep_their_shape(tmp_path):
 def test_the_likelihoods_agree_with_scipy():
     output, counts = np.float32([-3, 0.5, 2, 9]), np.float32([0, 1, 7, 8000])
     for likelihood, values, expected in [
-        (likelihoods.Poisson(), counts, stats.poisson.logpmf(counts, np.exp(np.float64(output)))),
+        (decoder.Poisson(), counts, stats.poisson.logpmf(counts, np.exp(np.float64(output)))),
         (
-            likelihoods.Bernoulli(),
+            decoder.Bernoulli(),
             counts % 2,
             stats.bernoulli.logpmf(counts % 2, stats.logistic.cdf(np.float64(output))),
         ),
-        (likelihoods.Gaussian(np.zeros(1)), counts, stats.norm.logpdf(counts, output, 1.001)),
+        (decoder.Gaussian(np.zeros(1)), counts, stats.norm.logpdf(counts, output, 1.001)),
     ]:
         with jax.enable_x64(True):
             np.testing.assert_allclose(

@@ -13,10 +13,9 @@ import conjugax as cx
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
 from conjugax.errors import ModelError
-from conjugax.models.factor.cca import CCA
-from conjugax.models.factor.correlated_readout import CorrelatedReadout
+from conjugax.models.factor.cca import CCA, CorrelatedReadout
 from conjugax.models.factor.factor_analysis import PPCA, FactorAnalysis
-from conjugax.models.factor.start import common_factors, principal_components
+from conjugax.models.factor.start import factor_analysis_solution, ppca_solution
 from tests.compiling import quick_jit
 from tests.manual import pages
 
@@ -178,7 +177,7 @@ def test_drawn_cells_give_the_gradient_on_average(x64):
     assert draws[:, 0].std() > 0
 
 
-@pytest.mark.parametrize("start", [common_factors, principal_components])
+@pytest.mark.parametrize("start", [factor_analysis_solution, ppca_solution])
 def test_start_from_far_more_columns_than_rows(start):
     rng = np.random.default_rng(3)
     loadings = rng.standard_normal((1100, 2))

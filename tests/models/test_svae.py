@@ -12,8 +12,7 @@ from conjugax import experimental as ex
 from conjugax.data.schema import Schema
 from conjugax.errors import ModelError
 from conjugax.families import Gaussian
-from conjugax.models.autoencoders.cycles import cycles
-from conjugax.models.autoencoders.valleys import Components, hills
+from conjugax.models.autoencoders.joining import Components, cycles, hills
 from tests.models.autoencoders import LINEAR, SMALL, linear_networks
 from tests.models.state_space_oracles import rotation
 

@@ -7,7 +7,7 @@ import scipy.signal
 
 from conjugax.errors import ModelError
 from conjugax.nets import MLP, ConvNet
-from conjugax.nets.custom import as_network
+from conjugax.nets.network import as_network
 from conjugax.registry import describe, rebuild
 
 KEY = jax.random.key(0)

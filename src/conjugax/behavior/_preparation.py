@@ -15,7 +15,7 @@ from conjugax.behavior._track import Track, complete, follow
 from conjugax.errors import DataError
 from conjugax.io import Recording, Timeline
 from conjugax.io._crops import Crops
-from conjugax.models.keypoints.frozen import frozen
+from conjugax.models.keypoints.placement import frozen
 from conjugax.runtime.messages import note
 from conjugax.runtime.storage import loaded
 

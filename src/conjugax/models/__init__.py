@@ -9,7 +9,7 @@ from conjugax.models.factor.cca import CCA
 from conjugax.models.factor.factor_analysis import PPCA, FactorAnalysis
 from conjugax.models.factorial.model import FactorialHMM
 from conjugax.models.keypoints.model import KeypointSLDS
-from conjugax.models.sbn import HMSBN, TSBN
+from conjugax.models.sbn.model import HMSBN, TSBN
 from conjugax.models.state_space.lds import LDS
 from conjugax.models.state_space.slds import SLDS
 from conjugax.models.switching import emissions, transitions

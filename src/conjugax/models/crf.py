@@ -17,12 +17,11 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Needs, Schema
 from conjugax.errors import DataError, ModelError
 from conjugax.inference.gradient.stochastic import Recipe, Scalar
-from conjugax.models.base import Values
-from conjugax.models.neural_model import AbstractNeuralModel, Kind
+from conjugax.models.base import Kind, Values
+from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.models.parameters import Parameter, Params
 from conjugax.nets import MLP
-from conjugax.nets.custom import as_network
-from conjugax.nets.network import AbstractNetwork, Shape
+from conjugax.nets.network import AbstractNetwork, Shape, as_network
 from conjugax.registry import register
 from conjugax.runtime.settings import MAX_STATES, check_count
 
@@ -30,10 +29,12 @@ _WINDOW = 128
 _MARGIN = 16  # frames on each side of a window, over which the chain forgets that it was cut
 _BATCH_FRAMES = 512
 _EPOCHS = 40
-_DROPOUT, _WIDE = 0.15, 64  # with fewer columns, each may be indispensable
+_DROPOUT = 0.15
+_WIDE = 64  # with fewer columns, each may be indispensable, and none is dropped
 _CHAIN_RATE = 0.05  # the chain's few weights must travel several nats, where a network's move by tenths
 _END_PRECISION = 0.25  # for each full window; short sequences, which show their ends often, pay far less
-_DECAY, _MOST_DECAY = 7.0, 0.5
+_DECAY = 7.0
+_MOST_DECAY = 0.5
 
 
 class Labelling(NamedTuple):
@@ -47,7 +48,9 @@ class Labelling(NamedTuple):
 @final
 @register("crf")
 class CRF(AbstractNeuralModel[Labelling]):
-    """Labels z given frames y (Lafferty, McCallum and Pereira 2001), learned from `fit(..., labels=)`.
+    """A conditional random field (Lafferty, McCallum and Pereira 2001): learns to label frames y from examples.
+
+    Give the known labels z to `fit` as `labels`.
 
         p(z | y) ∝ exp(initial[z[0]] + Σ transition[z[t], z[t + 1]] + final[z[−1]] + Σ network(y[t])[z[t]])
 
@@ -84,9 +87,12 @@ class CRF(AbstractNeuralModel[Labelling]):
         check_count("neighbors", neighbors, least=0, most=_WINDOW)
         if dropout is not None and not (isinstance(dropout, numbers.Real) and 0 <= dropout < 1):
             raise ModelError(f"dropout must be a share from 0 to below 1, not {dropout!r}.")
-        self.num_states, self.neighbors, self.dropout = num_states, neighbors, dropout
+        self.num_states = num_states
+        self.neighbors = neighbors
+        self.dropout = dropout
         self.network = MLP(()) if network is None else as_network("network", network)
-        self.chain, self.standardize = bool(chain), bool(standardize)
+        self.chain = bool(chain)
+        self.standardize = bool(standardize)
 
     @property
     def needs(self) -> Needs:
@@ -102,7 +108,8 @@ class CRF(AbstractNeuralModel[Labelling]):
 
     def recipe(self, data: Dataset) -> Recipe:
         labels = data.covariates.get("labels")
-        if not (known := labels and int(data.total(sum(np.sum(part >= 0) for *_, part in labels.chunks())))):
+        known = labels and int(data.total(sum(np.sum(part >= 0) for *_, part in labels.chunks())))
+        if not known:
             raise DataError("A CRF learns from known states, but no frame has one. Give them as labels.")
         windows = sum(math.ceil(length / _WINDOW) for length in data.sequences.lengths)
         batch_size = math.ceil(_BATCH_FRAMES * windows / data.num_frames)
@@ -113,7 +120,8 @@ class CRF(AbstractNeuralModel[Labelling]):
 
     @property
     def context(self) -> tuple[int, int]:
-        return (self.neighbors + _MARGIN * self.chain,) * 2
+        frames = self.neighbors + _MARGIN if self.chain else self.neighbors
+        return frames, frames
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
         return _start(self, data.schema.image or (data.schema.features,), key)
@@ -127,7 +135,7 @@ class CRF(AbstractNeuralModel[Labelling]):
 
         A few long sequences would otherwise teach that every sequence starts and stops as they did.
         """
-        usual = _DROPOUT * (not self._linear and batch.values.shape[-1] >= _WIDE)
+        usual = _DROPOUT if not self._linear and batch.values.shape[-1] >= _WIDE else 0.0
         rate = usual if self.dropout is None else self.dropout
         kept = jax.random.bernoulli(key, np.float32(1 - rate), batch.values.shape) if rate else True
         score = self._score(values, batch, self._evidence(values, batch, jnp.float32(kept) / (1 - rate)))
@@ -181,7 +189,8 @@ class CRF(AbstractNeuralModel[Labelling]):
                 "to `fit` as validation={'data': ..., 'labels': ...}."
             )
         counts = batch.weights > 0
-        before, through = jnp.cumsum(counts, 1) == 0, jnp.cumsum(counts[:, ::-1], 1)[:, ::-1] > 0
+        before = jnp.cumsum(counts, 1) == 0
+        through = jnp.cumsum(counts[:, ::-1], 1)[:, ::-1] > 0
         held, free = (
             jax.vmap(DiscreteChain.log_normalizer)(self._chains(values, evidence, batch, frames))
             for frames in (through, before & through)
@@ -192,7 +201,8 @@ class CRF(AbstractNeuralModel[Labelling]):
         self, values: Values, batch: Batch, gains: Array | float = 1.0
     ) -> Float[Array, "batch time K"]:
         center, scale = jax.lax.stop_gradient((values["center"], values["scale"]))
-        frames, time = jnp.where(batch.observed, gains * (batch.values - center) / scale, 0), batch.shape[1]
+        frames = jnp.where(batch.observed, gains * (batch.values - center) / scale, 0)
+        time = batch.shape[1]
         padded = jnp.pad(frames, [(0, 0), (self.neighbors, self.neighbors), (0, 0)])
         seen = jnp.stack([padded[:, at : at + time] for at in range(2 * self.neighbors + 1)], -1)
         evidence = values["network"](seen.reshape(*batch.shape, -1))
@@ -203,11 +213,13 @@ class CRF(AbstractNeuralModel[Labelling]):
     ) -> DiscreteChain:
         """The chains in which any known label of a `held` frame is the only state allowed."""
         states = self.num_states
-        initial, transition = jnp.zeros(states, evidence.dtype), jnp.zeros((states, states), evidence.dtype)
+        initial = jnp.zeros(states, evidence.dtype)
+        transition = jnp.zeros((states, states), evidence.dtype)
         if self.chain:
-            initial, transition = values["initial"], values["transition"].reshape(states, states)
+            initial = values["initial"]
+            transition = values["transition"].reshape(states, states)
             last = jnp.arange(batch.shape[1]) == batch.lengths[:, None] - 1
-            evidence += last[..., None] * values["final"]
+            evidence += jnp.where(last[..., None], values["final"], 0)
         # A shift changes no probability, and keeps the two log normalisers small enough to subtract in float32.
         evidence -= jax.lax.stop_gradient(evidence.max(-1, keepdims=True))
         if batch.labels is not None:
@@ -254,15 +266,18 @@ class CRF(AbstractNeuralModel[Labelling]):
     def from_params(self, params: Params, schema: Schema) -> Values:
         """The network keeps the units that it was trained in, even if these data are standardised otherwise."""
         flat = {name: np.ravel(params[name]) for name in params.keys() & {"transition"}}
-        values, scaling = super().from_params({**params, **flat}, schema), schema.scaling
+        values = super().from_params({**params, **flat}, schema)
+        scaling = schema.scaling
         units = {"center": scaling.apply(params["center"]), "scale": params["scale"] / scaling.scale}
         return {**values, **{name: array.astype(np.float32) for name, array in units.items()}}
 
 
 @eqx.filter_jit
 def _start(model: CRF, shape: Shape, key: PRNGKeyArray) -> Values:
-    features, states = math.prod(shape), model.num_states
-    shape += (2 * model.neighbors + 1,) * bool(model.neighbors)
+    features = math.prod(shape)
+    states = model.num_states
+    if model.neighbors:
+        shape += (2 * model.neighbors + 1,)
     zeros = {"center": (features,), "missing": (states,)}
     if model.chain:
         # Weight decay takes every matrix, and would keep a transition that never happens within a nat or two of

@@ -16,6 +16,7 @@ from conjugax.families import MNIW, Dirichlet, Gamma, Gaussian, Wishart
 Blocks = Mapping[str, AbstractGlobal | AbstractLocal]
 Factors = Sequence[AbstractFactor | Prior]
 
+dirichlet_prior = jax.jit(Dirichlet.from_standard)
 gamma_prior = jax.jit(Gamma.from_standard)
 gaussian_prior = jax.jit(Gaussian.from_standard)
 mniw_prior = jax.jit(MNIW.from_standard)

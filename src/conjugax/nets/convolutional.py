@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.errors import ModelError
-from conjugax.nets.mlp import ACTIVATIONS, MLP, Layers, as_widths, gaussian_weights
+from conjugax.nets.layers import ACTIVATIONS, MLP, Layers, as_widths, gaussian_weights
 from conjugax.nets.network import AbstractNetwork, AbstractWeights, Shape
 from conjugax.registry import register
 from conjugax.runtime.settings import check_choice
@@ -88,9 +88,9 @@ class ConvNet(AbstractNetwork):
     (height, width) or (height, width, channels), of any size.
 
     Args:
-        channels: those of each convolution, starting at the image.
+        channels: the number of channels of each convolution, starting at the image.
         hidden: the width of each dense hidden layer.
-        activation: as for `MLP`.
+        activation: "gelu", "relu", "silu" or "tanh".
     """
 
     channels: tuple[int, ...]
@@ -103,7 +103,8 @@ class ConvNet(AbstractNetwork):
         hidden: Sequence[int] | int = (128,),
         activation: str = "gelu",
     ) -> None:
-        self.channels, self.hidden = as_widths("channels", channels), as_widths("hidden", hidden)
+        self.channels = as_widths("channels", channels)
+        self.hidden = as_widths("hidden", hidden)
         self.activation = activation
         check_choice("activation", activation, ACTIVATIONS)
         if not self.channels:
@@ -118,7 +119,8 @@ class ConvNet(AbstractNetwork):
         image = (*max(inputs, outputs, key=len), 1)[:3]
         dense_key, *keys = jax.random.split(key, 1 + len(self.channels))
         steps = zip(keys, itertools.pairwise((image[2], *self.channels)), strict=True)
-        coarse, dense = (*_halved(image, len(keys)), self.channels[-1]), MLP(self.hidden, self.activation)
+        coarse = (*_halved(image, len(keys)), self.channels[-1])
+        dense = MLP(self.hidden, self.activation)
         if len(outputs) == 1:
             layers = tuple(_convolution(key, (4, 4, fine, deep), 1.0) for key, (fine, deep) in steps)
             return Shrinking(layers, dense.build(dense_key, coarse, outputs, gain), image)

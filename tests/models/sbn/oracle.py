@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema
-from conjugax.models.sbn.network import Reading
+from conjugax.models.sbn.network import DataConstants
 from conjugax.models.sbn.paths import paths_from
 
 
@@ -101,11 +101,11 @@ def exact(model, params, frames):
 def values_of(model, params, features):
     """In float64, and with inputs that are centred where the model can absorb that."""
     center = np.linspace(0.2, 0.6, features) * model.structure.starts
-    reading = Reading(
+    constants = DataConstants(
         center, 1 + center, np.array(0.5 * model.structure.starts), np.array(1.0), np.array(0.0)
     )
     limits = {name: np.full(features, each.default) for name, each in model.structure.others.items()}
-    return model.structure.from_params(limits | params, reading, Schema.unscaled(features))
+    return model.structure.from_params(limits | params, constants, Schema.unscaled(features))
 
 
 def batch_of(frames):

@@ -15,7 +15,9 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
 from conjugax.energy.factors.recognition import Latents, PerFrame
 from conjugax.inference.gradient.stochastic import Recipe, Scalar
-from conjugax.models.autoencoders.autoencoder import (
+from conjugax.inference.particle_filter import particle_filter
+from conjugax.models.autoencoders.base import (
+    BATCH_FRAMES,
     AbstractAutoencoder,
     Encoding,
     Observations,
@@ -23,14 +25,14 @@ from conjugax.models.autoencoders.autoencoder import (
 )
 from conjugax.models.autoencoders.pretraining import PRETRAINING, pretrain, regress_steps
 from conjugax.models.base import Frames, Values
-from conjugax.nets.mlp import MLP, Dense, Layers, dense
+from conjugax.nets import MLP
+from conjugax.nets.layers import GRU, Dense, Layers, dense, gru
 from conjugax.nets.network import AbstractNetwork
-from conjugax.nets.recurrent import GRU, gru
 from conjugax.registry import register
 from conjugax.runtime.settings import check_count
 
 _LEAST_VARIANCE = 1e-6
-_WINDOW, _BATCH_FRAMES = 50, 600
+_WINDOW = 50
 
 
 class _Normal(NamedTuple):
@@ -86,15 +88,18 @@ class _Future(eqx.Module):
 @final
 @register("deep-markov")
 class DeepMarkov(AbstractAutoencoder):
-    """x[t] ~ N(mean(x[t − 1]), diagonal variance(x[t − 1])), and y[t] ~ p(y | decoder(x[t])) (Krishnan et al. 2017).
+    """A state-space model in which networks give both the dynamics and the frames (Krishnan et al. 2017).
 
+    x[t] ~ N(mean(x[t − 1]), diagonal variance(x[t − 1])), and y[t] ~ p(y | decoder(x[t])).
     q(x[t] | x[t − 1], y[t:]) is the transition times two potentials: the frame's own, and one from a recurrent
     network that reads backwards. `predict` runs a particle filter.
 
     Args:
         latent_dim: the size of x.
         hidden: the width of the transition's network, and of the recurrent one.
-        encoder: as for `VAE`, as are `decoder` and `observations`.
+        encoder: one of `conjugax.nets`, or an Equinox module from a frame to 2 × `latent_dim` numbers.
+        decoder: the same, from `latent_dim` numbers to a frame.
+        observations: "real" for a Gaussian likelihood, "binary" for Bernoulli or "count" for Poisson.
     """
 
     latent_dim: int
@@ -107,7 +112,9 @@ class DeepMarkov(AbstractAutoencoder):
         check_count("hidden", self.hidden)
 
     def build(self, schema: Schema, key: PRNGKeyArray) -> Values:
-        size, width, keys = self.latent_dim, self.hidden, jax.random.split(key, 6)
+        size = self.latent_dim
+        width = self.hidden
+        keys = jax.random.split(key, 6)
         reader, decoder = self.networks(schema, keys[0])
         network = MLP(width).build(keys[1], (size,), (3 * size,), 0.01)
         future = (
@@ -119,33 +126,41 @@ class DeepMarkov(AbstractAutoencoder):
         return {"encoder": reader, "future": _Future(*future), "transition": transition, "decoder": decoder}
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
-        values, found = self.build(data.schema, key), pretrain(self, PRETRAINING, data, key)
-        weights, covariance = regress_steps(found)
+        values = self.build(data.schema, key)
+        pretrained = pretrain(self, PRETRAINING, data, key)
+        weights, covariance = regress_steps(pretrained)
         linear = Dense(jnp.float32(weights[:, :-1].T), jnp.float32(weights[:, -1]))
         noise = jnp.float32(np.log(np.expm1(np.diag(covariance))))
         transition = _Transition(linear, values["transition"].network, noise)
-        return {**values, "encoder": found.reader, "transition": transition, "decoder": found.decoder}
+        return {
+            **values,
+            "encoder": pretrained.reader,
+            "transition": transition,
+            "decoder": pretrained.decoder,
+        }
 
     def recipe(self, data: Dataset) -> Recipe:
         window = min(_WINDOW, max(data.sequences.lengths))
-        return super().recipe(data)._replace(window=window, batch_size=math.ceil(_BATCH_FRAMES / window))
+        return super().recipe(data)._replace(window=window, batch_size=math.ceil(BATCH_FRAMES / window))
 
     def infer(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Encoding:
-        reading = values["encoder"](batch)
-        summaries = values["future"].backward(reading.features, batch.mask, reverse=True)
-        posterior = reading.location, reading.precision, summaries
+        potential = values["encoder"](batch)
+        summaries = values["future"].backward(potential.features, batch.mask, reverse=True)
+        posterior = potential.location, potential.precision, summaries
         return Encoding(values, batch, posterior, batch.total(summaries.sum(-1)), key, samples)
 
-    def draw(self, found: Encoding, key: PRNGKeyArray) -> Latents:
-        return self._walk(found, key)[0]
+    def draw(self, encoding: Encoding, key: PRNGKeyArray) -> Latents:
+        return self._draw_path(encoding, key)[0]
 
-    def weighed_draw(self, found: Encoding, key: PRNGKeyArray) -> tuple[Latents, PerFrame]:
-        x, prior, q = self._walk(found, key)
+    def draw_with_log_ratio(self, encoding: Encoding, key: PRNGKeyArray) -> tuple[Latents, PerFrame]:
+        x, prior, q = self._draw_path(encoding, key)
         return x, prior.log_ratio(q, x)
 
-    def drawn_bound(self, found: Encoding, key: PRNGKeyArray) -> Scalar:
-        x, prior, q = self._walk(found, key)
-        return found.batch.total(found.values["decoder"].log_prob(x, found.batch) + prior.log_ratio(q, *q))
+    def estimate_bound(self, encoding: Encoding, key: PRNGKeyArray) -> Scalar:
+        x, prior, q = self._draw_path(encoding, key)
+        return encoding.batch.total(
+            encoding.values["decoder"].log_prob(x, encoding.batch) + prior.log_ratio(q, *q)
+        )
 
     def posterior(self, inferred: Encoding) -> Mapping[str, Array]:
         mean = inferred.average(lambda key: self.draw(inferred, key))
@@ -167,31 +182,25 @@ class DeepMarkov(AbstractAutoencoder):
 
     def _particles(self, inferred: Encoding) -> tuple[Mapping[str, Array], Frames]:
         """A particle filter's moments of each latent, and its prediction of each frame."""
-        (transition, decoder), batch = (
-            (inferred.values[name] for name in ("transition", "decoder")),
-            inferred.batch,
-        )
-        shape = inferred.samples, batch.shape[0], self.latent_dim
+        transition = inferred.values["transition"]
+        decoder = inferred.values["decoder"]
+        batch = inferred.batch
 
-        def step(x: Array, frame: tuple) -> tuple[Array, tuple]:
-            time, location, precision, values, observed = frame
-            noise_key, choice_key = jax.random.split(jax.random.fold_in(inferred.key, time))
-            prior, noise = transition(x, time == 0), jax.random.normal(noise_key, shape, x.dtype)
-            q = prior.times(location, precision)
-            x = q.at(noise)
-            weights = decoder.log_prob_of(x, values, observed) + prior.log_ratio(q, x)
-            chosen = jax.random.categorical(choice_key, weights, 0, shape[:2])
-            shares = jax.nn.softmax(weights, 0)
+        def step(x: Array, time: Array, frame: tuple[Array, ...], key: PRNGKeyArray) -> PyTree:
+            location, precision, values, observed = frame
+            prior = transition(x, time == 0)
+            proposal = prior.times(location, precision)
+            noise = jax.random.normal(key, x.shape, x.dtype)
+            x = proposal.at(noise)
+            log_weights = decoder.log_prob_of(x, values, observed) + prior.log_ratio(proposal, x)
+            shares = jax.nn.softmax(log_weights, 0)
             mean = jnp.einsum("nb,nbi->bi", shares, x)
             moments = {"mean": mean, "covariance": jnp.einsum("nb,nbi,nbj->bij", shares, x - mean, x - mean)}
-            return jnp.take_along_axis(x, chosen[..., None], 0), (
-                moments,
-                decoder.mean(prior.at(noise)).mean(0),
-            )
+            return x, log_weights, (moments, decoder.mean(prior.at(noise)).mean(0))
 
-        frames = _by_time(*inferred.posterior[:2], batch.values, batch.observed)
-        _, found = jax.lax.scan(step, jnp.zeros(shape, batch.dtype), frames)
-        return jax.tree.map(lambda part: part.swapaxes(0, 1), found)
+        start = jnp.zeros((inferred.samples, batch.shape[0], self.latent_dim), batch.dtype)
+        frames = *inferred.posterior[:2], batch.values, batch.observed
+        return particle_filter(step, start, frames, batch.lengths, inferred.key).outputs
 
     def begin(self, values: Values, key: PRNGKeyArray) -> PyTree:
         return jnp.zeros(self.latent_dim, jnp.float32), jnp.asarray(True)
@@ -207,20 +216,16 @@ class DeepMarkov(AbstractAutoencoder):
         x = values["transition"](*carry).at(jax.random.normal(latent_key, (self.latent_dim,), jnp.float32))
         return (x, jnp.asarray(False)), values["decoder"].sample(x, frame_key), None
 
-    def _walk(self, found: Encoding, key: PRNGKeyArray) -> tuple[Latents, _Normal, _Normal]:
+    def _draw_path(self, encoding: Encoding, key: PRNGKeyArray) -> tuple[Latents, _Normal, _Normal]:
         """A draw from q, with each step's distribution under the prior and under q."""
 
         def step(x: Array, frame: tuple) -> tuple[Array, tuple]:
             time, location, precision, summary, noise = frame
-            prior = found.values["transition"](x, time == 0)
-            q = prior.times(location, precision).times(*found.values["future"](x, summary))
+            prior = encoding.values["transition"](x, time == 0)
+            q = prior.times(location, precision).times(*encoding.values["future"](x, summary))
             return q.at(noise), (q.at(noise), prior, q)
 
-        noise = jax.random.normal(key, found.posterior[0].shape, found.batch.dtype)
-        _, steps = jax.lax.scan(step, jnp.zeros_like(noise[:, 0]), _by_time(*found.posterior, noise))
+        noise = jax.random.normal(key, encoding.posterior[0].shape, encoding.batch.dtype)
+        frames = [array.swapaxes(0, 1) for array in (*encoding.posterior, noise)]
+        _, steps = jax.lax.scan(step, jnp.zeros_like(noise[:, 0]), (jnp.arange(noise.shape[1]), *frames))
         return jax.tree.map(lambda array: array.swapaxes(0, 1), steps)
-
-
-def _by_time(*arrays: Array) -> tuple[Array, ...]:
-    """The times, and the arrays with time as their first axis."""
-    return jnp.arange(arrays[0].shape[1]), *(array.swapaxes(0, 1) for array in arrays)

@@ -1,4 +1,4 @@
-"""From frames to Gaussian potentials on the latent."""
+"""The encoder, from frames to Gaussian potentials on their latents. The names of its fields are those of its params."""
 
 from typing import Literal, NamedTuple, final
 
@@ -9,10 +9,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.data.batch import Batch
 from conjugax.energy.factors.recognition import Latents, Recognition
-from conjugax.models.autoencoders.likelihoods import LIKELIHOODS
-from conjugax.nets.mlp import MLP, Dense, dense
+from conjugax.models.autoencoders.decoder import LIKELIHOODS
+from conjugax.nets import MLP
+from conjugax.nets.layers import GRU, Dense, dense, gru
 from conjugax.nets.network import AbstractWeights
-from conjugax.nets.recurrent import GRU, gru
 from conjugax.runtime.linalg import cholesky, solve_lower
 
 Inference = Literal["frames", "pairs", "recurrent"]
@@ -20,8 +20,8 @@ _LOG_PRECISION_LIMIT = 14.0
 _WIDTH = 64  # of the layers that read more than one frame
 
 
-class Reading(NamedTuple):
-    """Each frame's word on its own code: N(location; code, 1 / precision), as a function of the code."""
+class FramePotential(NamedTuple):
+    """The Gaussian potential that the encoder puts on each frame's code: N(location; code, 1 / precision)."""
 
     location: Latents
     log_precision: Latents
@@ -35,16 +35,16 @@ class Reading(NamedTuple):
 
     @property
     def features(self) -> Float[Array, "batch time M+1"]:
-        """What a further network is shown of the frame."""
-        return jnp.concatenate([self.location * (self.share > 0), self.share], -1)
+        """The input of a network that reads several frames."""
+        return jnp.concatenate([jnp.where(self.share > 0, self.location, 0), self.share], -1)
 
-    def shifted(self, change: Float[Array, "batch time 2*M"]) -> "Reading":
+    def shifted(self, change: Float[Array, "batch time 2*M"]) -> "FramePotential":
         location, log_precision = jnp.split(change, 2, -1)
-        return Reading(self.location + location, self.log_precision + log_precision, self.share)
+        return FramePotential(self.location + location, self.log_precision + log_precision, self.share)
 
 
-class Summary(NamedTuple):
-    """Of the training frames as the networks read them. It is not trained."""
+class FrameSummary(NamedTuple):
+    """The mean, scale and principal components of the training frames. They are not trained."""
 
     center: Float[Array, " features"]
     scale: Float[Array, ""]
@@ -52,35 +52,36 @@ class Summary(NamedTuple):
 
 
 @final
-class Reader(eqx.Module):
-    """Reads each frame on its own, by a linear map plus a network."""
+class FrameEncoder(eqx.Module):
+    """Encodes each frame on its own, by a linear map plus a network."""
 
-    summary: Summary
+    summary: FrameSummary
     linear: Dense
     network: AbstractWeights
     observations: str = eqx.field(static=True)
 
-    def __call__(self, batch: Batch) -> Reading:
+    def __call__(self, batch: Batch) -> FramePotential:
         center, scale, loadings = jax.lax.stop_gradient(self.summary)
-        frames = (LIKELIHOODS[self.observations].steadied(batch.values) - center) / scale
+        frames = (LIKELIHOODS[self.observations].stabilize(batch.values) - center) / scale
         frames = jnp.where(batch.observed, frames, 0)
         if batch.gaps.partial:
             frames = jnp.where(batch.observed, frames, _expected(frames, batch.observed, loadings))
         location, log_precision = jnp.split(self.linear(frames) + self.network(frames), 2, -1)
-        return Reading(location, log_precision, batch.observed.mean(-1, frames.dtype, keepdims=True))
+        return FramePotential(location, log_precision, batch.observed.mean(-1, frames.dtype, keepdims=True))
 
 
 @final
 class Context(eqx.Module):
-    """Revises each frame's reading in the light of the whole sequence."""
+    """Corrects each frame's potential from the whole sequence."""
 
     forward: GRU
     backward: GRU
     output: Dense
 
-    def __call__(self, reading: Reading, batch: Batch) -> Reading:
-        both = self.forward(reading.features, batch.mask), self.backward(reading.features, batch.mask, True)
-        return reading.shifted(self.output(jnp.concatenate(both, -1)))
+    def __call__(self, potential: FramePotential, batch: Batch) -> FramePotential:
+        forward = self.forward(potential.features, batch.mask)
+        backward = self.backward(potential.features, batch.mask, reverse=True)
+        return potential.shifted(self.output(jnp.concatenate([forward, backward], -1)))
 
 
 @final
@@ -91,26 +92,30 @@ class Encoder(eqx.Module):
     for a matrix G that this network reads from them. Any G leaves the precision positive semidefinite.
     """
 
-    reader: Reader
+    reader: FrameEncoder
     link: Dense | None = None
     context: Context | None = None
     pairs: AbstractWeights | None = None
 
     def __call__(self, batch: Batch) -> Recognition:
-        reading = self.reader(batch)
-        reading = reading if self.context is None else self.context(reading, batch)
-        size = reading.location.shape[-1]
+        potential = self.reader(batch)
+        if self.context is not None:
+            potential = self.context(potential, batch)
+        size = potential.location.shape[-1]
         # The quadratics are expanded, so they take the widest type enabled.
         link = Dense(jnp.eye(size), jnp.zeros(size)) if self.link is None else self.link
-        weight, precision = link.weight.astype(float), reading.precision.astype(float)
-        target = reading.location.astype(float) - link.bias
-        constant, linear = -jnp.sum(precision * target**2, -1) / 2, (precision * target) @ weight.T
+        weight = link.weight.astype(float)
+        precision = potential.precision.astype(float)
+        target = potential.location.astype(float) - link.bias
+        constant = -jnp.sum(precision * target**2, -1) / 2
+        linear = (precision * target) @ weight.T
         diagonal = jnp.tensordot(precision, weight.T[:, :, None] * weight.T[:, None], 1)
         if self.pairs is None or batch.shape[1] == 1:
             return Recognition(constant, linear, diagonal)
 
-        both = (reading.share[:, :-1] > 0) & (reading.share[:, 1:] > 0)
-        roots = both * self.pairs(jnp.concatenate([reading.location[:, :-1], reading.location[:, 1:]], -1))
+        both = (potential.share[:, :-1] > 0) & (potential.share[:, 1:] > 0)
+        neighbours = jnp.concatenate([potential.location[:, :-1], potential.location[:, 1:]], -1)
+        roots = jnp.where(both, self.pairs(neighbours), 0)
         roots = roots.reshape(len(roots), -1, 2, size, size).astype(float)
         before, after = (
             roots[:, :, side] * jnp.sqrt(jnp.where(both, part, 1))[:, :, None]
@@ -126,8 +131,10 @@ class Encoder(eqx.Module):
         )
 
 
-def encoder_around(reader: Reader, link: Dense | None, inference: Inference, key: PRNGKeyArray) -> Encoder:
-    """An encoder whose further parts start with little to say."""
+def build_encoder(
+    reader: FrameEncoder, link: Dense | None, inference: Inference, key: PRNGKeyArray
+) -> Encoder:
+    """Adds to a frame's encoder the networks that this kind of inference needs, with outputs near zero."""
     size = len(reader.linear.bias) // 2
     if inference == "pairs":
         return Encoder(reader, link, pairs=MLP(_WIDTH).build(key, (2 * size,), (2 * size**2,), 0.1))

@@ -14,11 +14,11 @@ from conjugax.energy.blocks.latent_chain import LatentStatistics
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.recognition import LATENT, unseen
 from conjugax.inference.svae.structured import with_potentials
-from conjugax.models.autoencoders.autoencoder import Encoding, Observations, network_argument
-from conjugax.models.autoencoders.encoder import Encoder, Reader, encoder_around
-from conjugax.models.autoencoders.graphical import AbstractStructured
+from conjugax.models.autoencoders.base import Encoding, Observations, network_argument
+from conjugax.models.autoencoders.encoder import Encoder, FrameEncoder, build_encoder
 from conjugax.models.autoencoders.pretraining import PRETRAINING, pretrain, regress_steps
 from conjugax.models.autoencoders.priors import Dynamic
+from conjugax.models.autoencoders.structured import AbstractStructured
 from conjugax.models.base import Values
 from conjugax.models.parameters import Params
 from conjugax.models.state_space.lds import LDS
@@ -51,13 +51,16 @@ class _Regression(NamedTuple):
 @final
 @register("flds")
 class FLDS(AbstractStructured):
-    """x[t] = A x[t − 1] + b + N(0, Q), and y[t] ~ p(y | decoder(x[t])) (Gao et al. 2016).
+    """Linear dynamics of a latent x, whose frames y come through a network (Gao et al. 2016).
 
+    x[t] = A x[t − 1] + b + N(0, Q), and y[t] ~ p(y | decoder(x[t])).
     It is `SVAE(LDS(latent_dim))` with point parameters, which learn by plain gradients beside the networks.
 
     Args:
         latent_dim: the size of x.
-        encoder: as for `VAE`, as are `decoder` and `observations`.
+        encoder: one of `conjugax.nets`, or an Equinox module from a frame to 2 × `latent_dim` numbers.
+        decoder: the same, from `latent_dim` numbers to a frame.
+        observations: "real" for a Gaussian likelihood, "binary" for Bernoulli or "count" for Poisson.
         inference: "frames" multiplies each frame's potential into the prior. "tridiagonal" is the inference network
             of Archer et al. (2016), which gives q's mean and its block-tridiagonal precision outright. Its mean
             sees one frame, so it cannot smooth, fill gaps or predict.
@@ -86,16 +89,17 @@ class FLDS(AbstractStructured):
     def build(self, schema: Schema, key: PRNGKeyArray) -> Values:
         """The networks alone."""
         reader, decoder = self.networks(schema, key)
-        return {"encoder": self._around(reader, key), "decoder": decoder}
+        return {"encoder": self._build_encoder(reader, key), "decoder": decoder}
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
-        found, size = pretrain(self, PRETRAINING, data, key), self.latent_dim
-        weights, covariance = regress_steps(found)
+        pretrained = pretrain(self, PRETRAINING, data, key)
+        size = self.latent_dim
+        weights, covariance = regress_steps(pretrained)
         return {
             "start": _Regression.of(np.zeros((size, 1)), np.eye(size)),
             "dynamics": _Regression.of(weights, np.linalg.inv(covariance)),
-            "encoder": self._around(found.reader, key),
-            "decoder": found.decoder,
+            "encoder": self._build_encoder(pretrained.reader, key),
+            "decoder": pretrained.decoder,
         }
 
     def to_params(self, values: Values, schema: Schema) -> Params:
@@ -104,24 +108,25 @@ class FLDS(AbstractStructured):
 
     def from_params(self, params: Params, schema: Schema) -> Values:
         blocks = self._prior.from_params(params, schema.input_scaling)
-        start, dynamics = (
-            _Regression.of(*blocks["start"]),
-            _Regression.of(*(part[0] for part in blocks["dynamics"])),
-        )
+        start = _Regression.of(*blocks["start"])
+        dynamics = _Regression.of(*(part[0] for part in blocks["dynamics"]))
         return {**super().from_params(params, schema), "start": start, "dynamics": dynamics}
 
     def infer(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Encoding:
         if self.inference == "frames":
             return super().infer(values, batch, key, samples)
-        potentials, blind = values["encoder"](batch), unseen(batch, self.latent_dim)
-        energy = with_potentials(self.prior_energy(values), potentials)
+        recognition = values["encoder"](batch)
+        blind = unseen(batch, self.latent_dim)
+        energy = with_potentials(self.prior_energy(values), recognition)
 
         # The potentials peak at the frames' own locations, and so does this addition, which makes q proper.
-        reading = values["encoder"].reader(batch)
-        lower = potentials.precision[:, 1:] if potentials.lower is None else potentials.lower  # empty if so
+        potential = values["encoder"].reader(batch)
+        lower = recognition.lower
+        if lower is None:  # a single frame has no pairs
+            lower = recognition.precision[:, 1:]
         natural = LatentStatistics(
-            potentials.linear + reading.location * (reading.share > 0),
-            -(potentials.precision + jnp.eye(self.latent_dim)) / 2,
+            recognition.linear + jnp.where(potential.share > 0, potential.location, 0),
+            -(recognition.precision + jnp.eye(self.latent_dim)) / 2,
             -lower,
         )
         beliefs = energy.points(self.blocks(values)) | {LATENT: energy.locals[LATENT].expect(natural, blind)}
@@ -129,5 +134,5 @@ class FLDS(AbstractStructured):
         surrogate = jnp.asarray(sum(map(blind.total, terms)))
         return Encoding(values, batch, Inferred(energy, beliefs, blind, surrogate), surrogate, key, samples)
 
-    def _around(self, reader: Reader, key: PRNGKeyArray) -> Encoder:
-        return encoder_around(reader, None, "pairs" if self.inference == "tridiagonal" else "frames", key)
+    def _build_encoder(self, reader: FrameEncoder, key: PRNGKeyArray) -> Encoder:
+        return build_encoder(reader, None, "pairs" if self.inference == "tridiagonal" else "frames", key)

@@ -21,19 +21,20 @@ from conjugax.data.minibatches import subsample
 from conjugax.data.sequences import Fragments, Sequences, numbers_of
 from conjugax.inference.gradient.backprop import Backprop
 from conjugax.inference.gradient.training import train
-from conjugax.models.autoencoders.autoencoder import AbstractAutoencoder
+from conjugax.models.autoencoders.base import AbstractAutoencoder
 from conjugax.models.autoencoders.decoder import Decoder
-from conjugax.models.autoencoders.encoder import Reader
+from conjugax.models.autoencoders.encoder import FrameEncoder
 from conjugax.models.autoencoders.vae import VAE
 from conjugax.models.base import Values
 from conjugax.models.init.guesses import SAMPLE_FRAMES, numpy_rng
 
 PRETRAINING = 300  # updates
-_FRAMES, _WINDOW = 256, 8  # in one update; short windows, since neighbouring frames are alike
+_FRAMES = 256  # in one update
+_WINDOW = 8  # short, since neighbouring frames are alike
 
 
 class Pretrained(NamedTuple):
-    reader: Reader
+    reader: FrameEncoder
     decoder: Decoder
     sample: Dataset
     codes: list[np.ndarray]  # for each of the sample's pieces, with NaN for a missing frame
@@ -41,9 +42,10 @@ class Pretrained(NamedTuple):
 
 
 def pretrain(model: AbstractAutoencoder, updates: int, data: Dataset, key: PRNGKeyArray) -> Pretrained:
-    """Each code is q's mean plus noise whose deviation is q's variance.
+    """Trains the VAE, and encodes a sample of the data.
 
-    So a dimension that the VAE does not use looks like the noise that it is, and the rest are not blurred.
+    Each code is q's mean plus noise whose deviation is q's variance. So a dimension that the VAE does not use looks
+    like the noise that it is, and the rest are not blurred.
     """
     vae = VAE(model.latent_dim, encoder=model.encoder, decoder=model.decoder, observations=model.observations)
     start_key, train_key, sample_key, draw_key = jax.random.split(key, 4)
@@ -55,24 +57,25 @@ def pretrain(model: AbstractAutoencoder, updates: int, data: Dataset, key: PRNGK
         values = jax.device_put(train(method.planned(vae, data), vae, frames, values, train_key).values)
     sample = subsample(data, SAMPLE_FRAMES, numpy_rng(sample_key))
     keys = jax.random.split(draw_key, len(sample))
-    codes, variances = zip(
-        *(_codes(vae, values, *pair) for pair in zip(sample, keys, strict=True)), strict=True
-    )
+    encoded = [_codes(vae, values, batch, key) for batch, key in zip(sample, keys, strict=True)]
+    codes, variances = zip(*encoded, strict=True)
     typical = np.nanmedian(np.concatenate(sample.unpad(variances)), 0)
     return Pretrained(values["encoder"], values["decoder"], sample, sample.unpad(codes), typical)
 
 
-def regress_steps(found: Pretrained) -> tuple[np.ndarray, np.ndarray]:
+def regress_steps(pretrained: Pretrained) -> tuple[np.ndarray, np.ndarray]:
     """The regression of each code on (the one before, 1), and the covariance that it leaves, with q's own added."""
-    pairs = np.concatenate([np.column_stack([x[:-1], np.ones(len(x) - 1), x[1:]]) for x in found.codes])
-    pairs, size = pairs[~np.isnan(pairs).any(1)], len(found.variances)
-    before, after = pairs[:, :-size], pairs[:, -size:]
+    pairs = np.concatenate([np.column_stack([x[:-1], np.ones(len(x) - 1), x[1:]]) for x in pretrained.codes])
+    pairs = pairs[~np.isnan(pairs).any(1)]
+    size = len(pretrained.variances)
+    before = pairs[:, :-size]
+    after = pairs[:, -size:]
     weights = np.linalg.solve(before.T @ before + np.eye(size + 1), before.T @ after)
     left = after - before @ weights
-    return weights.T, (left.T @ left + np.eye(size)) / (len(left) + 1) + np.diag(found.variances)
+    return weights.T, (left.T @ left + np.eye(size)) / (len(left) + 1) + np.diag(pretrained.variances)
 
 
-def labelled(data: Dataset, pieces: Sequence[Piece], labels: Sequence[np.ndarray]) -> Dataset:
+def with_labels(data: Dataset, pieces: Sequence[Piece], labels: Sequence[np.ndarray]) -> Dataset:
     """The data, with these labels on those pieces of them and none elsewhere."""
     frames: list[list[np.ndarray]] = [[np.zeros((0, 2), int)] for _ in data.sequences.sources]
     for piece, own in zip(pieces, labels, strict=True):
@@ -85,17 +88,16 @@ def labelled(data: Dataset, pieces: Sequence[Piece], labels: Sequence[np.ndarray
     return dataclasses.replace(data, covariates={**data.covariates, "labels": Sequences.of(known, "labels")})
 
 
-def doubting(reader: Reader, factors: np.ndarray) -> Reader:
-    """The reader with its variances this many times as large."""
-    change = np.concatenate([0 * factors, np.log(factors)]).astype(np.float32)
-    return dataclasses.replace(
-        reader, linear=dataclasses.replace(reader.linear, bias=reader.linear.bias - change)
-    )
+def inflate_variance(reader: FrameEncoder, factors: np.ndarray) -> FrameEncoder:
+    """The encoder with the variances of its potentials this many times as large."""
+    change = np.concatenate([np.zeros_like(factors), np.log(factors)]).astype(np.float32)
+    return eqx.tree_at(lambda reader: reader.linear.bias, reader, reader.linear.bias - change)
 
 
 @eqx.filter_jit
 def _codes(vae: VAE, values: Values, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Array]:
-    found, seen = vae.infer(values, batch, key, 1), batch.observed.any(-1, keepdims=True)
-    mean, variance = found.posterior
+    encoding = vae.infer(values, batch, key, 1)
+    seen = batch.observed.any(-1, keepdims=True)
+    mean, variance = encoding.posterior
     codes = mean + variance * jax.random.normal(key, mean.shape)
     return jnp.where(seen, codes, jnp.nan), jnp.where(seen, variance, jnp.nan)

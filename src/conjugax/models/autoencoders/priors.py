@@ -1,7 +1,6 @@
 """The three ways in which an energy model becomes a prior over the latent of an SVAE."""
 
 import abc
-import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple, final
 
@@ -15,47 +14,53 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Scaling, Schema
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.local import Local
+from conjugax.energy.blocks.states import AbstractStates, Causal
 from conjugax.energy.energy import Energy, Guess, Inferred
 from conjugax.energy.factors.base import AbstractFactor, Factor, KnownLabels
 from conjugax.energy.factors.markov import InitialState, Transitions
-from conjugax.energy.factors.readout import Readout
-from conjugax.energy.factors.recognition import LATENT, Latents
+from conjugax.energy.factors.readout import Potentials, Readout
+from conjugax.energy.factors.recognition import LATENT, Latents, recognition_of, unseen
 from conjugax.energy.factors.regression import Regression
 from conjugax.errors import ModelError
 from conjugax.families import Gaussian
-from conjugax.models.autoencoders import filters, guesses
-from conjugax.models.autoencoders.cycles import label_cycles
-from conjugax.models.autoencoders.lifted import LatentEmission, Lifted
-from conjugax.models.autoencoders.pretraining import labelled
-from conjugax.models.autoencoders.prior_starts import check_lifted, start_from_codes
-from conjugax.models.autoencoders.valleys import start_on_hills
+from conjugax.inference.conjugate.sweep import estimates
+from conjugax.models.autoencoders.joining import label_cycles, start_on_hills
+from conjugax.models.autoencoders.lifted import (
+    LatentEmission,
+    Lifted,
+    check_lifted,
+    guess_from_potentials,
+    guess_with_latent_integrated,
+)
+from conjugax.models.autoencoders.pretraining import with_labels
 from conjugax.models.base import Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.factor.base import AbstractFactorModel
+from conjugax.models.init.arrays import kmeans
+from conjugax.models.init.guesses import filled_frames, numpy_rng, state_from_guess
 from conjugax.models.parameters import Params, checked
 from conjugax.models.priors import Blocks, Factors
 from conjugax.models.state_space.base import AbstractStateSpace
+from conjugax.models.state_space.switching_filter import filter_batch
 from conjugax.models.switching.base import AbstractSwitching
 from conjugax.models.switching.mixtures import GMM
 from conjugax.models.switching.transitions.independent import MixingWeights
 from conjugax.models.switching.transitions.visits import visit_durations
+from conjugax.runtime.linalg import cholesky
 
-_ROUGHNESS = (
-    0.1  # the variance between neighbouring latents that the hyperparameters expect, as a share of the whole
-)
+# The variance between neighbouring latents that the hyperparameters expect, as a share of the whole.
+_ROUGHNESS = 0.1
 _READOUT = "readout", "precision"
 
 
-class Start(NamedTuple):
+class PriorStart(NamedTuple):
     """Values of the global blocks, under which the standardised codes are x @ weight + bias + noise."""
 
     blocks: Values
     weight: np.ndarray
     bias: np.ndarray
     noise: np.ndarray
-    labels: list[np.ndarray] | None = (
-        None  # of each piece, if the networks must first learn to agree with them
-    )
+    labels: list[np.ndarray] | None = None  # of each piece, if the networks must first learn to fit them
 
 
 class AbstractPrior(eqx.Module):
@@ -78,18 +83,18 @@ class AbstractPrior(eqx.Module):
                 'inference="pairs" needs a prior whose latent is a chain, such as an LDS or an SLDS.'
             )
         rest = {name: blocks[name] for name in own.order if name in blocks and name != LATENT}
-        return Energy(
-            {LATENT: LatentChain(self.size) if pairs else latent, **rest}, [*factors, *own.priors], guess
-        )
+        if pairs:
+            latent = LatentChain(self.size)
+        return Energy({LATENT: latent, **rest}, [*factors, *own.priors], guess)
 
     def schema(self, input_scaling: Scaling) -> Schema:
         roughness = np.full(self.size, 1.0 if self.model.needs.independent else _ROUGHNESS)
         return Schema(Scaling.identity(self.size), input_scaling, roughness, np.ones(self.size))
 
-    def start(self, codes: Dataset, key: PRNGKeyArray) -> Start:
-        return self._as_they_are(self.model.initialize(codes, key))
+    def start(self, codes: Dataset, key: PRNGKeyArray) -> PriorStart:
+        return self._codes_as_latents(self.model.initialize(codes, key))
 
-    def whole(self, blocks: Values) -> Values:
+    def model_values(self, blocks: Values) -> Values:
         """The values as the model's own methods take them."""
         return blocks
 
@@ -105,18 +110,19 @@ class AbstractPrior(eqx.Module):
 
     def filter(self, inferred: Inferred) -> Mapping[str, Array]:
         """Like `posterior`, given the potentials up to each frame."""
-        raise ModelError(
-            f"An SVAE cannot filter or predict with this {type(self.model).__name__} as its prior."
-        )
+        raise self._cannot_filter()
 
-    def draw_ahead(self, inferred: Inferred, key: PRNGKeyArray) -> Latents:
+    def draw_predicted(self, inferred: Inferred, key: PRNGKeyArray) -> Latents:
         """A draw of each latent given the potentials before it."""
-        raise ModelError(
+        raise self._cannot_filter()
+
+    def _cannot_filter(self) -> ModelError:
+        return ModelError(
             f"An SVAE cannot filter or predict with this {type(self.model).__name__} as its prior."
         )
 
-    def _as_they_are(self, blocks: Values) -> Start:
-        return Start(blocks, np.eye(self.size), np.zeros(self.size), np.zeros(self.size))
+    def _codes_as_latents(self, blocks: Values) -> PriorStart:
+        return PriorStart(blocks, np.eye(self.size), np.zeros(self.size), np.zeros(self.size))
 
 
 @final
@@ -126,27 +132,40 @@ class Emitting(AbstractPrior):
     def _parts(self, own: Energy) -> tuple[Blocks, Factors, Guess | None]:
         latent = Local(Gaussian((jnp.zeros(self.size), -jnp.eye(self.size) / 2)), flat=True)
         factors = list(map(_lifted, own.factors))
-        guess = guesses.with_latent_integrated if self._gaussian(factors) else guesses.from_potentials
+        guess = guess_with_latent_integrated if self._gaussian(factors) else guess_from_potentials
         return {**own.globals, **own.locals, LATENT: latent}, factors, guess
 
-    def start(self, codes: Dataset, key: PRNGKeyArray) -> Start:
+    def start(self, codes: Dataset, key: PRNGKeyArray) -> PriorStart:
         check_lifted(self.energy(codes.schema.inputs), codes, type(self.model).__name__)
         if isinstance(self.model, GMM) and "labels" not in codes.covariates:
             blocks, labels = start_on_hills(self.model, codes, key)
-            return self._as_they_are(blocks)._replace(labels=labels)
+            return self._codes_as_latents(blocks)._replace(labels=labels)
         return super().start(codes, key)
 
     def filter(self, inferred: Inferred) -> Mapping[str, Array]:
-        if not self._gaussian(inferred.energy.factors):
-            return super().filter(inferred)
-        assert isinstance(self.model, AbstractSwitching)
-        return filters.filter_emitted(self.model, inferred)
+        potentials, states = self._filter_states(inferred)
+        mean, covariance = LatentEmission().mixed(inferred.beliefs, potentials, states.filtered)
+        return {"probabilities": states.filtered, "mean": mean, "covariance": covariance}
 
-    def draw_ahead(self, inferred: Inferred, key: PRNGKeyArray) -> Latents:
+    def draw_predicted(self, inferred: Inferred, key: PRNGKeyArray) -> Latents:
+        _, states = self._filter_states(inferred)
+        state_key, latent_key = jax.random.split(key)
+        drawn = jax.random.categorical(state_key, jnp.log(states.predicted))
+
+        def draw(state: Array, key: PRNGKeyArray) -> Array:
+            assert isinstance(self.model, AbstractSwitching)
+            return self.model.parts.emission.sample(inferred.values, state, jnp.ones(1), key)
+
+        return jax.vmap(jax.vmap(draw))(drawn, jax.random.split(latent_key, drawn.shape))
+
+    def _filter_states(self, inferred: Inferred) -> tuple[Potentials, Causal]:
+        """The encoder's potentials, and the exact filter of the states given those."""
         if not self._gaussian(inferred.energy.factors):
-            return super().draw_ahead(inferred, key)
+            raise self._cannot_filter()
         assert isinstance(self.model, AbstractSwitching)
-        return filters.draw_emitted(self.model, inferred, key)
+        potentials = recognition_of(inferred.energy).potentials(inferred.beliefs, inferred.batch)
+        evidence = LatentEmission().integrated(inferred.beliefs, potentials)
+        return potentials, self.model.filter_states(inferred, evidence.astype(inferred.batch.dtype))
 
     def _gaussian(self, factors: Factors) -> bool:
         emits = any(isinstance(factor, LatentEmission) for factor in factors)
@@ -161,21 +180,20 @@ class Dynamic(AbstractPrior):
         factors = [factor for factor in own.factors if not isinstance(factor, Readout)]
         return {**_without_readout(own.globals), **own.locals}, factors, own.guess
 
-    def start(self, codes: Dataset, key: PRNGKeyArray) -> Start:
+    def start(self, codes: Dataset, key: PRNGKeyArray) -> PriorStart:
         if labels := label_cycles(codes, self.model.needs.num_labels, key):
-            codes = labelled(codes, codes.pieces, labels)
+            codes = with_labels(codes, codes.pieces, labels)
         values = jax.device_get(self.model.initialize(codes, key))
         readout, precision = (values[name] for name in _READOUT)
-        return Start(
-            _without_readout(values), readout[:, : self.size].T, readout[:, -1], 1 / precision, labels
-        )
+        weight = readout[:, : self.size].T
+        return PriorStart(_without_readout(values), weight, readout[:, -1], 1 / precision, labels)
 
-    def whole(self, blocks: Values) -> Values:
+    def model_values(self, blocks: Values) -> Values:
         columns = blocks["dynamics"][0].shape[-1]
         return {**blocks, "readout": np.eye(self.size, columns), "precision": np.full(self.size, np.inf)}
 
     def to_params(self, blocks: Values, input_scaling: Scaling) -> Params:
-        params = super().to_params(self.whole(blocks), input_scaling)
+        params = super().to_params(self.model_values(blocks), input_scaling)
         return {name: part for name, part in params.items() if not name.startswith("readout")}
 
     def from_params(self, params: Params, input_scaling: Scaling) -> Values:
@@ -183,10 +201,14 @@ class Dynamic(AbstractPrior):
         return _without_readout(super().from_params({**params, **unread}, input_scaling))
 
     def filter(self, inferred: Inferred) -> Mapping[str, Array]:
-        return filters.filter_dynamic(inferred)
+        filtered = filter_batch(inferred.energy, inferred.beliefs, inferred.batch)
+        states = {"probabilities": filtered.probabilities} if "states" in inferred.beliefs else {}
+        return {**states, "mean": filtered.mean, "covariance": filtered.covariance}
 
-    def draw_ahead(self, inferred: Inferred, key: PRNGKeyArray) -> Latents:
-        return filters.draw_dynamic(inferred, key)
+    def draw_predicted(self, inferred: Inferred, key: PRNGKeyArray) -> Latents:
+        filtered = filter_batch(inferred.energy, inferred.beliefs, inferred.batch)
+        noise = jax.random.normal(key, filtered.predicted.shape)
+        return filtered.predicted + jnp.matvec(cholesky(filtered.predicted_covariance), noise)
 
 
 @final
@@ -201,12 +223,12 @@ class Explicit(AbstractPrior):
             raise ModelError(
                 f"The prior's block 'latent' must be a LatentChain, or a Local of one Gaussian, of size {self.size}."
             )
-        return {**own.globals, **own.locals}, own.factors, own.guess or guesses.from_potentials
+        return {**own.globals, **own.locals}, own.factors, own.guess or guess_from_potentials
 
-    def start(self, codes: Dataset, key: PRNGKeyArray) -> Start:
+    def start(self, codes: Dataset, key: PRNGKeyArray) -> PriorStart:
         if type(self.model).initialize is not AbstractEnergyModel.initialize:
             return super().start(codes, key)
-        return self._as_they_are(start_from_codes(self.energy(codes.schema.inputs), codes, key))
+        return self._codes_as_latents(_start_from_codes(self.energy(codes.schema.inputs), codes, key))
 
 
 def as_prior(model: AbstractEnergyModel, size: int) -> AbstractPrior:
@@ -216,17 +238,27 @@ def as_prior(model: AbstractEnergyModel, size: int) -> AbstractPrior:
         raise ModelError(f"As a prior, {type(model).__name__} is one Gaussian; use a VAE.")
     if isinstance(model, AbstractSwitching):
         return Emitting(model, size)
-    schema = dataclasses.replace(
-        Schema.unscaled(size), input_scaling=Scaling.identity(int("inputs" in model.needs.requires))
-    )
+    schema = Schema.unscaled(size, 1 if "inputs" in model.needs.requires else 0)
     return (Explicit if LATENT in model.energy(schema).locals else Emitting)(model, size)
 
 
+def _start_from_codes(energy: Energy, codes: Dataset, key: PRNGKeyArray) -> Values:
+    """The global blocks that best explain the codes as the latent, with any states from k-means on them."""
+    rng = numpy_rng(key)
+    latents = filled_frames(codes)
+    guesses = {
+        name: kmeans(latents, block.num_states, rng)
+        for name, block in energy.locals.items()
+        if isinstance(block, AbstractStates)
+    }
+    batches = [unseen(batch, codes.schema.features) for batch in codes]
+    state = state_from_guess(energy, codes, {**guesses, LATENT: latents}, batches=batches)
+    return estimates(energy, state.beliefs)
+
+
 def _lifted(factor: AbstractFactor) -> AbstractFactor:
-    structural = isinstance(factor, InitialState | Transitions | MixingWeights | KnownLabels)
-    if structural or (
-        isinstance(factor, Factor) and factor.function is visit_durations
-    ):  # these read no frames
+    of_states_alone = isinstance(factor, InitialState | Transitions | MixingWeights | KnownLabels)
+    if of_states_alone or (isinstance(factor, Factor) and factor.function is visit_durations):
         return factor
     plain = isinstance(factor, Regression) and factor == Regression()
     return LatentEmission() if plain else Lifted(factor)

@@ -16,24 +16,25 @@ from conjugax.errors import ModelError
 from conjugax.inference.gradient.stochastic import Recipe
 from conjugax.inference.gradient.training import train
 from conjugax.inference.svae.natural_gradient import NaturalGradient
-from conjugax.models.autoencoders.autoencoder import DEFAULT_NETWORK, Observations
-from conjugax.models.autoencoders.encoder import Inference, encoder_around
-from conjugax.models.autoencoders.graphical import AbstractStructured
-from conjugax.models.autoencoders.pretraining import PRETRAINING, doubting, labelled, pretrain
+from conjugax.models.autoencoders.base import DEFAULT_NETWORK, Observations
+from conjugax.models.autoencoders.encoder import Inference, build_encoder
+from conjugax.models.autoencoders.pretraining import PRETRAINING, inflate_variance, pretrain, with_labels
 from conjugax.models.autoencoders.priors import AbstractPrior, as_prior
+from conjugax.models.autoencoders.structured import AbstractStructured
 from conjugax.models.base import Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.init.guesses import latent_dataset
 from conjugax.models.parameters import Params
 from conjugax.models.state_space.base import AbstractStateSpace
-from conjugax.nets.custom import as_network
-from conjugax.nets.mlp import Dense
-from conjugax.nets.network import AbstractNetwork
+from conjugax.nets.layers import Dense
+from conjugax.nets.network import AbstractNetwork, as_network
 from conjugax.registry import register
 from conjugax.runtime.settings import check_choice, check_count
 
 _LINK_RATE = 0.25
-_EPOCHS, _MOST_UPDATES, _WORK = 450, 20_000, 1e6  # the last is updates times columns
+_EPOCHS = 450
+_MOST_UPDATES = 20_000
+_WORK = 1e6  # updates times columns
 # The share of the usual updates in which the networks bend each curved cluster or orbit to fit one state.
 _STRAIGHTENING = 0.6
 
@@ -103,9 +104,13 @@ class SVAE(AbstractStructured):
             raise ModelError(
                 f'The rows of a {type(prior).__name__} have no order, so inference must be "frames".'
             )
-        self.prior, self.latent_dim, self.observations = prior, own, observations
-        self.encoder, self.decoder = as_network("encoder", encoder), as_network("decoder", decoder)
-        self.inference, self.pretraining = inference, pretraining
+        self.prior = prior
+        self.latent_dim = own
+        self.observations = observations
+        self.encoder = as_network("encoder", encoder)
+        self.decoder = as_network("decoder", decoder)
+        self.inference = inference
+        self.pretraining = pretraining
 
     @property
     def needs(self) -> Needs:
@@ -142,7 +147,7 @@ class SVAE(AbstractStructured):
         """The networks alone."""
         reader, decoder = self.networks(schema, key)
         link = Dense(jnp.eye(self.latent_dim, dtype=jnp.float32), jnp.zeros(self.latent_dim, jnp.float32))
-        encoder = encoder_around(reader, link, self.inference, key)
+        encoder = build_encoder(reader, link, self.inference, key)
         return {"encoder": encoder, "decoder": dataclasses.replace(decoder, link=link)}
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
@@ -151,21 +156,22 @@ class SVAE(AbstractStructured):
         network_key, prior_key, encoder_key = jax.random.split(key, 3)
         reader, decoder, sample, codes, variances = pretrain(self, self.pretraining, data, network_key)
         dataset = latent_dataset(sample, codes, self.prior.needs)
-        start, scaling = self._prior.start(dataset, prior_key), dataset.schema.scaling
+        start = self._prior.start(dataset, prior_key)
+        scaling = dataset.schema.scaling
 
         link = Dense(*map(jnp.float32, (start.weight * scaling.scale, scaling.undo(start.bias))))
         # What the prior leaves unexplained in the codes, the encoder must not insist on.
-        reader = doubting(reader, np.maximum(start.noise * scaling.scale**2 / variances, 1))
+        reader = inflate_variance(reader, np.maximum(start.noise * scaling.scale**2 / variances, 1))
         values = {
             "prior": PriorValues(jax.device_put(start.blocks), data.schema.inputs),
-            "encoder": encoder_around(reader, link, self.inference, encoder_key),
+            "encoder": build_encoder(reader, link, self.inference, encoder_key),
             "decoder": dataclasses.replace(decoder, link=link),
         }
         if start.labels is None:
             return values
         updates = round(_STRAIGHTENING * self.recipe(data).iterations)
         method = NaturalGradient(iterations=updates, holdout=0.0).planned(self, data)
-        return train(method, self, labelled(data, sample.pieces, start.labels), values, key).values
+        return train(method, self, with_labels(data, sample.pieces, start.labels), values, key).values
 
     def recipe(self, data: Dataset) -> Recipe:
         recipe = super().recipe(data)
@@ -181,9 +187,8 @@ class SVAE(AbstractStructured):
 
     def relative_rates(self, values: Values) -> PyTree:
         rates = super().relative_rates({name: values[name] for name in ("encoder", "decoder")})
-        return {name: dataclasses.replace(part, link=_LINK_RATE) for name, part in rates.items()} | {
-            "prior": 1.0
-        }
+        networks = {name: dataclasses.replace(part, link=_LINK_RATE) for name, part in rates.items()}
+        return {**networks, "prior": 1.0}
 
     def to_params(self, values: Values, schema: Schema) -> Params:
         networks = super().to_params({name: values[name] for name in ("encoder", "decoder")}, schema)

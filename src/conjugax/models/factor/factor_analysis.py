@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -15,19 +14,20 @@ from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.readout import Readout
 from conjugax.errors import ModelError
-from conjugax.families import Gamma
 from conjugax.models.base import Frames, Values
-from conjugax.models.factor.base import AbstractFactorModel
-from conjugax.models.factor.loadings import Loadings
-from conjugax.models.factor.scores import Scores
-from conjugax.models.factor.start import Start, common_factors, principal_components, without_idle_factors
+from conjugax.models.factor.base import AbstractFactorModel, Loadings, Scores
+from conjugax.models.factor.start import (
+    Solution,
+    factor_analysis_solution,
+    ppca_solution,
+    without_idle_factors,
+)
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.priors import Blocks
+from conjugax.models.priors import Blocks, gamma_prior
 from conjugax.registry import register
 from conjugax.runtime.messages import called
 
 _NOISE_PRIOR = 1e-3, 1e-6  # concentration and rate: next to nothing, yet a variance stays above zero
-_gamma = jax.jit(Gamma.from_standard)
 
 
 class AbstractIndependentNoise(AbstractFactorModel):
@@ -38,10 +38,11 @@ class AbstractIndependentNoise(AbstractFactorModel):
             raise ModelError(
                 f"{called('latent_dim')} is {self.latent_dim}, but the data have only {schema.features} columns."
             )
-        loadings, count = Loadings("readout", self.sparse), 1 if self.needs.one_scale else schema.features
+        loadings = Loadings("readout", self.sparse)
+        count = 1 if self.needs.one_scale else schema.features
         blocks: Blocks = {
             **loadings.blocks(schema.features, self.latent_dim),
-            "precision": Global(_gamma(np.full(count, _NOISE_PRIOR[0]), _NOISE_PRIOR[1])),
+            "precision": Global(gamma_prior(np.full(count, _NOISE_PRIOR[0]), _NOISE_PRIOR[1])),
             "latent": Scores(self.latent_dim),
         }
         return Energy(blocks, [Readout(), *loadings.priors()])
@@ -62,12 +63,13 @@ class AbstractIndependentNoise(AbstractFactorModel):
 @final
 @register("factor-analysis")
 class FactorAnalysis(AbstractIndependentNoise):
-    """y = loadings x + mean + noise, with x standard normal and a noise variance for each column.
+    """Explains how the columns of independent rows vary together, by a few standard normal factors x.
 
+    y = loadings x + mean + noise, with a noise variance for each column.
     Params: `loadings` (D, M), `mean` (D,) and `noise_variances` (D,).
 
     Args:
-        latent_dim: M.
+        latent_dim: M, the number of factors.
         sparse: give each loading a gamma-distributed precision, which takes those that the data do not need, and
             whole surplus factors, to nearly zero.
     """
@@ -75,10 +77,10 @@ class FactorAnalysis(AbstractIndependentNoise):
     latent_dim: int
     sparse: bool = eqx.field(default=False, kw_only=True)
 
-    def maximum_likelihood(self, data: Dataset, rng: np.random.Generator) -> Start:
-        return common_factors(data, self.latent_dim, rng)
+    def maximum_likelihood(self, data: Dataset, rng: np.random.Generator) -> Solution:
+        return factor_analysis_solution(data, self.latent_dim, rng)
 
-    def sparsest(self, start: Start, frames: float) -> Start:
+    def sparsest(self, start: Solution, frames: float) -> Solution:
         return without_idle_factors(super().sparsest(start, frames), frames)
 
     def parameters(self) -> Mapping[str, Parameter]:
@@ -90,15 +92,19 @@ class FactorAnalysis(AbstractIndependentNoise):
 
     def from_params(self, params: Params, schema: Schema) -> Values:
         variances = params["noise_variances"] / schema.scaling.scale**2
-        return self.values(self.standardised_weights(params, schema), variances)
+        return self.values(self.standardized_weights(params, schema), variances)
 
 
 @final
 @register("ppca")
 class PPCA(AbstractIndependentNoise):
-    """`FactorAnalysis` with one noise variance for all columns, in the user's units.
+    """Probabilistic PCA: `FactorAnalysis` with one noise variance for all columns, in the user's units.
 
     The loadings span the principal components. Params: `loadings` (D, M), `mean` (D,) and `noise_variance` ().
+
+    Args:
+        latent_dim: M, the number of components.
+        sparse: take the loadings that the data do not need to nearly zero, as `FactorAnalysis` does.
     """
 
     latent_dim: int
@@ -108,8 +114,8 @@ class PPCA(AbstractIndependentNoise):
     def needs(self) -> Needs:
         return super().needs._replace(one_scale=True)
 
-    def maximum_likelihood(self, data: Dataset, rng: np.random.Generator) -> Start:
-        return principal_components(data, self.latent_dim, rng)
+    def maximum_likelihood(self, data: Dataset, rng: np.random.Generator) -> Solution:
+        return ppca_solution(data, self.latent_dim, rng)
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {**super().parameters(), "noise_variance": Parameter((), "positive")}
@@ -120,4 +126,4 @@ class PPCA(AbstractIndependentNoise):
 
     def from_params(self, params: Params, schema: Schema) -> Values:
         variance = params["noise_variance"] / schema.scaling.scale[:1] ** 2
-        return self.values(self.standardised_weights(params, schema), variance)
+        return self.values(self.standardized_weights(params, schema), variance)

@@ -14,26 +14,28 @@ from conjugax.models.init.arrays import principal_axes
 
 _WIDE = 1024  # with more columns, this many rows stand in for their covariance matrix
 _FEW_COLUMNS = 128  # up to here, factor analysis has local optima and is cheap to repeat
+_RESTARTS = 7
 _LEAST_NOISE = 1e-8
 _GAP_NOISE = 0.01
-_ANGLES, _ROTATION_SWEEPS = 33, 8
+_ANGLES = 33
+_ROTATION_SWEEPS = 8
 
 
-class Start(NamedTuple):
+class Solution(NamedTuple):
     mean: np.ndarray
     loadings: np.ndarray
     noise: np.ndarray  # variances, or a covariance matrix
 
 
-def principal_components(data: Dataset, count: int, rng: np.random.Generator) -> Start:
+def ppca_solution(data: Dataset, count: int, rng: np.random.Generator) -> Solution:
     mean, root = _mean_and_root(data, rng)
     variances, axes = _leading(root, count)
     kept = min(count, len(mean) - 1)
     noise = max((np.sum(root**2) - variances[:kept].sum()) / (len(mean) - kept), _LEAST_NOISE)
-    return Start(mean, axes * np.sqrt(np.maximum(variances - noise, _LEAST_NOISE)), np.array([noise]))
+    return Solution(mean, axes * np.sqrt(np.maximum(variances - noise, _LEAST_NOISE)), np.array([noise]))
 
 
-def common_factors(data: Dataset, count: int, rng: np.random.Generator) -> Start:
+def factor_analysis_solution(data: Dataset, count: int, rng: np.random.Generator) -> Solution:
     """Searches over the noise variances alone: given those, the loadings are eigenvectors (Jöreskog 1967)."""
     mean, root = _mean_and_root(data, rng)
     total = np.sum(root**2, 0) + _LEAST_NOISE
@@ -44,11 +46,13 @@ def common_factors(data: Dataset, count: int, rng: np.random.Generator) -> Start
         return axes * np.sqrt(np.outer(noise, excess)), excess
 
     def deviance(log_noise: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, excess = loadings(noise := np.exp(log_noise))
+        noise = np.exp(log_noise)
+        weights, excess = loadings(noise)
         value = np.sum(log_noise + total / noise) + np.sum(np.log1p(excess) - excess)
         return value, 1 - (total - np.sum(weights**2, 1)) / noise
 
-    shares = [0.5, *rng.uniform(0.05, 0.95, (7 * (len(mean) <= _FEW_COLUMNS), len(mean)))]
+    restarts = _RESTARTS if len(mean) <= _FEW_COLUMNS else 0
+    shares = [0.5, *rng.uniform(0.05, 0.95, (restarts, len(mean)))]
     bounds = scipy.optimize.Bounds(np.log(_LEAST_NOISE * total), np.log(total))
     searches = (
         scipy.optimize.minimize(
@@ -57,10 +61,10 @@ def common_factors(data: Dataset, count: int, rng: np.random.Generator) -> Start
         for share in shares
     )
     noise = np.exp(min(searches, key=lambda search: search.fun).x)
-    return Start(mean, loadings(noise)[0], noise)
+    return Solution(mean, loadings(noise)[0], noise)
 
 
-def canonical_factors(data: Dataset, count: int, split: int, prune: bool) -> Start:
+def cca_solution(data: Dataset, count: int, split: int, prune: bool) -> Solution:
     """Classical CCA, with each correlation shared equally between the loadings of the two views.
 
     Args:
@@ -74,10 +78,10 @@ def canonical_factors(data: Dataset, count: int, split: int, prune: bool) -> Sta
     left, correlations, right = np.linalg.svd(whitened, full_matrices=False)
     if prune:
         chance = (math.sqrt(len(first)) + math.sqrt(len(second))) ** 2  # of rows × the largest correlation²
-        correlations *= data.total_weight * correlations**2 > chance + math.log(1 + data.total_weight)
+        correlations[data.total_weight * correlations**2 <= chance + math.log(1 + data.total_weight)] = 0
     weights = [(axes * np.sqrt(correlations))[:, :count] for axes in (first @ left, second @ right.T)]
     noises = [block - part @ part.T for block, part in zip(within, weights, strict=True)]
-    return Start(mean, np.vstack(weights), scipy.linalg.block_diag(*noises))
+    return Solution(mean, np.vstack(weights), scipy.linalg.block_diag(*noises))
 
 
 def sparsest_rotation(loadings: np.ndarray, frames: float) -> np.ndarray:
@@ -96,20 +100,18 @@ def sparsest_rotation(loadings: np.ndarray, frames: float) -> np.ndarray:
     return factors[np.argsort(-np.sum(factors**2, 1))].T
 
 
-def without_idle_factors(start: Start, frames: float) -> Start:
+def without_idle_factors(start: Solution, frames: float) -> Solution:
     """Turns into noise each factor that correlates the columns no more than chance would.
 
     Such a factor tends to settle on one column, where it is the same as noise and so EM has no reason to leave.
     """
     mean, loadings, noise = start
     shares = loadings**2 / (noise[:, None] + loadings**2)
-    chi_square = (
-        frames * (shares.sum(0) ** 2 - np.sum(shares**2, 0)) / 2
-    )  # of the correlations that it implies
-    idle = chi_square < 3 * len(mean) + math.log(
-        1 + frames
-    )  # a factor fitted to noise reaches twice the columns
-    return Start(mean, (loadings * ~idle)[:, np.argsort(idle, stable=True)], noise + loadings**2 @ idle)
+    # Of the correlations that a factor implies. One that was fitted to noise reaches twice the number of columns.
+    chi_square = frames * (shares.sum(0) ** 2 - np.sum(shares**2, 0)) / 2
+    idle = chi_square < 3 * len(mean) + math.log(1 + frames)
+    kept = np.where(idle, 0, loadings)[:, np.argsort(idle, stable=True)]
+    return Solution(mean, kept, noise + np.sum(loadings[:, idle] ** 2, 1))
 
 
 def oriented(loadings: np.ndarray) -> np.ndarray:
@@ -121,17 +123,14 @@ def oriented(loadings: np.ndarray) -> np.ndarray:
 def _weighted(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each batch, its frames with zero where missing, and each cell's weight."""
     for batch in data:
-        values, weights = np.asarray(batch.values, float), np.asarray(batch.weights, float)[..., None]
-        yield (
-            values.reshape(-1, values.shape[-1]),
-            (weights * np.asarray(batch.observed)).reshape(-1, values.shape[-1]),
-        )
+        width = batch.values.shape[-1]
+        weights = np.where(batch.observed, np.asarray(batch.weights, float)[..., None], 0)
+        yield np.asarray(batch.values, float).reshape(-1, width), weights.reshape(-1, width)
 
 
 def _mean(data: Dataset) -> np.ndarray:
-    sums, counts = data.total(
-        sum(np.stack([np.sum(w * values, 0), w.sum(0)]) for values, w in _weighted(data))
-    )
+    parts = (np.stack([np.sum(weights * values, 0), weights.sum(0)]) for values, weights in _weighted(data))
+    sums, counts = data.total(sum(parts))
     return sums / np.where(counts > 0, counts, 1)
 
 

@@ -1,17 +1,32 @@
-"""Frames that are the sum of one contribution from each of several chains of states, plus Gaussian noise."""
+"""Frames that are the sum of one contribution from each of several chains of states, plus Gaussian noise.
 
+Mean field takes the chains one at a time. It sticks wherever two would have to change together, and it cannot
+filter. So it sets out from `joint_marginals`, which takes several at once, and predictions come from those too.
+"""
+
+import dataclasses
+import math
 from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from conjugax.chains import DiscreteChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs, only
-from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor, KnownLabels
 from conjugax.energy.factors.quadratic import LOG_TWO_PI, complete, gram_message, joint_precision, whiten
+from conjugax.runtime.linalg import cholesky, solve_lower
+
+_MOST_EXACT = 256  # joint states
+_MOST_IN_GROUP = 64
+# Of their prior variance, that the chains outside a group are given in each round.
+_VARIANCE_SHARES = np.geomspace(1, 0.01, 12)
+
+Marginals = Float[Array, "batch time M K"]
 
 
 class Quadratic(NamedTuple):
@@ -42,8 +57,10 @@ class ChainSum(AbstractFactor):
         if name == self.blocks[0]:
             return self._parameter_message(beliefs, batch, key)
         # The gradient, plus the constant that makes it each state's log density: that much fits in float32.
-        (value, slopes), chain = self._expansion(beliefs, batch), self.blocks.index(name) - 1
-        slope, own = slopes[:, :, chain], self.probabilities(beliefs)[:, :, chain]
+        value, slopes = self._expansion(beliefs, batch)
+        chain = self.blocks.index(name) - 1
+        slope = slopes[:, :, chain]
+        own = self.probabilities(beliefs)[:, :, chain]
         return only(beliefs[name].statistics, states=slope + (value - jnp.vecdot(slope, own))[..., None])
 
     def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, " batch"]:
@@ -56,9 +73,12 @@ class ChainSum(AbstractFactor):
         return states / jnp.where(totals > 0, totals, 1)
 
     def quadratic(self, beliefs: Beliefs, batch: Batch) -> Quadratic:
-        statistics, n = beliefs[self.blocks[0]].statistics, batch.values.shape[-1]
-        joint, values = joint_precision(statistics), batch.values.astype(float)
-        pulled, precision = values @ joint[-n:], joint[:-n, :-n]
+        statistics = beliefs[self.blocks[0]].statistics
+        n = batch.values.shape[-1]
+        joint = joint_precision(statistics)
+        values = batch.values.astype(float)
+        pulled = values @ joint[-n:]
+        precision = joint[:-n, :-n]
         constant = statistics[3] - batch.observed.sum(-1) * LOG_TWO_PI / 2
         if batch.gaps.partial:
             loadings, log_volume = self._missing(beliefs, batch)
@@ -79,29 +99,37 @@ class ChainSum(AbstractFactor):
         self, beliefs: Beliefs, batch: Batch
     ) -> tuple[Float[Array, "batch time"], Float[Array, "batch time M K"]]:
         """The expected log density, and its gradient in E[z]."""
-        (constant, linear, precision), states = self.quadratic(beliefs, batch), self.probabilities(beliefs)
-        z, seen = states.reshape(linear.shape), batch.observed.any(-1)
+        constant, linear, precision = self.quadratic(beliefs, batch)
+        states = self.probabilities(beliefs)
+        z = states.reshape(linear.shape)
+        seen = batch.observed.any(-1)
         alone = linear - jnp.diagonal(precision, axis1=-2, axis2=-1) / 2
-        coupling = jnp.einsum("...ij,...j->...i", precision * ~_same_chain(*states.shape[2:]), z)
-        value, slopes = constant + jnp.vecdot(alone - coupling / 2, z), alone - coupling
-        return value * seen, (slopes * seen[..., None]).reshape(states.shape)
+        between_chains = jnp.where(_same_chain(*states.shape[2:]), 0, precision)
+        coupling = jnp.einsum("...ij,...j->...i", between_chains, z)
+        value = constant + jnp.vecdot(alone - coupling / 2, z)
+        slopes = alone - coupling
+        return jnp.where(seen, value, 0), jnp.where(seen[..., None], slopes, 0).reshape(states.shape)
 
     def _parameter_message(self, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None) -> PyTree:
         """From Σ E[vv'] over the rows v = (z, y)."""
-        n, weights = batch.values.shape[-1], (batch.weights * batch.observed.any(-1)).astype(float)
-        rows, states = self._rows(beliefs, batch), self.probabilities(beliefs)
+        n = batch.values.shape[-1]
+        weights = jnp.where(batch.observed.any(-1), batch.weights, 0).astype(float)
+        rows = self._rows(beliefs, batch)
+        states = self.probabilities(beliefs)
         if not batch.gaps.partial:
-            gram, p = jnp.einsum("bt,bti,btj->ij", weights, rows, rows), rows.shape[-1] - n
+            gram = jnp.einsum("bt,bti,btj->ij", weights, rows, rows)
+            p = rows.shape[-1] - n
             own = jnp.diag(jnp.tensordot(weights, rows[..., :p], 2))
             gram = gram.at[:p, :p].set(jnp.where(_same_chain(*states.shape[2:]), own, gram[:p, :p]))
             return gram_message(gram, weights.sum(), n)
 
         # E[vv'] is a sum of squares: of the mean, of the spread of z, and of the spread of the missing cells.
-        loadings, (count, size) = self._missing(beliefs, batch)[0], states.shape[2:]
+        loadings = self._missing(beliefs, batch)[0]
+        count, size = states.shape[2:]
         vectors = rows[:, :, None]
         if key is None:
             spread = jnp.sqrt(rows[..., :-n, None]) * (np.eye(count * size) - rows[..., None, :-n])
-            spread = jnp.pad(spread * _same_chain(count, size), [(0, 0)] * 3 + [(0, n)])
+            spread = jnp.pad(jnp.where(_same_chain(count, size), spread, 0), [(0, 0)] * 3 + [(0, n)])
             vectors = self._completed(beliefs, batch, jnp.concatenate([vectors, spread], 2))
             vectors = jnp.concatenate([vectors, loadings], 2)
         else:
@@ -134,3 +162,85 @@ class ChainSum(AbstractFactor):
 
 def _same_chain(num_chains: int, num_states: int) -> np.ndarray:
     return np.kron(np.eye(num_chains), np.ones((num_states, num_states))).astype(bool)
+
+
+@final
+class KnownDigit(AbstractEvidence):
+    """`KnownLabels` for one chain, whose state is the digit of the joint label that is worth `place`."""
+
+    place: int = eqx.field(static=True)
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True)
+
+    def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
+        if batch.labels is not None:
+            size = beliefs[self.blocks[0]].statistics.states.shape[-1]
+            digits = jnp.where(batch.labels < 0, -1, batch.labels // self.place % size)
+            batch = dataclasses.replace(batch, labels=digits)
+        return KnownLabels(blocks=self.blocks).evidence(beliefs, batch)
+
+
+def joint_marginals(
+    initial: Float[Array, "M K"],
+    transition: Float[Array, "M K K"],
+    allowed: Marginals,
+    quadratic: Quadratic,
+    batch: Batch,
+    causal: bool,
+) -> tuple[Marginals, Marginals]:
+    """Each chain's state probabilities given all the frames, twice; or, if `causal`, filtered and predicted.
+
+    Chains are updated in groups, each as one chain of joint states. The chains outside the group count as Gaussian
+    noise about their means, which shrinks from round to round. The result is exact if the chains have few joint
+    states. The first three arguments are log potentials of each chain alone.
+    """
+    count, size = initial.shape
+    _, linear, precision = quadratic
+    shares, groups = _schedule(count, size)
+    digits = np.indices((size,) * groups.shape[1]).reshape(groups.shape[1], -1).T
+    codes = np.eye(size)[digits].reshape(len(digits), -1)
+    # A root of Cov[z], for uniform states.
+    centering = np.kron(np.eye(count), np.eye(size) - 1 / size) / np.sqrt(size)
+
+    def evidence(states: Marginals, share: Array, group: Array) -> Float[Array, "batch time joint"]:
+        own = (group[:, None] * size + np.arange(size)).ravel()
+        others = states.at[:, :, group].set(0).reshape(linear.shape)
+        residual = linear - jnp.einsum("...ij,...j->...i", precision, others)
+        # With G the precision, noise of covariance FF' multiplies both terms by I − GF (I + F'GF)⁻¹ F'.
+        root = (centering * jnp.sqrt(share)).at[own].set(0)
+        spread = solve_lower(cholesky(np.eye(count * size) + root.T @ precision @ root), root.T)
+        rows = jnp.eye(count * size)[own] - precision[..., own, :] @ spread.mT @ spread
+        squares = jnp.tensordot(rows @ precision[..., own], codes.T[:, None] * codes.T)
+        terms = jnp.einsum("...ki,...i->...k", rows, residual) @ codes.T - squares / 2
+        terms = jnp.where(batch.observed.any(-1, keepdims=True), terms - terms.max(-1, keepdims=True), 0)
+        return terms + allowed[:, :, group, digits].sum(-1)
+
+    def update(found: tuple[Marginals, ...], turn: tuple[Array, Array]) -> tuple[tuple[Marginals, ...], None]:
+        """`found` is what the other chains may use of a chain, and what is returned of it."""
+        group = turn[1]
+        chains = jax.vmap(DiscreteChain, (None, None, 0, 0))(
+            initial[group, digits].sum(-1),
+            transition[group, digits[:, None], digits].sum(-1),
+            evidence(found[0], *turn),
+            batch.lengths,
+        )
+        if causal:
+            joint = jax.vmap(DiscreteChain.filter)(chains)[:2]
+        else:
+            joint = (jax.vmap(DiscreteChain.moments)(chains).marginals,) * 2
+        parts = ((part @ codes).reshape(*batch.shape, -1, size) for part in joint)
+        return tuple(whole.at[:, :, group].set(part) for whole, part in zip(found, parts, strict=True)), None
+
+    start: tuple[Marginals, ...] = (jnp.full(allowed.shape, 1 / size, linear.dtype),) * 2
+    (usable, returned), _ = jax.lax.scan(update, start, (jnp.asarray(shares), jnp.asarray(groups)))
+    return usable, returned
+
+
+def _schedule(count: int, size: int) -> tuple[Float[np.ndarray, " turns"], Int[np.ndarray, "turns members"]]:
+    """For each turn, the share of their prior variance that the other chains are given, and the group."""
+    if size**count <= _MOST_EXACT:
+        return np.zeros(1), np.arange(count)[None]
+    members = max(1, int(math.log(_MOST_IN_GROUP + 0.5, size)))
+    rng = np.random.default_rng(0)
+    shape = (math.ceil(count / members), members)
+    groups = [np.resize(rng.permutation(count), shape) for _ in _VARIANCE_SHARES]
+    return np.repeat(_VARIANCE_SHARES, shape[0]), np.concatenate(groups)

@@ -12,20 +12,18 @@ from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Needs, Schema
 from conjugax.energy.belief import Belief, Beliefs
-from conjugax.energy.blocks.local import AbstractLocal
-from conjugax.energy.blocks.parameters import AbstractGlobal, Global
+from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.factors.markov import InitialState, Transitions
 from conjugax.errors import ModelError
-from conjugax.families import MNIW
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
-from conjugax.models.factorial.chain_sum import ChainSum
-from conjugax.models.factorial.joint_states import KnownDigit, Marginals, joint_marginals
+from conjugax.models.factorial.chain_sum import ChainSum, KnownDigit, Marginals, joint_marginals
 from conjugax.models.factorial.start import factorial_start
 from conjugax.models.parameters import Parameter, Params, covariance_of, precision_of
+from conjugax.models.priors import Blocks, mniw_prior
 from conjugax.models.switching.transitions.markov import Plain
 from conjugax.registry import register
 from conjugax.runtime.messages import called
@@ -38,7 +36,9 @@ _PRIOR_FRAMES = 0.03
 @final
 @register("factorial-hmm")
 class FactorialHMM(AbstractEnergyModel):
-    """Independent Markov chains that add up: y[t] = Σ_m contributions[m, z_m[t]] + N(0, covariance).
+    """Several independent Markov chains, whose contributions add up to each frame.
+
+    y[t] = Σ_m contributions[m, z_m[t]] + N(0, covariance).
 
     Each chain is a block, so the work grows with their number and not with that of their joint states, and the
     likelihood is a mean-field bound. `states` gives one label a frame, whose digits in base `num_states` are the
@@ -46,8 +46,8 @@ class FactorialHMM(AbstractEnergyModel):
     `sample(states=)` take the same labels. `posterior` gives `probabilities` (T, num_chains, num_states).
 
     Args:
-        num_chains: how many there are.
-        num_states: of each chain.
+        num_chains: the number of chains.
+        num_states: the number of states in each chain.
     """
 
     num_chains: int
@@ -68,20 +68,16 @@ class FactorialHMM(AbstractEnergyModel):
         return Needs(standardize=True, num_labels=self.num_states**self.num_chains)
 
     def energy(self, schema: Schema) -> Energy:
-        n, p, noise = (
-            schema.features,
-            self.num_chains * self.num_states,
-            _PRIOR_FRAMES * schema.local_variance,
+        shape = schema.features, self.num_chains * self.num_states
+        noise = _PRIOR_FRAMES * schema.local_variance
+        prior = mniw_prior(
+            np.zeros(shape), noise.min() * np.eye(shape[1]), np.diag(noise), np.float64(shape[0] + 2)
         )
-        prior = _mniw(np.zeros((n, p)), noise.min() * np.eye(p), np.diag(noise), np.float64(n + 2))
-        blocks: dict[str, AbstractGlobal | AbstractLocal] = {
-            "emission": Global(prior, (np.zeros((n, p)), np.eye(n)))
-        }
+        blocks: Blocks = {"emission": Global(prior, (np.zeros(shape), np.eye(shape[0])))}
         factors: list[AbstractFactor] = [self._sum]
+        markov = Plain().blocks(self.num_states, schema)
         for chain, (states, place) in enumerate(zip(self._names("states"), self._places, strict=True)):
-            blocks |= {
-                f"{name}_{chain}": block for name, block in Plain().blocks(self.num_states, schema).items()
-            }
+            blocks = {**blocks, **{f"{name}_{chain}": block for name, block in markov.items()}}
             factors += [
                 InitialState(blocks=(states, f"initial_{chain}")),
                 Transitions(blocks=(states, f"transition_{chain}")),
@@ -106,25 +102,21 @@ class FactorialHMM(AbstractEnergyModel):
     def to_params(self, values: Values, schema: Schema) -> Params:
         center, scale = schema.scaling
         return {
-            **{
-                kind: np.array([values[name] for name in self._names(kind)])
-                for kind in ("initial", "transition")
-            },
+            "initial": np.array([values[name] for name in self._names("initial")]),
+            "transition": np.array([values[name] for name in self._names("transition")]),
             "contributions": center / self.num_chains + scale * self._contributions(values),
             "covariance": covariance_of(values["emission"][1], schema.scaling),
         }
 
     def from_params(self, params: Params, schema: Schema) -> Values:
         center, scale = schema.scaling
-        weights = (
-            ((params["contributions"] - center / self.num_chains) / scale).reshape(-1, schema.features).T
-        )
-        chains = {
-            name: value
-            for kind in ("initial", "transition")
-            for name, value in zip(self._names(kind), params[kind], strict=True)
+        contributions = (params["contributions"] - center / self.num_chains) / scale
+        precision = precision_of(params["covariance"], schema.scaling)
+        return {
+            "emission": (contributions.reshape(-1, schema.features).T, precision),
+            **dict(zip(self._names("initial"), params["initial"], strict=True)),
+            **dict(zip(self._names("transition"), params["transition"], strict=True)),
         }
-        return {"emission": (weights, precision_of(params["covariance"], schema.scaling)), **chains}
 
     def states(self, inferred: Inferred) -> Int[Array, "batch time"]:
         block = MarkovStates(self.num_states)
@@ -153,13 +145,14 @@ class FactorialHMM(AbstractEnergyModel):
         return self._stacked("initial", values)
 
     def resume(self, inferred: Inferred, key: PRNGKeyArray) -> Float[Array, "batch M K"]:
-        return self._coming(inferred)
+        return self._next_probabilities(inferred)
 
     def step(
         self, values: Values, carry: PyTree, inputs: Array, state: Array, key: PRNGKeyArray
     ) -> tuple[PyTree, Array, Array]:
         state_key, noise_key = jax.random.split(key)
-        chains, places = np.arange(self.num_chains), np.array(self._places)
+        chains = np.arange(self.num_chains)
+        places = np.array(self._places)
         drawn = jax.random.categorical(state_key, jnp.log(carry))
         states = jnp.where(state < 0, drawn, state // places % self.num_states)
         mean = self._contributions(values)[chains, states].sum(0)
@@ -169,29 +162,30 @@ class FactorialHMM(AbstractEnergyModel):
     def forecast_moments(
         self, inferred: Inferred, inputs: Float[Array, "batch steps inputs"]
     ) -> tuple[Frames, Frames]:
-        transition, parts = self._stacked("transition", inferred.values), self._contributions(inferred.values)
+        transition = self._stacked("transition", inferred.values)
+        parts = self._contributions(inferred.values)
 
         def step(now: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
             means = jnp.einsum("bmk,mkd->bmd", now, parts)
             variances = jnp.einsum("bmk,bmkd->bd", now, (parts - means[:, :, None]) ** 2)
             return jnp.einsum("bmi,mij->bmj", now, transition), (means.sum(1), variances)
 
-        means, variances = jax.lax.scan(step, self._coming(inferred), length=inputs.shape[1])[1]
+        means, variances = jax.lax.scan(step, self._next_probabilities(inferred), length=inputs.shape[1])[1]
         noise = jnp.diag(jnp.linalg.inv(inferred.values["emission"][1]))
         return means.swapaxes(0, 1), variances.swapaxes(0, 1) + noise
 
-    def _coming(self, inferred: Inferred) -> Float[Array, "batch M K"]:
+    def _next_probabilities(self, inferred: Inferred) -> Float[Array, "batch M K"]:
         lengths = inferred.batch.lengths
         last = self._sum.probabilities(inferred.beliefs)[jnp.arange(len(lengths)), lengths - 1]
         return jnp.einsum("bmi,mij->bmj", last, self._stacked("transition", inferred.values))
 
     def _guess(self, energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[str, PyTree]:
-        names, neutral = self._names("states"), MarkovStates(self.num_states).start(batch)
-        found, _ = self._joint(
-            energy, {**beliefs, **dict.fromkeys(names, Belief(neutral))}, batch, causal=False
-        )
+        names = self._names("states")
+        neutral = MarkovStates(self.num_states).start(batch)
+        beliefs = {**beliefs, **dict.fromkeys(names, Belief(neutral))}
+        marginals, _ = self._joint(energy, beliefs, batch, causal=False)
         return {
-            name: neutral._replace(states=found[:, :, chain].astype(batch.dtype))
+            name: neutral._replace(states=marginals[:, :, chain].astype(batch.dtype))
             for chain, name in enumerate(names)
         }
 
@@ -221,6 +215,3 @@ class FactorialHMM(AbstractEnergyModel):
 
     def _contributions(self, values: Values) -> Float[Array, "M K D"]:
         return values["emission"][0].T.reshape(self.num_chains, self.num_states, -1)
-
-
-_mniw = jax.jit(MNIW.from_standard)

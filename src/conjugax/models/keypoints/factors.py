@@ -18,8 +18,8 @@ from conjugax.energy.belief import Beliefs, only
 from conjugax.energy.blocks.latent_chain import LatentStatistics
 from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
+from conjugax.models.keypoints.blocks import Direction
 from conjugax.models.keypoints.dynamics import BandedStatistics
-from conjugax.models.keypoints.headings import Direction
 
 # One array for each coordinate, with time last: XLA vectorises only that axis, and P and D are short.
 Points = Sequence[Float[Array, "P batch time"]]
@@ -46,7 +46,9 @@ class Skeleton(NamedTuple):
 
     def measure(self, batch: Batch) -> tuple[Points, Float[Array, "P batch time"]]:
         """The points in body lengths, and the confidence in each: zero if it lacks any coordinate."""
-        dims, values, observed = len(self.origin), time_last(batch.values), time_last(batch.observed)
+        dims = len(self.origin)
+        values = time_last(batch.values)
+        observed = time_last(batch.observed)
         points = [(values[axis::dims] - self.origin[axis]) / self.length for axis in range(dims)]
         seen = math.prod(observed[axis::dims].astype(points[0].dtype) for axis in range(dims))
         return points, jnp.asarray(seen if batch.confidence is None else seen * time_last(batch.confidence))
@@ -70,48 +72,52 @@ def squared(points: Points) -> Array:
     return functools.reduce(jnp.add, map(jnp.square, points))
 
 
-def turned(points: Points, direction: Direction) -> Points:
+def rotate(points: Points, direction: Direction) -> Points:
     """Rotates the first two coordinates anticlockwise, by the angle that has this cosine and sine."""
-    (x, y, *height), (cos, sin) = points, direction
+    x, y, *height = points
+    cos, sin = direction
     return [cos * x - sin * y, sin * x + cos * y, *height]
 
 
 def overlaps(first: Points, second: Points) -> tuple[Array, Array]:
-    """(a, b) for each point, such that the planar part of `turned(first) · second` is a cos + b sin."""
-    (x, y), (u, v) = first[:2], second[:2]
+    """(a, b) for each point, such that the planar part of `rotate(first) · second` is a cos + b sin."""
+    x, y = first[:2]
+    u, v = second[:2]
     return x * u + y * v, x * v - y * u
 
 
 @final
 class Keypoints(AbstractFactor):
-    """point[t, p] ~ N(centroid[t] + R(heading[t]) posed[t, p], I / (precision[p] confidence[t, p] trust[t, p])).
+    """point[t, p] ~ N(centroid[t] + R(heading[t]) posed[t, p], I / (precision[p] confidence[t, p] scale[t, p])).
 
     Rotation keeps lengths, so the squared error is affine in the statistics of every block.
     """
 
     blocks: tuple[str, ...] = eqx.field(
-        static=True, kw_only=True, default=("trust", "heading", "centroid", "latent", "precision", "skeleton")
+        static=True, kw_only=True, default=("scale", "heading", "centroid", "latent", "precision", "skeleton")
     )
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
         scene = self._scene(beliefs, batch)
-        (log_trust, _), (log_precision, _) = (beliefs[self.blocks[index]].statistics for index in (0, 4))
-        log_weights = time_last(log_trust + log_precision) - 2 * jnp.log(scene.skeleton.length)
+        (log_scale, _), (log_precision, _) = (beliefs[self.blocks[index]].statistics for index in (0, 4))
+        log_weights = time_last(log_scale + log_precision) - 2 * jnp.log(scene.skeleton.length)
         log_weights += jnp.log(jnp.where(scene.confidence > 0, scene.confidence, 1))
         return _sum_over_points(scene.cells * (log_weights - LOG_TWO_PI) - scene.weights * scene.error) / 2
 
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
         scene = self._scene(beliefs, batch)
-        messages = scene.to_trust, scene.to_heading, scene.to_centroid, scene.to_pose
-        return dict(zip(self.blocks, (*messages, lambda: scene.to_precision(batch)), strict=False))[name]()
+        to_precision = functools.partial(scene.to_precision, batch)
+        messages = scene.to_scale, scene.to_heading, scene.to_centroid, scene.to_pose, to_precision
+        return messages[self.blocks.index(name)]()
 
     def _scene(self, beliefs: Beliefs, batch: Batch) -> "_Scene":
-        (_, trust), heading, centroid, pose, (_, precision), skeleton = (
+        """Gathers the statistics, with time as their last axis."""
+        (_, scale), heading, centroid, pose, (_, precision), skeleton = (
             beliefs[name].statistics for name in self.blocks
         )
         points, confidence = skeleton.measure(batch)
         precision = precision[:, None, None]
-        return _Scene(points, confidence, time_last(trust), heading, centroid, pose, precision, skeleton)
+        return _Scene(points, confidence, time_last(scale), heading, centroid, pose, precision, skeleton)
 
 
 class _Scene(NamedTuple):
@@ -119,7 +125,7 @@ class _Scene(NamedTuple):
 
     points: Points
     confidence: Float[Array, "P batch time"]
-    trust: Float[Array, "P batch time"]
+    scale: Float[Array, "P batch time"]
     heading: Direction
     centroid: LatentStatistics
     pose: BandedStatistics
@@ -128,11 +134,11 @@ class _Scene(NamedTuple):
 
     @property
     def cells(self) -> Float[Array, "P batch time"]:
-        return len(self.points) * (self.confidence > 0).astype(self.confidence.dtype)
+        return jnp.where(self.confidence > 0, len(self.points), 0).astype(self.confidence.dtype)
 
     @property
     def weights(self) -> Float[Array, "P batch time"]:
-        return self.confidence * self.precision * self.trust
+        return self.confidence * self.precision * self.scale
 
     @property
     def offsets(self) -> Points:
@@ -149,33 +155,36 @@ class _Scene(NamedTuple):
     @property
     def error(self) -> Float[Array, "P batch time"]:
         """E|point − centroid − R posed|²: the error at the means, and what each block's spread adds to it."""
-        (cos, sin), posed, loadings = self.heading, self.posed, self.skeleton.loadings
-        at_means = squared(minus(self.offsets, turned(posed, self.heading)))
+        cos, sin = self.heading
+        posed = self.posed
+        loadings = self.skeleton.loadings
+        at_means = squared(minus(self.offsets, rotate(posed, self.heading)))
         of_heading = (1 - cos**2 - sin**2) * squared(posed[:2])
         of_centroid = _trace(self.centroid.second) - squared(self.middle)
         of_pose = jnp.einsum("pij,btij->pbt", loadings.mT @ loadings, self.pose.covariance)
         return at_means + of_heading + of_centroid + of_pose
 
-    def to_trust(self) -> PyTree:
+    def to_scale(self) -> PyTree:
         parts = self.cells / 2, -self.confidence * self.precision * self.error / 2
         return tuple(jnp.moveaxis(part, 0, -1) for part in parts)
 
     def to_precision(self, batch: Batch) -> PyTree:
-        parts = self.cells / 2, -self.confidence * self.trust * self.error / 2
+        parts = self.cells / 2, -self.confidence * self.scale * self.error / 2
         return tuple(jnp.tensordot(part, batch.weights, 2) for part in parts)
 
     def to_heading(self) -> PyTree:
         return tuple(_sum_over_points(self.weights * part) for part in overlaps(self.posed, self.offsets))
 
     def to_centroid(self) -> PyTree:
-        votes = minus(self.points, turned(self.posed, self.heading))
+        votes = minus(self.points, rotate(self.posed, self.heading))
         mean = jnp.stack([_sum_over_points(self.weights * vote) for vote in votes], -1)
         second = _sum_over_points(self.weights)[..., None, None] * jnp.eye(len(votes)) / -2
         return only(self.centroid, mean=mean, second=second)
 
     def to_pose(self) -> PyTree:
-        (cos, sin), loadings = self.heading, self.skeleton.loadings
-        changes = minus(turned(self.offsets, (cos, -sin)), self.skeleton.rest)
+        cos, sin = self.heading
+        loadings = self.skeleton.loadings
+        changes = minus(rotate(self.offsets, (cos, -sin)), self.skeleton.rest)
         mean = sum(
             jnp.tensordot(own, self.weights * change, (0, 0))
             for own, change in zip(loadings.swapaxes(0, 1), changes, strict=True)
@@ -193,7 +202,7 @@ def _trace(matrices: Float[Array, "*batch D D"]) -> Float[Array, "*batch"]:
 
 
 @final
-class Wandering(AbstractFactor):
+class CentroidWalk(AbstractFactor):
     """The centroid's random walk. The blocks are a `LatentChain` and the gamma precision of a step."""
 
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("centroid", "travel"))

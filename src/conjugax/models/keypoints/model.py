@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import ClassVar, final
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -16,17 +15,17 @@ from conjugax.energy.blocks.parameters import Fixed, Global
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.base import KnownLabels
 from conjugax.errors import DataError, ModelError
-from conjugax.families import MNIW, Gamma
+from conjugax.families import Gamma
 from conjugax.inference.conjugate.gibbs import Gibbs
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.keypoints.blocks import Headings, PrecisionScales
 from conjugax.models.keypoints.dynamics import BandedChain, FirstLatents, LaggedDynamics
-from conjugax.models.keypoints.factors import Keypoints, Skeleton, Wandering, minus, time_last, turned
-from conjugax.models.keypoints.headings import Headings
-from conjugax.models.keypoints.noise_scales import Trust
+from conjugax.models.keypoints.factors import CentroidWalk, Keypoints, Skeleton, minus, rotate, time_last
 from conjugax.models.keypoints.placement import guess_placement
 from conjugax.models.keypoints.start import keypoint_start
 from conjugax.models.parameters import Parameter, Params, covariance_of, precision_of
+from conjugax.models.priors import mniw_prior
 from conjugax.models.switching.base import as_transition
 from conjugax.models.switching.components import AbstractTransition
 from conjugax.models.switching.transitions.markov import AbstractMarkov, StickyHDP
@@ -35,7 +34,9 @@ from conjugax.runtime.settings import MAX_LATENTS, MAX_STATES, check_count
 
 # The paper's priors, for poses that are white.
 _TRANSITION = StickyHDP(stickiness=1e4, concentration=5.7, top_concentration=1000.0)
-_FIRST_VARIANCE, _SCATTER, _COLUMN_PRECISION = 10.0, 0.01, 0.1
+_FIRST_VARIANCE = 10.0
+_SCATTER = 0.01
+_COLUMN_PRECISION = 0.1
 # The noise and the centroid's steps each have a prior worth two numbers of this size, in body lengths.
 _DEVIATION = 0.01
 
@@ -45,7 +46,7 @@ _DEVIATION = 0.01
 class KeypointSLDS(AbstractEnergyModel):
     """A switching autoregression of an animal's pose, seen through a tracker that makes mistakes.
 
-    A frame is (P, D): P keypoints in 2-D, or in 3-D with the vertical last. They are the pose, turned by a heading
+    A frame is (P, D): P keypoints in 2-D, or in 3-D with the vertical last. They are the pose, rotate by a heading
     and moved to a centroid, plus Student-t noise whose variance is inversely proportional to any `confidence`.
     Queries use structured mean field, so the likelihood is a bound. `reconstruct` gives the denoised keypoints.
 
@@ -82,8 +83,12 @@ class KeypointSLDS(AbstractEnergyModel):
         check_count("lags", lags, most=20)
         check_count("dof", dof, least=2, most=30)
         check_count("sweeps", sweeps)
-        self.num_states, self.latent_dim, self.lags = num_states, latent_dim, lags
-        self.transition, self.dof, self.sweeps = as_transition(transition), dof, sweeps
+        self.num_states = num_states
+        self.latent_dim = latent_dim
+        self.lags = lags
+        self.transition = as_transition(transition)
+        self.dof = dof
+        self.sweeps = sweeps
         if not isinstance(self.transition, AbstractMarkov):
             raise ModelError('The transition of a KeypointSLDS must be "plain", "sticky" or "sticky-hdp".')
 
@@ -96,23 +101,22 @@ class KeypointSLDS(AbstractEnergyModel):
         return Gibbs()
 
     def energy(self, schema: Schema) -> Energy:
-        (points, dims), size = self._frame(schema), self.latent_dim
-        blank = Skeleton._make(
-            (np.zeros((points, dims)), np.zeros((points, dims, size)), np.zeros(dims), np.ones(()))
-        )
+        points, dims = self._frame(schema)
+        size = self.latent_dim
+        blank = np.zeros((points, dims)), np.zeros((points, dims, size)), np.zeros(dims), np.ones(())
         blocks = {
-            "skeleton": Fixed(blank),
+            "skeleton": Fixed(Skeleton._make(blank)),
             "precision": _precisions(points),
             "travel": _precisions(),
             "dynamics": _autoregressions(self.num_states, size, self.lags),
-            "trust": Trust(points, dims, self.dof),
+            "scale": PrecisionScales(points, dims, self.dof),
             "heading": Headings(),
             "centroid": LatentChain(dims),
             "latent": BandedChain(size, self.lags),
             **self.transition.blocks(self.num_states, schema),
         }
         pose = FirstLatents(self.lags, _FIRST_VARIANCE), LaggedDynamics(self.lags)
-        factors = [Keypoints(), Wandering(), *pose, *self.transition.factors(schema), KnownLabels()]
+        factors = [Keypoints(), CentroidWalk(), *pose, *self.transition.factors(schema), KnownLabels()]
         return Energy(blocks, factors, guess_placement, self.sweeps)
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
@@ -140,7 +144,8 @@ class KeypointSLDS(AbstractEnergyModel):
         return dataclasses.replace(Schema.unscaled(frame[0] * frame[1]), image=frame)
 
     def to_params(self, values: Values, schema: Schema) -> Params:
-        (weights, precision), (shape, loadings, origin, length) = values["dynamics"], values["skeleton"]
+        weights, precision = values["dynamics"]
+        shape, loadings, origin, length = values["skeleton"]
         return {
             **self.transition.to_params(values, schema),
             "dynamics_weights": np.stack(np.split(weights[..., :-1], self.lags, -1), 1),
@@ -160,22 +165,22 @@ class KeypointSLDS(AbstractEnergyModel):
                 f"The params are for frames of shape {params['shape'].shape}, not {schema.image}."
             )
         length = params["body_length"]
+        skeleton = params["shape"] / length, params["loadings"] / length, params["origin"], length
         weights = [*params["dynamics_weights"].swapaxes(0, 1), params["dynamics_biases"][..., None]]
         precision = precision_of(params["dynamics_covariance"], Scaling.identity(self.latent_dim))
         return {
             **self.transition.from_params(params, schema),
             "dynamics": (np.concatenate(weights, -1), precision),
-            "skeleton": Skeleton._make(
-                (params["shape"] / length, params["loadings"] / length, params["origin"], length)
-            ),
+            "skeleton": Skeleton._make(skeleton),
             "precision": length**2 / params["noise_variances"],
             "travel": length**2 / params["step_variance"],
         }
 
     def reconstruct(self, inferred: Inferred) -> Frames:
-        skeleton, found = inferred.values["skeleton"], inferred.statistics
-        points = turned(skeleton.posed(found["latent"].mean), found["heading"])
-        return skeleton.frames(minus(points, list(-time_last(found["centroid"].mean))))
+        skeleton = inferred.values["skeleton"]
+        statistics = inferred.statistics
+        points = rotate(skeleton.posed(statistics["latent"].mean), statistics["heading"])
+        return skeleton.frames(minus(points, list(-time_last(statistics["centroid"].mean))))
 
     def impute(self, inferred: Inferred) -> Frames:
         return self.reconstruct(inferred)
@@ -202,8 +207,6 @@ def _precisions(*shape: int) -> Global:
 def _autoregressions(count: int, size: int, lags: int) -> Global:
     """Each state expects the pose to stay as it is."""
     mean = np.tile(np.eye(size, lags * size + 1), (count, 1, 1))
-    columns, scatter = _COLUMN_PRECISION * np.eye(mean.shape[-1]), _SCATTER * np.eye(size)
-    return Global(_mniw(mean, columns, scatter, np.float64(size + 2)))
-
-
-_mniw = jax.jit(MNIW.from_standard)
+    columns = _COLUMN_PRECISION * np.eye(mean.shape[-1])
+    scatter = _SCATTER * np.eye(size)
+    return Global(mniw_prior(mean, columns, scatter, np.float64(size + 2)))

@@ -1,23 +1,30 @@
-"""Laying a shape on each frame's points, whatever a few of them say, and the guess that follows from that."""
+"""Rough answers that need no fit: where the animal is in each frame, and which of its points are frozen."""
 
+import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
+from scipy import ndimage
 
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.energy import Energy
+from conjugax.models.keypoints.blocks import Direction
 from conjugax.models.keypoints.dynamics import BandedChain
-from conjugax.models.keypoints.factors import Points, minus, overlaps, squared, turned
-from conjugax.models.keypoints.headings import Direction
+from conjugax.models.keypoints.factors import Points, minus, overlaps, rotate, squared
 
 _PASSES = 6
 _LEEWAY = 0.25  # how far a point may stray from the shape before it counts for half, in body lengths
 _BELIEVED = 0.2  # the agreement of a point that strays twice as far
+
+_LEAST_FROZEN_FRAMES = 10
+_LEAST_TRAVEL = 0.15  # of the body from its mean place meanwhile, in body lengths
+_ALONG_TIME = [[0, 1, 0]] * 3
 
 
 class Placement(NamedTuple):
@@ -39,15 +46,14 @@ def place(points: Points, confidence: Float[Array, "P batch time"], shape: Float
         along, across = (jnp.sum(weights * part, 0) for part in overlaps(rest, minus(points, middle)))
         angle = jnp.arctan2(across, along)
         cos, sin = jnp.cos(angle), jnp.sin(angle)
-        centroid = minus(middle, turned(own_middle, (cos, sin)))
-        aligned = turned(minus(points, centroid), (cos, -sin))
+        centroid = minus(middle, rotate(own_middle, (cos, sin)))
+        aligned = rotate(minus(points, centroid), (cos, -sin))
         agreement = 1 / (1 + squared(minus(aligned, rest)) / _LEEWAY**2)
         return Placement(jnp.stack(centroid, -1), (cos, sin), aligned, agreement)
 
     zeros = jnp.zeros_like(confidence[0])
-    start = Placement(
-        jnp.stack([zeros] * len(points), -1), (zeros, zeros), list(points), jnp.ones_like(confidence)
-    )
+    origin = jnp.stack([zeros] * len(points), -1)
+    start = Placement(origin, (zeros, zeros), list(points), jnp.ones_like(confidence))
     return jax.lax.fori_loop(0, _PASSES, improve, start)
 
 
@@ -57,13 +63,15 @@ def guess_placement(energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[s
     No state is chosen yet: it would explain the tracker's mistakes as movement, and keep to that. Each counts by
     its variance instead, or the stiffest would smooth the first poses flat.
     """
-    skeleton, centroids, poses = beliefs["skeleton"].value, energy.locals["centroid"], energy.locals["latent"]
+    skeleton = beliefs["skeleton"].value
+    centroids = energy.locals["centroid"]
+    poses = energy.locals["latent"]
     assert isinstance(centroids, LatentChain)
     assert isinstance(poses, BandedChain)
     points, confidence = skeleton.measure(batch)
-    found = place(points, confidence, skeleton.shape)
-    believed = (confidence > 0) & (found.agreement > _BELIEVED)
-    change = jnp.where(believed, jnp.stack(minus(found.aligned, skeleton.rest)), 0)
+    placed = place(points, confidence, skeleton.shape)
+    believed = (confidence > 0) & (placed.agreement > _BELIEVED)
+    change = jnp.where(believed, jnp.stack(minus(placed.aligned, skeleton.rest)), 0)
     inverse = jnp.linalg.pinv(skeleton.loadings.reshape(-1, poses.size)).reshape(-1, *skeleton.shape.shape)
     pose = jnp.einsum("mpd,dpbt->btm", inverse, change)
     variances = jnp.exp(-2 * beliefs["dynamics"].statistics[3] / poses.size)
@@ -71,7 +79,26 @@ def guess_placement(energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[s
     shares = (variances / variances.mean()).astype(batch.dtype)
     return {
         "states": states._replace(states=states.states * shares),
-        "heading": found.heading,
-        "centroid": centroids.statistics(found.centroid, batch),
+        "heading": placed.heading,
+        "centroid": centroids.statistics(placed.centroid, batch),
         "latent": poses.statistics(pose),
     }
+
+
+def frozen(points: np.ndarray) -> np.ndarray:
+    """Which of the points (T, P, D), in body lengths, repeat their last position exactly while the body moves.
+
+    A tracker, or the filling of its gaps, has held them in place. Such a point stays near the body for long, so no
+    test of its distance tells it from a posture.
+    """
+    repeats = np.zeros(points.shape[:2], bool)
+    repeats[1:] = np.all(points[1:] == points[:-1], -1)
+    held = np.zeros_like(repeats)
+    if not repeats.any():
+        return held
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A keypoint may never be seen.
+        for span, keypoint in ndimage.find_objects(ndimage.label(repeats, _ALONG_TIME)[0]):
+            if span.stop - span.start >= _LEAST_FROZEN_FRAMES:
+                away = np.linalg.norm(points[span] - np.nanmean(points[span], 0), axis=-1)
+                held[span, keypoint] = np.nanmedian(away, 1).max() > _LEAST_TRAVEL
+    return held

@@ -1,4 +1,4 @@
-"""The models that users name, and their queries."""
+"""The TSBN and the HMSBN, and their queries."""
 
 import abc
 import math
@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
@@ -19,15 +19,14 @@ from conjugax.inference.gradient.backprop import Backprop
 from conjugax.inference.gradient.score_function import Paths, Relax
 from conjugax.inference.gradient.stochastic import AbstractStochastic, Recipe, Scalar
 from conjugax.inference.gradient.straight_through import StraightThrough
-from conjugax.models.base import Frames, Values
-from conjugax.models.neural_model import AbstractNeuralModel, Kind
+from conjugax.models.base import Frames, Kind, Values
+from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.sbn import start
-from conjugax.models.sbn.network import Network
-from conjugax.models.sbn.observations import AbstractObservations, Binary, Counts, Real, WithinFrame
+from conjugax.models.sbn.layers import AbstractObservations, Binary, Counts, Real, WithinFrame
+from conjugax.models.sbn.network import DRAW_LIMITS, SCALE_LIMITS, Network, Structure
 from conjugax.models.sbn.paths import draw_paths
-from conjugax.models.sbn.steps import Filtered, Memory, generate, run_filter
-from conjugax.models.sbn.weights import DRAW_LIMITS, SCALE_LIMITS, Structure
+from conjugax.models.sbn.steps import Estimates, Memory, generate, run_filter
 from conjugax.registry import register
 from conjugax.runtime.messages import called
 from conjugax.runtime.settings import check_choice, check_count, check_layers
@@ -37,17 +36,20 @@ _SAMPLES = {"bound": 4, "importance": 100, "particle": 100}
 _PATHS_AT_ONCE = 4
 _FENCE = 10  # interquartile ranges
 _MARGIN = 0.25  # how far beyond the training data's range a generated frame may go, as a share of that range
-_MAX_UNITS, _MAX_LAGS = 2**14, 256
+_MAX_UNITS = 2**14
+_MAX_LAGS = 256
 
 
-class Inferred(NamedTuple):
+class Filtering(NamedTuple):
+    """What the queries are answered from."""
+
     values: Values
     bound: Scalar
     memory: Memory
-    filtered: Filtered  # with the batch axis first
+    estimates: Estimates
 
 
-class AbstractSBN(AbstractNeuralModel[Inferred]):
+class AbstractSBN(AbstractNeuralModel[Filtering]):
     """Layers of binary units, each a logistic function of the layer above and of the last few steps."""
 
     hidden: eqx.AbstractVar[tuple[int, ...]]
@@ -102,24 +104,23 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
             low, high = (data.schema.scaling.apply(end) for end in (data.survey.low, data.survey.high))
             margin = _MARGIN * (high - low)
             arrays |= zip(DRAW_LIMITS, (low - margin, high + margin), strict=True)
-        return _single(self.structure.values(arrays, start.reading_of(self.structure, data.schema)))
+        return _float32(self.structure.values(arrays, start.data_constants(self.structure, data.schema)))
 
     def to_params(self, values: Values, schema: Schema) -> Params:
         return self.structure.to_params(values, schema)
 
     def from_params(self, params: Params, schema: Schema) -> Values:
-        reading = _single(start.reading_of(self.structure, schema))
-        return _single(self.structure.from_params(params, reading, schema))
+        constants = _float32(start.data_constants(self.structure, schema))
+        return _float32(self.structure.from_params(params, constants, schema))
 
     def network(self, values: Values) -> Network:
         prior, recognition = (
             tuple(values[f"{name}.{level}"] for level in range(len(self.hidden)))
             for name in ("prior", "recognition")
         )
-        reading = jax.lax.stop_gradient(values["reading"])
-        return Network(
-            prior, recognition, self._observations(values), reading, self.lags, self.structure.rectified
-        )
+        constants = jax.lax.stop_gradient(values["constants"])
+        observations = self._observations(values)
+        return Network(prior, recognition, observations, constants, self.lags, self.structure.rectified)
 
     def _observations(self, values: Values) -> AbstractObservations:
         if self.within_frame:
@@ -140,7 +141,7 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
 
     @property
     def context(self) -> tuple[int, int]:
-        return self.lags + bool(self.hidden), 0
+        return self.lags + 1 if self.hidden else self.lags, 0
 
     def recipe(self, data: Dataset) -> Recipe:
         return start.recipe(self.structure, self._count(data.schema), data.num_frames)
@@ -178,8 +179,7 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
         samples = (samples or _SAMPLES[estimator]) if self.hidden or batch.gaps.frames else 1
         network = self.network(values)
         if estimator == "particle" or batch.gaps.frames:
-            steps = run_filter(network, batch, key, samples, estimator == "particle")[1].log_weights
-            steps = jnp.moveaxis(steps, 0, -1)
+            steps = run_filter(network, batch, key, samples, estimator == "particle").log_weights
         else:
             group = min(samples, _PATHS_AT_ONCE)
             keys = jax.random.split(key, math.ceil(samples / group))
@@ -190,30 +190,28 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
             return steps.mean(0).sum()
         return jax.nn.logmeanexp(steps if estimator == "particle" else steps.sum(-1), 0).sum()
 
-    def infer(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Inferred:
-        memory, filtered = run_filter(self.network(values), batch, key, samples)
+    def infer(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Filtering:
+        memory, _, estimates = run_filter(self.network(values), batch, key, samples)
         # A step cannot fail without its results showing it, so no likelihood is computed to check on it.
-        return Inferred(
-            values, jnp.zeros(()), memory, jax.tree.map(lambda x: jnp.moveaxis(x, 0, -2), filtered)
-        )
+        return Filtering(values, jnp.zeros(()), memory, estimates)
 
-    def posterior(self, inferred: Inferred) -> Mapping[str, Array]:
+    def posterior(self, inferred: Filtering) -> Mapping[str, Array]:
         if not self.hidden:
             raise ModelError("This model has no hidden units, so its frames have no code.")
-        return {"mean": inferred.filtered.code}
+        return {"mean": inferred.estimates.code}
 
-    def filter(self, inferred: Inferred) -> Mapping[str, Array]:
+    def filter(self, inferred: Filtering) -> Mapping[str, Array]:
         """The recognition network reads no later frame."""
         return self.posterior(inferred)
 
-    def reconstruct(self, inferred: Inferred) -> Frames:
-        return inferred.filtered.reconstruction
+    def reconstruct(self, inferred: Filtering) -> Frames:
+        return inferred.estimates.reconstruction
 
-    def predict(self, inferred: Inferred) -> Frames:
-        return inferred.filtered.prediction
+    def predict(self, inferred: Filtering) -> Frames:
+        return inferred.estimates.prediction
 
-    def impute(self, inferred: Inferred) -> Frames:
-        return inferred.filtered.completion
+    def impute(self, inferred: Filtering) -> Frames:
+        return inferred.estimates.completion
 
     @property
     def takes_totals(self) -> bool:
@@ -222,18 +220,13 @@ class AbstractSBN(AbstractNeuralModel[Inferred]):
     def begin(self, values: Values, key: PRNGKeyArray) -> Memory:
         return Memory.empty(self.network(values), ())
 
-    def resume(self, inferred: Inferred, key: PRNGKeyArray) -> Memory:
+    def resume(self, inferred: Filtering, key: PRNGKeyArray) -> Memory:
         particle = jax.random.randint(key, (), 0, len(inferred.memory.total))
         return jax.tree.map(lambda past: past[particle] if past.ndim == 3 else past, inferred.memory)
 
     def step(
-        self,
-        values: Values,
-        carry: Memory,
-        inputs: Float[Array, " inputs"],
-        state: Int[Array, ""],
-        key: PRNGKeyArray,
-    ) -> tuple[Memory, Float[Array, " features"], None]:
+        self, values: Values, carry: Memory, inputs: Array, state: Array, key: PRNGKeyArray
+    ) -> tuple[Memory, Array, None]:
         if inputs.size:
             carry = carry._replace(last_total=inputs.astype(carry.total.dtype))
         return *generate(self.network(values), carry, key), None
@@ -243,7 +236,7 @@ def _sizes(hidden: int | tuple[int, ...]) -> tuple[int, ...]:
     return tuple(hidden) if isinstance(hidden, tuple | list | np.ndarray) else (hidden,)
 
 
-def _single(values: PyTree) -> PyTree:
+def _float32(values: PyTree) -> PyTree:
     return jax.tree.map(lambda array: np.asarray(array, np.float32), values)
 
 
@@ -256,7 +249,7 @@ class TSBN(AbstractSBN):
 
     Args:
         hidden: the size of each hidden layer, from the bottom up. With none it is the autoregressive baseline.
-        lags: the order.
+        lags: how many earlier steps each layer reads.
         observations: "binary", which takes grey values too; "real"; or "count".
         middle: whether the layers beneath the top one are "stochastic" bits or "deterministic" rectified units.
         within_frame: the units of a NADE that makes each bit of a frame depend on those before it; 0 for none.
@@ -277,14 +270,23 @@ class TSBN(AbstractSBN):
 
     @property
     def structure(self) -> Structure:
-        rectified, within = self.middle == "deterministic", self.within_frame > 0
+        rectified = self.middle == "deterministic"
+        within = self.within_frame > 0
         return Structure(len(self.hidden), True, rectified, self.observations, within, not self.published)
 
 
 @final
 @register("hmsbn")
 class HMSBN(AbstractSBN):
-    """A hidden Markov sigmoid belief network: a `TSBN` in which each layer depends on no past but its own."""
+    """A hidden Markov sigmoid belief network: a `TSBN` in which each layer depends on no past but its own.
+
+    Args:
+        hidden: the size of each hidden layer, from the bottom up; at least one.
+        lags: how many of its own earlier steps each layer reads.
+        observations: "binary", which takes grey values too; "real"; or "count".
+        within_frame: the units of a NADE that makes each bit of a frame depend on those before it; 0 for none.
+        published: train as Gan et al. (2015) did, from tiny weights, on raw inputs, with no `start` biases.
+    """
 
     hidden: tuple[int, ...] = eqx.field(default=(100,), converter=_sizes)
     lags: int = 1
@@ -298,6 +300,5 @@ class HMSBN(AbstractSBN):
 
     @property
     def structure(self) -> Structure:
-        return Structure(
-            len(self.hidden), False, False, self.observations, self.within_frame > 0, not self.published
-        )
+        within = self.within_frame > 0
+        return Structure(len(self.hidden), False, False, self.observations, within, not self.published)

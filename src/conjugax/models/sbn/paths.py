@@ -9,9 +9,8 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.inference.gradient.score_function import Paths, Relax
-from conjugax.models.sbn.layer import Absent, Past, Units, absent_lags, lagged, log_bernoulli, pushed
+from conjugax.models.sbn.layers import Absent, Inputs, Past, Units, absent_lags, lagged, log_bernoulli, pushed
 from conjugax.models.sbn.network import Network
-from conjugax.models.sbn.observations import Inputs
 
 Sequences = Float[Array, "*paths batch time units"]
 
@@ -31,17 +30,22 @@ def paths_from(
     relax: Relax | None = None,
 ) -> Paths:
     """The paths that this noise gives. Infinite noise fixes a unit, so any path can be scored."""
-    lags, half = network.lags, network.reading.half
-    frames = _carried_forward(batch, network.reading.center) if batch.gaps.frames else batch.values
+    lags = network.lags
+    half = network.constants.half
+    frames = _carried_forward(batch, network.constants.center) if batch.gaps.frames else batch.values
     absent = absent_lags(batch.shape[1], lags, batch.dtype)
-    states, pasts, proposal = [network.reading(frames)], [lagged(network.reading(frames), lags)], []
+    states = [network.constants.standardize(frames)]
+    pasts = [lagged(states[0], lags)]
+    proposal = []
 
     for level, layer in enumerate(network.recognition):
         drive = layer(absent, given=states[-1], below=pasts[-1])
         states.append(_recur(network, level, drive, noise[level]))
         if network.binary(level):
-            bits, logits = states[-1] + half, layer.add(drive, own=lagged(states[-1], lags))
-            bits, logits = relax(bits, logits) if relax else (bits, logits)
+            bits = states[-1] + half
+            logits = layer.add(drive, own=lagged(states[-1], lags))
+            if relax:
+                bits, logits = relax(bits, logits)
             states[-1] = bits - half
             proposal.append(log_bernoulli(bits, logits).sum(-1))
         pasts.append(lagged(states[-1], lags))
@@ -53,7 +57,7 @@ def paths_from(
     ]
     bottom = states[1] if network.prior else None
     if network.rectified:
-        bottom = _generative_states(network, absent, states[-1], pasts[0])
+        bottom = _deterministic_states(network, absent, states[-1], pasts[0])
     emission = network.observations.log_prob(Inputs(absent, bottom, pasts[0]), frames, batch.observed)
     emission = jnp.broadcast_to(emission, (samples, *batch.shape))
 
@@ -78,21 +82,21 @@ def _recur(network: Network, level: int, drive: Sequences, noise: Sequences | No
     return _over_time(step, _nothing(drive, network.lags), drive)
 
 
-def _generative_states(network: Network, absent: Absent, top: Sequences, frames: Past) -> Sequences:
+def _deterministic_states(network: Network, absent: Absent, top: Sequences, frames: Past) -> Sequences:
     """The bottom deterministic layer's output. Each such layer reads the past of the next, so they share a scan."""
     layers = network.prior[:-1]
-    drives = [
-        layer(
-            absent, given=top if layer is layers[-1] else None, below=frames if layer is layers[0] else None
+    drives = []
+    for layer in layers:
+        drive = layer(
+            absent, top if layer is layers[-1] else None, None, frames if layer is layers[0] else None
         )
-        for layer in layers
-    ]
-    drives = [jnp.broadcast_to(drive, top.shape[:-1] + drive.shape[-1:]) for drive in drives]
+        drives.append(jnp.broadcast_to(drive, top.shape[:-1] + drive.shape[-1:]))
 
     def step(pasts: list[Past], drives: list[Units]) -> tuple[list[Past], Units]:
         states: list[Units] = []
         for level in reversed(range(len(layers))):
-            parent, below = states[0] if states else None, pasts[level - 1] if level else None
+            parent = states[0] if states else None
+            below = pasts[level - 1] if level else None
             states.insert(0, jax.nn.relu(layers[level].add(drives[level], parent, pasts[level], below)))
         return list(map(pushed, pasts, states)), states[0]
 

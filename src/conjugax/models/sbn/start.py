@@ -13,28 +13,30 @@ from conjugax.data.minibatches import subsample
 from conjugax.data.schema import Schema
 from conjugax.inference.gradient.stochastic import Recipe
 from conjugax.models.base import Values
-from conjugax.models.sbn.network import Reading
-from conjugax.models.sbn.weights import Structure, Wiring
+from conjugax.models.sbn.network import DataConstants, Structure, Wiring
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 _PUBLISHED_DEVIATION = 1e-3
-_REGRESSION_CELLS, _RIDGE, _LEAST_VARIANCE = 2**23, 4.0, 1e-8
-_WINDOW, _EPOCHS = 32, 150
+_REGRESSION_CELLS = 2**23
+_RIDGE = 4.0
+_LEAST_VARIANCE = 1e-8
+_WINDOW = 32
+_EPOCHS = 150
 _WORK = 1.8e12  # weights times frames: a minute or two on two cores
 _FRAMES = 0.75e6, 16e6  # but millions of weights stay undertrained on fewer frames than the first
 _WIDE = 50  # more standardised inputs than this move a unit too far when they all move together
 
 
-def reading_of(structure: Structure, schema: Schema) -> Reading:
+def data_constants(structure: Structure, schema: Schema) -> DataConstants:
     center, scale = np.zeros(schema.features), np.ones(schema.features)
     if structure.starts and structure.observations != "real":
         center = schema.mean_count
         if structure.observations == "count":
             scale = np.sqrt(center * (1 + center))
-    surprise = np.sqrt(1 - _persistence(structure, schema) ** 2).mean()
-    constants = 0.5 * structure.starts, schema.trials, schema.grey, surprise
-    return Reading._make(map(np.asarray, (center, scale, *constants)))
+    innovation = np.sqrt(1 - _persistence(structure, schema) ** 2).mean()
+    rest = 0.5 if structure.starts else 0.0, schema.trials, schema.grey, innovation
+    return DataConstants._make(map(np.asarray, (center, scale, *rest)))
 
 
 def first_weights(
@@ -65,7 +67,7 @@ def _deviation(structure: Structure, name: str, shape: tuple[int, ...]) -> float
 
 def _persistence(structure: Structure, schema: Schema) -> np.ndarray:
     """The weight on its last value that makes a stationary column as smooth as the data."""
-    return (1 - np.minimum(schema.local_variance, 1)) * structure.lagged_frames
+    return np.where(structure.lagged_frames, 1 - np.minimum(schema.local_variance, 1), 0)
 
 
 def _start_as_regression(arrays: dict[str, np.ndarray], structure: Structure, data: Dataset) -> None:
@@ -81,12 +83,14 @@ def _start_as_regression(arrays: dict[str, np.ndarray], structure: Structure, da
             weights += change.reshape(weights.shape)
         arrays["log_scale.start"][:, 0] = -np.log(variance) / 2
     arrays["log_scale.bias"] = np.log(variance) / 2
-    arrays["log_scale.lowest"], arrays["log_scale.highest"] = np.log(variance) / 2 - 4, np.ones(len(variance))
+    arrays["log_scale.lowest"] = np.log(variance) / 2 - 4
+    arrays["log_scale.highest"] = np.ones(len(variance))
 
 
 def _complete_steps(data: Dataset, lags: int) -> tuple[np.ndarray, np.ndarray]:
     """The past, latest first, and the frame, of a sample of the steps that lack no cell."""
-    width, rows = data.schema.features, []
+    width = data.schema.features
+    rows = []
     for batch in subsample(data, _REGRESSION_CELLS // (width * lags), np.random.default_rng(0)):
         frames = np.where(batch.observed, batch.values, np.nan).astype(float)
         padded = np.pad(frames, [(0, 0), (lags, 0), (0, 0)], constant_values=np.nan)
@@ -97,22 +101,24 @@ def _complete_steps(data: Dataset, lags: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _robust_ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weights and residual variances under Student-t noise, so that jumps between takes count for little."""
-    residuals, trust, size = targets, np.ones((len(targets), 1)), inputs.shape[1]
+    residuals = targets
+    size = inputs.shape[1]
     variance = np.mean(targets**2, 0) + _LEAST_VARIANCE
     for _ in range(4):
-        trust = 5 / (4 + np.mean(residuals**2 / variance, 1, keepdims=True))
-        gram = inputs.T @ (trust * inputs) + _RIDGE * size**2 * variance.mean() * np.eye(size)
-        weights = np.linalg.solve(gram, inputs.T @ (trust * targets))
+        scales = 5 / (4 + np.mean(residuals**2 / variance, 1, keepdims=True))
+        gram = inputs.T @ (scales * inputs) + _RIDGE * size**2 * variance.mean() * np.eye(size)
+        weights = np.linalg.solve(gram, inputs.T @ (scales * targets))
         residuals = targets - inputs @ weights
-        variance = np.sum(trust * residuals**2, 0) / (len(targets) - size) + _LEAST_VARIANCE
+        variance = np.sum(scales * residuals**2, 0) / (len(targets) - size) + _LEAST_VARIANCE
     return weights.T, variance
 
 
 def relative_rates(structure: Structure, values: Values) -> PyTree:
-    rates = _rates(structure, values["reading"])
+    rates = _rates(structure, values["constants"])
 
     def rate(name: str, wiring: Wiring, part: str) -> ArrayLike:
-        own, weights = rates.get(f"{name}.{part}", rates.get(name, 1.0)), getattr(values[name], part)
+        own = rates.get(f"{name}.{part}", rates.get(name, 1.0))
+        weights = getattr(values[name], part)
         if structure.observations == "binary" or getattr(wiring, part, None) != "features":
             return own
         return own * min(1.0, math.sqrt(_WIDE / math.prod(weights.shape[1:])))
@@ -123,9 +129,10 @@ def relative_rates(structure: Structure, values: Values) -> PyTree:
     }
 
 
-def _rates(structure: Structure, reading: Reading) -> Mapping[str, ArrayLike]:
+def _rates(structure: Structure, constants: DataConstants) -> Mapping[str, ArrayLike]:
     if structure.observations == "real":  # the units must pick out steps that are small beside the frames
-        step, recurrent = reading.surprise, 0.3 if structure.lagged_frames else 1.0
+        step = constants.innovation
+        recurrent = 0.3 if structure.lagged_frames else 1.0
         rates = {
             "emission": step / 2,
             "emission.own": step / 4,
@@ -137,7 +144,7 @@ def _rates(structure: Structure, reading: Reading) -> Mapping[str, ArrayLike]:
     if structure.observations == "count":
         return {"emission.given": 0.5, "emission.own": 0.04}
     # Saturating a bit takes large weights, and more so where few are on. Fast recurrent weights switch units off.
-    boost = jnp.clip(8 / jnp.sqrt(reading.center.sum()), 1, 3) if structure.starts else 1.0
+    boost = jnp.clip(8 / jnp.sqrt(constants.center.sum()), 1, 3) if structure.starts else 1.0
     emission = {"emission.given": 4 * boost, "emission.own": 2.0, "emission.bias": 3.0}
     slow = {f"recognition.{level}.own": 0.4 for level in range(structure.depth)}
     return emission | slow | {"recognition.0.given": boost**0.5, "recognition.0.below": boost**0.5}

@@ -30,12 +30,14 @@ def merge_states(
     counts = np.array(counts)
     pooled = [*parts, counts, counts.T] if counts.ndim == 2 else [*parts, counts]
     size = len(counts)
-    groups, alive = np.arange(size), np.ones(size, bool)
+    groups = np.arange(size)
+    alive = np.ones(size, bool)
 
     def pooling_gains(state: int) -> np.ndarray:
         return np.asarray(_pooling_gains(prior, tuple(parts), tuple(part[state] for part in parts)))
 
-    pooling, forced = np.stack(list(map(pooling_gains, range(size)))), groups.copy()
+    pooling = np.stack(list(map(pooling_gains, range(size))))
+    forced = groups.copy()
     while alive.sum() > 1:
         gains = np.nan_to_num(pooling + _label_cost(counts), nan=-1e300)
         gains[~np.triu(alive & alive[:, None], 1)] = -np.inf
@@ -45,7 +47,8 @@ def merge_states(
         for array in pooled:
             array[kept] += array[merged]
             array[merged] = 0
-        alive[merged], groups[groups == merged] = False, kept
+        alive[merged] = False
+        groups[groups == merged] = kept
         pooling[kept] = pooling[:, kept] = pooling_gains(int(kept))
         if alive.sum() >= most:
             forced = groups.copy()

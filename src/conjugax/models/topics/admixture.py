@@ -27,7 +27,8 @@ class _Table(NamedTuple):
     @classmethod
     def of(cls, logs: Float[Array, "rows K"], index: Int[Array, " cells"]) -> Self:
         if len(index) < len(logs):  # a small minibatch must not pay for the whole vocabulary
-            logs, index = logs[index], jnp.arange(len(index))
+            logs = logs[index]
+            index = jnp.arange(len(index))
         largest = jax.lax.stop_gradient(jnp.nan_to_num(logs.max(-1), neginf=0))
         return cls(jnp.exp(logs - largest[:, None]), index, largest[index])
 
@@ -44,7 +45,8 @@ class Admixture(AbstractFactor):
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("proportions", "topics"))
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
-        logs, counts = _log_probabilities(*self._tables(beliefs, batch)), _cells(batch).values.astype(float)
+        logs = _log_probabilities(*self._tables(beliefs, batch))
+        counts = _cells(batch).values.astype(float)
         totals = _by_document(counts, batch)
         terms = _by_document(counts * jnp.where(counts > 0, logs, 0) - gammaln(counts + 1), batch)
         if batch.gaps.partial:
@@ -53,8 +55,11 @@ class Admixture(AbstractFactor):
 
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
         """How often each document, or each word, used each topic."""
-        cells, (documents, words) = _cells(batch), self._tables(beliefs, batch)
-        counts, (like,), local = cells.values, beliefs[name].statistics, name == self.blocks[0]
+        cells = _cells(batch)
+        documents, words = self._tables(beliefs, batch)
+        counts = cells.values
+        (like,) = beliefs[name].statistics
+        local = name == self.blocks[0]
         unseen_key, key = (None, None) if key is None else jax.random.split(key)
         if batch.gaps.partial:
             counts += _unseen(jnp.exp(_log_probabilities(documents, words)), batch, unseen_key)
@@ -69,26 +74,23 @@ class Admixture(AbstractFactor):
                 found = draw_counts(shares, counts, jax.random.fold_in(key, numbers[0]))
             return total.at[target].add((found * weights[:, None]).astype(total.dtype)), None
 
-        target, weights = cells.frames if local else cells.columns, flatten(batch.weights)[cells.frames]
+        target = cells.frames if local else cells.columns
+        weights = flatten(batch.weights)[cells.frames]
         parts = documents.row_of, words.row_of, target, counts, weights, jnp.arange(len(counts))
         chunks = tuple(part.reshape(-1, math.gcd(len(counts), _CHUNK)) for part in parts)
         total, _ = jax.lax.scan(add_chunk, jnp.zeros_like(flatten(like) if local else like.T), chunks)
         return (total.reshape(like.shape) if local else total.T,)
 
     def _tables(self, beliefs: Beliefs, batch: Batch) -> tuple[_Table, _Table]:
-        cells, ((log_proportions,), (log_topics,)) = (
-            _cells(batch),
-            (beliefs[n].statistics for n in self.blocks),
-        )
-        return (
-            _Table.of(flatten(log_proportions), cells.frames),
-            _Table.of(log_topics.T.astype(batch.dtype), cells.columns),
-        )
+        (log_proportions,), (log_topics,) = (beliefs[name].statistics for name in self.blocks)
+        documents = _Table.of(flatten(log_proportions), _cells(batch).frames)
+        return documents, _Table.of(log_topics.T.astype(batch.dtype), _cells(batch).columns)
 
 
 def draw_counts(weights: Float[Array, "rows K"], totals: Array, key: PRNGKeyArray) -> Float[Array, "rows K"]:
     """Multinomial draws, token by token: where most counts are zero, that beats a binomial for each outcome."""
-    ends, cumulative = jnp.cumsum(totals.astype(int)), jnp.cumsum(weights, -1)
+    ends = jnp.cumsum(totals.astype(int))
+    cumulative = jnp.cumsum(weights, -1)
     size = max(_FEWEST_DRAWS, len(weights) // 2)
 
     def draw(part: Array, drawn: Array) -> Array:
@@ -131,7 +133,8 @@ def _log_probabilities(documents: _Table, words: _Table) -> Float[Array, " cells
 
 
 def _observed_mass(probabilities: Float[Array, " cells"], batch: Batch) -> Float[Array, " documents"]:
-    return jnp.maximum(1 - _by_document(probabilities.astype(float) * _cells(batch).missing, batch), 1e-15)
+    missing = jnp.where(_cells(batch).missing, probabilities.astype(float), 0)
+    return jnp.maximum(1 - _by_document(missing, batch), 1e-15)
 
 
 def _unseen(probabilities: Float[Array, " cells"], batch: Batch, key: PRNGKeyArray | None) -> Array:
@@ -140,6 +143,7 @@ def _unseen(probabilities: Float[Array, " cells"], batch: Batch, key: PRNGKeyArr
     exposure = _by_document(cells.values, batch)
     if key is not None:
         exposure_key, key = jax.random.split(key)
-        exposure = (exposure > 0) * jax.random.gamma(exposure_key, jnp.maximum(exposure, 1))
-    rates = (exposure / _observed_mass(probabilities, batch))[cells.frames] * probabilities * cells.missing
+        exposure = jnp.where(exposure > 0, jax.random.gamma(exposure_key, jnp.maximum(exposure, 1)), 0)
+    totals = (exposure / _observed_mass(probabilities, batch))[cells.frames]
+    rates = jnp.where(cells.missing, totals * probabilities, 0)
     return (rates if key is None else jax.random.poisson(key, rates)).astype(batch.dtype)

@@ -21,20 +21,19 @@ from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.init.guesses import numpy_rng
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.priors import Blocks
+from conjugax.models.priors import Blocks, dirichlet_prior
 from conjugax.models.topics.admixture import Admixture, draw_counts, full_lengths
 from conjugax.models.topics.start import topic_counts
 from conjugax.registry import register
 from conjugax.runtime.settings import MAX_STATES, check_count, check_positive
 
-_dirichlet = jax.jit(Dirichlet.from_standard)
-
 
 @final
 @register("lda")
 class LDA(AbstractEnergyModel):
-    """Each row counts the words of a document, which mixes topics in proportions θ of its own.
+    """Latent Dirichlet allocation: finds topics in rows that each count the words of a document.
 
+    Each document mixes the topics in proportions θ of its own.
     θ ~ Dirichlet and counts ~ Multinomial(their total, θ topics). Time and memory follow the non-zero counts.
     `posterior` gives E[θ] as `probabilities`, and `states` the topic with the largest share.
 
@@ -42,7 +41,7 @@ class LDA(AbstractEnergyModel):
     data's median.
 
     Args:
-        num_topics: K.
+        num_topics: K, the number of topics.
         document_concentration: of the prior on θ, for each topic; by default 1/K. Less gives purer documents.
         topic_concentration: of the prior on a topic, for each word; by default 1/K. More gives smoother topics.
     """
@@ -121,7 +120,7 @@ class LDA(AbstractEnergyModel):
         return None, counts, proportions.argmax()
 
     def _prior(self, concentration: float | None, *shape: int) -> Dirichlet:
-        return _dirichlet(np.full(shape, concentration or 1 / self.num_topics, float))
+        return dirichlet_prior(np.full(shape, concentration or 1 / self.num_topics, float))
 
 
 def _proportions(inferred: Inferred) -> Float[Array, "batch time K"]:

@@ -16,14 +16,16 @@ from conjugax.models.init.guesses import stack_frames
 
 _SAMPLE_CELLS = 2**18
 _STEPS = 40, 30  # before merging, and after
-_FLOORS = 0.05, 0.01  # counts added to each topic of a document, and to each word of a topic
+_DOCUMENT_FLOOR = 0.05  # the count added to each topic of a document
+_WORD_FLOOR = 0.01  # and to each word of a topic
 
 
 def topic_counts(data: Dataset, num_topics: int, rng: np.random.Generator) -> np.ndarray:
     """How often each topic gave each word in a sample of the documents, (K, words), the largest topic first."""
     counts = _sample(data, rng)
     seeds = counts[rng.choice(counts.shape[0], 2 * num_topics, replace=counts.shape[0] < 2 * num_topics)]
-    seeds, background = seeds.toarray(), (counts.sum(0) + 1) * rng.uniform(0.5, 1.5, seeds.shape)
+    seeds = seeds.toarray()
+    background = (counts.sum(0) + 1) * rng.uniform(0.5, 1.5, seeds.shape)
     words = (_normalized(seeds) + _normalized(background)).T
     documents, words = _factorize(counts, np.ones((counts.shape[0], len(seeds))), words, _STEPS[0])
     groups = _groups(documents, words, num_topics)
@@ -46,15 +48,15 @@ def _factorize(
     counts: Matrix, documents: np.ndarray, words: np.ndarray, steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Non-negative factorisation by multiplicative updates. Both factors come out as counts by topic."""
-    rows, ratios = counts.tocoo().row, counts.copy()
+    rows = counts.tocoo().row
+    ratios = counts.copy()
     documents, words = (np.ascontiguousarray(factor, np.float32) for factor in (documents, words))
     for _ in range(steps):
         words = words / words.sum(0)
         ratios.data = counts.data / np.einsum("ck,ck->c", documents[rows], words[counts.indices])
-        documents, words = (
-            documents * (ratios @ words) + _FLOORS[0],
-            words * (ratios.T @ documents) + _FLOORS[1],
-        )
+        updated = documents * (ratios @ words) + _DOCUMENT_FLOOR
+        words = words * (ratios.T @ documents) + _WORD_FLOOR
+        documents = updated
     return documents, words
 
 
@@ -65,13 +67,16 @@ def _groups(documents: np.ndarray, words: np.ndarray, count: int) -> np.ndarray:
     of the documents that use them are alike, so those are what is compared.
     """
     contexts = _normalized(documents).T @ documents @ _normalized(words.T)
-    sizes, roots = contexts.sum(1), np.sqrt(_normalized(contexts))
-    likeness, groups = roots @ roots.T, np.eye(len(roots))
+    sizes = contexts.sum(1)
+    roots = np.sqrt(_normalized(contexts))
+    likeness = roots @ roots.T
+    groups = np.eye(len(roots))
     while np.count_nonzero(alive := groups.any(0)) > count:
         costs = (1 - likeness) * np.outer(sizes, sizes) / np.add.outer(sizes, sizes)
         costs[~np.triu(np.outer(alive, alive), 1)] = np.inf
         kept, gone = np.unravel_index(costs.argmin(), costs.shape)
-        groups[:, kept], groups[:, gone] = groups[:, kept] + groups[:, gone], 0
+        groups[:, kept] = groups[:, kept] + groups[:, gone]
+        groups[:, gone] = 0
         contexts[kept], sizes[kept] = contexts[kept] + contexts[gone], sizes[kept] + sizes[gone]
         roots[kept] = np.sqrt(contexts[kept] / sizes[kept])
         likeness[kept] = likeness[:, kept] = roots @ roots[kept]

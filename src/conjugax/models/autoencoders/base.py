@@ -15,14 +15,13 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Needs, Schema
 from conjugax.energy.factors.recognition import Latents, PerFrame
 from conjugax.inference.gradient.stochastic import Recipe, Scalar
-from conjugax.models.autoencoders.decoder import Decoder
-from conjugax.models.autoencoders.encoder import Reader, Summary
-from conjugax.models.autoencoders.likelihoods import LIKELIHOODS, AbstractLikelihood
-from conjugax.models.base import Frames, Values
-from conjugax.models.neural_model import AbstractNeuralModel, Kind
-from conjugax.nets.custom import Wrapped, as_network
-from conjugax.nets.mlp import MLP, Dense
-from conjugax.nets.network import AbstractNetwork
+from conjugax.models.autoencoders.decoder import LIKELIHOODS, AbstractLikelihood, Decoder
+from conjugax.models.autoencoders.encoder import FrameEncoder, FrameSummary
+from conjugax.models.base import Frames, Kind, Values
+from conjugax.models.neural_model import AbstractNeuralModel
+from conjugax.nets import MLP
+from conjugax.nets.layers import Dense
+from conjugax.nets.network import AbstractNetwork, Wrapped, as_network
 from conjugax.runtime.settings import MAX_LATENTS, check_choice, check_count
 
 Observations = Literal["real", "binary", "count"]
@@ -30,8 +29,11 @@ DEFAULT_NETWORK = MLP((128, 128))
 
 _FIRST_GAIN = 0.01
 _IMPORTANCE_SAMPLES = 200
-_WINDOW, _BATCH_FRAMES, _BATCH_ROWS = 100, 600, 128
-_LEARNING_RATE, _FULL_RATE_INPUTS = 4e-3, 48
+_WINDOW = 100
+BATCH_FRAMES = 600
+_BATCH_ROWS = 128
+_LEARNING_RATE = 4e-3
+_FULL_RATE_INPUTS = 48
 _RATES = {Wrapped: 0.25, AbstractLikelihood: 5.0}
 
 
@@ -76,18 +78,20 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
 
     @abc.abstractmethod
     def build(self, schema: Schema, key: PRNGKeyArray) -> Values:
-        """Values that know nothing of the data."""
+        """Random values of the right shapes."""
 
-    def networks(self, schema: Schema, key: PRNGKeyArray) -> tuple[Reader, Decoder]:
+    def networks(self, schema: Schema, key: PRNGKeyArray) -> tuple[FrameEncoder, Decoder]:
         """Networks that start near zero, beside linear paths that are yet to be set."""
-        size, features, (reader_key, decoder_key) = self.latent_dim, schema.features, jax.random.split(key)
+        size = self.latent_dim
+        features = schema.features
+        reader_key, decoder_key = jax.random.split(key)
         frame = schema.image or (features,)
 
         def zeros(*shape: int) -> Array:
             return jnp.zeros(shape, jnp.float32)
 
-        reader = Reader(
-            Summary(zeros(features), 1 + zeros(), zeros(features, size)),
+        reader = FrameEncoder(
+            FrameSummary(zeros(features), 1 + zeros(), zeros(features, size)),
             Dense(zeros(features, 2 * size), zeros(2 * size)),
             self.encoder.build(reader_key, frame, (2 * size,), _FIRST_GAIN),
             self.observations,
@@ -103,7 +107,7 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
         if data.independent:
             return Recipe(3000, _BATCH_ROWS, 1, _LEARNING_RATE)
         window = min(_WINDOW, max(data.sequences.lengths))
-        return Recipe(4000, math.ceil(_BATCH_FRAMES / window), window, _LEARNING_RATE)
+        return Recipe(4000, math.ceil(BATCH_FRAMES / window), window, _LEARNING_RATE)
 
     def relative_rates(self, values: Values) -> PyTree:
         """Adam moves every weight about as far, so a layer with many inputs needs a lower rate."""
@@ -114,32 +118,32 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
 
         return jax.tree.map(rate, dict(values), is_leaf=lambda part: isinstance(part, tuple(_RATES)))
 
-    # What each model says of its latent
+    # The posterior q of the latent
 
     @abc.abstractmethod
-    def draw(self, found: Encoding, key: PRNGKeyArray) -> Latents:
+    def draw(self, encoding: Encoding, key: PRNGKeyArray) -> Latents:
         """A draw from q."""
 
     @abc.abstractmethod
-    def weighed_draw(self, found: Encoding, key: PRNGKeyArray) -> tuple[Latents, PerFrame]:
+    def draw_with_log_ratio(self, encoding: Encoding, key: PRNGKeyArray) -> tuple[Latents, PerFrame]:
         """A draw from q, and terms that sum to log p(x) − log q(x) over a sequence, or give it for each row."""
 
-    def draw_ahead(self, found: Encoding, key: PRNGKeyArray) -> Latents:
+    def draw_predicted(self, encoding: Encoding, key: PRNGKeyArray) -> Latents:
         """A draw of each frame's latent given only the frames before it."""
         self._lacks("predict")
 
-    def draw_in_gaps(self, found: Encoding, key: PRNGKeyArray) -> Latents:
+    def draw_in_gaps(self, encoding: Encoding, key: PRNGKeyArray) -> Latents:
         """A draw to fill gaps from."""
-        return self.draw(found, key)
+        return self.draw(encoding, key)
 
-    def drawn_bound(self, found: Encoding, key: PRNGKeyArray) -> Scalar:
+    def estimate_bound(self, encoding: Encoding, key: PRNGKeyArray) -> Scalar:
         """One unbiased estimate of the bound."""
-        return found.batch.total(self._log_weights(found, key))
+        return encoding.batch.total(self._log_weights(encoding, key))
 
     # Queries
 
     def objective(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
-        return self.drawn_bound(self.infer(values, batch, key, 1), key)
+        return self.estimate_bound(self.infer(values, batch, key, 1), key)
 
     @property
     def estimators(self) -> dict[str, Kind]:
@@ -149,30 +153,30 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
         self, values: Values, batch: Batch, key: PRNGKeyArray, estimator: str, samples: int | None
     ) -> Scalar:
         if estimator == "bound":
-            found = self.infer(values, batch, key, samples or self.default_samples)
-            return found.average(lambda key: self.drawn_bound(found, key))
-        found = self.infer(values, batch, key, samples or _IMPORTANCE_SAMPLES)
+            encoding = self.infer(values, batch, key, samples or self.default_samples)
+            return encoding.average(lambda key: self.estimate_bound(encoding, key))
+        encoding = self.infer(values, batch, key, samples or _IMPORTANCE_SAMPLES)
 
         def add(total: Array, key: PRNGKeyArray) -> tuple[Array, None]:
-            terms = jnp.where(batch.mask, self._log_weights(found, key), 0).astype(float)
+            terms = jnp.where(batch.mask, self._log_weights(encoding, key), 0).astype(float)
             return jnp.logaddexp(total, terms if self.needs.independent else terms.sum(1)), None
 
-        nothing = jnp.full(batch.shape[: 1 + self.needs.independent], -jnp.inf, float)
-        total, _ = jax.lax.scan(add, nothing, jax.random.split(key, found.samples))
-        return batch.total(total - math.log(found.samples))
+        nothing = jnp.full(batch.shape if self.needs.independent else batch.shape[:1], -jnp.inf, float)
+        total, _ = jax.lax.scan(add, nothing, jax.random.split(key, encoding.samples))
+        return batch.total(total - math.log(encoding.samples))
 
     def reconstruct(self, inferred: Encoding) -> Frames:
         return self._decoded(inferred, self.draw)
 
     def predict(self, inferred: Encoding) -> Frames:
-        return self._decoded(inferred, self.draw_ahead)
+        return self._decoded(inferred, self.draw_predicted)
 
     def impute(self, inferred: Encoding) -> Frames:
         return self._decoded(inferred, self.draw_in_gaps)
 
-    def _decoded(self, found: Encoding, draw: Callable[[Encoding, PRNGKeyArray], Latents]) -> Frames:
-        return found.average(lambda key: found.values["decoder"].mean(draw(found, key)))
+    def _decoded(self, encoding: Encoding, draw: Callable[[Encoding, PRNGKeyArray], Latents]) -> Frames:
+        return encoding.average(lambda key: encoding.values["decoder"].mean(draw(encoding, key)))
 
-    def _log_weights(self, found: Encoding, key: PRNGKeyArray) -> PerFrame:
-        x, log_ratio = self.weighed_draw(found, key)
-        return found.values["decoder"].log_prob(x, found.batch) + log_ratio
+    def _log_weights(self, encoding: Encoding, key: PRNGKeyArray) -> PerFrame:
+        x, log_ratio = self.draw_with_log_ratio(encoding, key)
+        return encoding.values["decoder"].log_prob(x, encoding.batch) + log_ratio

@@ -1,7 +1,9 @@
-"""The distribution of a frame, given the bottom hidden layer and the frames before it."""
+"""The layers of a sigmoid belief network, and the distribution of a frame that they give.
+
+Every prior, emission and recognition network here is made of one kind of `Layer`.
+"""
 
 import abc
-import math
 from typing import NamedTuple, final
 
 import equinox as eqx
@@ -9,10 +11,74 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from conjugax.models.sbn.layer import Absent, Layer, Past, Units, log_bernoulli
+from conjugax.energy.factors.quadratic import LOG_TWO_PI
+
+Units = Float[Array, "*rows units"]
+Past = Float[Array, "*rows lags_by_units"]  # earlier steps side by side, the latest first
+Absent = Float[Array, "*rows lags"]  # 1 for a lag that reaches back before the sequence
 
 Observed = Bool[Array, "*rows features"]
 PerFrame = Float[Array, "*rows"]
+
+
+class Layer(NamedTuple):
+    """a[t] = bias + given · parent[t] + Σ_k (own_k · self[t−k] + below_k · lower[t−k]). What it lacks is None.
+
+    Before the sequence, everything is zero, and column k of `start` is added in place of lag k's terms.
+    """
+
+    bias: Float[Array, " out"]
+    start: Float[Array, "out lags"] | None = None
+    given: Float[Array, "out parent"] | None = None
+    own: Float[Array, "out lags self"] | None = None
+    below: Float[Array, "out lags lower"] | None = None
+
+    def __call__(
+        self, absent: Absent, given: Units | None = None, own: Past | None = None, below: Past | None = None
+    ) -> Units:
+        """The activations, less the terms of any input that is None. Leading axes broadcast."""
+        offset = self.bias if self.start is None else self.bias + absent @ self.start.T
+        return self.add(offset, given, own, below)
+
+    def add(
+        self, total: Units, given: Units | None = None, own: Past | None = None, below: Past | None = None
+    ) -> Units:
+        """`total` plus the terms of these inputs."""
+        for weights, inputs in ((self.below, below), (self.own, own), (self.given, given)):
+            if weights is not None and inputs is not None:
+                total = total + inputs @ weights.reshape(len(weights), -1).T
+        return total
+
+
+def lagged(sequence: Float[Array, "*rows time units"], lags: int) -> Past:
+    """The past of every step at once."""
+    time = sequence.shape[-2]
+    padded = jnp.pad(sequence, [(0, 0)] * (sequence.ndim - 2) + [(lags, 0), (0, 0)])
+    return jnp.concatenate([padded[..., lags - k : lags - k + time, :] for k in range(1, lags + 1)], -1)
+
+
+def absent_lags(time: int, lags: int, dtype: jnp.dtype) -> Absent:
+    return (jnp.arange(time)[:, None] <= jnp.arange(lags)).astype(dtype)
+
+
+def pushed(past: Past, latest: Units) -> Past:
+    """The past of the next step."""
+    latest = jnp.broadcast_to(latest, past.shape[:-1] + latest.shape[-1:])
+    return jnp.concatenate([latest, past[..., : -latest.shape[-1]]], -1)
+
+
+def log_bernoulli(bits: Units, logits: Units) -> Units:
+    """For grey values it is minus the cross-entropy."""
+    return bits * logits - _softplus(logits)
+
+
+@jax.custom_jvp
+def _softplus(logits: Units) -> Units:
+    return jnp.maximum(logits, 0) + jnp.log(1 + jnp.exp(-jnp.abs(logits)))
+
+
+# jax.nn.softplus takes two more exponentials for its derivative, which is much of an update.
+_softplus.defjvps(lambda tangent, _, logits: tangent * jax.nn.sigmoid(logits))
 
 
 class Inputs(NamedTuple):
@@ -31,6 +97,8 @@ class Completed(NamedTuple):
 
 
 class AbstractObservations(eqx.Module):
+    """The distribution of a frame, given the bottom hidden layer and the frames before it."""
+
     emission: eqx.AbstractVar[Layer]
 
     @abc.abstractmethod
@@ -43,7 +111,7 @@ class AbstractObservations(eqx.Module):
     ) -> Completed:
         """Draws the cells that were not observed. Counts need the `total` of a frame that has no observed cell."""
 
-    def restrained(self, frames: Units, last: Units) -> Units:
+    def clip(self, frames: Units, last: Units) -> Units:
         """Generated frames, kept from running away."""
         return frames
 
@@ -82,7 +150,7 @@ class Real(AbstractObservations):
     def log_prob(self, inputs: Inputs, frames: Units, observed: Observed) -> PerFrame:
         log_scale = self._log_scale(inputs)
         residuals = jnp.where(observed, frames - self.emission(*inputs), 0) * jnp.exp(-log_scale)
-        return -jnp.where(observed, math.log(2 * math.pi) / 2 + log_scale + residuals**2 / 2, 0).sum(-1)
+        return -jnp.where(observed, LOG_TWO_PI / 2 + log_scale + residuals**2 / 2, 0).sum(-1)
 
     def complete(
         self, inputs: Inputs, frames: Units, observed: Observed, total: PerFrame, key: PRNGKeyArray
@@ -91,7 +159,7 @@ class Real(AbstractObservations):
         noise = jax.random.normal(key, mean.shape, mean.dtype)
         return Completed(mean, mean + jnp.exp(self._log_scale(inputs)) * noise)
 
-    def restrained(self, frames: Units, last: Units) -> Units:
+    def clip(self, frames: Units, last: Units) -> Units:
         # A forecast from beyond the limits must not jump back to them.
         return jnp.clip(frames, jnp.minimum(self.floor, last), jnp.maximum(self.ceiling, last))
 
@@ -112,8 +180,9 @@ class Counts(AbstractObservations):
     def complete(
         self, inputs: Inputs, frames: Units, observed: Observed, total: PerFrame, key: PRNGKeyArray
     ) -> Completed:
-        logits, some = _each(total, self.emission(*inputs)), observed.any(-1, keepdims=True)
-        known = jnp.where(some, jnp.sum(frames * observed, -1, keepdims=True), total[..., None])
+        logits = _each(total, self.emission(*inputs))
+        some = observed.any(-1, keepdims=True)
+        known = jnp.where(some, jnp.where(observed, frames, 0).sum(-1, keepdims=True), total[..., None])
         mean = known * jnp.exp(logits - _log_sum(logits, observed))
         # How many cells are missing from a partly observed frame is not modelled, so they keep their means.
         whole = jax.random.multinomial(key, jnp.round(total), jax.nn.softmax(logits), dtype=mean.dtype)
@@ -133,17 +202,17 @@ class WithinFrame(AbstractObservations):
     outward: Float[Array, "features units"]
 
     def log_prob(self, inputs: Inputs, frames: Units, observed: Observed) -> PerFrame:
-        logits, _ = self._sweep(inputs, frames, observed, None)
+        logits, _ = self._scan_cells(inputs, frames, observed, None)
         return jnp.where(observed, log_bernoulli(frames, logits), 0).sum(-1)
 
     def complete(
         self, inputs: Inputs, frames: Units, observed: Observed, total: PerFrame, key: PRNGKeyArray
     ) -> Completed:
         noise = jax.random.logistic(key, total.shape + frames.shape[-1:], frames.dtype)
-        logits, bits = self._sweep(inputs, frames, observed, noise)
+        logits, bits = self._scan_cells(inputs, frames, observed, noise)
         return Completed(jax.nn.sigmoid(logits), bits)
 
-    def _sweep(
+    def _scan_cells(
         self, inputs: Inputs, frames: Units, observed: Observed, noise: Units | None
     ) -> tuple[Units, Units]:
         def cell(state: Units, given: tuple) -> tuple[Units, tuple[PerFrame, PerFrame]]:

@@ -1,4 +1,4 @@
-"""The multilayer perceptron."""
+"""Networks made of dense layers: the multilayer perceptron, and a recurrent unit that reads whole sequences."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from conjugax.errors import ModelError
 from conjugax.nets.network import AbstractNetwork, AbstractWeights, Shape
@@ -62,7 +62,9 @@ class Layers(AbstractWeights):
 @final
 @register("mlp")
 class MLP(AbstractNetwork):
-    """Dense layers, the last of them linear. An image is read, or written, as one long vector.
+    """A multilayer perceptron: dense layers, the last of them linear.
+
+    An image is read, or written, as one long vector.
 
     Args:
         hidden: the width of each hidden layer. With none, the network is linear.
@@ -73,7 +75,8 @@ class MLP(AbstractNetwork):
     activation: str
 
     def __init__(self, hidden: Sequence[int] | int = (64, 64), activation: str = "gelu") -> None:
-        self.hidden, self.activation = as_widths("hidden", hidden), activation
+        self.hidden = as_widths("hidden", hidden)
+        self.activation = activation
         check_choice("activation", activation, ACTIVATIONS)
 
     def build(self, key: PRNGKeyArray, inputs: Shape, outputs: Shape, gain: float = 1.0) -> Layers:
@@ -91,3 +94,34 @@ def as_widths(name: str, widths: Sequence[int] | int) -> tuple[int, ...]:
     listed = tuple(widths) if np.iterable(widths) else (widths,)
     check_layers(name, listed, _WIDEST)
     return tuple(map(int, listed))
+
+
+@final
+class GRU(eqx.Module):
+    """A gated recurrent unit (Cho et al. 2014)."""
+
+    given: Dense
+    recurrent: Float[Array, "width 3*width"]
+
+    def __call__(
+        self, x: Float[Array, "batch time inputs"], mask: Bool[Array, "batch time"], reverse: bool = False
+    ) -> Float[Array, "batch time width"]:
+        """The state after each frame. Frames outside the mask leave it as it is."""
+
+        def step(state: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
+            drive, live = frame
+            given = jnp.split(drive, 3, -1)
+            own = jnp.split(state @ self.recurrent, 3, -1)
+            update = jnp.where(live[:, None], jax.nn.sigmoid(given[0] + own[0]), 0)
+            reset = jax.nn.sigmoid(given[1] + own[1])
+            state += update * (jnp.tanh(given[2] + reset * own[2]) - state)
+            return state, state
+
+        drives = self.given(x)
+        first = jnp.zeros((len(x), len(self.recurrent)), drives.dtype)
+        return jax.lax.scan(step, first, (drives.swapaxes(0, 1), mask.T), reverse=reverse)[1].swapaxes(0, 1)
+
+
+def gru(key: PRNGKeyArray, inputs: int, width: int) -> GRU:
+    given_key, own_key = jax.random.split(key)
+    return GRU(dense(given_key, inputs, 3 * width), gaussian_weights(own_key, (width, 3 * width)))
