@@ -121,7 +121,7 @@ class CCA(AbstractFactorModel):
         readouts = self._readouts(inferred.batch.values.shape[-1]).values()
         return jnp.concatenate([readout.fill(inferred.beliefs, inferred.batch) for readout in readouts], -1)
 
-    def _readouts(self, features: int) -> dict[str, CorrelatedReadout]:
+    def _readouts(self, features: int) -> "dict[str, CorrelatedReadout]":
         readouts = {}
         for view, columns in zip(_VIEWS, ((0, self.split), (self.split, features)), strict=True):
             blocks = ("latent", view, f"{view}_noise") if self.sparse else ("latent", view)
