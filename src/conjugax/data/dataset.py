@@ -214,10 +214,6 @@ class Dataset:
             resident.batches[index] = batch
         return batch
 
-    @property
-    def layouts(self) -> Sequence[BatchSpec]:
-        return self.specs
-
     def __len__(self) -> int:
         return len(self.specs)
 

@@ -9,9 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from conjugax.conjugacy.supports import Support
 from conjugax.data.batch import Batch
-from conjugax.data.schema import Schema
+from conjugax.data.schema import Schema, Support
 from conjugax.energy.blocks.states import AbstractStateChain, Causal
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors.base import AbstractEvidence, flatten, map_chunks
