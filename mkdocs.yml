@@ -4,7 +4,7 @@ site_dir: build/site
 strict: true
 use_directory_urls: false
 exclude_docs: "*.py*"
-hooks: [docs/reference.py]
+hooks: [docs/flags.py, docs/reference.py]
 extra_css: [style.css]
 theme:
   name: readthedocs
@@ -19,22 +19,49 @@ validation:
 nav:
   - index.md
   - guide/install.md
-  - guide/coming-from.md
+  - Guide to behaviour:
+      - guide/first-study.md
+      - guide/syllables.md
+      - guide/files.md
+      - guide/groups.md
+      - guide/labels.md
+      - guide/video.md
+  - Guide to models:
+      - guide/first-model.md
+      - guide/models.md
+      - guide/networks.md
+      - guide/fitting.md
+      - guide/log-joint.md
+      - guide/commands.md
+      - guide/uses.md
+      - guide/ecosystem.md
+  - Guide for both:
+      - guide/large-data.md
+      - guide/coming-from.md
+  - Commands:
+      - reference/flags.md  # written by docs/flags.py
+      - reference/outputs.md
+      - reference/model-commands.md
+      - reference/scaling.md
+      - reference/limits.md
   - Behaviour:
       - reference/syllables.md
-      - reference/video.md
+      - reference/preparation.md
+      - reference/kinds.md
       - reference/movies.md
-      - reference/annotations.md
       - reference/compare.md
+      - reference/video.md
+  - Files:
+      - reference/pose-files.md
+      - reference/annotations.md
+      - reference/data-files.md
+      - reference/time.md
+      - reference/run-folder.md
       - reference/export.md
-      - reference/outputs.md
-  - Fitting:
+      - reference/model-file.md
+  - Models:
       - reference/models/index.md
       - reference/fitting.md
-      - reference/command-line.md
-      - reference/scaling.md
-      - guide/ecosystem.md
-  - Models:
       - reference/models/hmms.md
       - reference/models/structured-hmms.md
       - reference/models/linear-dynamics.md
@@ -45,7 +72,6 @@ nav:
       - reference/models/crf.md
       - reference/models/svae.md
       - reference/models/sbn.md
-      - reference/models/sbn-uses.md
   - Building models:
       - reference/own-models.md
       - reference/conjugacy.md
@@ -53,12 +79,6 @@ nav:
       - reference/chains.md
       - reference/gaussian-chains.md
       - reference/graphs.md
-  - File formats:
-      - reference/pose-files.md
-      - reference/time.md
-      - reference/data-files.md
-      - reference/model-file.md
-      - reference/limits.md
   - Benchmarks:
       - benchmarks/syllables.md
       - benchmarks/video.md
@@ -75,4 +95,5 @@ nav:
   - API reference: []  # filled by docs/reference.py
   - About:
       - reference/citing.md
+      - reference/building.md
       - architecture.md

@@ -1,4 +1,4 @@
-"""The parts from which to build a model of your own. See docs/own-models.md.
+"""The parts from which to build a model of your own. See docs/reference/own-models.md.
 
 They are documented and tested like the rest, but may still change between releases.
 """

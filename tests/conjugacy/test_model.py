@@ -124,13 +124,15 @@ def test_terms_that_cannot_be_given_to_frames_are_refused(log_joint, message):
 
 
 def test_the_manuals_examples(x64):
-    page = pages.python("docs/reference/conjugacy.md")
+    reference = pages.python("docs/reference/conjugacy.md")
+    close(reference.smoothed.mode(), reference.y, atol=0.3)
+
+    page = pages.python("docs/guide/log-joint.md")
     assert (page.posterior.concentration, page.posterior.rate) == pytest.approx((2 + 8, 1 + 3))
-    close(page.smoothed.mode(), page.y, atol=0.3)
     assert page.clusters.params["tau"] == pytest.approx(4, rel=0.05)
     assert len(set(zip(page.clusters.states(page.points), page.truth, strict=True))) == 10
     assert np.diff(page.clusters.history).min() > -1e-6
-    assert str(page.model.summary) in (pages.ROOT / "docs/reference/conjugacy.md").read_text("utf-8")
+    assert str(page.model.summary) in (pages.ROOT / "docs/guide/log-joint.md").read_text("utf-8")
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ SMALLER = {"segment": "--states 4 --no-check --overwrite", "movies": "--examples
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_run, "write_page", lambda _, path, remarks: path.touch())
+        patch.setattr(_run, "write_page", lambda _, path, *rest: path.touch())
         patch.setattr(_compare, "figures", lambda _: [])
         for name in ("recordings", "annotations", "labels", "videos"):
             Path(name).mkdir()
@@ -59,26 +59,32 @@ def test_the_readme():
     np.testing.assert_allclose(np.sort(cx.load("hmm.cjx").params["means"][:, 0]), [-4, 0, 4], atol=0.2)
 
 
-def test_syllables():
-    pages.shell("docs/reference/syllables.md", SMALLER)
+def test_the_tutorial():
+    pages.shell("docs/guide/first-study.md", SMALLER)
     old, new = (pd.read_csv(f"{run}/syllables/mouse1.csv") for run in ("run", "new-labels"))
     assert set(new.query("syllable == 0")["name"]) == {"walk"} and new["syllable"].equals(old["syllable"])
+    assert "walk" in set(pd.read_csv("run/compare/usage.csv")["name"])
+    assert "grids/0.mp4" in Path("run/movies/index.html").read_text("utf-8")
 
 
 def test_annotations():
-    pages.shell("docs/reference/annotations.md", SMALLER)
+    pages.shell("docs/guide/labels.md", SMALLER)
     page = pages.python("docs/reference/annotations.md")
     assert json.loads(Path("run/run.json").read_text())["labels"]["frames"] == 4 * len(scene.SYLLABLES)
     assert page.scores.accuracy == page.same.accuracy
 
 
+def test_times():
+    timeline = pages.python("docs/reference/time.md").timeline
+    assert (timeline.fps, timeline.length, timeline.frame_at(105)) == pytest.approx((30, 300, 150))
+
+
 def test_movies():
-    pages.shell("docs/reference/movies.md", SMALLER)
     assert "grids/0.mp4" in pages.python("docs/reference/movies.md").page.read_text("utf-8")
 
 
 def test_comparing():
-    pages.shell("docs/reference/compare.md")
+    pages.shell("docs/guide/groups.md")
     assert len(pd.read_csv("run/compare/trend.csv")) and len(pd.read_csv("labels/compare/usage.csv")) == 4
     assert pages.python("docs/reference/compare.md").result.usage["significant"][0]
 
@@ -95,7 +101,7 @@ def test_export():
 
 
 def test_coming_from_keypoint_moseq():
-    pages.shell("docs/guide/coming-from.md", SMALLER)
+    pages.shell("docs/guide/coming-from.md")
     assert len(pd.read_csv("run/export/moseq/results/mouse1.csv")) == len(scene.SYLLABLES)
 
 
@@ -103,6 +109,6 @@ def test_video():
     with scene.video_writer("mouse.mp4", 20) as write:
         for frame in np.uint8(film(list(map(animal, *lap([3] * 30))))):
             write(frame)
-    pages.shell("docs/reference/video.md", {"simulate": "--seconds 1"})
+    pages.shell("docs/guide/video.md", {"simulate": "--seconds 1"})
     assert cx.io.read_crops("mouse.h5").present.all() and cx.io.read_crops("depth.h5").depth
     assert pages.python("docs/reference/video.md").first_second.shape == (30, 64, 64)

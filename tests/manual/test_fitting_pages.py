@@ -23,13 +23,13 @@ def test_the_readme():
 
 
 def test_fitting():
-    page = pages.python("docs/reference/fitting.md")
+    page = pages.python("docs/guide/fitting.md")
     assert_three_states(page.fitted)
     assert page.best.num_states == 3
 
 
 def test_scaling():
-    assert_three_states(pages.python("docs/reference/scaling.md").fitted)
+    assert_three_states(pages.python("docs/guide/large-data.md").fitted)
 
 
 def test_coming_from_hmmlearn():
@@ -43,7 +43,7 @@ def test_the_command_line():
     for seed, name in enumerate(["trials/first.csv", "new.csv"]):
         y = levels[:, None] + np.random.default_rng(seed).standard_normal((1000, 2))
         pd.DataFrame(y, columns=["x", "y"]).to_csv(name, index=False)
-    pages.shell("docs/reference/command-line.md")
+    pages.shell("docs/guide/commands.md")
     assert_three_states(cx.load("model.cjx"))
     assert adjusted_rand_score(pd.read_csv("states.csv")["state"], levels) > 0.98
     assert_allclose(pd.read_csv("forecast.csv").loc[0, "x"], -4, atol=0.5)

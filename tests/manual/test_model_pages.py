@@ -62,9 +62,7 @@ def test_uses_of_sigmoid_belief_networks():
     pd.DataFrame(counts, pd.RangeIndex(1900, 1960, name="year"), list("abcdefghijkl")).to_csv("counts.csv")
 
     smaller = {"fit": "--hidden 3 --iterations 400 --learning-rate 0.1", "fit dtsbn-s": "--hidden 3,2"}
-    pages.shell(
-        "docs/reference/models/sbn-uses.md", smaller | {"simulate": "--videos 1 --frames 10 --size 6"}
-    )
+    pages.shell("docs/guide/uses.md", smaller | {"simulate": "--videos 1 --frames 10 --size 6"})
 
     np.testing.assert_array_equal(cx.io.read_midi("longer.mid")[:24], rolls[0])
     assert pd.read_csv("new_walk.csv").columns.tolist() == ["frame", "knee", "hip"]

@@ -1,4 +1,4 @@
-"""The guide to a model of one's own, run as written."""
+"""The tutorial on a model of one's own, run as written."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,10 +16,16 @@ from tests.models.oracles import forward
 
 @pytest.fixture(scope="module")
 def guide():
-    return pages.python("docs/reference/own-models.md")
+    return pages.python("docs/guide/first-model.md")
 
 
-def test_the_guides_gaussian_chain_agrees_with_dense_mean_field(guide):
+def test_the_tutorials_figures_hold(guide):
+    assert adjusted_rand_score(guide.truth, guide.found) > 0.95
+    assert guide.negative == pytest.approx(1 / 7, abs=0.03)
+    assert guide.gain == pytest.approx(0.4, abs=0.05)
+
+
+def test_the_gaussian_chain_agrees_with_dense_mean_field(guide):
     y, drift, noise = guide.readings, guide.walk.params["drift"], guide.walk.params["noise"]
     np.testing.assert_allclose([drift**-0.5, noise**-0.5], [0.2, 0.5], rtol=0.2)
 

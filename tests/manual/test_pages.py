@@ -55,12 +55,13 @@ def flags_of(command):
 
 def test_the_flags_in_the_manual_exist():
     text = "".join((ROOT / page).read_text("utf-8") for page in PAGES if "benchmarks/" not in page)
-    text = re.sub(r"(pip |python -m |#SBATCH )[^`\n]*|--no-build-isolation", "", text)
+    text = re.sub(r"(pip |python -m |#SBATCH )[^`\n]*|--no-build-isolation|--pty|--gpus-per-task", "", text)
     assert set(re.findall(r"--[a-z][a-z-]*", text)) <= flags_of(typer.main.get_command(app)) | {"--help"}
 
 
 def test_the_names_in_the_manual_exist():
     text = "".join((ROOT / page).read_text("utf-8") for page in PAGES)
+    text = re.sub(r"\]\([^)]*\)", "", text)  # links, some of which lead to the page of a module
     for name in set(re.findall(r"\b(?:cx|conjugax)\.((?!sklearn)\w+(?:\.\w+)*)", text)):
         operator.attrgetter(name)(conjugax)
 

@@ -37,7 +37,7 @@ def page(tmp_path_factory):
         patch.chdir(tmp_path_factory.mktemp("page"))
         patch.setattr(cx, "fit", briefly)
         patch.setattr(cx.simulate, "depth_video", functools.partial(cx.simulate.depth_video, 3, size=16))
-        return pages.python("docs/reference/models/svae.md")
+        return pages.python("docs/guide/networks.md")
 
 
 def test_the_pinwheel_gets_one_component_for_each_arm(page):

@@ -1,4 +1,4 @@
-"""Behavioural syllables from recordings of animals. See docs/syllables.md."""
+"""Behavioural syllables from recordings of animals. See docs/reference/syllables.md."""
 
 from conjugax.behavior._annotation import LabelScores, score_labels
 from conjugax.behavior._groups._compare import Comparison, compare

@@ -72,7 +72,7 @@ def score_labels(
     fps: float | Mapping[str, float | Timeline],
     label_shift: float = 0,
 ) -> LabelScores:
-    """Scores syllables against labels, in any form that docs/annotations.md lists.
+    """Scores syllables against labels, in any form that docs/reference/annotations.md lists.
 
     Args:
         syllables: For each recording's name, the syllable of every frame, or -1.

@@ -63,7 +63,7 @@ def segment(
     scratch: str | os.PathLike[str] | None = None,
     progress: Progress = no_progress,
 ) -> Segmentation:
-    """Fits one set of syllables to all the recordings, and labels every frame. See docs/syllables.md.
+    """Fits one set of syllables to all the recordings, and labels every frame. See docs/reference/syllables.md.
 
     Args:
         recordings: Pose files, videos or crops, by name, folder or glob; `conjugax.io.Recording`s; or datasets of

@@ -73,11 +73,11 @@ class Segmentation:
         return self._as_recorded(recording, self.tracks[recording].points)
 
     def timeline(self, recording: str) -> Timeline:
-        """When each frame of one recording was taken, on its own clock. See docs/time.md."""
+        """When each frame of one recording was taken, on its own clock. See docs/reference/time.md."""
         return loaded(self.coverage[recording].timeline)
 
     def frames(self, recording: str) -> pd.DataFrame:
-        """One recording's rows of `syllables/<recording>.csv`. See docs/syllables.md."""
+        """One recording's rows of `syllables/<recording>.csv`. See docs/reference/run-folder.md."""
         syllables, track = self.syllables[recording], self.tracks[recording]
         timeline = track.timeline
         centroid = self._as_recorded(recording, track.centre).T
@@ -96,7 +96,7 @@ class Segmentation:
         return table.iloc[timeline.numbered].reset_index(drop=True).reset_index(names="frame")
 
     def bouts(self) -> pd.DataFrame:
-        """A row for each bout, as in the `bouts` format of docs/export.md.
+        """A row for each bout, as in the `bouts` format of docs/reference/export.md.
 
         Its columns are `recording`, `syllable`, the first `frame`, the number of `frames`, `duration`, any
         `name`, `start_time` and `stop_time`. Times are in seconds, on the recording's own clock.
@@ -133,7 +133,10 @@ class Segmentation:
         return Census.of(self.coverage, self.syllables, len(self.names))
 
     def score(self, labels: LabelInputs, *, label_shift: float = 0) -> LabelScores:
-        """Scores the syllables against an annotation that runs `label_shift` seconds late. See docs/annotations.md."""
+        """Scores the syllables against an annotation that runs `label_shift` seconds late.
+
+        See docs/reference/annotations.md.
+        """
         timelines = {name: each.timeline for name, each in self.coverage.items()}
         known = read_labels(labels, timelines, self.sources)
         return score_labels(self.syllables, known, fps=timelines, label_shift=label_shift)

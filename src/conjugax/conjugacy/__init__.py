@@ -1,4 +1,4 @@
-"""Inference derived from a log-joint written in plain jax.numpy. See docs/conjugacy.md."""
+"""Inference derived from a log-joint written in plain jax.numpy. See docs/reference/conjugacy.md."""
 
 import lazy_loader
 

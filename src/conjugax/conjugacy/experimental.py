@@ -1,4 +1,4 @@
-"""The parts with which to teach the analysis a rule or a family. See docs/conjugacy.md.
+"""The parts with which to teach the analysis a rule or a family. See docs/reference/conjugacy.md.
 
 They are documented and tested like the rest, but may still change between releases.
 """

@@ -1,4 +1,4 @@
-"""The model file: safetensors, with a JSON description in its metadata. See docs/model-file.md."""
+"""The model file: safetensors, with a JSON description in its metadata. See docs/reference/model-file.md."""
 
 import dataclasses
 import importlib.metadata

@@ -1,4 +1,7 @@
-"""Directed and undirected graphical models: independence, discrete networks and Gaussian ones. See docs/graphs.md."""
+"""Directed and undirected graphical models: independence, discrete networks and Gaussian ones.
+
+See docs/reference/graphs.md.
+"""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""The file that `conjugax extract` writes: an animal's aligned pictures, and its path. See docs/video.md."""
+"""The file that `conjugax extract` writes: an animal's aligned pictures, and its path. See docs/reference/video.md."""
 
 import dataclasses
 import os

@@ -31,7 +31,7 @@ def export(
     formats: str | Iterable[str] | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Path]:
-    """Writes syllables for other tools, whole or not at all. docs/export.md gives the layouts.
+    """Writes syllables for other tools, whole or not at all. docs/reference/export.md gives the layouts.
 
     Args:
         run: The folder of a run, or a `Segmentation`.

@@ -1,4 +1,4 @@
-"""Checks on the settings of models and methods, and their limits. docs/limits.md lists those."""
+"""Checks on the settings of models and methods, and their limits. docs/reference/limits.md lists those."""
 
 import math
 import numbers

@@ -1,1 +1,1 @@
-"""Comparing groups of animals by their syllables. See docs/compare.md."""
+"""Comparing groups of animals by their syllables. See docs/reference/compare.md."""

@@ -44,7 +44,7 @@ TABLES = (
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """How groups of animals differ. Each data frame is the CSV file of its name; docs/compare.md lists the columns.
+    """How groups of animals differ. Each data frame is the CSV file of its name. See docs/reference/compare.md.
 
     Attributes:
         overall: The one test of whether the groups differ at all, and then each measure as a whole.
@@ -109,7 +109,9 @@ def compare(
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> Comparison:
-    """Tests how groups of animals differ in their syllables, with the animal as the unit. See docs/compare.md.
+    """Tests how groups of animals differ in their syllables, with the animal as the unit.
+
+    See docs/reference/compare.md.
 
     Args:
         syllables: A run's folder, a folder or a file of labels, a `Segmentation`, or a mapping from each

@@ -54,7 +54,7 @@ def extract(
     overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> Crops:
-    """Cuts one animal out of every frame of a video from above, centred and facing right. See docs/video.md.
+    """Cuts one animal out of every frame of a video from above, centred and facing right. See docs/reference/video.md.
 
     Args:
         video: Ordinary video, or depth as raw 16-bit frames, FFV1 or HDF5.

@@ -1,4 +1,4 @@
-"""Reading annotations of every format that docs/annotations.md lists."""
+"""Reading annotations of every format that docs/reference/annotations.md lists."""
 
 import dataclasses
 from pathlib import Path

@@ -29,7 +29,7 @@ class NoPosesError(FileError):
 
 
 def read_poses(files: Paths, *, keypoints: str | Iterable[str] | None = None) -> list[Recording]:
-    """Reads pose files, in any format that docs/pose-files.md lists, into one recording for each animal.
+    """Reads pose files, in any format that docs/reference/pose-files.md lists, into one recording for each animal.
 
     Whatever is assumed or left out is reported as a `ConjugaxWarning`.
 

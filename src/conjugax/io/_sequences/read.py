@@ -36,7 +36,7 @@ def read_sequences(
     columns: str | Iterable[str] | None = None,
     steps_per_beat: int = STEPS_PER_BEAT,
 ) -> list[Sequence]:
-    """Reads data files, in any format that docs/data-files.md lists, into sequences with the same columns.
+    """Reads data files, in any format that docs/reference/data-files.md lists, into sequences with the same columns.
 
     Whatever is assumed or left out is reported as a `ConjugaxWarning`.
 

@@ -40,7 +40,7 @@ def movies(
     overlay: float = 60,
     progress: Progress = no_progress,
 ) -> Path:
-    """Writes animations and figures of the syllables, whole or not at all. docs/movies.md describes them.
+    """Writes animations and figures of the syllables, whole or not at all. docs/reference/movies.md describes them.
 
     A video that is absent, or does not suit its recording, gives a `ConjugaxWarning` and no clips.
 
