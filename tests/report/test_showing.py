@@ -236,6 +236,19 @@ def test_only_sleaps_tracks_may_end_before_their_video(home, result, tmp_path):
         assert find_footage(shorter(home / f"{NAME}.csv"), [home / "m1.mp4"]) == []
 
 
+def test_rows_that_a_table_lacks_may_be_in_its_video_or_not(home, result, tmp_path):
+    kept = np.delete(np.arange(320), range(100, 130))
+    points = np.full_like(POINTS, np.nan)
+    points[kept] = POINTS[kept]
+    times = np.where(np.isin(np.arange(320), kept), np.arange(320) / FPS, np.nan)
+    with warnings.catch_warnings(action="ignore"):
+        found = result.segmenter.apply(dataclasses.replace(scene.recording("m1", points), times=times))
+    (whole,) = find_footage(found, [home / "m1.mp4"])
+    np.testing.assert_array_equal(whole.pictures, np.arange(320))
+    (short,) = find_footage(found, [scene.film(tmp_path / "m1.mp4", POINTS[kept])])
+    np.testing.assert_array_equal(short.pictures[kept], np.arange(290))
+
+
 def test_poses_with_no_times_are_told_that_their_video_dropped_frames(result, tmp_path):
     times = np.delete(np.arange(350), range(100, 130)) / FPS
     recorders.record(tmp_path / "m1.mp4", np.zeros((320, 180, 200), np.uint8), times=times, fps=FPS)
