@@ -261,6 +261,12 @@ def test_a_lone_animal_that_enters_late_keeps_sleaps_frames(tmp_path, rate):
     assert (len(recording.positions), np.isfinite(recording.positions[:, 0, 0]).argmax()) == (600, 150)
 
 
+@pytest.mark.parametrize(("step", "fps"), [(2.5, 0.4), (0.0005, 2000), (40, 25)])
+def test_nwb_times_are_seconds_unless_only_milliseconds_suit_a_camera(tmp_path, step, fps):
+    [recording], _ = read(nwb(tmp_path / "a.nwb", {"one": {"a": np.arange(100) * step}}))
+    assert recording.fps == fps
+
+
 def test_nwb_cameras_keep_their_own_clocks(tmp_path):
     side, top = read_poses(
         nwb(tmp_path / "a.nwb", {"side": {"a": (100, 60, 600)}, "top": {"a": (101, 30, 300)}})

@@ -99,8 +99,8 @@ def counts_frames(values: np.ndarray) -> bool:
     return bool(not (values % 1).any() and _typical_step(values) == 1 and not is_coarse)
 
 
-def infer_unit(source: Source, values: np.ndarray, what: str) -> float:
-    """The seconds in the one unit that gives these times the frame rate of a camera."""
+def infer_unit(source: Source, values: np.ndarray, what: str, default: float | None = None) -> float:
+    """The seconds in the one unit that gives these times the frame rate of a camera, or else `default`."""
     step = _typical_step(values)
     if 0.9e-3 <= step <= 1 or np.isnan(step):
         return 1.0
@@ -108,6 +108,8 @@ def infer_unit(source: Source, values: np.ndarray, what: str) -> float:
         if 4 <= 1 / (step * unit) <= 250:
             source.note(f"its {what} rises in steps too long for seconds, and is read as {name}.")
             return unit
+    if default is not None:
+        return default
     raise source.error(
         f"its {what} rises by {step:g} from frame to frame, and the unit is not clear. Give the times in "
         "seconds, in a column named `time_s`; or name the unit, as in `time_ms` or `time_min`."

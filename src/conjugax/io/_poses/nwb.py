@@ -153,7 +153,7 @@ def _timed(source: Source, rows: Track, times: np.ndarray, from_sleap: bool) -> 
         frames = (numbers - first) // np.gcd.reduce(numbers - first)
         source.check_size((int(frames[-1]) + 1) * rows.positions[0].size)
         return at_frames(rows, frames, int(frames[-1]) + 1)
-    times = times * infer_unit(source, times, "time")
+    times = times * infer_unit(source, times, "time", default=1.0)  # The standard says seconds.
     if from_sleap and (before := _frames_before(times)):
         frames = before + count_frames(times)
         length = int(frames[-1]) + 1
