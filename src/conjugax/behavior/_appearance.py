@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import linalg
 
 from conjugax.behavior._body import Body, rotate
 from conjugax.behavior._reading import origin
@@ -14,6 +13,7 @@ from conjugax.behavior._track import Track
 from conjugax.errors import DataError
 from conjugax.io import Timeline
 from conjugax.io._crops import Crops
+from conjugax.models.init.arrays import principal_axes
 
 OUTLINE = ("front", "side 1", "back", "side 2")
 _CORNERS = np.array([[0.5, 0], [0, 0.5], [-0.5, 0], [0, -0.5]])
@@ -92,9 +92,8 @@ def learn_appearance(videos: Sequence[Crops]) -> tuple[Appearance, Body]:
     if len(sample) < 2 or not np.ptp(sample, axis=0).any():
         raise DataError(f"{origin(first)}: the pictures never change, so there is nothing to segment.")
     covariance = np.cov(sample.reshape(len(sample), -1), rowvar=False)
-    kept = max(0, len(covariance) - _COMPONENTS), len(covariance) - 1
-    variances, directions = linalg.eigh(covariance, subset_by_index=kept)
-    basis = (directions.T[::-1] * np.sqrt(variances.sum())).reshape(-1, *sample.shape[1:])
+    variances, directions = principal_axes(covariance, _COMPONENTS)
+    basis = (directions.T * np.sqrt(variances.sum())).reshape(-1, *sample.shape[1:])
 
     extents = np.concatenate([thinned(_extent(each)[each.present], _SAMPLE) for each in videos])
     shape = _CORNERS * [1, np.median(extents[:, 1] / extents[:, 0])]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from conjugax.behavior._features import Blocks
+from conjugax.models.init.arrays import principal_axes, with_fixed_signs
 
 # A direction with a smaller variance holds rounding error and nothing else.
 _NO_VARIANCE = 1e-10
@@ -51,16 +52,14 @@ def learn_projection(features: Iterable[Blocks], reductions: Mapping[str, Reduct
     """
     means, matrices, deviations = [], [], []
     for name, (mean, covariance) in _moments(features).items():
-        keep, (variances, directions) = reductions[name], np.linalg.eigh(covariance)
-        variances, directions = variances[::-1], directions[:, ::-1]
+        keep = reductions[name]
+        variances, directions = principal_axes(covariance)
         needed = 1 + np.count_nonzero(np.cumsum(variances) < keep.variance * variances.sum())
         floor = max(_NO_VARIANCE, keep.least * variances.sum())
         count = int(np.min([keep.most, needed, np.count_nonzero(variances > floor)]))
-        directions, own = directions[:, :count], np.sqrt(variances[:count])
-        # An eigenvector's sign is arbitrary, and could otherwise turn on the last bit of the input.
-        signs = np.where(np.arange(1, len(directions) + 1) ** 0.5 @ directions < 0, -1, 1)
+        own = np.sqrt(variances[:count])
         means.append(mean)
-        matrices.append(directions * signs / own)
+        matrices.append(with_fixed_signs(directions[:, :count]) / own)
         deviations.append(np.ones(count) if keep.weight is None else keep.weight * own / own[:1])
     return Projection(np.concatenate(means), linalg.block_diag(*matrices), np.concatenate(deviations))
 

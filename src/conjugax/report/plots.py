@@ -16,6 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from conjugax.errors import DataError
 from conjugax.fitting import Fitted
 from conjugax.fitting.results import Forecast
+from conjugax.models.init.arrays import principal_axes, with_fixed_signs
 from conjugax.report.fonts import save_figure
 from conjugax.report.plots_images import animate, filters
 from conjugax.report.plots_panels import (
@@ -96,7 +97,7 @@ def clusters(data: Any, states: Any, *, names: Sequence[str] | None = None) -> F
         raise DataError("`clusters` needs at least two columns and one state a row; use `states` instead.")
     if len(labels) > 2:
         points = series.standardised().filled(0)
-        points = points @ np.linalg.eigh(points.T @ points).eigenvectors[:, [-1, -2]]
+        points = points @ with_fixed_signs(principal_axes(points.T @ points, 2)[1])
         labels = ["principal axis 1", "principal axis 2"]
     figure, (axes,) = panels([5], labels[0], width=6.5)
     used = np.unique(chain)

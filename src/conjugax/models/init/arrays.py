@@ -38,9 +38,11 @@ def principal_axes(covariance: np.ndarray, count: int | None = None) -> tuple[np
         covariance: (D, D), or any multiple of it.
         count: the most components to find; by default all.
     """
-    size = len(covariance)
-    leading = None if count is None else (max(0, size - count), size - 1)
-    variances, axes = scipy.linalg.eigh(covariance, subset_by_index=leading)
+    if count is None:
+        variances, axes = np.linalg.eigh(covariance)
+    else:
+        size = len(covariance)
+        variances, axes = scipy.linalg.eigh(covariance, subset_by_index=(max(0, size - count), size - 1))
     return variances[::-1], axes[:, ::-1]
 
 

@@ -245,7 +245,7 @@ def _float32(values: PyTree) -> PyTree:
 class TSBN(AbstractSBN):
     """A temporal sigmoid belief network: each layer also depends on the last `lags` steps of the one beneath.
 
-    See docs/models/sbn.md for its equations and its params.
+    See docs/reference/models/sbn.md for its equations and its params.
 
     Args:
         hidden: the size of each hidden layer, from the bottom up. With none it is the autoregressive baseline.
