@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import time
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -35,7 +34,7 @@ def update_of(model, method, values):
         jax.jit(
             lambda state, batch: method.step(model, state, batch, 1.0, jax.random.fold_in(KEY, state.updates))
         ),
-        lambda: eqx.filter_jit(method.init)(model, values(), KEY, FEATURES),
+        lambda: method.first_state(model, values(), {}),
     )
 
 

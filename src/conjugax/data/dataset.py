@@ -399,6 +399,7 @@ def digest_of(tree: Any) -> str:
             digest.update(repr([leaf.dtype, *(each for part in everyone for each in part)]).encode())
         else:
             digest.update(np.asarray(leaf).tobytes() if hasattr(leaf, "shape") else repr(leaf).encode())
+        digest.update(b"\0")  # or the settings 1, 12 and 11, 2 would be alike
     return digest.hexdigest()
 
 

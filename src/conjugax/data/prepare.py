@@ -41,6 +41,7 @@ def for_training(
     distributed: bool = False,
 ) -> Dataset:
     """Checks and repairs the data, and settles their schema. The arguments are those of `fit`."""
+    distributed = distributed and hosts.count() > 1
     plan = Plan(budget(memory))
     sequences = Sequences.of(data, images=needs.images)
     check_columns(sequences.width)
@@ -97,6 +98,30 @@ def for_query(
     known = covariates_of(needs, sequences, covariates, schema.input_columns)
     check_inputs(schema, known.get("inputs"), "inputs")
     return _dataset(needs, sequences, known, schema, found, plan)
+
+
+def for_validation(
+    needs: Needs, schema: Schema, data: Any, covariates: Mapping[str, Any], memory: Memory = None
+) -> Dataset:
+    """`for_query` of held-out data, which may hold higher categories than the training data do."""
+    widest = dataclasses.replace(schema, categories=needs.categories or MAX_CATEGORIES)
+    held_out = for_query(needs, widest, data, covariates, memory)
+    if not held_out.survey.frames:
+        raise DataError("Every cell of the validation data is missing, so there is nothing to score.")
+    narrowest = dataclasses.replace(held_out.schema, categories=schema.categories)
+    return with_categories(needs, dataclasses.replace(held_out, schema=narrowest), count_categories(held_out))
+
+
+def count_categories(data: Dataset) -> int:
+    """One more than the highest value in the data."""
+    return int(data.survey.high.max(initial=0)) + 1
+
+
+def with_categories(needs: Needs, data: Dataset, least: int) -> Dataset:
+    """The data, with room for at least so many categories if the model leaves their number to the data."""
+    if needs.support != "category" or needs.categories or least <= data.schema.categories:
+        return data
+    return dataclasses.replace(data, schema=dataclasses.replace(data.schema, categories=least))
 
 
 def _dataset(

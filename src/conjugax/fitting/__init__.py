@@ -4,6 +4,5 @@ from conjugax.fitting.cross_validation import cross_validate
 from conjugax.fitting.fit import fit
 from conjugax.fitting.fitted import Fitted, load
 from conjugax.fitting.results import Section
-from conjugax.inference import EM, Gibbs
 
-__all__ = ["EM", "Fitted", "Gibbs", "Section", "cross_validate", "fit", "load"]
+__all__ = ["Fitted", "Section", "cross_validate", "fit", "load"]

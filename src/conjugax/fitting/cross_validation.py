@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from conjugax.data.prepare import for_training
+from conjugax.data.prepare import count_categories, for_training
 from conjugax.data.sequences import Part, Rows, Sequences
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting.fit import fit_prepared
-from conjugax.fitting.plan import count_categories, prepare
+from conjugax.fitting.plan import prepare
 from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel
@@ -90,11 +90,7 @@ def cross_validate(
         folds: how many parts to divide them into.
         method: one for all the models; by default each model's own.
         seed: of the folds and of every fit.
-        inputs: as in `fit`.
-        noise: as in `fit`.
-        confidence: as in `fit`.
-        restarts: for each fit.
-        memory: as in `fit`.
+        inputs, noise, confidence, restarts, memory: as in `fit`.
         checkpoint: a file in which to keep the progress of all the fits, until they are done.
         progress: called with the fits done and their number.
     """
@@ -110,6 +106,7 @@ def cross_validate(
     given = {"data": whole.sequences, **whole.covariates}
     parts = _folds(whole.sequences.lengths, folds, all(model.needs.independent for model in models), seed)
 
+    options: dict[str, Any] = {"keep_outliers": True, "memory": memory, "categories": count_categories(whole)}
     scores = np.zeros((len(models), folds))
     kinds = [""] * len(models)
     identity = {"model": describe(models), "method": describe(method), "seed": seed, "restarts": restarts}
@@ -117,17 +114,9 @@ def cross_validate(
         for done, (row, column) in enumerate(np.ndindex(scores.shape), 1):
             model = models[row]
             rest = _cut(given, [piece for fold in parts if fold is not parts[column] for piece in fold])
-            prepared = prepare(
-                model,
-                rest.pop("data"),
-                rest,
-                keep_outliers=True,
-                memory=memory,
-                categories=count_categories(whole),
-            )
-            fitted = fit_prepared(
-                model, prepared, method or model.default_method, seed, None, restarts, opened
-            )
+            prepared = prepare(model, rest.pop("data"), rest, **options)
+            chosen = model.default_method if method is None else method
+            fitted = fit_prepared(model, prepared, chosen, seed, restarts=restarts, checkpoint=opened)
             score = fitted.log_likelihood(**_cut(given, parts[column]), memory=memory)
             scores[row, column] = score.per_frame
             if kinds[row] != "bound":

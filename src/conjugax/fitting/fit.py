@@ -84,37 +84,22 @@ def fit(
         raise ModelError(
             f"The first argument must be a model, such as HMM(num_states=3); got {type(model).__name__}."
         )
-    prepared = prepare(
-        model,
-        data,
-        {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise, "confidence": confidence},
-        validation=validation,
-        keep_outliers=keep_outliers,
-        memory=memory,
-        distributed=distributed,
-        categories=_categories_in(init, model),
-    )
+    known = {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise, "confidence": confidence}
+    categories = _categories_in(init, model)
+    prepared = prepare(model, data, known, validation, keep_outliers, memory, distributed, categories)
     training = prepared.training
     method = model.default_method if method is None else method
     settings = {"model": describe(model), "method": describe(method), "seed": seed, "restarts": restarts}
     check_same_settings(settings, training)
-    start = _given_start(model, init, training.schema)
-    with Checkpoint.opened(
-        checkpoint,
-        is_shared(training),
-        data=training,
-        **settings,
-        validation=prepared.validation,
-        start=start,
-    ) as opened:
+    settings |= {"validation": prepared.validation, "start": _given_start(model, init, training.schema)}
+    with Checkpoint.opened(checkpoint, is_shared(training), data=training, **settings) as opened:
         fitted = fit_prepared(model, prepared, method, seed, init, restarts, opened, from_counter(progress))
         fitted = with_usage(fitted, prepared)
     if fitted.usage is not None and model.underuses(fitted.usage):
+        unused = ", ".join(map(str, fitted.unused_states))
+        problem = f"{len(fitted.unused_states)} of the {len(fitted.usage)} states are unused: {unused}."
         warnings.warn(
-            f"{len(fitted.unused_states)} of the {model.needs.num_labels} states are unused: "
-            f"{', '.join(map(str, fitted.unused_states))}. The data support fewer than were allowed.",
-            UnusedStatesWarning,
-            stacklevel=2,
+            f"{problem} The data support fewer than were allowed.", UnusedStatesWarning, stacklevel=2
         )
     return fitted
 
@@ -223,28 +208,25 @@ def _given_start(model: AbstractModel, init: Init, schema: Schema) -> Values | N
 def _initial(model: AbstractModel, data: Dataset, key: PRNGKeyArray, checkpoint: Checkpoint) -> Values:
     """The model's own start, which is not computed again after an interruption."""
     # A file holds only arrays. The structure of the values comes back through params, which have names.
-    if params := checkpoint.restore_named("structure"):
-        return checkpoint.restore("start", model.from_params(params, data.schema))[0]
+    if params := checkpoint.restore("structure"):
+        return checkpoint.restore("start", model.from_params(params, data.schema))
     leaves, structure = jax.tree.flatten(model.initialize(data, key))
     start = jax.tree.unflatten(structure, data.agreed(leaves))  # processes may round differently
     if checkpoint.enabled:
-        checkpoint.store_named("structure", model.to_params(jax.device_get(start), data.schema))
-        checkpoint.store("start", [start])
+        checkpoint.store("structure", dict(model.to_params(jax.device_get(start), data.schema)))
+        checkpoint.store("start", start)
         checkpoint.write()
         checkpoint.mark_due()
     return start
 
 
 def _params(model: AbstractModel, values: Values, schema: Schema) -> Params:
-    params = {
-        name: np.array(array) for name, array in model.to_params(jax.device_get(values), schema).items()
-    }
+    params = model.to_params(jax.device_get(values), schema)
     for name, array in params.items():
         if not np.isfinite(array).all():
-            raise FitError(
-                f"The fitted {name!r} is not finite. Pass the data as float64, or use a smaller model."
-            )
-    return params
+            cure = "Pass the data as float64, or use a smaller model."
+            raise FitError(f"The fitted {name!r} is not finite. {cure}")
+    return {name: np.array(array) for name, array in params.items()}
 
 
 def _draws(model: AbstractModel, method: Method, chains: Sequence[Run], best: Run, data: Dataset) -> Params:

@@ -27,6 +27,7 @@ from conjugax.runtime.settings import MAX_CATEGORIES, check_count
 
 FORMAT_VERSION = 1
 MAX_HEADER = 2**26  # bytes: room for the names of the most columns that a model may have
+_CURE = "Copy or fit it again."
 _SCHEMA_FIELDS = ("categories", "trials", "columns", "input_columns", "flat", "grey", "image")
 
 
@@ -108,32 +109,27 @@ def read(path: str | os.PathLike[str], like: AbstractModel | None = None) -> Con
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
         contents = _contents(metadata, arrays, like)
         if "checksum" in metadata and metadata["checksum"] != _checksum(metadata, arrays):
-            raise FileError(
-                f"{path}: the model file is damaged: its checksum is wrong. Copy or fit it again."
-            )
+            raise FileError(f"{path}: the model file is damaged: its checksum is wrong. {_CURE}")
         return contents
     except OSError as error:
         raise FileError(
             f"{path}: cannot read it ({error.strerror or error}). Check its permissions."
         ) from error
     except safetensors.SafetensorError as error:
-        raise FileError(
-            f"{path}: this is not a model file, or it is cut short ({error}). Copy or fit it again."
-        ) from error
+        raise FileError(f"{path}: this is not a model file, or it is cut short ({error}). {_CURE}") from error
     except UnregisteredError as error:
         raise FileError(f"{path}: cannot load it. {error}") from error
     except (ModelError, DataError) as error:
-        raise FileError(f"{path}: the model file is damaged. {error} Copy or fit it again.") from error
+        raise FileError(f"{path}: the model file is damaged. {error} {_CURE}") from error
     except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise FileError(f"{path}: the model file is damaged ({error!r}). Copy or fit it again.") from error
+        raise FileError(f"{path}: the model file is damaged ({error!r}). {_CURE}") from error
 
 
 def _checksum(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> str:
     """safetensors has none, and a changed digit or weight would still make a valid model."""
     settings = {name: section["settings"] for name, section in json.loads(metadata["sections"]).items()}
-    total = zlib.crc32(
-        (metadata["model"] + metadata["data"] + metadata["fit"] + json.dumps(settings)).encode()
-    )
+    text = metadata["model"] + metadata["data"] + metadata["fit"] + json.dumps(settings)
+    total = zlib.crc32(text.encode())
     for name in sorted(arrays):
         total = zlib.crc32(arrays[name].data, zlib.crc32(name.encode(), total))
     return f"{total:08x}"
@@ -144,7 +140,7 @@ def _check_header(path: Path) -> None:
     with path.open("rb") as file:
         size = int.from_bytes(file.read(8), "little")
     if MAX_HEADER < size <= path.stat().st_size:
-        raise FileError(f"{path}: {_too_large(size)} Copy or fit it again.")
+        raise FileError(f"{path}: {_too_large(size)} {_CURE}")
 
 
 def _too_large(size: int) -> str:
@@ -165,11 +161,8 @@ def _contents(
     metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray], like: AbstractModel | None
 ) -> Contents:
     def group(prefix: str) -> dict[str, np.ndarray]:
-        return {
-            name.removeprefix(f"{prefix}/"): array
-            for name, array in arrays.items()
-            if name.startswith(f"{prefix}/")
-        }
+        prefix += "/"
+        return {name.removeprefix(prefix): each for name, each in arrays.items() if name.startswith(prefix)}
 
     described, fields, fit, sections = (
         json.loads(metadata[name]) for name in ("model", "data", "fit", "sections")
@@ -226,33 +219,19 @@ def _schema(arrays: Mapping[str, np.ndarray], fields: Mapping[str, Any]) -> Sche
         for name in ("columns", "input_columns")
     ]
     for (center, scale), columns in zip(scalings, names, strict=True):
-        sound = (
-            center.shape == scale.shape == (len(center if columns is None else columns),)
-            and np.isfinite([center, scale]).all()
-        )
-        if not sound or np.any(scale <= 0):
+        shaped = center.shape == scale.shape == (len(center if columns is None else columns),)
+        if not shaped or not np.isfinite([center, scale]).all() or np.any(scale <= 0):
             raise ValueError("the scaling of the data is invalid")
     for name in ("local_variance", "mean_count"):
-        if arrays[name].shape != arrays["center"].shape or not np.all(
-            (arrays[name] > 0) & np.isfinite(arrays[name])
-        ):
+        positive = np.all((arrays[name] > 0) & np.isfinite(arrays[name]))
+        if arrays[name].shape != arrays["center"].shape or not positive:
             raise ValueError(f"{name} is invalid")
-    if (image := tuple(map(int, fields["image"]))) and (
-        min(image) < 1 or math.prod(image) != len(arrays["center"])
-    ):
+    image = tuple(map(int, fields["image"]))
+    if image and (min(image) < 1 or math.prod(image) != len(arrays["center"])):
         raise ValueError("the shape of a frame is invalid")
     check_count("Its number of categories", fields["categories"], least=0, most=MAX_CATEGORIES)
     check_count("The usual total of its counts", fields["trials"], least=0, most=2**63 - 1)
-    return Schema(
-        scalings[0],
-        scalings[1],
-        arrays["local_variance"],
-        arrays["mean_count"],
-        fields["categories"],
-        fields["trials"],
-        names[0],
-        names[1],
-        bool(fields["flat"]),
-        grey=bool(fields["grey"]),
-        image=image,
-    )
+    settings = {name: fields[name] for name in ("categories", "trials")}
+    settings |= {name: bool(fields[name]) for name in ("flat", "grey")}
+    settings |= {"columns": names[0], "input_columns": names[1], "image": image}
+    return Schema(scalings[0], scalings[1], arrays["local_variance"], arrays["mean_count"], **settings)

@@ -15,7 +15,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.energy.long_chains import Wanted
 from conjugax.errors import DataError, FitError
 from conjugax.fitting.results import Forecast, LogLikelihood
-from conjugax.models.base import AbstractModel, Answers, Query, Values
+from conjugax.models.base import AbstractModel, Answers, Request, Values
 from conjugax.runtime.settings import check_count, check_seed
 
 _MOST_SAMPLES = 100_000
@@ -33,21 +33,14 @@ def key_of(seed: int, samples: int | None = None) -> PRNGKeyArray:
 
 
 def ask(
-    query: str | Query,
-    model: AbstractModel,
-    values: Values,
-    data: Dataset,
-    seed: int = 0,
-    samples: int | None = None,
+    query: Any, model: AbstractModel, values: Values, data: Dataset, seed: int = 0, samples: int | None = None
 ) -> Iterator[Any]:
     """The answer for one batch after another, of the model's method of that name or of a function like one."""
     later: Wanted | None = "moments"
     if isinstance(query, str):
         later = _FROM_LATER_PIECES.get(query, later)
         query = getattr(type(model), query)
-    return succeeded(
-        model.answers(query, itertools.repeat(()), values, data, key_of(seed, samples), samples, later)
-    )
+    return succeeded(model.answers(Request(query, key_of(seed, samples), samples, later), values, data))
 
 
 def paths(model: AbstractModel, values: Values, data: Dataset) -> Iterator[np.ndarray]:
@@ -88,14 +81,13 @@ def forecasts(
     def arguments(index: int) -> tuple | None:
         if (spec := last.get(index)) is None:
             return None
-        coming = np.resize(
-            [inputs[piece.sequence] for piece in spec.pieces], (spec.shape[0], *inputs[0].shape)
-        )
+        own = [inputs[piece.sequence] for piece in spec.pieces]
+        coming = np.resize(own, (spec.shape[0], *inputs[0].shape))
         return jnp.asarray(coming), draws, jax.random.fold_in(key, len(data) + index)
 
-    answers = model.answers(_forecast, map(arguments, range(len(data))), values, data, key, samples, None)
+    request = Request(_forecast, key, samples, None, map(arguments, range(len(data))))
     found = {}
-    for spec, answer in zip(last.values(), succeeded(answers), strict=True):
+    for spec, answer in zip(last.values(), succeeded(model.answers(request, values, data)), strict=True):
         for piece, *parts in zip(spec.pieces, *answer, strict=False):
             found[piece.sequence] = Forecast(*parts)
     return [found[index] for index in sorted(found)]

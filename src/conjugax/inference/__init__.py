@@ -4,12 +4,9 @@ from conjugax.inference.conjugate.em import EM
 from conjugax.inference.conjugate.gibbs import Gibbs
 from conjugax.inference.conjugate.mean_field import MeanField
 from conjugax.inference.conjugate.svi import SVI
-from conjugax.inference.gradient.backprop import Backprop
-from conjugax.inference.gradient.leave_one_out import LeaveOneOut
 from conjugax.inference.gradient.nvil import NVIL
-from conjugax.inference.gradient.straight_through import StraightThrough
-from conjugax.inference.gradient.vimco import VIMCO
-from conjugax.inference.gradient.wake_sleep import WakeSleep
+from conjugax.inference.gradient.score_function import VIMCO, LeaveOneOut, StraightThrough, WakeSleep
+from conjugax.inference.gradient.stochastic import Backprop
 from conjugax.inference.svae.natural_gradient import NaturalGradient
 
 __all__ = [

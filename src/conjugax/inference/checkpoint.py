@@ -7,14 +7,14 @@ with the data, so each process keeps those of the unfinished run in a file of it
 
 import contextlib
 import dataclasses
+import functools
 import glob
 import importlib.metadata
 import json
-import math
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,21 +34,16 @@ _LAYOUT = 2
 _CURE = "Name another file, or delete this one to start again."
 _LEAST_SECONDS = 1.0  # between writes
 _WORK_PER_WRITE = 30  # so that writing takes about 3% of the time at most
+_key = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
 
 
 @dataclasses.dataclass(frozen=True)
 class Kept(os.PathLike[str]):
-    """The path of a checkpoint that outlives its fit, for a caller with more to do, who then calls `discard`.
-
-    Args:
-        path: the file.
-        overwrite: whether to start again, with a warning, if it is that of another fit.
-        announce: whether to warn that the fit resumes, if it does.
-    """
+    """The path of a checkpoint that outlives its fit, for a caller with more to do, who then calls `discard`."""
 
     path: Path
-    overwrite: bool = False
-    announce: bool = False
+    overwrite: bool = False  # whether to start again, with a warning, if it is that of another fit
+    announce: bool = False  # whether to warn that the fit resumes, if it does
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -71,7 +66,7 @@ def discard(path: str | os.PathLike[str]) -> None:
 
 
 class Checkpoint:
-    """Named lists of pytrees for each run, which `write` puts on disk all at once. Get one from `opened`.
+    """Named pytrees for each run, which `write` puts on disk all at once. Get one from `opened`.
 
     With no path it is not `enabled`: it holds nothing, and is never due.
     """
@@ -128,47 +123,31 @@ class Checkpoint:
         """Makes the names that follow those of the next run."""
         self._run += 1
 
-    def store(self, name: str, trees: Sequence[PyTree]) -> None:
-        """Replaces what has this name, or a name under it."""
-        arrays = {}
-        for number, tree in enumerate(trees):
-            leaves = jax.tree.leaves(tree)
-            arrays[f"{number}"] = len(leaves)
-            arrays |= {f"{number}/{index}": leaf for index, leaf in enumerate(leaves)}
-        self.store_named(name, arrays)
-
-    def restore(self, name: str, like: PyTree) -> list[PyTree]:
-        """What was stored, if anything, each with the structure of `like`."""
-        arrays = self.restore_named(name)
-        trees: list[PyTree] = []
-        with self._reading():
-            while (number := f"{len(trees)}") in arrays:
-                leaves = [arrays[f"{number}/{index}"] for index in range(arrays[number])]
-                trees.append(jax.tree.unflatten(jax.tree.structure(like), leaves))
-        return trees
-
-    def store_named(self, name: str, arrays: Mapping[str, Any]) -> None:
-        """`store`, for a dict of arrays whose keys the reader does not know."""
+    def store(self, name: str, tree: PyTree) -> None:
+        """Replaces what has this name, or a name under it, with the arrays of a pytree."""
         if self.enabled:
             prefix = f"run{self._run}/{name}/"
             self._arrays = {key: array for key, array in self._arrays.items() if not key.startswith(prefix)}
-            self._arrays |= {prefix + key: np.array(array, order="C") for key, array in arrays.items()}
+            for path, leaf in jax.tree.leaves_with_path(tree):
+                self._arrays[prefix + _key(path)] = np.array(leaf, order="C")
 
-    def restore_named(self, name: str) -> dict[str, np.ndarray]:
+    def restore(self, name: str, like: PyTree = None) -> PyTree:
+        """What was stored, with the structure of `like`. Without that, a dict of whatever arrays there are."""
         prefix = f"run{self._run}/{name}/"
-        return {
-            key.removeprefix(prefix): array for key, array in self._arrays.items() if key.startswith(prefix)
-        }
+        if like is None:
+            return {key[len(prefix) :]: each for key, each in self._arrays.items() if key.startswith(prefix)}
+        with self._reading():
+            return jax.tree.map_with_path(lambda path, _: self._arrays[prefix + _key(path)], like)
 
     def check_batching(self, batching: Any) -> None:
         """Refuses to carry on a run whose state follows the batches, if they now fall otherwise."""
         if not self.enabled:
             return
         digest = digest_of(hosts.gather(batching) if self._distributed else [batching])
-        if (stored := self.restore_named("position/batching")) and digest not in stored:
+        if (stored := self.restore("position/batching")) and digest not in stored:
             self._refuse("memory budget, devices or processes")
             self.store("position", [])
-        self.store_named("position/batching", {digest: 0})
+        self.store("position/batching", {digest: 0})
 
     def statistics(self, like: PyTree, count: int) -> Iterator[PyTree]:
         """The local statistics that were last written, if any, for each of `count` batches."""
@@ -182,7 +161,7 @@ class Checkpoint:
         return self.enabled and self._agreed(time.monotonic() >= self._due_at)
 
     def mark_due(self) -> None:
-        self._due_at = -math.inf
+        self._due_at = 0.0
 
     def write(self, statistics: Sequence[PyTree] | None = None) -> None:
         """The statistics are written first and under a new name, so that the file always names a whole set."""
@@ -224,12 +203,9 @@ class Checkpoint:
     def _refuse(self, difference: str) -> None:
         """Raises an error or, if the file may be overwritten, warns."""
         problem = f"it is the checkpoint of a fit whose {difference} differed."
-        if not self._kept:
-            raise FileError(f"{self._path}: {problem} {_CURE}")
-        if not self._kept.overwrite:
-            raise FileError(
-                f"{self._path}: {problem} Delete it, or add {called('overwrite')}, to start again."
-            )
+        if not (self._kept and self._kept.overwrite):
+            cure = f"Delete it, or add {called('overwrite')}, to start again." if self._kept else _CURE
+            raise FileError(f"{self._path}: {problem} {cure}")
         note(f"{self._path.name}: {problem} Starting again.")
 
     def _agreed(self, value: Any) -> Any:

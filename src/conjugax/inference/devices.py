@@ -88,11 +88,6 @@ def agreed(value: Any, batches: Batches) -> Any:
     return batches.agreed(value) if isinstance(batches, Dataset) else value
 
 
-def in_job() -> bool:
-    """Whether this process is one of several."""
-    return hosts.count() > 1
-
-
 def check_same_settings(settings: Any, batches: Batches) -> None:
     if is_shared(batches) and len(set(hosts.gather(repr(settings)))) > 1:
         raise ModelError("The processes were given different models or settings. Give them all the same.")

@@ -63,9 +63,9 @@ class AbstractTrainer(abc.ABC):
     def validate(self, state: PyTree, done: int) -> float | None:
         """The score a frame of the validation data, if there are any and it is time to score them."""
 
-    @abc.abstractmethod
     def converged(self, history: Sequence[float], scores: Sequence[float]) -> bool:
         """Whether a run that ends here has converged."""
+        return self.finished(history, scores)
 
     def finished(self, history: Sequence[float], scores: Sequence[float]) -> bool:
         """Whether to stop before `iterations`."""
@@ -82,13 +82,14 @@ class AbstractTrainer(abc.ABC):
     def diagnostics(self, state: PyTree) -> Mapping[str, float]:
         return {}
 
-    @abc.abstractmethod
     def write(self, state: PyTree, checkpoint: Checkpoint) -> None:
         """Stores the state as `position/state`, and writes the checkpoint."""
+        checkpoint.store("position/state", state)
+        checkpoint.write()
 
-    @abc.abstractmethod
     def restore(self, first: PyTree, checkpoint: Checkpoint) -> PyTree:
         """The state that `write` stored, given the one from `init`."""
+        return checkpoint.restore("position/state", first)
 
 
 def run(
@@ -145,16 +146,16 @@ def _check_objective(history: Sequence[float], advice: str) -> None:
 
 
 def _store_run(checkpoint: Checkpoint, name: str, run: Run) -> None:
+    course = np.array(run.history), np.array(run.validation_history), run.converged, len(run.draws)
+    checkpoint.store(f"{name}/course", course)
     checkpoint.store(f"{name}/values", [run.values, *run.draws])
-    checkpoint.store(
-        f"{name}/course", [np.array(run.history), np.array(run.validation_history), run.converged]
-    )
-    checkpoint.store_named(f"{name}/diagnostics", run.diagnostics)
+    checkpoint.store(f"{name}/diagnostics", run.diagnostics)
 
 
 def _restore_run(checkpoint: Checkpoint, name: str, like: Values) -> Run | None:
-    if not (stored := checkpoint.restore(f"{name}/values", like)):
+    if not checkpoint.restore(f"{name}/course"):
         return None
-    history, scores, converged = checkpoint.restore(f"{name}/course", 0)
-    diagnostics = {key: float(each) for key, each in checkpoint.restore_named(f"{name}/diagnostics").items()}
-    return Run(stored[0], history.tolist(), scores.tolist(), bool(converged), stored[1:], diagnostics)
+    history, scores, converged, count = checkpoint.restore(f"{name}/course", (0, 0, 0, 0))
+    values, *draws = checkpoint.restore(f"{name}/values", [like] * (1 + int(count)))
+    diagnostics = {key: float(each) for key, each in checkpoint.restore(f"{name}/diagnostics").items()}
+    return Run(values, history.tolist(), scores.tolist(), bool(converged), draws, diagnostics)

@@ -1,6 +1,5 @@
 """What a method of inference is."""
 
-import abc
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -18,9 +17,9 @@ class Method(eqx.Module):
 
     iterations: eqx.AbstractVar[int | None]
 
-    @abc.abstractmethod
     def objection(self, subject: Any) -> str | None:
         """Why the method cannot fit this energy, or this model with networks, if it cannot."""
+        return None
 
     def planned(self, model: Any, data: Dataset) -> Self:
         """The method with a value for every setting that was left to the model."""

@@ -1,8 +1,9 @@
 """What every model is: a description, a way to start, named parameters and the meaning of the queries."""
 
 import abc
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import ClassVar, Generic, Literal, NoReturn, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, NoReturn, TypeVar
 
 import equinox as eqx
 import jax
@@ -13,20 +14,28 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Needs, Schema
 from conjugax.energy.long_chains import Wanted
 from conjugax.errors import ModelError
-from conjugax.inference.loop import AbstractTrainer
+from conjugax.inference.loop import AbstractTrainer, Values
 from conjugax.inference.method import Method
 from conjugax.models.parameters import Parameter, Params
 from conjugax.runtime.reprs import as_call
 
-Values = Mapping[str, PyTree]
 Frames = Float[Array, "batch time features"]
 Found = TypeVar("Found")
-Purpose = Literal[
-    "training", "sums", "frames"
-]  # many passes; one for sums over the frames; one that answers each
+# Many passes over the data, one that sums over their frames, or one that gives an answer for each frame.
+Purpose = Literal["training", "sums", "frames"]
 Kind = Literal["exact", "bound", "estimate"]
 Query = Callable[..., PyTree]  # of the model, what it inferred from one batch, and any further arguments
 Answers = Iterator[tuple[PyTree, Array]]  # for each batch, with a bound that is finite if inference succeeded
+
+
+class Request(NamedTuple):
+    """A query to put to every batch. It is compiled with the inference, which then pays only for what it uses."""
+
+    query: Query
+    key: PRNGKeyArray
+    samples: int | None = None  # that a model with networks averages over, if not its default
+    later: Wanted | None = "moments"  # what a piece of a long sequence must know of the later pieces
+    arguments: Iterable[tuple | None] = itertools.repeat(())  # the query's, for each batch; None skips it
 
 
 class AbstractModel(eqx.Module, Generic[Found]):
@@ -72,37 +81,13 @@ class AbstractModel(eqx.Module, Generic[Found]):
 
     @abc.abstractmethod
     def trainer(
-        self,
-        method: Method,
-        data: Dataset,
-        validation: Dataset | None,
-        key: PRNGKeyArray,
-        init: Values | None,
+        self, method: Method, data: Dataset, held_out: Dataset | None, key: PRNGKeyArray, init: Values | None
     ) -> AbstractTrainer:
         """What the training loop runs, for a `planned` method. Any exact zeros of `init` stay."""
 
     @abc.abstractmethod
-    def answers(
-        self,
-        query: Query,
-        arguments: Iterable[tuple | None],
-        values: Values,
-        data: Dataset,
-        key: PRNGKeyArray,
-        samples: int | None,
-        later: Wanted | None = "moments",
-    ) -> Answers:
-        """Infers each batch, and puts a query to the result.
-
-        Args:
-            query: it is compiled together with the inference, which then pays only for what it uses.
-            arguments: the query's further ones, for each batch. None skips that batch.
-            values: the model's.
-            data: already `batched`.
-            key: for any draws.
-            samples: how many draws a model with networks averages over, if not its default.
-            later: what a piece of a long sequence must know of the later pieces, if anything.
-        """
+    def answers(self, request: Request, values: Values, data: Dataset) -> Answers:
+        """Infers each batch, and puts a query to the result."""
 
     @abc.abstractmethod
     def completions(self, values: Values, data: Dataset, key: PRNGKeyArray) -> Answers:

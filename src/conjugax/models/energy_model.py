@@ -2,8 +2,8 @@
 
 import abc
 import itertools
-from collections.abc import Iterable, Mapping
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -12,19 +12,16 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
-from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.blocks.zeros import blocks_with_zeros, with_blocks
 from conjugax.energy.energy import Energy, Inferred, check_affine
-from conjugax.energy.long_chains import Wanted
 from conjugax.errors import ModelError
-from conjugax.inference.conjugate.batching import plan_batches
+from conjugax.inference.conjugate.batching import linked, plan_batches
 from conjugax.inference.conjugate.em import EM
-from conjugax.inference.conjugate.linking import linked
 from conjugax.inference.conjugate.method import AbstractConjugateMethod, SweepTrainer
 from conjugax.inference.conjugate.sweep import evaluate, points, settle
 from conjugax.inference.method import Method
-from conjugax.models.base import AbstractModel, Answers, Frames, Kind, Purpose, Query, Values
+from conjugax.models.base import AbstractModel, Answers, Frames, Kind, Purpose, Query, Request, Values
 from conjugax.models.init.guesses import generic_start
 from conjugax.runtime.messages import called
 
@@ -79,30 +76,17 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
         return method.objection(self.energy(schema))
 
     def trainer(
-        self,
-        method: Method,
-        data: Dataset,
-        validation: Dataset | None,
-        key: PRNGKeyArray,
-        init: Values | None,
+        self, method: Method, data: Dataset, held_out: Dataset | None, key: PRNGKeyArray, init: Values | None
     ) -> SweepTrainer:
         assert isinstance(method, AbstractConjugateMethod)
         energy = self.energy(data.schema)
         check_affine(energy, data)
         if init is not None:
             energy = with_blocks(energy, blocks_with_zeros(energy, init))
-        return SweepTrainer(method, energy, data, validation, key)
+        return SweepTrainer(method, energy, data, held_out, key)
 
-    def answers(
-        self,
-        query: Query,
-        arguments: Iterable[tuple | None],
-        values: Values,
-        data: Dataset,
-        key: PRNGKeyArray,
-        samples: int | None,
-        later: Wanted | None = "moments",
-    ) -> Answers:
+    def answers(self, request: Request, values: Values, data: Dataset) -> Answers:
+        query, key, samples, later, arguments = request
         self._refuse("answers without sampling", "samples", samples)
         energy = self.energy(data.schema)
         batches = iter(data)
@@ -111,12 +95,12 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
         for batch, own in zip(batches, arguments, strict=False):
             if own is not None:
                 settled = None if energy.exact else settle(energy, points(energy, values), batch)
-                yield _answer(query, self, energy, values, batch, settled, own)
+                yield self._answer(query, energy, values, batch, settled, own)
 
     def completions(self, values: Values, data: Dataset, key: PRNGKeyArray) -> Answers:
         link_key, key = jax.random.split(key)
         keys = ((jax.random.fold_in(key, index),) for index in itertools.count())
-        return self.answers(_completion, keys, values, data, link_key, None, "sample")
+        return self.answers(Request(_completion, link_key, None, "sample", keys), values, data)
 
     def score(
         self, values: Values, data: Dataset, key: PRNGKeyArray, samples: int | None, estimator: str | None
@@ -126,26 +110,19 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
         energy = self.energy(data.schema)
         return float(evaluate(energy, points(energy, values), data)), "exact" if energy.exact else "bound"
 
+    @eqx.filter_jit
+    def _answer(
+        self, query: Query, energy: Energy, values: Values, batch: Batch, settled: Any, arguments: tuple
+    ) -> tuple[PyTree, Array]:
+        if settled is None:
+            inferred = energy.infer(energy.points(values), batch)
+        else:
+            inferred = Inferred(energy, settled[0], batch, settled[1])
+        return query(self, inferred, *arguments), inferred.bound
+
     def _refuse(self, reason: str, name: str, setting: object) -> None:
         if setting is not None:
             raise ModelError(f"{type(self).__name__} {reason}; leave out {called(name)}.")
-
-
-@eqx.filter_jit
-def _answer(
-    query: Query,
-    model: AbstractEnergyModel,
-    energy: Energy,
-    values: Values,
-    batch: Batch,
-    settled: tuple[Beliefs, Array] | None,
-    arguments: tuple,
-) -> tuple[PyTree, Array]:
-    if settled is None:
-        inferred = energy.infer(energy.points(values), batch)
-    else:
-        inferred = Inferred(energy, settled[0], batch, settled[1])
-    return query(model, inferred, *arguments), inferred.bound
 
 
 def _completion(model: AbstractEnergyModel, inferred: Inferred, key: PRNGKeyArray) -> Frames:

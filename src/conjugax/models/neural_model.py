@@ -1,8 +1,6 @@
 """A model that holds networks, and so learns from minibatches."""
 
 import abc
-import itertools
-from collections.abc import Iterable
 from typing import ClassVar, Protocol, TypeVar
 
 import equinox as eqx
@@ -14,13 +12,11 @@ from conjugax.data.batch import Batch
 from conjugax.data.batching import Cut
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
-from conjugax.energy.long_chains import Wanted
 from conjugax.inference.conjugate.batching import overlapping
-from conjugax.inference.gradient.backprop import Backprop
-from conjugax.inference.gradient.stochastic import AbstractStochastic, Recipe, Scalar
+from conjugax.inference.gradient.stochastic import AbstractStochastic, Backprop, Recipe, Scalar
 from conjugax.inference.gradient.training import MinibatchTrainer
 from conjugax.inference.method import Method
-from conjugax.models.base import AbstractModel, Answers, Kind, Purpose, Query, Values
+from conjugax.models.base import AbstractModel, Answers, Kind, Purpose, Query, Request, Values
 from conjugax.models.parameters import Params
 from conjugax.runtime.settings import check_choice
 
@@ -115,34 +111,21 @@ class AbstractNeuralModel(AbstractModel[Found]):
         return method.objection(self) if isinstance(method, AbstractStochastic) else "it needs an energy"
 
     def trainer(
-        self,
-        method: Method,
-        data: Dataset,
-        validation: Dataset | None,
-        key: PRNGKeyArray,
-        init: Values | None,
+        self, method: Method, data: Dataset, held_out: Dataset | None, key: PRNGKeyArray, init: Values | None
     ) -> MinibatchTrainer:
         assert isinstance(method, AbstractStochastic)
-        return MinibatchTrainer(method, self, data, validation, key)
+        return MinibatchTrainer(method, self, data, held_out, key)
 
-    def answers(
-        self,
-        query: Query,
-        arguments: Iterable[tuple | None],
-        values: Values,
-        data: Dataset,
-        key: PRNGKeyArray,
-        samples: int | None,
-        later: Wanted | None = "moments",
-    ) -> Answers:
+    def answers(self, request: Request, values: Values, data: Dataset) -> Answers:
+        query, key, samples, _, arguments = request
         samples = samples or self.default_samples
         for index, (batch, own) in enumerate(zip(data, arguments, strict=False)):
             if own is not None:
-                yield _answer(query, self, values, batch, jax.random.fold_in(key, index), samples, own)
+                yield self._answer(query, values, batch, jax.random.fold_in(key, index), samples, own)
 
     def completions(self, values: Values, data: Dataset, key: PRNGKeyArray) -> Answers:
         key = jax.random.key(int(jax.random.bits(key, dtype=np.uint32)))
-        return self.answers(type(self).impute, itertools.repeat(()), values, data, key, 1)
+        return self.answers(Request(type(self).impute, key, samples=1), values, data)
 
     def score(
         self, values: Values, data: Dataset, key: PRNGKeyArray, samples: int | None, estimator: str | None
@@ -156,16 +139,9 @@ class AbstractNeuralModel(AbstractModel[Found]):
             total += float(log_likelihood(values, batch, jax.random.fold_in(key, index), estimator, samples))
         return total, kind
 
-
-@eqx.filter_jit
-def _answer(
-    query: Query,
-    model: AbstractNeuralModel,
-    values: Values,
-    batch: Batch,
-    key: PRNGKeyArray,
-    samples: int,
-    arguments: tuple,
-) -> tuple[PyTree, Scalar]:
-    inferred = model.infer(values, batch, key, samples)
-    return query(model, inferred, *arguments), inferred.bound
+    @eqx.filter_jit
+    def _answer(
+        self, query: Query, values: Values, batch: Batch, key: PRNGKeyArray, samples: int, arguments: tuple
+    ) -> tuple[PyTree, Scalar]:
+        inferred = self.infer(values, batch, key, samples)
+        return query(self, inferred, *arguments), inferred.bound

@@ -8,10 +8,9 @@ from typing import Any
 import scipy.sparse
 
 from conjugax.cli._models.data import Data
-from conjugax.data.prepare import for_training
+from conjugax.data.prepare import for_training, for_validation
 from conjugax.data.schema import Needs
 from conjugax.errors import ConjugaxWarning, DataError
-from conjugax.fitting.plan import for_validation
 from conjugax.io._sequences.choice import Choice, Chosen
 from conjugax.io._source import listing
 from conjugax.runtime import hosts

@@ -37,17 +37,11 @@ class EM(AbstractAscent):
 
 
 class Ascent(NamedTuple):
-    """Where a few iterations of EM led. The scores are from before the last update, and are −inf in place of NaN.
+    """Where a few iterations of EM led. The scores are from before the last update, with −inf for NaN."""
 
-    Attributes:
-        state: with the local statistics of each batch.
-        objective: the log likelihood plus the log prior.
-        log_likelihood: that alone, or its bound.
-    """
-
-    state: State
-    objective: float
-    log_likelihood: float
+    state: State  # with the local statistics of each batch
+    objective: float  # the log likelihood plus the log prior
+    log_likelihood: float  # that alone, or its bound
 
 
 def run_em(energy: Energy, state: State, batches: Batches, iterations: int, warm: bool = True) -> Ascent:

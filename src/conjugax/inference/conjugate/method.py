@@ -1,6 +1,7 @@
 """What the methods that sweep over an energy share, and how the training loop runs them."""
 
 import abc
+import dataclasses
 from collections.abc import Sequence
 
 import equinox as eqx
@@ -28,9 +29,6 @@ class AbstractConjugateMethod(Method):
     def __check_init__(self) -> None:
         check_count("iterations", self.iterations)
 
-    def objection(self, energy: Energy) -> str | None:
-        return None
-
     def init(self, energy: Energy, values: Values) -> State:
         return State(points(energy, values))
 
@@ -50,34 +48,27 @@ class AbstractAscent(AbstractConjugateMethod):
         check_positive("tolerance", self.tolerance, or_zero=True)
 
 
+@dataclasses.dataclass
 class SweepTrainer(AbstractTrainer):
     """Takes one iteration in a step, and validates after each. Only an ascent stops early."""
 
+    method: AbstractConjugateMethod
+    energy: Energy
+    data: Dataset
+    validation: Dataset | None
+    key: PRNGKeyArray
     advice = "Pass the data as float64, leave out columns that repeat others, or use a smaller model."
 
-    def __init__(
-        self,
-        method: AbstractConjugateMethod,
-        energy: Energy,
-        data: Dataset,
-        validation: Dataset | None,
-        key: PRNGKeyArray,
-    ) -> None:
-        mesh = None if data.sparse else mesh_of(jax.local_devices())
-        self.data = data.planned(mesh=mesh) if mesh else data
-        self.method = method
-        self.energy = energy
-        self.validation = validation
-        self.key = key
-        self.iterations = method.iterations
-        self.draw_iterations = set(method.draw_iterations())
-        ascends = isinstance(method, AbstractAscent)
+    def __post_init__(self) -> None:
+        if not self.data.sparse and (mesh := mesh_of(jax.local_devices())):
+            self.data = self.data.planned(mesh=mesh)
+        self.iterations = self.method.iterations
+        self.draw_iterations = set(self.method.draw_iterations())
+        ascends = isinstance(self.method, AbstractAscent)
         self.patience = _PATIENCE if ascends else None
-        if not (energy.exact and ascends):  # local statistics and random numbers belong to batches
-            self.batching = (
-                [(spec.shape, len(spec.pieces)) for spec in self.data.specs],
-                self.data.plan.devices,
-            )
+        if not (self.energy.exact and ascends):  # local statistics and random numbers belong to batches
+            shapes = [(spec.shape, len(spec.pieces)) for spec in self.data.specs]
+            self.batching = shapes, self.data.plan.devices
 
     def init(self, values: Values) -> State:
         return self.method.init(self.energy, values)
@@ -102,21 +93,18 @@ class SweepTrainer(AbstractTrainer):
         level = abs(history[-1] - history[-2]) < self.method.tolerance * self.data.total_weight
         return level or super().finished(history, scores)
 
-    def converged(self, history: Sequence[float], scores: Sequence[float]) -> bool:
-        return self.finished(history, scores)
-
     def draws(self, state: State, done: int) -> list[Values]:
         if done - 1 not in self.draw_iterations:
             return []
         return [jax.device_get({name: belief.value for name, belief in state.beliefs.items()})]
 
     def write(self, state: State, checkpoint: Checkpoint) -> None:
-        checkpoint.store("position/state", [(state.beliefs, state.messages)])
+        checkpoint.store("position/state", (state.beliefs, state.messages))
         checkpoint.write(None if self.energy.exact else state.locals)
 
     def restore(self, first: State, checkpoint: Checkpoint) -> State:
         messages = {name: first.beliefs[name].statistics for stage in self.energy.stages for name in stage}
-        ((beliefs, messages),) = checkpoint.restore("position/state", (first.beliefs, messages))
+        beliefs, messages = checkpoint.restore("position/state", (first.beliefs, messages))
         like = eqx.filter_eval_shape(Energy.local_start, self.energy, first.beliefs, self.data.batch(0))
         statistics = SpilledList(self.data.plan.statistics_bytes, checkpoint.statistics(like, len(self.data)))
         return State(beliefs, statistics or None, messages)

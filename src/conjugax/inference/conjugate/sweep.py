@@ -17,7 +17,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.energy.belief import Belief, Beliefs, add
 from conjugax.energy.blocks.parameters import AbstractConjugate
 from conjugax.energy.energy import LOCAL_SWEEPS, Energy, split
-from conjugax.inference.conjugate.linking import linked
+from conjugax.inference.conjugate.batching import linked
 from conjugax.inference.conjugate.optimize import optimize
 from conjugax.inference.devices import Batches, is_shared, over_rows, own_key, summed
 from conjugax.runtime.compiling import light_jit

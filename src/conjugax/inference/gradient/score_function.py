@@ -1,7 +1,7 @@
-"""What the estimators for discrete latent variables share: drawn paths, and their learning signals."""
+"""Gradient estimators for discrete latent variables, from drawn paths and their learning signals. See also `nvil`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, final
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from conjugax.data.batch import Batch
 from conjugax.errors import ModelError
 from conjugax.inference.gradient.stochastic import AbstractGradientAscent, Scalar, Values
-from conjugax.runtime.settings import check_positive
+from conjugax.registry import register
+from conjugax.runtime.settings import check_count, check_positive
 
 Steps = Float[Array, "paths batch time"]
 # Of drawn bits and their logits, which it leaves unchanged but for their gradients.
@@ -78,3 +79,119 @@ def check_discount(discount: float) -> None:
     check_positive("discount", discount, or_zero=True)
     if discount > 1:
         raise ModelError(f"discount must be from 0 to 1, not {discount}.")
+
+
+@final
+@register("leave-one-out")
+class LeaveOneOut(AbstractScoreFunction):
+    """Several paths for each sequence; each one's baseline is the mean signal of the others at the same step.
+
+    Each layer learns from only the terms that its draws can change. The paths share every product with the frames.
+
+    Args:
+        samples: the paths for each sequence.
+        discount: how much the next step's signal counts. 0 is biased; 1 is unbiased, and noisier.
+        normalize: whether to divide the signal by its root mean square, where that is above 1.
+    """
+
+    samples: int = 4
+    discount: float = 0.0
+    normalize: bool = True
+
+    def __check_init__(self) -> None:
+        check_count("samples", self.samples, least=2, most=2**14)
+        check_discount(self.discount)
+
+    def surrogate(
+        self, model: Drawing, values: Values, helpers: None, memory: None, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Scalar, tuple[Scalar, None]]:
+        paths = model.paths(values, batch, key, self.samples)
+        surrogate = paths.log_p
+        for log_q, signal in zip(paths.log_q, jax.lax.stop_gradient(paths.signals), strict=True):
+            signal = discounted(scored(signal, batch), self.discount)
+            signal = (signal - signal.mean(0)) * (self.samples / (self.samples - 1))
+            if self.normalize:
+                signal /= jnp.maximum(1, jnp.sqrt(frame_mean(signal**2, batch)))
+            surrogate += signal * log_q
+        return batch.total(surrogate.mean(0)), (paths.bound(batch), None)
+
+
+@final
+@register("vimco")
+class VIMCO(AbstractScoreFunction):
+    """An unbiased gradient of the importance-weighted bound of `samples` whole paths (Mnih and Rezende 2016).
+
+    One path takes nearly all the weight of a long window, so it does best with a short `window`.
+
+    Args:
+        samples: the paths for each window.
+    """
+
+    samples: int = 4
+
+    def __check_init__(self) -> None:
+        check_count("samples", self.samples, least=2, most=2**10)
+
+    def surrogate(
+        self, model: Drawing, values: Values, helpers: None, memory: None, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Scalar, tuple[Scalar, None]]:
+        paths = model.paths(values, batch, key, self.samples)
+        totals = jax.lax.stop_gradient(scored(paths.log_weights, batch).sum(-1, keepdims=True))
+        others = (totals.sum(0) - totals) / (self.samples - 1)
+        replaced = jnp.where(jnp.eye(self.samples, dtype=bool)[..., None, None], others, totals)
+        signal = jax.nn.logsumexp(totals, 0) - jax.nn.logsumexp(replaced, 1)
+        weights = jax.nn.softmax(totals, 0)
+        surrogate = weights * paths.log_p + (signal - weights) * sum(paths.log_q)
+        return batch.total(surrogate.sum(0)), (paths.bound(batch), None)
+
+
+@final
+@register("wake-sleep")
+class WakeSleep(AbstractScoreFunction):
+    """Fits both networks to `samples` whole paths, weighted by importance: the wake phase of reweighted wake-sleep.
+
+    It moves q towards covering the posterior rather than towards a tight bound (Bornschein and Bengio 2015). Like
+    `VIMCO`, it wants short windows.
+
+    Args:
+        samples: the paths for each window.
+    """
+
+    samples: int = 4
+
+    def __check_init__(self) -> None:
+        check_count("samples", self.samples, least=2, most=2**14)
+
+    def surrogate(
+        self, model: Drawing, values: Values, helpers: None, memory: None, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Scalar, tuple[Scalar, None]]:
+        paths = model.paths(values, batch, key, self.samples)
+        weights = jax.nn.softmax(scored(paths.log_weights, batch).sum(-1, keepdims=True), 0)
+        surrogate = jax.lax.stop_gradient(weights) * (paths.log_p + sum(paths.log_q))
+        return batch.total(surrogate.sum(0)), (paths.bound(batch), None)
+
+
+@final
+@register("straight-through")
+class StraightThrough(AbstractScoreFunction):
+    """One path for each sequence, in which every unit learns from the bound's slope in that unit.
+
+    A score function gives all units one signal, so this is far less noisy. It is biased where the bound is not
+    quadratic in a unit, and it leaves out how a draw moves the recognition network's later draws in its own layer.
+    The weighting is that of Gregor, Danihelka, Mnih, Blundell and Wierstra (2014).
+    """
+
+    def surrogate(
+        self, model: Drawing, values: Values, helpers: None, memory: None, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Scalar, tuple[Scalar, None]]:
+        bound = model.paths(values, batch, key, 1, _relax).bound(batch)
+        return bound, (bound, None)
+
+
+def _relax(bits: Array, logits: Array) -> tuple[Array, Array]:
+    """d E f(h) / d logit = p (1 − p) (f(1) − f(0)), and by the trapezoid rule that is E[f′(h) |h − p| / 2].
+
+    The direct gradient of log q has mean zero, so it is stopped.
+    """
+    fixed = jax.lax.stop_gradient(logits)
+    return bits + jnp.abs(bits - jax.nn.sigmoid(fixed)) / 2 * (logits - fixed), fixed

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, final
 
 import equinox as eqx
 import jax
@@ -17,6 +17,7 @@ from conjugax.errors import ModelError
 from conjugax.inference.gradient import optimizers
 from conjugax.inference.loop import Values
 from conjugax.inference.method import Method
+from conjugax.registry import register
 from conjugax.runtime.settings import check_choice, check_count, check_positive
 
 Scalar = Float[Array, ""]
@@ -170,3 +171,21 @@ class AbstractGradientAscent(AbstractStochastic):
 
     def _optimizer(self, model: Trainable, values: Values) -> optax.GradientTransformation:
         return self.transformation((model.relative_rates(values), 1.0))
+
+
+@final
+@register("backprop")
+class Backprop(AbstractGradientAscent):
+    """Follows the gradient of the model's objective, by back-propagation on minibatches.
+
+    It suits a model whose likelihood is exact, or whose latent variables are reparameterised.
+    """
+
+    def objection(self, model: Any) -> str | None:
+        return None if model.differentiable else model.obstacle
+
+    def surrogate(
+        self, model: Trainable, values: Values, helpers: None, memory: None, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Scalar, tuple[Scalar, PyTree]]:
+        objective = model.objective(values, batch, key)
+        return objective, (objective, None)

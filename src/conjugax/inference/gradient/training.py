@@ -1,5 +1,7 @@
 """How the training loop runs a minibatch method: many updates to a compiled call, in rounds between validations."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -16,7 +18,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.minibatches import Stream, cut, hold_out, rows_of
 from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.devices import divided, mesh_of, replicated, summed, undivided
-from conjugax.inference.gradient.stochastic import AbstractStochastic, Scalar, Trainable
+from conjugax.inference.gradient.stochastic import AbstractStochastic, Trainable
 from conjugax.inference.loop import AbstractTrainer, Run, Values, run
 from conjugax.runtime.messages import called
 
@@ -31,42 +33,40 @@ def train(
     return run(MinibatchTrainer(method, model, data, None, key), values)
 
 
+@dataclasses.dataclass
 class MinibatchTrainer(AbstractTrainer):
     """Runs a `planned` method. With no validation data, it holds some of the training data out.
 
     The result does not depend on the devices: XLA divides each minibatch's rows among those of every process.
     """
 
-    def __init__(
-        self,
-        method: AbstractStochastic,
-        model: Trainable,
-        data: Dataset,
-        validation: Dataset | None,
-        key: PRNGKeyArray,
-    ) -> None:
+    method: AbstractStochastic
+    model: Trainable
+    data: Dataset
+    validation: Dataset | None
+    key: PRNGKeyArray
+
+    def __post_init__(self) -> None:
+        method = self.method
         assert method.iterations and method.batch_size and method.window
-        self.method = method
-        self.model = model
-        self.data = cut(data, method.window, *model.context)
-        self.validation = validation
-        if validation is None:
+        all_frames = self.data.total_weight
+        self.data = cut(self.data, method.window, *self.model.context)
+        if self.validation is None:
             # The same frames in every restart, so that their scores can be compared.
             self.data, self.validation = hold_out(self.data, method.holdout, np.random.default_rng(0))
-        self.start_key, self.update_key, self.validation_key = jax.random.split(key, 3)
+        self.start_key, self.update_key, self.validation_key = jax.random.split(self.key, 3)
         rows = min(method.batch_size, len(self.data.pieces))
-        self.stream = Stream(self.data, rows, jax.random.key_data(key).tolist())
-        self.to_all_frames = self.stream.scale * data.total_weight / self.data.total_weight
-        self.mesh = mesh_of(jax.local_devices() if data.own is None else jax.devices())
+        self.stream = Stream(self.data, rows, jax.random.key_data(self.key).tolist())
+        self.to_all_frames = self.stream.scale * all_frames / self.data.total_weight
+        self.mesh = mesh_of(jax.local_devices() if self.data.own is None else jax.devices())
         self.iterations = method.iterations
         self.round = max(math.ceil(self.iterations / _ROUNDS), _SHORTEST_ROUND)
         self.patience = math.ceil(method.patience * self.iterations / self.round)
         self.advice = f"Lower the {called('learning_rate')}."
 
     def init(self, values: Values) -> PyTree:
-        return self._on_devices(
-            self.method.init(self.model, values, self.start_key, self.data.schema.features)
-        )
+        state = self.method.init(self.model, values, self.start_key, self.data.schema.features)
+        return self._on_devices(state)
 
     def step(self, state: PyTree, done: int) -> tuple[PyTree, list[float]]:
         count = min(self.stream.capacity, self.round - done % self.round, self.iterations - done)
@@ -78,7 +78,7 @@ class MinibatchTrainer(AbstractTrainer):
 
     def estimate(self, state: PyTree) -> Values:
         # A copy, since the next update reuses the state's memory.
-        return jax.tree.map(np.array, jax.device_get(_estimate(self.method, self.model, state)))
+        return jax.tree.map(np.array, jax.device_get(eqx.filter_jit(self.method.estimate)(self.model, state)))
 
     def validate(self, state: PyTree, done: int) -> float | None:
         """The objective a frame, in the user's units. Every round has the same noise, so that rounds compare well."""
@@ -86,9 +86,8 @@ class MinibatchTrainer(AbstractTrainer):
             return None
         values = self.estimate(state)
         keys = jax.random.split(self.validation_key, len(self.validation))
-        parts = (
-            _score(self.model, values, batch, key) for batch, key in zip(self.validation, keys, strict=True)
-        )
+        score = functools.partial(eqx.filter_jit(self.model.validation_score), values)
+        parts = (score(batch, key).astype(float) for batch, key in zip(self.validation, keys, strict=True))
         total = float(summed(parts, self.validation))
         return (total + self.validation.log_jacobian) / self.validation.total_weight
 
@@ -102,12 +101,8 @@ class MinibatchTrainer(AbstractTrainer):
     def diagnostics(self, state: PyTree) -> Mapping[str, float]:
         return self.method.diagnostics(state)
 
-    def write(self, state: PyTree, checkpoint: Checkpoint) -> None:
-        checkpoint.store("position/state", [state])
-        checkpoint.write()
-
     def restore(self, first: PyTree, checkpoint: Checkpoint) -> PyTree:
-        return self._on_devices(*checkpoint.restore("position/state", first))
+        return self._on_devices(super().restore(first, checkpoint))
 
     def _on_devices(self, state: PyTree) -> PyTree:
         return replicated(jax.tree.map(jnp.array, state), self.mesh)
@@ -134,19 +129,8 @@ def _advance(
     def update(index: Array, carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
         state, objectives = carry
         batch = divided(rows_of(updates.pool, rows[index]), mesh)
-        state, objective = method.step(
-            model, state, batch, scale, jax.random.fold_in(key, updates.done + index)
-        )
+        own_key = jax.random.fold_in(key, updates.done + index)
+        state, objective = method.step(model, state, batch, scale, own_key)
         return undivided((state, objectives.at[index].set(objective)), mesh)
 
     return undivided(jax.lax.fori_loop(0, updates.number, update, (state, jnp.zeros(len(rows)))), mesh)
-
-
-@eqx.filter_jit
-def _estimate(method: AbstractStochastic, model: Trainable, state: PyTree) -> Values:
-    return method.estimate(model, state)
-
-
-@eqx.filter_jit
-def _score(model: Trainable, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
-    return model.validation_score(values, batch, key).astype(float)

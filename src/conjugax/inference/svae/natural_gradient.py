@@ -102,14 +102,15 @@ class NaturalGradient(AbstractStochastic):
         return None if hasattr(model, "prior_energy") else "it needs a conjugate prior, as an SVAE has"
 
     def init(self, model: Structured, values: Values, key: PRNGKeyArray, features: int) -> NaturalState:
-        return self._init(
+        return self.first_state(
             model, values, blocks_with_zeros(model.prior_energy(values), values["prior"].blocks)
         )
 
     @eqx.filter_jit
-    def _init(
+    def first_state(
         self, model: Structured, values: Values, restricted: Mapping[str, AbstractGlobal]
     ) -> NaturalState:
+        """The pure part of `init`, given the blocks that hold the zeros of the values."""
         energy = with_blocks(model.prior_energy(values), restricted)
         beliefs = sharp_distributions(energy, values["prior"].blocks)
         conjugate = [name for stage in energy.stages for name in stage]

@@ -19,7 +19,7 @@ from conjugax.data.batching import Piece
 from conjugax.data.dataset import Dataset
 from conjugax.data.minibatches import subsample
 from conjugax.data.sequences import Fragments, Sequences, numbers_of
-from conjugax.inference.gradient.backprop import Backprop
+from conjugax.inference.gradient.stochastic import Backprop
 from conjugax.inference.gradient.training import train
 from conjugax.models.autoencoders.base import AbstractAutoencoder
 from conjugax.models.autoencoders.decoder import Decoder

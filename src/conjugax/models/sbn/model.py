@@ -15,10 +15,8 @@ from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Needs, Schema, Support
 from conjugax.errors import ModelError
-from conjugax.inference.gradient.backprop import Backprop
-from conjugax.inference.gradient.score_function import Paths, Relax
-from conjugax.inference.gradient.stochastic import AbstractStochastic, Recipe, Scalar
-from conjugax.inference.gradient.straight_through import StraightThrough
+from conjugax.inference.gradient.score_function import Paths, Relax, StraightThrough
+from conjugax.inference.gradient.stochastic import AbstractStochastic, Backprop, Recipe, Scalar
 from conjugax.models.base import Frames, Kind, Values
 from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.models.parameters import Parameter, Params
