@@ -32,7 +32,7 @@ from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.settings import check_between, check_fps, check_shape
 
 DEFAULT_SPAN = 160  # millimetres
-_SAMPLES = 60
+_SAMPLES = 60  # frames, spread over the video, from which the background and the animal's size are learned
 _KINECT_V2 = 70.6  # degrees across
 _BLOCK = 256  # frames
 _USUAL_FPS = 30.0  # sets the time scale of the search for the head, where the rate is unknown

@@ -18,7 +18,7 @@ from conjugax.behavior._video._shapes import (
 )
 
 _COAT = 200  # the animal's usual value in a crop
-# As shares of the animal's contrast with the floor:
+# As shares of the animal's contrast with the floor. The outline is past halfway, to leave out most shadows.
 OUTLINE, FAINT, _CHANGED = 0.55, 0.3, 0.2
 
 

@@ -18,7 +18,8 @@ from conjugax.behavior._video._shapes import Ellipse, around, border_of, closed,
 CROP = 64  # pixels a side
 
 _GLANCES_ACROSS = 5  # grid points in the animal's width
-_SMALLEST, _LARGEST, _HELD = 0.3, 1.5, 2.2  # of its usual area
+# Of its usual area: less is no animal; more suggests that a hand touches it; and so much means that it is held.
+_SMALLEST, _LARGEST, _HELD = 0.3, 1.5, 2.2
 _TAIL, _FRINGE = (
     0.17,
     0.08,

@@ -27,7 +27,7 @@ from conjugax.models.init.guesses import (
 _SAMPLE_FRAMES = 4096
 _SWEEPS = 10
 _TRIES = 4  # for each state of each chain
-_MOST_TRIES = 40
+_MOST_TRIES = 40  # at redoing some chains
 _SMOOTHING = (1, 5)  # frames
 
 

@@ -10,7 +10,8 @@ from conjugax.behavior._series import thinned
 from conjugax.report._movies._footage import Footage
 from conjugax.runtime.messages import note
 
-_SAMPLES, _THUMBNAIL = 24, 160
+_SAMPLES = 24  # frames in which the picture is compared with the track
+_THUMBNAIL = 160  # pixels along their longer side
 
 
 class Witness:
