@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from conjugax.io._crops import Crops
+from conjugax.io.video.crops import Crops
 
 FPS = 30
 

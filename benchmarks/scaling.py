@@ -21,7 +21,7 @@ import conjugax as cx
 from benchmarks.syllables import command
 from benchmarks.timing import peak_megabytes, print_header, print_machine, print_row
 from conjugax.errors import ConjugaxWarning
-from conjugax.io._frames import write_depth
+from conjugax.io.video.frames import write_depth
 from conjugax.runtime import hosts
 from conjugax.simulate import bouncing_balls
 from tests.scale import long_sequences

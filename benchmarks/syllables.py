@@ -23,7 +23,7 @@ from benchmarks.cohorts import crops_of
 from benchmarks.timing import print_header, print_machine, print_row
 from conjugax import simulate
 from conjugax.behavior import agreement, segment
-from conjugax.behavior._body import rotate
+from conjugax.behavior.prepare.body import rotate
 from conjugax.errors import ConjugaxWarning
 from conjugax.io import read_poses
 

@@ -20,7 +20,7 @@ from PIL import Image
 from benchmarks.timing import peak_megabytes, print_header, print_machine, print_row
 from conjugax import behavior, io, simulate
 from conjugax.errors import ConjugaxWarning
-from conjugax.io._frames import open_video, video_writer, write_depth
+from conjugax.io.video.frames import open_video, video_writer, write_depth
 
 VIDEO = "video/openfield/m3v1mp4.mp4"
 

@@ -6,7 +6,7 @@ import re
 import typer
 from mkdocs.structure.files import File
 
-from conjugax.cli._app import app
+from conjugax.cli.app import app
 
 
 def on_files(files, config):

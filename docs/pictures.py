@@ -15,7 +15,7 @@ from scipy import signal
 
 import conjugax as cx
 from conjugax import behavior, simulate
-from conjugax.report._compare_figures import STYLE, figures
+from conjugax.report.compare.figures import STYLE, figures
 from tests.manual import pages
 
 FOLDER = Path(__file__).resolve().parent / "guide" / "pictures"

@@ -7,7 +7,7 @@ from sklearn.linear_model import RidgeClassifier
 
 from conjugax import behavior, simulate
 from conjugax.errors import ConjugaxWarning
-from conjugax.io._frames import write_depth
+from conjugax.io.video.frames import write_depth
 from tests.behavior.filming import PLACES, errors, lap
 
 # The camera of the small videos has pixels 2 mm wide on a floor at 640 mm.

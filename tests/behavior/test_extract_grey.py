@@ -5,7 +5,7 @@ import pytest
 
 from conjugax import behavior, io
 from conjugax.errors import ConjugaxWarning, FileError
-from conjugax.io._frames import video_writer
+from conjugax.io.video.frames import video_writer
 from tests.behavior.filming import PLACES, animal, errors, film, lap, save
 
 RUNNING = lap(np.full(80, 2.0))

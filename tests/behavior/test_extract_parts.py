@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from conjugax.behavior._video._heading import _best_signs, looks
-from conjugax.behavior._video._shapes import Ellipse, dilated, heaviest, patched, shrunk
+from conjugax.behavior.video.heading import _best_signs, looks
+from conjugax.behavior.video.shapes import Ellipse, dilated, heaviest, patched, shrunk
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -10,10 +10,8 @@ from sklearn.metrics import f1_score
 from statsmodels.stats.meta_analysis import effectsize_smd
 from statsmodels.stats.multitest import multipletests
 
-from conjugax.behavior._groups import _classifier as classifier
-from conjugax.behavior._groups import _effects as effects
-from conjugax.behavior._groups import _permutation as permutation
-from conjugax.behavior._groups._design import Design
+from conjugax.behavior.groups import classifier, effects, permutation
+from conjugax.behavior.groups.design import Design
 
 TESTER = permutation.Tester(100_000, seed=0)
 DESIGNS = {

@@ -7,8 +7,8 @@ import pytest
 from sklearn import metrics
 
 from conjugax.behavior import agreement, score_labels
-from conjugax.behavior._pairing import Candidate, pair
-from conjugax.behavior._scores import adjusted_rand, mutual_information
+from conjugax.behavior.quality.pairing import Candidate, pair
+from conjugax.behavior.quality.scores import adjusted_rand, mutual_information
 from conjugax.errors import ConjugaxWarning, DataError
 
 

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 from conjugax import behavior, report, simulate
-from conjugax.behavior._groups._study import gather
-from conjugax.behavior._labels import read_labels
+from conjugax.behavior.groups.study import gather
+from conjugax.behavior.quality.labels import read_labels
 from conjugax.errors import DataError
 from conjugax.io import Recording, Timeline, read_poses
-from conjugax.io._labels.read import as_labelled
-from conjugax.io._labels.table import Choice
+from conjugax.io.labels.syllable_files import as_labelled
+from conjugax.io.labels.syllable_tables import Choice
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 

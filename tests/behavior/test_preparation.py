@@ -7,8 +7,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from conjugax import simulate
-from conjugax.behavior._preparation import learn_preparation
-from conjugax.behavior._series import bridge_gaps, quantile
+from conjugax.behavior.prepare.preparation import learn_preparation
+from conjugax.behavior.prepare.series import bridge_gaps, quantile
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io import Recording
 from conjugax.models.keypoints.placement import frozen

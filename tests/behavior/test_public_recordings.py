@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import syllables as benchmark
 from conjugax.behavior import segment
-from conjugax.behavior._preparation import learn_preparation
+from conjugax.behavior.prepare.preparation import learn_preparation
 from conjugax.io import read_poses
 
 

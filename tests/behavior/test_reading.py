@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from conjugax.behavior import segment
-from conjugax.behavior._reading import Reading
+from conjugax.behavior.prepare.reading import Reading
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io import Recording
 

@@ -10,7 +10,7 @@ import pytest
 from sklearn import metrics
 
 from conjugax.behavior import agreement
-from conjugax.behavior._bouts import bouts, smooth_median, transition_counts
+from conjugax.behavior.measures.bouts import bouts, smooth_median, transition_counts
 from conjugax.errors import DataError
 
 

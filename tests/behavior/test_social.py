@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from conjugax.behavior import Segmenter, agreement, segment
-from conjugax.behavior._partners import with_partners
-from conjugax.behavior._track import Track
+from conjugax.behavior.prepare.partners import with_partners
+from conjugax.behavior.prepare.track import Track
 from conjugax.errors import DataError
 from conjugax.io import Timeline
 from tests.behavior.test_segment import OPTIONS, cohort, recordings_of

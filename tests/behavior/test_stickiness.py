@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from conjugax.behavior._stickiness import Round, search_stickiness
+from conjugax.behavior.kinds.stickiness import Round, search_stickiness
 
 STEPS_PER_STATE = 500
 

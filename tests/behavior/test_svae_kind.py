@@ -24,8 +24,8 @@ def pictures():
 @pytest.mark.parametrize("study", [poses, pictures])
 def test_it_finds_the_syllables_and_a_saved_run_labels_alike(study, monkeypatch, tmp_path):
     monkeypatch.setattr("conjugax.models.autoencoders.svae._STRAIGHTENING", 0.05)
-    monkeypatch.setattr("conjugax.behavior._kinds.svae._HELD", 25)
-    monkeypatch.setattr("conjugax.behavior._kinds.svae._FREE", 50)
+    monkeypatch.setattr("conjugax.behavior.kinds.svae._HELD", 25)
+    monkeypatch.setattr("conjugax.behavior.kinds.svae._FREE", 50)
     recordings, truth = study()
     result = segment(recordings, fps=30, kind="svae", num_states=8, check=False)
     assert agreement(list(result.syllables.values()), truth)["nmi"] > 0.45

@@ -10,15 +10,15 @@ from sklearn import metrics
 
 from conjugax import simulate
 from conjugax.behavior import Segmenter, segment
-from conjugax.behavior._checks import check_syllables, flicker, private_syllables
-from conjugax.behavior._clock import Clock
-from conjugax.behavior._kinds.base import Decoded
-from conjugax.behavior._stretch import stretches_of
-from conjugax.behavior._timescale import changepoint_interval
-from conjugax.behavior._trust import fit_again
+from conjugax.behavior.features.clock import Clock
+from conjugax.behavior.features.stretch import stretches_of
+from conjugax.behavior.features.timescale import changepoint_interval
+from conjugax.behavior.kinds.base import Decoded
+from conjugax.behavior.quality.checks import check_syllables, flicker, private_syllables
+from conjugax.behavior.quality.second_fit import fit_again
 from conjugax.errors import ConjugaxWarning
 from conjugax.report import read_run, write_run
-from conjugax.report._trust import checks
+from conjugax.report.run.checks import checks
 from tests.behavior.test_segment import cohort, recordings_of
 
 

@@ -10,11 +10,11 @@ from sklearn.decomposition import PCA
 from benchmarks.cohorts import crops_of
 from conjugax import report, simulate
 from conjugax.behavior import Segmenter, agreement, extract, segment
-from conjugax.behavior._appearance import learn_appearance
-from conjugax.behavior._reading import Reading
-from conjugax.behavior._study import open_study
+from conjugax.behavior.prepare.appearance import learn_appearance
+from conjugax.behavior.prepare.reading import Reading
+from conjugax.behavior.prepare.study import open_study
 from conjugax.errors import ConjugaxWarning, DataError
-from conjugax.io._frames import open_video
+from conjugax.io.video.frames import open_video
 from conjugax.runtime.storage import SpillStore
 from tests.behavior import filming
 from tests.behavior.test_segment import cohort, recordings_of
@@ -58,8 +58,8 @@ def test_its_report_reads_well_in_a_browser(rendered, tmp_path):
 
 def test_a_run_of_video_cuts_its_movies_from_its_own_videos(rendered, tmp_path, monkeypatch):
     """The video shows a bright spot ahead of where the crops say the animal is, and is not named like them."""
-    monkeypatch.setattr("conjugax.report._movies._making.write_skeletons", lambda *_: None)
-    monkeypatch.setattr("conjugax.report._movies._index._write_figures", lambda *_: None)
+    monkeypatch.setattr("conjugax.report.movie.making.write_skeletons", lambda *_: None)
+    monkeypatch.setattr("conjugax.report.movie.index._write_figures", lambda *_: None)
     crops, _, result = rendered
     frames = np.full((900, 48, 480), 700, np.uint16)
     for frame, x in zip(frames, crops[1].centroid[:, 0].astype(int), strict=True):

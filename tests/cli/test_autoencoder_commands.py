@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import conjugax as cx
-from conjugax.cli._models.kinds import candidates
+from conjugax.cli.models.kinds import candidates
 from conjugax.data.schema import Schema
 from conjugax.errors import ConjugaxWarning, FileError
 from tests.cli.running import run, succeed

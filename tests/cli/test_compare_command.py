@@ -11,9 +11,9 @@ import pytest
 
 from benchmarks.cohorts import cohort, paired
 from conjugax.errors import FileError
-from conjugax.report import _compare
-from conjugax.report._folder import changing
-from conjugax.report.fonts import font_file
+from conjugax.report.compare import folder as _compare
+from conjugax.report.folder import changing
+from conjugax.report.plots.fonts import font_file
 from tests.cli.running import run, succeed
 from tests.report import browser
 

@@ -9,8 +9,8 @@ import pytest
 
 from conjugax import io, simulate
 from conjugax.errors import FileError
-from conjugax.io._crops import holds_crops, holds_video, read_crops
-from conjugax.io._frames import open_video, video_writer, write_depth
+from conjugax.io.video.crops import holds_crops, holds_video, read_crops
+from conjugax.io.video.frames import open_video, video_writer, write_depth
 from tests.behavior.filming import animal, film, lap
 from tests.cli.running import run, succeed
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 import typer
 
-from conjugax.cli._app import app
+from conjugax.cli.app import app
 from tests.cli.running import run, succeed
 
 

@@ -15,9 +15,10 @@ import pytest
 import conjugax as cx
 from conjugax import behavior, report
 from conjugax.errors import FileError
-from conjugax.io._poses import read
-from conjugax.report import _compare, _naming
-from conjugax.report._movies import _making
+from conjugax.io.poses import read
+from conjugax.report.compare import folder as _compare
+from conjugax.report.movie import making as _making
+from conjugax.report.run import naming as _naming
 from tests.cli.running import run, succeed
 from tests.report import scene
 
@@ -37,8 +38,8 @@ def quick():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_compare, "figures", lambda _: [])
         patch.setattr(_making, "write_skeletons", lambda *_: None)
-        patch.setattr("conjugax.report._movies._index._write_figures", lambda *_: None)
-        patch.setattr("conjugax.report._page._charts", lambda *_: dict.fromkeys(CHARTS, ""))
+        patch.setattr("conjugax.report.movie.index._write_figures", lambda *_: None)
+        patch.setattr("conjugax.report.run.page._charts", lambda *_: dict.fromkeys(CHARTS, ""))
         yield
 
 

@@ -15,8 +15,8 @@ from hmmlearn.hmm import GaussianHMM
 from sklearn.metrics import adjusted_rand_score
 
 import conjugax as cx
-from conjugax.cli._models.kinds import EMISSIONS, KINDS, candidates, flags_of
-from conjugax.cli._models.methods import METHODS, method_of
+from conjugax.cli.models.kinds import EMISSIONS, KINDS, candidates, flags_of
+from conjugax.cli.models.methods import METHODS, method_of
 from conjugax.fitting import Section
 from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.registry import describe

@@ -10,9 +10,9 @@ import pytest
 
 from conjugax import report
 from conjugax.behavior import Segmenter
-from conjugax.behavior._labels import Labels
+from conjugax.behavior.quality.labels import Labels
 from conjugax.errors import ConjugaxWarning
-from conjugax.report import _compare
+from conjugax.report.compare import folder as _compare
 from tests.cli.running import run, succeed
 from tests.report import scene
 

@@ -17,7 +17,7 @@ PROGRAM = """
 import gc, os, signal, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 from conjugax.cli import main
-from conjugax.cli._app import app
+from conjugax.cli.app import app
 
 @app.command()
 def trial():

@@ -2,7 +2,7 @@ import io
 import re
 import sys
 
-from conjugax.cli import _terminal
+from conjugax.cli import terminal as _terminal
 
 
 def test_a_log_gets_the_time_left_at_the_pace_since_compilation(monkeypatch, capsys):

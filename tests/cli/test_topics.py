@@ -11,7 +11,7 @@ from scipy import special
 
 import conjugax as cx
 from conjugax.errors import DataError
-from conjugax.report._topics import Topics
+from conjugax.report.topic_summary import Topics
 from tests.cli.running import run, succeed
 
 YEARS = np.delete(np.arange(1900, 1962), [13, 40])

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from conjugax import io
-from conjugax.behavior._labels import read_labels as read_annotations
-from conjugax.io._labels.groups import Headings, group_source, read_groups
-from conjugax.io._labels.names import read_names
-from conjugax.io._labels.read import read_labels
-from conjugax.io._labels.table import Choice
+from conjugax.behavior.quality.labels import read_labels as read_annotations
+from conjugax.io.labels.groups import Headings, group_source, read_groups
+from conjugax.io.labels.names import read_names
+from conjugax.io.labels.syllable_files import read_labels
+from conjugax.io.labels.syllable_tables import Choice
 
 _NUMBERS = np.random.default_rng(0).integers(-9999, 9999, (12, 4)).astype(object) / 4
 _NUMBERS[3, 2:] = None

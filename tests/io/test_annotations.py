@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conjugax.behavior._labels import read_labels
+from conjugax.behavior.quality.labels import read_labels
 from conjugax.errors import ConjugaxError, ConjugaxWarning
 from conjugax.io import Timeline
 

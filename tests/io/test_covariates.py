@@ -6,9 +6,9 @@ import pytest
 import scipy.io
 
 from conjugax.errors import FileError
-from conjugax.io._results import Field, Results
-from conjugax.io._sequences.choice import Choice
-from conjugax.io._sequences.read import read_chosen
+from conjugax.io.sequences.choice import Choice
+from conjugax.io.sequences.read import read_chosen
+from conjugax.io.tables.results import Field, Results
 
 VALUES = np.random.default_rng(0).normal(size=(2, 8, 4)).round(3)
 

@@ -11,7 +11,7 @@ import pytest
 
 from conjugax import io
 from conjugax.errors import ConjugaxWarning, FileError
-from conjugax.io._files import find_sources
+from conjugax.io.files import find_sources
 
 
 def find_files(inputs):

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from conjugax.errors import FileError
-from conjugax.io._crops import holds_crops, holds_video
-from conjugax.io._frames import open_video, video_writer, write_depth
+from conjugax.io.video.crops import holds_crops, holds_video
+from conjugax.io.video.frames import open_video, video_writer, write_depth
 
 RANDOM = np.random.default_rng(0)
 # Frame n is a little lighter than the last, and has a white line in column n.

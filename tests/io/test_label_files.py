@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from conjugax.errors import ConjugaxWarning, FileError
-from conjugax.io._labels.groups import Headings, group_source, read_groups
-from conjugax.io._labels.read import read_labels
-from conjugax.io._labels.table import Choice
+from conjugax.io.labels.groups import Headings, group_source, read_groups
+from conjugax.io.labels.syllable_files import read_labels
+from conjugax.io.labels.syllable_tables import Choice
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 

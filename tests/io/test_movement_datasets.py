@@ -6,7 +6,7 @@ import xarray as xr
 
 from conjugax.errors import ConjugaxWarning, FileError
 from conjugax.io import read_poses
-from conjugax.io._poses.movement import is_dataset, recordings_from
+from conjugax.io.poses.movement import is_dataset, recordings_from
 
 RANDOM = np.random.default_rng(0)
 POSITION, CONFIDENCE = RANDOM.uniform(1, 99, (40, 2, 3, 2)), RANDOM.random((40, 3, 2))

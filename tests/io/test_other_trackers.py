@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sleap_io.codecs import dataframe
 
 from conjugax import io
-from conjugax.behavior._checks import check_tracking
-from conjugax.behavior._cleaning import confident_points
-from conjugax.behavior._keypoints import choose_keypoints
-from conjugax.behavior._track import Coverage
+from conjugax.behavior.prepare.cleaning import confident_points
+from conjugax.behavior.prepare.keypoints import choose_keypoints
+from conjugax.behavior.prepare.track import Coverage
+from conjugax.behavior.quality.checks import check_tracking
 from conjugax.errors import ConjugaxWarning, FileError
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")

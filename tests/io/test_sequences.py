@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from conjugax import io
 from conjugax.errors import ConjugaxWarning, DataError, FileError
-from conjugax.io._write import write_arrays, write_table
+from conjugax.io.tables.write import write_arrays, write_table
 
 RNG = np.random.default_rng(3)
 A, B = RNG.normal(size=(30, 2)), RNG.normal(size=(7, 2))

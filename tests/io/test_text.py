@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from conjugax import io
 from conjugax.errors import ConjugaxWarning, FileError
-from conjugax.io._source import Source
-from conjugax.io._text import read_text
+from conjugax.io.source import Source
+from conjugax.io.tables.text import read_text
 
 notes_allowed = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 

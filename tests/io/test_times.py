@@ -9,8 +9,8 @@ import pytest
 
 from conjugax.errors import FileError
 from conjugax.io import Timeline, read_poses
-from conjugax.io._labels.read import read_labels
-from conjugax.io._labels.table import Choice
+from conjugax.io.labels.syllable_files import read_labels
+from conjugax.io.labels.syllable_tables import Choice
 from conjugax.io.timeline import count_frames
 from tests.manual import pages
 

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from conjugax.errors import ConjugaxWarning, FileError
 from conjugax.io import read_sequences
-from conjugax.io._crops import holds_video
-from conjugax.io._frames import open_video
 from conjugax.io.timeline import Timeline
+from conjugax.io.video.crops import holds_video
+from conjugax.io.video.frames import open_video
 from tests.io.recorders import GREYS, azure_kinect, copy, numbers_of, record, set_matrix
 
 DEPTHS = np.uint16(600) + GREYS

@@ -12,7 +12,8 @@ import pytest
 import scipy.io
 
 import conjugax as cx
-from conjugax.report import _compare, _run
+from conjugax.report.compare import folder as _compare
+from conjugax.report.run import folder as _run
 from tests.behavior.filming import animal, film, lap
 from tests.cli.running import succeed
 from tests.manual import pages

@@ -7,7 +7,7 @@ import tomllib
 import typer
 
 import conjugax
-from conjugax.cli._app import app
+from conjugax.cli.app import app
 from tests.manual.pages import ROOT, blocks, lines
 from tests.models.catalogue import CASES
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from conjugax import behavior
 from conjugax.io import Recording
-from conjugax.io._frames import video_writer
+from conjugax.io.video.frames import video_writer
 
 FPS, LENGTH, SIZE, BOUT = 20, 30, (200, 180), 8
 KEYPOINTS = ("nose", "ear a", "ear b", "tail")

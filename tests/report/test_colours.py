@@ -6,7 +6,9 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 
-from conjugax.report import _charts, _compare_figures, plots_panels
+from conjugax.report.compare import figures as _compare_figures
+from conjugax.report.plots import panels as plots_panels
+from conjugax.report.run import charts as _charts
 
 # Machado, Oliveira and Fernandes (2009), at severity 1. They act on linear RGB.
 VISION = {

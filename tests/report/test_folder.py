@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from conjugax.errors import ConjugaxWarning, FileError
-from conjugax.report._folder import Output, changing, listed
+from conjugax.report.folder import Output, changing, listed
 from conjugax.runtime import swap
 
 

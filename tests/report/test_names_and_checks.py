@@ -9,12 +9,13 @@ import pytest
 from matplotlib import font_manager
 
 from conjugax import behavior, report
-from conjugax.behavior._labels import Labels
+from conjugax.behavior.quality.labels import Labels
 from conjugax.errors import ConjugaxWarning
-from conjugax.report import fonts, plots
-from conjugax.report._movies._canvas import legible
-from conjugax.report._summary import summary
-from conjugax.report._trust import checks
+from conjugax.report import plots
+from conjugax.report.movie.canvas import legible
+from conjugax.report.plots import fonts
+from conjugax.report.run.checks import checks
+from conjugax.report.run.summary import summary
 from tests.cli.running import succeed
 from tests.report import scene
 
@@ -29,7 +30,7 @@ def result():
 @pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 @pytest.mark.parametrize("names", [["NA", "None", "null", "nan"], ["1e3", "007", "1.0", "inf"], ["TRUE"] * 4])
 def test_a_name_that_looks_like_a_value_stays_a_name(result, tmp_path, names, monkeypatch):
-    monkeypatch.setattr("conjugax.report._run.write_page", lambda *_: None)
+    monkeypatch.setattr("conjugax.report.run.folder.write_page", lambda *_: None)
     report.write_run(result, tmp_path / "run")
     pd.DataFrame({"syllable": range(4), "name": names}).to_csv(tmp_path / "names.csv", index=False)
     succeed(f"name {tmp_path}/run {tmp_path}/names.csv")

@@ -16,12 +16,12 @@ from scipy.spatial import distance
 from conjugax import behavior, report
 from conjugax.errors import ConjugaxWarning, FileError
 from conjugax.io import read_poses
-from conjugax.io._frames import Video, open_video
-from conjugax.report import _export
-from conjugax.report._movement import trajectories
-from conjugax.report._movies import _making
-from conjugax.report._movies._footage import find_footage
-from conjugax.report._relations import syllable_colours
+from conjugax.io.video.frames import Video, open_video
+from conjugax.report import exports as _export
+from conjugax.report.movie import making as _making
+from conjugax.report.movie.footage import find_footage
+from conjugax.report.run.movement import trajectories
+from conjugax.report.run.relations import syllable_colours
 from tests.cli.running import run, succeed
 from tests.io import recorders
 from tests.report import browser, scene
@@ -57,7 +57,7 @@ def quick(monkeypatch):
         (folder / "blank").touch()
 
     monkeypatch.setattr(_making, "write_skeletons", draw)
-    monkeypatch.setattr("conjugax.report._movies._index._write_figures", draw)
+    monkeypatch.setattr("conjugax.report.movie.index._write_figures", draw)
 
 
 def spot(picture, colour):

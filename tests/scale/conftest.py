@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from conjugax import simulate
-from conjugax.behavior._cohort import write_cohort
+from conjugax.behavior.cohort import write_cohort
 from tests.cli.running import succeed
 from tests.scale.runs import SEGMENT
 

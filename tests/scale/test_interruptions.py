@@ -17,7 +17,8 @@ CHECKPOINT = Path("m.cjx.checkpoint")
 # The command, made to wait for its signal in the middle of the fit.
 PAUSING = """
 import sys, time
-from conjugax.cli import _terminal, main
+from conjugax.cli import main
+from conjugax.cli import terminal as _terminal
 def advance(self, stage, done, total):
     if done == 20:
         print(flush=True)

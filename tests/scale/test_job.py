@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import conjugax as cx
-from conjugax.io._frames import write_depth
+from conjugax.io.video.frames import write_depth
 from conjugax.runtime import hosts
 from tests.cli.running import succeed
 from tests.scale import job

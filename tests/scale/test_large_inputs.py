@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import conjugax as cx
-from conjugax.io import _results
-from conjugax.io._frames import write_depth
-from conjugax.io._sequences.choice import Choice
-from conjugax.io._sequences.read import read_chosen
+from conjugax.io.sequences.choice import Choice
+from conjugax.io.sequences.read import read_chosen
+from conjugax.io.tables import results as _results
+from conjugax.io.video.frames import write_depth
 from conjugax.runtime import storage
 from conjugax.runtime.storage import LazyArray, SpillStore
 from tests.cli.running import succeed

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from conjugax import behavior, load, report
-from conjugax.behavior import _fitter, budget
-from conjugax.behavior._kinds import hidden_markov
-from conjugax.cli import _terminal
+from conjugax.behavior import budget
+from conjugax.behavior.kinds import fitter as _fitter
+from conjugax.behavior.kinds import hidden_markov
+from conjugax.cli import terminal as _terminal
 from tests.cli.running import run, succeed
 from tests.scale.runs import SEGMENT, contents, labels, no_file_beyond
 

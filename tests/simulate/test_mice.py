@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from conjugax import simulate
-from conjugax.behavior._bouts import bouts
+from conjugax.behavior.measures.bouts import bouts
 from conjugax.errors import ModelError
 
 

@@ -1,12 +1,12 @@
 """Behavioural syllables from recordings of animals. See docs/reference/syllables.md."""
 
-from conjugax.behavior._annotation import LabelScores, score_labels
-from conjugax.behavior._groups._compare import Comparison, compare
-from conjugax.behavior._scores import agreement
-from conjugax.behavior._segment import segment
-from conjugax.behavior._segmentation import Segmentation
-from conjugax.behavior._segmenter import Segmenter
-from conjugax.behavior._video import extract
+from conjugax.behavior.groups.compare import Comparison, compare
+from conjugax.behavior.quality.label_scores import LabelScores, score_labels
+from conjugax.behavior.quality.scores import agreement
+from conjugax.behavior.segment import segment
+from conjugax.behavior.segmentation import Segmentation
+from conjugax.behavior.segmenter import Segmenter
+from conjugax.behavior.video import extract
 
 __all__ = [
     "Comparison",

@@ -3,6 +3,6 @@
 Commands import JAX and the file libraries inside their function, so that `--help` answers at once.
 """
 
-from conjugax.cli._main import main
+from conjugax.cli.main import main
 
 __all__ = ["main"]

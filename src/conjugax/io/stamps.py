@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from conjugax.errors import DataError
-from conjugax.io._source import Source
-from conjugax.io._table import Table, fold
+from conjugax.io.source import Source
+from conjugax.io.tables.table import Table, fold
 from conjugax.io.timeline import count_frames
 
 # The seconds in each unit.

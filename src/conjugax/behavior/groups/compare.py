@@ -1,0 +1,253 @@
+"""The comparison of groups, from labels to tables."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from conjugax.behavior.groups.cautions import (
+    check_balance,
+    check_follow_up,
+    check_gaps,
+    check_labels,
+    check_pairing,
+    check_power,
+)
+from conjugax.behavior.groups.measures import measure
+from conjugax.behavior.groups.permutation import Tester
+from conjugax.behavior.groups.roster import Roster, enrol
+from conjugax.behavior.groups.study import gather
+from conjugax.behavior.groups.tables import Tables, unclassified
+from conjugax.behavior.segmentation import Segmentation
+from conjugax.errors import DataError, ModelError
+from conjugax.io.labels.grids import text_of
+from conjugax.io.labels.groups import Groups, Headings, group_source, read_groups
+from conjugax.io.labels.syllable_files import as_labelled, read_labels
+from conjugax.io.labels.syllable_tables import Choice, Labelled
+from conjugax.io.source import report_notes
+from conjugax.runtime import swap
+from conjugax.runtime.messages import keeping, note, some_of
+from conjugax.runtime.progress import Progress, no_progress
+from conjugax.runtime.settings import check_choice, check_count, check_fps, check_positive, check_seed
+
+Labels = str | os.PathLike[str] | Segmentation | Mapping[Any, Any]
+
+TABLES = (
+    *("overall", "usage", "durations", "kinematics", "transitions", "summary"),
+    *("pairs", "trend", "means", "animals", "classifier", "confusion"),
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """How groups of animals differ. Each data frame is the CSV file of its name. See docs/reference/compare.md.
+
+    Attributes:
+        overall: The one test of whether the groups differ at all, and then each measure as a whole.
+        usage: A row for each syllable, with the groups' means and the test.
+        durations: Likewise, for the mean length of a bout.
+        kinematics: Likewise, for speed, turning and size in each syllable.
+        transitions: Likewise, for each change from one syllable to another.
+        summary: Likewise, for measures that take all syllables together.
+        pairs: Effect sizes and follow-up tests for pairs of groups.
+        trend: The test for a rise or a fall over ordered groups.
+        means: Each group's means, with intervals.
+        animals: Each animal's values.
+        classifier: How well an animal's group can be told from its syllables, beside two baselines.
+        confusion: Which groups the classifier mistakes for which.
+        groups: The `recording`, `group` and `animal` of each recording that was compared.
+        notes: The warnings that were given on the way.
+    """
+
+    overall: pd.DataFrame
+    usage: pd.DataFrame
+    durations: pd.DataFrame
+    kinematics: pd.DataFrame
+    transitions: pd.DataFrame
+    summary: pd.DataFrame
+    pairs: pd.DataFrame
+    trend: pd.DataFrame
+    means: pd.DataFrame
+    animals: pd.DataFrame
+    classifier: pd.DataFrame
+    confusion: pd.DataFrame
+    notes: Sequence[str]
+    roster: Roster
+    rates: tuple[float, ...]
+    settings: Mapping[str, Any]
+    labels_path: Path | None
+    table_name: str
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        return self.roster.table
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {', '.join(self.roster.groups)}: overall p = {self.overall['p'].iloc[0]:.2g}>"
+
+
+def compare(
+    syllables: Labels,
+    groups: Groups,
+    *,
+    label_column: str | None = None,
+    fps: float | None = None,
+    recording_column: str | None = None,
+    group_column: str | Iterable[str] = (),
+    animal_column: str | None = None,
+    control: str | None = None,
+    order: str | Iterable[str] = (),
+    usage: str = "time",
+    transitions: str = "total",
+    alpha: float = 0.05,
+    permutations: int = 100_000,
+    classifier: bool = True,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> Comparison:
+    """Tests how groups of animals differ in their syllables, with the animal as the unit.
+
+    See docs/reference/compare.md.
+
+    Args:
+        syllables: A run's folder, a folder or a file of labels, a `Segmentation`, or a mapping from each
+            recording's name to its labels: an array, or a data frame with the columns of a file.
+        groups: A CSV or .xlsx file or a data frame with `recording`, `group` and optionally `animal`, or a
+            mapping from recording to group.
+        label_column: The column that holds the labels.
+        fps: Frames per second. By default it comes from the `time` column; without one, times are in frames.
+        recording_column: The column that names the recordings, if it is not `recording`.
+        group_column: The column that gives the groups, if it is not `group`. Several are combined.
+        animal_column: The column that names the animals, if it is not `animal`.
+        control: The group to set each other group against, in place of comparing every pair.
+        order: Groups from the lowest dose to the highest, to test for a trend; a list, or joined by commas.
+        usage: "time" or "bouts": what a syllable's usage is a share of.
+        transitions: "total" for a share of all the animal's transitions, or "row" for a share of those that
+            leave the same syllable.
+        alpha: The false discovery rate for each measure, and the level of the overall test.
+        permutations: The most relabellings to try in a test. If there are no more than this, it is exact.
+        classifier: Whether to try to tell each animal's group from its behaviour.
+        seed: The same seed and inputs give the same results.
+        progress: Called with a stage's name, the work done and the total.
+    """
+    _check_settings(fps, usage, transitions, alpha, permutations, seed)
+    notes: list[str] = []
+    with keeping(notes):
+        progress("Reading", 0, 1)
+        source = group_source(groups)
+        table = read_groups(groups, source, Headings(recording_column, _listed(group_column), animal_column))
+        report_notes([source])
+        recordings = _read(syllables, Choice(label_column, recording_column), source.path, table["recording"])
+        labelled = {name: bool(each.labels.notna().any()) for name, each in recordings.items()}
+        roster = enrol(table, str(source.path), labelled, _listed(order), control)
+        study = gather(recordings, roster.rows["recordings"].tolist(), fps)
+        check_labels(study)
+        check_pairing(roster)
+        check_balance(roster, study)
+        check_gaps(roster, study)
+        progress("Reading", 1, 1)
+
+    with keeping(notes):
+        progress("Testing", 0, 2)
+        measures, tester = measure(study, usage, transitions), Tester(permutations, seed)
+        tables = Tables(roster, study, measures, tester, alpha)
+        results = tables.tests() | unclassified()
+        progress("Testing", 1, 2)
+        results |= {
+            name: getattr(tables, name)() for name in ("overall", "pairs", "trend", "means", "animals")
+        }
+        check_power(roster, tester, results["usage"], alpha)
+        check_follow_up(roster, tester, results["pairs"], alpha)
+        progress("Testing", 2, 2)
+        if classifier:
+            progress("Classifying", 0, 1)
+            results |= tables.classification()
+            progress("Classifying", 1, 1)
+    settings = {
+        "label_column": label_column,
+        "fps": None if fps is None else float(fps),
+        "recording_column": recording_column,
+        "control": roster.control,
+        "order": list(roster.order),
+        "usage": usage,
+        "transitions": transitions,
+        "alpha": float(alpha),
+        "permutations": int(permutations),
+        "classifier": bool(classifier),
+        "seed": int(seed),
+    }
+    return Comparison(
+        **results,
+        notes=notes,
+        roster=roster,
+        rates=study.rates,
+        settings=settings,
+        labels_path=label_path(syllables).resolve() if isinstance(syllables, str | os.PathLike) else None,
+        table_name=str(source.path),
+    )
+
+
+def label_path(path: str | os.PathLike[str]) -> Path:
+    """Where the labels are: in a run, under `syllables`."""
+    given = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on names like ~a.csv)
+    return given / "syllables" if os.path.isdir(given / "syllables") else given  # noqa: PTH112 (never raises)
+
+
+def run_of(labels: str | os.PathLike[str]) -> Path:
+    """The folder that is a run, if these labels are a run's."""
+    given = Path(os.path.expanduser(labels))  # noqa: PTH111
+    return next((each.parent for each in (given, *given.parents) if each.name == "syllables"), given)
+
+
+def _read(labels: Labels, choice: Choice, group_table: Path, wanted: Iterable[str]) -> dict[str, Labelled]:
+    if isinstance(labels, str | os.PathLike):
+        swap.settle(run_of(labels))
+        return read_labels(
+            label_path(labels), choice, skip=[group_table, *_strays(label_path(labels), wanted)]
+        )
+    if isinstance(labels, Segmentation):
+        return as_labelled({name: labels.frames(name) for name in labels.syllables}, choice)
+    if isinstance(labels, Mapping) and labels:
+        return as_labelled(labels, choice)
+    raise DataError(
+        "syllables must be a path, a Segmentation, or a mapping from each recording's name to its labels, "
+        f"not {'an empty one' if isinstance(labels, Mapping) else type(labels).__name__}."
+    )
+
+
+def _strays(folder: Path, wanted: Iterable[str]) -> list[Path]:
+    """The files that a user keeps among a run's tables, unless the table of groups names them."""
+    try:
+        own = json.loads((folder.parent / "run.json").read_bytes())["recordings"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+    names = {name.casefold().removesuffix(".csv").rpartition("/")[2] for name in (*own, *wanted)}
+    files = sorted(filter(Path.is_file, folder.rglob("[!.]*"))) if folder.name == "syllables" else []
+    strays = [path for path in files if path.name.casefold().removesuffix(".csv") not in names]
+    if strays:
+        note(
+            f"These files in {folder} are not the run's, and are left out: {some_of([each.name for each in strays])}."
+        )
+    return strays
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    parts = names.split(",") if isinstance(names, str) else map(text_of, names)
+    return [name.strip() for name in parts if name.strip()]
+
+
+def _check_settings(
+    fps: float | None, usage: str, transitions: str, alpha: float, permutations: int, seed: int
+) -> None:
+    check_fps(fps)
+    check_choice("--usage", usage, ("time", "bouts"))
+    check_choice("--transitions", transitions, ("total", "row"))
+    check_positive("--alpha", alpha)
+    if alpha >= 1:
+        raise ModelError(f"--alpha must be below 1, such as 0.05, not {alpha:g}.")
+    check_count("--permutations", permutations, least=99, most=10_000_000)
+    check_seed(seed)

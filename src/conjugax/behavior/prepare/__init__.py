@@ -1,0 +1,1 @@
+"""From recordings as trackers write them to tracks that can be compared."""

@@ -1,0 +1,147 @@
+"""A video's crops as a track: an outline that moves as the animal does, and a few numbers for how it looks."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from conjugax.behavior.prepare.body import Body, rotate
+from conjugax.behavior.prepare.reading import origin
+from conjugax.behavior.prepare.series import quantile, spans, thinned
+from conjugax.behavior.prepare.track import Track
+from conjugax.errors import DataError
+from conjugax.io import Timeline
+from conjugax.io.video.crops import Crops
+from conjugax.models.init.arrays import principal_axes
+
+OUTLINE = ("front", "side 1", "back", "side 2")
+_CORNERS = np.array([[0.5, 0], [0, 0.5], [-0.5, 0], [0, -0.5]])
+_SIDE, _COMPONENTS = 40, 32
+_SAMPLE, _CHUNK = 8000, 2048
+_SAME_SCALE = 1.15  # Adult animals of one strain differ by less.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Appearance:
+    """The principal components of a study's crops.
+
+    Attributes:
+        depth: Whether pixels are heights. Grey ones are scaled by each recording's own contrast.
+        size: The height and width of the crops.
+        mean: (h, w) the mean crop, shrunk to at most 40 pixels a side.
+        basis: (N, h, w) orthogonal pictures. The amounts of all of them have a total variance of 1.
+        span: The side of a depth crop in millimetres. A run of format 1 does not know it.
+    """
+
+    depth: bool
+    size: tuple[int, ...]
+    mean: np.ndarray
+    basis: np.ndarray
+    span: float | None = None
+
+    def track(self, crops: Crops, fps: float) -> Track:
+        _require_alike(crops, self.depth, self.size, self.span, "the run's")
+        if self.span is None:
+            self._require_same_scale(crops)
+        length = float(quantile(crops.scalars["length"][crops.present].astype(float), 0.75))
+        absent = ~crops.present[:, None]
+        centre, heading = np.where(absent, np.nan, crops.centroid / length), np.full(len(absent), np.nan)
+        for span in spans(crops.present):
+            heading[span] = np.unwrap(crops.heading[span])
+        points = rotate(_CORNERS * _extent(crops)[:, None] / length, heading) + centre[:, None]
+        missing = np.repeat(absent, len(OUTLINE), 1)
+        return Track(
+            *(Timeline(len(points), fps), length, points, centre, heading, missing, np.zeros_like(missing)),
+            scalars={name: values for name, values in crops.scalars.items() if name != "speed"},
+            appearance=np.where(absent, np.nan, self._amounts(crops)),
+        )
+
+    def pictures(self, amounts: np.ndarray) -> np.ndarray:
+        """The pictures (..., h, w) that have these amounts (..., N) of the components."""
+        return self.mean + np.tensordot(amounts, self.basis, 1)
+
+    def _require_same_scale(self, crops: Crops) -> None:
+        """For want of the run's span, compares how much of a crop the animal fills."""
+        if crops.span is None or not crops.present.any():
+            return
+        ratio = _radius(_sample(crops, 200).mean(0)) / _radius(self.mean)
+        if not 1 / _SAME_SCALE < ratio < _SAME_SCALE:
+            raise DataError(
+                f"{origin(crops)}: the animal is {ratio:.2f} times as large in its crops as in the run's, so the two "
+                f"seem to differ in --span. Extract it with the run's, which is about {crops.span * ratio:.0f}."
+            )
+
+    def _amounts(self, crops: Crops) -> np.ndarray:
+        gain, basis = _gain(crops), self.basis.reshape(len(self.basis), -1)
+        dual = basis.T / np.sum(basis**2, 1)
+        chunks = (crops.pictures[at : at + _CHUNK] for at in range(0, len(crops.present), _CHUNK))
+        parts = [(gain * _shrunk(each) - self.mean).reshape(len(each), -1) @ dual for each in chunks]
+        return np.concatenate(parts, dtype=np.float32)
+
+
+def learn_appearance(videos: Sequence[Crops]) -> tuple[Appearance, Body]:
+    """What the crops have in common, and the usual outline."""
+    first = videos[0]
+    measured = next((each for each in videos if each.span is not None), first)
+    for crops in videos:
+        _require_alike(
+            crops, measured.depth, measured.pictures.shape[1:], measured.span, f"those of {origin(measured)}"
+        )
+    sample = np.concatenate([_gain(each) * _sample(each, -(-_SAMPLE // len(videos))) for each in videos])
+    if len(sample) < 2 or not np.ptp(sample, axis=0).any():
+        raise DataError(f"{origin(first)}: the pictures never change, so there is nothing to segment.")
+    covariance = np.cov(sample.reshape(len(sample), -1), rowvar=False)
+    variances, directions = principal_axes(covariance, _COMPONENTS)
+    basis = (directions.T * np.sqrt(variances.sum())).reshape(-1, *sample.shape[1:])
+
+    extents = np.concatenate([thinned(_extent(each)[each.present], _SAMPLE) for each in videos])
+    shape = _CORNERS * [1, np.median(extents[:, 1] / extents[:, 0])]
+    body = Body(shape, np.full(len(shape), 1 / len(shape)), np.linalg.norm(shape[:, None] - shape, axis=-1))
+    return Appearance(
+        first.depth, first.pictures.shape[1:], sample.mean(0, float), basis, measured.span
+    ), body
+
+
+def _extent(crops: Crops) -> np.ndarray:
+    return np.stack([crops.scalars["length"], crops.scalars["width"]], 1)
+
+
+def _sample(crops: Crops, most: int) -> np.ndarray:
+    return _shrunk(crops.pictures[thinned(np.flatnonzero(crops.present), most)])
+
+
+def _radius(picture: np.ndarray) -> float:
+    """The root mean square distance of a picture's mass from its middle."""
+    rows, columns = (np.arange(side) - (side - 1) / 2 for side in picture.shape)
+    return float(np.sqrt(np.average(rows[:, None] ** 2 + columns**2, weights=picture)))
+
+
+def _gain(crops: Crops) -> float:
+    """Lighting differs between recordings, and would otherwise decide the syllable."""
+    if crops.depth or not crops.present.any():
+        return 1.0
+    return 1 / max(1.0, float(np.median(_sample(crops, 200).max((1, 2)))))
+
+
+def _shrunk(pictures: np.ndarray) -> np.ndarray:
+    step = -(-max(pictures.shape[1:]) // _SIDE)
+    height, width = (side // step for side in pictures.shape[1:])
+    blocks = pictures[:, : height * step, : width * step].reshape(len(pictures), height, step, width, step)
+    return blocks.sum(2, np.float32).sum(-1) / step**2
+
+
+def _require_alike(crops: Crops, depth: bool, size: Sequence[int], span: float | None, others: str) -> None:
+    if crops.depth != depth or tuple(crops.pictures.shape[1:]) != tuple(size):
+        own, usual = (
+            f"{'depth' if is_depth else 'grey'}, {shape[0]} × {shape[1]}"
+            for is_depth, shape in ((crops.depth, crops.pictures.shape[1:]), (depth, size))
+        )
+        raise DataError(
+            f"{origin(crops)}: its crops ({own}) are unlike {others} ({usual}). Segment it separately."
+        )
+    if span is not None and crops.span is not None and not math.isclose(crops.span, span, rel_tol=0.005):
+        raise DataError(
+            f"{origin(crops)}: its crops span {crops.span:g} mm, and {others} span {span:g} mm, so the same pose "
+            f"would look different in each. Extract it again with --span {span:g}."
+        )

@@ -1,0 +1,144 @@
+"""The animal's body: its size, its usual shape, and where it is and which way it faces in each frame."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from conjugax.behavior.prepare.series import is_seen, quantile, thinned
+from conjugax.errors import DataError
+
+_SAMPLE = 2000
+_STRIDE_SECONDS = 0.2
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Body:
+    """A skeleton's usual shape, in body lengths, centred and facing along +x, with the vertical last.
+
+    Attributes:
+        shape: (P, D) positions of the keypoints.
+        weights: (P,) summing to one, and largest for the keypoints that move least against the body.
+        distances: (P, P) usual distances between keypoints. The longest is 1: it defines the body length.
+    """
+
+    shape: np.ndarray
+    weights: np.ndarray
+    distances: np.ndarray
+
+    def length_in(self, points: np.ndarray) -> float:
+        """This body's length in the units of `points` (T, P, D); NaN if no two points are seen together."""
+        return _scale(_distances(points), self.distances)
+
+    def place(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The centre (T, D) and heading (T,) that best lay the shape on each frame's visible points.
+
+        This is weighted Procrustes analysis, where the best planar rotation is the angle of a complex sum.
+        """
+        weights = self.weights * is_seen(points)
+        weights /= np.maximum(weights.sum(1, keepdims=True), np.finfo(float).tiny)
+        points = np.nan_to_num(points)
+        middle, shape_middle = np.einsum("tp,tpd->td", weights, points), weights @ self.shape
+        overlap = _planar(points - middle[:, None]) * _planar(self.shape - shape_middle[:, None]).conj()
+        heading = np.angle(np.sum(weights * overlap, 1))
+        return middle - rotate(shape_middle, heading), heading
+
+
+def rotate(vectors: np.ndarray, angle: np.ndarray | float) -> np.ndarray:
+    """Turns `vectors` (..., D) anticlockwise about the vertical. `angle` matches their leading axes."""
+    angle = np.reshape(angle, np.shape(angle) + (1,) * (vectors.ndim - 1 - np.ndim(angle)))
+    turned = _planar(vectors) * np.exp(1j * angle)
+    return np.concatenate([turned.real[..., None], turned.imag[..., None], vectors[..., 2:]], -1)
+
+
+def egocentric(points: np.ndarray, centre: np.ndarray, heading: np.ndarray) -> np.ndarray:
+    """The points (T, P, D) as seen from the animal."""
+    return rotate(points - centre[:, None], -heading)
+
+
+def vertical_axis(recordings: Iterable[np.ndarray]) -> int:
+    """Which of three coordinates is height: z, unless the animal roams a plane across another one."""
+    centres = [quantile(thinned(points, _SAMPLE), axis=1) for points in recordings]
+    ranges = quantile(np.stack([quantile(centre, 0.95) - quantile(centre, 0.05) for centre in centres]))
+    least, middle, _ = np.argsort(ranges)
+    return int(least) if ranges[least] < ranges[middle] / 3 else 2
+
+
+def learn_body(recordings: Callable[[], Iterable[np.ndarray]], rates: Sequence[float]) -> tuple[Body, bool]:
+    """The body that the recordings (T, P, D) share, and whether its travel showed which end is the front.
+
+    Each call of `recordings` reads them again, so that only one is held at a time.
+    """
+    each = np.stack([_distances(points) for points in recordings()])
+    longest = np.nan_to_num(each).max((1, 2))
+    if not longest.any():
+        raise DataError(
+            "No two keypoints are ever tracked apart in one frame, so there is no body to measure."
+        )
+    # The best-tracked recording sets the scale, and the others are brought to it, whatever their units.
+    best = each[np.argmax([is_seen(points).sum() for points in recordings()] * (longest > 0))]
+    distances = quantile(np.stack([one / _scale(one, best) for one in each]))
+    distances /= np.nanmax(distances)
+
+    def scaled() -> Iterator[np.ndarray]:
+        return (points / _scale(one, distances) for points, one in zip(recordings(), each, strict=True))
+
+    body = _usual_shape(np.concatenate([thinned(points, _SAMPLE).copy() for points in scaled()]), distances)
+    forward, travelled = _forward(body, scaled(), rates)
+    return dataclasses.replace(body, shape=rotate(body.shape, -forward)), travelled
+
+
+def _planar(vectors: np.ndarray) -> np.ndarray:
+    return vectors[..., 0] + 1j * vectors[..., 1]
+
+
+def _distances(points: np.ndarray) -> np.ndarray:
+    # The upper quartile, since an animal that rears or curls up looks shorter than it is.
+    sample = thinned(points[is_seen(points).any(1)], _SAMPLE)
+    rows = [np.linalg.norm(sample - sample[:, [one]], axis=-1) for one in range(points.shape[1])]
+    return np.stack([quantile(row, 0.75) for row in rows])
+
+
+def _scale(distances: np.ndarray, reference: np.ndarray) -> float:
+    both = (distances > 0) & (reference > 0)
+    return float(distances[both].sum() / reference[both].sum()) if both.any() else np.nan
+
+
+def _usual_shape(points: np.ndarray, distances: np.ndarray) -> Body:
+    """Generalised Procrustes analysis with medians, started from a long and often seen pair of keypoints."""
+    seen = is_seen(points).astype(float)
+    front, back = np.unravel_index(np.argmax(np.nan_to_num(distances) * (seen.T @ seen)), distances.shape)
+    points = points[seen.sum(1) >= 2]
+    poses = egocentric(points, points[:, back], np.angle(_planar(points[:, front] - points[:, back])))
+    for _ in range(4):
+        shape = quantile(poses)
+        slack = quantile(np.sum((poses - shape) ** 2, -1))
+        # A tail tip counts for little. The added median keeps any one point from becoming the pivot.
+        weights = np.nan_to_num(1 / (slack + quantile(slack) + 1e-6))
+        weights /= weights.sum()
+        shape = np.nan_to_num(shape)
+        body = Body(shape - weights @ shape, weights, distances)
+        poses = egocentric(points, *body.place(points))
+    return body
+
+
+def _forward(body: Body, recordings: Iterable[np.ndarray], rates: Sequence[float]) -> tuple[float, bool]:
+    """The angle of the body's front. Animals mostly travel head first, so this needs no keypoint's name."""
+    strides = []
+    for points, fps in zip(recordings, rates, strict=True):
+        centre, heading = body.place(points)
+        centre[is_seen(points).sum(1) < 2] = np.nan
+        lag = max(1, round(_STRIDE_SECONDS * fps / 2))
+        strides.append(_planar(centre[2 * lag :] - centre[: -2 * lag]) * np.exp(-1j * heading[lag:-lag]))
+    stride = np.concatenate(strides)
+    stride = stride[np.abs(stride) > 0.05]  # Shorter ones are jitter and fidgeting.
+    travel = np.mean(stride / np.abs(stride)) if len(stride) >= 10 else 0j
+
+    outline = _planar(body.shape)
+    long_axis = np.exp(0.5j * np.angle(np.sum(body.weights * outline**2)))
+    if abs(travel) < 0.15:
+        # Skeletons are customarily listed from the head.
+        return float(np.angle(long_axis * np.copysign(1, (outline[0] / long_axis).real))), False
+    # The long axis is the more exact, but wings or ears can make a body wider than it is long.
+    alignment = np.cos(np.angle(travel / long_axis))
+    return float(np.angle(long_axis * np.sign(alignment) if abs(alignment) > 0.9 else travel)), True

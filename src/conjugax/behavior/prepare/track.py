@@ -1,0 +1,160 @@
+"""A recording made whole: in body lengths, without its outliers, and with its gaps filled."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from conjugax.behavior.prepare.body import Body, egocentric, rotate
+from conjugax.behavior.prepare.series import bridge_gaps, interpolate, is_seen, runs, spans
+from conjugax.io.timeline import LONGEST_BRIDGE, Timeline
+
+_TRAVEL_SECONDS = 0.1
+
+
+class Partner(NamedTuple):
+    """The nearest other animal in each frame, (T,) each.
+
+    Attributes:
+        distance: Between the two centres, in this animal's body lengths.
+        gap: Between their two nearest keypoints, likewise.
+        facing: The cosine of the angle between this animal's heading and the way to the other.
+        faced: The same, from the other's side.
+    """
+
+    distance: np.ndarray
+    gap: np.ndarray
+    facing: np.ndarray
+    faced: np.ndarray
+
+
+class Coverage(NamedTuple):
+    """How much of a track was seen.
+
+    Attributes:
+        present: The number of frames that have an animal.
+        missing: (P,) in how many of those each keypoint was missing.
+        outlying: (P,) likewise, rejected.
+    """
+
+    timeline: Timeline
+    body_length: float
+    present: int
+    missing: np.ndarray
+    outlying: np.ndarray
+
+    @property
+    def fps(self) -> float:
+        return self.timeline.fps
+
+    @property
+    def frames(self) -> int:
+        return self.timeline.length
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Track:
+    """One prepared recording.
+
+    Attributes:
+        timeline: When each of the T frames was taken.
+        body_length: In the recording's units; NaN if the animal is never seen.
+        points: (T, P, D) in body lengths, with the vertical last. A frame is complete, or NaN for no animal.
+        centre: (T, D) in body lengths.
+        heading: (T,) in radians anticlockwise from +x.
+        missing: (T, P) where the tracker gave no position, or doubted it.
+        outlying: (T, P) where its position was rejected.
+        measured: (T, P, D) the tracker's own positions in body lengths, however doubtful; NaN where it gave
+            none. Only a kind that denoises has them.
+        confidence: (T, P) in those, from 0 for no position to 1 for this recording's good points.
+        scalars: Other measures (T,) of each frame, in the recording's units.
+        appearance: (T, N) for video, the amounts of the run's component pictures.
+        partner: For a social run.
+    """
+
+    timeline: Timeline
+    body_length: float
+    points: np.ndarray
+    centre: np.ndarray
+    heading: np.ndarray
+    missing: np.ndarray
+    outlying: np.ndarray
+    measured: np.ndarray | None = None
+    confidence: np.ndarray | None = None
+    scalars: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    appearance: np.ndarray | None = None
+    partner: Partner | None = None
+
+    @property
+    def fps(self) -> float:
+        return self.timeline.fps
+
+    @property
+    def present(self) -> np.ndarray:
+        """The frames (T,) that have an animal."""
+        return is_seen(self.points[:, 0])
+
+    @property
+    def filled(self) -> np.ndarray:
+        """The points (T, P) that were not measured."""
+        return self.missing | self.outlying
+
+    def coverage(self) -> Coverage:
+        present = self.present
+        missing, outlying = self.missing[present].sum(0), self.outlying[present].sum(0)
+        return Coverage(self.timeline, self.body_length, int(present.sum()), missing, outlying)
+
+
+def with_dropped_frames(track: Track, timeline: Timeline) -> Track:
+    """Spreads a video's track over `timeline`. Short gaps are bridged, and longer ones have no animal."""
+    if timeline.dropped is None:
+        return dataclasses.replace(track, timeline=timeline)
+    _, lengths = runs(timeline.dropped)
+    is_lost = timeline.dropped & np.repeat(lengths > LONGEST_BRIDGE * timeline.fps, lengths)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        whole = interpolate(values, timeline.recorded, np.arange(timeline.length)).astype(values.dtype)
+        whole[timeline.recorded] = values
+        whole[is_lost] = np.nan
+        return whole
+
+    missing = timeline.spread(track.missing, True)
+    return Track(
+        timeline,
+        track.body_length,
+        spread(track.points),
+        spread(track.centre),
+        spread(track.heading),
+        missing,
+        np.zeros_like(missing),
+        scalars={name: spread(values) for name, values in track.scalars.items()},
+        appearance=None if track.appearance is None else spread(track.appearance),
+    )
+
+
+def complete(points: np.ndarray, body: Body, fps: float) -> np.ndarray:
+    """Fills the gaps in (T, P, D), and blanks the frames that have too few points to place the body."""
+    points = bridge_gaps(points, longest=int(LONGEST_BRIDGE * fps))
+    count = points.shape[1]
+    points[is_seen(points).sum(1) < max(min(count, 2), count / 4)] = np.nan
+    # Over a long gap a straight line would leave the animal behind, so the point is carried with the body.
+    centre, heading = body.place(points)
+    poses = bridge_gaps(egocentric(points, centre, heading))
+    carried = rotate(np.where(np.isnan(poses), body.shape, poses), heading) + centre[:, None]
+    hidden = ~is_seen(points) & is_seen(points).any(1, keepdims=True)
+    points[hidden] = carried[hidden]
+    return points
+
+
+def follow(points: np.ndarray, body: Body, fps: float) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the continuous heading of completed points. A single point faces the way it travels."""
+    centre, heading = np.full_like(points[:, 0], np.nan), np.full(len(points), np.nan)
+    for span in spans(is_seen(points[:, 0])):
+        centre[span], angle = body.place(points[span])
+        if points.shape[1] == 1:
+            steps = np.diff(centre[span], axis=0, prepend=centre[span][:1])
+            travel = ndimage.gaussian_filter1d(steps, _TRAVEL_SECONDS * fps, axis=0, mode="nearest")
+            angle = np.arctan2(travel[:, 1], travel[:, 0])
+        heading[span] = np.unwrap(angle)
+    return centre, heading

@@ -1,0 +1,1 @@
+"""Evidence for and against a segmentation: checks, a second fit, and scores against people's labels."""

@@ -1,0 +1,162 @@
+"""A user's own labels, paired with recordings and laid on their frames. This is cheap, so it can precede a fit."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conjugax.behavior.quality.pairing import Candidate, names_one_of, pair
+from conjugax.errors import DataError
+from conjugax.io.files import Paths
+from conjugax.io.labels.annotation import BACKGROUND
+from conjugax.io.labels.annotation_files import read_annotations
+from conjugax.io.labels.columns import spelling_key
+from conjugax.io.source import report_notes
+from conjugax.io.tables.table import MISSING
+from conjugax.io.timeline import Timeline
+from conjugax.runtime.messages import note, some_of
+
+_NO_LABEL = {word.casefold() for word in MISSING} | {"unlabelled", "unlabeled"}
+_UNNAMED = "_DEFAULT"  # an annotation tool's placeholder for a bout that was given no name
+_MOST_LABELS = 500
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Labels:
+    """The labels of some recordings.
+
+    Attributes:
+        names: The behaviours, in order.
+        frames: For each labelled recording, each frame's position in `names`, or -1.
+        files: The file of each, if they were read from files.
+    """
+
+    names: tuple[str, ...]
+    frames: Mapping[str, np.ndarray]
+    files: Mapping[str, Path]
+
+
+LabelInputs = Paths | Mapping[str, Any] | Labels
+
+
+def read_labels(
+    labels: LabelInputs,
+    timelines: Mapping[str, Timeline],
+    sources: Mapping[str, Path | None] | None = None,
+) -> Labels:
+    """Reads annotations and checks them against the recordings.
+
+    Args:
+        labels: Files, folders or globs; or each recording's labels by its name, one for each frame.
+        timelines: When each recording's frames were taken.
+        sources: Each recording's file. The tracks of one file may share an annotation. Where no file is
+            known, recordings of one length are taken to be such tracks.
+    """
+    if isinstance(labels, Labels):
+        return labels
+    if isinstance(labels, Mapping):
+        return _numbered({name: [_given(name, values, timelines)] for name, values in labels.items()}, {})
+
+    annotations = read_annotations(labels, names_one_of(timelines))
+    candidates = [Candidate(each.source.path, each.titles) for each in annotations]
+    pairing = pair(
+        {name: (sources or {}).get(name) or each.length for name, each in timelines.items()}, candidates
+    )
+    if pairing.doubts:
+        raise DataError(f"{pairing.doubts[0]} Give each recording one file of labels, named after it.")
+    spare = [
+        each.titles[0] for number, each in enumerate(candidates) if number not in pairing.chosen.values()
+    ]
+    if not pairing.chosen:
+        example = Path(next(iter(timelines))).name
+        raise DataError(
+            f"No labels ({some_of(spare)}) are named like a recording ({some_of(list(timelines))}). "
+            f"Start each file's name with its recording's, as in {example}_labels.csv."
+        )
+    if spare:
+        note(f"These labels match no recording by name, and are not scored: {some_of(spare)}.")
+    paired = {name: annotations[number] for name, number in pairing.chosen.items()}
+    for name in pairing.guessed:
+        paired[name].source.note(f"it is taken to label {name}, although their names differ.")
+    frames = {
+        name: [rater.per_frame(name, timelines[name]) for rater in each.raters]
+        for name, each in paired.items()
+    }
+    report_notes({each.source.path: each.source for each in paired.values()}.values())
+    files = {name: each.source.path for name, each in paired.items()}
+    return _numbered(frames, files)
+
+
+def _given(name: str, values: Any, timelines: Mapping[str, Timeline]) -> np.ndarray:
+    if name not in timelines:
+        raise DataError(f"There are labels for {name!r}, but the recordings are {some_of(list(timelines))}.")
+    timeline = timelines[name]
+    if np.shape(values) == timeline.recorded.shape:
+        values = np.asarray(values, object)[timeline.latest]
+    if np.shape(values) != (timeline.length,):
+        raise DataError(
+            f"The labels of {name} have the shape {np.shape(values)}, but it has {len(timeline.numbered):,} frames. "
+            "Give one label for each frame, with None or -1 for no label."
+        )
+    codes, distinct = pd.factorize(np.asarray(values, object))
+    return np.array([*map(_as_name, distinct), None], object)[codes]
+
+
+def _as_name(value: Any) -> str | None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return str(value).strip()
+    return None if value < 0 else f"{value:.15g}"
+
+
+def _numbered(frames: Mapping[str, list[np.ndarray]], files: Mapping[str, Path]) -> Labels:
+    """Numbers the behaviours alike in every recording, however they are typed, and joins each one's raters."""
+    factors = {name: [pd.factorize(rater) for rater in raters] for name, raters in frames.items()}
+    typed = dict.fromkeys(label for raters in factors.values() for _, found in raters for label in found)
+    keys = {
+        label: spelling_key(label)
+        for label in typed
+        if spelling_key(label) not in _NO_LABEL and label != _UNNAMED
+    }
+    spelling = {key: label for label, key in reversed(keys.items()) if label != BACKGROUND}
+    order = sorted(spelling, key=lambda key: (not key.isdecimal(), int(key) if key.isdecimal() else 0, key))
+    if BACKGROUND in keys and spelling:
+        behaviours = [label for key, label in spelling.items() if not key.startswith("not ")]
+        rest = f"not {behaviours[0]}" if len(behaviours) == 1 else "other"
+        keys[BACKGROUND] = spelling_key(rest)
+        if spelling_key(rest) not in spelling:
+            spelling[spelling_key(rest)] = rest
+            order.append(spelling_key(rest))
+        note(f"The scored time in which no behaviour is marked counts as {rest!r}.")
+    names = [spelling[key] for key in order]
+    if not 2 <= len(names) <= _MOST_LABELS:
+        raise DataError(
+            f"Scoring needs from 2 to {_MOST_LABELS} different labels, but "
+            f"{some_of([str(path) for path in dict.fromkeys(files.values())]) or 'the mapping'} has {len(names):,}"
+            f" ({some_of(names) or 'none'}). Check the column of labels; empty cells and `na` are no label."
+        )
+    position = {label: order.index(key) for label, key in keys.items()}
+    votes = {
+        name: np.stack(
+            [np.array([*(position.get(label, -1) for label in found), -1])[codes] for codes, found in raters]
+        )
+        for name, raters in factors.items()
+    }
+    numbered = {name: _majority(each) for name, each in votes.items()}
+    if shared := [name for name, each in votes.items() if len(each) > 1]:
+        split = np.concatenate([numbered[name][votes[name].max(0) >= 0] < 0 for name in shared])
+        note(
+            f"Several raters scored {some_of(shared)}. Each frame has the label that most of them gave it, and "
+            f"the {split.sum():,} of {len(split):,} frames with no majority are not scored."
+        )
+    return Labels(tuple(names), numbered, files)
+
+
+def _majority(votes: np.ndarray) -> np.ndarray:
+    """Of votes [rater, frame], the label that over half of a frame's raters gave it, or -1."""
+    cast = votes >= 0
+    support = ((votes[:, None] == votes) & cast).sum(1)
+    return np.where(2 * support > cast.sum(0), votes, -1).max(0)

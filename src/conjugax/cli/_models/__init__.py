@@ -1,1 +1,0 @@
-"""What `fit` and the queries are made of."""

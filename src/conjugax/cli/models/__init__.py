@@ -1,0 +1,1 @@
+"""The commands that fit a model to any sequences, and that query it."""

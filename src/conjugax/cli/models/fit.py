@@ -1,0 +1,189 @@
+"""`conjugax fit`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from conjugax.cli.models.kinds import EMISSIONS, KINDS, NETWORKS, SIZES, candidates, flag, flags_of
+from conjugax.cli.models.methods import METHODS, method_of
+from conjugax.cli.models.options import Columns, Files, Inputs, Noise, Plot, Variable
+from conjugax.cli.options import Quiet, Seed, one_of, picture_shape, whole_numbers
+from conjugax.cli.outputs import check_outputs
+from conjugax.cli.scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
+from conjugax.cli.terminal import show, tell
+
+# \b keeps the help's lines apart.
+KINDS_HELP = "\b\nKinds:\n" + "\n".join(
+    f"  {name:<20}{kind.summary}\n{'':<24}{' '.join(map(flag, flags_of(name)))}"
+    for name, kind in KINDS.items()
+)
+
+
+def fit(
+    kind: Annotated[
+        str,
+        typer.Argument(
+            metavar="KIND", autocompletion=lambda: list(KINDS), help="The kind of model; see the list below."
+        ),
+    ],
+    files: Files,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")],
+    states: Annotated[
+        str | None, typer.Option(metavar="N[,N...]", help="States, components or topics. A list is compared.")
+    ] = None,
+    latent_dim: Annotated[
+        str | None, typer.Option(metavar="N[,N...]", help="Continuous latent dimensions. A list is compared.")
+    ] = None,
+    hidden: Annotated[
+        str | None,
+        typer.Option(metavar="N,N,...", help="Sizes of hidden layers, bottom first."),
+    ] = None,
+    lags: Annotated[
+        int | None, typer.Option(metavar="N", help="Earlier frames that a frame depends on.")
+    ] = None,
+    neighbors: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Frames on each side that a CRF's network also sees."),
+    ] = None,
+    observations: Annotated[str | None, one_of(EMISSIONS, "What a cell holds")] = None,
+    within_frame: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Let a binary cell see those before it, through N more units."),
+    ] = None,
+    transition: Annotated[
+        str | None, one_of(("plain", "sticky", "sticky-hdp"), "The prior on switches")
+    ] = None,
+    chains: Annotated[int | None, typer.Option(min=1, metavar="N", help="Chains of a factorial HMM.")] = None,
+    split: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="The first N columns are one view, the rest the other."),
+    ] = None,
+    sparse: Annotated[bool, typer.Option("--sparse", help="Shrink needless loadings to zero.")] = False,
+    network: Annotated[str | None, one_of(NETWORKS, "The encoder and the decoder")] = None,
+    inference: Annotated[
+        str | None, one_of(("frames", "pairs", "recurrent", "tridiagonal"), "What the encoder reads")
+    ] = None,
+    shape: Annotated[
+        str | None,
+        typer.Option(metavar="H,W", help="Frames are pictures of this size; a video is resized to it."),
+    ] = None,
+    variable: Variable = None,
+    columns: Columns = None,
+    inputs: Inputs = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column or variable of known states.")
+    ] = None,
+    noise: Noise = None,
+    steps_per_beat: Annotated[
+        int | None,
+        typer.Option(min=1, max=96, metavar="N", help="Frames in a quarter note of a tune.  [default: 4]"),
+    ] = None,
+    validation: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Held-out data. The fit stops when their score stops rising."),
+    ] = None,
+    validation_variable: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Their variable, in those files or else in FILES.")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Where to keep progress.  [default: the model file's name and .checkpoint]"
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the model file, and the checkpoint of any other fit.")
+    ] = False,
+    method: Annotated[str | None, one_of(METHODS, "In place of the kind's own")] = None,
+    iterations: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most iterations.")] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(metavar="RATE", help="The largest step size, for a model with networks.")
+    ] = None,
+    restarts: Annotated[int, typer.Option(min=1, metavar="N", help="Initialisations to try.")] = 1,
+    folds: Annotated[
+        int | None, typer.Option(min=2, metavar="N", help="Held-out folds, to compare sizes.  [default: 4]")
+    ] = None,
+    keep_outliers: Annotated[
+        bool, typer.Option("--keep-outliers", help="Fit gross outliers, rather than treat them as missing.")
+    ] = False,
+    plot: Plot = None,
+    memory: Memory = None,
+    coordinator: Coordinator = None,
+    num_processes: NumProcesses = None,
+    process_id: ProcessId = None,
+    seed: Seed = 0,
+    quiet: Quiet = False,
+) -> None:
+    """Fit a model to sequences, and save it. If it is interrupted, the same command resumes."""
+    from conjugax.cli.models.checks import check_flags, check_frames, check_labels, count_labels
+    from conjugax.cli.models.data import Data, check_roles, listed
+    from conjugax.cli.models.output_lock import claimed
+    from conjugax.cli.models.summary import describe
+    from conjugax.cli.models.training import train, with_layout
+    from conjugax.cli.models.validation import read_validation
+    from conjugax.io.sequences.choice import Choice
+    from conjugax.runtime import hosts
+
+    with job(coordinator, num_processes, process_id), contextlib.ExitStack() as stack:
+        sizes = {
+            "states": whole_numbers(states, "--states"),
+            "latent_dim": whole_numbers(latent_dim, "--latent-dim"),
+        }
+        settings = {"hidden": whole_numbers(hidden, "--hidden"), "lags": lags, "observations": observations}
+        settings |= {"transition": transition, "chains": chains, "split": split, "sparse": sparse or None}
+        settings |= {"neighbors": neighbors, "within_frame": within_frame}
+        settings |= {"network": network, "inference": inference}
+        models = candidates(kind, {**sizes, **settings})
+        model = next(iter(models.values()))
+        fitting_method = method_of(model, method, iterations, learning_rate)
+        roles = listed(columns=columns, inputs=inputs, labels=labels, noise=noise)
+        choice = Choice(
+            variable,
+            roles.pop("columns", None),
+            roles,
+            steps_per_beat=steps_per_beat,
+            shape=picture_shape(shape),
+        )
+        check_roles(model.needs, roles, kind)
+        check_flags(kind, model.needs, len(models) > 1, labels, folds)
+
+        kept = stack.enter_context(claimed(output, plot, checkpoint, overwrite))
+        data, held_out = Data.read_share(files, choice, memory), None
+        check_frames(data, choice, model.needs.support, observations)
+        if model.needs.conditional and states is None:
+            sizes["states"] = (count_labels(data),)
+            with data.naming_files():
+                models = candidates(kind, {**sizes, **settings})
+                (model,) = models.values()
+        if labels is not None:
+            check_labels(data, model.needs.num_labels)
+        if validation or validation_variable is not None:
+            held_out = read_validation(validation or files, validation_variable, data, choice, model.needs)
+        check_outputs([output, plot, kept.path], data.files + (held_out.files if held_out else []))
+        for size in flags_of(kind):
+            if size in sizes and sizes[size] is None and hosts.is_first():
+                tell(
+                    f"Note: {flag(size)} is {SIZES[size]} by default. Give a list, such as 2,3,4, to compare sizes."
+                )
+
+        options = {
+            "method": fitting_method,
+            "seed": seed,
+            "restarts": restarts,
+            "memory": memory,
+            "checkpoint": kept,
+        }
+        name, fitted, comparison = train(models, data, held_out, folds or 4, keep_outliers, options, quiet)
+        fitted = with_layout(fitted, data, choice)
+        lines = describe(f"{kind} {name}".strip(), fitted, data)
+        if hosts.is_first():
+            if plot is not None:
+                from conjugax.report import plots
+
+                plots.save(plots.training(fitted), plot)
+            fitted.save(output)
+            for line in comparison:
+                typer.echo(line)
+            show({**lines, "Saved": output})

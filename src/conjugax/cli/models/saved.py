@@ -1,0 +1,116 @@
+"""What every query starts with: a saved model, and files read as its fit read them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Self
+
+from conjugax.cli.models.data import Data, check_roles, listed
+from conjugax.cli.models.layout import Layout, Names
+from conjugax.cli.terminal import tell
+from conjugax.errors import DataError, ModelError
+from conjugax.fitting import Fitted, load
+from conjugax.io.midi import STEPS_PER_BEAT
+from conjugax.io.sequences.choice import Choice
+from conjugax.io.source import listing
+from conjugax.runtime.memory import Memory
+
+
+@dataclasses.dataclass(frozen=True)
+class Saved:
+    path: Path
+    fitted: Fitted
+    layout: Layout
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        fitted = load(path)
+        if "preparation" in fitted.sections:
+            tell(
+                f"Note: {path} models the features that `segment` makes. To label poses, use `conjugax apply`."
+            )
+        return cls(path, fitted, Layout.of(fitted, path))
+
+    @property
+    def headings(self) -> list[str]:
+        numbers = self.layout.numbers or range(1, self.fitted.schema.features + 1)
+        return list(self.fitted.columns or (f"column{number}" for number in numbers))
+
+    @property
+    def picture(self) -> tuple[int, ...] | None:
+        """The shape of a frame, if it is one."""
+        return self.fitted.schema.image or self.layout.picture
+
+    def read(
+        self,
+        files: list[str],
+        variable: str | None,
+        columns: str | None,
+        inputs: str | None,
+        noise: str | None,
+        labels: Names = None,
+        memory: Memory = None,
+    ) -> Data:
+        """The flags that are given override what the model file says. Labels are read only if they are named."""
+        schema, given = self.fitted.schema, listed(columns=columns, inputs=inputs, noise=noise)
+        wanted = given.pop("columns", schema.columns or self.layout.numbers)
+        usual = {"inputs": self._inputs, "noise": self.layout.noise, "labels": labels}
+        roles = {role: names for role, names in usual.items() if names} | given
+        check_roles(self.fitted.model.needs, roles, str(self.path))
+        if schema.inputs and "inputs" not in roles:
+            raise ModelError(f"{self.path} needs inputs. Name their columns or their variable with --inputs.")
+        choice = Choice(
+            variable, wanted, roles, self.layout.variable, self.layout.steps_per_beat, self.picture
+        )
+        data = Data.read(files, choice, schema.columns, memory)
+        if self.layout.steps_per_beat is None and any(each.bpm for each in data.sequences):
+            tell(
+                f"Note: {self.path} does not know how long a frame is, so tunes are read at {STEPS_PER_BEAT} steps "
+                "a beat. If it was fitted on others, fit it with --steps-per-beat."
+            )
+        if (width := data.sequences[0].values.shape[1]) != schema.features:
+            raise DataError(
+                f"{listing(data.files)}: it gives {width} columns, and {self.path} was fitted on "
+                f"{schema.features}. Choose that many with --columns."
+            )
+        return data.labelled_as(self.layout.state_names) if labels else data
+
+    def scored_labels(self, labels: str | None) -> Names:
+        """Where the labels are that the model scores, if it is one that does."""
+        if not self.fitted.model.needs.conditional:
+            if labels is not None:
+                raise ModelError(
+                    f"--labels does not apply to {self.path}, which scores frames. Leave it out."
+                )
+            return None
+        if names := listed(labels=labels).get("labels", self.layout.labels):
+            return names
+        raise ModelError(f"{self.path} scores labels. Name their column or their variable with --labels.")
+
+    def new_inputs(self, files: list[str] | None, steps: int | None, default: int) -> tuple[Data | None, int]:
+        """The inputs of frames that are yet to be drawn, if the model has any, and how many frames to draw."""
+        if bool(files) != bool(width := self.fitted.schema.inputs):
+            raise ModelError(
+                f"{self.path} needs inputs. Give a file of them, one row a frame, with --inputs-from."
+                if width
+                else f"--inputs-from does not apply to {self.path}, which has no inputs. Leave it out."
+            )
+        if not files:
+            return None, steps or default
+        names = self._inputs or ()
+        if self.fitted.schema.input_columns or (names and all(map(str.isdecimal, names))):
+            choice = Choice(columns=names, usual_variable=self.layout.variable)
+        else:
+            choice = Choice(usual_variable=names[0] if len(names) == 1 else None)
+        data = Data.read(files, choice)
+        steps = steps or data.sequences[0].values.shape[0]
+        for each in data.sequences:
+            if each.values.shape[0] < steps or each.values.shape[1] != width:
+                raise DataError(
+                    f"{each.source}: it has {each.values.shape[0]} rows of {each.values.shape[1]} inputs, and "
+                    f"{steps} rows of {width} are needed. Give a row of every input for each step."
+                )
+        return data, steps
+
+    @property
+    def _inputs(self) -> Names:
+        return self.layout.inputs or self.fitted.schema.input_columns

@@ -1,0 +1,1 @@
+"""The commands that take recordings to syllables, and on to comparisons."""

@@ -1,1 +1,0 @@
-"""People's annotations of behaviour, to score syllables against."""

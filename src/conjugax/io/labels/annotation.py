@@ -1,0 +1,304 @@
+"""A user's labels for one recording, and how they fall on its frames."""
+
+import abc
+import dataclasses
+import re
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from conjugax.io.source import OtherContentError, Source
+from conjugax.io.tables.table import fold
+from conjugax.io.timeline import Timeline
+
+Unit = Literal["frames", "seconds", "unstated"]
+
+# The label of a frame that was scored and shows none of the behaviours. That of an unknown frame is None.
+BACKGROUND = "(background)"
+
+# Annotation tools and trackers often disagree about the last frame or two of one video.
+_SLACK_FRAMES = 2
+# Bouts that fill all but this share of the scored time leave only the pauses between two keys.
+_SLACK_SHARE = 0.02
+# A wrong --fps could make labels up to this many times as long as their recording.
+_WRONG_RATE = 4
+_UNLIKELY = 1e-3
+_MARKER = re.compile(r"((trial|session|test|scoring)_?)?(start|end|start_?(end|stop))")
+
+
+class NotLabelsError(OtherContentError):
+    """The file surely holds something else, such as poses, so it is passed over in a folder without a note."""
+
+    def __init__(self, source: Source, cause: str) -> None:
+        super().__init__(f"{source.path}: {cause} Give a table of labels.")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class AbstractAnnotation(abc.ABC):
+    """The rows that one rater wrote for one recording.
+
+    Attributes:
+        labels: (N,) the behaviour in each row, or None.
+        start: (N,) when each row begins.
+        unit: That of `start`.
+    """
+
+    source: Source
+    labels: np.ndarray
+    start: np.ndarray
+    unit: Unit
+
+    @abc.abstractmethod
+    def per_frame(self, recording: str, timeline: Timeline) -> np.ndarray:
+        """The behaviour (T,) in each of the recording's frames, or `BACKGROUND`, or None if it is unknown."""
+
+    def _in_seconds(self, times: np.ndarray, timeline: Timeline) -> bool:
+        if self.unit != "unstated":
+            return self.unit == "seconds"
+        if (times % 1).any():
+            return True
+        # As frames, numbers this small would all fall in the first 1/fps of the recording.
+        in_seconds = times.max() <= timeline.duration + 1 or _overhang(times, timeline) <= 1
+        self.source.note(
+            f"its times are whole numbers with no unit, and are read as {'seconds' if in_seconds else 'frames'}"
+            ", which fits the recording. To be sure, add `(s)` or `frame` to the columns' names."
+        )
+        return bool(in_seconds)
+
+    def _origin(self, times: np.ndarray, timeline: Timeline) -> float:
+        """What to add to these seconds to put them on the recording's clock: nothing, unless they do not fit it."""
+        if _overhang(times, timeline) <= _overhang(times + timeline.start, timeline) + 1:
+            return 0.0
+        self.source.note(
+            "its times do not fit the recording's timestamps, so they count from its first frame."
+        )
+        return timeline.start
+
+    def _paint(self, first: np.ndarray, after: np.ndarray, labels: np.ndarray, length: int) -> np.ndarray:
+        """Gives each row's label to the frames [first, after). A frame with two behaviours gets none."""
+        codes, names = pd.factorize(labels)
+        first, after = (np.clip(np.round(edge), 0, length).astype(int)[codes >= 0] for edge in (first, after))
+        changes = np.zeros((length + 1, len(names) + 1), np.int32)
+        np.add.at(changes, (first, codes[codes >= 0]), 1)
+        np.add.at(changes, (after, codes[codes >= 0]), -1)
+        return sole_behaviour(self.source, changes.cumsum(0)[:-1] > 0, [*names, None])
+
+    def _check_end(self, end: float, slack: float, recording: str, length: int, fps: float) -> None:
+        if end > length + slack:
+            raise self.source.error(
+                f"its labels run to frame {end:,.0f} ({end / fps:.1f} s), but the recording {recording} has "
+                f"{length:,} frames ({length / fps:.1f} s at {fps:g} a second). Check --fps, and that the two "
+                "are of one video."
+            )
+
+
+class Annotation(NamedTuple):
+    """What a file says of one recording.
+
+    Attributes:
+        titles: What the recording may be called, such as the file's name and the video that it cites.
+        raters: The labels of each person who scored it.
+    """
+
+    source: Source
+    titles: tuple[str, ...]
+    raters: list[AbstractAnnotation]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FrameLabels(AbstractAnnotation):
+    """One row for each frame, or for each time bin.
+
+    Attributes:
+        timed: Whether the file says when each row is. If not, `start` only counts them.
+        headed: Whether it was seen to have a header.
+    """
+
+    timed: bool
+    headed: bool = True
+
+    def per_frame(self, recording: str, timeline: Timeline) -> np.ndarray:
+        rows = len(self.labels)
+        length, fps = timeline.length, timeline.fps
+        if timeline.dropped is not None and self._skips_dropped_frames(timeline):
+            return self.per_frame(recording, Timeline(len(timeline.recorded), fps))[timeline.latest]
+        if not self.timed and rows > length and pd.isna(self.labels[length:]).all():
+            self.source.note(
+                f"it has {rows:,} rows for the {length:,} frames of {recording}. Those at the end have no label, and "
+                "are left out. Blank lines higher up count as frames."
+            )
+            return self.labels[:length]
+        if not self.headed and rows == length + 1 and self.labels[0] == "0":
+            self.source.note(
+                "it has one row too many, so its first, 0, is read as the header that pandas writes."
+            )
+            return self.labels[1:]
+        if not self.timed and abs(rows - length) > _SLACK_FRAMES:
+            raise self.source.error(
+                f"it has {rows:,} rows of labels, but the recording {recording} has {length:,} frames. Give "
+                "one row for each frame, with `na` for no label, or add a `frame` or `time` column."
+            )
+        steps = np.diff(self.start)
+        step = float(np.median(steps)) if rows > 1 else 1.0
+        if rows == length:
+            in_seconds = self.unit == "seconds" or (self.start % 1).any()
+            if in_seconds and rows > 1 and abs(steps.mean() * length / timeline.duration - 1) > 0.05:
+                self.source.note(
+                    f"its times give {1 / steps.mean():.4g} rows a second, but the recording is taken to have "
+                    f"{fps:g} frames a second. Rows are paired with frames one to one. Check --fps."
+                )
+            return self.labels
+
+        counts_frames = self.unit == "frames" or (self.unit == "unstated" and rows > length / fps + 1)
+        in_seconds = False
+        if counts_frames and not (self.start % 1).any():
+            first = self.start - (self.start[0] == 1)
+        else:
+            in_seconds = self._in_seconds(self.start, timeline)
+            scale = fps if in_seconds else 1
+            first, step = self.start * scale, step * scale
+        after = np.append(first[1:], first[-1] + step)
+        lists_onsets = self.timed and step > 1.5 and (self.labels[1:] != self.labels[:-1]).all()
+        if not lists_onsets:
+            after = np.where(after - first > 1.5 * step, first + step, after)
+        if in_seconds and timeline.stamps is not None:
+            first, after = timeline.frame_at(
+                np.stack([first, after]) / fps + self._origin(self.start, timeline)
+            )
+        if lists_onsets:
+            self.source.note("each row is taken to start a behaviour that lasts until the next row.")
+            after[-1] = max(length, first[-1])
+        self._check_end(after[-1], max(_SLACK_FRAMES, step), recording, length, fps)
+        if rows != length and abs(after[-1] - length) >= max(step - 0.5, 0.5):
+            self.source.note(
+                f"its labels end after {after[-1]:,.0f} frames, and the recording {recording} after "
+                f"{length:,}. Only the frames that both have are scored."
+            )
+        return self._paint(first, after, self.labels, length)
+
+    def _skips_dropped_frames(self, timeline: Timeline) -> bool:
+        """Whether the rows count only the frames that the recording's file has."""
+        rows, recorded = len(self.labels), len(timeline.recorded)
+        if self.unit == "seconds" or (self.start % 1).any() or rows == timeline.length:
+            return False
+        return not timeline.counts_dropped or (not self.timed and abs(rows - recorded) <= _SLACK_FRAMES)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class BoutLabels(AbstractAnnotation):
+    """One row for each bout.
+
+    Attributes:
+        stop: (N,) when each ends.
+        exact: Whether frames are known to count from 0, with `stop` the first frame after the bout.
+        subjects: (N,) the animal that each describes, if the file says.
+        exhaustive: Whether every bout of the scored time is listed, so that the rest of it is `BACKGROUND`.
+            Otherwise, as between scattered clips, what is not listed is unknown.
+        named: Whether the rows themselves name the recording.
+        continued: Whether they run through several videos, of which the recording is one.
+    """
+
+    stop: np.ndarray
+    exact: bool = False
+    subjects: np.ndarray | None = None
+    exhaustive: bool = True
+    named: bool = False
+    continued: bool = False
+
+    def per_frame(self, recording: str, timeline: Timeline) -> np.ndarray:
+        length, fps = timeline.length, timeline.fps
+        first, after = self._edges(timeline)
+        if not self.continued and not self._is_excerpt(after.max(), recording, length, fps):
+            self._check_end(after.max(), fps, recording, length, fps)
+
+        markers = np.array([bool(label and _MARKER.fullmatch(fold(label))) for label in self.labels])
+        if markers.any():
+            self.source.note("its rows that mark a start or an end are not scored as behaviours.")
+        rows = self._rows_of(recording) & ~markers
+        frames = self._paint(first[rows], after[rows], self.labels[rows], length)
+        if self.exhaustive:
+            begin, end = self._scored_time(first, after, markers, recording, length, fps)
+            listed = self._paint(first[rows], after[rows], np.full(rows.sum(), "listed", object), length)
+            rest = begin + np.flatnonzero(pd.isna(listed[begin:end]))
+            if len(rest) > _SLACK_SHARE * (end - begin):
+                frames[rest] = BACKGROUND
+        return frames
+
+    def _edges(self, timeline: Timeline) -> np.ndarray:
+        """(2, N) the frame at which each bout starts, and the one after its last."""
+        edges = np.stack([self.start, self.stop])
+        if self._in_seconds(edges, timeline):
+            return timeline.frame_at(
+                edges + (timeline.start if self.continued else self._origin(edges, timeline))
+            )
+        if not self.exact:
+            first, after = edges
+            # Where bouts touch, a frame cannot be in both, so `stop` is not part of the first.
+            after = after + (not np.isin(after[after > first], first).any())
+            from_one = first.min() == 1 or (first.min() > 0 and after.max() == len(timeline.numbered) + 1)
+            edges = np.stack([first, after]) - from_one
+        return timeline.frame_numbered(edges)
+
+    def _is_excerpt(self, end: float, recording: str, length: int, fps: float) -> bool:
+        """Whether the recording is so much shorter than its labels that neither --fps nor their unit can be why."""
+        if not (self.named and (self.stop % 1).any() and end > _WRONG_RATE * length):
+            return False
+        self.source.note(
+            f"{recording} is taken to be the first {length / fps:.1f} s of a longer video, whose later labels "
+            "are left out."
+        )
+        return True
+
+    def _scored_time(
+        self,
+        first: np.ndarray,
+        after: np.ndarray,
+        markers: np.ndarray,
+        recording: str,
+        length: int,
+        fps: float,
+    ) -> tuple[int, int]:
+        """The frames [begin, end) that the rater watched: all, unless markers or a long silence say otherwise."""
+        order = np.argsort(first)
+        longest_pause = np.max(first[order][1:] - np.maximum.accumulate(after[order])[:-1], initial=0)
+
+        def is_unwatched(silence: float) -> bool:
+            """Whether it is far longer than any pause, and bouts at random times would hardly leave it empty."""
+            share = min(silence / length, 1)
+            return silence > max(2 * longest_pause, fps) and (1 - share) ** len(first) < _UNLIKELY
+
+        # A sole behaviour, such as freezing, often does not occur before a stimulus.
+        starts_late = len(set(self.labels) - {None}) > 1 and is_unwatched(first.min())
+        stops_early = is_unwatched(length - after.max())
+        begin = first.min() if starts_late or markers[first.argmin()] else 0
+        end = after.max() if stops_early or markers[after.argmax()] else length
+        if starts_late or stops_early:
+            self.source.note(
+                f"{recording} is taken to be scored only from {begin / fps:.1f} to {end / fps:.1f} s, as no bout "
+                "comes near the rest. If that was watched too, list it as a bout of `other`."
+            )
+        return round(np.clip(begin, 0, length)), round(np.clip(end, 0, length))
+
+    def _rows_of(self, recording: str) -> np.ndarray:
+        """All but the other animals' bouts, if the recording is the track of one of the file's subjects."""
+        subjects = set() if self.subjects is None else set(self.subjects) - {None}
+        own = [subject for subject in subjects if f"_{fold(recording)}".endswith(f"_{fold(subject)}")]
+        if own:
+            return (self.subjects == max(own, key=len)) | pd.isna(self.subjects)
+        if len(subjects) > 1:
+            self.source.note("no track is named after one of its subjects, so their bouts are pooled.")
+        return np.ones(len(self.labels), bool)
+
+
+def _overhang(times: np.ndarray, timeline: Timeline) -> float:
+    """The seconds by which these times reach outside the recording."""
+    return max(timeline.start - times.min(), 0) + max(times.max() - timeline.start - timeline.duration, 0)
+
+
+def sole_behaviour(source: Source, marks: np.ndarray, names: list[str | None]) -> np.ndarray:
+    """The name of the one column that each row of `marks` (T, B) sets, or None."""
+    count = marks.sum(1)
+    if (count > 1).any():
+        source.note("frames that have two behaviours at once are not scored.")
+    return np.where(count == 1, np.array(names, object)[marks.argmax(1)], np.array(None))

@@ -1,0 +1,1 @@
+"""Tables in text files, workbooks and HDF5: reading them as people save them, and writing results."""

@@ -1,0 +1,1 @@
+"""Videos, and the crops that are cut from them."""

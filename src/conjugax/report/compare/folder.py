@@ -1,0 +1,159 @@
+"""The folder of a comparison: its tables, figures and report, and the record from which it can be redone."""
+
+import base64
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+
+from conjugax.behavior import Comparison, compare
+from conjugax.behavior.groups.compare import TABLES, label_path, run_of
+from conjugax.errors import FileError
+from conjugax.io.labels.syllable_files import COMPARISON_RECORD
+from conjugax.io.paths import seen_from, without_folders
+from conjugax.io.tables.write import write_table
+from conjugax.report.compare.figures import STYLE, figures
+from conjugax.report.compare.page import render
+from conjugax.report.derived import deriving
+from conjugax.report.folder import Change, Output, listed, refuse_inputs
+from conjugax.report.plots.fonts import save_figure
+from conjugax.report.run.charts import house_style
+from conjugax.report.run.folder import SYLLABLES
+from conjugax.runtime.messages import keeping
+from conjugax.runtime.swap import Listing
+
+COMPARISON = "compare"
+
+_VERSION = 1
+_FIGURES, _REPORT = "figures", "report.html"
+_ENTRIES = (*(f"{name}.csv" for name in TABLES), _FIGURES, _REPORT)
+_FORMAT_1_FIGURES = (
+    *("usage", "duration", "speed", "turning", "length", "width", "height", "area"),
+    *("transitions", "trend", "animals", "classifier"),
+)
+
+
+def write_comparison(
+    comparison: Comparison, folder: str | os.PathLike[str], *, overwrite: bool = False
+) -> None:
+    """Writes the folder that `conjugax compare` writes, whole or not at all.
+
+    An earlier comparison there is replaced, and no other file is. If the folder has `figures` of its own, the
+    new ones join them only with `overwrite`.
+    """
+    with new_comparison(Path(folder), overwrite, comparison.labels_path, comparison.table_name) as staging:
+        write_into(staging, comparison, Path(folder))
+
+
+def redo_comparison(change: Change, run: Path, folder: Path) -> None:
+    """Makes the comparison in `folder` again, with its groups and settings.
+
+    Args:
+        run: Where the new syllables of `change.folder` wait.
+    """
+    groups, settings, table, cautions = _read_record(folder / COMPARISON_RECORD)
+    settings["recording_column"] = None  # The record has our own headings.
+    again = compare(run, groups, **settings)
+    # The user's table is not read again, so what was noted of it still stands.
+    notes = cautions + [each for each in again.notes if not each.startswith(again.table_name)]
+    again = dataclasses.replace(again, notes=notes, table_name=table, labels_path=change.folder / SYLLABLES)
+    write_into(change.add(_output(folder)), again, folder)
+
+
+def default_folder(labels: Path) -> Path:
+    """Beside a file of labels or a run's `syllables`, and inside any other folder."""
+    path = label_path(labels)
+    return (path if os.path.isdir(path) and path.name != "syllables" else path.parent) / COMPARISON  # noqa: PTH112
+
+
+@contextlib.contextmanager
+def new_comparison(folder: Path, overwrite: bool, labels: Path | None, table: str | Path) -> Iterator[Path]:
+    """Yields the folder to `write_into`, with any run locked. It fails at once if the results have no room."""
+    if labels and label_path(labels).resolve() == folder.resolve():
+        raise FileError(
+            f"{folder} holds the labels, and the results need a folder of their own. Choose another -o."
+        )
+    refuse_inputs(filter(None, (labels, table)), [folder / name for name in _ENTRIES])
+    with deriving(labels and run_of(labels), folder) as change:
+        output = _output(folder)
+        staging = change.add(output)
+        if not (overwrite or output.earlier):
+            output.require_room([_FIGURES])
+        yield staging
+
+
+def _output(folder: Path) -> Output:
+    """A comparison that is to take the place of any that is in `folder`."""
+    try:
+        record = json.loads((folder / COMPARISON_RECORD).read_bytes())
+    except (OSError, ValueError):
+        record = None
+    earlier: Listing = {}
+    if isinstance(record, dict) and record.get("command") == COMPARISON:
+        drawings = [f"{_FIGURES}/{name}.{kind}" for name in _FORMAT_1_FIGURES for kind in ("svg", "pdf")]
+        earlier = listed(record, COMPARISON_RECORD, {*_ENTRIES, *drawings} - {_FIGURES})
+    return Output(folder, COMPARISON, COMPARISON_RECORD, _ENTRIES, earlier)
+
+
+def write_into(folder: Path, comparison: Comparison, destination: Path) -> None:
+    """Fills `folder`, whose entries will then move to `destination`."""
+    for name in TABLES:
+        write_table(folder / f"{name}.csv", getattr(comparison, name))
+    notes = list(comparison.notes)
+    with keeping(notes):
+        pictures = _write_figures(folder / _FIGURES, comparison)
+    labels = comparison.labels_path
+    inputs = [Path(comparison.table_name), *filter(None, [labels])]
+    table, *notes = without_folders([comparison.table_name, *notes], inputs)
+    page = render(dataclasses.replace(comparison, notes=notes, table_name=table), pictures)
+    (folder / _REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")
+    record = {
+        "command": "compare",
+        "version": _VERSION,
+        "labels": labels and seen_from(destination, labels),
+        "table": table,
+        "settings": comparison.settings,
+        "groups": comparison.groups.to_dict("records"),
+        "design": comparison.roster.kind,
+        "notes": notes,
+        "versions": {name: metadata.version(name) for name in ("conjugax", "numpy", "scipy")},
+    }
+    (folder / COMPARISON_RECORD).write_text(json.dumps(record, indent=2, allow_nan=False) + "\n")
+
+
+def _write_figures(folder: Path, comparison: Comparison) -> dict[str, str]:
+    """Saves each figure as SVG and PDF, and returns the SVG's data URI."""
+    folder.mkdir()
+    pictures = {}
+    with house_style(), mpl.rc_context(STYLE):
+        for name, figure in figures(comparison):
+            save_figure(figure, folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
+            figure.set_layout_engine("none")  # The layout is the slow part, and is done.
+            save_figure(figure, folder / f"{name}.pdf", metadata={"CreationDate": None})
+            drawing = base64.b64encode((folder / f"{name}.svg").read_bytes()).decode()
+            pictures[name] = f"data:image/svg+xml;base64,{drawing}"
+    return pictures
+
+
+def _read_record(path: Path) -> tuple[pd.DataFrame, dict[str, Any], str, list[str]]:
+    """The groups, the settings, the name of the table that the groups came from, and the notes on it."""
+    try:
+        record = json.loads(path.read_bytes())
+        if record["version"] > _VERSION:
+            raise FileError(
+                f"{path} was written by a later conjugax. Upgrade, or run `conjugax compare` again."
+            )
+        table = record.get("table", "groups")
+        notes = [each for each in record["notes"] if each.startswith(table)]
+        return pd.DataFrame(record["groups"]), dict(record["settings"]), table, notes
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise FileError(
+            f"{path} is damaged ({error!r}). Move its folder away, and run `conjugax compare` again."
+        ) from error

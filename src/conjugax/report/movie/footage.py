@@ -1,0 +1,195 @@
+"""Finding each recording's video, and checking that the two belong together."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from conjugax.behavior import Segmentation
+from conjugax.behavior.quality.pairing import Candidate, pair
+from conjugax.errors import FileError
+from conjugax.io import Timeline
+from conjugax.io.files import Wanted, find_sources
+from conjugax.io.video.crops import holds_crops, holds_video
+from conjugax.io.video.frames import Video, open_video
+from conjugax.io.video.stacks import RAW_SUFFIXES
+from conjugax.runtime.messages import note, some_of
+
+_SLACK_FRAMES = 2  # Decoders disagree about the last frame or two of one file.
+_MOST_OUTSIDE = 0.05
+_LEAST_PIXELS = 4
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Footage:
+    """A video, and the recordings that were tracked in it.
+
+    Attributes:
+        pictures: For each frame that they all have, its number in the video. A dropped frame shows the last one.
+    """
+
+    video: Video
+    recordings: Sequence[str]
+    pictures: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return len(self.pictures)
+
+
+def find_footage(segmentation: Segmentation, videos: Sequence[Path]) -> list[Footage]:
+    """The videos that suit their recordings. A note says why any other recording has none."""
+    if len(segmentation.segmenter.preparation.axes) == 3:
+        if videos:
+            note(
+                "The recordings are in 3-D, and cannot be placed in a camera's picture. Only skeletons are drawn."
+            )
+        return []
+    paths = _paired(segmentation, videos)
+    if absent := [name for name in segmentation.tracks if name not in paths]:
+        note(
+            f"No video was found for {some_of(absent)}, so only skeletons show {'them' if absent[1:] else 'it'}. "
+            "Give videos whose names start as the recordings' do."
+        )
+    tracked = {name: path for name, path in paths.items() if (segmentation.syllables[name] >= 0).any()}
+    footage = []
+    for path in dict.fromkeys(tracked.values()):
+        names = [name for name in tracked if tracked[name] == path]
+        try:
+            video = _opened(segmentation, names[0], path)
+            for name in names:
+                _check(segmentation, name, video)
+        except FileError as error:
+            note(f"{error} Until then, only skeletons show {some_of(names)}.")
+        else:
+            pictures = min((_pictures(segmentation.timeline(name), video) for name in names), key=len)
+            footage.append(Footage(video, names, pictures[pictures < len(video)]))
+    return footage
+
+
+def _pictures(timeline: Timeline, video: Video) -> np.ndarray:
+    """Frames that a pose file lacks may be lacking in the video too, or only lost by the tracker."""
+    lacks_them = abs(len(video) - len(timeline.recorded)) < abs(len(video) - timeline.length)
+    return timeline.latest if lacks_them or not timeline.counts_dropped else np.arange(timeline.length)
+
+
+def _paired(segmentation: Segmentation, videos: Sequence[Path]) -> Mapping[str, Path]:
+    if not videos and segmentation.videos:
+        return segmentation.videos
+    found = _given(videos) if videos else _beside(segmentation)
+    paths = list({path.resolve(): path for path in found}.values())
+    # Crops may be called anything, but they know what their video was called.
+    aliases = {path.name: name for name, path in segmentation.videos.items()}
+    if len(aliases) < len(segmentation.videos):
+        aliases = {}
+    origins = {
+        name: source or len(segmentation.syllables[name]) for name, source in segmentation.sources.items()
+    }
+    pairing = pair(origins, [Candidate(path, [aliases.get(path.name, path.stem)]) for path in paths])
+    for doubt in pairing.doubts:
+        note(f"{doubt} Give each recording one video, named after it.")
+    for name in pairing.guessed:
+        note(
+            f"{paths[pairing.chosen[name]]} is taken to be the video of {name}, although their names differ."
+        )
+    if videos and (
+        unused := [str(path) for at, path in enumerate(paths) if at not in pairing.chosen.values()]
+    ):
+        note(f"No recording of this run is paired with {some_of(unused)}, so no clips are cut from there.")
+    return {name: paths[number] for name, number in pairing.chosen.items()}
+
+
+def _given(videos: Sequence[Path]) -> list[Path]:
+    paths = []
+    for each in videos:
+        try:
+            paths += [source.path for source in find_sources(each, Wanted("videos", _is_original))]
+        except FileError as error:
+            note(str(error))
+    return paths
+
+
+def _beside(segmentation: Segmentation) -> list[Path]:
+    paths: list[Path] = []
+    for folder in dict.fromkeys(source.parent for source in segmentation.sources.values() if source):
+        with contextlib.suppress(OSError, FileError):  # The poses may have moved since the run.
+            paths += filter(_is_original, sorted(folder.glob("[!.]*")))
+    return paths
+
+
+def _is_original(path: Path) -> bool:
+    return holds_video(path) and not path.name.endswith(".preview.mp4")
+
+
+def _opened(segmentation: Segmentation, name: str, path: Path) -> Video:
+    """Opens a video as its extraction did, if there was one. A raw file does not state its size."""
+    source, appearance, shape = (
+        segmentation.sources[name],
+        segmentation.segmenter.preparation.appearance,
+        None,
+    )
+    if path.suffix.lower() in RAW_SUFFIXES and source and holds_crops(source):
+        with h5py.File(source, "r") as crops:
+            shape = tuple(crops.attrs["video_size"][::-1].tolist())
+    if appearance is None:
+        return open_video(path, as_tracked=True)
+    return open_video(path, shape=shape, depth=appearance.depth)
+
+
+def _ends_with_the_animal(poses: Path | None) -> bool:
+    """Whether this is one of SLEAP's files, which stop at the last frame in which an animal was found."""
+    if poses is None:
+        return False
+    if poses.suffix.lower() in (".slp", ".nwb") or ".analysis." in poses.name.lower():
+        return True
+    try:
+        if h5py.is_hdf5(poses):
+            with h5py.File(poses, "r") as file:
+                return "track_occupancy" in file
+        with poses.open("rb") as table:
+            return b"frame_idx" in table.readline(4096)
+    except OSError:  # The poses have moved since the run.
+        return False
+
+
+def _check(segmentation: Segmentation, name: str, video: Video) -> None:
+    track = segmentation.tracks[name]
+    frames = int(_pictures(track.timeline, video)[-1]) + 1
+    lengths = f"{video.path} has {len(video):,} frames, but the recording {name} has {frames:,}"
+    animal_left = frames < len(video) and _ends_with_the_animal(segmentation.sources[name])
+    if abs(len(video) - frames) > _SLACK_FRAMES and not animal_left:
+        raise FileError(
+            f"{lengths}, so clips could show the wrong moments. Give the very video that was tracked."
+        )
+    centres = track.centre[track.present] * track.body_length
+    margin = track.body_length / 4
+    outside = np.mean(((centres < -margin) | (centres > np.add([video.width, video.height], margin))).any(1))
+    if outside > _MOST_OUTSIDE or track.body_length < _LEAST_PIXELS:
+        problem = (
+            f"lies outside the picture in {outside:.0%} of its frames"
+            if outside > _MOST_OUTSIDE
+            else f"has a body length of only {track.body_length:.2g}"
+        )
+        raise FileError(
+            f"{video.path} is {video.width} × {video.height} pixels, but the track of {name} {problem}. "
+            "Give the very video that was tracked, and poses in its pixels."
+        )
+    if len(video) != frames and not animal_left:
+        note(f"{lengths}. They are taken to start together.")
+    if video.fps and track.timeline.stamps is None and not math.isclose(video.fps, track.fps, rel_tol=0.05):
+        note(
+            f"{video.path} states {video.fps:g} frames per second, but the run has {track.fps:g}. "
+            "Frames are paired one to one; if the video is right, segment again with its --fps."
+        )
+    elif video.times is not None and track.timeline.stamps is None:
+        drift = np.abs(video.times - video.times[0] - np.arange(len(video)) / (video.fps or track.fps)).max()
+        if drift * track.fps > _SLACK_FRAMES:
+            note(
+                f"{video.path} drops frames or changes its rate, and the recording {name} has no times, so the "
+                f"run's are up to {drift:.2g} s off. Clips still show the right frames. To correct the times, "
+                "give the poses a `time` column and segment again."
+            )

@@ -1,0 +1,167 @@
+"""The report: one HTML file that needs no other, and runs no script."""
+
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import to_hex
+
+from conjugax.behavior import Segmentation
+from conjugax.behavior.prepare.series import thinned
+from conjugax.report.pages import templates
+from conjugax.report.run import charts
+from conjugax.report.run.checks import checks
+from conjugax.report.run.drawing import views
+from conjugax.report.run.movement import MOST_BOUTS, Movement, typical_movements
+from conjugax.report.run.relations import dendrogram, syllable_colours, transition_graph
+from conjugax.report.run.summary import COMMON, accuracy_before_merging, spoken, summary
+from conjugax.runtime.atomic import replacing
+
+_STRIP_PIXELS = 2000
+_CLOSE_UP_BOUTS = 75
+
+
+def write_page(
+    segmentation: Segmentation, path: Path, notes: Sequence[str], remarks: Mapping[str, str]
+) -> None:
+    """Writes the page of typical movements, ethograms, usage, durations, transitions and quality."""
+    movements = typical_movements(segmentation)
+    count, preparation = len(segmentation.segmenter.numbering), segmentation.segmenter.preparation
+    colours = syllable_colours(segmentation)
+    with charts.house_style():
+        content = {
+            "version": metadata.version("conjugax"),
+            "headline": _headline(segmentation),
+            "notes": notes,
+            "summary": {**summary(segmentation), **remarks},
+            "syllables": _syllables(segmentation, movements, colours),
+            "recordings": _recordings(segmentation, colours),
+            "keypoints": _keypoints(segmentation),
+            "close_up": _close_up(segmentation, colours),
+            "charts": _charts(segmentation, colours),
+            "checks": checks(segmentation),
+            "scores": segmentation.scores,
+            "before_merging": accuracy_before_merging(segmentation),
+            "applied": segmentation.applied,
+            "titles": [f"{number} {name}".strip() for number, name in enumerate(segmentation.names)],
+            "video": preparation.appearance is not None,
+            "count": count,
+            "front": preparation.keypoints[preparation.body.shape[:, 0].argmax()],
+        }
+    pages = templates()
+    pages.filters |= {"percent": "{:.1%}".format, "spoken": spoken}
+    page = pages.get_template("report.html").render(content)
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _headline(segmentation: Segmentation) -> dict[str, str]:
+    census, count = segmentation.census, len(segmentation.tracks)
+    return {
+        f"in {count} recording{'s' * (count != 1)}": spoken(census.seconds),
+        f"syllables above {COMMON:.1%} of the time": str(np.count_nonzero(segmentation.usage() >= COMMON)),
+        "bouts": f"{census.bouts.sum():,}",
+        "median bout": f"{census.median():.2f} s",
+    }
+
+
+def _syllables(
+    segmentation: Segmentation, movements: dict[int, Movement], colours: np.ndarray
+) -> list[dict[str, Any]]:
+    usage, census = segmentation.usage(), segmentation.census
+    drawings = views(movements, segmentation.segmenter.preparation.body, usage >= COMMON)
+    portraits = _portraits(segmentation)
+    return [
+        {
+            "number": number,
+            "colour": to_hex(colours[number]),
+            "usage": usage[number],
+            "bouts": census.bouts[number],
+            "duration": census.median(number),
+            "movement": movement,
+            "views": drawings[number],
+            "portrait": portraits.get(number),
+        }
+        for number, movement in movements.items()
+    ]
+
+
+def _portraits(segmentation: Segmentation) -> dict[int, str]:
+    """For video, each syllable's mean picture at the start, the middle and the end of a bout."""
+    if (appearance := segmentation.segmenter.preparation.appearance) is None:
+        return {}
+    amounts, syllables = [], []
+    for name, syllable, first, length in segmentation.census.sample(segmentation.syllables, MOST_BOUTS):
+        track = segmentation.tracks[name]
+        assert track.appearance is not None
+        amounts.append(track.appearance[np.linspace(first, first + length - 1, 3, axis=1).astype(int)])
+        syllables.append(syllable)
+    amount, syllable = np.concatenate(amounts), np.concatenate(syllables)
+    means = {int(each): appearance.pictures(amount[syllable == each].mean(0)) for each in np.unique(syllable)}
+    brightest = np.max(list(means.values()))
+    return {number: charts.portrait(pictures / brightest) for number, pictures in means.items()}
+
+
+def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[str, Any]]:
+    longest = max(track.timeline.duration for track in segmentation.coverage.values())
+    usages = {name: counts / max(counts.sum(), 1) for name, counts in segmentation.census.frames.items()}
+    fullest = np.max(list(usages.values()))
+    rows = []
+    for name, track in segmentation.coverage.items():
+        seen = track.present > 0
+        timeline = segmentation.timeline(name)
+        moments = timeline.start + timeline.duration * (np.arange(timeline.length) + 0.5) / timeline.length
+        syllables = segmentation.syllables[name].take(timeline.frame_at(moments).astype(int), mode="clip")
+        rows.append(
+            {
+                "name": name,
+                "seconds": track.timeline.duration,
+                "width": track.timeline.duration / longest,
+                "ethogram": charts.strip(colours[thinned(syllables, _STRIP_PIXELS)]) if seen else None,
+                "usage": charts.strip(charts.shades(usages[name] / fullest)),
+                "fullest": fullest,
+                "absent": np.mean(syllables < 0) if seen else 1.0,
+                "missing": track.missing.mean() / track.present if seen else None,
+                "outlying": track.outlying.mean() / track.present if seen else None,
+                "body_length": track.body_length if seen else None,
+            }
+        )
+    return rows
+
+
+def _keypoints(segmentation: Segmentation) -> list[tuple[str, float, float]]:
+    return list(zip(segmentation.keypoints, *segmentation.census.lost(), strict=True))
+
+
+def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
+    """The middle of the recording that has the most labelled frames."""
+    name, _ = max(segmentation.census.frames.items(), key=lambda item: item[1].sum())
+    syllables, timeline = segmentation.syllables[name], segmentation.timeline(name)
+    frames = round(_CLOSE_UP_BOUTS * segmentation.segmenter.clock.bout * timeline.fps)
+    labelled = np.flatnonzero(syllables >= 0)
+    start = max(0, labelled[len(labelled) // 2] - frames // 2)
+    shown = syllables[start : start + frames]
+    edges = timeline.time_at(start + np.arange(len(shown) + 1))
+    return {"name": name, "chart": charts.close_up(shown, edges, colours)}
+
+
+def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
+    model, table = segmentation.segmenter, segmentation.census.durations
+    target, rounds = model.clock.bout, model.rounds
+    second = None if segmentation.applied else model.second_fit
+    return {
+        "seeds": charts.between_fits(second.counts[np.argsort(model.numbering)]) if second else "",
+        "dendrogram": charts.as_svg(dendrogram(segmentation)),
+        "graph": charts.as_svg(transition_graph(segmentation)),
+        "usage": charts.usage(segmentation.usage(), colours),
+        "durations": charts.durations(
+            table["duration"].to_numpy(), table["bouts"].to_numpy(), 1 / model.clock.rate, target
+        ),
+        "transitions": charts.transitions(segmentation.transitions()),
+        "fit": charts.by_round(
+            [each.log_likelihood for each in rounds], "Log likelihood per step", model.chosen
+        ),
+        "search": charts.by_round([each.median for each in rounds], "Median bout (s)", model.chosen, target),
+    }
