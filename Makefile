@@ -4,19 +4,37 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cpp/*/*)
 
-.PHONY: demo test test-all pytest test-newest lint docs kernels clean
+.PHONY: demo test test-slow test-all test-quick test-lowest test-newest lint docs kernels clean
 
 demo: .venv/installed
 	rm -rf demo-run
 	$(BIN)/conjugax demo -o demo-run
 
-test: MARKS = not slow
-test test-all: lint docs pytest
-
 # Many tests start a process, which takes seconds longer if Python may not keep its bytecode.
-pytest: .venv/tools
-	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
-	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m '$(MARKS)'
+TESTING := JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
+  PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
+
+test: lint docs test-quick
+test-all: test test-slow
+
+test-quick: .venv/tools
+	$(TESTING) $(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
+
+test-slow: .venv/tools
+	$(TESTING) $(BIN)/pytest -n 2 --dist worksteal -m slow
+
+# Between them, these tests call every dependency.
+LOWEST_TESTS := tests/io tests/test_sklearn.py tests/fitting/test_names.py tests/nets tests/report/test_plots.py \
+  tests/graphs/test_sources.py $(addprefix tests/cli/test_,flags.py syllable_commands.py extract_command.py)
+test-lowest: .venv-lowest/installed
+	$(TESTING) .venv-lowest/bin/pytest -n 2 --dist worksteal -m 'not slow' $(LOWEST_TESTS)
+
+.venv-lowest/installed: $(BUILD_INPUTS)
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(PYTHON) .ci/lowest.py > .venv-lowest/constraints.txt
+	.venv-lowest/bin/python -m pip install --no-compile --constraint .venv-lowest/constraints.txt \
+	  --config-settings cmake.define.CONJUGAX_SETS=baseline --editable '.[test]'
+	touch $@
 
 # Automatic conjugacy reads jaxprs, which change between releases. The newest JAX needs a later Python than 3.11.
 NEWEST_PYTHON ?= $(PYTHON)
@@ -60,4 +78,4 @@ kernels:
 	cmake --install $(KERNEL_BUILD) --prefix src
 
 clean:
-	rm -rf .venv .venv-newest .cache build dist demo-run src/conjugax/chains/*.so
+	rm -rf .venv .venv-lowest .venv-newest .cache build dist demo-run src/conjugax/chains/*.so
