@@ -10,7 +10,7 @@ from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
 from conjugax.energy.factors.base import AbstractFactor
 from conjugax.errors import ModelError
-from conjugax.models.switching.gates import GatedTransitions
+from conjugax.models.switching.transitions.markov import GatedTransitions
 from tests.models.dense_oracles import aligned, every_path, markov_path, never_falls, ragged, smooth
 
 FRAMES = 3000

@@ -14,7 +14,7 @@ from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
 from conjugax.families import MNIW, Gamma
-from conjugax.models.state_space.recurrence import StickBreaking
+from conjugax.models.state_space.slds import StickBreaking
 from tests.inference.geweke import geweke_scores
 from tests.manual import pages
 from tests.models.state_space_oracles import (

@@ -86,7 +86,7 @@ class FirstLatents(AbstractFactor):
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, " batch"]:
         squares = beliefs[self.blocks[0]].statistics.second[:, : self.lags].diagonal(0, -2, -1)
         terms = -(squares / self.variance + math.log(self.variance) + LOG_TWO_PI) / 2
-        return jnp.sum(terms.sum(-1) * batch.mask[:, : self.lags], 1)
+        return jnp.where(batch.mask[:, : self.lags], terms.sum(-1), 0).sum(1)
 
     def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
         statistics = beliefs[name].statistics

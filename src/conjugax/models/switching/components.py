@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
@@ -15,7 +16,8 @@ from conjugax.energy.blocks.states import AbstractStateChain, Causal
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors.base import AbstractEvidence, flatten, map_chunks
 from conjugax.energy.factors.quadratic import Design
-from conjugax.models.base import Frames, Values
+from conjugax.inference.loop import Values
+from conjugax.models.base import Frames
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.priors import Blocks, Factors
 
@@ -137,3 +139,8 @@ class AbstractEmission(AbstractComponent):
     ) -> tuple[PyTree, Array]:
         """Draws the next frame."""
         return carry, self.sample(values, state, self.design.of_frame(inputs), key)
+
+
+def affine(weights: Float[Array, "*outputs U+1"], inputs: Float[Array, "*frames U"]) -> Float[Array, "..."]:
+    """W (u, 1) for every frame, (*frames, *outputs)."""
+    return jnp.inner(inputs, weights[..., :-1]) + weights[..., -1]

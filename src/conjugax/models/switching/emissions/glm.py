@@ -1,7 +1,7 @@
 """Emissions of bits, categories and counts whose natural parameters are linear in the inputs."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, final
 
 import equinox as eqx
@@ -9,22 +9,41 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema, Support
+from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.parameters import Optimized
 from conjugax.energy.factors.base import AbstractEvidence
-from conjugax.models.base import Frames, Values
+from conjugax.inference.loop import Values
+from conjugax.models.base import Frames
 from conjugax.models.parameters import LogitWeights, Parameter, Params
 from conjugax.models.priors import Blocks
-from conjugax.models.switching.components import AbstractEmission, Probabilities
+from conjugax.models.switching.components import AbstractEmission, Probabilities, affine
 from conjugax.models.switching.emissions.discrete import Categorical, Poisson
-from conjugax.models.switching.gates import GeneralizedLinear, affine
 from conjugax.registry import register
 from conjugax.runtime.settings import check_positive
 
 _LARGEST_LOG_RATE = 60.0  # a line search may try weights whose rates would overflow
+
+
+@final
+class GeneralizedLinear(AbstractEvidence):
+    """Independent cells, each with natural parameters W[state, d] (u, 1). The blocks are the states and W.
+
+    Args:
+        log_prob: of cells (..., 1, D), given their natural parameters (..., K, D) or (..., K, D, C).
+    """
+
+    log_prob: Callable[[Array, Array], Array]
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "emission"))
+
+    def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
+        assert batch.inputs is not None
+        natural = affine(beliefs[self.blocks[1]].statistics, batch.inputs)
+        cells = self.log_prob(batch.values[:, :, None].astype(natural.dtype), natural)
+        return jnp.where(batch.observed[:, :, None], cells, 0).sum(-1).astype(batch.dtype)
 
 
 class AbstractGLM(AbstractEmission):

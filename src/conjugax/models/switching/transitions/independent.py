@@ -1,7 +1,7 @@
 """States that ignore each other, for rows with no order: a mixture's proportions, and the gate of its experts."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, final
 
 import equinox as eqx
@@ -18,11 +18,10 @@ from conjugax.energy.blocks.states import Causal, IndependentStates
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors.base import AbstractEvidence
 from conjugax.errors import ModelError
-from conjugax.models.base import Values
+from conjugax.inference.loop import Values
 from conjugax.models.parameters import LogitWeights, Parameter, Params
 from conjugax.models.priors import Blocks, Factors, even_dirichlet_block
-from conjugax.models.switching.components import AbstractTransition
-from conjugax.models.switching.gates import Gate, log_gate
+from conjugax.models.switching.components import AbstractTransition, affine
 from conjugax.runtime.settings import check_layers, check_positive
 
 _WIDEST = 4096
@@ -75,6 +74,24 @@ class Independent(AbstractTransition):
 
     def step(self, values: Values, carry: None, inputs: Array, key: PRNGKeyArray) -> tuple[None, Array]:
         return None, jax.random.categorical(key, jnp.log(values["proportions"]))
+
+
+def log_gate(layers: Sequence[Array], inputs: Float[Array, "*frames U"]) -> Float[Array, "*frames K"]:
+    """The log probabilities that a network gives the states. Its hidden units are tanh."""
+    for weights in layers[:-1]:
+        inputs = jnp.tanh(affine(weights, inputs))
+    return jax.nn.log_softmax(affine(layers[-1], inputs))
+
+
+@final
+class Gate(AbstractEvidence):
+    """log p(state | inputs). The blocks are the states and the layers of `log_gate`."""
+
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "gate"))
+
+    def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
+        assert batch.inputs is not None
+        return log_gate(beliefs[self.blocks[1]].statistics, batch.inputs).astype(batch.dtype)
 
 
 @final

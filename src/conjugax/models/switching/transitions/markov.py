@@ -4,22 +4,25 @@ import abc
 from collections.abc import Mapping
 from typing import ClassVar, final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema
+from conjugax.energy.belief import Beliefs, only
 from conjugax.energy.blocks.hdp import HierarchicalTransitions
 from conjugax.energy.blocks.parameters import AbstractGlobal, Optimized
 from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Inferred
+from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.factors.markov import InitialState, Transitions
-from conjugax.models.base import Values
+from conjugax.inference.loop import Values
 from conjugax.models.parameters import LogitWeights, Parameter, Params
 from conjugax.models.priors import Blocks, Factors, dirichlet_block, even_dirichlet_block
-from conjugax.models.switching.components import AbstractTransition
-from conjugax.models.switching.gates import GatedTransitions, log_transitions
+from conjugax.models.switching.components import AbstractTransition, affine
 from conjugax.registry import register
 from conjugax.runtime.settings import check_positive
 
@@ -176,6 +179,36 @@ class StickyHDP(AbstractMarkov):
     def from_params(self, params: Params, schema: Schema) -> Values:
         weights = params["state_weights"] / params["state_weights"].sum()
         return {"initial": params["initial"], "transition": (weights, params["transition"])}
+
+
+def log_transitions(
+    weights: Float[Array, "K K U+1"], inputs: Float[Array, "*frames U"]
+) -> Float[Array, "*frames K K"]:
+    """The log probabilities, as [from, to], of the step into a frame that has these inputs."""
+    return jax.nn.log_softmax(affine(weights, inputs))
+
+
+@final
+class GatedTransitions(AbstractFactor):
+    """Σ_t log p(state t | state t − 1, inputs t). The blocks are a varying state chain and the weights."""
+
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "transition"))
+
+    def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
+        terms = self._potentials(beliefs, batch) * beliefs[self.blocks[0]].statistics.transitions
+        return jnp.pad(terms.sum((-2, -1)), ((0, 0), (1, 0)))  # a step belongs to its end
+
+    def message(self, name: str, beliefs: Beliefs, batch: Batch, key: PRNGKeyArray | None = None) -> PyTree:
+        if name != self.blocks[0]:
+            return super().message(name, beliefs, batch)
+        return only(beliefs[name].statistics, transitions=self._potentials(beliefs, batch))
+
+    def offset(self, name: str, beliefs: Beliefs, batch: Batch) -> Float[Array, " batch"]:
+        return jnp.zeros(batch.shape[0])
+
+    def _potentials(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch steps K K"]:
+        assert batch.inputs is not None
+        return log_transitions(beliefs[self.blocks[1]].statistics, batch.inputs[:, 1:])
 
 
 @final

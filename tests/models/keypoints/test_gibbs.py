@@ -133,7 +133,7 @@ def test_headings_are_von_mises_at_any_concentration(x64):
 
 
 @pytest.mark.parametrize("dof", [2, 5])
-def test_trust_is_the_gamma_posterior(dof, x64):
+def test_a_precision_scale_has_the_gamma_posterior(dof, x64):
     cells, errors = np.array([0, 2, 3]), np.array([0, 0.5, 40])
     message = tuple(np.tile(part, (1, 4000, 1)) for part in (cells / 2, -errors / 2))
     block, law = PrecisionScales(3, 3, dof), stats.gamma((dof + cells) / 2, scale=2 / (dof + errors))
