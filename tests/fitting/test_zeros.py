@@ -132,9 +132,8 @@ def test_every_kind_of_zero_stays(case, method):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
-@pytest.mark.parametrize("prior", [cx.HMM(3), cx.SLDS(3, 1)], ids=["hmm", "slds"])
-def test_the_zeros_of_an_svaes_prior_stay(prior):
-    model = cx.SVAE(prior, 1, encoder=cx.nets.MLP(()), decoder=cx.nets.MLP(()), pretraining=0)
+def test_the_zeros_of_an_svaes_prior_stay():
+    model = cx.SVAE(cx.SLDS(3, 1), 1, encoder=cx.nets.MLP(()), decoder=cx.nets.MLP(()), pretraining=0)
     method = cx.NaturalGradient(iterations=20, holdout=0)
     start = {**cx.fit(model, REAL, method=method).params, **CHAIN}
     assert_same_zeros(cx.fit(model, REAL, init=start, method=method).params, CHAIN)

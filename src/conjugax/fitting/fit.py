@@ -174,7 +174,7 @@ def _check_method(method: Any, model: AbstractModel, schema: Schema) -> None:
         problem = f"{name} cannot fit this {type(model).__name__}: {objection}."
     else:
         return
-    kinds: list[Any] = registered(Method)  # type: ignore[type-abstract]
+    kinds: list[Any] = registered(Method)
     usable = sorted(called(f"{kind.__name__}()") for kind in kinds if not model.objection(kind(), schema))
     raise ModelError(f"{problem} These can: {', '.join(usable)}.")
 
