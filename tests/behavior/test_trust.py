@@ -18,7 +18,7 @@ from conjugax.behavior.quality.checks import check_syllables, flicker, private_s
 from conjugax.behavior.quality.second_fit import fit_again
 from conjugax.errors import ConjugaxWarning
 from conjugax.report import read_run, write_run
-from conjugax.report.run.checks import checks
+from conjugax.report.run.summary import checks
 from tests.behavior.test_segment import cohort, recordings_of
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.cohorts import cohort, paired
 from conjugax.errors import FileError
-from conjugax.report.compare import folder as _compare
+from conjugax.report.compare import folder as comparison_folder
 from conjugax.report.folder import changing
 from conjugax.report.plots.fonts import font_file
 from tests.cli.running import run, succeed
@@ -50,7 +50,7 @@ def study(tmp_path_factory):
 @pytest.fixture
 def bare(tmp_path, monkeypatch):
     """The command for a folder with nothing but frames and syllables. It draws nothing, to save time."""
-    monkeypatch.setattr(_compare, "figures", lambda _: [])
+    monkeypatch.setattr(comparison_folder, "figures", lambda _: [])
     syllables = {f"{group}{at}": [0, 1, None, 2] * (at + 1) + [1] for group in "ab" for at in range(2)}
     labels = {
         name: pd.DataFrame({"frame": range(len(each)), "syllable": pd.array(each)})
@@ -90,7 +90,7 @@ def test_the_report_reads_well_in_a_browser(study):
 
 
 def test_recordings_and_groups_named_like_code_stay_text_in_every_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(_compare, "figures", lambda _: [])
+    monkeypatch.setattr(comparison_folder, "figures", lambda _: [])
     names = ["=1+1", "<script>", "@a", "+b"]
     labels = {name: pd.DataFrame({"syllable": [0, 1, 2] * (at + 1) + [1]}) for at, name in enumerate(names)}
     table = pd.DataFrame({"recording": names, "group": ["=2+2", "<script>y"] * 2, "animal": names})
@@ -122,7 +122,7 @@ def test_it_replaces_its_own_results_whole_or_not_at_all(bare, tmp_path, monkeyp
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(_compare, "render", full_disk)
+    monkeypatch.setattr(comparison_folder, "write_page", full_disk)
     outcome = run(bare)
     assert outcome.status == 2 and "No space left" in outcome.err
     assert contents(tmp_path) == before
@@ -145,7 +145,7 @@ def test_it_replaces_nothing_else(bare, tmp_path):
 
 def redo(run):
     with changing(run) as change:
-        _compare.redo_comparison(change, run, run / "compare")
+        comparison_folder.redo_comparison(change, run, run / "compare")
 
 
 def test_a_comparison_is_redone_from_its_record_after_syllables_merge(bare, tmp_path):

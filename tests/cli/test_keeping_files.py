@@ -16,9 +16,9 @@ import conjugax as cx
 from conjugax import behavior, report
 from conjugax.errors import FileError
 from conjugax.io.poses import read
-from conjugax.report.compare import folder as _compare
-from conjugax.report.movie import making as _making
-from conjugax.report.run import naming as _naming
+from conjugax.report import commands
+from conjugax.report.compare import folder as comparison_folder
+from conjugax.report.movie import making
 from tests.cli.running import run, succeed
 from tests.report import scene
 
@@ -36,8 +36,8 @@ MINE = [
 def quick():
     """Leaves out the slow drawings."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_compare, "figures", lambda _: [])
-        patch.setattr(_making, "write_skeletons", lambda *_: None)
+        patch.setattr(comparison_folder, "figures", lambda _: [])
+        patch.setattr(making, "write_skeletons", lambda *_: None)
         patch.setattr("conjugax.report.movie.index._write_figures", lambda *_: None)
         patch.setattr("conjugax.report.run.page._charts", lambda *_: dict.fromkeys(CHARTS, ""))
         yield
@@ -152,7 +152,7 @@ def test_one_lock_covers_a_run_from_before_it_is_read(home, monkeypatch):
             assert "run: another command is writing it" in run(line).err
         return report.read_run(folder)
 
-    monkeypatch.setattr(_naming, "read_run", read_amid_others)
+    monkeypatch.setattr(commands, "read_run", read_amid_others)
     succeed("name run 0=a")
     assert not Path("elsewhere").exists()
 

@@ -12,7 +12,7 @@ from conjugax import report
 from conjugax.behavior import Segmenter
 from conjugax.behavior.quality.labels import Labels
 from conjugax.errors import ConjugaxWarning
-from conjugax.report.compare import folder as _compare
+from conjugax.report.compare import folder as comparison_folder
 from tests.cli.running import run, succeed
 from tests.report import scene
 
@@ -70,7 +70,7 @@ def test_every_output_follows_names_and_merges(folder, tmp_path):
 def test_results_follow_wherever_they_are_in_the_run_unless_they_are_of_other_labels(
     folder, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(_compare, "figures", lambda _: [])
+    monkeypatch.setattr(comparison_folder, "figures", lambda _: [])
     (tmp_path / "mice.csv").write_text("clip,group,mouse\nm0,a,1\nm1,a,2\nm2,b,1\nm3,b,2\n")
     shutil.copytree(folder / "syllables", tmp_path / "theirs")
     table = "--groups mice.csv --recording-column clip"

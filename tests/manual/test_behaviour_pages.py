@@ -12,8 +12,8 @@ import pytest
 import scipy.io
 
 import conjugax as cx
-from conjugax.report.compare import folder as _compare
-from conjugax.report.run import folder as _run
+from conjugax.report.compare import folder as comparison_folder
+from conjugax.report.run import folder as run_folder
 from tests.behavior.filming import animal, film, lap
 from tests.cli.running import succeed
 from tests.manual import pages
@@ -29,8 +29,8 @@ SMALLER = {"segment": "--states 4 --no-check --overwrite", "movies": "--examples
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_run, "write_page", lambda _, path, *rest: path.touch())
-        patch.setattr(_compare, "figures", lambda _: [])
+        patch.setattr(run_folder, "write_page", lambda _, path, *rest: path.touch())
+        patch.setattr(comparison_folder, "figures", lambda _: [])
         for name in ("recordings", "annotations", "labels", "videos"):
             Path(name).mkdir()
         columns = [f"{point}_{axis}" for point in ("nose", "left", "right", "tail") for axis in "xy"]

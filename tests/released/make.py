@@ -12,7 +12,7 @@ import numpy as np
 import conjugax as cx
 from benchmarks.cohorts import crops_of
 from conjugax.fitting.model_file import FORMAT_VERSION
-from conjugax.report.provenance import RUN_FORMAT
+from conjugax.report.run.record import RUN_FORMAT
 from tests.models.catalogue import BITS, CASES, COUNTS, INPUTS, REAL, Case
 from tests.released.scoring import save_case, score
 

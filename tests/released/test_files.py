@@ -14,7 +14,7 @@ import safetensors
 import conjugax as cx
 from conjugax.errors import FileError
 from conjugax.fitting.model_file import FORMAT_VERSION
-from conjugax.report.provenance import RUN_FORMAT
+from conjugax.report.run.record import RUN_FORMAT
 from tests.models.catalogue import CASES
 
 HERE = Path(__file__).absolute().parent

@@ -6,9 +6,9 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 
-from conjugax.report.compare import figures as _compare_figures
-from conjugax.report.plots import panels as plots_panels
-from conjugax.report.run import charts as _charts
+from conjugax.report.compare import figures
+from conjugax.report.plots import panels
+from conjugax.report.run import charts
 
 # Machado, Oliveira and Fernandes (2009), at severity 1. They act on linear RGB.
 VISION = {
@@ -54,14 +54,12 @@ def test_the_simulation_confuses_red_and_green():
 
 
 @every_reader
-@pytest.mark.parametrize(
-    "colours", [_compare_figures._DISTINCT, plots_panels.COLOURS, (_charts._BLUE, _charts._ORANGE)]
-)
+@pytest.mark.parametrize("colours", [figures._DISTINCT, panels.COLOURS, (charts._BLUE, charts._ORANGE)])
 def test_colours_that_name_things_stay_apart(colours, vision):
     assert closest([*colours, "white"], vision) > CLEAR
 
 
 @every_reader
 def test_colours_that_carry_an_order_keep_it_in_their_lightness(vision):
-    for colours in _charts.palette(np.arange(25))[:-1], _charts.shades(np.linspace(1, 0, 10)):
+    for colours in charts.palette(np.arange(25))[:-1], charts.shades(np.linspace(1, 0, 10)):
         assert np.diff(seen(colours, vision)[:, 0]).min() > 1

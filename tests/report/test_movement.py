@@ -9,8 +9,7 @@ from conjugax.behavior.measures.bout_counts import Census
 from conjugax.behavior.prepare.body import Body, rotate
 from conjugax.behavior.prepare.track import Track
 from conjugax.io import Timeline
-from conjugax.report.run.drawing import views
-from conjugax.report.run.movement import Movement, typical_movements
+from conjugax.report.run.movement import Movement, typical_movements, views
 
 SHAPE = np.array([[0.5, 0], [0.25, 0.15], [0.25, -0.15], [-0.5, 0]])
 BODY = Body(SHAPE, np.full(4, 0.25), np.linalg.norm(SHAPE[:, None] - SHAPE, axis=-1))

@@ -10,12 +10,12 @@ from matplotlib import font_manager
 
 from conjugax import behavior, report
 from conjugax.behavior.quality.labels import Labels
-from conjugax.errors import ConjugaxWarning
+from conjugax.errors import ConjugaxWarning, FileError, ReadingWarning
 from conjugax.report import plots
 from conjugax.report.movie.canvas import legible
 from conjugax.report.plots import fonts
-from conjugax.report.run.checks import checks
-from conjugax.report.run.summary import summary
+from conjugax.report.run.summary import checks, summary
+from conjugax.runtime.messages import Note
 from tests.cli.running import succeed
 from tests.report import scene
 
@@ -81,3 +81,18 @@ def test_scores_after_a_merge_say_so_and_give_the_score_before(result, tmp_path)
     assert "accuracy 0.75" in printed and "Before you merged syllables it was 1.00" in printed
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "did not see these labels" not in page and "Before any merging, the accuracy was 1.00" in page
+
+
+def test_guesses_about_files_do_not_head_the_report_even_after_naming(result, tmp_path):
+    notes = [Note("a harmless guess", ReadingWarning), Note("a real doubt")]
+    report.write_run(dataclasses.replace(result, notes=notes), tmp_path)
+    report.name_syllables(tmp_path, {0: "a"})
+    head, rest = (tmp_path / "report.html").read_text("utf-8").split("</aside>")
+    assert "a real doubt" in head and "a harmless guess" not in head and "a harmless guess" in rest
+    assert "stickiness" not in rest and " nats" not in rest
+
+
+def test_python_is_told_of_its_own_arguments(result, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(FileError, match=r"Choose another folder, or replace .* with overwrite\.$"):
+        report.write_run(result, tmp_path)

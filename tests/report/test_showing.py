@@ -17,8 +17,8 @@ from conjugax import behavior, report
 from conjugax.errors import ConjugaxWarning, FileError
 from conjugax.io import read_poses
 from conjugax.io.video.frames import Video, open_video
-from conjugax.report import exports as _export
-from conjugax.report.movie import making as _making
+from conjugax.report import exports
+from conjugax.report.movie import making
 from conjugax.report.movie.footage import find_footage
 from conjugax.report.run.movement import trajectories
 from conjugax.report.run.relations import syllable_colours
@@ -56,7 +56,7 @@ def quick(monkeypatch):
         folder.mkdir()
         (folder / "blank").touch()
 
-    monkeypatch.setattr(_making, "write_skeletons", draw)
+    monkeypatch.setattr(making, "write_skeletons", draw)
     monkeypatch.setattr("conjugax.report.movie.index._write_figures", draw)
 
 
@@ -333,7 +333,7 @@ def test_the_moseq_layout(exported):
 
 
 def test_flat_names_stay_distinct():
-    assert _export._flat_names(["a/b", "A-b"]) == {"A-b": "A-b", "a/b": "a-b_"}
+    assert exports._flat_names(["a/b", "A-b"]) == {"A-b": "A-b", "a/b": "a-b_"}
 
 
 def test_bouts_rebuild_the_frames_and_names_stay_text(exported):
@@ -386,7 +386,7 @@ def test_a_failure_leaves_the_earlier_export_and_others_files_are_safe(result, t
     before = contents(tmp_path)
     with pytest.raises(FileError, match="already holds poses, which `conjugax export` did not write"):
         report.export(result, tmp_path, formats="poses")
-    monkeypatch.setitem(_export._FORMATS, "nwb", _export._Format("nwb", lambda _, path: path.read_text()))
+    monkeypatch.setitem(exports._FORMATS, "nwb", exports._Format("nwb", lambda _, path: path.read_text()))
     with pytest.raises(FileError, match="cannot write there"):
         report.export(result.named({}), tmp_path, formats="nwb")
     assert contents(tmp_path) == before

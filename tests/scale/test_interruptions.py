@@ -18,12 +18,12 @@ CHECKPOINT = Path("m.cjx.checkpoint")
 PAUSING = """
 import sys, time
 from conjugax.cli import main
-from conjugax.cli import terminal as _terminal
+from conjugax.cli import terminal
 def advance(self, stage, done, total):
     if done == 20:
         print(flush=True)
         time.sleep(600)
-_terminal._Lines.__call__ = advance
+terminal._Lines.__call__ = advance
 main()
 """
 

@@ -13,7 +13,7 @@ from conjugax import behavior, load, report
 from conjugax.behavior import budget
 from conjugax.behavior.kinds import fitter as _fitter
 from conjugax.behavior.kinds import hidden_markov
-from conjugax.cli import terminal as _terminal
+from conjugax.cli import terminal
 from tests.cli.running import run, succeed
 from tests.scale.runs import SEGMENT, contents, labels, no_file_beyond
 
@@ -69,7 +69,7 @@ def test_a_run_that_is_killed_and_then_interrupted_carries_on_to_the_same_result
         if stage == "Writing" and done == 2:
             signal.raise_signal(signal.SIGINT)
 
-    with mock.patch.object(_terminal._Lines, "__call__", press_ctrl_c):
+    with mock.patch.object(terminal._Lines, "__call__", press_ctrl_c):
         assert run(line).status == 130
     assert not any(tmp_path.glob("[!.]*"))
 

@@ -16,14 +16,8 @@ from conjugax.cli.models.sample import sample
 from conjugax.cli.models.states import states
 from conjugax.cli.models.topics import topics
 from conjugax.cli.simulate import simulate
-from conjugax.cli.syllables.apply import apply
-from conjugax.cli.syllables.compare import compare
-from conjugax.cli.syllables.demo import demo
-from conjugax.cli.syllables.export import export
-from conjugax.cli.syllables.extract import extract
-from conjugax.cli.syllables.movies import movies
-from conjugax.cli.syllables.name import name
-from conjugax.cli.syllables.segment import segment
+from conjugax.cli.syllables.finding import apply, demo, extract, segment
+from conjugax.cli.syllables.using import compare, export, movies, name
 
 app = typer.Typer(
     no_args_is_help=True,

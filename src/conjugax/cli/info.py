@@ -10,7 +10,7 @@ from conjugax.cli.terminal import show
 
 def info(as_json: Json = False, quiet: Quiet = False) -> None:
     """Show the versions, the devices, and whether the C++ kernels are in use."""
-    from conjugax.report.environment import environment
+    from conjugax.report.run.record import environment
 
     facts = environment()
     if as_json:

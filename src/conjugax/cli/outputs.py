@@ -30,7 +30,8 @@ def output_option(endings: tuple[str, ...], text: str) -> Any:
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
     """Refuses an output that would replace an input or cannot be written."""
-    read, written = list(inputs), set()
+    read = list(inputs)
+    written = set()
     for path in filter(None, outputs):
         if path.resolve() in written:
             raise FileError(f"{path}: it is named for two outputs. Give each a file of its own.")

@@ -37,9 +37,10 @@ ProcessId = Annotated[int | None, typer.Option(min=0, metavar="I", help="Which o
 
 
 @contextlib.contextmanager
-def job(coordinator: str | None, num_processes: int | None, process_id: int | None) -> Iterator[None]:
+def job(coordinator: str | None, num_processes: int | None, process_id: int | None) -> Iterator[bool]:
     """The body of a command that may be one of several processes. Enter it before anything is computed.
 
+    It yields whether this is the first process, which prints the results.
     A process that fails leaves at once, and so ends the others. JAX's own way out would wait for them.
     """
     from conjugax.runtime import hosts
@@ -50,10 +51,10 @@ def job(coordinator: str | None, num_processes: int | None, process_id: int | No
         )
         hosts.join(found)
     if hosts.count() == 1:
-        yield
+        yield True
         return
     try:
-        yield
+        yield hosts.is_first()
         hosts.barrier()
     except ConjugaxError as error:
         _leave(f"Error: {error}", 2)

@@ -1,10 +1,14 @@
 from . import plots as plots
+from .commands import apply_into as apply_into
+from .commands import compare_into as compare_into
+from .commands import demo_into as demo_into
+from .commands import name_syllables as name_syllables
+from .commands import segment_into as segment_into
 from .compare.folder import write_comparison as write_comparison
 from .exports import export as export
 from .movie.making import movies as movies
 from .run.folder import read_run as read_run
 from .run.folder import write_run as write_run
-from .run.naming import name_syllables as name_syllables
 from .run.relations import dendrogram as dendrogram
 from .run.relations import transition_graph as transition_graph
 from .topic_summary import topics as topics

@@ -10,9 +10,11 @@ from typing import Any
 from conjugax.behavior import Segmentation
 from conjugax.errors import FileError
 from conjugax.io.paths import seen_from
-from conjugax.report.folder import Change, Output, changing, holding, listed
-from conjugax.report.run.folder import command_of, read_run
+from conjugax.report.folder import Change, Output, changing, choose_another, holding, listed
+from conjugax.report.run.folder import read_run
+from conjugax.report.run.record import command_of, read_record
 from conjugax.runtime import swap
+from conjugax.runtime.messages import called
 
 Run = Segmentation | str | os.PathLike[str]
 
@@ -32,7 +34,7 @@ def deriving(source: Path | None, target: Path) -> Iterator[Change]:
             stack.enter_context(holding(source))
         change = stack.enter_context(changing(root))
         if target.exists() and not target.is_dir():
-            raise FileError(f"{target} is a file, and the results need a folder. Choose another -o.")
+            raise FileError(f"{target} is a file, and the results need a folder. {choose_another()}")
         swap.finish(target)
         yield change
 
@@ -52,8 +54,7 @@ def opened(
         return
     target = Path(run, command) if folder is None else Path(folder)
     swap.settle(Path(run))
-    if not command_of(Path(run)):
-        read_run(run)  # It says what is wrong, before any folder is made.
+    read_record(Path(run))  # It says what is wrong, before any folder is made.
     with deriving(Path(run), target) as change:
         yield read_run(run), Derived(change, target, command, Path(run))
 
@@ -63,7 +64,9 @@ class Derived:
 
     def __init__(self, change: Change, folder: Path, command: str, run: Path | None) -> None:
         self.folder = folder
-        self._change, self._command, self._run = change, command, run
+        self._change = change
+        self._command = command
+        self._run = run
         self._record = f"{command}.json"
 
     def recorded(self, keys: Collection[str] = ()) -> dict[str, Any] | None:
@@ -78,7 +81,7 @@ class Derived:
         if not isinstance(record, dict) or not {"entries", *keys} <= record.keys():
             raise FileError(
                 f"{path} is damaged, or is not from `conjugax {self._command}`. "
-                f"Move {self.folder} away, or choose another -o."
+                f"Move {self.folder} away, or choose another {called('folder')}."
             )
         return record
 

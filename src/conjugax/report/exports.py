@@ -47,8 +47,8 @@ def export(
     for name in asked:
         if name not in _FORMATS:
             raise DataError(f"There is no format {name!r}. Choose from {', '.join(_FORMATS)}.")
-        if lack := _lack(name):
-            raise FileError(lack)
+        if problem := _missing_package(name):
+            raise FileError(problem)
     with opened(run, folder, EXPORT) as (segmentation, derived):
         return _write(segmentation, derived, asked, progress)
 
@@ -64,9 +64,9 @@ def _write(
 ) -> dict[str, Path]:
     earlier = (derived.recorded(["formats"]) or {"formats": []})["formats"]
     wanted = {name: each for name, each in _FORMATS.items() if not asked or name in [*asked, *earlier]}
-    for name in [name for name in wanted if _lack(name)]:
+    for name in [name for name in wanted if _missing_package(name)]:
         stale = f" {derived.folder / wanted[name].entry} is left from before, and may disagree with the rest."
-        note(f"Skipped {name}. {_lack(name)}{stale if name in earlier else ''}")
+        note(f"Skipped {name}. {_missing_package(name)}{stale if name in earlier else ''}")
         del wanted[name]
 
     options = {"formats": [name for name in _FORMATS if name in [*wanted, *earlier]]}
@@ -84,7 +84,7 @@ def _format_1_files(segmentation: Segmentation) -> Iterator[str]:
         yield from (f"moseq/results/{flat}.csv", f"nwb/{name}.nwb", f"poses/{name}.csv")
 
 
-def _lack(name: str) -> str | None:
+def _missing_package(name: str) -> str | None:
     package = _FORMATS[name].needs
     if package is None or importlib.util.find_spec(package):
         return None
@@ -93,6 +93,7 @@ def _lack(name: str) -> str | None:
 
 def _write_moseq(segmentation: Segmentation, folder: Path) -> None:
     folder.mkdir()
+    gappy = []
     with writing_hdf5(folder / "results.h5") as file:
         for recording, key in _flat_names(segmentation.syllables).items():
             frames = segmentation.frames(recording)
@@ -102,6 +103,8 @@ def _write_moseq(segmentation: Segmentation, folder: Path) -> None:
             )
             latents = pd.DataFrame(segmentation.latents[recording][numbered]).add_prefix("latent_state ")
             syllable = pd.Series(segmentation.syllables[recording][numbered], name="syllable", dtype=np.int64)
+            if (syllable < 0).any():
+                gappy.append(recording)
             parts = {
                 "syllable": syllable,
                 "centroid": centroid,
@@ -111,11 +114,7 @@ def _write_moseq(segmentation: Segmentation, folder: Path) -> None:
             write_table(folder / "results" / f"{key}.csv", pd.concat(parts.values(), axis=1))
             for name, part in parts.items():
                 file[f"{key}/{name}"] = part.to_numpy()
-    if gappy := [
-        name
-        for name, each in segmentation.syllables.items()
-        if (each[segmentation.timeline(name).numbered] < 0).any()
-    ]:
+    if gappy:
         note(
             f"Some frames of {some_of(gappy)} have no animal. In the moseq export their syllable is -1, which "
             "keypoint-MoSeq never writes: leave them out before counting."

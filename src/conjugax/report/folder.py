@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from conjugax.errors import FileError
 from conjugax.runtime import swap
 from conjugax.runtime.atomic import locked, unwritable
-from conjugax.runtime.messages import some_of
+from conjugax.runtime.messages import called, some_of
 from conjugax.runtime.swap import STAGING, WORK, Listing
 
 SCRATCH = Path(WORK, "scratch")
@@ -38,6 +38,7 @@ class Output:
     earlier: Listing
 
     def replaced(self) -> Listing:
+        """The earlier files that this output takes the place of."""
         return {name: digest for name, digest in self.earlier.items() if self._covers(name)}
 
     def require_room(self, names: Iterable[str]) -> None:
@@ -46,7 +47,7 @@ class Output:
         if taken := [name for name in names if name not in ours and os.path.lexists(self.folder / name)]:
             raise FileError(
                 f"{self.folder} already holds {some_of(taken)}, which `conjugax {self.command}` did not write. "
-                f"Move {'them' if taken[1:] else 'it'}, or choose another -o."
+                f"Move {'them' if taken[1:] else 'it'}, or choose another {called('folder')}."
             )
 
     def files_in_the_way(self) -> list[str]:
@@ -86,6 +87,7 @@ class Change:
         return folder.relative_to(self.folder)  # It is a link to somewhere else.
 
     def commit(self) -> None:
+        """Moves the new files into place."""
         new: list[str] = []
         old: dict[str, str | None] = {}
         for record, output in self.outputs.items():
@@ -106,7 +108,7 @@ def changing(folder: Path) -> Iterator[Change]:
     """
     try:
         if folder.exists() and not folder.is_dir():
-            raise FileError(f"{folder} is a file, and the results need a folder. Choose another -o.")
+            raise FileError(f"{folder} is a file, and the results need a folder. {choose_another()}")
         with _made(folder), holding(folder):
             try:
                 swap.tidy(folder)
@@ -135,8 +137,14 @@ def refuse_inputs(inputs: Iterable[str | os.PathLike[str]], places: Iterable[Pat
         path = Path(os.path.expanduser(each)).resolve()  # noqa: PTH111 (Path.expanduser raises on ~a.csv)
         if taken.intersection((path, *path.parents)):
             raise FileError(
-                f"{each} is an input, and the results would take its place. Move it, or choose another -o."
+                f"{each} is an input, and the results would take its place. "
+                f"Move it, or choose another {called('folder')}."
             )
+
+
+def choose_another() -> str:
+    """The cure for a folder that cannot take the results."""
+    return f"Choose another {called('folder')}."
 
 
 def listed(record: Mapping[str, object], name: str, implied: Iterable[str]) -> Listing:
@@ -147,7 +155,8 @@ def listed(record: Mapping[str, object], name: str, implied: Iterable[str]) -> L
 
 def _seal(record: Path, output: Output) -> list[str]:
     """Lists the staged files in their record, and returns their names with its own."""
-    staging, written = record.parent, {}
+    staging = record.parent
+    written = {}
     paths = (path for entry in output.entries for path in (staging / entry, *(staging / entry).rglob("*")))
     for path in sorted(filter(Path.is_file, paths)):
         with path.open("rb+") as file:

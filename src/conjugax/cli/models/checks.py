@@ -41,7 +41,8 @@ def count_labels(data: Data) -> int:
 
 
 def check_labels(data: Data, num_states: int) -> None:
-    files, names = listing(data.files), data.state_names or ()
+    files = listing(data.files)
+    names = data.state_names or ()
     if all(data.across_job(lambda each: pd.isna(np.asarray(each.covariates["labels"].values)).all())):
         raise DataError(f"{files}: every label is empty. Label some frames, or leave out --labels.")
     if len(names) > num_states:

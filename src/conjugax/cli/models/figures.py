@@ -17,7 +17,8 @@ from conjugax.report.topic_summary import Topics
 
 def draw_states(path: Path, saved: Saved, data: Data, fields: Mapping[str, Field]) -> None:
     first = {key: np.asarray(field.arrays[0]) for key, field in fields.items()}
-    frames, names = _first_sequence(data), saved.layout.state_names
+    frames = _first_sequence(data)
+    names = saved.layout.state_names
     needs = saved.fitted.model.needs
     if needs.independent and needs.support == "real" and "states" in first and frames.shape[1] > 1:
         figure = plots.clusters(frames, first["states"], names=names)

@@ -150,7 +150,8 @@ def fit(
         check_flags(kind, model.needs, len(models) > 1, labels, folds)
 
         kept = stack.enter_context(claimed(output, plot, checkpoint, overwrite))
-        data, held_out = Data.read_share(files, choice, memory), None
+        data = Data.read_share(files, choice, memory)
+        held_out = None
         check_frames(data, choice, model.needs.support, observations)
         if model.needs.conditional and states is None:
             sizes["states"] = (count_labels(data),)

@@ -72,7 +72,8 @@ def forecast(
         if write_media := media_writer(saved, output, bpm, shape):
             if len(data.sequences) > 1:
                 tell(f"Note: {output} continues only the first sequence, {data.names[0]}.")
-            data, draws = dataclasses.replace(data, sequences=data.sequences[:1]), draws if plot else 1
+            data = dataclasses.replace(data, sequences=data.sequences[:1])
+            draws = draws if plot else 1
         future = coming and [values[:steps] for values in coming.dense()][: len(data.sequences)]
         with data.naming_files():
             forecasts = saved.fitted.forecast(

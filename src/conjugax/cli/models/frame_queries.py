@@ -45,7 +45,8 @@ def _command(query: str, key: str, summary: str, heading: str | None = None) -> 
             fields = data.answers(ask, quiet, samples=samples, seed=seed)
             Results(data.names, data.index, fields, None if heading else data.columns).write(output)
 
-    command.__name__, command.__doc__ = query, summary
+    command.__name__ = query
+    command.__doc__ = summary
     return command
 
 

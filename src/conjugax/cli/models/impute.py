@@ -37,7 +37,8 @@ def impute(
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise, memory=memory)
     with writing([output], [model, *data.files]):
-        names, index = data.names, data.index
+        names = data.names
+        index = data.index
         if draws is not None:
             check_output(draws * sum(map(len, index)) * len(data.headings), "draws")
             index = [each for each in index for _ in range(draws)]

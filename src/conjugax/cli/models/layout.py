@@ -7,7 +7,8 @@ from typing import Any, Self
 from conjugax.errors import FileError
 from conjugax.fitting import Fitted, Section
 
-_SECTION, _VERSION = "files", 1
+_SECTION = "files"
+_VERSION = 1
 _SINGLE: dict[str, Any] = {
     "variable": str,
     "steps_per_beat": int,

@@ -33,7 +33,8 @@ def media_writer(saved: Saved, output: Path | None, bpm: float | None, shape: st
 
 
 def _midi_writer(saved: Saved, output: Path, bpm: float | None) -> Writer:
-    fitted, layout = saved.fitted, saved.layout
+    fitted = saved.fitted
+    layout = saved.layout
     named = set(saved.headings) <= set(KEYS)
     if fitted.model.needs.support not in ("binary", "unit") or not (
         named or len(saved.headings) == len(KEYS)
@@ -43,10 +44,8 @@ def _midi_writer(saved: Saved, output: Path, bpm: float | None) -> Writer:
             "Write a .csv file, or fit tunes with --observations binary."
         )
     keys = list(map(KEYS.index, saved.headings if named else KEYS))
-    steps_per_beat, tempo = (
-        layout.steps_per_beat or STEPS_PER_BEAT,
-        (layout.bpm or _SLOW_BPM) if bpm is None else bpm,
-    )
+    steps_per_beat = layout.steps_per_beat or STEPS_PER_BEAT
+    tempo = (layout.bpm or _SLOW_BPM) if bpm is None else bpm
     check_grid(steps_per_beat, tempo)
     if layout.steps_per_beat is None:
         tell(

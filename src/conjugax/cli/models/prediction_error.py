@@ -31,13 +31,15 @@ def _wrong_labels(fitted: Fitted, data: Data) -> float | None:
         arguments = group.arguments()
         truth = np.concatenate([np.ravel(each) for each in arguments.pop("labels")])
         differs = (np.concatenate(fitted.states(**arguments, memory=data.memory)) != truth)[truth >= 0]
-        wrong, known = wrong + int(differs.sum()), known + len(differs)
+        wrong = wrong + int(differs.sum())
+        known = known + len(differs)
     return float(wrong / known) if known else None
 
 
 def _errors(fitted: Fitted, data: Data, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each column's sum of squared errors, and their number."""
-    needs, (sums, counts) = fitted.model.needs, np.zeros((2, fitted.schema.features))
+    needs = fitted.model.needs
+    (sums, counts) = np.zeros((2, fitted.schema.features))
     for group in data.groups():
         predictions = fitted.predict(**group.arguments(), seed=seed, memory=data.memory)
         for values, predicted in zip(group.dense(), predictions, strict=True):

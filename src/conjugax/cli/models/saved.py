@@ -51,7 +51,8 @@ class Saved:
         memory: Memory = None,
     ) -> Data:
         """The flags that are given override what the model file says. Labels are read only if they are named."""
-        schema, given = self.fitted.schema, listed(columns=columns, inputs=inputs, noise=noise)
+        schema = self.fitted.schema
+        given = listed(columns=columns, inputs=inputs, noise=noise)
         wanted = given.pop("columns", schema.columns or self.layout.numbers)
         usual = {"inputs": self._inputs, "noise": self.layout.noise, "labels": labels}
         roles = {role: names for role, names in usual.items() if names} | given

@@ -28,7 +28,8 @@ def train(
     quiet: bool,
 ) -> tuple[str, Fitted, list[str]]:
     """Fits the model or, of several, the best. Returns its name, the fit and what to print of the comparison."""
-    arguments, lines = {**data.arguments(), **options}, []
+    arguments = {**data.arguments(), **options}
+    lines = []
     name, model = next(iter(models.items()))
     if data.picture and model.needs.images:
         frames = data.dense() if data.sparse else (each.values for each in data.sequences)

@@ -58,7 +58,8 @@ def read_validation(
 
 
 def _identity(sequence: Chosen) -> str:
-    values, digest = sequence.values, hashlib.sha256()
+    values = sequence.values
+    digest = hashlib.sha256()
     for block in [values.data] if scipy.sparse.issparse(values) else row_chunks(values):
         digest.update(block.tobytes())
     return digest.hexdigest()

@@ -12,9 +12,21 @@ _SAME_NAME = (
     *("latent_dim", "lags", "split", "hidden", "observations", "within_frame", "neighbors", "inference"),
     *("seed", "iterations", "restarts", "folds", "learning_rate", "keep_outliers", "memory", "overwrite"),
     *("estimator", "samples", "steps", "draws", "videos", "frames", "size", "seconds", "bpm", "shape"),
+    *("fps", "median_duration", "kind", "ignore", "keypoints", "min_confidence", "social", "label_shift"),
+    *("control", "order", "alpha", "permutations", "usage", "transitions", "examples", "overlay"),
+    *(
+        "label_column",
+        "recording_column",
+        "group_column",
+        "animal_column",
+        "span",
+        "field_of_view",
+        "variable",
+    ),
 )
 FLAGS = {
     **{name: flag(name) for name in _SAME_NAME},
+    "folder": "-o",
     "num_states": "--states",
     "num_topics": "--states",
     "num_chains": "--chains",

@@ -13,21 +13,15 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from conjugax.behavior import Comparison
-from conjugax.report.compare.words import TITLES, label_of, p_value, tests_of
+from conjugax.report.compare.page import label_of, p_value, tests_of
 
 # Users' names are text, not formulas, and stay editable in the PDF.
 STYLE: dict[Any, Any] = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}
 
-_DISTINCT = (
-    "#59636d",
-    "#d55e00",
-    "#0072b2",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-)  # Colour-blind safe.
-_RULE, _INK = "#b4bcc4", "#1d2730"
+# These are colour-blind safe.
+_DISTINCT = ("#59636d", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_RULE = "#b4bcc4"
+_INK = "#1d2730"
 
 _MOST_PANELS = 8
 _LONGEST_LABEL = 28
@@ -48,11 +42,10 @@ def figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
 
 def _by_syllable(comparison: Comparison, measure: str, tests: pd.DataFrame) -> Figure:
     """Above, the animals and each group's mean. Below, each group's difference from the reference."""
-    groups, colours = comparison.roster.groups, _colours(comparison)
+    groups = comparison.roster.groups
+    colours = _colours(comparison)
     place = pd.Series(np.arange(len(tests)), tests["syllable"])
-    offsets = dict(
-        zip(groups, (np.arange(len(groups)) - (len(groups) - 1) / 2) * 0.8 / len(groups), strict=True)
-    )
+    offsets = pd.Series((np.arange(len(groups)) - (len(groups) - 1) / 2) * 0.8 / len(groups), groups)
     width = np.clip(1.4 + len(tests) * (0.12 + 0.09 * len(groups)), 5, 20)
     figure = Figure((width, 5.2), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
@@ -61,16 +54,14 @@ def _by_syllable(comparison: Comparison, measure: str, tests: pd.DataFrame) -> F
         table = table[(table["measure"] == measure) & table["syllable"].isin(place.index)]
         return table.assign(x=table["syllable"].map(place).astype(float) + table["group"].map(offsets))
 
-    animals, means = rows(comparison.animals), rows(comparison.means)
+    animals = rows(comparison.animals)
+    means = rows(comparison.means)
     reference = groups[comparison.roster.pairs[0][0]]
     pairs = rows(comparison.pairs[comparison.pairs["reference"] == reference])
     if comparison.roster.kind != "independent":
         lines = animals.sort_values("x").groupby(["animal", "syllable"])[["x", "value"]]
-        above.add_collection(
-            mpl.collections.LineCollection(
-                [each.to_numpy() for _, each in lines], color=_RULE, lw=0.4, zorder=0
-            )
-        )
+        segments = [each.to_numpy() for _, each in lines]
+        above.add_collection(mpl.collections.LineCollection(segments, color=_RULE, lw=0.4, zorder=0))
     else:
         animals["x"] += np.random.default_rng(0).uniform(-0.25, 0.25, len(animals)) / len(groups)
     for group, colour in colours.items():
@@ -79,16 +70,14 @@ def _by_syllable(comparison: Comparison, measure: str, tests: pd.DataFrame) -> F
         _estimates(above, mean["x"], mean[["low", "mean", "high"]], colour)
         interval = pair[["difference_low", "difference", "difference_high"]]
         _estimates(below, pair["x"], interval, colour, filled=pair["significant"].to_numpy())
+    top = above.get_xaxis_transform()
     for x in place[tests["significant"].to_numpy()]:
-        above.text(
-            x, 1, "*", transform=above.get_xaxis_transform(), ha="center", va="center_baseline", size=15
-        )
+        above.text(x, 1, "*", transform=top, ha="center", va="center_baseline", size=15)
 
     unit = tests["unit"].iloc[0]
-    above.set_ylabel(f"{TITLES[measure]} ({unit})")
-    above.set_ylim(
-        bottom=max(above.get_ylim()[0], min(0, animals["value"].min()) - 0.02 * above.get_ylim()[1])
-    )
+    above.set_ylabel(f"{measure.capitalize()} ({unit})")
+    low, high = above.get_ylim()
+    above.set_ylim(bottom=max(low, min(0, animals["value"].min()) - 0.02 * high))
     below.axhline(0, color=_RULE, lw=0.8, zorder=0)
     below.set(
         ylabel=f"Difference from\n{_short(reference)}", xlabel="Syllable", xlim=(-0.6, len(tests) - 0.4)
@@ -106,18 +95,17 @@ def _by_syllable(comparison: Comparison, measure: str, tests: pd.DataFrame) -> F
 def _transitions(comparison: Comparison, measure: str, tests: pd.DataFrame) -> Figure:
     """Each group's transitions less the reference's, with a dot on those that differ."""
     reference = comparison.roster.groups[comparison.roster.pairs[0][0]]
-    pairs = comparison.pairs[
-        (comparison.pairs["measure"] == measure) & (comparison.pairs["reference"] == reference)
-    ]
+    pairs = comparison.pairs.query("measure == @measure and reference == @reference")
     usage = comparison.usage[comparison.usage["syllable"].isin([*tests["syllable"], *tests["next"]])]
-    index, labels = pd.Index(usage["syllable"]), [label_of(row) for _, row in usage.iterrows()]
+    index = pd.Index(usage["syllable"])
+    labels = [label_of(row) for _, row in usage.iterrows()]
     pairs = pairs[pairs["syllable"].isin(index) & pairs["next"].isin(index)]
     limit = np.nan_to_num(pairs["difference"].abs().max()) or 0.01
-    figure, panels = _panels(
-        pairs["group"].nunique(), 2, np.clip(2.4 + 0.12 * len(index), 4, 12) * np.r_[1.15, 1]
-    )
+    side = np.clip(2.4 + 0.12 * len(index), 4, 12)
+    figure, panels = _panels(pairs["group"].nunique(), 2, (1.15 * side, side))
     for axes, (group, own) in zip(panels, pairs.groupby("group", sort=False), strict=True):
-        row, column = index.get_indexer(own["syllable"]), index.get_indexer(own["next"])
+        row = index.get_indexer(own["syllable"])
+        column = index.get_indexer(own["next"])
         matrix = np.full((len(index), len(index)), np.nan)
         matrix[row, column] = own["difference"]
         axes.patch.set(hatch="/////", edgecolor="#dfe4e8")  # It shows through where nothing was tested.
@@ -134,11 +122,12 @@ def _transitions(comparison: Comparison, measure: str, tests: pd.DataFrame) -> F
 
 def _trend(comparison: Comparison) -> Figure:
     """The usage, from the lowest dose to the highest, of the syllables with the clearest trends."""
-    order, colours = comparison.roster.order, _colours(comparison)
+    order = comparison.roster.order
+    colours = _colours(comparison)
     tests = comparison.trend.query("measure == 'usage'").dropna(subset="p")
     count = np.clip(tests["significant"].sum(), 4, _MOST_PANELS)
     tests = tests.sort_values("correlation", key=np.abs, ascending=False).head(count)
-    figure, panels = _panels(len(tests), 4, np.r_[2.4, 2.6])
+    figure, panels = _panels(len(tests), 4, (2.4, 2.6))
     for axes, (_, test) in zip(panels, tests.iterrows(), strict=True):
         animals, means = (
             table[(table["measure"] == "usage") & (table["syllable"] == test["syllable"])].set_index("group")
@@ -182,16 +171,16 @@ def _animals(comparison: Comparison) -> Figure:
 
 
 def _classifier(comparison: Comparison) -> Figure:
-    scores, groups = comparison.classifier, list(comparison.roster.groups)
+    scores = comparison.classifier
+    groups = list(comparison.roster.groups)
     side = 3.2 + 0.2 * len(groups)
     figure = Figure((4 + side, side - 0.3), layout="constrained")
     bars, matrix = figure.subplots(1, 2, width_ratios=(3.2, side - 0.8))
     bars.bar(scores["features"].str.capitalize(), scores["f1"], 0.6, color=["#31688e", "#8fb0c6", "#ccd2d8"])
     bars.vlines(range(len(scores)), scores["f1_low"], scores["f1_high"], _INK, lw=1)
     bars.set(ylabel="Mean F1 on unseen animals", ylim=(0, 1.02))
-    shares = (
-        comparison.confusion.query("features == 'syllables'")["share"].to_numpy().reshape(len(groups), -1)
-    )
+    confusion = comparison.confusion.query("features == 'syllables'")
+    shares = confusion["share"].to_numpy().reshape(len(groups), -1)
     matrix.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     for (row, column), share in np.ndenumerate(shares):
         colour = "white" if share > 0.55 else _INK
@@ -206,7 +195,8 @@ def _classifier(comparison: Comparison) -> Figure:
 
 def _colours(comparison: Comparison) -> dict[str, Any]:
     """Doses run from light to dark. Other groups get distinct hues, the first being grey."""
-    groups, order = comparison.roster.groups, comparison.roster.order
+    groups = comparison.roster.groups
+    order = comparison.roster.order
     if len(order) == len(groups) > 2:
         return dict(zip(groups, mpl.colormaps["viridis"](np.linspace(0.8, 0, len(groups))), strict=True))
     if len(groups) > len(_DISTINCT):
@@ -222,7 +212,7 @@ def _estimates(axes: Axes, x: Any, intervals: pd.DataFrame, colour: Any, filled:
     axes.scatter(x, middle, 20, facecolors=faces, edgecolors=colour, zorder=3)
 
 
-def _panels(count: int, columns: int, size: np.ndarray) -> tuple[Figure, list[Axes]]:
+def _panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     figure = Figure((columns * size[0], rows * size[1]), layout="constrained")
@@ -241,7 +231,8 @@ def _as_percent(axes: Axes) -> None:
 
 
 def _legend(figure: Figure, comparison: Comparison) -> None:
-    sizes, colours = np.bincount(comparison.roster.design.group), _colours(comparison)
+    sizes = np.bincount(comparison.roster.design.group)
+    colours = _colours(comparison)
     labels = [f"{_short(group)} (n = {size})" for group, size in zip(colours, sizes, strict=True)]
     marks = [Line2D([], [], marker="o", ls="", color=colour) for colour in colours.values()]
     columns = max(1, int(figure.get_figwidth() / (0.6 + 0.065 * max(map(len, labels)))))

@@ -1,6 +1,5 @@
 """The folder of a comparison: its tables, figures and report, and the record from which it can be redone."""
 
-import base64
 import contextlib
 import dataclasses
 import json
@@ -17,23 +16,24 @@ from conjugax.behavior import Comparison, compare
 from conjugax.behavior.groups.compare import TABLES, label_path, run_of
 from conjugax.errors import FileError
 from conjugax.io.labels.syllable_files import COMPARISON_RECORD
-from conjugax.io.paths import seen_from, without_folders
+from conjugax.io.paths import seen_from
 from conjugax.io.tables.write import write_table
 from conjugax.report.compare.figures import STYLE, figures
-from conjugax.report.compare.page import render
+from conjugax.report.compare.page import write_page
 from conjugax.report.derived import deriving
-from conjugax.report.folder import Change, Output, listed, refuse_inputs
+from conjugax.report.folder import Change, Output, choose_another, listed, refuse_inputs
+from conjugax.report.pages import data_uri, shareable
 from conjugax.report.plots.fonts import save_figure
 from conjugax.report.run.charts import house_style
-from conjugax.report.run.folder import SYLLABLES
-from conjugax.runtime.messages import keeping
+from conjugax.report.run.record import REPORT, SYLLABLES, notes_of
+from conjugax.runtime.messages import Note, keeping
 from conjugax.runtime.swap import Listing
 
 COMPARISON = "compare"
 
 _VERSION = 1
-_FIGURES, _REPORT = "figures", "report.html"
-_ENTRIES = (*(f"{name}.csv" for name in TABLES), _FIGURES, _REPORT)
+_FIGURES = "figures"
+_ENTRIES = (*(f"{name}.csv" for name in TABLES), _FIGURES, REPORT)
 _FORMAT_1_FIGURES = (
     *("usage", "duration", "speed", "turning", "length", "width", "height", "area"),
     *("transitions", "trend", "animals", "classifier"),
@@ -45,8 +45,10 @@ def write_comparison(
 ) -> None:
     """Writes the folder that `conjugax compare` writes, whole or not at all.
 
-    An earlier comparison there is replaced, and no other file is. If the folder has `figures` of its own, the
-    new ones join them only with `overwrite`.
+    Args:
+        comparison: What `behavior.compare` returned.
+        folder: Where to write. An earlier comparison there is replaced, and no other file is.
+        overwrite: Add the figures to a `figures` folder that is not from a comparison.
     """
     with new_comparison(Path(folder), overwrite, comparison.labels_path, comparison.table_name) as staging:
         write_into(staging, comparison, Path(folder))
@@ -62,7 +64,7 @@ def redo_comparison(change: Change, run: Path, folder: Path) -> None:
     settings["recording_column"] = None  # The record has our own headings.
     again = compare(run, groups, **settings)
     # The user's table is not read again, so what was noted of it still stands.
-    notes = cautions + [each for each in again.notes if not each.startswith(again.table_name)]
+    notes = [*cautions, *(each for each in again.notes if not each.startswith(again.table_name))]
     again = dataclasses.replace(again, notes=notes, table_name=table, labels_path=change.folder / SYLLABLES)
     write_into(change.add(_output(folder)), again, folder)
 
@@ -78,7 +80,7 @@ def new_comparison(folder: Path, overwrite: bool, labels: Path | None, table: st
     """Yields the folder to `write_into`, with any run locked. It fails at once if the results have no room."""
     if labels and label_path(labels).resolve() == folder.resolve():
         raise FileError(
-            f"{folder} holds the labels, and the results need a folder of their own. Choose another -o."
+            f"{folder} holds the labels, and the results need a folder of their own. {choose_another()}"
         )
     refuse_inputs(filter(None, (labels, table)), [folder / name for name in _ENTRIES])
     with deriving(labels and run_of(labels), folder) as change:
@@ -106,14 +108,13 @@ def write_into(folder: Path, comparison: Comparison, destination: Path) -> None:
     """Fills `folder`, whose entries will then move to `destination`."""
     for name in TABLES:
         write_table(folder / f"{name}.csv", getattr(comparison, name))
-    notes = list(comparison.notes)
-    with keeping(notes):
+    remarks = list(comparison.notes)
+    with keeping(remarks):
         pictures = _write_figures(folder / _FIGURES, comparison)
     labels = comparison.labels_path
     inputs = [Path(comparison.table_name), *filter(None, [labels])]
-    table, *notes = without_folders([comparison.table_name, *notes], inputs)
-    page = render(dataclasses.replace(comparison, notes=notes, table_name=table), pictures)
-    (folder / _REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")
+    table, *notes = shareable([comparison.table_name, *remarks], inputs)
+    write_page(dataclasses.replace(comparison, notes=notes, table_name=table), pictures, folder / REPORT)
     record = {
         "command": "compare",
         "version": _VERSION,
@@ -123,6 +124,7 @@ def write_into(folder: Path, comparison: Comparison, destination: Path) -> None:
         "groups": comparison.groups.to_dict("records"),
         "design": comparison.roster.kind,
         "notes": notes,
+        "note_types": [each.type_name for each in notes],
         "versions": {name: metadata.version(name) for name in ("conjugax", "numpy", "scipy")},
     }
     (folder / COMPARISON_RECORD).write_text(json.dumps(record, indent=2, allow_nan=False) + "\n")
@@ -137,12 +139,11 @@ def _write_figures(folder: Path, comparison: Comparison) -> dict[str, str]:
             save_figure(figure, folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
             figure.set_layout_engine("none")  # The layout is the slow part, and is done.
             save_figure(figure, folder / f"{name}.pdf", metadata={"CreationDate": None})
-            drawing = base64.b64encode((folder / f"{name}.svg").read_bytes()).decode()
-            pictures[name] = f"data:image/svg+xml;base64,{drawing}"
+            pictures[name] = data_uri("image/svg+xml", (folder / f"{name}.svg").read_bytes())
     return pictures
 
 
-def _read_record(path: Path) -> tuple[pd.DataFrame, dict[str, Any], str, list[str]]:
+def _read_record(path: Path) -> tuple[pd.DataFrame, dict[str, Any], str, list[Note]]:
     """The groups, the settings, the name of the table that the groups came from, and the notes on it."""
     try:
         record = json.loads(path.read_bytes())
@@ -151,7 +152,7 @@ def _read_record(path: Path) -> tuple[pd.DataFrame, dict[str, Any], str, list[st
                 f"{path} was written by a later conjugax. Upgrade, or run `conjugax compare` again."
             )
         table = record.get("table", "groups")
-        notes = [each for each in record["notes"] if each.startswith(table)]
+        notes = [each for each in notes_of(record) if each.startswith(table)]
         return pd.DataFrame(record["groups"]), dict(record["settings"]), table, notes
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise FileError(

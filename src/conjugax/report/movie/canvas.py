@@ -11,7 +11,9 @@ from conjugax.report.plots.fonts import USUAL_FONT, font_file
 
 Colour = str | tuple[int, ...]
 
-INK, ORANGE, WHITE = "#1d2730", "#f0700a", "#ffffff"
+INK = "#1d2730"
+ORANGE = "#f0700a"
+WHITE = "#ffffff"
 
 
 @functools.cache

@@ -127,11 +127,9 @@ def _is_original(path: Path) -> bool:
 
 def _opened(segmentation: Segmentation, name: str, path: Path) -> Video:
     """Opens a video as its extraction did, if there was one. A raw file does not state its size."""
-    source, appearance, shape = (
-        segmentation.sources[name],
-        segmentation.segmenter.preparation.appearance,
-        None,
-    )
+    source = segmentation.sources[name]
+    appearance = segmentation.segmenter.preparation.appearance
+    shape = None
     if path.suffix.lower() in RAW_SUFFIXES and source and holds_crops(source):
         with h5py.File(source, "r") as crops:
             shape = tuple(crops.attrs["video_size"][::-1].tolist())

@@ -19,8 +19,10 @@ from conjugax.report.movie.footage import Footage
 from conjugax.report.run.relations import title
 from conjugax.runtime.progress import Progress
 
-TILE, FIELD = 160, 3.0  # The side of a clip, in pixels and in body lengths.
-BEFORE, AFTER = 1.0, 3.0  # A clip's reach from the onset, in median bouts.
+TILE = 160  # The side of a clip, in pixels and in body lengths.
+FIELD = 3.0
+BEFORE = 1.0  # A clip's reach from the onset, in median bouts.
+AFTER = 3.0
 _PLAYBACK = 30
 
 
@@ -52,7 +54,8 @@ class Grids:
     def __init__(
         self, segmentation: Segmentation, footage: Sequence[Footage], examples: int, spool: IO[bytes]
     ) -> None:
-        self._segmentation, self._spool = segmentation, spool
+        self._segmentation = segmentation
+        self._spool = spool
         bout = segmentation.segmenter.clock.bout
         slowest = min(segmentation.tracks[name].fps for each in footage for name in each.recordings)
         self._rate = min(slowest, max(_PLAYBACK, 12 / bout))
@@ -74,7 +77,8 @@ class Grids:
             factor = max(1, int(abs(clip.stride)))
             if factor not in reduced:
                 reduced[factor] = picture.reduce(factor)
-            corner, stride = clip.corner / factor, clip.stride / factor
+            corner = clip.corner / factor
+            stride = clip.stride / factor
             mapping = (stride.real, -stride.imag, corner.real, stride.imag, stride.real, corner.imag)
             tile = reduced[factor].transform(
                 (TILE, TILE), Image.Transform.AFFINE, mapping, Image.Resampling.BILINEAR
@@ -91,10 +95,8 @@ class Grids:
         syllables = sorted({clip.syllable for clip in self._clips})
         for done, syllable in enumerate(syllables):
             progress("Joining clips", done, len(syllables))
-            clips, name = (
-                [clip for clip in self._clips if clip.syllable == syllable],
-                title(self._segmentation, syllable),
-            )
+            clips = [clip for clip in self._clips if clip.syllable == syllable]
+            name = title(self._segmentation, syllable)
             with video_writer(folder / f"{syllable}.mp4", min(self._rate, _PLAYBACK)) as write:
                 for step in range(len(clips[0].frames)):
                     grid = tiled([self._tile(clip, step) for clip in clips], 2, INK)
@@ -152,7 +154,8 @@ def _choose(
     for bout in (
         bouts.assign(**ranks).sort_values(list(ranks)).groupby("syllable").head(examples).itertuples()
     ):
-        track, owner = segmentation.tracks[bout.recording], owners[bout.recording]
+        track = segmentation.tracks[bout.recording]
+        owner = owners[bout.recording]
         around = track.timeline.frame_at(track.timeline.time_at(bout.frame) + times)
         since = np.round(np.round(around - bout.frame, 6)).astype(int)
         frames = np.where(

@@ -1,7 +1,6 @@
 """The page that shows the movies, and its figures."""
 
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 
 from matplotlib.colors import to_hex
@@ -9,13 +8,17 @@ from matplotlib.colors import to_hex
 from conjugax.behavior import Segmentation
 from conjugax.report.movie.footage import Footage
 from conjugax.report.movie.grids import FIELD
-from conjugax.report.pages import templates
+from conjugax.report.pages import write_html
 from conjugax.report.plots.fonts import save_figure
 from conjugax.report.run.charts import house_style
 from conjugax.report.run.relations import dendrogram, syllable_colours, transition_graph
 from conjugax.report.run.summary import COMMON
 
-INDEX, SKELETONS, GRIDS, OVERLAYS, FIGURES = "index.html", "skeletons", "grids", "overlays", "figures"
+INDEX = "index.html"
+SKELETONS = "skeletons"
+GRIDS = "grids"
+OVERLAYS = "overlays"
+FIGURES = "figures"
 
 
 def write_index(
@@ -23,7 +26,8 @@ def write_index(
 ) -> None:
     """Writes the figures, and a page of them and of the movies that are already in `folder`."""
     _write_figures(segmentation, folder / FIGURES)
-    usage, colours = segmentation.usage(), syllable_colours(segmentation)
+    usage = segmentation.usage()
+    colours = syllable_colours(segmentation)
     preparation = segmentation.segmenter.preparation
     syllables = [
         {
@@ -37,10 +41,10 @@ def write_index(
         }
         for number, durations in segmentation.bouts().groupby("syllable")["duration"]
     ]
-    template = templates().get_template("movies.html")
-    page = template.render(
-        version=metadata.version("conjugax"),
-        notes=notes,
+    write_html(
+        "movies.html",
+        folder / INDEX,
+        notes,
         syllables=syllables,
         overlays=[each for each in footage if (folder / OVERLAYS / f"{each.recordings[0]}.mp4").exists()],
         has_grids=any(each["has_grid"] for each in syllables),
@@ -49,7 +53,6 @@ def write_index(
         common=COMMON,
         field=FIELD,
     )
-    (folder / INDEX).write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
 def _write_figures(segmentation: Segmentation, folder: Path) -> None:

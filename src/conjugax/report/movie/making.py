@@ -13,7 +13,7 @@ from PIL import Image
 from conjugax.behavior import Segmentation
 from conjugax.errors import DataError, FileError
 from conjugax.io.files import Paths
-from conjugax.io.paths import found_from, seen_from, without_folders
+from conjugax.io.paths import found_from, seen_from
 from conjugax.io.video.frames import video_writer
 from conjugax.report.derived import Derived, Run, inside, opened
 from conjugax.report.folder import refuse_inputs
@@ -23,6 +23,7 @@ from conjugax.report.movie.index import FIGURES, GRIDS, INDEX, OVERLAYS, SKELETO
 from conjugax.report.movie.overlay import Overlay
 from conjugax.report.movie.skeletons import write_skeletons
 from conjugax.report.movie.video_check import Witness
+from conjugax.report.pages import shareable
 from conjugax.report.run.relations import syllable_colours
 from conjugax.runtime.messages import keeping, note, some_of
 from conjugax.runtime.progress import Progress, no_progress
@@ -97,7 +98,7 @@ def _write(
         with keeping(notes):
             footage = _cut(segmentation, footage, examples, overlay, staging, progress)
     inputs = [*videos, *segmentation.videos.values(), *filter(None, segmentation.sources.values())]
-    write_index(segmentation, footage, without_folders(notes, inputs), staging)
+    write_index(segmentation, footage, shareable(notes, inputs), staging)
 
 
 def _format_1_files(segmentation: Segmentation) -> Iterator[str]:
@@ -119,7 +120,8 @@ def _cut(
     progress: Progress,
 ) -> list[Footage]:
     """Writes the overlays and the grid movies. Returns the footage that could be read to its end."""
-    colours, sound = syllable_colours(segmentation), []
+    colours = syllable_colours(segmentation)
+    sound = []
     with tempfile.TemporaryFile(dir=folder) as spool:
         grids = Grids(segmentation, footage, examples, spool)
         for done, each in enumerate(footage):
@@ -127,7 +129,8 @@ def _cut(
             def advance(share: float, done: int = done) -> None:
                 progress("Reading videos", round(1000 * (done + share)), 1000 * len(footage))
 
-            overlay, witness = Overlay(segmentation, each, seconds, colours), Witness(each)
+            overlay = Overlay(segmentation, each, seconds, colours)
+            witness = Witness(each)
             try:
                 _watch(
                     each,

@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 from conjugax.behavior import Segmentation
 from conjugax.report.movie.canvas import INK, ORANGE, WHITE, dot, font, legible, skeleton
 from conjugax.report.movie.footage import Footage
-from conjugax.report.run.drawing import bones_of
+from conjugax.report.run.movement import bones_of
 from conjugax.report.run.relations import title
 
 _SIDES = (480, 960)  # The limits of the picture's longer side, so that text is legible and files are small.
@@ -23,7 +23,8 @@ class Overlay:
     def __init__(
         self, segmentation: Segmentation, footage: Footage, seconds: float, colours: np.ndarray
     ) -> None:
-        self._segmentation, self._names = segmentation, footage.recordings
+        self._segmentation = segmentation
+        self._names = footage.recordings
         self._tracks = {name: segmentation.tracks[name] for name in self._names}
         self._syllables = {name: segmentation.syllables[name] for name in self._names}
         self._timeline = self._tracks[self._names[0]].timeline
@@ -37,10 +38,12 @@ class Overlay:
         )
         sides = np.array([footage.video.width, footage.video.height])
         width, height = 2 * np.ceil(sides * np.clip(sides.max(), *_SIDES) / sides.max() / 2).astype(int)
-        self._size, self._scale = (int(width), int(height)), np.array([width, height]) / sides
+        self._size = (int(width), int(height))
+        self._scale = np.array([width, height]) / sides
         self._colours = np.round(255 * colours[:, :3]).astype(np.uint8)
         body = segmentation.segmenter.preparation.body
-        self._bones, self._front = bones_of(body), body.shape[:, 0].argmax()
+        self._bones = bones_of(body)
+        self._front = body.shape[:, 0].argmax()
         reach = _STRIP_BOUTS * segmentation.segmenter.clock.bout * self.fps / 2
         self._strip_frames = np.floor(np.linspace(-reach, reach, width) + 0.5).astype(int)
 
@@ -50,7 +53,8 @@ class Overlay:
         whole.paste(picture.resize(self._size, Image.Resampling.BILINEAR))
         pen = ImageDraw.Draw(whole)
         for row, name in enumerate(self._names):
-            syllables, frames = self._syllables[name], number + self._strip_frames
+            syllables = self._syllables[name]
+            frames = number + self._strip_frames
             around = np.where(
                 (frames >= 0) & (frames < len(syllables)), syllables.take(frames, mode="clip"), -1
             )
@@ -64,12 +68,14 @@ class Overlay:
         return np.asarray(whole)
 
     def _draw_animal(self, pen: ImageDraw.ImageDraw, name: str, number: int) -> None:
-        track, syllable = self._tracks[name], self._syllables[name][number]
+        track = self._tracks[name]
+        syllable = self._syllables[name][number]
         points = (track.points[number] * track.body_length + 0.5) * self._scale
         skeleton(pen, points, self._bones, "#5fd4f5", 2)
         dot(pen, points[self._front], 3.5, ORANGE)
 
-        text, colour = legible(title(self._segmentation, syllable)), self._colours[syllable]
+        text = legible(title(self._segmentation, syllable))
+        colour = self._colours[syllable]
         half = np.array([font(16, text).getlength(text) / 2 + 6, 12])
         centre = track.centre[number] * track.body_length * self._scale
         clearance = 0.6 * track.body_length * self._scale[1] + half[1]

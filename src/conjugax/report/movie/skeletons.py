@@ -9,17 +9,21 @@ from PIL import Image, ImageDraw
 
 from conjugax.behavior import Segmentation
 from conjugax.report.movie.canvas import INK, ORANGE, WHITE, captioned, dot, font, skeleton, tiled
-from conjugax.report.run.drawing import bones_of
-from conjugax.report.run.movement import AROUND_ONSET, trajectories
+from conjugax.report.run.movement import AROUND_ONSET, bones_of, trajectories
 from conjugax.report.run.relations import title
 from conjugax.report.run.summary import COMMON
 from conjugax.runtime.progress import Progress
 
 _WIDTH = 240
 _FINE = 3  # Pillow does not smooth its lines, so they are drawn larger and then reduced.
-_SLOWER, _PAUSE_MILLISECONDS = 2, 600
-_GRID, _SHADOW, _TRAIL, _RULE = "#edf0f2", "#d5dade", "#a9c3d6", "#dfe4e8"
-_TURN, _TILT = np.radians(-35), np.radians(25)
+_SLOWER = 2
+_PAUSE_MILLISECONDS = 600
+_GRID = "#edf0f2"
+_SHADOW = "#d5dade"
+_TRAIL = "#a9c3d6"
+_RULE = "#dfe4e8"
+_TURN = np.radians(-35)
+_TILT = np.radians(25)
 
 # Each row is the direction of a picture's rightward or downward axis. In a video y points down, and in space up.
 _IN_A_PLANE = {"": np.eye(2)}
@@ -50,11 +54,14 @@ class _Camera:
 
 def write_skeletons(segmentation: Segmentation, folder: Path, progress: Progress) -> None:
     """Writes `<syllable>.gif` for each syllable that occurs, and `all.gif` of the common ones."""
-    paths, common = trajectories(segmentation), segmentation.usage() >= COMMON
-    bout, body = segmentation.segmenter.clock.bout, segmentation.segmenter.preparation.body
+    paths = trajectories(segmentation)
+    common = segmentation.usage() >= COMMON
+    bout = segmentation.segmenter.clock.bout
+    body = segmentation.segmenter.preparation.body
     durations = segmentation.bouts().groupby("syllable")["duration"].median()
     cameras = _cameras(np.concatenate([path for number, path in paths.items() if common[number]]))
-    bones, front = bones_of(body), int(body.shape[:, 0].argmax())
+    bones = bones_of(body)
+    front = int(body.shape[:, 0].argmax())
     step = (AROUND_ONSET[1] - AROUND_ONSET[0]) * bout
     folder.mkdir()
     cells = []
@@ -76,7 +83,8 @@ def _cameras(poses: np.ndarray) -> Sequence[_Camera]:
     points = poses.reshape(-1, poses.shape[-1])
     views: Mapping[str, np.ndarray] = _IN_A_PLANE
     if points.shape[1] == 3:
-        views, points = _IN_SPACE, np.vstack([points, points * [1, 1, 0]])
+        views = _IN_SPACE
+        points = np.vstack([points, points * [1, 1, 0]])
     low, high = (np.array([end(points @ axes.T, 0) for axes in views.values()]) for end in (np.min, np.max))
     scale = 0.86 * _WIDTH / max((high - low).max(), 1)
     height = 2 * round(max(scale * (high - low)[:, 1].max() + 0.2 * _WIDTH, 0.5 * _WIDTH) / 2)

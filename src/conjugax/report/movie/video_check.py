@@ -29,12 +29,14 @@ class Witness:
 
     def testify(self, segmentation: Segmentation) -> None:
         """Compares the change from the background under each pose with that under the poses of other times."""
-        numbers, pictures = np.array(list(self._thumbnails)), np.stack(list(self._thumbnails.values()))
+        numbers = np.array(list(self._thumbnails))
+        pictures = np.stack(list(self._thumbnails.values()))
         changes = np.abs(pictures - np.median(pictures, 0))
         for name in self._footage.recordings:
             track = segmentation.tracks[name]
             seen = track.present[numbers]
-            points, centres = track.points[numbers[seen]], track.centre[numbers[seen]]
+            points = track.points[numbers[seen]]
+            centres = track.centre[numbers[seen]]
             elsewhere = np.linalg.norm(centres[:, None] - centres, axis=-1) > 1
             if 2 * elsewhere.sum() <= elsewhere.size:  # An animal that stays put is part of the background.
                 continue

@@ -92,7 +92,9 @@ def clusters(data: Any, states: Any, *, names: Sequence[str] | None = None) -> F
     a missing cell at its column's mean.
     """
     series = Series.of(data)
-    points, labels, (chain, *others) = series.values, series.columns, series.states(states).T
+    points = series.values
+    labels = series.columns
+    (chain, *others) = series.states(states).T
     if len(labels) < 2 or others:
         raise DataError("`clusters` needs at least two columns and one state a row; use `states` instead.")
     if len(labels) > 2:
@@ -102,7 +104,8 @@ def clusters(data: Any, states: Any, *, names: Sequence[str] | None = None) -> F
     figure, (axes,) = panels([5], labels[0], width=6.5)
     used = np.unique(chain)
     for state in used:
-        colour, marker = COLOURS[state % len(COLOURS)], _MARKERS[state % len(_MARKERS)]
+        colour = COLOURS[state % len(COLOURS)]
+        marker = _MARKERS[state % len(_MARKERS)]
         axes.plot(*points[chain == state].T, marker, color=colour, markersize=3.5, alpha=0.7)
     legend = figure.legend(
         axes.lines, [""] * len(used), loc="outside right upper", title="state", frameon=False, markerscale=2
@@ -122,7 +125,8 @@ def forecast(data: Any, forecast: Forecast, *, history: int | None = None) -> Fi
         forecast: what `Fitted.forecast` gave for these data.
         history: how many frames of the data to show; by default four times the steps, and at least 100.
     """
-    series, steps = Series.of(data), len(forecast.mean)
+    series = Series.of(data)
+    steps = len(forecast.mean)
     mean = np.reshape(forecast.mean, (steps, -1))
     if mean.shape[1] != len(series.columns):
         raise DataError(f"The forecast has {mean.shape[1]} columns, and the data have {len(series.columns)}.")

@@ -46,12 +46,14 @@ def animate(
         videos[:length, index] = read(source, slice(0, length))
     if np.isinf(videos).any() or np.isnan(videos).all():
         raise DataError("A video needs finite numbers, with NaN only where a pixel is missing.")
-    low, high = np.nanmin(videos), np.nanmax(videos)
+    low = np.nanmin(videos)
+    high = np.nanmax(videos)
     if low < 0 or high > 1:
         videos = (videos - low) / (high - low or 1)
     levels = np.nan_to_num(np.round(videos * (_GREYS - 1)), nan=_GREYS).astype(np.uint8)
 
-    zoom, pictures = math.ceil(_LEAST_SIDE / max(height, width)), []
+    zoom = math.ceil(_LEAST_SIDE / max(height, width))
+    pictures = []
     for frame in levels:
         picture = Image.fromarray(
             _sheet(frame.reshape(-1, height, width), _GREYS).repeat(zoom, 0).repeat(zoom, 1)

@@ -14,7 +14,9 @@ from conjugax.errors import DataError
 # Okabe and Ito's colours, which colour-blind readers can tell apart. They repeat after eight states, so a
 # state is always shown by its row or its marker as well.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#333333")
-BLUE, ORANGE, INK = COLOURS[0], COLOURS[5], "#222222"
+BLUE = COLOURS[0]
+ORANGE = COLOURS[5]
+INK = "#222222"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 MOST_TRACES = 8
 

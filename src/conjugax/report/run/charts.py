@@ -1,6 +1,5 @@
 """The report's charts, each as a data URI."""
 
-import base64
 import contextlib
 import io
 from collections.abc import Iterator, Sequence
@@ -10,14 +9,17 @@ import matplotlib.image
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy import optimize
 
 from conjugax.behavior.measures.bouts import bouts
+from conjugax.report.pages import data_uri
 from conjugax.report.plots.fonts import save_figure
 
-_INK, _BLUE, _ORANGE = "#46505a", "#31688e", "#d55e00"
+INK = "#46505a"
+_BLUE = "#31688e"
+_ORANGE = "#d55e00"
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "conjugax",
@@ -25,7 +27,7 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#b4bcc4",
-    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], _INK),
+    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK),
 }
 
 
@@ -58,42 +60,46 @@ def portrait(pictures: np.ndarray) -> str:
 def _png(colours: np.ndarray) -> str:
     file = io.BytesIO()
     mpl.image.imsave(file, colours, format="png", metadata={"Software": "conjugax"})
-    return _uri("image/png", file)
+    return data_uri("image/png", file.getvalue())
 
 
 def shades(shares: np.ndarray) -> np.ndarray:
+    """RGBA from white for 0 to dark blue for 1."""
     return mpl.colormaps["Blues"](shares)
 
 
 def close_up(syllables: np.ndarray, edges: np.ndarray, colours: np.ndarray) -> str:
-    """`edges` are the times at which each frame starts, and the last one ends."""
+    """Bouts over time. `edges` are the times at which each frame starts, and the last one ends."""
     axes = _axes("Time (s)", "Syllable", size=(10, 3))
     syllable, first, length = bouts(syllables)
     axes.barh(syllable, edges[first + length] - edges[first], 0.9, edges[first], color=colours[syllable])
     axes.set(xlim=(edges[0], edges[-1]), ylim=(len(colours) - 1.2, -0.8))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    return _svg(axes)
+    return as_svg(axes.figure)
 
 
 def usage(shares: np.ndarray, colours: np.ndarray) -> str:
+    """A bar for each syllable's share of the time."""
     axes = _axes("Syllable", "Share of time")
     axes.bar(np.arange(len(shares)), shares, color=colours[:-1])
     axes.set_xlim(-0.8, len(shares) - 0.2)
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return _svg(axes)
+    return as_svg(axes.figure)
 
 
 def durations(seconds: np.ndarray, bouts: np.ndarray, step: float, target: float) -> str:
+    """A histogram of bouts, from how many last each number of `seconds`."""
     axes = _axes("Duration (s)", "Bouts", size=(4.6, 3.8))
     longest = max(np.quantile(seconds, 0.98, weights=bouts, method="inverted_cdf"), 2 * target)
     axes.hist(seconds, list((np.arange(longest / step + 1) + 0.5) * step), weights=bouts, color=_BLUE)
     axes.axvline(target, color=_ORANGE, linestyle="--", label="target median")
     axes.legend(frameon=False)
-    return _svg(axes)
+    return as_svg(axes.figure)
 
 
 def transitions(counts: np.ndarray) -> str:
+    """What follows each syllable, from the counts [from, to]."""
     axes = _axes("Next syllable", "Syllable", size=(4.6, 3.8))
     return _row_shares(axes, counts)
 
@@ -102,10 +108,9 @@ def _row_shares(axes: Axes, counts: np.ndarray) -> str:
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     image = axes.imshow(shares, cmap="Blues", vmin=0, interpolation="none")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    axes.figure.colorbar(image, format=PercentFormatter(1, 0), shrink=0.8).ax.spines["outline"].set_visible(
-        False
-    )
-    return _svg(axes)
+    bar = axes.figure.colorbar(image, format=PercentFormatter(1, 0), shrink=0.8)
+    bar.ax.spines["outline"].set_visible(False)
+    return as_svg(axes.figure)
 
 
 def between_fits(counts: np.ndarray) -> str:
@@ -116,6 +121,7 @@ def between_fits(counts: np.ndarray) -> str:
 
 
 def by_round(values: Sequence[float], label: str, chosen: int, target: float | None = None) -> str:
+    """A value after each round of fitting, with a ring on the round that was kept."""
     axes = _axes("Round", label)
     axes.plot(np.arange(len(values)) + 1, values, "o-", color=_BLUE, markersize=4)
     axes.plot(chosen + 1, values[chosen], "o", color=_BLUE, fillstyle="none", markersize=11, label="kept")
@@ -123,7 +129,7 @@ def by_round(values: Sequence[float], label: str, chosen: int, target: float | N
         axes.axhline(target, color=_ORANGE, linestyle="--", label="target")
         axes.set_ylim(0, 1.25 * max(*values, target))
     axes.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-    return _svg(axes)
+    return as_svg(axes.figure)
 
 
 def _axes(x: str, y: str, size: tuple[float, float] = (4.6, 2.7)) -> Axes:
@@ -133,17 +139,9 @@ def _axes(x: str, y: str, size: tuple[float, float] = (4.6, 2.7)) -> Axes:
     return axes
 
 
-def _svg(axes: Axes) -> str:
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    return as_svg(figure)
-
-
-def as_svg(figure: Figure) -> str:
+def as_svg(figure: FigureBase) -> str:
+    """A figure as an SVG picture for a page."""
+    assert isinstance(figure, Figure)
     file = io.BytesIO()
     save_figure(figure, file, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
-    return _uri("image/svg+xml", file)
-
-
-def _uri(media_type: str, file: io.BytesIO) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return data_uri("image/svg+xml", file.getvalue())

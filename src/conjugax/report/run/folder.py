@@ -1,46 +1,74 @@
-"""The folder of a run: the syllables, the report, the record of how they were made, and the model."""
+"""The folder of a run: the syllables, the prepared tracks, the report, the record and the model."""
 
 import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from conjugax.behavior import Segmentation, Segmenter
-from conjugax.behavior.cohort import cohort_files
+from conjugax.behavior.prepare.track import Track
 from conjugax.behavior.quality.labels import Labels
 from conjugax.errors import FileError
+from conjugax.io import Timeline
 from conjugax.io.paths import found_from
 from conjugax.io.tables.write import write_table
-from conjugax.report.folder import SCRATCH, Change, Output, changing, listed, refuse_inputs
-from conjugax.report.provenance import RUN_FORMAT, notes_of, provenance, relative_to
+from conjugax.report.folder import SCRATCH, Change, Output, changing, choose_another, refuse_inputs
 from conjugax.report.run.page import write_page
-from conjugax.report.run.tracks import read_track, write_track
+from conjugax.report.run.record import (
+    BORROWED_MODEL,
+    MODEL,
+    PREPARED,
+    RECORD,
+    REPORT,
+    SYLLABLES,
+    command_of,
+    files_of,
+    notes_of,
+    provenance,
+    read_record,
+    relative_to,
+)
 from conjugax.runtime import hosts, swap
 from conjugax.runtime.atomic import replacing
 from conjugax.runtime.memory import Memory, budget
-from conjugax.runtime.messages import some_of
+from conjugax.runtime.messages import called, some_of
 from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.storage import SpillStore, mapped
 
-MODEL, RECORD, REPORT, SYLLABLES, PREPARED = "model.cjx", "run.json", "report.html", "syllables", "prepared"
 LABEL_ENTRIES = (SYLLABLES, PREPARED, REPORT, RECORD)
 RUN_ENTRIES = (*LABEL_ENTRIES, MODEL)
-# The output of `apply` keeps its own copy, so that it still opens when the run is moved or renamed.
-BORROWED_MODEL = f"{PREPARED}/{MODEL}"
 _DERIVED = ("compare", "export", "movies")
+# The arrays of `prepared/<recording>.npz`, from which a run's other outputs can be made again.
+_AS_THEY_ARE = ("body_length", "centre", "heading", "missing", "outlying")
+_TIMELINE = ("fps", "stamps", "dropped", "counts_dropped")
+_SCALAR = "scalars."
 
 
 def write_run(segmentation: Segmentation, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Writes the folder that `conjugax segment` writes, whole or not at all."""
+    """Writes the folder that `conjugax segment` writes, whole or not at all.
+
+    Args:
+        segmentation: What `behavior.segment` or `Segmenter.apply` returned.
+        folder: Where to write.
+        overwrite: Replace the files of an earlier run there. No other file is ever replaced.
+    """
     with new_run(Path(folder), "segment", RUN_ENTRIES, overwrite) as run:
         run.write(segmentation)
 
 
 def read_run(folder: str | os.PathLike[str], *, memory: Memory = None) -> Segmentation:
-    """Opens the folder that `segment`, `apply` or `write_run` wrote. It does not need the recordings."""
+    """Opens a run. It does not need the recordings.
+
+    Args:
+        folder: What `conjugax segment`, `conjugax apply` or `write_run` wrote.
+        memory: How much of it to hold at once, such as "2G". The rest waits on disk.
+    """
     folder = Path(folder)
     swap.settle(folder)
     record = read_record(folder)
@@ -52,12 +80,13 @@ def read_run(folder: str | os.PathLike[str], *, memory: Memory = None) -> Segmen
 
 def _read(folder: Path, record: Mapping[str, Any], memory: Memory) -> Segmentation:
     segmenter = Segmenter.load(folder / (MODEL if MODEL in files_of(record) else BORROWED_MODEL))
-    recordings, axes = record["recordings"], segmenter.preparation.axes
+    recordings = record["recordings"]
+    axes = segmenter.preparation.axes
     store = SpillStore(budget(memory) / 4)
     stored = {}
     coverage = {}
     for name in recordings:
-        found = read_track(folder / PREPARED / f"{name}.npz", axes)
+        found = _read_track(folder / PREPARED / f"{name}.npz", axes)
         stored[name] = store.keep(found)
         coverage[name] = found.track.coverage()
     labelled = {name: each.labels[:] for name, each in stored.items() if each.labels is not None}
@@ -82,43 +111,6 @@ def _read(folder: Path, record: Mapping[str, Any], memory: Memory) -> Segmentati
         labels=Labels(tuple(record["labels"]["names"]), labelled, {}) if labelled else None,
         label_shift=record["labels"]["shift"] if labelled else 0,
     )
-
-
-def read_record(folder: Path) -> dict[str, Any]:
-    """The contents of a run's run.json."""
-    try:
-        record = json.loads((folder / RECORD).read_bytes())
-    except OSError as error:
-        raise FileError(
-            f"{folder} is not a run: {folder / RECORD} cannot be read ({error.strerror}). "
-            "Name the folder that `conjugax segment` or `conjugax apply` wrote."
-        ) from error
-    except ValueError as error:
-        raise FileError(
-            f"{folder / RECORD} is damaged ({error}). Restore it, or segment elsewhere."
-        ) from error
-    if (
-        not isinstance(record, dict)
-        or not {"format_version", "command", "recordings", "notes"} <= record.keys()
-    ):
-        raise FileError(f"{folder / RECORD} was not written by conjugax. Name the folder of a run.")
-    if record["format_version"] not in range(1, RUN_FORMAT + 1):
-        raise FileError(
-            f"{folder / RECORD} has format version {record['format_version']}, and this conjugax reads up to "
-            f"{RUN_FORMAT}. Upgrade conjugax."
-        )
-    return record
-
-
-def files_of(record: Mapping[str, Any]) -> swap.Listing:
-    """The files that were written with this run.json."""
-    names = record["recordings"]
-    implied = [REPORT, BORROWED_MODEL if record["command"] == "apply" else MODEL]
-    implied += [f"{SYLLABLES}/{name}.csv" for name in names]
-    implied += [f"{PREPARED}/{name}.npz" for name in names]
-    if record["command"] == "demo":
-        implied += cohort_files(names)
-    return listed(record, RECORD, implied)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,7 +152,7 @@ class NewRun:
                     f"A recording named {name!r} would be written outside {self.folder}. Rename it."
                 )
             write_table(self.staging / SYLLABLES / f"{name}.csv", segmentation.frames(name))
-            write_track(segmentation, name, self.staging / PREPARED / f"{name}.npz")
+            _write_track(segmentation, name, self.staging / PREPARED / f"{name}.npz")
 
         hosts.map_own(write, list(segmentation.sources), progress, "Writing")
         progress("Reporting", 0, 1)
@@ -169,9 +161,8 @@ class NewRun:
                 segmentation.segmenter.save(
                     self.staging / (MODEL if MODEL in self.entries else BORROWED_MODEL)
                 )
-                write_page(segmentation, self.staging / REPORT, facts["notes"], facts.get("remarks", {}))
-                with replacing(self.staging / RECORD) as record:
-                    record.write_text(json.dumps(facts, allow_nan=False))
+                write_page(segmentation, self.staging / REPORT, notes_of(facts), facts.get("remarks", {}))
+                (self.staging / RECORD).write_text(json.dumps(facts, allow_nan=False))
         progress("Reporting", 1, 1)
 
     def refuse(self, inputs: Iterable[str | os.PathLike[str]]) -> None:
@@ -182,14 +173,14 @@ class NewRun:
         """Takes its place in `change`, or says why it cannot."""
         if MODEL not in self.entries and os.path.lexists(self.folder / MODEL):
             raise FileError(
-                f"{self.folder} holds a run, whose syllables must stay with its model. Choose another -o."
+                f"{self.folder} holds a run, whose syllables must stay with its model. {choose_another()}"
             )
         self.refuse(inputs)
         taken = [name for name in self.entries if os.path.lexists(self.folder / name)]
         if taken and not overwrite:
             raise FileError(
-                f"{self.folder} already holds {some_of(taken)}. Choose another -o, or replace an earlier "
-                "run's files with --overwrite."
+                f"{self.folder} already holds {some_of(taken)}. Choose another {called('folder')}, or replace "
+                f"an earlier run's files with {called('overwrite')}."
             )
         change.add(run_output(self.folder, self.command, self.entries))
         change.stale = self._stale()
@@ -213,7 +204,10 @@ def new_run(
     overwrite: bool,
     inputs: Iterable[str | os.PathLike[str]] = (),
 ) -> Iterator[NewRun]:
-    """In a job, the first process looks after the folder, and each writes its own recordings there."""
+    """Locks `folder`, and yields a run that takes its place there if the block succeeds.
+
+    In a job, the first process looks after the folder, and each writes its own recordings there.
+    """
     run = NewRun(folder, command, entries)
     with contextlib.ExitStack() as stack:
         with hosts.together():
@@ -253,9 +247,52 @@ def _is_of(run: Path, record: Path) -> bool:
         return record.stem != "compare" or record.parent == run / "compare"
 
 
-def command_of(folder: Path) -> str | None:
-    """The command that wrote `folder`, if one did."""
+class _Stored(NamedTuple):
+    """A track, its syllables before any were merged, its latents, and any labels of the user's."""
+
+    track: Track
+    syllables: np.ndarray
+    latent: np.ndarray
+    labels: np.ndarray | None
+
+
+def _write_track(segmentation: Segmentation, name: str, path: Path) -> None:
+    track = segmentation.tracks[name]
+    arrays = {key: getattr(track, key) for key in _AS_THEY_ARE}
+    timeline = {key: getattr(track.timeline, key) for key in _TIMELINE}
+    arrays |= {key: value for key, value in timeline.items() if value is not None}
+    arrays |= {_SCALAR + key: values for key, values in track.scalars.items()}
+    if track.appearance is not None:
+        arrays["appearance"] = track.appearance
+    if segmentation.labels is not None and name in segmentation.labels.frames:
+        arrays["label"] = segmentation.labels.frames[name]
+    with replacing(path) as temporary:
+        np.savez(
+            temporary,
+            poses=segmentation.poses(name),
+            syllable=segmentation.unmerged[name].astype(np.int16),
+            latent=segmentation.latents[name],
+            **arrays,
+        )
+
+
+def _read_track(path: Path, axes: Sequence[int]) -> _Stored:
     try:
-        return read_record(folder)["command"]
-    except FileError:
-        return None
+        with np.load(path) as file:
+            timeline = Timeline(
+                length=len(file["heading"]),
+                fps=float(file["fps"]),
+                stamps=file.get("stamps"),
+                dropped=file.get("dropped"),
+                counts_dropped=bool(file.get("counts_dropped", True)),
+            )
+            track = Track(
+                timeline,
+                points=file["poses"][..., axes] / file["body_length"],
+                scalars={key.removeprefix(_SCALAR): file[key] for key in file if key.startswith(_SCALAR)},
+                appearance=file.get("appearance"),
+                **{key: file[key][()] for key in _AS_THEY_ARE},
+            )
+            return _Stored(track, file["syllable"].astype(int), file["latent"], file.get("label"))
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise FileError(f"{path} is missing or damaged ({error}). Restore it, or segment again.") from error

@@ -1,7 +1,6 @@
 """The report: one HTML file that needs no other, and runs no script."""
 
 from collections.abc import Mapping, Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +9,11 @@ from matplotlib.colors import to_hex
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior.prepare.series import thinned
-from conjugax.report.pages import templates
+from conjugax.report.pages import spoken, write_html
 from conjugax.report.run import charts
-from conjugax.report.run.checks import checks
-from conjugax.report.run.drawing import views
-from conjugax.report.run.movement import MOST_BOUTS, Movement, typical_movements
+from conjugax.report.run.movement import MOST_BOUTS, Movement, typical_movements, views
 from conjugax.report.run.relations import dendrogram, syllable_colours, transition_graph
-from conjugax.report.run.summary import COMMON, accuracy_before_merging, spoken, summary
-from conjugax.runtime.atomic import replacing
+from conjugax.report.run.summary import COMMON, accuracy_before_merging, checks, summary
 
 _STRIP_PIXELS = 2000
 _CLOSE_UP_BOUTS = 75
@@ -28,17 +24,15 @@ def write_page(
 ) -> None:
     """Writes the page of typical movements, ethograms, usage, durations, transitions and quality."""
     movements = typical_movements(segmentation)
-    count, preparation = len(segmentation.segmenter.numbering), segmentation.segmenter.preparation
+    preparation = segmentation.segmenter.preparation
     colours = syllable_colours(segmentation)
     with charts.house_style():
         content = {
-            "version": metadata.version("conjugax"),
             "headline": _headline(segmentation),
-            "notes": notes,
             "summary": {**summary(segmentation), **remarks},
             "syllables": _syllables(segmentation, movements, colours),
             "recordings": _recordings(segmentation, colours),
-            "keypoints": _keypoints(segmentation),
+            "keypoints": list(zip(segmentation.keypoints, *segmentation.census.lost(), strict=True)),
             "close_up": _close_up(segmentation, colours),
             "charts": _charts(segmentation, colours),
             "checks": checks(segmentation),
@@ -47,20 +41,17 @@ def write_page(
             "applied": segmentation.applied,
             "titles": [f"{number} {name}".strip() for number, name in enumerate(segmentation.names)],
             "video": preparation.appearance is not None,
-            "count": count,
+            "count": len(segmentation.names),
             "front": preparation.keypoints[preparation.body.shape[:, 0].argmax()],
         }
-    pages = templates()
-    pages.filters |= {"percent": "{:.1%}".format, "spoken": spoken}
-    page = pages.get_template("report.html").render(content)
-    with replacing(path) as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+    write_html("report.html", path, notes, **content)
 
 
 def _headline(segmentation: Segmentation) -> dict[str, str]:
-    census, count = segmentation.census, len(segmentation.tracks)
+    census = segmentation.census
+    count = len(segmentation.tracks)
     return {
-        f"in {count} recording{'s' * (count != 1)}": spoken(census.seconds),
+        "in 1 recording" if count == 1 else f"in {count} recordings": spoken(census.seconds),
         f"syllables above {COMMON:.1%} of the time": str(np.count_nonzero(segmentation.usage() >= COMMON)),
         "bouts": f"{census.bouts.sum():,}",
         "median bout": f"{census.median():.2f} s",
@@ -70,7 +61,8 @@ def _headline(segmentation: Segmentation) -> dict[str, str]:
 def _syllables(
     segmentation: Segmentation, movements: dict[int, Movement], colours: np.ndarray
 ) -> list[dict[str, Any]]:
-    usage, census = segmentation.usage(), segmentation.census
+    usage = segmentation.usage()
+    census = segmentation.census
     drawings = views(movements, segmentation.segmenter.preparation.body, usage >= COMMON)
     portraits = _portraits(segmentation)
     return [
@@ -92,13 +84,15 @@ def _portraits(segmentation: Segmentation) -> dict[int, str]:
     """For video, each syllable's mean picture at the start, the middle and the end of a bout."""
     if (appearance := segmentation.segmenter.preparation.appearance) is None:
         return {}
-    amounts, syllables = [], []
+    amounts = []
+    syllables = []
     for name, syllable, first, length in segmentation.census.sample(segmentation.syllables, MOST_BOUTS):
         track = segmentation.tracks[name]
         assert track.appearance is not None
         amounts.append(track.appearance[np.linspace(first, first + length - 1, 3, axis=1).astype(int)])
         syllables.append(syllable)
-    amount, syllable = np.concatenate(amounts), np.concatenate(syllables)
+    amount = np.concatenate(amounts)
+    syllable = np.concatenate(syllables)
     means = {int(each): appearance.pictures(amount[syllable == each].mean(0)) for each in np.unique(syllable)}
     brightest = np.max(list(means.values()))
     return {number: charts.portrait(pictures / brightest) for number, pictures in means.items()}
@@ -131,14 +125,11 @@ def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[st
     return rows
 
 
-def _keypoints(segmentation: Segmentation) -> list[tuple[str, float, float]]:
-    return list(zip(segmentation.keypoints, *segmentation.census.lost(), strict=True))
-
-
 def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
     """The middle of the recording that has the most labelled frames."""
     name, _ = max(segmentation.census.frames.items(), key=lambda item: item[1].sum())
-    syllables, timeline = segmentation.syllables[name], segmentation.timeline(name)
+    syllables = segmentation.syllables[name]
+    timeline = segmentation.timeline(name)
     frames = round(_CLOSE_UP_BOUTS * segmentation.segmenter.clock.bout * timeline.fps)
     labelled = np.flatnonzero(syllables >= 0)
     start = max(0, labelled[len(labelled) // 2] - frames // 2)
@@ -148,8 +139,10 @@ def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]
 
 
 def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
-    model, table = segmentation.segmenter, segmentation.census.durations
-    target, rounds = model.clock.bout, model.rounds
+    model = segmentation.segmenter
+    table = segmentation.census.durations
+    target = model.clock.bout
+    rounds = model.rounds
     second = None if segmentation.applied else model.second_fit
     return {
         "seeds": charts.between_fits(second.counts[np.argsort(model.numbering)]) if second else "",
@@ -161,7 +154,7 @@ def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
         ),
         "transitions": charts.transitions(segmentation.transitions()),
         "fit": charts.by_round(
-            [each.log_likelihood for each in rounds], "Log likelihood per step", model.chosen
+            [each.log_likelihood for each in rounds], "Closeness of fit (log likelihood)", model.chosen
         ),
         "search": charts.by_round([each.median for each in rounds], "Median bout (s)", model.chosen, target),
     }

@@ -9,18 +9,21 @@ from scipy.spatial import distance
 
 from conjugax.behavior import Segmentation
 from conjugax.report.plots.fonts import choose_fonts
-from conjugax.report.run.charts import house_style, palette
+from conjugax.report.run.charts import INK, house_style, palette
 from conjugax.report.run.movement import trajectories, typical_movements
 from conjugax.report.run.summary import COMMON
 
-_INK = "#46505a"
 _ARROWS_A_SYLLABLE = 2
 _RING_INCHES = 1.9  # so that the figure fits a phone
 _LONGEST_TITLE = 28
 
 
 def dendrogram(segmentation: Segmentation) -> Figure:
-    """A tree of the common syllables, by the cosine distance between their typical trajectories."""
+    """A tree of the common syllables, by the cosine distance between their typical trajectories.
+
+    Args:
+        segmentation: The syllables, as `behavior.segment` or `read_run` returns them.
+    """
     numbers, tree = _clustered(segmentation)
     with house_style():
         axes = Figure((5, 1.1 + 0.2 * len(numbers)), layout="constrained").add_subplot()
@@ -29,7 +32,7 @@ def dendrogram(segmentation: Segmentation) -> Figure:
             drawn = hierarchy.dendrogram(tree, no_plot=True)
             leaves = drawn["leaves"]
             for places, heights in zip(drawn["icoord"], drawn["dcoord"], strict=True):
-                axes.plot(heights, (np.array(places) - 5) / 10, color=_INK, linewidth=1.1)  # SciPy's leaves
+                axes.plot(heights, (np.array(places) - 5) / 10, color=INK, linewidth=1.1)  # SciPy's leaves
         order = numbers[leaves]
         colours = syllable_colours(segmentation)[order]
         axes.scatter(np.zeros(len(order)), range(len(order)), 46, colours, zorder=3, clip_on=False)
@@ -44,12 +47,16 @@ def transition_graph(segmentation: Segmentation) -> Figure:
     """The common syllables on a ring, in the dendrogram's order, joined by their most frequent transitions.
 
     A disc's area follows the syllable's share of the time, and an arrow's width the transition's count.
+
+    Args:
+        segmentation: The syllables, as `behavior.segment` or `read_run` returns them.
     """
     numbers, tree = _clustered(segmentation)
     order = numbers if tree is None else numbers[hierarchy.leaves_list(tree)]
     angles = np.pi / 2 - 2 * np.pi * (np.arange(len(order)) + 0.5) / len(order)
     places = np.column_stack([np.cos(angles), np.sin(angles)])
-    usage, counts = segmentation.usage()[order], segmentation.transitions()[np.ix_(order, order)]
+    usage = segmentation.usage()[order]
+    counts = segmentation.transitions()[np.ix_(order, order)]
     radii = min(13, 260 / len(order)) * np.sqrt(usage / usage.max())  # in points
     titles = [title(segmentation, each) for each in order]
     reach = 1.2 + 0.055 * max(map(len, titles))
@@ -97,7 +104,8 @@ def syllable_colours(segmentation: Segmentation) -> np.ndarray:
 
 def _clustered(segmentation: Segmentation) -> tuple[np.ndarray, np.ndarray | None]:
     """The common syllables, and SciPy's linkage of them if there are several."""
-    numbers, paths = np.flatnonzero(segmentation.usage() >= COMMON), trajectories(segmentation)
+    numbers = np.flatnonzero(segmentation.usage() >= COMMON)
+    paths = trajectories(segmentation)
     if len(numbers) < 2:
         return numbers, None
     vectors = np.stack([paths[number].ravel() for number in numbers.tolist()])
@@ -119,18 +127,21 @@ def _strongest(counts: np.ndarray) -> list[tuple[int, int]]:
 
 def _bend(turn: float) -> float:
     """Curves an arrow into the ring, clear of the discs between its ends, and more one way than its reverse."""
-    is_clockwise, closeness = np.sin(turn) > 0, np.cos(turn / 2) ** 6
+    is_clockwise = np.sin(turn) > 0
+    closeness = np.cos(turn / 2) ** 6
     return 0.12 + 0.85 * closeness if is_clockwise else 0.03 - 0.45 * closeness
 
 
 def _label_outwards(axes: Axes, text: str, angle: float, place: np.ndarray) -> None:
-    on_left, radial = place[0] < 0, not text.isdecimal()
+    on_left = place[0] < 0
+    radial = not text.isdecimal()
+    upright = np.degrees(angle) + 180 if on_left else np.degrees(angle)
     axes.annotate(
         text,
         (place[0], place[1]),
         (18 if radial else 26) * place,
         textcoords="offset points",
-        rotation=np.degrees(angle) + 180 * on_left if radial else 0,
+        rotation=upright if radial else 0,
         rotation_mode="anchor",
         ha=("right" if on_left else "left") if radial else "center",
         va="center",

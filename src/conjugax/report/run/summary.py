@@ -1,21 +1,29 @@
-"""What a segmentation decided and found, in words for the terminal and the report."""
+"""What a run decided and found, and whether to trust it, in words for the terminal and the report."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior.kinds import kind_named
 from conjugax.behavior.prepare.preparation import Preparation
-from conjugax.report.run.checks import verdict
+from conjugax.behavior.quality.checks import ENOUGH_BOUTS, MOST_FLICKER, flicker, private_syllables
+from conjugax.errors import ShuffledFramesWarning
+from conjugax.report.pages import spoken
+from conjugax.runtime.messages import called, of_type, some_of
 
-COMMON = 0.005
+COMMON = 0.005  # A syllable with this share of the time is common enough to draw and count.
 
 
 def summary(segmentation: Segmentation) -> dict[str, str]:
-    model, census = segmentation.segmenter, segmentation.census
-    preparation, usage, tracks = model.preparation, segmentation.usage(), census.coverage.values()
+    """What was read, decided and found, under headings."""
+    model = segmentation.segmenter
+    census = segmentation.census
+    preparation = model.preparation
+    usage = segmentation.usage()
+    tracks = census.coverage.values()
     absent = 1 - np.sum(list(census.frames.values())) / sum(track.frames for track in tracks)
     missing, outlying = np.mean(census.lost(), 1)
     length = _range(track.body_length for track in tracks)
@@ -23,6 +31,11 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         reason: ", ".join(name for name, why in preparation.ignored.items() if why == reason)
         for reason in preparation.ignored.values()
     }
+    if preparation.fixed_length is None:
+        length += " in the recordings' units"
+    else:
+        length += " in the recordings' units, guessed from how far the animal ranges"
+    partner = ", with each animal's partner" if preparation.social else ""
     lines = {
         "Recordings": f"{len(tracks)}, lasting {spoken(census.seconds)} in all, "
         f"at {_range(track.fps for track in tracks)} frames per second",
@@ -30,20 +43,15 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         "Left out": "; ".join(f"{names} ({reason})" for reason, names in reasons.items()),
         "Body axis": _axis(preparation),
         "Vertical": "xyz"[preparation.axes[2]] if len(preparation.axes) == 3 else "",
-        "Body length": f"{length} in the recordings' units"
-        + ("" if preparation.fixed_length is None else ", guessed from how far the animal ranges"),
+        "Body length": length,
         "Tracking": f"filled in {missing:.1%} of points as missing and {outlying:.1%} as outliers; "
         f"{absent:.1%} of frames have no animal",
-        "Model": f"{model.kind}: a {kind_named(model.kind).description}, with {len(usage)} states, "
-        f"{next(iter(segmentation.latents.values())).shape[1]} features and {model.clock.rate:.4g} steps a second; "
-        + "with each animal's partner; " * preparation.social
-        + f"seed {model.seed}",
-        "Duration": f"the median bout is {census.median():.2f} s, "
-        f"for a target of {model.clock.bout:g} s, at stickiness {model.stickiness:.2g}",
-        "Syllables": f"{np.count_nonzero(usage)} in use, of which {np.count_nonzero(usage >= COMMON)} "
-        f"each hold {COMMON:.1%} of the time or more",
+        "Model": f"{model.kind}: a {kind_named(model.kind).description}{partner}; seed {model.seed}",
+        "Duration": f"the median bout is {census.median():.2f} s, for a target of {model.clock.bout:g} s",
+        "Syllables": f"{np.count_nonzero(usage)} of a possible {len(usage)} are in use, and "
+        f"{np.count_nonzero(usage >= COMMON)} each hold {COMMON:.1%} of the time or more",
         "Names": _names(segmentation.names),
-        "Trust": verdict(segmentation),
+        "Trust": _verdict(segmentation),
         "Labels": _scores(segmentation),
     }
     if preparation.appearance is not None:
@@ -53,12 +61,6 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
             f"{absent:.1%} of frames have no animal, or a hand in view"
         )
     return {heading: text for heading, text in lines.items() if text}
-
-
-def spoken(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.3g} s"
-    return f"{round(seconds / 60, 1):g} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def _names(names: Sequence[str]) -> str:
@@ -78,7 +80,7 @@ def _scores(segmentation: Segmentation) -> str:
     if (before := accuracy_before_merging(segmentation)) is not None:
         text += f". Before you merged syllables it was {before:.2f}; merges that the labels guided inflate it"
     if scores.hint:
-        text += f". {scores.hint} Set it with --label-shift"
+        text += f". {scores.hint} Set it with {called('label_shift')}"
     return text
 
 
@@ -105,5 +107,119 @@ def _axis(preparation: Preparation) -> str:
 
 def _range(values: Iterable[float]) -> str:
     known = [value for value in values if np.isfinite(value)]
-    low, high = f"{min(known):.4g}", f"{max(known):.4g}"
+    low = f"{min(known):.4g}"
+    high = f"{max(known):.4g}"
     return low if low == high else f"{low} to {high}"
+
+
+class Check(NamedTuple):
+    """One reason to trust or doubt a run. `passed` is None if the check could not be made."""
+
+    title: str
+    passed: bool | None
+    finding: str
+    meaning: str
+
+
+def checks(segmentation: Segmentation) -> list[Check]:
+    """Every check of a run. Those of the fit are not made for recordings that were only labelled."""
+    of_the_fit = [*_second_fit(segmentation), _timescale(segmentation), _amount(segmentation)]
+    if segmentation.applied:
+        reason = "This checks a fit, and none was made to these recordings. See the original run's report."
+        of_the_fit = [Check(each.title, None, reason, "") for each in of_the_fit]
+    return [*of_the_fit, _flicker(segmentation), _order(segmentation), _privacy(segmentation)]
+
+
+def _verdict(segmentation: Segmentation) -> str:
+    """How many of the checks that were made passed, and the titles of the rest."""
+    found = checks(segmentation)
+    made = [each for each in found if each.passed is not None]
+    parts = [f"{sum(bool(each.passed) for each in made)} of {len(made)} checks passed"]
+    if failed := [each.title.lower() for each in made if not each.passed]:
+        parts.append(f"in doubt: {', '.join(failed)}")
+    if skipped := [each.title.lower() for each in found if each.passed is None]:
+        parts.append(f"not checked: {', '.join(skipped)}")
+    return "; ".join(parts)
+
+
+def _second_fit(segmentation: Segmentation) -> list[Check]:
+    titles = "Agreement between seeds", "Held-out fit"
+    if (second := segmentation.segmenter.second_fit) is None:
+        reason = "There was no second fit: it was turned off, or the data are too short."
+        return [Check(title, None, reason, "") for title in titles]
+    closeness = "about as well as" if second.generalises else "much worse than"
+    return [
+        Check(
+            titles[0],
+            second.is_stable,
+            f"A second fit agrees at {second.nmi:.2f} (normalised mutual information), and at "
+            f"{second.adjusted_rand:.2f} (adjusted Rand index).",
+            "It starts from another random seed, sees four fifths of the data, and is compared before any merging. "
+            "Both scores are 1 for the same labels and near 0 for unrelated ones. Behaviour is a continuum, so they "
+            "never reach 1.",
+        ),
+        Check(
+            titles[1],
+            second.generalises,
+            f"The second fit describes the fifth that it did not see {closeness} the rest.",
+            "If it does much worse on unseen frames, the syllables may not carry over to new recordings.",
+        ),
+    ]
+
+
+def _flicker(segmentation: Segmentation) -> Check:
+    share, limit = flicker(segmentation)
+    return Check(
+        "Very short bouts",
+        share <= MOST_FLICKER,
+        f"{share:.1%} of bouts last {limit:.2g} s or less.",
+        "Many of these mean that the labels follow the tracker's jitter.",
+    )
+
+
+def _timescale(segmentation: Segmentation) -> Check:
+    title = "Model-free timescale"
+    interval = segmentation.segmenter.timescale
+    target = segmentation.segmenter.clock.bout
+    if interval is None:
+        return Check(title, None, "The pose changes too rarely to measure one.", "")
+    return Check(
+        title,
+        0.5 <= target / interval <= 2,
+        f"The pose changes course every {interval:.2f} s, and the target for bouts is {target:g} s.",
+        "The median time between peaks in the pose's rate of change. The two should be within a factor of two, "
+        "unless you want finer or coarser units. It resolves times from about 0.3 to 0.8 s.",
+    )
+
+
+def _amount(segmentation: Segmentation) -> Check:
+    census = segmentation.census
+    return Check(
+        "Amount of data",
+        bool(census.syllable_seconds.sum() >= ENOUGH_BOUTS * segmentation.segmenter.clock.bout),
+        f"{census.bouts.sum():,} bouts. A typical syllable occurs {census.bouts.median():,.0f} times.",
+        f"With less than the time of {ENOUGH_BOUTS} bouts, other data will give other syllables.",
+    )
+
+
+def _order(segmentation: Segmentation) -> Check:
+    shuffled = bool(of_type(segmentation.notes, ShuffledFramesWarning))
+    return Check(
+        "Order of frames",
+        not shuffled,
+        "Some recordings look shuffled; see the note above." if shuffled else "Each frame is like the next.",
+        "Rows that are out of order still give syllables, which mean nothing.",
+    )
+
+
+def _privacy(segmentation: Segmentation) -> Check:
+    title = "Syllables of one recording"
+    private = private_syllables(segmentation)
+    if private is None:
+        return Check(title, None, "This needs two recordings that are long enough.", "")
+    return Check(
+        title,
+        not private,
+        some_of([f"{number} ({name})" for number, name in private.items()]) + "." if private else "None.",
+        "A syllable that mostly identifies one recording may reflect its camera or tracking, and not behaviour.",
+    )

@@ -1,27 +1,87 @@
-"""What a result was made from, and with."""
+"""A run's run.json, which says what the run was made from, and with."""
 
 import copy
+import json
 import math
+import platform
 from collections.abc import Callable, Iterable, Mapping
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from conjugax.behavior import Segmentation
+from conjugax.behavior.cohort import cohort_files
 from conjugax.behavior.prepare.keypoints import ON_REQUEST
 from conjugax.behavior.quality.checks import flicker
-from conjugax.errors import ConjugaxWarning, ShuffledFramesWarning
+from conjugax.chains import native
+from conjugax.errors import ConjugaxWarning, FileError, ShuffledFramesWarning
 from conjugax.io.paths import found_from, seen_from, without_folders
-from conjugax.report.environment import environment
-from conjugax.report.run.checks import checks
+from conjugax.report.folder import listed
+from conjugax.report.run.summary import checks
 from conjugax.runtime import swap
 from conjugax.runtime.messages import Note
 
 RUN_FORMAT = 2
+MODEL = "model.cjx"
+RECORD = "run.json"
+REPORT = "report.html"
+SYLLABLES = "syllables"
+PREPARED = "prepared"
+# The output of `apply` keeps its own copy, so that it still opens when the run is moved or renamed.
+BORROWED_MODEL = f"{PREPARED}/{MODEL}"
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The contents of a run's run.json."""
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+    except OSError as error:
+        raise FileError(
+            f"{folder} is not a run: {folder / RECORD} cannot be read ({error.strerror}). "
+            "Name the folder that `conjugax segment` or `conjugax apply` wrote."
+        ) from error
+    except ValueError as error:
+        raise FileError(
+            f"{folder / RECORD} is damaged ({error}). Restore it, or segment elsewhere."
+        ) from error
+    if (
+        not isinstance(record, dict)
+        or not {"format_version", "command", "recordings", "notes"} <= record.keys()
+    ):
+        raise FileError(f"{folder / RECORD} was not written by conjugax. Name the folder of a run.")
+    if record["format_version"] not in range(1, RUN_FORMAT + 1):
+        raise FileError(
+            f"{folder / RECORD} has format version {record['format_version']}, and this conjugax reads up to "
+            f"{RUN_FORMAT}. Upgrade conjugax."
+        )
+    return record
+
+
+def files_of(record: Mapping[str, Any]) -> swap.Listing:
+    """The files that were written with this run.json."""
+    names = record["recordings"]
+    implied = [REPORT, BORROWED_MODEL if record["command"] == "apply" else MODEL]
+    implied += [f"{SYLLABLES}/{name}.csv" for name in names]
+    implied += [f"{PREPARED}/{name}.npz" for name in names]
+    if record["command"] == "demo":
+        implied += cohort_files(names)
+    return listed(record, RECORD, implied)
+
+
+def command_of(folder: Path) -> str | None:
+    """The command that wrote `folder`, if one did."""
+    try:
+        return read_record(folder)["command"]
+    except FileError:
+        return None
 
 
 def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -> dict[str, Any]:
     """The contents of run.json. `final_path` says where an input will be once the run is in place."""
-    model, tracks = segmentation.segmenter, segmentation.coverage
+    model = segmentation.segmenter
+    tracks = segmentation.coverage
     preparation = model.preparation
     paths = {name: str(final_path(path).absolute()) for name, path in segmentation.sources.items() if path}
     hashes = {path: segmentation.hashes.get(name) for name, path in paths.items()}
@@ -43,11 +103,10 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
             "keypoints": preparation.keypoints,
             "ignored": preparation.ignored,
             "steps_per_second": model.clock.rate,
+            "features": next(iter(segmentation.latents.values())).shape[1],
             "stickiness": model.stickiness,
         },
         **findings(segmentation),
-        "notes": segmentation.notes,
-        "note_types": [getattr(each, "category", ConjugaxWarning).__name__ for each in segmentation.notes],
         "inputs": [{"path": path, "sha256": digest} for path, digest in hashes.items()],
         "recordings": {
             name: {
@@ -90,13 +149,16 @@ def notes_of(record: Mapping[str, Any]) -> list[Note]:
 
 def findings(segmentation: Segmentation) -> dict[str, Any]:
     """The part of run.json that changes when syllables are named."""
-    model, scores = segmentation.segmenter, segmentation.scores
+    model = segmentation.segmenter
+    scores = segmentation.scores
     second = {
         key: getattr(model.second_fit, key, None) for key in ("nmi", "adjusted_rand", "held_out", "seen")
     }
     facts: dict[str, Any] = {
         "median_duration": segmentation.census.median(),
         "names": {str(number): name for number, name in enumerate(segmentation.names) if name},
+        "notes": segmentation.notes,
+        "note_types": [getattr(each, "category", ConjugaxWarning).__name__ for each in segmentation.notes],
         "trust": {
             "second_fit": second if model.second_fit and not segmentation.applied else None,
             "short_bouts": flicker(segmentation)[0],
@@ -108,3 +170,13 @@ def findings(segmentation: Segmentation) -> dict[str, Any]:
         keys = "shift", "frames", "accuracy", "nmi", "adjusted_rand", "boundaries"
         facts["labels"] = {"names": segmentation.labels.names} | {key: getattr(scores, key) for key in keys}
     return facts
+
+
+def environment() -> dict[str, Any]:
+    """The versions, the devices, and whether the C++ kernels are in use."""
+    versions = {name: metadata.version(name) for name in ("conjugax", "jax", "jaxlib", "numpy", "scipy")}
+    return {
+        "versions": versions | {"python": platform.python_version()},
+        "devices": [str(device) for device in jax.devices()],
+        "native": native.available(),
+    }
