@@ -29,8 +29,8 @@ from conjugax.report.plots.panels import (
     Series,
     draw_bouts,
     draw_heat_map,
-    panels,
     shade,
+    stacked_panels,
     state_name,
 )
 from conjugax.report.plots.topics import topics
@@ -56,7 +56,7 @@ def states(
     traces = len(series.columns) <= MOST_TRACES
     heights = [1.0] * len(series.columns) if traces else [3.0]
     rows = [min(3, 0.5 + 0.16 * len(np.unique(chain))) for chain in chains]
-    figure, axes = panels([*heights, *rows, *[1.5] * (latents is not None)], series.clock)
+    figure, axes = stacked_panels([*heights, *rows, *[1.5] * (latents is not None)], series.clock)
     if traces:
         for panel, name, values in zip(axes, series.columns, series.values.T, strict=False):
             series.draw(panel, name, values)
@@ -101,7 +101,7 @@ def clusters(data: Any, states: Any, *, names: Sequence[str] | None = None) -> F
         points = series.standardised().filled(0)
         points = points @ with_fixed_signs(principal_axes(points.T @ points, 2)[1])
         labels = ["principal axis 1", "principal axis 2"]
-    figure, (axes,) = panels([5], labels[0], width=6.5)
+    figure, (axes,) = stacked_panels([5], labels[0], width=6.5)
     used = np.unique(chain)
     for state in used:
         colour = COLOURS[state % len(COLOURS)]
@@ -137,7 +137,7 @@ def forecast(data: Any, forecast: Forecast, *, history: int | None = None) -> Fi
     span = future if steps > 1 else future + series.step * np.array([-0.5, 0.5])
     past = series.last(max(100, 4 * steps) if history is None else history)
 
-    figure, axes = panels([2.8 if len(series.columns) == 1 else 1.3] * draws.shape[-1], series.clock)
+    figure, axes = stacked_panels([2.8 if len(series.columns) == 1 else 1.3] * draws.shape[-1], series.clock)
     for column, panel in enumerate(axes):
         past.draw(panel, series.columns[column], past.values[:, column])
         for (lower, upper), label, alpha in zip(bands[..., column], ("90%", "50%"), (0.2, 0.4), strict=True):
@@ -157,7 +157,7 @@ def training(fitted: Fitted) -> Figure:
     curves = [("objective (nats)", fitted.history, BLUE)]
     if len(fitted.validation_history):
         curves.append(("validation (nats a frame)", fitted.validation_history, ORANGE))
-    figure, axes = panels([2.6] * len(curves), "iteration", width=6.5)
+    figure, axes = stacked_panels([2.6] * len(curves), "iteration", width=6.5)
     for panel, (label, values, colour) in zip(axes, curves, strict=True):
         # A method that takes minibatches validates at even intervals, not in every iteration.
         iterations = np.linspace(0, len(fitted.history), len(values) + 1)[1:]

@@ -85,7 +85,7 @@ class Series(NamedTuple):
         axes.set_ylabel(_short(name), rotation=0, ha="right", va="center", **PLAIN)
 
 
-def panels(heights: Sequence[float], label: str, width: float = 10) -> tuple[Figure, list[Axes]]:
+def stacked_panels(heights: Sequence[float], label: str, width: float = 10) -> tuple[Figure, list[Axes]]:
     """Panels of these heights in inches, stacked over one horizontal axis."""
     figure = Figure((width, sum(heights) + 0.8), layout="constrained")
     axes = list(figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0])
