@@ -6,9 +6,9 @@ import pytest
 import scipy.io
 
 from conjugax.errors import FileError
-from conjugax.io.sequences.choice import Choice
 from conjugax.io.sequences.read import read_chosen
-from conjugax.io.tables.results import Field, Results
+from conjugax.io.sequences.sequence import Choice
+from conjugax.io.tables.write import Field, Results
 
 VALUES = np.random.default_rng(0).normal(size=(2, 8, 4)).round(3)
 

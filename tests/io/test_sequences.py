@@ -172,7 +172,7 @@ def test_a_3d_array_is_many_sequences(tmp_path):
 def test_variables_of_an_npz_file(tmp_path):
     np.savez(tmp_path / "a.npz", train=A, test=B, rate=30, comment="hello")
     for variable in (None, "valid"):
-        with pytest.raises(FileError, match=r"train \(30, 2\), test \(7, 2\). Choose one with --variable"):
+        with pytest.raises(FileError, match=r"train \(30, 2\), test \(7, 2\). Choose one with variable"):
             io.read_sequences(tmp_path, variable=variable)
     assert_values(io.read_sequences(tmp_path, variable="Test"), [B])
     assert_values(io.read_sequences(tmp_path, variable="*"), [A, B])

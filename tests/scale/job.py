@@ -10,8 +10,8 @@ import numpy as np
 import conjugax as cx
 from conjugax.cli import main
 from conjugax.inference import loop
-from conjugax.io.sequences.choice import Choice
 from conjugax.io.sequences.read import read_chosen
+from conjugax.io.sequences.sequence import Choice
 from conjugax.runtime import hosts
 from conjugax.runtime.storage import SpillStore
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from conjugax.behavior import Segmentation
 from conjugax.errors import FileError
-from conjugax.io.paths import seen_from
+from conjugax.io.files import seen_from
 from conjugax.report.folder import Change, Output, changing, choose_another, holding, listed
 from conjugax.report.run.folder import read_run
 from conjugax.report.run.record import command_of, read_record

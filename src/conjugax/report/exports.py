@@ -15,7 +15,7 @@ import pandas as pd
 from conjugax.behavior import Segmentation
 from conjugax.behavior.prepare.reading import names
 from conjugax.errors import DataError, FileError
-from conjugax.io.hdf5_writer import writing_hdf5
+from conjugax.io.hdf5 import writing_hdf5
 from conjugax.io.tables.write import write_table
 from conjugax.report.derived import Derived, Run, inside, opened
 from conjugax.runtime.messages import note, some_of

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from conjugax.errors import ConjugaxWarning, ReadingWarning
-from conjugax.io.paths import without_folders
+from conjugax.io.files import without_folders
 from conjugax.runtime.messages import Note, of_type
 
 

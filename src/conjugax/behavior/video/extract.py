@@ -19,13 +19,12 @@ from conjugax.behavior.video.preview import Preview
 from conjugax.behavior.video.scene import AbstractScene, NoAnimalError
 from conjugax.behavior.video.tracking import CROP, Tracker
 from conjugax.errors import FileError, ModelError
-from conjugax.io.hdf5_writer import writing_hdf5
-from conjugax.io.paths import seen_from
+from conjugax.io.files import seen_from
+from conjugax.io.hdf5 import writing_hdf5
 from conjugax.io.stamps import check_rate
 from conjugax.io.timeline import count_frames
 from conjugax.io.video.crops import Crops, add_frames, finish_file, has_preview, holds_crops, read_crops
-from conjugax.io.video.frames import Video, open_video
-from conjugax.io.video.stacks import HDF5_SUFFIXES
+from conjugax.io.video.frames import HDF5_SUFFIXES, Video, open_video
 from conjugax.runtime.atomic import replacing
 from conjugax.runtime.messages import note
 from conjugax.runtime.progress import Progress, no_progress

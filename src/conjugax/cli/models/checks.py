@@ -10,7 +10,7 @@ from conjugax.cli.terminal import tell
 from conjugax.data.schema import Needs
 from conjugax.errors import DataError, ModelError
 from conjugax.io.midi import KEYS
-from conjugax.io.sequences.choice import Choice
+from conjugax.io.sequences.sequence import Choice
 from conjugax.io.source import listing
 from conjugax.io.tables.table import fold
 from conjugax.runtime import hosts

@@ -17,10 +17,10 @@ from conjugax.cli.models.wording import blaming
 from conjugax.cli.terminal import progress
 from conjugax.data.schema import Needs
 from conjugax.errors import DataError, ModelError
-from conjugax.io.sequences.choice import Choice, Chosen
 from conjugax.io.sequences.read import find_sequence_files, names_in, read_chosen, read_sources
+from conjugax.io.sequences.sequence import Choice, Chosen
 from conjugax.io.source import listing
-from conjugax.io.tables.results import Field
+from conjugax.io.tables.write import Field
 from conjugax.runtime import hosts
 from conjugax.runtime.memory import Memory, budget
 from conjugax.runtime.storage import LazyArray, SpillStore

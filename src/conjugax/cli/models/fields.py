@@ -6,8 +6,8 @@ import pandas as pd
 from conjugax.cli.models.data import Data
 from conjugax.cli.models.saved import Saved
 from conjugax.fitting.results import Forecast, Posterior
-from conjugax.io.tables.results import Field, Results
 from conjugax.io.tables.table import is_counter
+from conjugax.io.tables.write import Field, Results
 from conjugax.models.factorial.model import FactorialHMM
 
 

@@ -10,7 +10,7 @@ from conjugax.cli.models.data import Data
 from conjugax.cli.models.saved import Saved
 from conjugax.cli.terminal import tell
 from conjugax.fitting.results import Forecast
-from conjugax.io.tables.results import Field
+from conjugax.io.tables.write import Field
 from conjugax.report import plots
 from conjugax.report.topic_summary import Topics
 

@@ -123,7 +123,7 @@ def fit(
     from conjugax.cli.models.summary import describe
     from conjugax.cli.models.training import train, with_layout
     from conjugax.cli.models.validation import read_validation
-    from conjugax.io.sequences.choice import Choice
+    from conjugax.io.sequences.sequence import Choice
     from conjugax.runtime import hosts
 
     with job(coordinator, num_processes, process_id), contextlib.ExitStack() as stack:

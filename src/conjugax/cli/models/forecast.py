@@ -58,7 +58,7 @@ def forecast(
     from conjugax.cli.models.fields import continued, forecast_fields
     from conjugax.cli.models.media import media_writer
     from conjugax.cli.models.saved import Saved
-    from conjugax.io.tables.results import Results
+    from conjugax.io.tables.write import Results
 
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise, memory=memory)

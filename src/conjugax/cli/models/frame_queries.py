@@ -32,7 +32,7 @@ def _command(query: str, key: str, summary: str, heading: str | None = None) -> 
     ) -> None:
         from conjugax.cli.models.fields import numbered
         from conjugax.cli.models.saved import Saved
-        from conjugax.io.tables.results import Field, Results
+        from conjugax.io.tables.write import Field, Results
 
         saved = Saved.load(model)
         data = saved.read(files, variable, columns, inputs, noise, memory=memory)

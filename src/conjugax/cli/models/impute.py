@@ -30,7 +30,7 @@ def impute(
 ) -> None:
     """Fill each missing cell with its expected value, from all the observed ones."""
     from conjugax.cli.models.saved import Saved
-    from conjugax.io.tables.results import Field, Results
+    from conjugax.io.tables.write import Field, Results
 
     if draws is not None and samples is not None:
         raise ModelError("--draws gives single draws, and --samples their average. Leave one out.")

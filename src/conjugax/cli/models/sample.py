@@ -32,7 +32,7 @@ def sample(
     from conjugax.cli.models.fields import state_fields
     from conjugax.cli.models.media import media_writer
     from conjugax.cli.models.saved import Saved
-    from conjugax.io.tables.results import Field, Results
+    from conjugax.io.tables.write import Field, Results
 
     saved = Saved.load(model)
     coming, steps = saved.new_inputs(inputs_from, steps, default=100)

@@ -10,7 +10,7 @@ from conjugax.cli.terminal import tell
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting import Fitted, load
 from conjugax.io.midi import STEPS_PER_BEAT
-from conjugax.io.sequences.choice import Choice
+from conjugax.io.sequences.sequence import Choice
 from conjugax.io.source import listing
 from conjugax.runtime.memory import Memory
 

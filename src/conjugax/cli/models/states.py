@@ -36,7 +36,7 @@ def states(
     """Label each frame with its state, or with its latents if the model has no discrete states."""
     from conjugax.cli.models.fields import posterior_fields, state_fields
     from conjugax.cli.models.saved import Saved
-    from conjugax.io.tables.results import Field, Results
+    from conjugax.io.tables.write import Field, Results
 
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, inputs, noise, memory=memory)

@@ -13,7 +13,7 @@ from conjugax.cli.models.summary import describe_comparison
 from conjugax.cli.terminal import progress
 from conjugax.fitting import Fitted, cross_validate, fit
 from conjugax.io.midi import STEPS_PER_BEAT, USUAL_BPM
-from conjugax.io.sequences.choice import Choice
+from conjugax.io.sequences.sequence import Choice
 from conjugax.models.base import AbstractModel
 from conjugax.runtime import hosts
 

@@ -11,7 +11,7 @@ from conjugax.cli.models.data import Data
 from conjugax.data.prepare import for_training, for_validation
 from conjugax.data.schema import Needs
 from conjugax.errors import ConjugaxWarning, DataError
-from conjugax.io.sequences.choice import Choice, Chosen
+from conjugax.io.sequences.sequence import Choice, Chosen
 from conjugax.io.source import listing
 from conjugax.runtime import hosts
 from conjugax.runtime.messages import calling
@@ -34,7 +34,7 @@ def read_validation(
         usual_variable=choice.variable,
         shape=training.picture,
     )
-    with calling({"--variable": "--validation-variable"}):
+    with calling({"variable": "--validation-variable"}):
         held_out = Data.read(files, choice, training.columns, training.memory)
     if (width := held_out.sequences[0].values.shape[1]) != first.values.shape[1]:
         raise DataError(

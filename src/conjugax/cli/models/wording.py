@@ -22,6 +22,9 @@ _SAME_NAME = (
         "span",
         "field_of_view",
         "variable",
+        "columns",
+        "steps_per_beat",
+        "groups",
     ),
 )
 FLAGS = {

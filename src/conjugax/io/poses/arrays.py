@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse
 
 from conjugax.io.poses.tracks import Track, at_times
-from conjugax.io.sequences.variables import Variables, describe, find_names, leaf_name, load, numeric
 from conjugax.io.source import Source
 from conjugax.io.stamps import checked_times, counts_frames, infer_unit
+from conjugax.io.variables import Variables, describe, find_names, leaf_name, load, numeric
 
 _POSITIONS = (
     "positions",

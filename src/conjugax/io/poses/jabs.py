@@ -3,9 +3,9 @@
 import h5py
 import numpy as np
 
+from conjugax.io.hdf5 import read_dataset
 from conjugax.io.poses.tracks import Track, split_tracks
 from conjugax.io.source import Source
-from conjugax.io.tables.pandas_hdf import read_dataset
 
 # The format fixes the skeleton, so the files do not name it.
 KEYPOINTS = (

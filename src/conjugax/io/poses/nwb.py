@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from conjugax.io.hdf5 import as_text
 from conjugax.io.poses.tracks import Track, at_frames, at_times
 from conjugax.io.source import Source
 from conjugax.io.stamps import checked_times, counts_frames, infer_unit, times_of_frames
-from conjugax.io.tables.pandas_hdf import as_text
 from conjugax.io.timeline import Timeline, count_frames
 
 _INDIVIDUAL = re.compile(r"(ind|individual|animal|subject|mouse)\d*_")

@@ -8,6 +8,7 @@ import h5py
 
 from conjugax.errors import DataError, FileError
 from conjugax.io.files import Paths, find_sources, name_parts
+from conjugax.io.hdf5 import find_frames, read_frame
 from conjugax.io.poses.arrays import array_tracks
 from conjugax.io.poses.duplicates import without_duplicates
 from conjugax.io.poses.facemap import facemap_tracks
@@ -18,10 +19,9 @@ from conjugax.io.poses.recording import Recording
 from conjugax.io.poses.sleap import analysis_tracks, project_tracks
 from conjugax.io.poses.tables import table_tracks, text_tracks
 from conjugax.io.poses.tracks import Track, clean_tracks, labelled
-from conjugax.io.sequences.variables import open_variables
 from conjugax.io.source import OtherContentError, Source, listing, report_notes
-from conjugax.io.tables.pandas_hdf import find_frames, read_frame
 from conjugax.io.tables.text import read_sheets, scan_table
+from conjugax.io.variables import open_variables
 
 
 class NoPosesError(FileError):

@@ -7,9 +7,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from conjugax.io.hdf5 import as_text
 from conjugax.io.poses.tracks import Track, labelled, split_tracks
 from conjugax.io.source import Source
-from conjugax.io.tables.pandas_hdf import as_text
 
 
 def analysis_tracks(source: Source, file: h5py.File) -> list[Track]:

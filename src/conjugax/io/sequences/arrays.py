@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from conjugax.io.sequences.choice import Choice, Chosen
-from conjugax.io.sequences.sequence import Columns
+from conjugax.io.sequences.sequence import Choice, Chosen, Columns
 from conjugax.io.sequences.tables import (
     check_one_role,
     find_covariates,
@@ -20,9 +19,9 @@ from conjugax.io.sequences.tables import (
     note_rising,
     table_sequence,
 )
-from conjugax.io.sequences.variables import Variables, describe, find_names, leaf_name, load, numeric
 from conjugax.io.source import Source, listing
 from conjugax.io.tables.table import Table, is_counter, match_columns
+from conjugax.io.variables import Variables, describe, find_names, leaf_name, load, numeric
 from conjugax.runtime.messages import called
 from conjugax.runtime.settings import MAX_COLUMNS
 from conjugax.runtime.storage import LazyArray, SpillStore, column_view, row_chunks, row_view
@@ -31,7 +30,7 @@ _COLUMN_NAMES = ("columns", "columnnames", "channelnames", "featurenames")
 
 
 def choose_variables(source: Source, names: list[str], choice: Choice, described: str) -> list[str]:
-    flag = called("--variable")
+    flag = called("variable")
     if not names:
         raise source.error(
             "it holds no array of real numbers. Save the data as one, shaped (frames, columns)."

@@ -11,18 +11,17 @@ import scipy.sparse
 
 from conjugax.errors import DataError, FileError
 from conjugax.io.files import Paths, Wanted, find_sources, holds_data, name_parts
+from conjugax.io.hdf5 import find_frames, read_frame
 from conjugax.io.midi import KEYS, STEPS_PER_BEAT, read_tune
 from conjugax.io.sequences.arrays import array_sequences, choose_variables
-from conjugax.io.sequences.choice import Choice, Chosen
 from conjugax.io.sequences.ldac import is_ldac, read_ldac
-from conjugax.io.sequences.sequence import Sequence
+from conjugax.io.sequences.sequence import Choice, Chosen, Sequence
 from conjugax.io.sequences.tables import from_one, table_sequence
-from conjugax.io.sequences.variables import open_variables
 from conjugax.io.sequences.video import read_video
 from conjugax.io.source import OtherContentError, Source, listing, report_notes
-from conjugax.io.tables.pandas_hdf import find_frames, read_frame
 from conjugax.io.tables.table import match_columns
 from conjugax.io.tables.text import read_sheets, scan_table
+from conjugax.io.variables import open_variables
 from conjugax.io.video.encoded import VIDEO_SUFFIXES
 from conjugax.runtime.storage import SpillStore
 

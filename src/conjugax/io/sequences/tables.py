@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from conjugax.io.sequences.choice import Choice, Chosen
-from conjugax.io.sequences.sequence import Columns
+from conjugax.io.sequences.sequence import Choice, Chosen, Columns
 from conjugax.io.source import Source, listing
 from conjugax.io.tables.table import Table, is_index_name, match_columns
 from conjugax.runtime.storage import row_chunks

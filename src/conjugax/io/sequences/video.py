@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from conjugax.io.sequences.choice import Chosen
+from conjugax.io.sequences.sequence import Chosen
 from conjugax.io.source import Source
 from conjugax.io.timeline import Timeline
 from conjugax.io.video.encoded import Encoded

@@ -1,9 +1,11 @@
 """Writing results as tables and arrays. A file appears whole or not at all."""
 
+import dataclasses
 import os
 import re
+import sys
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -12,6 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from conjugax.errors import DataError
+from conjugax.io.sequences.sequence import Columns
 from conjugax.runtime.atomic import replacing
 from conjugax.runtime.storage import row_chunks
 
@@ -93,3 +96,114 @@ def _as_text(cell: Any) -> Any:
     if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell
+
+
+_TABLE_CELLS = 2**18  # written at a time
+
+
+class Field(NamedTuple):
+    """One array for each sequence, with frames first, and the headings of its columns in a table."""
+
+    arrays: list[Any]  # in memory or a `LazyArray`
+    headings: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    """The sequences follow each other along the frames' axis, in a table and in arrays alike.
+
+    Attributes:
+        index: for each sequence, its index and time columns, under the frames' numbers.
+        fields: by their names in a .npz file.
+        columns: the names of the data's columns, for a .npz file.
+        extras: arrays that a table has no place for.
+    """
+
+    names: list[str]
+    index: list[pd.DataFrame]
+    fields: Mapping[str, Field]
+    columns: Columns = None
+    extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def write(self, path: Path | None) -> None:
+        """To a .npz file or a table, by the name's ending; with no path, to standard output."""
+        if path is None:
+            for number, part in enumerate(self._parts()):
+                write_csv(sys.stdout, part, continued=number > 0)
+        elif path.suffix.lower() == ".npz":
+            write_arrays(path, self.arrays())
+        else:
+            write_tables(path, self._parts())
+
+    def table(self) -> pd.DataFrame:
+        """`frame`, the states, `sequence` if there are several, the index columns, and the other fields."""
+        return pd.concat(self._parts(), ignore_index=True)
+
+    def arrays(self) -> dict[str, Any]:
+        arrays: dict[str, Any] = {key: Joined(field.arrays) for key, field in self.fields.items()}
+        arrays |= {**self.extras, "lengths": self._lengths(), "sequences": self.names}
+        if self.columns:
+            arrays["columns"] = self.columns
+        for name, column in pd.concat(self._indexes()).items():
+            numeric = column.dtype.kind in "biuf"
+            arrays[f"index/{name}"] = column.to_numpy() if numeric else column.to_numpy(str, na_value="")
+        return arrays
+
+    def _parts(self) -> Iterator[pd.DataFrame]:
+        """The table, some rows at a time."""
+        indexes = self._indexes()
+        types = pd.concat([index.iloc[:1] for index in indexes]).dtypes
+        counts = all("frame" in index and np.array_equal(index["frame"], index.index) for index in indexes)
+        types = types.drop("frame") if counts else types
+        step = _TABLE_CELLS // (1 + sum(len(field.headings) for field in self.fields.values())) + 1
+        waiting: list[tuple[int, slice]] = []
+        size = 0
+        for number, index in enumerate(indexes):
+            for start in range(0, len(index), step):
+                waiting.append((number, slice(start, start + step)))
+                size += min(step, len(index) - start)
+                if size >= step or (number == len(indexes) - 1 and start + step >= len(index)):
+                    yield self._part(waiting, indexes, types)
+                    waiting, size = [], 0
+
+    def _part(
+        self, rows: list[tuple[int, slice]], indexes: list[pd.DataFrame], types: pd.Series
+    ) -> pd.DataFrame:
+        states: dict[str, Any] = {}
+        values: dict[str, Any] = {}
+        for key, (arrays, headings) in self.fields.items():
+            joined = np.concatenate([arrays[number][part] for number, part in rows])
+            for heading, column in zip(headings, joined.reshape(len(joined), -1).T, strict=True):
+                (states if key in ("states", "labels") else values)[_unused(heading, values)] = column
+        own = [indexes[number].iloc[part] for number, part in rows]
+        index = pd.concat(own).reindex(columns=types.index).astype(types)
+        # The data's own columns keep their names, so that the table can be read as data again.
+        front = {_unused("frame", values): index.index.to_numpy(), **states}
+        if len(self.names) > 1:
+            front[_unused("sequence", values)] = np.repeat(
+                [self.names[n] for n, _ in rows], list(map(len, own))
+            )
+        for name, column in index.items():
+            front[_unused(str(name), {*front, *values})] = column.array
+        return pd.DataFrame(front | values)
+
+    def _lengths(self) -> list[int]:
+        return [len(index) for index in self.index]
+
+    def _indexes(self) -> list[pd.DataFrame]:
+        distinct = []
+        for index in self.index:
+            names: list[str] = []
+            for name in index.columns:
+                names.append(_unused(name, names))
+            distinct.append(index.set_axis(names, axis=1))
+        return distinct
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    """The name, with _2, _3, ... after it if it is taken."""
+    candidate, copy = name, 1
+    while candidate in taken:
+        copy += 1
+        candidate = f"{name}_{copy}"
+    return candidate

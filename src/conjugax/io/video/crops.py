@@ -9,10 +9,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from conjugax.io.paths import found_from
+from conjugax.io.files import found_from
 from conjugax.io.source import Source
 from conjugax.io.video.encoded import VIDEO_SUFFIXES
-from conjugax.io.video.stacks import HDF5_SUFFIXES, RAW_SUFFIXES, picture_stacks
+from conjugax.io.video.frames import HDF5_SUFFIXES, RAW_SUFFIXES, picture_stacks
 
 _FORMAT, _VERSION = "conjugax crops", 1
 _FRAMES_PER_CHUNK = 32

@@ -15,8 +15,7 @@ from conjugax.errors import FileError
 from conjugax.io import Timeline
 from conjugax.io.files import Wanted, find_sources
 from conjugax.io.video.crops import holds_crops, holds_video
-from conjugax.io.video.frames import Video, open_video
-from conjugax.io.video.stacks import RAW_SUFFIXES
+from conjugax.io.video.frames import RAW_SUFFIXES, Video, open_video
 from conjugax.runtime.messages import note, some_of
 
 _SLACK_FRAMES = 2  # Decoders disagree about the last frame or two of one file.

@@ -12,8 +12,7 @@ from PIL import Image
 
 from conjugax.behavior import Segmentation
 from conjugax.errors import DataError, FileError
-from conjugax.io.files import Paths
-from conjugax.io.paths import found_from, seen_from
+from conjugax.io.files import Paths, found_from, seen_from
 from conjugax.io.video.frames import video_writer
 from conjugax.report.derived import Derived, Run, inside, opened
 from conjugax.report.folder import refuse_inputs

@@ -16,7 +16,7 @@ from conjugax.behavior.prepare.track import Track
 from conjugax.behavior.quality.labels import Labels
 from conjugax.errors import FileError
 from conjugax.io import Timeline
-from conjugax.io.paths import found_from
+from conjugax.io.files import found_from
 from conjugax.io.tables.write import write_table
 from conjugax.report.folder import SCRATCH, Change, Output, changing, choose_another, refuse_inputs
 from conjugax.report.run.page import write_page

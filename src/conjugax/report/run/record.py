@@ -17,7 +17,7 @@ from conjugax.behavior.prepare.keypoints import ON_REQUEST
 from conjugax.behavior.quality.checks import flicker
 from conjugax.chains import native
 from conjugax.errors import ConjugaxWarning, FileError, ShuffledFramesWarning
-from conjugax.io.paths import found_from, seen_from, without_folders
+from conjugax.io.files import found_from, seen_from, without_folders
 from conjugax.report.folder import listed
 from conjugax.report.run.summary import checks
 from conjugax.runtime import swap

@@ -1,11 +1,13 @@
 """Data frames that pandas stored in HDF5, as DeepLabCut does.
 
 pandas keeps the column names in pickles, and `pandas.read_hdf` would run any code that a file put there.
-This reads both of its layouts with h5py, and unpickles without importing or calling anything.
-"""
+This reads both of its layouts with h5py, and unpickles without importing or calling anything."""
 
+import contextlib
 import io
 import pickle
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -132,3 +134,37 @@ def _label(value: Any) -> Label:
 
 def _unpickle(data: bytes) -> Any:
     return _InertUnpickler(io.BytesIO(data), encoding="utf-8").load()
+
+
+class _PatientFile(io.FileIO):
+    """A file that keeps a failure for later, as HDF5 can crash on closing a file that it could not write."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        whole = rest = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+
+@contextlib.contextmanager
+def writing_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Yields a new file. A failure to write it is an `OSError` at the end of the block."""
+    with _PatientFile(path, "w+") as stream:
+        try:
+            with h5py.File(stream, "w") as file:
+                yield file
+        finally:
+            if stream.failure:
+                raise stream.failure

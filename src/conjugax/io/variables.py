@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 import scipy.sparse
 
+from conjugax.io.hdf5 import as_text, read_dataset
 from conjugax.io.source import Container, Source, listing
-from conjugax.io.tables.pandas_hdf import as_text, read_dataset
 from conjugax.runtime.storage import SpillStore
 
 # A variable has several parts if it is a cell array or a field of a struct array. A part is an array, a
