@@ -42,6 +42,7 @@ class NVIL(AbstractScoreFunction):
     """One path for each sequence, whose learning signal is centred by a network and scaled by running moments.
 
     Its updates are the cheapest. `NVIL.published()` has the 2015 paper's optimiser and budget too.
+    It also takes the settings of minibatch training. See docs/reference/fitting.md.
 
     Args:
         discount: how much the next step's signal counts. 0 is as published, and biased; 1 is unbiased, and noisier.

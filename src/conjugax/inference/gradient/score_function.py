@@ -87,6 +87,7 @@ class LeaveOneOut(AbstractScoreFunction):
     """Several paths for each sequence; each one's baseline is the mean signal of the others at the same step.
 
     Each layer learns from only the terms that its draws can change. The paths share every product with the frames.
+    It also takes the settings of minibatch training. See docs/reference/fitting.md.
 
     Args:
         samples: the paths for each sequence.
@@ -122,6 +123,7 @@ class VIMCO(AbstractScoreFunction):
     """An unbiased gradient of the importance-weighted bound of `samples` whole paths (Mnih and Rezende 2016).
 
     One path takes nearly all the weight of a long window, so it does best with a short `window`.
+    It also takes the settings of minibatch training. See docs/reference/fitting.md.
 
     Args:
         samples: the paths for each window.
@@ -152,6 +154,7 @@ class WakeSleep(AbstractScoreFunction):
 
     It moves q towards covering the posterior rather than towards a tight bound (Bornschein and Bengio 2015). Like
     `VIMCO`, it wants short windows.
+    It also takes the settings of minibatch training. See docs/reference/fitting.md.
 
     Args:
         samples: the paths for each window.
@@ -179,6 +182,7 @@ class StraightThrough(AbstractScoreFunction):
     A score function gives all units one signal, so this is far less noisy. It is biased where the bound is not
     quadratic in a unit, and it leaves out how a draw moves the recognition network's later draws in its own layer.
     The weighting is that of Gregor, Danihelka, Mnih, Blundell and Wierstra (2014).
+    It takes the settings of minibatch training. See docs/reference/fitting.md.
     """
 
     def surrogate(

@@ -179,6 +179,7 @@ class Backprop(AbstractGradientAscent):
     """Follows the gradient of the model's objective, by back-propagation on minibatches.
 
     It suits a model whose likelihood is exact, or whose latent variables are reparameterised.
+    It takes the settings of minibatch training. See docs/reference/fitting.md.
     """
 
     def objection(self, model: Any) -> str | None:
