@@ -43,7 +43,7 @@ def quick():
         yield
 
 
-CHARTS = "seeds", "dendrogram", "graph", "usage", "durations", "transitions", "fit", "search"
+CHARTS = "seeds", "dendrogram", "graph", "usage", "durations", "transitions"
 
 
 @pytest.fixture(scope="module")

@@ -147,7 +147,6 @@ def test_the_report_stands_alone_and_keeps_users_text_as_text(run):
         "#usage",
         "#durations",
         "#tracking",
-        "#convergence",
         "#trust",
     } <= anchors
 

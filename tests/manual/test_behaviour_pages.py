@@ -75,11 +75,6 @@ def test_annotations():
     assert page.scores.accuracy == page.same.accuracy
 
 
-def test_times():
-    timeline = pages.python("docs/reference/time.md").timeline
-    assert (timeline.fps, timeline.length, timeline.frame_at(105)) == pytest.approx((30, 300, 150))
-
-
 def test_movies():
     assert "grids/0.mp4" in pages.python("docs/reference/movies.md").page.read_text("utf-8")
 

@@ -30,6 +30,10 @@ _SAME_NAME = (
 FLAGS = {
     **{name: flag(name) for name in _SAME_NAME},
     "folder": "-o",
+    "depth=True": "--depth",
+    "depth=False": "--grey",
+    "classifier=False": "--no-classifier",
+    "labels": "--labels",
     "num_states": "--states",
     "num_topics": "--states",
     "num_chains": "--chains",

@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import matplotlib as mpl
 import matplotlib.image
@@ -118,18 +118,6 @@ def between_fits(counts: np.ndarray) -> str:
     axes = _axes("The second fit's syllable", "Syllable", size=(4.6, 3.8))
     matched = counts[:, optimize.linear_sum_assignment(counts, maximize=True)[1]]
     return _row_shares(axes, matched)
-
-
-def by_round(values: Sequence[float], label: str, chosen: int, target: float | None = None) -> str:
-    """A value after each round of fitting, with a ring on the round that was kept."""
-    axes = _axes("Round", label)
-    axes.plot(np.arange(len(values)) + 1, values, "o-", color=_BLUE, markersize=4)
-    axes.plot(chosen + 1, values[chosen], "o", color=_BLUE, fillstyle="none", markersize=11, label="kept")
-    if target is not None:
-        axes.axhline(target, color=_ORANGE, linestyle="--", label="target")
-        axes.set_ylim(0, 1.25 * max(*values, target))
-    axes.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-    return as_svg(axes.figure)
 
 
 def _axes(x: str, y: str, size: tuple[float, float] = (4.6, 2.7)) -> Axes:

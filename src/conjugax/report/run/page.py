@@ -38,7 +38,6 @@ def write_page(
             "checks": checks(segmentation),
             "scores": segmentation.scores,
             "before_merging": accuracy_before_merging(segmentation),
-            "applied": segmentation.applied,
             "titles": [f"{number} {name}".strip() for number, name in enumerate(segmentation.names)],
             "video": preparation.appearance is not None,
             "count": len(segmentation.names),
@@ -142,7 +141,6 @@ def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
     model = segmentation.segmenter
     table = segmentation.census.durations
     target = model.clock.bout
-    rounds = model.rounds
     second = None if segmentation.applied else model.second_fit
     return {
         "seeds": charts.between_fits(second.counts[np.argsort(model.numbering)]) if second else "",
@@ -153,8 +151,4 @@ def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
             table["duration"].to_numpy(), table["bouts"].to_numpy(), 1 / model.clock.rate, target
         ),
         "transitions": charts.transitions(segmentation.transitions()),
-        "fit": charts.by_round(
-            [each.log_likelihood for each in rounds], "Closeness of fit (log likelihood)", model.chosen
-        ),
-        "search": charts.by_round([each.median for each in rounds], "Median bout (s)", model.chosen, target),
     }

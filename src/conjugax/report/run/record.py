@@ -105,6 +105,10 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
             "steps_per_second": model.clock.rate,
             "features": next(iter(segmentation.latents.values())).shape[1],
             "stickiness": model.stickiness,
+            "rounds": [
+                {"log_likelihood": each.log_likelihood, "median_duration": each.median}
+                for each in model.rounds
+            ],
         },
         **findings(segmentation),
         "inputs": [{"path": path, "sha256": digest} for path, digest in hashes.items()],

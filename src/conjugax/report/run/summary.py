@@ -154,9 +154,8 @@ def _second_fit(segmentation: Segmentation) -> list[Check]:
             second.is_stable,
             f"A second fit agrees at {second.nmi:.2f} (normalised mutual information), and at "
             f"{second.adjusted_rand:.2f} (adjusted Rand index).",
-            "It starts from another random seed, sees four fifths of the data, and is compared before any merging. "
-            "Both scores are 1 for the same labels and near 0 for unrelated ones. Behaviour is a continuum, so they "
-            "never reach 1.",
+            "It is made without a fifth of the data, and compared before any merging. Both scores are 1 for the same "
+            "labels and near 0 for unrelated ones. Behaviour is a continuum, so they never reach 1.",
         ),
         Check(
             titles[1],
