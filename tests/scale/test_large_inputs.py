@@ -10,7 +10,6 @@ import pytest
 import conjugax as cx
 from conjugax.io.sequences.read import read_chosen
 from conjugax.io.sequences.sequence import Choice
-from conjugax.io.tables import write
 from conjugax.io.video.frames import write_depth
 from conjugax.runtime import storage
 from conjugax.runtime.storage import LazyArray, SpillStore
@@ -80,7 +79,7 @@ def test_the_commands_give_the_same_under_a_small_budget(monkeypatch):
         succeed(f"fit gmm day0.npy day1.npy --states 2 --memory {memory} -o {memory}.cjx")
         for ending in ("csv.gz", "npz"):
             succeed(f"states 1G.cjx day0.npy day1.npy --posterior --memory {memory} -o {memory}.{ending}")
-        monkeypatch.setattr(write, "_TABLE_CELLS", 400)
+        monkeypatch.setattr("conjugax.io.tables.write._TABLE_CELLS", 400)
 
     for name, values in cx.load("1G.cjx").params.items():
         np.testing.assert_allclose(cx.load("64K.cjx").params[name], values, rtol=1e-9)
