@@ -201,7 +201,7 @@ def test_what_would_mislead_is_noted():
         name: pd.DataFrame({"syllable": each, "time": np.arange(400) / 25}) for name, each in labels.items()
     }
     assert not notes(timed, fps=25)
-    with pytest.raises(DataError, match="a0: its timestamps give 25 frames per second, but --fps says 30"):
+    with pytest.raises(DataError, match="a0: its timestamps give 25 frames per second, but fps says 30"):
         notes(timed, fps=30)
     assert "b2: under 20% of the usual time" in notes(labels | {"b2": labels["b2"][:60]})
     gappy = {
@@ -271,7 +271,7 @@ def test_recordings_are_matched_as_people_name_them():
         ({"day1/m1": "a", "day2/m1": "b", "mouse3": "c"}, {}, "a group of its own"),
         ({"day1/m1": "a", "mouse3": "b"}, {"control": "c"}, "not a group. The groups are a, b"),
         ({"day1/m1": "a", "mouse3": "b"}, {"order": "a,a"}, "each named once"),
-        ({"day1/m1": "a", "mouse3": "b"}, {"alpha": 5}, "--alpha must be below 1"),
+        ({"day1/m1": "a", "mouse3": "b"}, {"alpha": 5}, "alpha must be below 1"),
         (["a", "b"], {}, "groups must be a path"),
     ],
 )
@@ -282,7 +282,7 @@ def test_mistakes_are_named(groups, settings, message):
 
 def test_seconds_and_frames_are_never_mixed():
     labels = {"a": pd.DataFrame({"syllable": [0, 1], "time": [0, 0.1]}), "b": [0, 1]}
-    with pytest.raises(DataError, match=r"these have none: b\. Pass --fps"):
+    with pytest.raises(DataError, match=r"these have none: b\. Give fps"):
         compare(labels, {"a": "a", "b": "b"})
 
 

@@ -88,5 +88,5 @@ def test_an_animal_that_never_moves_is_found_with_a_note(tmp_path):
 
 
 def test_an_animal_too_large_for_its_crop_gets_a_note(tmp_path):
-    with pytest.warns(ConjugaxWarning, match=r"is 6\d mm long, and fills the crops. Give --span 12\d"):
+    with pytest.warns(ConjugaxWarning, match=r"is 6\d mm long, and fills the crops. Give span 12\d"):
         extract_solid(tmp_path, lap([3] * 30), span=70)

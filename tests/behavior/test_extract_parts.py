@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from conjugax.behavior.video.heading import _best_signs, looks
+from conjugax.behavior.video.course import _best_signs, looks
 from conjugax.behavior.video.shapes import Ellipse, dilated, heaviest, patched, shrunk
 
 

@@ -11,7 +11,7 @@ from statsmodels.stats.meta_analysis import effectsize_smd
 from statsmodels.stats.multitest import multipletests
 
 from conjugax.behavior.groups import classifier, effects, permutation
-from conjugax.behavior.groups.design import Design
+from conjugax.behavior.groups.permutation import Design
 
 TESTER = permutation.Tester(100_000, seed=0)
 DESIGNS = {

@@ -7,7 +7,7 @@ import pytest
 from sklearn import metrics
 
 from conjugax.behavior import agreement, score_labels
-from conjugax.behavior.quality.pairing import Candidate, pair
+from conjugax.behavior.prepare.pairing import Candidate, pair
 from conjugax.behavior.quality.scores import adjusted_rand, mutual_information
 from conjugax.errors import ConjugaxWarning, DataError
 

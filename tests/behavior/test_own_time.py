@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from conjugax import behavior, report, simulate
-from conjugax.behavior.groups.study import gather
+from conjugax.behavior.groups.measures import pool
 from conjugax.behavior.quality.labels import read_labels
 from conjugax.errors import DataError
 from conjugax.io import Recording, Timeline, read_poses
@@ -69,9 +69,9 @@ def test_a_rate_that_changes_is_right_throughout(mouse, steady):
     truth = steady.syllables["m"][np.rint(30 * times).astype(int)]
     found = steady.segmenter.apply(recording)
     assert np.mean((found.syllables["m"] == truth)[1050:]) > 0.8
-    assert found.census.seconds == pytest.approx(60, abs=0.02)
+    assert found.bout_counts.seconds == pytest.approx(60, abs=0.02)
     np.testing.assert_allclose(found.usage(), steady.usage(), atol=0.03)
-    assert found.census.syllable_seconds.sum() == pytest.approx(60, abs=0.02)
+    assert found.bout_counts.syllable_seconds.sum() == pytest.approx(60, abs=0.02)
 
 
 @pytest.mark.parametrize("numbered", [False, True])
@@ -115,8 +115,16 @@ def test_files_of_different_rates_need_no_flag_and_refuse_a_wrong_one(mouse, ste
     assert {name: found.timeline(name).fps for name in found.syllables} == {"slow": 30, "fast": 60}
     assert np.mean(found.syllables["fast"][::2] == found.syllables["slow"]) > 0.8
     for run in (behavior.segment, steady.segmenter.apply):
-        with pytest.raises(DataError, match=r"fast\.csv: its timestamps give 60 .* but --fps says 30"):
+        with pytest.raises(DataError, match=r"fast\.csv: its timestamps give 60 .* but fps says 30"):
             run(tmp_path, fps=30)
+
+
+def test_a_rate_that_overruled_the_runs_files_does_not_refuse_later_timestamps(mouse, steady):
+    overruling = dataclasses.replace(steady.segmenter.reading, fps=30, overrules=True)
+    times = np.arange(3600) / 60
+    recording = dataclasses.replace(seen(mouse, times), times=times)
+    found = dataclasses.replace(steady.segmenter, reading=overruling).apply(recording)
+    assert found.timeline(recording.name).fps == pytest.approx(60)
 
 
 @pytest.mark.parametrize("times", [FRAMES[:5], -FRAMES, 0 * FRAMES, np.full(1800, np.nan)])
@@ -131,7 +139,7 @@ def test_compare_measures_time_and_not_rows():
     for name, later in {"a1": 30, "a2": 30, "b1": 10, "b2": 10}.items():
         times = np.r_[np.arange(900) / 30, 30 + np.arange(30 * later) / later]
         labels[name] = pd.DataFrame({"time": times, "state": (times >= 30).astype(int)})
-    study = gather(as_labelled(labels, Choice()), [[name] for name in labels], None)
+    study = pool(as_labelled(labels, Choice()), [[name] for name in labels], None)
     np.testing.assert_allclose(study.time, 30, atol=0.1)
     np.testing.assert_allclose([row[0].durations() for row in study.rows], 30, atol=0.1)
 

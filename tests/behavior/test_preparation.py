@@ -8,13 +8,17 @@ from scipy.spatial.transform import Rotation
 
 from conjugax import simulate
 from conjugax.behavior.prepare.preparation import learn_preparation
-from conjugax.behavior.prepare.series import bridge_gaps, quantile
+from conjugax.behavior.series import bridge_gaps, quantile
 from conjugax.errors import ConjugaxWarning, DataError
-from conjugax.io import Recording
+from conjugax.io import Recording, Timeline
 from conjugax.models.keypoints.placement import frozen
 
 FPS = 30
 MOUSE = {"a": (0, 2), "b": (-5, 0), "c": (5, 0), "d": (0, -2), "e": (3, 0)}  # c is the nose and b the tail.
+
+
+def track_of(preparation, recording, fps):
+    return preparation.track(recording, Timeline(len(recording.positions), fps))
 
 
 def circling(shape=MOUSE, frames=600, name="one"):
@@ -27,7 +31,7 @@ def circling(shape=MOUSE, frames=600, name="one"):
 
 def prepared(*recordings, **options):
     preparation = learn_preparation(recordings, [FPS] * len(recordings), **options)
-    return preparation, [preparation.track(each, FPS) for each in recordings]
+    return preparation, [track_of(preparation, each, FPS) for each in recordings]
 
 
 def with_points(recording, **more):
@@ -194,7 +198,7 @@ def test_a_single_keypoint_faces_the_way_it_travels_and_cannot_check_its_units()
     preparation, (track,) = prepared(recording)
     assert angle_between(track.heading, heading)[10:-10].max() < 0.03
     with pytest.warns(ConjugaxWarning, match="same units"):
-        preparation.track(Recording("metres", ("centre",), recording.positions / 1e3), FPS)
+        track_of(preparation, Recording("metres", ("centre",), recording.positions / 1e3), FPS)
 
 
 def test_simulated_tracking_mistakes_are_removed():
@@ -241,7 +245,7 @@ def test_a_frozen_point_is_replaced_and_does_not_stretch_the_body():
     whole, _ = circling()
     spoiled = dataclasses.replace(whole, positions=whole.positions.copy())
     spoiled.positions[100:400, 0] = spoiled.positions[99, 0]
-    expected, found = (learn_preparation([whole], [30]).track(each, 30) for each in (whole, spoiled))
+    expected, found = (track_of(learn_preparation([whole], [30]), each, 30) for each in (whole, spoiled))
     assert found.outlying[100:400, 0].all()
     assert found.body_length == pytest.approx(expected.body_length, rel=0.02)
     np.testing.assert_allclose(

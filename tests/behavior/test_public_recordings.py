@@ -6,7 +6,7 @@ import pytest
 from benchmarks import syllables as benchmark
 from conjugax.behavior import segment
 from conjugax.behavior.prepare.preparation import learn_preparation
-from conjugax.io import read_poses
+from conjugax.io import Timeline, read_poses
 
 
 @pytest.mark.filterwarnings("ignore:Some syllables mostly identify one recording")
@@ -35,7 +35,7 @@ def test_the_body_is_found_and_stays_in_one_piece(shared_data, path, back, front
     assert preparation.ignored == dict.fromkeys(recording.keypoints[:landmarks], "fixed landmark")
     along = preparation.body.shape[:, 0]
     assert (preparation.keypoints[along.argmin()], preparation.keypoints[along.argmax()]) == (back, front)
-    track = preparation.track(recording, 30)
+    track = preparation.track(recording, Timeline(len(recording.positions), 30))
     assert track.present.mean() > 0.9
     assert np.nanmax(np.linalg.norm(track.points - track.centre[:, None], axis=-1)) < 2
 

@@ -10,7 +10,8 @@ import pytest
 from sklearn import metrics
 
 from conjugax.behavior import agreement
-from conjugax.behavior.measures.bouts import bouts, smooth_median, transition_counts
+from conjugax.behavior.measures.bouts import bouts, transition_counts
+from conjugax.behavior.series import smooth_median
 from conjugax.errors import DataError
 
 

@@ -121,7 +121,7 @@ def test_says_when_the_duration_cannot_be_reached(recordings):
         result = segment(plain, fps=30, num_states=2, check=False)
     assert result.notes == [str(each.message) for each in caught]
     assert "only 60 s" in result.notes[0]
-    assert re.match(r"Could not reach --median-duration 0.4: .* is [56].* more --states", result.notes[1])
+    assert re.match(r"Could not reach median_duration 0.4: .* is [56].* a higher num_states", result.notes[1])
 
 
 def test_a_saved_run_reproduces_its_labels_one_recording_at_a_time(recordings, result, tmp_path):
@@ -195,18 +195,18 @@ def test_the_autoregression_finds_the_syllables_that_differ_in_pose(recordings):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"fps": None}, "control_1 does not state its frame rate.*--fps"),
-        ({"fps": float("nan")}, "--fps must be a positive"),
-        ({"median_duration": -1}, "--median-duration must be a positive"),
+        ({"fps": None}, "control_1 does not state its frame rate.*fps"),
+        ({"fps": float("nan")}, "fps must be a positive"),
+        ({"median_duration": -1}, "median_duration must be a positive"),
         ({"median_duration": 0.03}, "fewer than two frames"),
         ({"median_duration": 300}, "too short to find bouts of 300 s.*in seconds"),
         ({"median_duration": 400}, "a bout of 400 s has over 10,000 frames"),
         ({"kind": "magic"}, "kinematic, arhmm"),
         ({"social": True}, "control_1 is never tracked beside another"),
         ({"social": True, "kind": "arhmm"}, "one animal's pose alone"),
-        ({"label_shift": 0.4}, "goes with --labels"),
+        ({"label_shift": 0.4}, "goes with labels"),
         ({"labels": {"nobody": [0]}}, "labels for 'nobody'"),
-        ({"num_states": 1}, "--states must be a whole number from 2"),
+        ({"num_states": 1}, "num_states must be a whole number from 2"),
         ({"seed": -1}, "seed must be a whole number of at least 0"),
         ({"min_confidence": 2}, "no keypoint is tracked with confidence"),
         (

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from conjugax.behavior import Segmenter, agreement, segment
-from conjugax.behavior.prepare.partners import with_partners
-from conjugax.behavior.prepare.track import Track
+from conjugax.behavior.prepare.track import Track, with_partners
 from conjugax.errors import DataError
 from conjugax.io import Timeline
 from tests.behavior.test_segment import OPTIONS, cohort, recordings_of

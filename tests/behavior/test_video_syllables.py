@@ -11,8 +11,8 @@ from benchmarks.cohorts import crops_of
 from conjugax import report, simulate
 from conjugax.behavior import Segmenter, agreement, extract, segment
 from conjugax.behavior.prepare.appearance import learn_appearance
-from conjugax.behavior.prepare.reading import Reading
-from conjugax.behavior.prepare.study import open_study
+from conjugax.behavior.prepare.study import Reading, open_study
+from conjugax.behavior.resources import Resources
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io.video.frames import open_video
 from conjugax.runtime.storage import SpillStore
@@ -107,13 +107,13 @@ def test_crops_of_different_spans_are_refused(rendered, tmp_path):
     appearance, _ = learn_appearance([crops[0], usual])
     preparation = dataclasses.replace(unmeasured.segmenter.preparation, appearance=appearance)
     dataclasses.replace(unmeasured.segmenter, preparation=preparation).save(tmp_path / "model.cjx")
-    with pytest.raises(DataError, match="Extract it again with --span 160"):
+    with pytest.raises(DataError, match="Extract it again with span 160"):
         Segmenter.load(tmp_path / "model.cjx").apply(wide)
 
     # A run of format 1 has no span, and goes by the animal's size in the crops.
     unmeasured.segmenter.apply(usual)
     halved = np.pad(usual.pictures[:, ::2, ::2], [(0, 0), (5, 5), (5, 5)])
-    with pytest.raises(DataError, match=r"seem to differ in --span.*about 1[56]\d"):
+    with pytest.raises(DataError, match=r"seem to differ in span.*about 1[56]\d"):
         unmeasured.segmenter.apply(dataclasses.replace(usual, pictures=halved, span=320))
 
 
@@ -124,9 +124,9 @@ def test_a_depth_video_is_cropped_at_the_runs_span_and_by_its_own_lens(tmp_path)
     depths = np.pad(frames, [(0, 0), (38, 38), (32, 32)])
     path = azure_kinect(tmp_path / "a.mkv", {"COLOR": GREYS[:30], "DEPTH": depths, "IR": depths[::-1]})
     with open_study(
-        path, Reading(None, None, False), SpillStore(), 2**30, lambda *_: None, span=200
+        path, Reading(None, None, False), Resources(SpillStore(), 2**30, lambda *_: None), None, span=200
     ) as study:
-        (crops,) = study.subjects
+        (crops,) = study.recordings
         assert (crops.depth, crops.span, crops.fps, crops.present.all()) == (True, 200, 30, True)
         with h5py.File(
             crops.pictures.path
@@ -144,8 +144,8 @@ def test_poses_and_pictures_do_not_mix(rendered):
             lambda: result.segmenter.apply(dataclasses.replace(crops[0], depth=False)),
             r"\(grey, 20 × 20\) are unlike",
         ),
-        (lambda: segment(crops, ignore="nose"), "--ignore is for keypoints"),
-        (lambda: segment(crops, kind="keypoint-slds"), "--kind keypoint-slds is for keypoints"),
+        (lambda: segment(crops, ignore="nose"), "ignore is for keypoints"),
+        (lambda: segment(crops, kind="keypoint-slds"), "kind keypoint-slds is for keypoints"),
     ]:
         with pytest.raises(DataError, match=message):
             call()
@@ -153,8 +153,10 @@ def test_poses_and_pictures_do_not_mix(rendered):
 
 def test_a_folder_gives_its_poses_or_else_its_crops_or_else_its_videos(tmp_path):
     def found(inputs):
-        with open_study(inputs, Reading(None, 30, False), SpillStore(), 2**30, lambda *_: None) as study:
-            return [(each.name, each.source.name) for each in study.subjects]
+        with open_study(
+            inputs, Reading(None, 30, False), Resources(SpillStore(), 2**30, lambda *_: None), None
+        ) as study:
+            return [(each.name, each.source.name) for each in study.recordings]
 
     video = filming.save(
         tmp_path / "film.h5", filming.film(list(map(filming.animal, *filming.lap([3] * 60))))

@@ -48,7 +48,7 @@ def test_apply_reads_the_video_alike_and_refuses_another_rate(home):
         399 / FPS
     )
     for name in ("mouse.mp4", "mouse.h5"):
-        with pytest.raises(DataError, match="timestamps give 20 frames per second, but --fps says 30"):
+        with pytest.raises(DataError, match="timestamps give 20 frames per second, but fps says 30"):
             run.segmenter.apply(home / name, fps=30)
 
 

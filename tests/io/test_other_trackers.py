@@ -10,8 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sleap_io.codecs import dataframe
 
 from conjugax import io
-from conjugax.behavior.prepare.cleaning import confident_points
-from conjugax.behavior.prepare.keypoints import choose_keypoints
+from conjugax.behavior.prepare.cleaning import choose_keypoints, confident_points
 from conjugax.behavior.prepare.track import Coverage
 from conjugax.behavior.quality.checks import check_tracking
 from conjugax.errors import ConjugaxWarning, FileError

@@ -5,7 +5,7 @@ import types
 import numpy as np
 import pytest
 
-from conjugax.behavior.measures.bout_counts import Census
+from conjugax.behavior.measures.bouts import BoutCounts
 from conjugax.behavior.prepare.body import Body, rotate
 from conjugax.behavior.prepare.track import Track
 from conjugax.io import Timeline
@@ -23,9 +23,9 @@ def test_movements_are_seen_from_where_each_bout_began():
     points = rotate(np.broadcast_to(SHAPE, (88, 4, 2)), heading) + centre[:, None]
     track = Track(Timeline(88, 10), 1, points, centre, heading, *np.zeros((2, 88, 4), bool))
     syllables = {"one": turning.astype(int)}
-    census = Census.of({"one": track.coverage()}, syllables, 2)
+    bout_counts = BoutCounts.of({"one": track.coverage()}, syllables, 2)
 
-    found = types.SimpleNamespace(census=census, syllables=syllables, tracks={"one": track})
+    found = types.SimpleNamespace(bout_counts=bout_counts, syllables=syllables, tracks={"one": track})
     run, turn = typical_movements(found).values()
     assert (run.speed, run.turning, turn.speed, turn.turning) == pytest.approx((2, 0, 0, 90))
     np.testing.assert_allclose(run.poses[[0, -1]], [SHAPE, SHAPE + np.array([2, 0])], atol=1e-12)

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 from conjugax import behavior, load, report
-from conjugax.behavior import budget
-from conjugax.behavior.kinds import fitter as _fitter
+from conjugax.behavior import resources
 from conjugax.behavior.kinds import hidden_markov
 from conjugax.cli import terminal
 from tests.cli.running import run, succeed
@@ -33,7 +32,7 @@ def test_recordings_that_wait_on_disk_give_the_same_run(inputs, plain, applied, 
     assert shelved.named({0: "a", 1: "a"}).bouts().equals(held.named({0: "a", 1: "a"}).bouts())
     np.testing.assert_array_equal(shelved.poses("treated_2"), held.poses("treated_2"))
 
-    monkeypatch.setattr(budget, "_KEPT", 0)
+    monkeypatch.setattr(resources, "_KEPT", 0)
     result = behavior.segment(inputs, fps=30, num_states=8, check=False, memory="8M")
     assert "on disk" in repr(result.syllables)
     np.testing.assert_equal(dict(result.syllables), held.syllables)
@@ -43,7 +42,7 @@ def test_a_large_study_is_searched_on_a_sample_and_then_fitted_whole(inputs, mon
     monkeypatch.setattr(hidden_markov, "_SEARCHED_STEPS", 1800)
     monkeypatch.setattr(hidden_markov, "_PIECE", 300)
     with (
-        mock.patch.object(_fitter, "prepare", wraps=_fitter.prepare) as prepare,
+        mock.patch.object(resources, "prepare", wraps=resources.prepare) as prepare,
         mock.patch.object(hidden_markov, "fit_prepared", wraps=hidden_markov.fit_prepared) as fit,
     ):
         result = behavior.segment(inputs, fps=30, num_states=8, check=False)
@@ -51,7 +50,7 @@ def test_a_large_study_is_searched_on_a_sample_and_then_fitted_whole(inputs, mon
     assert (set(sampled), whole) == ({1800}, 3600)
     assert len(sampled) >= 6 and prepare.call_count == 2, "the rounds share their prepared data"
     assert result.segmenter.fitted.model is fit.call_args.args[0]
-    assert result.census.median() == pytest.approx(0.4, rel=0.15)
+    assert result.bout_counts.median() == pytest.approx(0.4, rel=0.15)
 
 
 def test_a_run_that_is_killed_and_then_interrupted_carries_on_to_the_same_result(inputs, plain, tmp_path):

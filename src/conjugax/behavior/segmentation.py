@@ -1,24 +1,150 @@
-"""Recordings and their syllables."""
+"""What `segment` gives: a `Segmentation`, and the `Segmenter` that made it.
+
+They share a file because each leads to the other: a segmentation holds its segmenter, whose `apply` makes more.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from conjugax.behavior.measures.bout_counts import Census
-from conjugax.behavior.measures.bouts import NO_ANIMAL, bouts
+from conjugax.behavior.features.projection import Projection
+from conjugax.behavior.features.stretch import Clock
+from conjugax.behavior.kinds import kind_named
+from conjugax.behavior.kinds.stickiness import Round
+from conjugax.behavior.measures.bouts import NO_ANIMAL, BoutCounts, bouts
+from conjugax.behavior.pipeline import Labelled, Pipeline
+from conjugax.behavior.prepare.preparation import Preparation
+from conjugax.behavior.prepare.study import Inputs, Reading, open_study, split_names
 from conjugax.behavior.prepare.track import Coverage, Track
-from conjugax.behavior.quality.label_scores import LabelScores, score_labels
-from conjugax.behavior.quality.labels import LabelInputs, Labels, read_labels
+from conjugax.behavior.quality.checks import check_order, check_rates, check_syllables
+from conjugax.behavior.quality.labels import LabelInputs, Labels, labels_of, read_labels
+from conjugax.behavior.quality.scores import LabelScores, score_labels
+from conjugax.behavior.quality.second_fit import SecondFit
+from conjugax.behavior.resources import Resources
+from conjugax.behavior.storage import from_section, to_section
+from conjugax.errors import DataError, FileError
+from conjugax.fitting import Fitted, load
 from conjugax.io import Timeline
+from conjugax.io.video.crops import Crops
+from conjugax.runtime.memory import Memory
+from conjugax.runtime.messages import keeping, some_of
+from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.storage import loaded, mapped
 
-if TYPE_CHECKING:
-    from conjugax.behavior.segmenter import Segmenter
+_SECTION = "preparation"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Segmenter:
+    """All that is needed to label recordings as a run did. `segment` makes one, and `load` restores it.
+
+    Attributes:
+        kind: The kind of syllable.
+        fitted: The model of the features.
+        numbering: The syllable of each of that model's states, before any are merged.
+        names: The name of each syllable, or "". Those that share a name are merged.
+        seed: The seed of the fit.
+        reading: How files that do not describe themselves were read.
+        preparation: What the recordings showed about the animal.
+        clock: The model's steps per second, and the median bout that was aimed for.
+        projection: The map from features to the components that the model sees, if its kind has one.
+        rounds: The rounds of the search for that median bout.
+        chosen: The position in `rounds` of the one that gave `fitted`.
+        timescale: The median time between changes of pose, in seconds, measured with no model.
+        second_fit: How a fit from another seed compares, if one was made.
+    """
+
+    kind: str
+    fitted: Fitted
+    numbering: np.ndarray
+    names: tuple[str, ...]
+    seed: int
+    reading: Reading
+    preparation: Preparation
+    clock: Clock
+    projection: Projection | None
+    rounds: tuple[Round, ...]
+    chosen: int
+    timescale: float | None
+    second_fit: SecondFit | None = None
+
+    def __repr__(self) -> str:
+        return f"<Segmenter of {len(self.names)} {self.kind} syllables>"
+
+    @property
+    def stickiness(self) -> float:
+        """The stickiness that the search settled on."""
+        return self.rounds[self.chosen].stickiness
+
+    def apply(
+        self,
+        recordings: Inputs,
+        *,
+        fps: float | None = None,
+        keypoints: str | Iterable[str] | None = None,
+        labels: LabelInputs | None = None,
+        label_shift: float = 0,
+        memory: Memory = None,
+        scratch: str | os.PathLike[str] | None = None,
+        progress: Progress = no_progress,
+    ) -> "Segmentation":
+        """Labels recordings in this run's numbering. Their units and keypoint order may differ from its own.
+
+        Args:
+            recordings: As for `segment`.
+            fps: Their frame rate. By default each file's own, or else the run's. It must agree with any timestamps.
+            keypoints: The names of the points in tables with no header. By default, the run's.
+            labels: As for `segment`, like `label_shift`, `memory` and `scratch`.
+            progress: Called with a stage's name, the work done and the total.
+        """
+        reading = self.reading if fps is None else Reading(self.reading.keypoints, fps, overrules=True)
+        if keypoints is not None:
+            reading = dataclasses.replace(reading, keypoints=split_names(keypoints))
+        notes: list[str] = []
+        resources = Resources.of(memory, scratch, progress)
+        span = self.preparation.appearance.span if self.preparation.appearance else None
+        with keeping(notes), open_study(recordings, reading, resources, fps, span) as study:
+            check_rates(study, self.clock)
+            check_order(study, resources)
+            known = labels_of(study, labels, label_shift)
+            pipeline = Pipeline(study, self.preparation, kind_named(self.kind), self.clock, resources)
+            labelled = pipeline.label(self.fitted, pipeline.observe(self.projection))
+            result = assemble(self, pipeline, labelled, notes)
+            check_syllables(result.bout_counts, self.clock)
+        return dataclasses.replace(result, labels=known, label_shift=label_shift, applied=True)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a model file to `path`, which `conjugax.load` also reads."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        fields.pop("fitted").with_section(_SECTION, to_section(fields)).save(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Segmenter":
+        """Reads the model file at `path`, such as a run's `model.cjx`."""
+        fitted = load(path)
+        if _SECTION not in fitted.sections:
+            raise FileError(
+                f"{path} holds a model, but not one of syllables. Make one with `conjugax segment`."
+            )
+        return from_section(cls, fitted.sections[_SECTION], path, fitted=fitted)
+
+    def named(self, names: Mapping[int, str]) -> "Segmenter":
+        """A copy in which syllables have these names. See `Segmentation.named`."""
+        count = len(self.numbering)
+        if unknown := [str(number) for number in names if number not in range(count)]:
+            raise DataError(f"There is no syllable {some_of(unknown)}: the run's are 0 to {count - 1}.")
+        given = (names.get(number, name) for number, name in enumerate(self.names))
+        return dataclasses.replace(self, names=tuple(" ".join(str(name or "").split()) for name in given))
+
+    def merge(self, syllables: np.ndarray) -> np.ndarray:
+        """Replaces each of the numbers in `syllables` by the first one that has its name."""
+        firsts = [self.names.index(name) if name else number for number, name in enumerate(self.names)]
+        return np.array([*firsts, NO_ANIMAL])[syllables]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +155,8 @@ class Segmentation:
 
     Attributes:
         segmenter: The model that labelled them.
+        tracks: Each one's cleaned keypoints, centre and heading, in body lengths.
+        coverage: How much of each was seen.
         syllables: The syllable of every frame of the recording's `timeline`; -1 where there is no animal.
         latents: The values (T, N) that the model describes; NaN where there is no animal.
         unmerged: The syllables as they were before any were merged.
@@ -40,7 +168,7 @@ class Segmentation:
         applied: Whether they were labelled by a model that had been fitted before, perhaps to others.
     """
 
-    segmenter: "Segmenter"
+    segmenter: Segmenter
     tracks: Mapping[str, Track]
     coverage: Mapping[str, Coverage]
     syllables: Mapping[str, np.ndarray]
@@ -78,7 +206,8 @@ class Segmentation:
 
     def frames(self, recording: str) -> pd.DataFrame:
         """One recording's rows of `syllables/<recording>.csv`. See docs/reference/run-folder.md."""
-        syllables, track = self.syllables[recording], self.tracks[recording]
+        syllables = self.syllables[recording]
+        track = self.tracks[recording]
         timeline = track.timeline
         centroid = self._as_recorded(recording, track.centre).T
         measures = {f"centroid_{axis}": values for axis, values in zip("xyz", centroid, strict=False)}
@@ -121,21 +250,24 @@ class Segmentation:
 
     def usage(self) -> np.ndarray:
         """Each syllable's share of the labelled time."""
-        seconds = self.census.syllable_seconds
+        seconds = self.bout_counts.syllable_seconds
         return seconds / seconds.sum()
 
     def transitions(self) -> np.ndarray:
         """How often a bout of one syllable directly follows one of another, as [from, to]."""
-        return self.census.transitions.copy()
+        return self.bout_counts.transitions.copy()
 
     @functools.cached_property
-    def census(self) -> Census:
-        return Census.of(self.coverage, self.syllables, len(self.names))
+    def bout_counts(self) -> BoutCounts:
+        """The counts of frames, bouts and transitions."""
+        return BoutCounts.of(self.coverage, self.syllables, len(self.names))
 
     def score(self, labels: LabelInputs, *, label_shift: float = 0) -> LabelScores:
-        """Scores the syllables against an annotation that runs `label_shift` seconds late.
+        """Scores the syllables against an annotation. See docs/reference/annotations.md.
 
-        See docs/reference/annotations.md.
+        Args:
+            labels: Files, folders or globs; or, by recording, one label for each frame.
+            label_shift: The seconds by which they run late.
         """
         timelines = {name: each.timeline for name, each in self.coverage.items()}
         known = read_labels(labels, timelines, self.sources)
@@ -150,7 +282,10 @@ class Segmentation:
         """A copy in which syllables have these names, and those that share a name are merged.
 
         A merged syllable takes the lowest of its numbers, and the others keep theirs. Syllables that are not
-        mentioned keep their names, and the name "" undoes a merge.
+        mentioned keep their names.
+
+        Args:
+            names: A name for each of some syllables' numbers. The name "" undoes a merge.
         """
         segmenter = self.segmenter.named(names)
         return dataclasses.replace(
@@ -163,3 +298,25 @@ class Segmentation:
     def _as_recorded(self, recording: str, positions: np.ndarray) -> np.ndarray:
         axes = np.argsort(self.segmenter.preparation.axes)
         return positions[..., axes] * self.tracks[recording].body_length
+
+
+def assemble(
+    segmenter: Segmenter, pipeline: Pipeline, labelled: Mapping[str, Labelled], notes: Sequence[str]
+) -> Segmentation:
+    """The segmentation of a pipeline's study, from its `labelled` tracks, in the segmenter's numbering."""
+    store = pipeline.resources.store
+    recordings = pipeline.study.recordings
+    states = store.loading({name: each.states for name, each in labelled.items()})
+    unmerged = mapped(np.append(segmenter.numbering, NO_ANIMAL).take, states)
+    return Segmentation(
+        segmenter,
+        tracks=store.loading({name: each.track for name, each in labelled.items()}),
+        coverage=pipeline.coverage,
+        syllables=mapped(segmenter.merge, unmerged),
+        latents=store.loading({name: each.latent for name, each in labelled.items()}),
+        unmerged=unmerged,
+        sources=pipeline.study.sources,
+        hashes={each.name: each.sha256 for each in recordings},
+        videos={each.name: each.video for each in recordings if isinstance(each, Crops) and each.video},
+        notes=notes,
+    )

@@ -22,6 +22,7 @@ Stored = TypeVar("Stored")
 
 
 def to_section(fields: Mapping[str, Any]) -> Section:
+    """The section that holds these fields of a `Segmenter`."""
     arrays: dict[str, np.ndarray] = {}
 
     def encode(value: Any, name: str) -> Any:

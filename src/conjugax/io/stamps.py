@@ -12,6 +12,7 @@ from conjugax.errors import DataError
 from conjugax.io.source import Source
 from conjugax.io.tables.table import Table, fold
 from conjugax.io.timeline import count_frames
+from conjugax.runtime.messages import called
 
 # The seconds in each unit.
 _UNITS = {
@@ -147,8 +148,9 @@ def check_rate(place: object, stamped: float, given: float | None) -> None:
     """Refuses a frame rate from the user that contradicts the one that the timestamps of `place` give."""
     if given is not None and not math.isclose(stamped, given, rel_tol=SAME_RATE):
         raise DataError(
-            f"{place}: its timestamps give {stamped:.4g} frames per second, but --fps says {given:g}. Leave out "
-            "--fps, so that each file has its own rate. If the timestamps are wrong, correct them."
+            f"{place}: its timestamps give {stamped:.4g} frames per second, but {called('fps')} says {given:g}. "
+            f"Leave out {called('fps')}, so that each file has its own rate. If the timestamps are wrong, "
+            "correct them."
         )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior.prepare.reading import names
+from conjugax.behavior.prepare.study import split_names
 from conjugax.errors import DataError, FileError
 from conjugax.io.hdf5 import writing_hdf5
 from conjugax.io.tables.write import write_table
@@ -43,7 +43,7 @@ def export(
     Returns:
         The file or folder of each format.
     """
-    asked = [] if formats is None else [name.lower() for name in names(formats)]
+    asked = [] if formats is None else [name.lower() for name in split_names(formats)]
     for name in asked:
         if name not in _FORMATS:
             raise DataError(f"There is no format {name!r}. Choose from {', '.join(_FORMATS)}.")

@@ -51,8 +51,8 @@ def check_between(name: str, value: object, least: float, most: float) -> None:
 
 def check_fps(fps: float | None) -> None:
     if fps is not None:
-        check_positive("--fps", fps)
-        check_between("--fps", fps, *_FPS)
+        check_positive("fps", fps)
+        check_between("fps", fps, *_FPS)
 
 
 def check_shape(shape: Collection[object] | None) -> None:

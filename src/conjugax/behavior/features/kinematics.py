@@ -1,29 +1,43 @@
 """What the models see of a track. Lengths are in body lengths and times in median bouts; no part is named."""
 
-import numpy as np
+from collections.abc import Iterable
 
-from conjugax.behavior.features.clock import Clock
-from conjugax.behavior.features.stretch import Stretch
+import numpy as np
+from scipy import ndimage, signal
+
+from conjugax.behavior.features.stretch import Clock, Stretch
 from conjugax.behavior.prepare.body import egocentric, rotate
 from conjugax.behavior.prepare.track import Partner
 
 Blocks = dict[str, np.ndarray]
 
+# The deviations of running means, in bouts.
 _SMOOTHING = 1 / 8
-_BRIEF, _SUSTAINED, _LASTING_PROFILE, _LASTING_ENERGY = 1 / 4, 2, 3, 5
+_BRIEF = 1 / 4
+_SUSTAINED = 2
+_LASTING_PROFILE = 3
+_LASTING_ENERGY = 5
 # Slower movement than this is all alike. It keeps the logarithm finite when a tracker repeats its output.
 _STILL = 0.004
 # Speeds and turns are resolved linearly below these, and logarithmically above.
-_SLOW_TRAVEL, _SLOW_TURN, _SLOW_RISE = 0.12, 0.2, 0.05
-# Partners nearer than the first are all touching, and beyond the second they matter less and less.
-_TOUCH, _REACH = 0.2, 1.0
+_SLOW_TRAVEL = 0.12
+_SLOW_TURN = 0.2
+_SLOW_RISE = 0.05
+_TOUCH = 0.2  # Partners nearer than this are all touching.
+_REACH = 1.0  # Beyond this they matter less and less.
+# For changepoints, in seconds, so that they depend on no setting of the run.
+_SMOOTHING_SECONDS = 3.5 / 30
+_LAG_SECONDS = 0.2
+_FEWEST_INTERVALS = 10
 
 
 def kinematics(stretch: Stretch) -> Blocks:
     """Posture, travel and motion energy at each step of a stretch in which the animal is present."""
-    track, span, body, clock = stretch.track, stretch.span, stretch.body, stretch.clock
+    track = stretch.track
+    body = stretch.body
+    clock = stretch.clock
     points, centre, heading = _sampled(stretch, _SMOOTHING)
-    measured = stretch.sample_own(1.0 - (track.missing[span] | track.outlying[span])) > 0.5
+    measured = stretch.sample_own(1.0 - track.filled[stretch.span]) > 0.5
     pose = egocentric(points, centre, heading)
     weighted = pose * np.sqrt(body.weights)[:, None]
     power = _power(clock.change(points), measured)
@@ -87,3 +101,30 @@ def _power(velocity: np.ndarray, measured: np.ndarray) -> np.ndarray:
 
 def _log_energy(power: np.ndarray, clock: Clock, bouts: float) -> np.ndarray:
     return np.log(clock.average(power, bouts) + _STILL**2)
+
+
+def changepoint_interval(stretches: Iterable[Stretch]) -> float | None:
+    """The median time between peaks in the pose's rate of change, in seconds; None if there are too few.
+
+    It needs no model (after Wiltschko et al. 2015). A peak counts if it is above the recording's median rate.
+    """
+    intervals = [np.diff(_changepoints(each)) / each.track.fps for each in stretches]
+    pooled = np.concatenate(intervals)
+    return float(np.median(pooled)) if len(pooled) >= _FEWEST_INTERVALS else None
+
+
+def _changepoints(stretch: Stretch) -> np.ndarray:
+    track = stretch.track
+    span = stretch.span
+    if track.appearance is None:
+        pose = egocentric(track.points[span], track.centre[span], track.heading[span])
+        values = (pose * np.sqrt(stretch.body.weights)[:, None]).reshape(len(pose), -1)
+    else:
+        values = track.appearance[span]
+    smooth = ndimage.gaussian_filter1d(values, _SMOOTHING_SECONDS * track.fps, axis=0, mode="nearest")
+    lag = max(1, round(_LAG_SECONDS * track.fps))
+    # The paper averages over random projections, and this sum is the limit of many.
+    change = np.sum((smooth[lag:] - smooth[:-lag]) ** 2, 1)
+    if len(change) == 0:
+        return np.zeros(0, int)
+    return signal.find_peaks(change, height=max(np.median(change), 1e-12))[0]

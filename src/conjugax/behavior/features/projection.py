@@ -12,7 +12,7 @@ from conjugax.models.init.arrays import principal_axes, with_fixed_signs
 
 # A direction with a smaller variance holds rounding error and nothing else.
 _NO_VARIANCE = 1e-10
-_LIMIT = 6
+_LIMIT = 6  # Deviations. A component beyond it is a failure of tracking.
 
 
 class Reduction(NamedTuple):
@@ -50,7 +50,9 @@ def learn_projection(features: Iterable[Blocks], reductions: Mapping[str, Reduct
 
     All recordings are pooled: standardising each apart would erase the differences between animals.
     """
-    means, matrices, deviations = [], [], []
+    means = []
+    matrices = []
+    deviations = []
     for name, (mean, covariance) in _moments(features).items():
         keep = reductions[name]
         variances, directions = principal_axes(covariance)
@@ -74,6 +76,7 @@ def _moments(features: Iterable[Blocks]) -> dict[str, tuple[np.ndarray, np.ndarr
             sums[name] = sums.get(name, 0) + rows.T @ rows
     moments = {}
     for name, total in sums.items():
-        count, shift = total[0, 0], total[0, 1:] / total[0, 0]
+        count = total[0, 0]
+        shift = total[0, 1:] / count
         moments[name] = origins[name] + shift, (total[1:, 1:] - count * np.outer(shift, shift)) / (count - 1)
     return moments

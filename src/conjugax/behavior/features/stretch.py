@@ -1,19 +1,55 @@
-"""A part of a track in which the animal is present throughout, at the model's own time steps."""
+"""The model's own time steps, which let recordings at any frame rate share one model, and tracks at those steps."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
 
-from conjugax.behavior.features.clock import Clock
 from conjugax.behavior.prepare.body import Body
-from conjugax.behavior.prepare.series import interpolate, spans
 from conjugax.behavior.prepare.track import Track
+from conjugax.behavior.series import interpolate, spans
+from conjugax.errors import DataError
+from conjugax.runtime.messages import called
+
+_STEPS_PER_BOUT = 10  # More would only repeat the same evidence, and take longer.
+_LONGEST_BOUT = 10_000  # Frames. Beyond it, a rate or a duration was given in the wrong unit.
+
+
+@dataclasses.dataclass(frozen=True)
+class Clock:
+    """Steps per second, and the median bout in seconds, which is the features' unit of time."""
+
+    rate: float
+    bout: float
+
+    @classmethod
+    def suiting(cls, rates: Sequence[float], bout: float) -> "Clock":
+        """Takes every nth frame of the slowest recording, so that a bout has about ten steps."""
+        if min(rates) * bout < 2:
+            raise DataError(
+                f"At {min(rates):g} frames per second, a bout of {bout:g} s has fewer than two frames. "
+                f"Check {called('fps')}, or give a longer {called('median_duration')}."
+            )
+        if max(rates) * bout > _LONGEST_BOUT:
+            raise DataError(
+                f"At {max(rates):g} frames per second, a bout of {bout:g} s has over {_LONGEST_BOUT:,} frames. "
+                f"Check {called('fps')}, or give a shorter {called('median_duration')}."
+            )
+        return cls(min(rates) / max(1, round(min(rates) * bout / _STEPS_PER_BOUT)), bout)
+
+    def change(self, values: np.ndarray) -> np.ndarray:
+        """The rate of change, per bout, of values at each step."""
+        return np.gradient(values, axis=0) * self.rate * self.bout
+
+    def average(self, values: np.ndarray, bouts: float) -> np.ndarray:
+        """A Gaussian running mean of values at each step, with a deviation of so many bouts."""
+        return ndimage.gaussian_filter1d(values, bouts * self.bout * self.rate, axis=0, mode="reflect")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stretch:
-    """The frames `span` of a track, with the body and the clock that the whole run shares.
+    """The frames `span` of a track, in all of which the animal is present, with the run's body and clock.
 
     Attributes:
         edges: When each of those frames starts and the last one ends, from 0, in units of 1 / fps. At a steady
@@ -70,7 +106,7 @@ class Stretch:
 
 
 def stretches_of(track: Track, body: Body, clock: Clock, least: int) -> list[Stretch]:
-    """Those that last at least `least` steps."""
+    """The track's stretches that last at least `least` steps."""
     edges = track.timeline.pace()
     found = (
         Stretch(track, span, edges[span.start : span.stop + 1] - edges[span.start], body, clock)

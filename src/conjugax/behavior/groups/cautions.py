@@ -6,13 +6,13 @@ import re
 import numpy as np
 import pandas as pd
 
+from conjugax.behavior.groups.measures import PooledLabels
 from conjugax.behavior.groups.permutation import Tester
 from conjugax.behavior.groups.roster import Roster
-from conjugax.behavior.groups.study import Study
 from conjugax.io.tables.table import fold
-from conjugax.runtime.messages import note, some_of
+from conjugax.runtime.messages import called, note, some_of
 
-_UNEQUAL_TIME = 1.5
+_UNEQUAL_TIME = 1.5  # times as much labelled time: rare syllables then show more often
 _BRIEF = 0.2  # of the median animal's labelled time
 _UNEQUAL_GAPS = 0.05  # of the bouts
 _INBORN = re.compile(r"wt|wild[ _-]?type|ko|knock[ _-]?out|het|mutants?|(fe)?males?", re.IGNORECASE)
@@ -21,13 +21,16 @@ _INBORN = re.compile(r"wt|wild[ _-]?type|ko|knock[ _-]?out|het|mutants?|(fe)?mal
 def check_power(roster: Roster, tester: Tester, usage: pd.DataFrame, alpha: float) -> None:
     """Says so if the relabellings are too few for a result to pass, or for one to pass alone."""
     design = roster.design
-    least, tests = tester.smallest_p(design), usage["p"].count()
+    least = tester.smallest_p(design)
+    tests = usage["p"].count()
     if roster.order:  # A trend has one mirror image, however many groups are of one size.
         least = min(least, max(2 / design.count, 1 / (1 + tester.permutations)))
     if design.count > tester.permutations:
-        cause, cure = f"With {tester.permutations:,} permutations", "Raise --permutations."
+        cause = f"With {tester.permutations:,} permutations"
+        cure = f"Raise {called('permutations')}."
     else:
-        cause = f"These animals can be relabelled in only {design.count:,} way{'s' * (design.count > 1)}, so"
+        ways = "way" if design.count == 1 else "ways"
+        cause = f"These animals can be relabelled in only {design.count:,} {ways}, so"
         cure = "Read the effect sizes, and add animals."
     if least > alpha:
         note(
@@ -46,18 +49,27 @@ def check_follow_up(roster: Roster, tester: Tester, pairs: pd.DataFrame, alpha: 
     """Says so if groups differ as a whole, but two at a time have too few relabellings to show which."""
     if len(roster.groups) == 2 or pairs["p"].isna().all():
         return
-    design, count = roster.design, len(roster.pairs)
+    design = roster.design
+    count = len(roster.pairs)
     least = min(tester.smallest_p(design.subset(np.isin(design.group, pair))) for pair in roster.pairs)
     if least * count > alpha:
         note(
             f"Between two of these groups no p-value can be below {least:.2g}, so after the correction for {count} "
             "pairs, one that differs alone cannot pass. Read the pairs' effect sizes"
-            + (", or name a --control to test fewer pairs." if roster.control is None else ".")
+            + (f", or name a {called('control')} to test fewer pairs." if roster.control is None else ".")
         )
 
 
-def check_labels(study: Study) -> None:
-    spellings = pd.Series(study.labels).astype(str)
+def check_inputs(roster: Roster, pooled: PooledLabels) -> None:
+    """Notes whatever in the labels or the table of groups could pass for a difference."""
+    _check_spellings(pooled)
+    _check_pairing(roster)
+    _check_balance(roster, pooled)
+    _check_gaps(roster, pooled)
+
+
+def _check_spellings(pooled: PooledLabels) -> None:
+    spellings = pd.Series(pooled.labels).astype(str)
     for _, alike in spellings.groupby(spellings.map(fold)):
         if len(alike) > 1:
             note(
@@ -65,7 +77,7 @@ def check_labels(study: Study) -> None:
             )
 
 
-def check_pairing(roster: Roster) -> None:
+def _check_pairing(roster: Roster) -> None:
     """Animals that are numbered afresh in each genotype would otherwise pass for a paired design."""
     rows = roster.rows
     twice = rows[rows["animal"].duplicated(keep=False)]
@@ -79,16 +91,17 @@ def check_pairing(roster: Roster) -> None:
         )
 
 
-def check_gaps(roster: Roster, study: Study) -> None:
+def _check_gaps(roster: Roster, pooled: PooledLabels) -> None:
     """Notes animals with little labelled time, and groups whose bouts are cut by gaps unequally often."""
-    time, bouts = study.time.sum(1), study.bouts.sum(1)
+    time = pooled.time.sum(1)
+    bouts = pooled.bouts.sum(1)
     if brief := [" + ".join(names) for names in roster.rows["recordings"][time < _BRIEF * np.median(time)]]:
         note(
             f"{some_of(brief)}: under {_BRIEF:.0%} of the usual time is labelled, but each animal counts as much as "
             "any other. To leave one out, delete its rows from the table."
         )
     # A bout ends in a transition, in a gap, or with its recording.
-    gaps = bouts - study.transitions.sum((1, 2)) - list(map(len, study.rows))
+    gaps = bouts - pooled.transitions.sum((1, 2)) - list(map(len, pooled.rows))
     cut = pd.Series(np.maximum(gaps, 0) / bouts).groupby(roster.design.group).median()
     if cut.max() - cut.min() > _UNEQUAL_GAPS:
         note(
@@ -98,22 +111,23 @@ def check_gaps(roster: Roster, study: Study) -> None:
         )
 
 
-def check_balance(roster: Roster, study: Study) -> None:
+def _check_balance(roster: Roster, pooled: PooledLabels) -> None:
     """Notes groups that differ in how they were recorded, and groups of one."""
-    group, names = roster.design.group, roster.groups
+    group = roster.design.group
+    names = roster.groups
     if lone := [name for name, size in zip(names, np.bincount(group), strict=True) if size == 1]:
         note(f"These groups have one animal each, so their means have no interval: {some_of(lone)}.")
-    times = pd.Series(study.time.sum(1)).groupby(group).median()
+    times = pd.Series(pooled.time.sum(1)).groupby(group).median()
     if times.max() > _UNEQUAL_TIME * times.min():
         note(
             f"The animals of {names[times.idxmax()]!r} have {times.max() / times.min():.1f} times as much "
             f"labelled time as those of {names[times.idxmin()]!r}. That alone can make rare syllables, "
             "transitions and the entropy rate differ. Compare recordings of like length."
         )
-    if study.rates and study.rates[0] <= 1:
-        note(f"The frame rate is only {study.rates[0]:g} a second. Check the unit of the times.")
-    if len(study.rates) > 1:
+    if pooled.rates and pooled.rates[0] <= 1:
+        note(f"The frame rate is only {pooled.rates[0]:g} a second. Check the unit of the times.")
+    if len(pooled.rates) > 1:
         note(
-            f"The recordings have different frame rates ({some_of([f'{rate:g}' for rate in study.rates])}). "
+            f"The recordings have different frame rates ({some_of([f'{rate:g}' for rate in pooled.rates])}). "
             "Durations and speeds depend a little on the rate, so it should not go with the group."
         )

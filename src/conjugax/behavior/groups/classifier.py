@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from conjugax.behavior.groups.design import Design
+from conjugax.behavior.groups.permutation import Design
 from conjugax.errors import FitError
+from conjugax.runtime.messages import called
 
-FEWEST_ANIMALS = 3
+FEWEST_ANIMALS = 3  # In each group, so that two are left to learn from.
 FOLDS = 5
 REPEATS = 20
-SHUFFLES = 199
+SHUFFLES = 199  # With the true groups they make 200, so p is a multiple of 0.005.
 SHUFFLED = "shuffled"
 COLUMNS = ["features", "f1", "f1_low", "f1_high", "balanced_accuracy", "p"]
 
@@ -100,7 +101,7 @@ def logistic_regression(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         while (overshot := loss(weights - step) > ceiling).any():
             step[overshot] /= 2
         weights -= step
-    raise FitError("The classifier did not converge. Compare with --no-classifier.")
+    raise FitError(f"The classifier did not converge. Compare with {called('classifier=False')}.")
 
 
 def mean_f1(confusions: np.ndarray) -> np.ndarray:

@@ -9,18 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from conjugax.behavior.groups.cautions import (
-    check_balance,
-    check_follow_up,
-    check_gaps,
-    check_labels,
-    check_pairing,
-    check_power,
-)
-from conjugax.behavior.groups.measures import measure
+from conjugax.behavior.groups.cautions import check_follow_up, check_inputs, check_power
+from conjugax.behavior.groups.measures import measure, pool
 from conjugax.behavior.groups.permutation import Tester
 from conjugax.behavior.groups.roster import Roster, enrol
-from conjugax.behavior.groups.study import gather
 from conjugax.behavior.groups.tables import Tables, unclassified
 from conjugax.behavior.segmentation import Segmentation
 from conjugax.errors import DataError, ModelError
@@ -30,11 +22,11 @@ from conjugax.io.labels.syllable_files import as_labelled, read_labels
 from conjugax.io.labels.syllable_tables import Choice, Labelled
 from conjugax.io.source import report_notes
 from conjugax.runtime import swap
-from conjugax.runtime.messages import keeping, note, some_of
+from conjugax.runtime.messages import called, keeping, note, some_of
 from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.settings import check_choice, check_count, check_fps, check_positive, check_seed
 
-Labels = str | os.PathLike[str] | Segmentation | Mapping[Any, Any]
+SyllableInputs = str | os.PathLike[str] | Segmentation | Mapping[Any, Any]
 
 TABLES = (
     *("overall", "usage", "durations", "kinematics", "transitions", "summary"),
@@ -91,7 +83,7 @@ class Comparison:
 
 
 def compare(
-    syllables: Labels,
+    syllables: SyllableInputs,
     groups: Groups,
     *,
     label_column: str | None = None,
@@ -134,7 +126,14 @@ def compare(
         seed: The same seed and inputs give the same results.
         progress: Called with a stage's name, the work done and the total.
     """
-    _check_settings(fps, usage, transitions, alpha, permutations, seed)
+    check_fps(fps)
+    check_choice("usage", usage, ("time", "bouts"))
+    check_choice("transitions", transitions, ("total", "row"))
+    check_positive("alpha", alpha)
+    if alpha >= 1:
+        raise ModelError(f"{called('alpha')} must be below 1, such as 0.05, not {alpha:g}.")
+    check_count("permutations", permutations, least=99, most=10_000_000)
+    check_seed(seed)
     notes: list[str] = []
     with keeping(notes):
         progress("Reading", 0, 1)
@@ -144,22 +143,18 @@ def compare(
         recordings = _read(syllables, Choice(label_column, recording_column), source.path, table["recording"])
         labelled = {name: bool(each.labels.notna().any()) for name, each in recordings.items()}
         roster = enrol(table, str(source.path), labelled, _listed(order), control)
-        study = gather(recordings, roster.rows["recordings"].tolist(), fps)
-        check_labels(study)
-        check_pairing(roster)
-        check_balance(roster, study)
-        check_gaps(roster, study)
+        pooled = pool(recordings, roster.rows["recordings"].tolist(), fps)
+        check_inputs(roster, pooled)
         progress("Reading", 1, 1)
 
     with keeping(notes):
         progress("Testing", 0, 2)
-        measures, tester = measure(study, usage, transitions), Tester(permutations, seed)
-        tables = Tables(roster, study, measures, tester, alpha)
+        tester = Tester(permutations, seed)
+        tables = Tables(roster, pooled, measure(pooled, usage, transitions), tester, alpha)
         results = tables.tests() | unclassified()
         progress("Testing", 1, 2)
-        results |= {
-            name: getattr(tables, name)() for name in ("overall", "pairs", "trend", "means", "animals")
-        }
+        for name in ("overall", "pairs", "trend", "means", "animals"):
+            results[name] = getattr(tables, name)()
         check_power(roster, tester, results["usage"], alpha)
         check_follow_up(roster, tester, results["pairs"], alpha)
         progress("Testing", 2, 2)
@@ -184,7 +179,7 @@ def compare(
         **results,
         notes=notes,
         roster=roster,
-        rates=study.rates,
+        rates=pooled.rates,
         settings=settings,
         labels_path=label_path(syllables).resolve() if isinstance(syllables, str | os.PathLike) else None,
         table_name=str(source.path),
@@ -203,7 +198,9 @@ def run_of(labels: str | os.PathLike[str]) -> Path:
     return next((each.parent for each in (given, *given.parents) if each.name == "syllables"), given)
 
 
-def _read(labels: Labels, choice: Choice, group_table: Path, wanted: Iterable[str]) -> dict[str, Labelled]:
+def _read(
+    labels: SyllableInputs, choice: Choice, group_table: Path, wanted: Iterable[str]
+) -> dict[str, Labelled]:
     if isinstance(labels, str | os.PathLike):
         swap.settle(run_of(labels))
         return read_labels(
@@ -238,16 +235,3 @@ def _strays(folder: Path, wanted: Iterable[str]) -> list[Path]:
 def _listed(names: str | Iterable[str]) -> list[str]:
     parts = names.split(",") if isinstance(names, str) else map(text_of, names)
     return [name.strip() for name in parts if name.strip()]
-
-
-def _check_settings(
-    fps: float | None, usage: str, transitions: str, alpha: float, permutations: int, seed: int
-) -> None:
-    check_fps(fps)
-    check_choice("--usage", usage, ("time", "bouts"))
-    check_choice("--transitions", transitions, ("total", "row"))
-    check_positive("--alpha", alpha)
-    if alpha >= 1:
-        raise ModelError(f"--alpha must be below 1, such as 0.05, not {alpha:g}.")
-    check_count("--permutations", permutations, least=99, most=10_000_000)
-    check_seed(seed)

@@ -14,6 +14,8 @@ _ROUNDING = 1e-9
 
 
 class Mean(NamedTuple):
+    """A group's mean of each feature. The fields are columns of `means.csv`."""
+
     animals: np.ndarray
     mean: np.ndarray
     sd: np.ndarray
@@ -22,6 +24,8 @@ class Mean(NamedTuple):
 
 
 class Effect(NamedTuple):
+    """The difference between two groups in each feature. The fields are columns of `pairs.csv`."""
+
     difference: np.ndarray
     difference_low: np.ndarray
     difference_high: np.ndarray
@@ -51,10 +55,12 @@ def effect(first: np.ndarray, second: np.ndarray) -> Effect:
     Welch's if no animal is in both groups and the paired t interval if all are. Hedges' g is the difference
     in pooled standard deviations, and is NaN if the groups differ but neither varies.
     """
-    one, two = mean(first), mean(second)
+    one = mean(first)
+    two = mean(second)
     difference = _unless_rounding(two.mean - one.mean, one.mean)
     both = ~np.isnan(first + second)
-    pairs, rows = both.sum(0), one.animals + two.animals
+    pairs = both.sum(0)
+    rows = one.animals + two.animals
     errors = ratio(one.sd**2, one.animals), ratio(two.sd**2, two.animals)
     covariance = _correlation(np.where(both, first, np.nan), np.where(both, second, np.nan)) * one.sd * two.sd
     variance = np.maximum(errors[0] + errors[1] - 2 * ratio(pairs * covariance, one.animals * two.animals), 0)
@@ -78,7 +84,8 @@ def effect(first: np.ndarray, second: np.ndarray) -> Effect:
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Zero where it cannot be estimated."""
-    one, two = mean(first), mean(second)
+    one = mean(first)
+    two = mean(second)
     products = np.nansum((first - one.mean) * (second - two.mean), axis=0)
     return np.nan_to_num(ratio(products, (one.animals - 1) * one.sd * two.sd))
 

@@ -10,10 +10,10 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from conjugax.behavior.groups.design import Design
+from conjugax.behavior.groups.permutation import Design
 from conjugax.errors import DataError, ModelError
 from conjugax.io.labels.grids import text_of
-from conjugax.runtime.messages import note, some_of
+from conjugax.runtime.messages import called, note, some_of
 
 _EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|gz|h5|hdf5|npy|npz|slp|nwb|mat|dat|mp4|avi|mov|mkv|analysis))+$")
 _TRACKER = re.compile(r"(?<=.)(dlc|deepcut)_[^/]*shuffle.*")  # What DeepLabCut adds to a video's name.
@@ -29,10 +29,10 @@ class Roster:
     """Who is compared.
 
     Attributes:
-        table: the `recording`, `group` and `animal` of each recording.
-        groups: their names, in the order in which they are shown.
-        order: those that the trend is tested over, from the lowest dose. They lead `groups`.
-        control: the group that the others are set against, if the user named one.
+        table: The `recording`, `group` and `animal` of each recording.
+        groups: Their names, in the order in which they are shown.
+        order: Those that the trend is tested over, from the lowest dose. They lead `groups`.
+        control: The group that the others are set against, if the user named one.
     """
 
     table: pd.DataFrame
@@ -63,6 +63,7 @@ class Roster:
 
     @property
     def kind(self) -> str:
+        """Whether each animal is in one group, in all of them, or neither."""
         sizes = np.bincount(self.design.animal)
         return "independent" if sizes.max() == 1 else "paired" if sizes.min() == len(self.groups) else "mixed"
 
@@ -91,20 +92,21 @@ def enrol(
 
     groups = list(table["group"].unique())
     if len(groups) < 2:
+        present = f"only those of {groups[0]!r}" if groups else "none"
         raise DataError(
             f"{origin}: a comparison needs labelled recordings in two or more groups, and there are "
-            f"{f'only those of {groups[0]!r}' if groups else 'none'}. Check the table, or pass --group-column."
+            f"{present}. Check the table, or give {called('group_column')}."
         )
     if len(groups) == len(table) > 2:
         raise DataError(
             f"{origin}: every recording has a group of its own ({some_of(groups)}). "
-            "Give animals that were treated alike the same group, or pass --group-column."
+            f"Give animals that were treated alike the same group, or give {called('group_column')}."
         )
-    control = None if control is None else _group_named(control, groups, "--control")
-    order = [_group_named(name, groups, "--order") for name in order] or _by_dose(table, origin)
+    control = None if control is None else _group_named(control, groups, "control")
+    order = [_group_named(name, groups, "order") for name in order] or _by_dose(table, origin)
     if len(order) == 1 or len(set(order)) < len(order):
         raise ModelError(
-            "--order needs two or more groups, each named once, from the lowest dose to the highest."
+            f"{called('order')} needs two or more groups, each named once, from the lowest dose to the highest."
         )
     rest = sorted(
         (name for name in groups if name not in order),
@@ -114,11 +116,13 @@ def enrol(
     return Roster(table, (*order, *rest), tuple(order), control)
 
 
-def _group_named(name: str, groups: Sequence[str], flag: str) -> str:
+def _group_named(name: str, groups: Sequence[str], argument: str) -> str:
     for group in groups:
         if group.casefold() == text_of(name).casefold():
             return group
-    raise ModelError(f"{flag} names {name!r}, which is not a group. The groups are {', '.join(groups)}.")
+    raise ModelError(
+        f"{called(argument)} names {name!r}, which is not a group. The groups are {', '.join(groups)}."
+    )
 
 
 def _match(wanted: pd.Series, origin: str, recordings: Collection[str]) -> list[str]:
@@ -150,7 +154,8 @@ def _match_parts(
 ) -> list[str]:
     """Gives a name that has no match the spare recording that has it as whole words: `m1/depth` or `m1_labels`."""
     spare = {name: _spaced(routes[name]) for name in routes.keys() - set(matches)}
-    found, guesses = list(matches), []
+    found = list(matches)
+    guesses = []
     for at, (place, name) in enumerate(wanted.items()):
         if not matches[at]:
             words = _spaced(_route(name))
@@ -192,7 +197,7 @@ def _by_dose(table: pd.DataFrame, origin: str) -> list[str]:
         if (mixed := doses.map(len) > 1).any():
             note(
                 f"{origin}: the group {mixed.idxmax()!r} has several doses, which are pooled. To compare "
-                "doses, name their column in --group-column."
+                f"doses, name their column in {called('group_column')}."
             )
             return []
         stated = _amounts(groups, [each[0] for each in doses])
@@ -202,19 +207,22 @@ def _by_dose(table: pd.DataFrame, origin: str) -> list[str]:
                 amounts = stated
             else:
                 note(
-                    f"{origin}: the groups may be different drugs, so no trend is tested. --order asks for one."
+                    f"{origin}: the groups may be different drugs, so no trend is tested. "
+                    f"To test one, give {called('order')}."
                 )
     return [groups[at] for at in np.argsort(amounts)] if len(set(amounts)) == len(groups) > 2 else []
 
 
 def _amounts(groups: Sequence[str], texts: Sequence[str]) -> list[float]:
     """Each text as a dose, or nothing unless all are doses of one thing in one unit. A control has none."""
-    amounts, forms = [], set()
+    amounts = []
+    forms = set()
     for group, text in zip(groups, texts, strict=True):
         match = _DOSE.fullmatch(text.casefold())
         if match and (match[3] or match[1] in ("", "dose")):
             amounts.append(float(match[2].replace(",", ".")))
-            forms |= {(match[1], match[3])} if amounts[-1] else set()
+            if amounts[-1]:
+                forms.add((match[1], match[3]))
         elif (level := re.sub(r"[ _-]?dose[ _-]?", "", text.casefold())) in _LEVELS:
             amounts.append(_LEVELS[level])
             forms.add(("level", ""))

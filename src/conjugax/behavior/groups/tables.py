@@ -8,10 +8,9 @@ import pandas as pd
 
 from conjugax.behavior.groups import effects
 from conjugax.behavior.groups.classifier import COLUMNS, FEWEST_ANIMALS, classify
-from conjugax.behavior.groups.measures import NONE, SUMMARY, Measures
+from conjugax.behavior.groups.measures import KINEMATICS, NONE, SUMMARY, Measures, PooledLabels
 from conjugax.behavior.groups.permutation import Statistic, Tester, adjust, spread, trend
 from conjugax.behavior.groups.roster import Roster
-from conjugax.behavior.groups.study import KINEMATICS, Study
 from conjugax.runtime.messages import note
 
 EVERYTHING = "all"
@@ -30,7 +29,7 @@ class Tables:
     """Each public method gives the table of its name in a `Comparison`, or several by their names."""
 
     roster: Roster
-    study: Study
+    pooled: PooledLabels
     measures: Measures
     tester: Tester
     alpha: float
@@ -39,7 +38,9 @@ class Tables:
         """A row for each feature: the groups' means, their difference if there are two, and the test."""
         groups = self.roster.groups
         means = {f"mean_{name}": effects.mean(self._by_animal[at]).mean for at, name in enumerate(groups)}
-        estimates = [pd.DataFrame(means)] + [self._effect(*self.roster.pairs[0])] * (len(groups) == 2)
+        estimates = [pd.DataFrame(means)]
+        if len(groups) == 2:
+            estimates.append(self._effect(*self.roster.pairs[0]))
         table = pd.concat([self._keys, *estimates, self._omnibus], axis=1)
 
         def part(families: tuple[str, ...], *without: str) -> pd.DataFrame:
@@ -57,9 +58,8 @@ class Tables:
     def overall(self) -> pd.DataFrame:
         """Square roots even out the noise of large and small values. A rare syllable's mean counts for less."""
         features, values = self.measures
-        weights = np.where(
-            features["family"].isin(["usage", "transitions"]), 1, self._usage[features["syllable"]]
-        )
+        usage = values[:, features["family"] == "usage"].mean(0)
+        weights = np.where(features["family"].isin(["usage", "transitions"]), 1, usage[features["syllable"]])
         roots = np.sign(values) * np.sqrt(np.abs(values) * weights)
         usable = features[features["common"] & (features["family"] != SUMMARY) & ~np.isnan(values).all(0)]
         families = usable.groupby("family", sort=False).groups
@@ -77,7 +77,8 @@ class Tables:
 
     def pairs(self) -> pd.DataFrame:
         """Every pair's effect, and its own test for the features that differ among the groups."""
-        groups, tables = self.roster.groups, []
+        groups = self.roster.groups
+        tables = []
         follow = self._omnibus["significant"].to_numpy()
         for pair in self.roster.pairs:
             p = self._omnibus["p"].to_numpy()
@@ -100,6 +101,7 @@ class Tables:
         return self._typed(table.rename(columns={"statistic": "correlation"})[self._listed & (steps > 0)])
 
     def means(self) -> pd.DataFrame:
+        """Each group's mean of each feature."""
         tables = [
             self._keys.assign(group=name, **effects.mean(self._by_animal[at])._asdict())[self._listed]
             for at, name in enumerate(self.roster.groups)
@@ -107,7 +109,9 @@ class Tables:
         return self._typed(pd.concat(tables).sort_index(kind="stable"))
 
     def animals(self) -> pd.DataFrame:
-        rows, listed = self.roster.rows, np.flatnonzero(self._listed)
+        """Each animal's value of each feature."""
+        rows = self.roster.rows
+        listed = np.flatnonzero(self._listed)
         who = rows[["animal", "group"]].take(np.repeat(rows.index, len(listed))).reset_index(drop=True)
         what = self._keys.take(np.tile(listed, len(rows))).reset_index(drop=True)
         return self._typed(
@@ -116,21 +120,18 @@ class Tables:
 
     def classification(self) -> dict[str, pd.DataFrame]:
         """The classifier's scores and its confusions."""
-        design, groups = self.roster.design, self.roster.groups
+        design = self.roster.design
+        groups = self.roster.groups
         if np.bincount(design.group).min() < FEWEST_ANIMALS:
             note(f"The classifier is left out: it needs {FEWEST_ANIMALS} or more animals in every group.")
             return unclassified()
         features, values = self.measures
         usage = values[:, features["common"] & (features["family"] == "usage")]
-        inputs = {"syllables": np.sqrt(usage), "scalars": np.sqrt(self.study.histograms())}
+        inputs = {"syllables": np.sqrt(usage), "scalars": np.sqrt(self.pooled.histograms())}
         scores, shares = classify(design, inputs, self.tester.seed)
         cells = pd.MultiIndex.from_product([list(shares), groups, groups], names=_CONFUSION[:-1])
         confusion = cells.to_frame(index=False).assign(share=np.ravel(list(shares.values())))
         return {"classifier": scores, "confusion": confusion}
-
-    @functools.cached_property
-    def _usage(self) -> np.ndarray:
-        return self.measures.of("usage").mean(0)
 
     @functools.cached_property
     def _listed(self) -> np.ndarray:
@@ -140,19 +141,21 @@ class Tables:
 
     @functools.cached_property
     def _keys(self) -> pd.DataFrame:
-        features, labels = self.measures.features, self.study.labels
-        names = np.array([*(self.study.names.get(str(label)) for label in labels), None], object)
+        features = self.measures.features
+        labels = self.pooled.labels
+        names = np.array([*(self.pooled.names.get(str(label)) for label in labels), None], object)
         keys = features[["measure"]].copy()
         for column, name in (("syllable", "name"), ("next", "next_name")):
             keys[column] = pd.array([*labels, None])[features[column].to_numpy()]
-            if self.study.names:
+            if self.pooled.names:
                 keys[name] = names[features[column]]
         return keys.assign(unit=features["unit"])
 
     @functools.cached_property
     def _by_animal(self) -> np.ndarray:
         """(groups, animals, features), with NaN for an animal that is not in a group."""
-        design, values = self.roster.design, self.measures.values
+        design = self.roster.design
+        values = self.measures.values
         spaced = np.full((len(self.roster.groups), design.animal.max() + 1, values.shape[1]), np.nan)
         spaced[design.group, design.animal] = values
         return spaced

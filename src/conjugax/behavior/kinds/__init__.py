@@ -15,6 +15,7 @@ KINDS: dict[str, AbstractKind] = {
 
 
 def kind_named(name: str) -> AbstractKind:
+    """The kind of syllable that `segment` knows by this name."""
     if name not in KINDS:
         raise ModelError(f"There is no kind of syllable called {name!r}. Choose from {', '.join(KINDS)}.")
     return KINDS[name]

@@ -1,16 +1,16 @@
 """What a kind of syllable provides: a view of the track, and a model of that view."""
 
 import abc
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from conjugax.behavior.features.clock import Clock
-from conjugax.behavior.features.projection import Projection
-from conjugax.behavior.features.stretch import Stretch
-from conjugax.behavior.kinds.fitter import Fitter
+from conjugax.behavior.features.kinematics import Blocks
+from conjugax.behavior.features.projection import Projection, Reduction, learn_projection
+from conjugax.behavior.features.stretch import Clock, Stretch
 from conjugax.behavior.kinds.stickiness import Search
+from conjugax.behavior.resources import Fitter
 from conjugax.fitting import Fitted
 from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import AnyArray
@@ -30,6 +30,15 @@ class Decoded(NamedTuple):
     states: np.ndarray
     latent: np.ndarray
     denoised: Denoised | None = None
+
+
+class Training(NamedTuple):
+    """What to fit: the number of states and the clock, from which seed, and with which resources."""
+
+    states: int
+    clock: Clock
+    seed: int
+    fitter: Fitter
 
 
 class AbstractKind(abc.ABC):
@@ -61,16 +70,8 @@ class AbstractKind(abc.ABC):
         """All that the model sees of each step, (S, ...). The other methods may be given any slice of it."""
 
     @abc.abstractmethod
-    def train(
-        self,
-        sequences: Sequence[AnyArray],
-        states: int,
-        clock: Clock,
-        seed: int,
-        fitter: Fitter,
-        progress: Progress,
-    ) -> Search[Fitted]:
-        """Fits a model whose median bout lasts `clock.bout`."""
+    def train(self, sequences: Sequence[AnyArray], training: Training, progress: Progress) -> Search[Fitted]:
+        """Fits a model whose median bout lasts `training.clock.bout`."""
 
     @abc.abstractmethod
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
@@ -81,5 +82,23 @@ class AbstractKind(abc.ABC):
         return fitted.schema.features
 
     def score(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> float:
-        """The log likelihood of a step, or a bound on it, in nats."""
+        """The log likelihood of a step, or a bound on it."""
         return fitted.log_likelihood(list(sequences)).per_frame
+
+
+class AbstractProjected(AbstractKind):
+    """A kind whose model sees principal components. `reductions` says what to keep of each block of features."""
+
+    reductions: ClassVar[Mapping[str, Reduction]]
+
+    @abc.abstractmethod
+    def features(self, stretch: Stretch) -> Blocks:
+        """The blocks of features at each step."""
+
+    def learn_projection(self, stretches: Iterable[Stretch]) -> Projection:
+        return learn_projection(map(self.features, stretches), self.reductions)
+
+    def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
+        # In float64, so that the rounding of one batch or another cannot tip a near tie between two paths.
+        assert projection is not None
+        return projection(self.features(stretch))

@@ -2,19 +2,17 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import ClassVar, final
 
 import numpy as np
 
-from conjugax.behavior.features.clock import Clock
 from conjugax.behavior.features.kinematics import Blocks, aligned_pose, kinematics
-from conjugax.behavior.features.projection import Projection, Reduction, learn_projection
+from conjugax.behavior.features.projection import Reduction
 from conjugax.behavior.features.stretch import Stretch
-from conjugax.behavior.kinds.base import AbstractKind, Decoded
-from conjugax.behavior.kinds.fitter import Fitter
+from conjugax.behavior.kinds.base import AbstractProjected, Decoded, Training
 from conjugax.behavior.kinds.stickiness import Advance, Round, Search, search_stickiness, sticky
-from conjugax.behavior.prepare.series import pieces_of, thinned_rows
+from conjugax.behavior.series import pieces_of, thinned_rows
 from conjugax.fitting import Fitted
 from conjugax.fitting.fit import fit_prepared, with_usage
 from conjugax.fitting.plan import Prepared
@@ -24,64 +22,46 @@ from conjugax.models import ARHMM, HMM
 from conjugax.models.base import AbstractModel
 from conjugax.models.init.arrays import kmeans
 from conjugax.models.switching.transitions import Sticky
-from conjugax.runtime import hosts
 from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import AnyArray
 
 _CLUSTERED_STEPS = 20_000
 # A larger study is searched on a sample of this size, in pieces, and only the last round reads it all.
-_SEARCHED_STEPS, _PIECE = 300_000, 1000
+_SEARCHED_STEPS = 300_000
+_PIECE = 1000
 _LAGS = 3
-_ROUND, _LAST_ROUND = EM(iterations=5, tolerance=0), EM(iterations=2, tolerance=0)
+_ROUND = EM(iterations=5, tolerance=0)
+_LAST_ROUND = EM(iterations=2, tolerance=0)
 
 
-class AbstractHiddenMarkov(AbstractKind):
-    """Unlike a sampler's path, that of EM barely moves when the input is rounded, as by a change of units.
+class AbstractHiddenMarkov(AbstractProjected):
+    """A kind that is fitted by EM, whose result, unlike a sampler's, barely moves when the input is rounded.
 
     Attributes:
-        reductions: What to keep of each block of features.
         jitter: The deviation of the noise added to the components while fitting. It acts as a floor on each
             state's variance: without it, states go to fine distinctions within stillness, and to the smoothed
             ramps between movements.
     """
 
-    reductions: ClassVar[Mapping[str, Reduction]]
     jitter: ClassVar[float]
 
     @abc.abstractmethod
-    def features(self, stretch: Stretch) -> Blocks: ...
-
-    @abc.abstractmethod
-    def model(self, states: int, transition: Sticky) -> AbstractModel: ...
+    def model(self, states: int, transition: Sticky) -> AbstractModel:
+        """The model to fit."""
 
     @abc.abstractmethod
     def emissions(self, means: np.ndarray, variances: np.ndarray) -> dict[str, np.ndarray]:
         """The first parameters, given the means and the variances (K, N) of clusters of the components."""
 
-    def learn_projection(self, stretches: Iterable[Stretch]) -> Projection:
-        return learn_projection(map(self.features, stretches), self.reductions)
-
-    def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
-        # In float64, so that the rounding of one batch or another cannot tip a near tie between two paths.
-        assert projection is not None
-        return projection(self.features(stretch))
-
-    def train(
-        self,
-        sequences: Sequence[AnyArray],
-        states: int,
-        clock: Clock,
-        seed: int,
-        fitter: Fitter,
-        progress: Progress,
-    ) -> Search[Fitted]:
+    def train(self, sequences: Sequence[AnyArray], training: Training, progress: Progress) -> Search[Fitted]:
+        states, clock, seed, fitter = training
         steps = sum(map(len, sequences))
 
         def with_jitter(index: int) -> np.ndarray:
             noise = np.random.default_rng([seed, index]).normal(0, self.jitter, sequences[index].shape)
-            return fitter.store.keep(sequences[index][:] + noise)
+            return fitter.resources.store.keep(sequences[index][:] + noise)
 
-        jittered = hosts.map_all(with_jitter, range(len(sequences)))
+        jittered = fitter.resources.map(with_jitter, range(len(sequences)))
         start = self._start(thinned_rows(jittered, _CLUSTERED_STEPS), states, np.random.default_rng(seed))
 
         def rounds(
@@ -107,9 +87,8 @@ class AbstractHiddenMarkov(AbstractKind):
                     progress=progress,
                 )
                 median = fitter.median_bout(fitted, decoded) / clock.rate
-                return fitted, Round(
-                    stickiness, median, fitted.log_likelihood(prepared.training).total / seen
-                )
+                log_likelihood = fitted.log_likelihood(prepared.training).total / seen
+                return fitted, Round(stickiness, median, log_likelihood)
 
             return prepared, advance
 
@@ -147,8 +126,11 @@ def _sample(sequences: Sequence[AnyArray]) -> list[AnyArray]:
 
 @final
 class Kinematic(AbstractHiddenMarkov):
-    description = "sticky hidden Markov model of posture, travel and motion energy"
-    min_keypoints, min_steps, steps_per_state, social = 1, 2, 40, True
+    description = "hidden Markov model of posture, travel and motion energy"
+    min_keypoints = 1
+    min_steps = 2
+    steps_per_state = 40
+    social = True
     # The weights decide along which features the continuum of behaviour is divided most finely.
     reductions: ClassVar = {
         "profile": Reduction(4, 1.8),
@@ -180,8 +162,9 @@ class Kinematic(AbstractHiddenMarkov):
 
 @final
 class Autoregressive(AbstractHiddenMarkov):
-    description = "sticky autoregressive hidden Markov model of the aligned animal"
-    min_keypoints, min_steps = 2, _LAGS + 1
+    description = "autoregressive hidden Markov model of the aligned animal"
+    min_keypoints = 2
+    min_steps = _LAGS + 1
     reductions: ClassVar = {"pose": Reduction(10, variance=0.9), "picture": Reduction(10, least=0.001)}
     jitter = 0.01
 

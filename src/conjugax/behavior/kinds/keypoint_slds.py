@@ -9,15 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from conjugax.behavior.features.clock import Clock
 from conjugax.behavior.features.projection import Projection
 from conjugax.behavior.features.stretch import Stretch
-from conjugax.behavior.kinds.base import AbstractKind, Decoded, Denoised
-from conjugax.behavior.kinds.fitter import Fitter
+from conjugax.behavior.kinds.base import AbstractKind, Decoded, Denoised, Training
 from conjugax.behavior.kinds.stickiness import Round, Search, search_stickiness
-from conjugax.behavior.measures.bouts import median_steps
 from conjugax.behavior.prepare.body import rotate
-from conjugax.behavior.prepare.series import interpolate, is_seen, pieces_of
+from conjugax.behavior.series import interpolate, is_seen, pieces_of, run_lengths, smooth_median
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query
 from conjugax.energy.energy import Inferred
@@ -32,9 +29,14 @@ from conjugax.models.switching.transitions import StickyHDP
 from conjugax.runtime.progress import Progress, as_part
 from conjugax.runtime.storage import AnyArray
 
-_LATENT_DIM, _LAGS, _SWEEPS = 4, 3, 6
+_LATENT_DIM = 4
+_LAGS = 3
+_SWEEPS = 6
 _METHOD = Gibbs(iterations=20, draws=0)
-_WINDOW, _WINDOWS_PER_STATE, _LEAST_WINDOWS = 640, 4, 100
+# The model is fitted to windows of this many steps.
+_WINDOW = 640
+_WINDOWS_PER_STATE = 4
+_LEAST_WINDOWS = 100
 _GUESSED = 1e-3  # The confidence in the points of a frame that was filled in.
 
 
@@ -43,10 +45,13 @@ class Keypoints(AbstractKind):
     """A step is (P, D + 2): each keypoint's position, its confidence, and how far forward on the body it is."""
 
     description = "switching autoregression of pose, seen through the tracker's noise"
-    min_keypoints, min_steps, denoises = 2, _LAGS + 1, True
+    min_keypoints = 2
+    min_steps = _LAGS + 1
+    denoises = True
 
     def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
-        track, span = stretch.track, stretch.span
+        track = stretch.track
+        span = stretch.span
         assert track.measured is not None
         assert track.confidence is not None
         # Headings are independent, so a frame with no two sound points needs those that its neighbours imply.
@@ -65,23 +70,15 @@ class Keypoints(AbstractKind):
         forward = np.broadcast_to(stretch.body.shape[:, 0], confidence.shape)
         return np.dstack([points, confidence, forward]).astype(np.float32)
 
-    def train(
-        self,
-        sequences: Sequence[AnyArray],
-        states: int,
-        clock: Clock,
-        seed: int,
-        fitter: Fitter,
-        progress: Progress,
-    ) -> Search[Fitted]:
+    def train(self, sequences: Sequence[AnyArray], training: Training, progress: Progress) -> Search[Fitted]:
         """Gibbs sampling at one stickiness. Labels come from mean field, so the search tunes it for that alone."""
+        states, clock, seed, fitter = training
         windows = _windows(sequences, max(_LEAST_WINDOWS, _WINDOWS_PER_STATE * states))
-        (points, confidence), steps = _split(windows), sum(map(len, windows))
+        points, confidence = _split(windows)
+        steps = sum(map(len, windows))
         count, dims = points[0].shape[1:]
-        size, transition = (
-            min(_LATENT_DIM, (count - 1) * dims - 1),
-            StickyHDP(5 * steps / states, 5.7, 1000.0),
-        )
+        size = min(_LATENT_DIM, (count - 1) * dims - 1)
+        transition = StickyHDP(5 * steps / states, 5.7, 1000.0)
         model = KeypointSLDS(states, size, _LAGS, transition=transition, sweeps=_SWEEPS)
 
         progress(STAGE, 0, 1)
@@ -96,7 +93,7 @@ class Keypoints(AbstractKind):
         def at(stickiness: float) -> tuple[Fitted, Round]:
             fitted = _stickier(sampled, stickiness * states / steps)
             decoded, bound = _infer(fitted, data)
-            median = median_steps(each.states for each in decoded) / clock.rate
+            median = smooth_median(run_lengths(each.states for each in decoded)) / clock.rate
             return fitted, Round(stickiness, median, bound)
 
         def advance(stickiness: float, previous: Fitted | None, progress: Progress) -> tuple[Fitted, Round]:
@@ -131,7 +128,8 @@ def _windows(sequences: Sequence[AnyArray], most: int) -> list[np.ndarray]:
 
 def _facing(fitted: Fitted, forward: np.ndarray) -> Fitted:
     """The same model with its heading measured from the body's front, as a track's is."""
-    shape, loadings = fitted.params["shape"], fitted.params["loadings"]
+    shape = fitted.params["shape"]
+    loadings = fitted.params["loadings"]
     front = np.arctan2(forward @ shape[:, 1], forward @ shape[:, 0])
     turned = {"shape": rotate(shape, -front), "loadings": rotate(loadings.mT, -front).mT}
     return dataclasses.replace(fitted, params={**fitted.params, **turned})

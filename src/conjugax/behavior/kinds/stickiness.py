@@ -23,8 +23,8 @@ _LOWEST = -2.0
 _START = 1.0
 _HIGHEST = 24.0
 _FIRST_GAIN = 6.0  # the step in the penalty, for each unit of the logarithm of the miss
-_CLOSE = 0.04
-_SETTLING_ROUNDS = 6
+_CLOSE = 0.04  # a miss, as a logarithm, that is left uncorrected
+_SETTLING_ROUNDS = 6  # Before these have run, the fit itself is still changing.
 _MOST_ROUNDS = 14
 
 
@@ -78,13 +78,15 @@ def search_stickiness(
         rounds.append(outcome)
         miss = math.log(target / outcome.median)
         if number >= _SETTLING_ROUNDS:
-            limit = (penalty == _HIGHEST and miss > 0) - (penalty == _LOWEST and miss < 0)
+            is_stuck = (penalty == _HIGHEST and miss > 0) or (penalty == _LOWEST and miss < 0)
+            limit = int(math.copysign(1, miss)) if is_stuck else 0
             settled.append((abs(miss), Search(rounds, number - 1, fit, limit)))
             if abs(miss) < _CLOSE or limit:
                 break
         if abs(miss) >= _CLOSE:
             # An overshoot halves the steps, and falling short lengthens them.
-            gain *= 0.5 if miss * last_miss < 0 else 1.3 if last_miss else 1
+            if last_miss:
+                gain *= 0.5 if miss * last_miss < 0 else 1.3
             # Whole eighths, so that the path of the search does not turn on rounding error in the data.
             step = math.copysign(math.ceil(8 * min(gain * abs(miss), 6)) / 8, miss)
             penalty = min(max(penalty + step, _LOWEST), _HIGHEST)

@@ -2,21 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
-from typing import final
+import math
+from collections.abc import Sequence
+from typing import ClassVar, final
 
 import numpy as np
 
-from conjugax.behavior.features.clock import Clock
 from conjugax.behavior.features.kinematics import Blocks, aligned_pose, kinematics
-from conjugax.behavior.features.projection import Projection, Reduction, learn_projection
+from conjugax.behavior.features.projection import Reduction
 from conjugax.behavior.features.stretch import Stretch
-from conjugax.behavior.kinds.base import AbstractKind, Decoded
-from conjugax.behavior.kinds.fitter import Fitter
+from conjugax.behavior.kinds.base import AbstractProjected, Decoded, Training
 from conjugax.behavior.kinds.hidden_markov import Autoregressive
 from conjugax.behavior.kinds.stickiness import Round, Search, search_stickiness, sticky
-from conjugax.behavior.measures.bouts import median_steps
-from conjugax.behavior.prepare.series import pieces_of
+from conjugax.behavior.series import pieces_of, run_lengths, smooth_median
 from conjugax.fitting import Fitted
 from conjugax.fitting.fit import fit_prepared, with_usage
 from conjugax.inference import NaturalGradient
@@ -25,52 +23,45 @@ from conjugax.models.switching.transitions import Sticky
 from conjugax.runtime.progress import Progress, as_part, no_progress
 from conjugax.runtime.storage import AnyArray
 
-_LATENT, _GUIDING_FEATURES = 8, 10
-_PIECE, _MOST_PIECES = 500, 48
+_LATENT = 8
+_GUIDING_FEATURES = 10  # The leading components, from which the first syllables are found.
+_PIECE = 500
+_MOST_PIECES = 48
 _HELD = NaturalGradient(iterations=300, holdout=0)
 _FREE = NaturalGradient(iterations=600, holdout=0)
 _STAGES = 3
-_REDUCTIONS = {
-    "travel": Reduction(1),
-    "turn": Reduction(1),
-    "energy": Reduction(1),
-    "pose": Reduction(16, least=0.001),
-    "picture": Reduction(32, least=1e-5),
-}
 
 
 @final
-class Embedded(AbstractKind):
+class Embedded(AbstractProjected):
     """The first syllables are an AR-HMM's. The networks learn with those held, and then all train together.
 
     The SVAE's own start would join states and drop spare ones, but behaviour is a continuum to be divided.
     """
 
     description = "structured variational autoencoder with switching linear dynamics"
-    min_keypoints, min_steps = 2, Autoregressive.min_steps
+    min_keypoints = 2
+    min_steps = Autoregressive.min_steps
+    reductions: ClassVar = {
+        "travel": Reduction(1),
+        "turn": Reduction(1),
+        "energy": Reduction(1),
+        "pose": Reduction(16, least=0.001),
+        "picture": Reduction(32, least=1e-5),
+    }
 
-    def learn_projection(self, stretches: Iterable[Stretch]) -> Projection:
-        return learn_projection(map(_features, stretches), _REDUCTIONS)
+    def features(self, stretch: Stretch) -> Blocks:
+        if stretch.track.appearance is not None:
+            return aligned_pose(stretch)
+        moving = kinematics(stretch)
+        return {name: moving[name] for name in ("travel", "turn", "energy")} | aligned_pose(stretch)
 
-    def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
-        assert projection is not None
-        return projection(_features(stretch))
-
-    def train(
-        self,
-        sequences: Sequence[AnyArray],
-        states: int,
-        clock: Clock,
-        seed: int,
-        fitter: Fitter,
-        progress: Progress,
-    ) -> Search[Fitted]:
+    def train(self, sequences: Sequence[AnyArray], training: Training, progress: Progress) -> Search[Fitted]:
+        states, clock, seed, fitter = training
         pieces = pieces_of(sequences, _PIECE)
-        sample = [each[:] for each in pieces[:: -(-len(pieces) // _MOST_PIECES)]]
+        sample = [each[:] for each in pieces[:: math.ceil(len(pieces) / _MOST_PIECES)]]
         leading = [each[:, :_GUIDING_FEATURES] for each in sample]
-        guide = (
-            Autoregressive().train(leading, states, clock, seed, fitter, as_part(progress, 0, _STAGES)).fit
-        )
+        guide = Autoregressive().train(leading, training, as_part(progress, 0, _STAGES)).fit
 
         model = SVAE(SLDS(states, min(_LATENT, sample[0].shape[1] + 1), transition=Sticky(1e4)))
         train = functools.partial(fit_prepared, model, seed=seed, checkpoint=fitter.checkpoint)
@@ -91,7 +82,7 @@ class Embedded(AbstractKind):
             fitted = dataclasses.replace(
                 free, params={**free.params, "transition": counts / counts.sum(1)[:, None]}
             )
-            median = median_steps(fitted.states(decoded)) / clock.rate
+            median = smooth_median(run_lengths(fitted.states(decoded))) / clock.rate
             return fitted, Round(stickiness, median, fitted.log_likelihood(scored).per_frame)
 
         return search_stickiness(advance, clock.bout, steps_per_state, no_progress)
@@ -102,10 +93,3 @@ class Embedded(AbstractKind):
 
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
         return list(map(Decoded, fitted.states(list(sequences)), fitted.encode(list(sequences))))
-
-
-def _features(stretch: Stretch) -> Blocks:
-    if stretch.track.appearance is not None:
-        return aligned_pose(stretch)
-    moving = kinematics(stretch)
-    return {name: moving[name] for name in ("travel", "turn", "energy")} | aligned_pose(stretch)

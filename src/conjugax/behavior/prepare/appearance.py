@@ -7,18 +7,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from conjugax.behavior.prepare.body import Body, rotate
-from conjugax.behavior.prepare.reading import origin
-from conjugax.behavior.prepare.series import quantile, spans, thinned
+from conjugax.behavior.prepare.study import origin
 from conjugax.behavior.prepare.track import Track
+from conjugax.behavior.series import quantile, spans, thinned
 from conjugax.errors import DataError
 from conjugax.io import Timeline
 from conjugax.io.video.crops import Crops
 from conjugax.models.init.arrays import principal_axes
+from conjugax.runtime.messages import called
 
 OUTLINE = ("front", "side 1", "back", "side 2")
 _CORNERS = np.array([[0.5, 0], [0, 0.5], [-0.5, 0], [0, -0.5]])
-_SIDE, _COMPONENTS = 40, 32
-_SAMPLE, _CHUNK = 8000, 2048
+_SIDE = 40  # Pixels. More would make the covariance slow to decompose.
+_COMPONENTS = 32
+_SAMPLE = 8000  # Frames from which the components are learned.
+_CHUNK = 2048
 _SAME_SCALE = 1.15  # Adult animals of one strain differ by less.
 
 
@@ -41,21 +44,23 @@ class Appearance:
     span: float | None = None
 
     def track(self, crops: Crops, fps: float) -> Track:
+        """The track of one video's crops, with a row for each frame that was recorded."""
         _require_alike(crops, self.depth, self.size, self.span, "the run's")
         if self.span is None:
             self._require_same_scale(crops)
         length = float(quantile(crops.scalars["length"][crops.present].astype(float), 0.75))
         absent = ~crops.present[:, None]
-        centre, heading = np.where(absent, np.nan, crops.centroid / length), np.full(len(absent), np.nan)
+        centre = np.where(absent, np.nan, crops.centroid / length)
+        heading = np.full(len(absent), np.nan)
         for span in spans(crops.present):
             heading[span] = np.unwrap(crops.heading[span])
         points = rotate(_CORNERS * _extent(crops)[:, None] / length, heading) + centre[:, None]
         missing = np.repeat(absent, len(OUTLINE), 1)
-        return Track(
-            *(Timeline(len(points), fps), length, points, centre, heading, missing, np.zeros_like(missing)),
-            scalars={name: values for name, values in crops.scalars.items() if name != "speed"},
-            appearance=np.where(absent, np.nan, self._amounts(crops)),
-        )
+        timeline = Timeline(len(points), fps)
+        track = Track(timeline, length, points, centre, heading, missing, np.zeros_like(missing))
+        scalars = {name: values for name, values in crops.scalars.items() if name != "speed"}
+        appearance = np.where(absent, np.nan, self._amounts(crops))
+        return dataclasses.replace(track, scalars=scalars, appearance=appearance)
 
     def pictures(self, amounts: np.ndarray) -> np.ndarray:
         """The pictures (..., h, w) that have these amounts (..., N) of the components."""
@@ -68,12 +73,13 @@ class Appearance:
         ratio = _radius(_sample(crops, 200).mean(0)) / _radius(self.mean)
         if not 1 / _SAME_SCALE < ratio < _SAME_SCALE:
             raise DataError(
-                f"{origin(crops)}: the animal is {ratio:.2f} times as large in its crops as in the run's, so the two "
-                f"seem to differ in --span. Extract it with the run's, which is about {crops.span * ratio:.0f}."
+                f"{origin(crops)}: the animal is {ratio:.2f} times as large in its crops as in the run's, so the "
+                f"two seem to differ in {called('span')}. Extract it with the run's, about {crops.span * ratio:.0f}."
             )
 
     def _amounts(self, crops: Crops) -> np.ndarray:
-        gain, basis = _gain(crops), self.basis.reshape(len(self.basis), -1)
+        gain = _gain(crops)
+        basis = self.basis.reshape(len(self.basis), -1)
         dual = basis.T / np.sum(basis**2, 1)
         chunks = (crops.pictures[at : at + _CHUNK] for at in range(0, len(crops.present), _CHUNK))
         parts = [(gain * _shrunk(each) - self.mean).reshape(len(each), -1) @ dual for each in chunks]
@@ -88,7 +94,9 @@ def learn_appearance(videos: Sequence[Crops]) -> tuple[Appearance, Body]:
         _require_alike(
             crops, measured.depth, measured.pictures.shape[1:], measured.span, f"those of {origin(measured)}"
         )
-    sample = np.concatenate([_gain(each) * _sample(each, -(-_SAMPLE // len(videos))) for each in videos])
+    sample = np.concatenate(
+        [_gain(each) * _sample(each, math.ceil(_SAMPLE / len(videos))) for each in videos]
+    )
     if len(sample) < 2 or not np.ptp(sample, axis=0).any():
         raise DataError(f"{origin(first)}: the pictures never change, so there is nothing to segment.")
     covariance = np.cov(sample.reshape(len(sample), -1), rowvar=False)
@@ -98,9 +106,10 @@ def learn_appearance(videos: Sequence[Crops]) -> tuple[Appearance, Body]:
     extents = np.concatenate([thinned(_extent(each)[each.present], _SAMPLE) for each in videos])
     shape = _CORNERS * [1, np.median(extents[:, 1] / extents[:, 0])]
     body = Body(shape, np.full(len(shape), 1 / len(shape)), np.linalg.norm(shape[:, None] - shape, axis=-1))
-    return Appearance(
+    appearance = Appearance(
         first.depth, first.pictures.shape[1:], sample.mean(0, float), basis, measured.span
-    ), body
+    )
+    return appearance, body
 
 
 def _extent(crops: Crops) -> np.ndarray:
@@ -125,7 +134,7 @@ def _gain(crops: Crops) -> float:
 
 
 def _shrunk(pictures: np.ndarray) -> np.ndarray:
-    step = -(-max(pictures.shape[1:]) // _SIDE)
+    step = math.ceil(max(pictures.shape[1:]) / _SIDE)
     height, width = (side // step for side in pictures.shape[1:])
     blocks = pictures[:, : height * step, : width * step].reshape(len(pictures), height, step, width, step)
     return blocks.sum(2, np.float32).sum(-1) / step**2
@@ -143,5 +152,5 @@ def _require_alike(crops: Crops, depth: bool, size: Sequence[int], span: float |
     if span is not None and crops.span is not None and not math.isclose(crops.span, span, rel_tol=0.005):
         raise DataError(
             f"{origin(crops)}: its crops span {crops.span:g} mm, and {others} span {span:g} mm, so the same pose "
-            f"would look different in each. Extract it again with --span {span:g}."
+            f"would look different in each. Extract it again with {called('span')} {span:g}."
         )

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from conjugax.behavior.prepare.series import is_seen, quantile, thinned
+from conjugax.behavior.series import is_seen, quantile, thinned
 from conjugax.errors import DataError
 
-_SAMPLE = 2000
-_STRIDE_SECONDS = 0.2
+_SAMPLE = 2000  # Frames of each recording, which are plenty for a median.
+_STRIDE_SECONDS = 0.2  # Long enough that travel outweighs jitter, and too short for much turning.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,10 +35,11 @@ class Body:
 
         This is weighted Procrustes analysis, where the best planar rotation is the angle of a complex sum.
         """
-        weights = self.weights * is_seen(points)
+        weights = np.where(is_seen(points), self.weights, 0.0)
         weights /= np.maximum(weights.sum(1, keepdims=True), np.finfo(float).tiny)
         points = np.nan_to_num(points)
-        middle, shape_middle = np.einsum("tp,tpd->td", weights, points), weights @ self.shape
+        middle = np.einsum("tp,tpd->td", weights, points)
+        shape_middle = weights @ self.shape
         overlap = _planar(points - middle[:, None]) * _planar(self.shape - shape_middle[:, None]).conj()
         heading = np.angle(np.sum(weights * overlap, 1))
         return middle - rotate(shape_middle, heading), heading
@@ -76,7 +77,7 @@ def learn_body(recordings: Callable[[], Iterable[np.ndarray]], rates: Sequence[f
             "No two keypoints are ever tracked apart in one frame, so there is no body to measure."
         )
     # The best-tracked recording sets the scale, and the others are brought to it, whatever their units.
-    best = each[np.argmax([is_seen(points).sum() for points in recordings()] * (longest > 0))]
+    best = each[np.argmax(np.where(longest > 0, [is_seen(points).sum() for points in recordings()], 0))]
     distances = quantile(np.stack([one / _scale(one, best) for one in each]))
     distances /= np.nanmax(distances)
 

@@ -1,16 +1,19 @@
-"""A recording made whole: in body lengths, without its outliers, and with its gaps filled."""
+"""A track is one animal's recording made whole: in body lengths, without its outliers, and with its gaps filled."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from conjugax.behavior.prepare.body import Body, egocentric, rotate
-from conjugax.behavior.prepare.series import bridge_gaps, interpolate, is_seen, runs, spans
+from conjugax.behavior.series import bridge_gaps, interpolate, is_seen, runs, spans
+from conjugax.errors import DataError
 from conjugax.io.timeline import LONGEST_BRIDGE, Timeline
+from conjugax.runtime.messages import called
 
-_TRAVEL_SECONDS = 0.1
+_TRAVEL_SECONDS = 0.1  # A single point's direction is averaged over this, or jitter would decide it.
 
 
 class Partner(NamedTuple):
@@ -102,7 +105,8 @@ class Track:
 
     def coverage(self) -> Coverage:
         present = self.present
-        missing, outlying = self.missing[present].sum(0), self.outlying[present].sum(0)
+        missing = self.missing[present].sum(0)
+        outlying = self.outlying[present].sum(0)
         return Coverage(self.timeline, self.body_length, int(present.sum()), missing, outlying)
 
 
@@ -149,7 +153,8 @@ def complete(points: np.ndarray, body: Body, fps: float) -> np.ndarray:
 
 def follow(points: np.ndarray, body: Body, fps: float) -> tuple[np.ndarray, np.ndarray]:
     """The centre and the continuous heading of completed points. A single point faces the way it travels."""
-    centre, heading = np.full_like(points[:, 0], np.nan), np.full(len(points), np.nan)
+    centre = np.full_like(points[:, 0], np.nan)
+    heading = np.full(len(points), np.nan)
     for span in spans(is_seen(points[:, 0])):
         centre[span], angle = body.place(points[span])
         if points.shape[1] == 1:
@@ -158,3 +163,47 @@ def follow(points: np.ndarray, body: Body, fps: float) -> tuple[np.ndarray, np.n
             angle = np.arctan2(travel[:, 1], travel[:, 0])
         heading[span] = np.unwrap(angle)
     return centre, heading
+
+
+def with_partners(tracks: Mapping[str, Track]) -> tuple[dict[str, Track], list[str]]:
+    """Adds `partner` to the tracks of one arena, and names those whose partner is mostly out of sight."""
+    found = dict(tracks)
+    guessed = []
+    for name, track in tracks.items():
+        if not track.present.any():
+            continue
+        others = [tracks[other] for other in tracks if other != name]
+        if not all(np.array_equal(other.timeline.times, track.timeline.times) for other in others):
+            raise DataError(
+                f"{name} and the other animals in its arena differ in their frames or their rate."
+            )
+        together = np.flatnonzero(track.present & np.any([other.present for other in others], 0))
+        if len(together) == 0:
+            raise DataError(
+                f"{called('social')} needs two or more animals in each file, but {name} is never tracked "
+                f"beside another. Give multi-animal files, or leave out {called('social')}."
+            )
+        if len(together) < 0.5 * track.present.sum():
+            guessed.append(name)
+        to_each = np.stack([_relative(track, other)[together] for other in others])
+        nearest = to_each[np.nanargmin(to_each[..., 0], 0), np.arange(len(together))]
+        # Trackers often lose an animal just when two touch, so a gap says nothing about how far apart they are.
+        partner = Partner(*interpolate(nearest, together, np.arange(len(track.points))).T)
+        distance = {"partner_distance": np.where(track.present, partner.distance * track.body_length, np.nan)}
+        found[name] = dataclasses.replace(track, partner=partner, scalars=track.scalars | distance)
+    return found, guessed
+
+
+def _relative(track: Track, other: Track) -> np.ndarray:
+    """The fields of `Partner`, (T, fields); NaN where either animal is absent."""
+    scale = other.body_length / track.body_length
+    offset = other.centre * scale - track.centre
+    bearing = np.arctan2(offset[:, 1], offset[:, 0])
+    gaps = [
+        np.linalg.norm(point[:, None] - other.points * scale, axis=-1)
+        for point in track.points.swapaxes(0, 1)
+    ]
+    gap = np.min([each.min(1) for each in gaps], 0)
+    facing = np.cos(bearing - track.heading)
+    faced = -np.cos(bearing - other.heading)
+    return np.stack(Partner(np.linalg.norm(offset, axis=1), gap, facing, faced), 1)

@@ -1,27 +1,33 @@
-"""Reasons to doubt a segmentation."""
+"""Reasons to doubt a segmentation. Each check gives a note, or an error if nothing can be labelled."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from conjugax.behavior.features.clock import Clock
-from conjugax.behavior.prepare.series import quantile, thinned
-from conjugax.behavior.prepare.study import Study, path_of
+from conjugax.behavior.features.stretch import Clock
+from conjugax.behavior.measures.bouts import BoutCounts
+from conjugax.behavior.prepare.study import AnyRecording, Study, origin
 from conjugax.behavior.prepare.track import Coverage
-from conjugax.behavior.segmentation import Segmentation
+from conjugax.behavior.resources import Resources
+from conjugax.behavior.series import quantile, thinned
 from conjugax.errors import DataError, ShuffledFramesWarning
-from conjugax.runtime import hosts
-from conjugax.runtime.messages import note, some_of
+from conjugax.io.video.crops import Crops
+from conjugax.runtime.messages import called, note, some_of
 
-_FEWEST_STEPS = 30
-_FEWEST_BOUTS, ENOUGH_BOUTS = 50, 500
-_UNLIKE = 3
-_DISORDER = 0.7
-_FLICKER, MOST_FLICKER = 0.25, 0.25
+_FEWEST_STEPS = 30  # About three bouts.
+_FEWEST_BOUTS = 50  # A shorter recording's shares of the syllables are mostly chance.
+ENOUGH_BOUTS = 500  # Twenty of each syllable, at the default number.
+_UNLIKE = 3  # The mean square of a recording's features, which is 1 for the fitted ones together.
+_DISORDER = (
+    0.7  # The distance between neighbouring frames over that between any two, which is 1 when shuffled.
+)
+_FLICKER = 0.25  # A bout that lasts less than this share of the target is too short to be a movement.
+MOST_FLICKER = 0.25  # The share of bouts that may be so short.
 
 
-def is_shuffled(points: np.ndarray) -> bool:
-    """Whether neighbouring frames of (T, P, D) are about as far apart as any two."""
+def _is_shuffled(recording: AnyRecording) -> bool:
+    """Whether neighbouring frames are about as far apart as any two."""
+    points = recording.centroid[:, None] if isinstance(recording, Crops) else recording.positions[:]
 
     def apart(first: np.ndarray, second: np.ndarray) -> float:
         distances = quantile(np.linalg.norm(points[first] - points[second], axis=-1), axis=1)
@@ -31,9 +37,25 @@ def is_shuffled(points: np.ndarray) -> bool:
     return apart(frames, frames + 1) > _DISORDER * apart(frames, np.random.default_rng(0).permutation(frames))
 
 
-def check_order(study: Study) -> None:
-    flags = hosts.map_all(lambda each: is_shuffled(path_of(each)), study.subjects)
-    if shuffled := [each.name for each, flag in zip(study.subjects, flags, strict=True) if flag]:
+def check_rates(study: Study, clock: Clock) -> None:
+    """Checks that new recordings have enough frames for the steps of an earlier run."""
+    for recording, fps in zip(study.recordings, study.rates, strict=True):
+        if fps < clock.rate / 2:
+            raise DataError(
+                f"{origin(recording)} has {fps:g} frames per second, too few for a run that takes "
+                f"{clock.rate:g} steps a second. Segment it together with the run's recordings."
+            )
+    if min(study.rates) < 0.95 * clock.rate:
+        note(
+            f"The run takes {clock.rate:g} steps a second, and these recordings have as few as "
+            f"{min(study.rates):g} frames. They are interpolated, which makes fast movement look slower."
+        )
+
+
+def check_order(study: Study, resources: Resources) -> None:
+    """Notes the recordings whose frames are not in time order."""
+    flags = resources.map(_is_shuffled, study.recordings)
+    if shuffled := [each.name for each, flag in zip(study.recordings, flags, strict=True) if flag]:
         note(
             f"The frames of {some_of(shuffled)} look shuffled: one is hardly more like the next than like any other. "
             "Their syllables mean nothing. Check that the rows are in time order, and that the animal moves.",
@@ -42,6 +64,7 @@ def check_order(study: Study) -> None:
 
 
 def check_tracking(tracks: Mapping[str, Coverage], keypoints: Sequence[str]) -> None:
+    """Notes the recordings in which the animal, or one of the `keypoints`, is mostly unseen."""
     if empty := [name for name, track in tracks.items() if not track.present]:
         note(
             f"No animal is tracked in {some_of(empty)}, so no frame there has a syllable: too few keypoints "
@@ -51,28 +74,24 @@ def check_tracking(tracks: Mapping[str, Coverage], keypoints: Sequence[str]) -> 
         note(f"The animal is absent from most frames of {some_of(sparse)}. Those frames have no syllable.")
     guessed: dict[str, list[str]] = {}
     for name, track in tracks.items():
-        for number in np.flatnonzero(track.missing + track.outlying > track.present / 2):
+        for number in np.flatnonzero(track.missing + track.outlying > track.present / 2).tolist():
             guessed.setdefault(keypoints[number], []).append(name)
     if guessed:
         places = [f"{keypoint} (in {some_of(names)})" for keypoint, names in guessed.items()]
         note(
             f"Some keypoints are filled in for most frames: {some_of(places)}. "
-            "Track them better, or fit a run that names them in --ignore."
+            f"Track them better, or fit a run that names them in {called('ignore')}."
         )
 
 
-def check_partners(lonely: Sequence[str]) -> None:
-    if lonely:
-        note(f"In most frames of {some_of(lonely)} no partner is tracked, so its place is interpolated.")
-
-
 def check_length(steps: int, clock: Clock, tracks: Mapping[str, Coverage]) -> None:
+    """Refuses a study that has too few `steps` in all to be fitted."""
     if steps < _FEWEST_STEPS:
         seconds = sum(track.present / track.fps for track in tracks.values())
         raise DataError(
             f"{some_of(list(tracks))}: the animal is tracked for {seconds:.1f} s in all, which is too short "
-            f"to find bouts of {clock.bout:g} s. Give longer or more recordings, and check --fps and "
-            "--median-duration, which is in seconds."
+            f"to find bouts of {clock.bout:g} s. Give longer or more recordings, and check {called('fps')} "
+            f"and {called('median_duration')}, which is in seconds."
         )
 
 
@@ -83,14 +102,14 @@ def affordable_states(wanted: int, steps: int, steps_per_state: int, clock: Cloc
     if states < wanted or seconds < ENOUGH_BOUTS * clock.bout:
         note(
             f"The animal is tracked for only {seconds:.0f} s, so other data will give other syllables. "
-            + (f"Fitting {states} states, not {wanted}. " if states < wanted else "")
+            + (f"Looking for {states} syllables, not {wanted}. " if states < wanted else "")
             + "Segment all of a study's recordings together."
         )
     return states
 
 
 def check_resemblance(oddness: Mapping[str, float]) -> None:
-    """`oddness` is the mean square of each recording's features, in the deviations of the fitted ones."""
+    """Notes the recordings unlike the fitted ones. `oddness` is the mean square of each one's standard features."""
     if unlike := [name for name, value in oddness.items() if value > _UNLIKE]:
         note(
             f"The poses or movements in {some_of(unlike)} are far from the run's usual ones, so their "
@@ -99,51 +118,61 @@ def check_resemblance(oddness: Mapping[str, float]) -> None:
 
 
 def check_duration(median: float, limit: int, clock: Clock, few_states: bool) -> None:
-    """`limit` is the search's; `few_states` says that the data allowed fewer states than were wanted."""
+    """Notes a median bout that is far from the target.
+
+    Args:
+        median: The median bout that was found, in seconds.
+        limit: The `limit` of the search for it.
+        clock: Holds the target.
+        few_states: Whether the data allowed fewer states than were wanted.
+    """
     if abs(median - clock.bout) <= max(0.15 * clock.bout, 1.01 / clock.rate):
         return
     if limit < 0:
-        more = "data" if few_states else "--states"
-        cure = f"Bouts are this long at the least stickiness. Try more {more}, or a longer duration."
+        more = "more data" if few_states else f"a higher {called('num_states')}"
+        cure = f"These recordings give no shorter bouts. Try {more}, or a longer duration."
     elif limit > 0:
-        cure = "Bouts are this short at the greatest stickiness. Try fewer --states, or a shorter duration."
+        cure = f"These recordings give no longer bouts. Try a lower {called('num_states')}, or a shorter duration."
     else:
-        cure = "The search did not settle, as happens with few bouts. Try more data, or another --seed."
-    note(f"Could not reach --median-duration {clock.bout:g}: the median bout is {median:.2f} s. {cure}")
+        cure = f"This happens when there are few bouts. Try more data, or another {called('seed')}."
+    note(
+        f"Could not reach {called('median_duration')} {clock.bout:g}: the median bout is {median:.2f} s. {cure}"
+    )
 
 
-def flicker(result: Segmentation) -> tuple[float, float]:
+def flicker(counts: BoutCounts, clock: Clock) -> tuple[float, float]:
     """The share of bouts that are very short, and that length in seconds: a quarter of the target, or a step."""
-    clock = result.segmenter.clock
     limit = max(_FLICKER * clock.bout, 1 / clock.rate)
-    table = result.census.durations
+    table = counts.durations
     return float(np.average(table["duration"] <= 1.001 * limit, weights=table["bouts"])), limit
 
 
-def private_syllables(result: Segmentation) -> dict[int, str] | None:
+def private_syllables(counts: BoutCounts, clock: Clock) -> dict[int, str] | None:
     """The syllables that mostly identify one recording, and its name; None without two to compare.
 
     Such a syllable fills a twentieth of that recording, and there has over half of its summed share of all of them.
     """
-    counts, coverage = result.census.frames, result.census.coverage
-    enough = _FEWEST_BOUTS * result.segmenter.clock.bout
-    names = [name for name, each in counts.items() if each.sum() >= enough * coverage[name].fps]
+    frames = counts.frames
+    enough = _FEWEST_BOUTS * clock.bout
+    names = [name for name, each in frames.items() if each.sum() >= enough * counts.coverage[name].fps]
     if len(names) < 2:
         return None
-    shares = np.stack([counts[name] / counts[name].sum() for name in names])
+    shares = np.stack([frames[name] / frames[name].sum() for name in names])
     # Of two recordings one always has over half, so the bar starts high and falls as they grow in number.
     private = (shares.max(0) >= 0.05) & (shares.max(0) > (0.5 + 0.85 / len(names)) * shares.sum(0))
     return {int(syllable): names[shares[:, syllable].argmax()] for syllable in np.flatnonzero(private)}
 
 
-def check_syllables(result: Segmentation) -> None:
-    share, limit = flicker(result)
+def check_syllables(counts: BoutCounts, clock: Clock) -> None:
+    """Notes labels that flicker, and syllables that belong to one recording."""
+    share, limit = flicker(counts, clock)
     if share > MOST_FLICKER:
         note(
             f"{share:.0%} of bouts last {limit:.2g} s or less, so the labels flicker, as they do with tracking jitter. "
-            "Try --ignore for badly tracked keypoints, another --kind, or a longer --median-duration."
+            f"Name badly tracked keypoints in {called('ignore')}, or try another {called('kind')} "
+            f"or a longer {called('median_duration')}."
         )
-    if private := private_syllables(result):
+    if private := private_syllables(counts, clock):
         note(
             "Some syllables mostly identify one recording: "
             f"{some_of([f'{syllable} ({name})' for syllable, name in private.items()])}. Unless that animal "

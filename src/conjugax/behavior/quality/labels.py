@@ -1,6 +1,7 @@
 """A user's own labels, paired with recordings and laid on their frames. This is cheap, so it can precede a fit."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conjugax.behavior.quality.pairing import Candidate, names_one_of, pair
+from conjugax.behavior.prepare.pairing import Candidate, names_one_of, pair
+from conjugax.behavior.prepare.study import Study
 from conjugax.errors import DataError
 from conjugax.io.files import Paths
 from conjugax.io.labels.annotation import BACKGROUND
@@ -18,11 +20,11 @@ from conjugax.io.labels.columns import spelling_key
 from conjugax.io.source import report_notes
 from conjugax.io.tables.table import MISSING
 from conjugax.io.timeline import Timeline
-from conjugax.runtime.messages import note, some_of
+from conjugax.runtime.messages import called, note, some_of
 
 _NO_LABEL = {word.casefold() for word in MISSING} | {"unlabelled", "unlabeled"}
 _UNNAMED = "_DEFAULT"  # an annotation tool's placeholder for a bout that was given no name
-_MOST_LABELS = 500
+_MOST_LABELS = 500  # A column with more holds measurements, not behaviours.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -89,6 +91,15 @@ def read_labels(
     report_notes({each.source.path: each.source for each in paired.values()}.values())
     files = {name: each.source.path for name, each in paired.items()}
     return _numbered(frames, files)
+
+
+def labels_of(study: Study, labels: LabelInputs | None, shift: float) -> Labels | None:
+    """Reads a study's annotation, if it has one, so that a mistake in it or in its `shift` shows before the fit."""
+    if not math.isfinite(shift) or (shift and labels is None):
+        raise DataError(
+            f"{called('label_shift')} {shift:g} must be a number of seconds, and goes with {called('labels')}."
+        )
+    return None if labels is None else read_labels(labels, study.timelines, study.sources)
 
 
 def _given(name: str, values: Any, timelines: Mapping[str, Timeline]) -> np.ndarray:

@@ -1,24 +1,25 @@
 """Evidence for and against a fit: a second fit, from another seed, that has not seen a fifth of the data."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from conjugax.behavior.features.clock import Clock
-from conjugax.behavior.kinds.base import AbstractKind
-from conjugax.behavior.kinds.fitter import Fitter
-from conjugax.behavior.prepare.series import pieces_of
+from conjugax.behavior.kinds.base import AbstractKind, Training
 from conjugax.behavior.quality.scores import adjusted_rand, confusion, mutual_information
-from conjugax.runtime.messages import note
+from conjugax.behavior.series import pieces_of
+from conjugax.runtime.messages import called, note
 from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import AnyArray
 
 _FOLDS = 5
-_SHORTEST_PIECE, _LONGEST_PIECE = 30, 600
+# In steps. A piece must hold a few bouts, and a fold must draw on many parts of the study.
+_SHORTEST_PIECE = 30
+_LONGEST_PIECE = 600
 _MOST_STEPS = 300_000
-_LEAST_INFORMATION = 0.4
-_MOST_LOSS = 0.5  # Nats a step.
+_LEAST_INFORMATION = 0.4  # Below it, the two fits share less than they differ.
+_MOST_LOSS = 0.5  # In the log likelihood of a step.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,10 +54,7 @@ def fit_again(
     kind: AbstractKind,
     sequences: Sequence[AnyArray],
     paths: Sequence[AnyArray],
-    states: int,
-    clock: Clock,
-    seed: int,
-    fitter: Fitter,
+    training: Training,
     progress: Progress,
 ) -> SecondFit | None:
     """Compares a second fit with `paths`, the first one's states. None if there is too little to hold out.
@@ -69,33 +67,33 @@ def fit_again(
         return None
     sample = list(zip(pieces_of(sequences, length), pieces_of(paths, length), strict=True))
     # Longest first, so that each fold gets its share of the steps. Among equals, the order is that of time.
-    sample = sorted(sample[:: -(-steps // _MOST_STEPS)], key=lambda pair: -round(4 * len(pair[0]) / length))
-    pieces, first = (
-        [piece[:] for piece, _ in sample],
-        np.concatenate([path[:] for _, path in sample], dtype=int),
+    sample = sorted(
+        sample[:: math.ceil(steps / _MOST_STEPS)], key=lambda pair: -round(4 * len(pair[0]) / length)
     )
+    pieces = [piece[:] for piece, _ in sample]
+    first = np.concatenate([path[:] for _, path in sample], dtype=int)
     if len(pieces) < _FOLDS:
         return None
     seen = [piece for number, piece in enumerate(pieces) if number % _FOLDS]
-    again = kind.train(seen, states, clock, seed + 1, fitter, progress).fit
+    again = kind.train(seen, training._replace(seed=training.seed + 1), progress).fit
 
     # Folds of equally many pieces share one compiled program.
     held_out, *others = (
         kind.score(again, pieces[fold::_FOLDS][: len(pieces) // _FOLDS]) for fold in range(_FOLDS)
     )
     second = np.concatenate([each.states for each in kind.decode(again, pieces)])
-    counts = confusion(first, second, (states, states))
+    counts = confusion(first, second, (training.states, training.states))
     result = SecondFit(
         counts, mutual_information(first, second), adjusted_rand(first, second), held_out, tuple(others)
     )
     if not result.is_stable:
         note(
-            f"Another seed finds quite different syllables (normalised mutual information {result.nmi:.2f}). "
-            "Add data or use fewer --states, and confirm any finding with a second --seed."
+            f"Another seed finds quite different syllables (they agree by {result.nmi:.2f}, on a scale of 0 to 1). "
+            f"Add data or lower {called('num_states')}, and confirm any finding with a second {called('seed')}."
         )
     if not result.generalises:
         note(
-            f"Held-out frames fit much worse than fitted ones, by {np.mean(others) - held_out:.2f} nats a step, so "
-            "the syllables may not carry over to new recordings. Add data, or use fewer --states."
+            "Held-out frames are described much worse than those that were fitted, so the syllables may not "
+            f"carry over to new recordings. Add data, or lower {called('num_states')}."
         )
     return result

@@ -11,13 +11,10 @@ import h5py
 import numpy as np
 
 from conjugax.behavior.video.course import Course, Log
-from conjugax.behavior.video.depth import DepthScene
-from conjugax.behavior.video.depth_survey import survey_depth
-from conjugax.behavior.video.grey import GreyScene
-from conjugax.behavior.video.grey_survey import survey_grey
+from conjugax.behavior.video.depth import DepthScene, survey_depth
+from conjugax.behavior.video.grey import GreyScene, survey_grey
 from conjugax.behavior.video.preview import Preview
-from conjugax.behavior.video.scene import AbstractScene, NoAnimalError
-from conjugax.behavior.video.tracking import CROP, Tracker
+from conjugax.behavior.video.scene import CROP, AbstractScene, Follower, NoAnimalError
 from conjugax.errors import FileError, ModelError
 from conjugax.io.files import seen_from
 from conjugax.io.hdf5 import writing_hdf5
@@ -26,7 +23,7 @@ from conjugax.io.timeline import count_frames
 from conjugax.io.video.crops import Crops, add_frames, finish_file, has_preview, holds_crops, read_crops
 from conjugax.io.video.frames import HDF5_SUFFIXES, Video, open_video
 from conjugax.runtime.atomic import replacing
-from conjugax.runtime.messages import note
+from conjugax.runtime.messages import called, note
 from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.settings import check_between, check_fps, check_shape
 
@@ -35,7 +32,7 @@ _SAMPLES = 60  # frames, spread over the video, from which the background and th
 _KINECT_V2 = 70.6  # degrees across
 _BLOCK = 256  # frames
 _USUAL_FPS = 30.0  # sets the time scale of the search for the head, where the rate is unknown
-_MUCH_MISSING = 0.2
+_MUCH_MISSING = 0.2  # More than handling at the start and the end would explain.
 _MISCOUNT = 0.01  # Some cameras' headers count a few frames too many.
 
 
@@ -73,7 +70,11 @@ def extract(
         FileError: The video is damaged or shows no animal, or an output exists. Nothing has been written.
         DataError: `fps` contradicts the video's timestamps.
     """
-    _check_settings(fps, shape, field_of_view, span)
+    check_fps(fps)
+    check_shape(shape)
+    check_between("span", span, 1, 10_000)
+    if not 0 < field_of_view < 180:
+        raise ModelError(f"{called('field_of_view')} must be between 0 and 180 degrees, not {field_of_view}.")
     target = Path(output)
     film = _open_whole(Path(video), shape, depth, variable)
     _check_outputs(film.path, target, preview, overwrite)
@@ -92,26 +93,17 @@ def extract(
         )
         _write(film, scene, target, fps, Preview(film, fps or _USUAL_FPS) if preview else None, progress)
     except NoAnimalError as error:
-        other = "is not of depth in millimetres, give --grey" if film.depth else "is of depth, give --depth"
+        other = "is not of depth in millimetres" if film.depth else "is of depth"
         raise FileError(
             f"{film.path}: no animal was found, as {error}. Give a video of one animal from a fixed camera above "
-            f"it. If this one {other}."
+            f"it. If this one {other}, give {called('depth=False' if film.depth else 'depth=True')}."
         ) from None
     return read_crops(target)
 
 
 def preview_path(output: Path) -> Path:
+    """Where the preview of a file of crops goes."""
     return output.with_suffix(".preview.mp4")
-
-
-def _check_settings(
-    fps: float | None, shape: tuple[int, ...] | None, field_of_view: float, span: float
-) -> None:
-    check_fps(fps)
-    check_shape(shape)
-    check_between("--span", span, 1, 10_000)
-    if not 0 < field_of_view < 180:
-        raise ModelError(f"--field-of-view must be between 0 and 180 degrees, not {field_of_view}.")
 
 
 def _open_whole(path: Path, shape: tuple[int, ...] | None, depth: bool | None, variable: str | None) -> Video:
@@ -142,7 +134,9 @@ def _check_outputs(video: Path, target: Path, preview: bool, overwrite: bool) ->
                 f"{path}: it exists, and `conjugax extract` did not write it. Move it, or write to another file."
             )
         if not overwrite:
-            raise FileError(f"{path}: it exists. Write to another file, or replace it with --overwrite.")
+            raise FileError(
+                f"{path}: it exists. Write to another file, or replace it with {called('overwrite')}."
+            )
 
 
 def _has_own_preview(target: Path) -> bool:
@@ -167,7 +161,7 @@ def _write(
     with replacing(target) as temporary:
         # The crops wait in a scratch file until it is known which of them face backwards.
         with writing_hdf5(temporary) as file, tempfile.TemporaryFile(dir=temporary.parent) as scratch:
-            log = _track(video, scene, scratch, preview, progress)
+            log = _follow(video, scene, scratch, preview, progress)
             course = log.course(scene, fps or _USUAL_FPS, video.times)
             _copy_facing_right(scratch, add_frames(file, len(log), (CROP, CROP)), course)
             _describe(file, video, scene, course, fps, target.parent)
@@ -179,14 +173,15 @@ def _write(
     _note_doubts(video, scene, course)
 
 
-def _track(
+def _follow(
     video: Video, scene: AbstractScene, crops: BinaryIO, preview: Preview | None, progress: Progress
 ) -> Log:
-    tracker, log = Tracker(scene), Log()
+    follower = Follower(scene)
+    log = Log()
     for number, frame in enumerate(video.frames()):
         if number % 30 == 0:
             progress("Tracking", number, len(video))
-        sighting, intrusion = tracker.see(frame)
+        sighting, intrusion = follower.see(frame)
         log.add(sighting, intrusion)
         crops.write(bytes(CROP**2) if sighting is None else sighting.crop.tobytes())
         if preview is not None:
@@ -201,7 +196,7 @@ def _copy_facing_right(source: BinaryIO, frames: h5py.Dataset, course: Course) -
         block = slice(start, start + _BLOCK)
         crops = np.frombuffer(source.read(_BLOCK * CROP**2), np.uint8).reshape(-1, CROP, CROP)
         crops = np.where(course.turned[block, None, None], crops[:, ::-1, ::-1], crops)
-        frames[block] = crops * course.present[block, None, None]
+        frames[block] = np.where(course.present[block, None, None], crops, 0)
 
 
 def _describe(
@@ -226,12 +221,8 @@ def _describe(
         "mm_per_pixel": scene.millimetres if isinstance(scene, DepthScene) else None,
     }
     scalars = course.scalars | ({"height": course.level} if video.depth else {})
-    finish_file(
-        file,
-        seen_from(folder, video.path),
-        arrays | {f"scalars/{name}": each for name, each in scalars.items()},
-        facts,
-    )
+    arrays |= {f"scalars/{name}": each for name, each in scalars.items()}
+    finish_file(file, seen_from(folder, video.path), arrays, facts)
 
 
 def _note_doubts(video: Video, scene: AbstractScene, course: Course) -> None:
@@ -247,5 +238,6 @@ def _note_doubts(video: Video, scene: AbstractScene, course: Course) -> None:
     if isinstance(scene, DepthScene) and 1.2 * scene.body.length > scene.span:
         length = scene.body.length * scene.millimetres
         note(
-            f"{video.path}: the animal is {length:.0f} mm long, and fills the crops. Give --span {2 * length:.0f}."
+            f"{video.path}: the animal is {length:.0f} mm long, and fills the crops. "
+            f"Give {called('span')} {2 * length:.0f}."
         )

@@ -13,9 +13,13 @@ from conjugax.behavior.video.shapes import eroded
 from conjugax.io.video.crops import Pictures
 from conjugax.io.video.frames import Video, video_writer
 
-_CLIPS, _SECONDS, _RATE = 6, 5, 10  # about 10 frames a second are shown
+_CLIPS = 6
+_SECONDS = 5  # of each clip
+_RATE = 10  # about so many frames a second are shown
 _LONGEST_SIDE = 320
-_ARENA, _ANIMAL, _MISSING = (70, 150, 255), (255, 150, 0), (230, 40, 40)
+_ARENA = (70, 150, 255)
+_ANIMAL = (255, 150, 0)
+_MISSING = (230, 40, 40)
 _BAR = 6  # pixels
 
 
@@ -26,12 +30,14 @@ class Preview:
         self._video = video
         self._stride = math.ceil(max(video.height, video.width) / _LONGEST_SIDE)
         step = max(1, round(fps / _RATE))
-        clip, self._fps = np.arange(0, round(_SECONDS * fps) + 1, step), fps / step
+        clip = np.arange(0, round(_SECONDS * fps) + 1, step)
+        self._fps = fps / step
         starts = np.linspace(0, max(0, len(video) - clip[-1]), _CLIPS).astype(int) // step * step
         self._wanted = set((starts[:, None] + clip).ravel().tolist())
         self._frames: dict[int, np.ndarray] = {}
 
     def offer(self, number: int, frame: np.ndarray) -> None:
+        """Keeps the frame, if it is in a clip."""
         if number in self._wanted:
             self._frames[number] = self._video.shown(frame[:: self._stride, :: self._stride]).copy()
 
@@ -44,13 +50,13 @@ class Preview:
         self, scene: AbstractScene, course: Course, pictures: Pictures | np.ndarray
     ) -> Iterator[np.ndarray]:
         crops = pictures[list(self._frames)]
-        greys = np.minimum(np.arange(256) * 255 / max(1, np.quantile(crops.max((1, 2)), 0.9)), 255).astype(
-            np.uint8
-        )
+        brightest = max(1, np.quantile(crops.max((1, 2)), 0.9))
+        greys = np.minimum(np.arange(256) * 255 / brightest, 255).astype(np.uint8)
         height, width = next(iter(self._frames.values())).shape
         arena = np.asarray(Image.fromarray(scene.arena).resize((width, height)))
         outline = Image.fromarray(arena & ~eroded(arena, 1))
-        bar, font = _timeline(course.present, width + height), ImageFont.load_default_imagefont()
+        bar = _presence_bar(course.present, width + height)
+        font = ImageFont.load_default_imagefont()
         for (number, frame), crop in zip(self._frames.items(), crops, strict=True):
             page = Image.new("RGB", (width + height, height + _BAR))
             page.paste(Image.fromarray(frame))
@@ -70,14 +76,15 @@ class Preview:
 
     def _mark(self, pen: ImageDraw.ImageDraw, course: Course, number: int) -> None:
         """The body's ellipse, with a line from its centre to beyond the head."""
-        centre, facing = complex(*course.centroid[number]), np.exp(1j * course.heading[number])
+        centre = complex(*course.centroid[number])
+        facing = np.exp(1j * course.heading[number])
         length, width = (course.scalars[name][number] / 2 for name in ("length", "width"))
         turn = np.linspace(0, 2 * np.pi, 24)
         own = np.array([0, 1.4 * length, *(length * np.cos(turn) + 1j * width * np.sin(turn))])
         pen.line([(point.real, point.imag) for point in (centre + facing * own) / self._stride], _ANIMAL)
 
 
-def _timeline(present: np.ndarray, width: int) -> Image.Image:
+def _presence_bar(present: np.ndarray, width: int) -> Image.Image:
     """A bar for the whole video, red wherever a frame is missing."""
     whole = np.logical_and.reduceat(present, np.arange(width) * len(present) // width)
     colours = np.where(whole[:, None], (70, 70, 70), _MISSING).astype(np.uint8)

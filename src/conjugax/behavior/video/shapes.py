@@ -29,7 +29,8 @@ class Ellipse:
         centre = places.mean()
         places -= centre
         # A pixel is a square, whose own variance is 1/12 each way.
-        spread, stretch = np.vdot(places, places).real / len(places) + 1 / 6, places @ places / len(places)
+        spread = np.vdot(places, places).real / len(places) + 1 / 6
+        stretch = places @ places / len(places)
         length, width = (np.sqrt(8 * (spread + sign * abs(stretch))) for sign in (1, -1))
         return cls(centre, stretch / spread, length, width, len(places))
 
@@ -37,15 +38,17 @@ class Ellipse:
 def shrunk(picture: np.ndarray, factor: int) -> np.ndarray:
     """The float32 means of square blocks. Rows and columns that fill no block are dropped."""
     height, width = (side - side % factor for side in picture.shape)
-    for _ in range(2 * (factor > 1)):
+    for _ in range(2 if factor > 1 else 0):
         total = picture[:height:factor].astype(np.float32)
         for offset in range(1, factor):
             total += picture[offset:height:factor]
-        picture, height = total.T, width
+        picture = total.T
+        height = width
     return np.multiply(picture, 1 / factor**2, dtype=np.float32, order="C")
 
 
 def eroded(mask: np.ndarray, radius: int) -> np.ndarray:
+    """Shrinks a mask by an octagon."""
     return ~dilated(~mask, radius)
 
 
@@ -93,15 +96,19 @@ def around(mask: np.ndarray, margin: int, stride: int = 1) -> Window:
 
 
 def border_of(picture: np.ndarray) -> np.ndarray:
+    """The pixels along a picture's four edges."""
     return np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
 
 
 def patched(picture: np.ndarray, holes: np.ndarray) -> np.ndarray:
     """The picture with its holes filled from their edges inwards, by the mean of the known pixels near each."""
-    picture, known, side = np.where(holes, 0, picture), ~holes, 3
+    picture = np.where(holes, 0, picture)
+    known = ~holes
+    side = 3
     while known.any() and not known.all():
         total, share = ndimage.uniform_filter(np.stack([picture, known], dtype=np.float32), (0, side, side))
         reached = ~known & (share > 0.5 / side**2)
         picture[reached] = total[reached] / share[reached]
-        known, side = known | reached, 2 * side - 1
+        known |= reached
+        side = 2 * side - 1
     return picture

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior.quality.pairing import Candidate, pair
+from conjugax.behavior.prepare.pairing import Candidate, pair
 from conjugax.errors import FileError
 from conjugax.io import Timeline
 from conjugax.io.files import Wanted, find_sources

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior.prepare.series import thinned
+from conjugax.behavior.series import thinned
 from conjugax.report.movie.footage import Footage
 from conjugax.runtime.messages import note
 

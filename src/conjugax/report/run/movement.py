@@ -7,8 +7,8 @@ import numpy as np
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior.prepare.body import Body, rotate
-from conjugax.behavior.prepare.series import interpolate
 from conjugax.behavior.prepare.track import Track
+from conjugax.behavior.series import interpolate
 
 _SNAPSHOTS = 5
 # Times from a bout's onset, in median bouts: for 0.4 s at 30 frames a second, from frame -5 to frame 15.
@@ -37,7 +37,7 @@ def typical_movements(segmentation: Segmentation) -> dict[int, Movement]:
     poses = []
     speeds = []
     turns = []
-    for name, own, first, count in segmentation.census.sample(segmentation.syllables, MOST_BOUTS):
+    for name, own, first, count in segmentation.bout_counts.sample(segmentation.syllables, MOST_BOUTS):
         track = segmentation.tracks[name]
         last = first + count - 1
         poses.append(_seen_from(track, first, np.linspace(first, last, _SNAPSHOTS, axis=1)))
@@ -62,7 +62,7 @@ def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
     bout = segmentation.segmenter.clock.bout
     syllables = []
     poses = []
-    for name, own, first, _ in segmentation.census.sample(
+    for name, own, first, _ in segmentation.bout_counts.sample(
         segmentation.syllables, MOST_BOUTS // 2, bout / 4 - 1e-9
     ):
         track = segmentation.tracks[name]

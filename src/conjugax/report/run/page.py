@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior.prepare.series import thinned
+from conjugax.behavior.series import thinned
 from conjugax.report.pages import spoken, write_html
 from conjugax.report.run import charts
 from conjugax.report.run.movement import MOST_BOUTS, Movement, typical_movements, views
@@ -32,7 +32,7 @@ def write_page(
             "summary": {**summary(segmentation), **remarks},
             "syllables": _syllables(segmentation, movements, colours),
             "recordings": _recordings(segmentation, colours),
-            "keypoints": list(zip(segmentation.keypoints, *segmentation.census.lost(), strict=True)),
+            "keypoints": list(zip(segmentation.keypoints, *segmentation.bout_counts.lost(), strict=True)),
             "close_up": _close_up(segmentation, colours),
             "charts": _charts(segmentation, colours),
             "checks": checks(segmentation),
@@ -47,13 +47,13 @@ def write_page(
 
 
 def _headline(segmentation: Segmentation) -> dict[str, str]:
-    census = segmentation.census
+    bout_counts = segmentation.bout_counts
     count = len(segmentation.tracks)
     return {
-        "in 1 recording" if count == 1 else f"in {count} recordings": spoken(census.seconds),
+        "in 1 recording" if count == 1 else f"in {count} recordings": spoken(bout_counts.seconds),
         f"syllables above {COMMON:.1%} of the time": str(np.count_nonzero(segmentation.usage() >= COMMON)),
-        "bouts": f"{census.bouts.sum():,}",
-        "median bout": f"{census.median():.2f} s",
+        "bouts": f"{bout_counts.bouts.sum():,}",
+        "median bout": f"{bout_counts.median():.2f} s",
     }
 
 
@@ -61,7 +61,7 @@ def _syllables(
     segmentation: Segmentation, movements: dict[int, Movement], colours: np.ndarray
 ) -> list[dict[str, Any]]:
     usage = segmentation.usage()
-    census = segmentation.census
+    bout_counts = segmentation.bout_counts
     drawings = views(movements, segmentation.segmenter.preparation.body, usage >= COMMON)
     portraits = _portraits(segmentation)
     return [
@@ -69,8 +69,8 @@ def _syllables(
             "number": number,
             "colour": to_hex(colours[number]),
             "usage": usage[number],
-            "bouts": census.bouts[number],
-            "duration": census.median(number),
+            "bouts": bout_counts.bouts[number],
+            "duration": bout_counts.median(number),
             "movement": movement,
             "views": drawings[number],
             "portrait": portraits.get(number),
@@ -85,7 +85,7 @@ def _portraits(segmentation: Segmentation) -> dict[int, str]:
         return {}
     amounts = []
     syllables = []
-    for name, syllable, first, length in segmentation.census.sample(segmentation.syllables, MOST_BOUTS):
+    for name, syllable, first, length in segmentation.bout_counts.sample(segmentation.syllables, MOST_BOUTS):
         track = segmentation.tracks[name]
         assert track.appearance is not None
         amounts.append(track.appearance[np.linspace(first, first + length - 1, 3, axis=1).astype(int)])
@@ -99,7 +99,7 @@ def _portraits(segmentation: Segmentation) -> dict[int, str]:
 
 def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[str, Any]]:
     longest = max(track.timeline.duration for track in segmentation.coverage.values())
-    usages = {name: counts / max(counts.sum(), 1) for name, counts in segmentation.census.frames.items()}
+    usages = {name: counts / max(counts.sum(), 1) for name, counts in segmentation.bout_counts.frames.items()}
     fullest = np.max(list(usages.values()))
     rows = []
     for name, track in segmentation.coverage.items():
@@ -126,7 +126,7 @@ def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[st
 
 def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
     """The middle of the recording that has the most labelled frames."""
-    name, _ = max(segmentation.census.frames.items(), key=lambda item: item[1].sum())
+    name, _ = max(segmentation.bout_counts.frames.items(), key=lambda item: item[1].sum())
     syllables = segmentation.syllables[name]
     timeline = segmentation.timeline(name)
     frames = round(_CLOSE_UP_BOUTS * segmentation.segmenter.clock.bout * timeline.fps)
@@ -139,7 +139,7 @@ def _close_up(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]
 
 def _charts(segmentation: Segmentation, colours: np.ndarray) -> dict[str, str]:
     model = segmentation.segmenter
-    table = segmentation.census.durations
+    table = segmentation.bout_counts.durations
     target = model.clock.bout
     second = None if segmentation.applied else model.second_fit
     return {

@@ -13,7 +13,7 @@ import jax
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior.cohort import cohort_files
-from conjugax.behavior.prepare.keypoints import ON_REQUEST
+from conjugax.behavior.prepare.cleaning import ON_REQUEST
 from conjugax.behavior.quality.checks import flicker
 from conjugax.chains import native
 from conjugax.errors import ConjugaxWarning, FileError, ShuffledFramesWarning
@@ -159,13 +159,13 @@ def findings(segmentation: Segmentation) -> dict[str, Any]:
         key: getattr(model.second_fit, key, None) for key in ("nmi", "adjusted_rand", "held_out", "seen")
     }
     facts: dict[str, Any] = {
-        "median_duration": segmentation.census.median(),
+        "median_duration": segmentation.bout_counts.median(),
         "names": {str(number): name for number, name in enumerate(segmentation.names) if name},
         "notes": segmentation.notes,
         "note_types": [getattr(each, "category", ConjugaxWarning).__name__ for each in segmentation.notes],
         "trust": {
             "second_fit": second if model.second_fit and not segmentation.applied else None,
-            "short_bouts": flicker(segmentation)[0],
+            "short_bouts": flicker(segmentation.bout_counts, segmentation.segmenter.clock)[0],
             "timescale": None if segmentation.applied else model.timescale,
             "checks": {each.title: each.passed for each in checks(segmentation)},
         },

@@ -20,12 +20,12 @@ COMMON = 0.005  # A syllable with this share of the time is common enough to dra
 def summary(segmentation: Segmentation) -> dict[str, str]:
     """What was read, decided and found, under headings."""
     model = segmentation.segmenter
-    census = segmentation.census
+    bout_counts = segmentation.bout_counts
     preparation = model.preparation
     usage = segmentation.usage()
-    tracks = census.coverage.values()
-    absent = 1 - np.sum(list(census.frames.values())) / sum(track.frames for track in tracks)
-    missing, outlying = np.mean(census.lost(), 1)
+    tracks = bout_counts.coverage.values()
+    absent = 1 - np.sum(list(bout_counts.frames.values())) / sum(track.frames for track in tracks)
+    missing, outlying = np.mean(bout_counts.lost(), 1)
     length = _range(track.body_length for track in tracks)
     reasons = {
         reason: ", ".join(name for name, why in preparation.ignored.items() if why == reason)
@@ -37,7 +37,7 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         length += " in the recordings' units, guessed from how far the animal ranges"
     partner = ", with each animal's partner" if preparation.social else ""
     lines = {
-        "Recordings": f"{len(tracks)}, lasting {spoken(census.seconds)} in all, "
+        "Recordings": f"{len(tracks)}, lasting {spoken(bout_counts.seconds)} in all, "
         f"at {_range(track.fps for track in tracks)} frames per second",
         "Keypoints": f"{', '.join(preparation.keypoints)} ({len(preparation.axes)}-D)",
         "Left out": "; ".join(f"{names} ({reason})" for reason, names in reasons.items()),
@@ -47,7 +47,7 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         "Tracking": f"filled in {missing:.1%} of points as missing and {outlying:.1%} as outliers; "
         f"{absent:.1%} of frames have no animal",
         "Model": f"{model.kind}: a {kind_named(model.kind).description}{partner}; seed {model.seed}",
-        "Duration": f"the median bout is {census.median():.2f} s, for a target of {model.clock.bout:g} s",
+        "Duration": f"the median bout is {bout_counts.median():.2f} s, for a target of {model.clock.bout:g} s",
         "Syllables": f"{np.count_nonzero(usage)} of a possible {len(usage)} are in use, and "
         f"{np.count_nonzero(usage >= COMMON)} each hold {COMMON:.1%} of the time or more",
         "Names": _names(segmentation.names),
@@ -167,7 +167,7 @@ def _second_fit(segmentation: Segmentation) -> list[Check]:
 
 
 def _flicker(segmentation: Segmentation) -> Check:
-    share, limit = flicker(segmentation)
+    share, limit = flicker(segmentation.bout_counts, segmentation.segmenter.clock)
     return Check(
         "Very short bouts",
         share <= MOST_FLICKER,
@@ -192,11 +192,11 @@ def _timescale(segmentation: Segmentation) -> Check:
 
 
 def _amount(segmentation: Segmentation) -> Check:
-    census = segmentation.census
+    bout_counts = segmentation.bout_counts
     return Check(
         "Amount of data",
-        bool(census.syllable_seconds.sum() >= ENOUGH_BOUTS * segmentation.segmenter.clock.bout),
-        f"{census.bouts.sum():,} bouts. A typical syllable occurs {census.bouts.median():,.0f} times.",
+        bool(bout_counts.syllable_seconds.sum() >= ENOUGH_BOUTS * segmentation.segmenter.clock.bout),
+        f"{bout_counts.bouts.sum():,} bouts. A typical syllable occurs {bout_counts.bouts.median():,.0f} times.",
         f"With less than the time of {ENOUGH_BOUTS} bouts, other data will give other syllables.",
     )
 
@@ -213,7 +213,7 @@ def _order(segmentation: Segmentation) -> Check:
 
 def _privacy(segmentation: Segmentation) -> Check:
     title = "Syllables of one recording"
-    private = private_syllables(segmentation)
+    private = private_syllables(segmentation.bout_counts, segmentation.segmenter.clock)
     if private is None:
         return Check(title, None, "This needs two recordings that are long enough.", "")
     return Check(

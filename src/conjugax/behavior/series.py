@@ -1,19 +1,35 @@
-"""Runs, gaps and quantiles of time series in which NaN is missing."""
+"""Runs, gaps, quantiles and samples of time series in which NaN is missing."""
 
 import itertools
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from conjugax.runtime.storage import AnyArray, row_view
 
-_TYPICAL_RECORDINGS, _TYPICAL_FRAMES = 32, 300_000
+# Medians and principal components hardly change with more data than this.
+_TYPICAL_RECORDINGS = 32
+_TYPICAL_FRAMES = 300_000
 
 
 def runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The start and the length of each run of equal values."""
     starts = np.flatnonzero(np.r_[len(values) > 0, values[1:] != values[:-1]])
     return starts, np.diff(starts, append=len(values))
+
+
+def run_lengths(sequences: Iterable[np.ndarray]) -> Counter[int]:
+    """The number of runs of each length."""
+    return Counter(np.concatenate([runs(each)[1] for each in sequences]).tolist())
+
+
+def smooth_median(counts: Counter[int]) -> float:
+    """The median of whole numbers, each spread over ±½, so that it moves a little when they do."""
+    below = np.cumsum(np.bincount(list(counts), list(counts.values())))
+    middle = int(np.searchsorted(below, below[-1] / 2))
+    return float(middle + 0.5 - (below[middle] - below[-1] / 2) / (below[middle] - below[middle - 1]))
 
 
 def spans(mask: np.ndarray) -> list[slice]:
@@ -67,23 +83,23 @@ def quantile(values: np.ndarray, share: float = 0.5, axis: int = 0) -> np.ndarra
 
 def pieces_of(sequences: Iterable[AnyArray], length: int) -> list[AnyArray]:
     """Cuts each sequence evenly, into pieces of about `length` rows."""
-    return [
-        row_view(each, start, stop)
-        for each in sequences
-        for count in [max(1, round(len(each) / length))]
-        for start, stop in itertools.pairwise(len(each) * number // count for number in range(count + 1))
-    ]
+    pieces = []
+    for each in sequences:
+        count = max(1, round(len(each) / length))
+        edges = [len(each) * number // count for number in range(count + 1)]
+        pieces += [row_view(each, start, stop) for start, stop in itertools.pairwise(edges)]
+    return pieces
 
 
 def thinned(values: np.ndarray, most: int) -> np.ndarray:
     """At most `most` evenly spaced rows."""
-    return values[:: max(1, -(-len(values) // most))]
+    return values[:: max(1, math.ceil(len(values) / most))]
 
 
 def thinned_rows(sequences: Sequence[AnyArray], most: int) -> np.ndarray:
     """`thinned`, of all the sequences' rows, reading no others."""
     starts = np.cumsum([0, *map(len, sequences)])
-    stride = max(1, -(-starts[-1] // most))
+    stride = max(1, math.ceil(starts[-1] / most))
     return np.concatenate(
         [each[-start % stride :: stride] for each, start in zip(sequences, starts, strict=False)]
     )

@@ -64,6 +64,7 @@ def pair(recordings: Mapping[str, Hashable], candidates: Sequence[Candidate]) ->
     Args:
         recordings: For each name, where it came from. Only the tracks of one origin may share a candidate.
             An origin that is a path also tells equal names apart by their folders.
+        candidates: The files to choose from.
     """
     likeness = {
         (name, number): max(found)
@@ -128,13 +129,15 @@ def _best(scores: Mapping[_Key, tuple[Any, ...]]) -> list[_Key]:
 
 def _likenesses(name: str, origin: Hashable, candidate: Candidate) -> list[_Likeness]:
     """Compares each of the candidate's titles with the recording's name, with and without its folders."""
-    route, place = PurePosixPath(name), Path(os.path.abspath(candidate.path)).parent  # noqa: PTH100
+    route = PurePosixPath(name)
+    place = Path(os.path.abspath(candidate.path)).parent  # noqa: PTH100
     folders = len(set(route.parent.parts) & set(place.parts))
     beside = isinstance(origin, Path) and Path(os.path.abspath(origin)).parent == place  # noqa: PTH100
     found = []
     for title in candidate.titles:
         for own in {name, route.name}:
-            ours, theirs = _identifier(own), _identifier(title)
+            ours = _identifier(own)
+            theirs = _identifier(title)
             shared = sum(itertools.takewhile(bool, map(operator.eq, ours, theirs)))
             nested = shared == min(len(ours), len(theirs))
             # `mouse1` and `mouse2` start alike, and then name different animals.

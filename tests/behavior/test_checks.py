@@ -10,13 +10,13 @@ from sklearn import metrics
 
 from conjugax import simulate
 from conjugax.behavior import Segmenter, segment
-from conjugax.behavior.features.clock import Clock
-from conjugax.behavior.features.stretch import stretches_of
-from conjugax.behavior.features.timescale import changepoint_interval
-from conjugax.behavior.kinds.base import Decoded
+from conjugax.behavior.features.kinematics import changepoint_interval
+from conjugax.behavior.features.stretch import Clock, stretches_of
+from conjugax.behavior.kinds.base import Decoded, Training
 from conjugax.behavior.quality.checks import check_syllables, flicker, private_syllables
 from conjugax.behavior.quality.second_fit import fit_again
 from conjugax.errors import ConjugaxWarning
+from conjugax.io import Timeline
 from conjugax.report import read_run, write_run
 from conjugax.report.run.summary import checks
 from tests.behavior.test_segment import cohort, recordings_of
@@ -51,18 +51,17 @@ def test_sound_data_pass_every_check(result, tmp_path):
 
 def test_a_model_that_learns_by_heart_is_caught():
     sequences = list(np.arange(3000.0).reshape(3, -1, 1))
+    training = Training(2, Clock(30, 0.4), 0, None)
     memoriser = types.SimpleNamespace(
         train=lambda seen, *_: types.SimpleNamespace(fit=np.vstack(seen)),
         score=lambda known, pieces: np.isin(np.vstack(pieces), known).mean(),
         decode=lambda _, pieces: [Decoded(np.arange(len(each)) % 2, each) for each in pieces],
     )
     with pytest.warns(ConjugaxWarning) as caught:
-        second = fit_again(
-            memoriser, sequences, [np.arange(1000) // 500] * 3, 2, Clock(30, 0.4), 0, None, None
-        )
+        second = fit_again(memoriser, sequences, [np.arange(1000) // 500] * 3, training, None)
     assert (second.held_out, second.seen) == (0, (1, 1, 1, 1))
     assert [str(each.message)[:12] for each in caught] == ["Another seed", "Held-out fra"]
-    assert fit_again(memoriser, [sequences[0][:200]], [], 2, Clock(30, 0.4), 0, None, None) is None
+    assert fit_again(memoriser, [sequences[0][:200]], [], training, None) is None
 
 
 def test_shuffled_frames_are_named(recordings, result, tmp_path):
@@ -86,23 +85,28 @@ def test_a_syllable_of_one_recording_is_named(result):
     syllables = {name: np.where(each == 11, 0, each) for name, each in result.syllables.items()}
     syllables["treated_1"][:200] = 11
     marked = dataclasses.replace(result, syllables=syllables)
-    assert private_syllables(marked) == {11: "treated_1"}
+    assert private_syllables(marked.bout_counts, marked.segmenter.clock) == {11: "treated_1"}
     with pytest.warns(ConjugaxWarning, match=r"identify one recording: 11 \(treated_1\)"):
-        check_syllables(marked)
+        check_syllables(marked.bout_counts, marked.segmenter.clock)
     assert doubts(marked) == ["Syllables of one recording"]
 
 
 def test_flickering_labels_are_counted(result):
     path = np.tile(np.repeat([0, 1, 2, 3], [2, 3, 4, 21]), 60)
     flickering = dataclasses.replace(result, syllables=dict.fromkeys(result.syllables, path))
-    assert flicker(flickering) == pytest.approx((0.5, 0.1))
+    assert flicker(flickering.bout_counts, flickering.segmenter.clock) == pytest.approx((0.5, 0.1))
     with pytest.warns(ConjugaxWarning, match="50% of bouts last 0.1 s or less"):
-        check_syllables(flickering)
+        check_syllables(flickering.bout_counts, flickering.segmenter.clock)
 
 
 @pytest.mark.parametrize("slower", [1, 2])
 def test_the_timescale_follows_the_animal_and_not_the_target(result, slower):
     preparation = result.segmenter.preparation
     (recording, _) = recordings_of(simulate.mice(per_group=1, fps=30 * slower))
-    stretches = stretches_of(preparation.track(recording, 30), preparation.body, Clock(30, 7), 2)
+    stretches = stretches_of(
+        preparation.track(recording, Timeline(len(recording.positions), 30)),
+        preparation.body,
+        Clock(30, 7),
+        2,
+    )
     assert changepoint_interval(stretches) == pytest.approx(0.4 * slower, rel=0.2)
