@@ -15,8 +15,7 @@ from hmmlearn.hmm import GaussianHMM
 from sklearn.metrics import adjusted_rand_score
 
 import conjugax as cx
-from conjugax.cli.models.kinds import EMISSIONS, KINDS, candidates, flags_of
-from conjugax.cli.models.methods import METHODS, method_of
+from conjugax.cli.models.kinds import EMISSIONS, KINDS, METHODS, candidates, flags_of, method_of
 from conjugax.fitting import Section
 from conjugax.models.neural_model import AbstractNeuralModel
 from conjugax.registry import describe

@@ -1,4 +1,4 @@
-"""The command line: one short file per command, which parses, calls the library and prints.
+"""The command line: each command parses its flags, calls the library and prints.
 
 Commands import JAX and the file libraries inside their function, so that `--help` answers at once.
 """

@@ -1,23 +1,63 @@
-"""The list of commands."""
+"""The list of commands, and their words for the library's arguments."""
 
 import importlib.metadata
+import json
 from typing import Annotated
 
 import typer
 
-from conjugax.cli.info import info
-from conjugax.cli.models.evaluate import evaluate
-from conjugax.cli.models.filters import filters
 from conjugax.cli.models.fit import KINDS_HELP, fit
-from conjugax.cli.models.forecast import forecast
-from conjugax.cli.models.frame_queries import encode, predict, reconstruct
-from conjugax.cli.models.impute import impute
-from conjugax.cli.models.sample import sample
-from conjugax.cli.models.states import states
-from conjugax.cli.models.topics import topics
+from conjugax.cli.models.generating import forecast, sample
+from conjugax.cli.models.kinds import METHODS
+from conjugax.cli.models.queries import (
+    encode,
+    evaluate,
+    filters,
+    impute,
+    predict,
+    reconstruct,
+    states,
+    topics,
+)
+from conjugax.cli.options import Json, Quiet, flag
 from conjugax.cli.simulate import simulate
 from conjugax.cli.syllables.finding import apply, demo, extract, segment
 from conjugax.cli.syllables.using import compare, export, movies, name
+from conjugax.cli.terminal import show
+
+_SAME_NAME = (
+    *("latent_dim", "lags", "split", "hidden", "observations", "within_frame", "neighbors", "inference"),
+    *("seed", "iterations", "restarts", "folds", "learning_rate", "keep_outliers", "memory", "overwrite"),
+    *("estimator", "samples", "steps", "draws", "videos", "frames", "size", "seconds", "bpm", "shape"),
+    *("fps", "median_duration", "kind", "ignore", "keypoints", "min_confidence", "social", "label_shift"),
+    *("control", "order", "alpha", "permutations", "usage", "transitions", "examples", "overlay"),
+    *(
+        "label_column",
+        "recording_column",
+        "group_column",
+        "animal_column",
+        "span",
+        "field_of_view",
+        "variable",
+        "columns",
+        "steps_per_beat",
+        "groups",
+    ),
+)
+# What messages call the library's arguments. See `runtime.messages.called`.
+FLAGS = {
+    **{name: flag(name) for name in _SAME_NAME},
+    "folder": "-o",
+    "depth=True": "--depth",
+    "depth=False": "--grey",
+    "classifier=False": "--no-classifier",
+    "labels": "--labels",
+    "num_states": "--states",
+    "num_topics": "--states",
+    "num_chains": "--chains",
+    "HMM(1)": "hmm --states 1",
+    **{f"{title}()": f"--method {name}" for name, title in METHODS.items()},
+}
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -43,24 +83,33 @@ def _before_a_command(
     """Find the states, segments and dynamics in sequences, such as behavioural syllables in recordings."""
 
 
-app.command()(demo)
-app.command()(extract)
-app.command()(segment)
-app.command()(apply)
-app.command()(name)
-app.command()(movies)
-app.command()(compare)
-app.command()(export)
+def info(as_json: Json = False, quiet: Quiet = False) -> None:
+    """Show the versions, the devices, and whether the C++ kernels are in use."""
+    from conjugax.report.run.record import environment
+
+    facts = environment()
+    if as_json:
+        typer.echo(json.dumps(facts))
+        return
+    kernels = "C++" if facts["native"] else "JAX only, which is slower"
+    show(facts["versions"] | {"devices": ", ".join(facts["devices"]), "kernels": kernels})
+
+
+for command in (demo, extract, segment, apply, name, movies, compare, export):
+    app.command()(command)
 app.command(epilog=KINDS_HELP)(fit)
-app.command()(evaluate)
-app.command()(states)
-app.command()(predict)
-app.command()(forecast)
-app.command()(impute)
-app.command()(sample)
-app.command()(encode)
-app.command()(reconstruct)
-app.command()(topics)
-app.command()(filters)
-app.command()(info)
+for query in (
+    evaluate,
+    states,
+    predict,
+    forecast,
+    impute,
+    sample,
+    encode,
+    reconstruct,
+    topics,
+    filters,
+    info,
+):
+    app.command()(query)
 app.add_typer(simulate, name="simulate")

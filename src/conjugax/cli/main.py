@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from conjugax.cli import compilation_cache
-from conjugax.cli.interrupts import interruptible
+from conjugax.cli.process import interruptible
 from conjugax.cli.terminal import tell
 from conjugax.errors import ConjugaxError, ConjugaxWarning
 from conjugax.runtime.messages import calling
@@ -35,8 +35,7 @@ def _run(arguments: Sequence[str] | None) -> None:
     # These take a tenth of a second to import, in which Ctrl-C should already be heeded.
     import typer
 
-    from conjugax.cli.app import app
-    from conjugax.cli.models.wording import FLAGS
+    from conjugax.cli.app import FLAGS, app
 
     with warnings.catch_warnings(), calling(FLAGS):
         _show_warnings_as_notes()

@@ -1,31 +1,19 @@
 """Checks on where a command is to write. They come before the work, so that none is wasted."""
 
 import contextlib
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import typer
+import safetensors
 
 from conjugax.errors import FileError
-from conjugax.runtime.atomic import unwritable
+from conjugax.runtime.atomic import locked, remove_unfinished, unwritable
 from conjugax.runtime.swap import sha256
 
 # A table or a picture has no place to say who wrote it, so its folder keeps a list, in the form of `sha256sum`.
 _LIST = ".conjugax-files"
-
-
-def ending_in(path: Path | None, endings: tuple[str, ...]) -> Path | None:
-    if path is not None and not path.name.lower().endswith(endings):
-        raise FileError(f"{path}: its name must give its format. End it in one of {', '.join(endings)}.")
-    return path
-
-
-def output_option(endings: tuple[str, ...], text: str) -> Any:
-    return typer.Option(
-        "--output", "-o", metavar="FILE", help=text, callback=lambda path: ending_in(path, endings)
-    )
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
@@ -62,6 +50,28 @@ def writing(outputs: Sequence[Path | None], inputs: Iterable[Path]) -> Iterator[
         for path, entry in before.items():
             if (written := _entry(path)) and written != entry:
                 _add_to_list(path.parent, written)
+
+
+@contextlib.contextmanager
+def output_lock(model: Path, overwrite: bool) -> Iterator[None]:
+    """A block in which no other command writes this model file. It replaces only an earlier fit, and on request."""
+    with locked(model):
+        if model.exists() and model.stat().st_size and not _is_from_fit(model):
+            raise FileError(f"{model}: it exists, and is not a model from a fit. Write to another file.")
+        if model.exists() and not overwrite:
+            raise FileError(f"{model}: it exists already. Write to another file, or add --overwrite.")
+        remove_unfinished(model)
+        yield
+
+
+def _is_from_fit(path: Path) -> bool:
+    """Whether it is a model file, and not that of a run, whose syllables must stay with it."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+        return metadata["format"] == "conjugax" and "preparation" not in json.loads(metadata["sections"])
+    except (OSError, ValueError, KeyError, safetensors.SafetensorError):
+        return False
 
 
 def _entry(path: Path) -> bytes | None:

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli.options import Quiet, Seed
-from conjugax.cli.outputs import output_option, writing
+import conjugax as cx
+from conjugax.cli.options import Quiet, Seed, output_option
+from conjugax.cli.outputs import writing
 from conjugax.errors import ModelError
 
 _MOST_ANIMATED = 25
@@ -28,7 +29,6 @@ def balls(
     """Videos of three balls that bounce in a box."""
     import numpy as np
 
-    import conjugax as cx
     from conjugax.io.tables.write import write_arrays
 
     animated = output.suffix.lower() == ".gif"

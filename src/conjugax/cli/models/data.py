@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,20 +12,44 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from conjugax.cli.models.layout import Names
-from conjugax.cli.models.wording import blaming
 from conjugax.cli.terminal import progress
 from conjugax.data.schema import Needs
-from conjugax.errors import DataError, ModelError
+from conjugax.errors import DataError, FitError, ModelError
 from conjugax.io.sequences.read import find_sequence_files, names_in, read_chosen, read_sources
 from conjugax.io.sequences.sequence import Choice, Chosen
 from conjugax.io.source import listing
 from conjugax.io.tables.write import Field
 from conjugax.runtime import hosts
 from conjugax.runtime.memory import Memory, budget
+from conjugax.runtime.messages import calling
 from conjugax.runtime.storage import LazyArray, SpillStore
 
 _LEAST_WIDTH = 32  # of an answer, which may have more columns than the data
+
+
+Names = tuple[str, ...] | None
+
+
+@contextlib.contextmanager
+def blaming(files: str, places: Sequence[str] = ()) -> Iterator[None]:
+    """A block in which a fault in the data names its file.
+
+    Args:
+        files: what to blame for a fault that is in no one sequence.
+        places: where each of the sequences given to the library came from.
+    """
+    names = {
+        f"{role}[{number}]": place if role == "data" else f"{place}, {role}"
+        for role in ("data", "inputs", "labels", "noise")
+        for number, place in enumerate(places)
+    }
+    try:
+        with calling(names):
+            yield
+    except (DataError, FitError) as error:
+        if any(place in str(error) for place in places):
+            raise
+        raise type(error)(f"{files}: {error}") from error
 
 
 def listed(**flags: str | None) -> dict[str, tuple[str, ...]]:
@@ -34,7 +58,10 @@ def listed(**flags: str | None) -> dict[str, tuple[str, ...]]:
 
 
 def check_roles(needs: Needs, roles: Mapping[str, object], model: str) -> None:
-    usable = {*needs.accepts, *needs.requires, *["labels"] * bool(needs.num_labels)}
+    """Refuses inputs, labels or noise that the model cannot use, and the lack of any that it needs."""
+    usable = {*needs.accepts, *needs.requires}
+    if needs.num_labels:
+        usable.add("labels")
     for role in roles:
         if role not in usable:
             raise ModelError(f"--{role} does not apply to {model}, which takes no {role}. Leave it out.")
@@ -49,7 +76,7 @@ class Data:
 
     sequences: list[Chosen]
     columns: Names
-    taught: Names = None  # the states' names, if other data settled them
+    known_states: Names = None  # their names, if other data settled them
     picture: tuple[int, ...] | None = None  # the shape of a frame whose pixels are the columns
     memory: Memory = None
 
@@ -75,7 +102,7 @@ class Data:
                     f"{hosts.count()} processes cannot share {len(sizes)} sequences. Start fewer."
                 )
             return dataclasses.replace(
-                whole, sequences=list(hosts.share(whole.sequences, sizes)), taught=whole.state_names
+                whole, sequences=list(hosts.share(whole.sequences, sizes)), known_states=whole.state_names
             )
         own = list(hosts.share(sources, hosts.from_first([source.path.stat().st_size for source in sources])))
         sequences = read_sources(own, choice, store)
@@ -83,7 +110,7 @@ class Data:
             sequences = read_sources(own, dataclasses.replace(choice, columns=tuple(columns)), store)
         data = cls._of(sequences, choice, None, memory)
         names = sorted({name for part in hosts.gather(data.state_names) for name in part or ()})
-        return dataclasses.replace(data, taught=tuple(names) or None)
+        return dataclasses.replace(data, known_states=tuple(names) or None)
 
     @classmethod
     def _of(cls, sequences: list[Chosen], choice: Choice, columns: Names, memory: Memory) -> Self:
@@ -113,7 +140,7 @@ class Data:
                         f"{each.source}: the label {min(map(repr, strange))} is not among those of the training "
                         f"data, which are {usual}. Correct it, or leave its cells empty."
                     )
-        return dataclasses.replace(self, taught=names)
+        return dataclasses.replace(self, known_states=names)
 
     @property
     def files(self) -> list[Path]:
@@ -150,10 +177,11 @@ class Data:
         """Consecutive sequences, few enough that the answers for their frames fit the budget."""
         frames = np.cumsum([0] + [each.values.shape[0] for each in self.sequences[:-1]])
         most = budget(self.memory) // 64 // max(self.sequences[0].values.shape[1], _LEAST_WIDTH) + 1
-        for _, group in itertools.groupby(
-            zip(frames // most, self.sequences, strict=True), lambda pair: pair[0]
-        ):
-            yield dataclasses.replace(self, sequences=[each for _, each in group], taught=self.state_names)
+        numbered = zip(frames // most, self.sequences, strict=True)
+        for _, group in itertools.groupby(numbered, lambda pair: pair[0]):
+            yield dataclasses.replace(
+                self, sequences=[each for _, each in group], known_states=self.state_names
+            )
 
     def answers(
         self, ask: Callable[..., Mapping[str, Field]], quiet: bool, **options: Any
@@ -194,12 +222,18 @@ class Data:
     @property
     def state_names(self) -> Names:
         """The distinct labels in alphabetical order, if any are words."""
-        if self.taught:
-            return self.taught
+        if self.known_states:
+            return self.known_states
         labels = [each.covariates["labels"] for each in self.sequences if "labels" in each.covariates]
         if not any(each.values.dtype == object for each in labels):
             return None
         return tuple(sorted({word for words in self._label_words() for word in words if word is not None}))
+
+    def count_labels(self) -> int:
+        """The fewest states, and at least two, that hold every label in the job."""
+        labels = (np.ravel(each).astype(float) for each in self.arguments()["labels"])
+        highest = max(int(each.max(initial=1, where=np.isfinite(each))) for each in labels)
+        return max(hosts.gather(highest)) + 1
 
     def _label_words(self) -> Iterator[list[str | None]]:
         for each in self.sequences:
@@ -211,5 +245,7 @@ class Data:
     def naming_files(self) -> contextlib.AbstractContextManager[None]:
         """A block in which the library's messages speak of these files."""
         shared = len(self.files) < len(self.sequences)
-        places = [f"{each.source}" + f", sequence {each.name}" * shared for each in self.sequences]
+        places = [
+            f"{each.source}, sequence {each.name}" if shared else str(each.source) for each in self.sequences
+        ]
         return blaming(listing(self.files), places)

@@ -1,18 +1,34 @@
 """`conjugax fit`."""
 
-import contextlib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from conjugax.cli.models.kinds import EMISSIONS, KINDS, NETWORKS, SIZES, candidates, flag, flags_of
-from conjugax.cli.models.methods import METHODS, method_of
+from conjugax.cli.models.kinds import (
+    EMISSIONS,
+    KINDS,
+    METHODS,
+    NETWORKS,
+    candidates,
+    flags_of,
+    method_of,
+)
 from conjugax.cli.models.options import Columns, Files, Inputs, Noise, Plot, Variable
-from conjugax.cli.options import Quiet, Seed, one_of, picture_shape, whole_numbers
-from conjugax.cli.outputs import check_outputs
-from conjugax.cli.scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
-from conjugax.cli.terminal import show, tell
+from conjugax.cli.options import (
+    Coordinator,
+    Memory,
+    NumProcesses,
+    ProcessId,
+    Quiet,
+    Seed,
+    flag,
+    one_of,
+    picture_shape,
+    whole_numbers,
+)
+from conjugax.cli.process import job
+from conjugax.cli.terminal import show
 
 # \b keeps the help's lines apart.
 KINDS_HELP = "\b\nKinds:\n" + "\n".join(
@@ -117,74 +133,49 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     """Fit a model to sequences, and save it. If it is interrupted, the same command resumes."""
-    from conjugax.cli.models.checks import check_flags, check_frames, check_labels, count_labels
-    from conjugax.cli.models.data import Data, check_roles, listed
-    from conjugax.cli.models.output_lock import claimed
-    from conjugax.cli.models.summary import describe
-    from conjugax.cli.models.training import train, with_layout
-    from conjugax.cli.models.validation import read_validation
-    from conjugax.io.sequences.sequence import Choice
-    from conjugax.runtime import hosts
+    from conjugax.cli.models.data import listed
+    from conjugax.cli.models.training import fit_files
+    from conjugax.io.sequences.choice import Choice
 
-    with job(coordinator, num_processes, process_id), contextlib.ExitStack() as stack:
-        sizes = {
-            "states": whole_numbers(states, "--states"),
-            "latent_dim": whole_numbers(latent_dim, "--latent-dim"),
-        }
-        settings = {"hidden": whole_numbers(hidden, "--hidden"), "lags": lags, "observations": observations}
-        settings |= {"transition": transition, "chains": chains, "split": split, "sparse": sparse or None}
-        settings |= {"neighbors": neighbors, "within_frame": within_frame}
-        settings |= {"network": network, "inference": inference}
-        models = candidates(kind, {**sizes, **settings})
-        model = next(iter(models.values()))
-        fitting_method = method_of(model, method, iterations, learning_rate)
-        roles = listed(columns=columns, inputs=inputs, labels=labels, noise=noise)
-        choice = Choice(
-            variable,
-            roles.pop("columns", None),
-            roles,
-            steps_per_beat=steps_per_beat,
-            shape=picture_shape(shape),
+    settings: dict[str, Any] = {
+        "states": whole_numbers(states, "states"),
+        "latent_dim": whole_numbers(latent_dim, "latent_dim"),
+        "hidden": whole_numbers(hidden, "hidden"),
+    }
+    settings |= {"lags": lags, "observations": observations, "transition": transition, "chains": chains}
+    settings |= {
+        "split": split,
+        "sparse": sparse or None,
+        "neighbors": neighbors,
+        "within_frame": within_frame,
+    }
+    settings |= {"network": network, "inference": inference}
+    roles = listed(columns=columns, inputs=inputs, labels=labels, noise=noise)
+    modelled = roles.pop("columns", None)
+    choice = Choice(variable, modelled, roles, steps_per_beat=steps_per_beat, shape=picture_shape(shape))
+    with job(coordinator, num_processes, process_id) as process:
+        model = next(iter(candidates(kind, settings).values()))
+        comparison, summary = fit_files(
+            kind,
+            settings,
+            files,
+            choice,
+            output,
+            validation=validation,
+            validation_variable=validation_variable,
+            checkpoint=checkpoint,
+            overwrite=overwrite,
+            folds=folds,
+            keep_outliers=keep_outliers,
+            plot=plot,
+            quiet=quiet,
+            process=process,
+            method=method_of(model, method, iterations, learning_rate),
+            restarts=restarts,
+            memory=memory,
+            seed=seed,
         )
-        check_roles(model.needs, roles, kind)
-        check_flags(kind, model.needs, len(models) > 1, labels, folds)
-
-        kept = stack.enter_context(claimed(output, plot, checkpoint, overwrite))
-        data = Data.read_share(files, choice, memory)
-        held_out = None
-        check_frames(data, choice, model.needs.support, observations)
-        if model.needs.conditional and states is None:
-            sizes["states"] = (count_labels(data),)
-            with data.naming_files():
-                models = candidates(kind, {**sizes, **settings})
-                (model,) = models.values()
-        if labels is not None:
-            check_labels(data, model.needs.num_labels)
-        if validation or validation_variable is not None:
-            held_out = read_validation(validation or files, validation_variable, data, choice, model.needs)
-        check_outputs([output, plot, kept.path], data.files + (held_out.files if held_out else []))
-        for size in flags_of(kind):
-            if size in sizes and sizes[size] is None and hosts.is_first():
-                tell(
-                    f"Note: {flag(size)} is {SIZES[size]} by default. Give a list, such as 2,3,4, to compare sizes."
-                )
-
-        options = {
-            "method": fitting_method,
-            "seed": seed,
-            "restarts": restarts,
-            "memory": memory,
-            "checkpoint": kept,
-        }
-        name, fitted, comparison = train(models, data, held_out, folds or 4, keep_outliers, options, quiet)
-        fitted = with_layout(fitted, data, choice)
-        lines = describe(f"{kind} {name}".strip(), fitted, data)
-        if hosts.is_first():
-            if plot is not None:
-                from conjugax.report import plots
-
-                plots.save(plots.training(fitted), plot)
-            fitted.save(output)
-            for line in comparison:
-                typer.echo(line)
-            show({**lines, "Saved": output})
+    if process.is_first:
+        for line in comparison:
+            typer.echo(line)
+        show({**summary, "Saved": output})

@@ -1,4 +1,4 @@
-"""The kinds of model that `conjugax fit` offers.
+"""The kinds of model, and the methods, that `conjugax fit` offers.
 
 A kind's arguments are the flags that apply to it. `cx` loads its names on first use, so `--help` can list the
 kinds without importing JAX.
@@ -6,24 +6,45 @@ kinds without importing JAX.
 
 from __future__ import annotations
 
-import functools
 import inspect
 import itertools
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import conjugax as cx
+from conjugax.cli.options import flag
 from conjugax.errors import ModelError
 
 if TYPE_CHECKING:
+    from conjugax.inference.method import Method
     from conjugax.models.base import AbstractModel
+import dataclasses
+from typing import TYPE_CHECKING
+
+METHODS = {
+    "em": "EM",
+    "mean-field": "MeanField",
+    "svi": "SVI",
+    "gibbs": "Gibbs",
+    "nvil": "NVIL",
+    "straight-through": "StraightThrough",
+    "leave-one-out": "LeaveOneOut",
+    "vimco": "VIMCO",
+    "wake-sleep": "WakeSleep",
+    "backprop": "Backprop",
+    "natural-gradient": "NaturalGradient",
+}
 
 
 class Kind(NamedTuple):
+    """A line for the help, and a function of the flags that makes the model."""
+
     summary: str
     build: Callable[..., AbstractModel]
 
 
+NETWORKS = ("mlp", "conv")
 # For each --observations, the emission that sees no inputs, and the one that is a regression on them.
 EMISSIONS = {"real": "gaussian", "binary": "bernoulli", "count": "poisson", "category": "categorical"}
 _REGRESSIONS = {
@@ -32,6 +53,16 @@ _REGRESSIONS = {
     "count": "poisson-regression",
     "category": "categorical-regression",
 }
+
+
+def _sbn(
+    name: str,
+    hidden: tuple[int, ...] = (100,),
+    lags: int = 1,
+    observations: str = "binary",
+    within_frame: int = 0,
+) -> AbstractModel:
+    return getattr(cx, name)(hidden=hidden, lags=lags, observations=observations, within_frame=within_frame)
 
 
 def _deep_tsbn(
@@ -46,9 +77,6 @@ def _deep_tsbn(
     return cx.TSBN(
         hidden=hidden, lags=lags, observations=observations, middle=middle, within_frame=within_frame
     )
-
-
-NETWORKS = ("mlp", "conv")
 
 
 def _autoencoder(
@@ -70,7 +98,7 @@ def _svae(
     observations: str = "real",
     inference: str = "frames",
 ) -> AbstractModel:
-    build = functools.partial(cx.SVAE, prior(states, latent_dim), latent_dim)
+    build = partial(cx.SVAE, prior(states, latent_dim), latent_dim)
     return _autoencoder(build, hidden, network, observations=observations, inference=inference)
 
 
@@ -149,55 +177,31 @@ KINDS = {
             lambda k, _: cx.GMM(k), states, latent_dim, hidden, network, observations
         ),
     ),
-    "svae-hmm": Kind("structured VAE over an HMM", functools.partial(_svae, lambda k, _: cx.HMM(k))),
-    "svae-hsmm": Kind(
-        "structured VAE over a semi-Markov model", functools.partial(_svae, lambda k, _: cx.HSMM(k))
-    ),
-    "svae-lds": Kind("structured VAE over an LDS", functools.partial(_svae, lambda _, m: cx.LDS(m), 1)),
-    "svae-slds": Kind(
-        "structured VAE over a switching LDS", functools.partial(_svae, lambda k, m: cx.SLDS(k, m))
-    ),
-    "vae": Kind("variational autoencoder of independent rows", functools.partial(_amortised, "VAE")),
+    "svae-hmm": Kind("structured VAE over an HMM", partial(_svae, lambda k, _: cx.HMM(k))),
+    "svae-hsmm": Kind("structured VAE over a semi-Markov model", partial(_svae, lambda k, _: cx.HSMM(k))),
+    "svae-lds": Kind("structured VAE over an LDS", partial(_svae, lambda _, m: cx.LDS(m), 1)),
+    "svae-slds": Kind("structured VAE over a switching LDS", partial(_svae, lambda k, m: cx.SLDS(k, m))),
+    "vae": Kind("variational autoencoder of independent rows", partial(_amortised, "VAE")),
     "flds": Kind(
         "LDS with a neural readout and point parameters",
         lambda latent_dim, hidden=None, network="mlp", observations="real", inference="frames": _autoencoder(
             cx.FLDS, hidden, network, latent_dim=latent_dim, observations=observations, inference=inference
         ),
     ),
-    "dmm": Kind("deep Markov model", functools.partial(_amortised, "DeepMarkov")),
-    "tsbn": Kind(
-        "temporal sigmoid belief network",
-        lambda hidden=(100,), lags=1, observations="binary", within_frame=0: cx.TSBN(
-            hidden=hidden, lags=lags, observations=observations, within_frame=within_frame
-        ),
-    ),
-    "hmsbn": Kind(
-        "TSBN whose past acts only through its hidden units",
-        lambda hidden=(100,), lags=1, observations="binary", within_frame=0: cx.HMSBN(
-            hidden=hidden, lags=lags, observations=observations, within_frame=within_frame
-        ),
-    ),
-    "dtsbn-s": Kind("deep TSBN with stochastic middle layers", functools.partial(_deep_tsbn, "stochastic")),
-    "dtsbn-d": Kind(
-        "deep TSBN with deterministic middle layers", functools.partial(_deep_tsbn, "deterministic")
-    ),
-    "ar": Kind(
-        "autoregression: a TSBN with no hidden units",
-        lambda lags=1, observations="binary", within_frame=0: cx.TSBN(
-            hidden=(), lags=lags, observations=observations, within_frame=within_frame
-        ),
-    ),
+    "dmm": Kind("deep Markov model", partial(_amortised, "DeepMarkov")),
+    "tsbn": Kind("temporal sigmoid belief network", partial(_sbn, "TSBN")),
+    "hmsbn": Kind("TSBN whose past acts only through its hidden units", partial(_sbn, "HMSBN")),
+    "dtsbn-s": Kind("deep TSBN with stochastic middle layers", partial(_deep_tsbn, "stochastic")),
+    "dtsbn-d": Kind("deep TSBN with deterministic middle layers", partial(_deep_tsbn, "deterministic")),
+    "ar": Kind("autoregression: a TSBN with no hidden units", partial(_sbn, "TSBN", ())),
 }
 
 # The flags that may list several sizes, and the size that each has by default.
 SIZES = {"states": 5, "latent_dim": 2}
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def flags_of(kind: str) -> Mapping[str, inspect.Parameter]:
+    """The flags that apply to a kind, by their names in Python."""
     if kind not in KINDS:
         raise ModelError(
             f"{kind!r} is not a kind of model. Name one of {', '.join(KINDS)}, before the files."
@@ -228,13 +232,31 @@ def candidates(kind: str, settings: Mapping[str, Any]) -> dict[str, AbstractMode
         chosen = dict(zip(sizes, combination, strict=True))
         name = " ".join(f"{flag(name)} {size}" for name, size in chosen.items())
         models[name] = model = KINDS[kind].build(**given | chosen)
-        if observations not in (None, observations_of(model)):
+        if observations not in (None, _observations_of(model)):
             raise ModelError(
                 f"--observations {observations} does not apply to {kind}, whose observations are always "
-                f"{observations_of(model)}. Leave it out, or fit another kind."
+                f"{_observations_of(model)}. Leave it out, or fit another kind."
             )
     return models
 
 
-def observations_of(model: AbstractModel) -> str:
+def _observations_of(model: AbstractModel) -> str:
     return "binary" if model.needs.support == "unit" else model.needs.support
+
+
+def method_of(
+    model: AbstractModel, name: str | None, iterations: int | None, learning_rate: float | None = None
+) -> Method:
+    """The method of this name, or else the model's own, with any settings that were given."""
+    method = model.default_method
+    if name is not None and name != method_name(method):
+        method = getattr(cx, METHODS[name])()
+    if learning_rate is not None and not hasattr(method, "learning_rate"):
+        raise ModelError(f"--learning-rate does not apply to --method {method_name(method)}. Leave it out.")
+    settings: dict[str, Any] = {"iterations": iterations, "learning_rate": learning_rate}
+    given = {name: value for name, value in settings.items() if value is not None}
+    return dataclasses.replace(method, **given)
+
+
+def method_name(method: Method) -> str:
+    return next(name for name, title in METHODS.items() if title == type(method).__name__)

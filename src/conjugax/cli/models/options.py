@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli.outputs import ending_in, output_option
+from conjugax.cli.options import ending_in, output_option
 
 MIDI_ENDINGS = (".mid", ".midi")
 TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")

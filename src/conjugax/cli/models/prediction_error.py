@@ -26,20 +26,21 @@ def prediction_error(fitted: Fitted, data: Data, seed: int) -> float | None:
 
 
 def _wrong_labels(fitted: Fitted, data: Data) -> float | None:
-    wrong = known = 0
+    wrong = 0
+    known = 0
     for group in data.groups():
         arguments = group.arguments()
         truth = np.concatenate([np.ravel(each) for each in arguments.pop("labels")])
         differs = (np.concatenate(fitted.states(**arguments, memory=data.memory)) != truth)[truth >= 0]
-        wrong = wrong + int(differs.sum())
-        known = known + len(differs)
+        wrong += int(differs.sum())
+        known += len(differs)
     return float(wrong / known) if known else None
 
 
 def _errors(fitted: Fitted, data: Data, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each column's sum of squared errors, and their number."""
     needs = fitted.model.needs
-    (sums, counts) = np.zeros((2, fitted.schema.features))
+    sums, counts = np.zeros((2, fitted.schema.features))
     for group in data.groups():
         predictions = fitted.predict(**group.arguments(), seed=seed, memory=data.memory)
         for values, predicted in zip(group.dense(), predictions, strict=True):

@@ -5,8 +5,19 @@ from typing import Annotated
 
 import typer
 
-from conjugax.cli.options import Overwrite, Quiet, Seed, fps_option, picture_shape
-from conjugax.cli.scale_options import Coordinator, Memory, NumProcesses, ProcessId, job
+from conjugax import report
+from conjugax.cli.options import (
+    Coordinator,
+    Memory,
+    NumProcesses,
+    Overwrite,
+    ProcessId,
+    Quiet,
+    Seed,
+    fps_option,
+    picture_shape,
+)
+from conjugax.cli.process import job
 from conjugax.cli.terminal import progress, show
 
 Files = Annotated[
@@ -43,8 +54,6 @@ def demo(
     quiet: Quiet = False,
 ) -> None:
     """Simulate two groups of mice with known syllables, segment them, and score the result."""
-    from conjugax import report
-
     with progress(quiet) as advance:
         summary = report.demo_into(output, kind=kind, seed=seed, overwrite=overwrite, progress=advance)
     show(summary | {"Report": output / "report.html"})
@@ -145,9 +154,7 @@ def segment(
     quiet: Quiet = False,
 ) -> None:
     """Find behavioural syllables in poses or videos, and write a report."""
-    from conjugax import report
-
-    with job(coordinator, num_processes, process_id) as is_first, progress(quiet) as advance:
+    with job(coordinator, num_processes, process_id) as process, progress(quiet) as advance:
         summary = report.segment_into(
             output,
             files,
@@ -167,7 +174,7 @@ def segment(
             overwrite=overwrite,
             progress=advance,
         )
-    if is_first:
+    if process.is_first:
         show(summary | {"Report": output / "report.html"})
 
 
@@ -189,9 +196,7 @@ def apply(
     quiet: Quiet = False,
 ) -> None:
     """Label new recordings with the syllables of a saved run."""
-    from conjugax import report
-
-    with job(coordinator, num_processes, process_id) as is_first, progress(quiet) as advance:
+    with job(coordinator, num_processes, process_id) as process, progress(quiet) as advance:
         summary = report.apply_into(
             output,
             run,
@@ -204,5 +209,5 @@ def apply(
             overwrite=overwrite,
             progress=advance,
         )
-    if is_first:
+    if process.is_first:
         show(summary | {"Report": output / "report.html"})

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from conjugax import report
 from conjugax.cli.options import Quiet, Seed, fps_option, one_of
 from conjugax.cli.terminal import progress, show
 from conjugax.errors import DataError
@@ -34,7 +35,6 @@ def name(
 ) -> None:
     """Name a run's syllables, and merge those that share a name. All its results follow."""
     from conjugax.io.labels.names import read_names
-    from conjugax.report import name_syllables
     from conjugax.report.run.summary import summary
 
     given: dict[int, str] = {}
@@ -46,7 +46,7 @@ def name(
         else:
             raise DataError(f"{each!r} is neither a table nor a naming such as 3=rear or 3,7='rear up'.")
     with progress(quiet) as advance:
-        lines = summary(name_syllables(run, given, progress=advance))
+        lines = summary(report.name_syllables(run, given, progress=advance))
     changed = {key: lines[key] for key in ("Syllables", "Names", "Labels") if key in lines}
     show(changed | {"Report": run / "report.html"})
 
@@ -70,8 +70,6 @@ def movies(
     quiet: Quiet = False,
 ) -> None:
     """Show each syllable: as a moving skeleton, in clips from your videos, and among the others."""
-    from conjugax import report
-
     with progress(quiet) as advance:
         page = report.movies(run, videos, output, examples=examples, overlay=overlay, progress=advance)
     typer.echo(f"Open {page}")
@@ -118,7 +116,6 @@ def compare(
     quiet: Quiet = False,
 ) -> None:
     """Test how groups of animals differ in their syllables."""
-    from conjugax import report
     from conjugax.report.compare.folder import default_folder
     from conjugax.report.compare.page import summary
 
@@ -163,8 +160,6 @@ def export(
     quiet: Quiet = False,
 ) -> None:
     """Write a run's syllables, bouts and cleaned poses for other tools."""
-    from conjugax import report
-
     with progress(quiet) as advance:
         written = report.export(run, output, formats=",".join(formats or []), progress=advance)
     show(written)

@@ -1,4 +1,4 @@
-"""Ending a command on Ctrl-C or a scheduler's SIGTERM, wherever the signal lands.
+"""The life of a command's process: joining a job on several hosts, and ending on Ctrl-C or a scheduler's SIGTERM.
 
 Python raises `KeyboardInterrupt` in whatever code is running. In a finaliser, or in the callback that XLA gives the
 garbage collector, the exception is printed and dropped. In the import of a compiled module it becomes another error.
@@ -12,13 +12,54 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from types import FrameType
+from typing import NamedTuple, NoReturn
 
-INTERRUPTED = 130  # the status that shells give to Ctrl-C
+from conjugax.cli.terminal import tell
+from conjugax.errors import ConjugaxError
+
+_INTERRUPTED = 130  # the status that shells give to Ctrl-C
 
 _REPEAT_SECONDS = 0.05
 _SAME_PRESS_SECONDS = 1  # a wrapper such as `timeout` passes on a signal that the process also gets directly
+
+
+class Process(NamedTuple):
+    """This process's place in its job. The first one prints the results."""
+
+    is_first: bool
+    is_alone: bool
+
+
+@contextlib.contextmanager
+def job(coordinator: str | None, num_processes: int | None, process_id: int | None) -> Iterator[Process]:
+    """The body of a command that may be one of several processes. Enter it before anything is computed.
+
+    A process that fails leaves at once, and so ends the others. JAX's own way out would wait for them.
+    """
+    from conjugax.runtime import hosts
+
+    if found := hosts.find_job(coordinator, num_processes, process_id):
+        count = found["num_processes"]
+        tell(f"Waiting for all {count} processes of the job. To run alone, add --num-processes 1.")
+        hosts.join(found)
+    if hosts.count() == 1:
+        yield Process(is_first=True, is_alone=True)
+        return
+    try:
+        yield Process(hosts.is_first(), is_alone=False)
+        hosts.barrier()
+    except ConjugaxError as error:
+        tell(f"Error: {error}")
+        _leave(2)
+    except KeyboardInterrupt:
+        tell(f"Process {hosts.index()} was interrupted.")
+        _leave(_INTERRUPTED)
+    except Exception:
+        tell(traceback.format_exc())
+        _leave(1)
 
 
 @contextlib.contextmanager
@@ -41,7 +82,7 @@ def interruptible() -> Iterator[None]:
             interrupt.command_ended = True
     finally:
         if interrupt.first_seen is not None:
-            _leave()
+            _leave(_INTERRUPTED)
         # Nothing is left to tidy, and an exception in Python's own shutdown would only be printed.
         for number in signals:
             signal.signal(number, signal.SIG_DFL)
@@ -57,9 +98,9 @@ class _Interrupt:
             self.first_seen = time.monotonic()
             threading.Thread(target=_repeat_signal, daemon=True).start()
         elif number == signal.SIGINT and time.monotonic() - self.first_seen > _SAME_PRESS_SECONDS:
-            _leave()  # a second Ctrl-C does not wait for the tidying
+            _leave(_INTERRUPTED)  # a second Ctrl-C does not wait for the tidying
         if self.command_ended:
-            _leave()
+            _leave(_INTERRUPTED)
         if not _is_unwinding():
             raise KeyboardInterrupt
 
@@ -82,9 +123,9 @@ def _is_unwinding() -> bool:
     return error is not None
 
 
-def _leave() -> None:
+def _leave(status: int) -> NoReturn:
     """Skips Python's shutdown, which crashes while XLA is still compiling in a thread."""
     try:
         sys.stdout.flush()
     finally:
-        os._exit(INTERRUPTED)
+        os._exit(status)
