@@ -135,7 +135,7 @@ def fit(
     """Fit a model to sequences, and save it. If it is interrupted, the same command resumes."""
     from conjugax.cli.models.data import listed
     from conjugax.cli.models.training import fit_files
-    from conjugax.io.sequences.choice import Choice
+    from conjugax.io.sequences.sequence import Choice
 
     settings: dict[str, Any] = {
         "states": whole_numbers(states, "states"),
