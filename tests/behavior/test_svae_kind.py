@@ -6,6 +6,7 @@ import pytest
 from benchmarks.cohorts import crops_of
 from conjugax import simulate
 from conjugax.behavior import Segmenter, agreement, segment
+from conjugax.inference import NaturalGradient
 from tests.behavior.test_segment import recordings_of
 
 
@@ -24,8 +25,8 @@ def pictures():
 @pytest.mark.parametrize("study", [poses, pictures])
 def test_it_finds_the_syllables_and_a_saved_run_labels_alike(study, monkeypatch, tmp_path):
     monkeypatch.setattr("conjugax.models.autoencoders.svae._STRAIGHTENING", 0.05)
-    monkeypatch.setattr("conjugax.behavior.kinds.svae._HELD", 25)
-    monkeypatch.setattr("conjugax.behavior.kinds.svae._FREE", 50)
+    monkeypatch.setattr("conjugax.behavior.kinds.svae._HELD", NaturalGradient(iterations=25, holdout=0))
+    monkeypatch.setattr("conjugax.behavior.kinds.svae._FREE", NaturalGradient(iterations=50, holdout=0))
     recordings, truth = study()
     result = segment(recordings, fps=30, kind="svae", num_states=8, check=False)
     assert agreement(list(result.syllables.values()), truth)["nmi"] > 0.45

@@ -12,7 +12,7 @@ import pandas as pd
 
 from conjugax.behavior.prepare.pairing import Candidate, names_one_of, pair
 from conjugax.behavior.prepare.study import Study
-from conjugax.errors import DataError
+from conjugax.errors import DataError, ReadingWarning
 from conjugax.io.files import Paths
 from conjugax.io.labels.annotation import BACKGROUND
 from conjugax.io.labels.annotation_files import read_annotations
@@ -141,7 +141,7 @@ def _numbered(frames: Mapping[str, list[np.ndarray]], files: Mapping[str, Path])
         if spelling_key(rest) not in spelling:
             spelling[spelling_key(rest)] = rest
             order.append(spelling_key(rest))
-        note(f"The scored time in which no behaviour is marked counts as {rest!r}.")
+        note(f"The scored time in which no behaviour is marked counts as {rest!r}.", ReadingWarning)
     names = [spelling[key] for key in order]
     if not 2 <= len(names) <= _MOST_LABELS:
         raise DataError(
@@ -161,7 +161,8 @@ def _numbered(frames: Mapping[str, list[np.ndarray]], files: Mapping[str, Path])
         split = np.concatenate([numbered[name][votes[name].max(0) >= 0] < 0 for name in shared])
         note(
             f"Several raters scored {some_of(shared)}. Each frame has the label that most of them gave it, and "
-            f"the {split.sum():,} of {len(split):,} frames with no majority are not scored."
+            f"the {split.sum():,} of {len(split):,} frames with no majority are not scored.",
+            ReadingWarning,
         )
     return Labels(tuple(names), numbered, files)
 
