@@ -20,11 +20,15 @@ class Body:
         shape: (P, D) positions of the keypoints.
         weights: (P,) summing to one, and largest for the keypoints that move least against the body.
         distances: (P, P) usual distances between keypoints. The longest is 1: it defines the body length.
+        is_fixed: Whether the animal is held in place, so that it neither travels nor turns.
+        is_handed: Whether the skeleton has a left and a right, and so shows a mirrored camera.
     """
 
     shape: np.ndarray
     weights: np.ndarray
     distances: np.ndarray
+    is_fixed: bool = False
+    is_handed: bool = True
 
     def length_in(self, points: np.ndarray) -> float:
         """This body's length in the units of `points` (T, P, D); NaN if no two points are seen together."""

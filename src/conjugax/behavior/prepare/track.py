@@ -74,6 +74,7 @@ class Track:
         scalars: Other measures (T,) of each frame, in the recording's units.
         appearance: (T, N) for video, the amounts of the run's component pictures.
         partner: For a social run.
+        noise: (P,) the deviation of the tracker's jitter in each coordinate, in body lengths, if it was measured.
     """
 
     timeline: Timeline
@@ -88,6 +89,7 @@ class Track:
     scalars: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     appearance: np.ndarray | None = None
     partner: Partner | None = None
+    noise: np.ndarray | None = None
 
     @property
     def fps(self) -> float:
@@ -102,6 +104,14 @@ class Track:
     def filled(self) -> np.ndarray:
         """The points (T, P) that were not measured."""
         return self.missing | self.outlying
+
+    def lost(self, span: slice) -> np.ndarray:
+        """Which points (frames, P) of a span are unknown: those filled in over a gap too long to bridge."""
+        lost = self.missing[span] | self.outlying[span]
+        for column in lost.T:
+            _, lengths = runs(column)
+            column &= np.repeat(lengths > LONGEST_BRIDGE * self.fps, lengths) | column.all()
+        return lost
 
     def coverage(self) -> Coverage:
         present = self.present
