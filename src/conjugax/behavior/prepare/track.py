@@ -32,6 +32,30 @@ class Partner(NamedTuple):
     faced: np.ndarray
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Corrections:
+    """What was put right in one recording, because it came from the rig and not from the animal.
+
+    Attributes:
+        mirrored: Whether the camera exchanges the run's left and right.
+        inverted: Whether its vertical points down.
+        absent: The number of frames in which the tracker gave points, but no animal was there.
+        head_tail: The number in which it had exchanged the two ends of the body.
+        left_right: The number in which it had exchanged the sides.
+        identity: The number in which it had taken this animal for another.
+        offsets: (P, D) how far each keypoint was moved to sit where the run's does, in body lengths: forwards,
+            sideways and up. None if the recording has too little straight travel to tell.
+    """
+
+    mirrored: bool = False
+    inverted: bool = False
+    absent: int = 0
+    head_tail: int = 0
+    left_right: int = 0
+    identity: int = 0
+    offsets: np.ndarray | None = None
+
+
 class Coverage(NamedTuple):
     """How much of a track was seen.
 
@@ -39,6 +63,7 @@ class Coverage(NamedTuple):
         present: The number of frames that have an animal.
         missing: (P,) in how many of those each keypoint was missing.
         outlying: (P,) likewise, rejected.
+        noise: As in `Track`, like `corrections`.
     """
 
     timeline: Timeline
@@ -46,6 +71,8 @@ class Coverage(NamedTuple):
     present: int
     missing: np.ndarray
     outlying: np.ndarray
+    noise: np.ndarray | None = None
+    corrections: Corrections | None = None
 
     @property
     def fps(self) -> float:
@@ -75,6 +102,7 @@ class Track:
         appearance: (T, N) for video, the amounts of the run's component pictures.
         partner: For a social run.
         noise: (P,) the deviation of the tracker's jitter in each coordinate, in body lengths, if it was measured.
+        corrections: What was put right. Video and runs of format 1 have none.
     """
 
     timeline: Timeline
@@ -90,6 +118,7 @@ class Track:
     appearance: np.ndarray | None = None
     partner: Partner | None = None
     noise: np.ndarray | None = None
+    corrections: Corrections | None = None
 
     @property
     def fps(self) -> float:
@@ -117,7 +146,24 @@ class Track:
         present = self.present
         missing = self.missing[present].sum(0)
         outlying = self.outlying[present].sum(0)
-        return Coverage(self.timeline, self.body_length, int(present.sum()), missing, outlying)
+        count = int(present.sum())
+        return Coverage(
+            self.timeline, self.body_length, count, missing, outlying, self.noise, self.corrections
+        )
+
+    def reflected(self) -> "Track":
+        """Takes a track from its camera's axes to the run's, or back again: they may be mirrored or upside down."""
+        if self.corrections is None or not (self.corrections.mirrored or self.corrections.inverted):
+            return self
+        signs = np.where([False, self.corrections.mirrored, self.corrections.inverted], -1.0, 1.0)
+        signs = signs[: self.points.shape[2]]
+        return dataclasses.replace(
+            self,
+            points=self.points * signs,
+            centre=self.centre * signs,
+            heading=self.heading * signs[1],
+            measured=None if self.measured is None else self.measured * signs,
+        )
 
 
 def with_dropped_frames(track: Track, timeline: Timeline) -> Track:
