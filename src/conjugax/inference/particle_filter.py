@@ -51,7 +51,8 @@ def particle_filter(
 
     by_time = jax.tree.map(lambda part: part.swapaxes(0, 1), frames)
     times = jnp.arange(len(jax.tree.leaves(by_time)[0]))
-    last, (log_weights, outputs) = jax.lax.scan(advance, particles, (times, by_time))
+    last, steps = jax.lax.scan(advance, particles, (times, by_time))
+    log_weights, outputs = steps
     outputs = jax.tree.map(lambda part: part.swapaxes(0, 1), outputs)
     return ParticleRun(last, jnp.moveaxis(log_weights, 0, -1), outputs)
 

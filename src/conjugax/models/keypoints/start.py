@@ -7,6 +7,7 @@ their dynamics come from an AR-HMM of those poses.
 import warnings
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 from scipy import ndimage
@@ -78,7 +79,7 @@ def _autoregressions(
     labels = kmeans(poses, states.num_states, rng)
     if (known := known_labels(data)) is not None:
         labels = np.where(known < 0, labels, known)
-    batches = list(map(_as_frames, data.pad(by_piece(data, poses)), data))
+    batches = list(map(_as_frames, jax.device_put(data.pad(by_piece(data, poses))), data))
     state = state_from_guess(arhmm, data, {"states": labels}, batches=batches)
     return estimates(arhmm, run_em(arhmm, state, batches, _SWEEPS).state.beliefs)
 
