@@ -58,8 +58,8 @@ def test_its_report_reads_well_in_a_browser(rendered, tmp_path):
 
 def test_a_run_of_video_cuts_its_movies_from_its_own_videos(rendered, tmp_path, monkeypatch):
     """The video shows a bright spot ahead of where the crops say the animal is, and is not named like them."""
-    monkeypatch.setattr("conjugax.report.movie.making.write_skeletons", lambda *_: None)
-    monkeypatch.setattr("conjugax.report.movie.index._write_figures", lambda *_: None)
+    monkeypatch.setattr("conjugax.report.movie.folder.write_skeletons", lambda *_: None)
+    monkeypatch.setattr("conjugax.report.movie.folder._write_figures", lambda *_: None)
     crops, _, result = rendered
     frames = np.full((900, 48, 480), 700, np.uint16)
     for frame, x in zip(frames, crops[1].centroid[:, 0].astype(int), strict=True):

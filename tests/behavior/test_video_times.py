@@ -53,8 +53,8 @@ def test_apply_reads_the_video_alike_and_refuses_another_rate(home):
 
 
 def test_clips_start_on_the_animal_on_both_sides_of_the_gap(home, monkeypatch):
-    monkeypatch.setattr("conjugax.report.movie.making.write_skeletons", lambda *_: None)
-    monkeypatch.setattr("conjugax.report.movie.index._write_figures", lambda *_: None)
+    monkeypatch.setattr("conjugax.report.movie.folder.write_skeletons", lambda *_: None)
+    monkeypatch.setattr("conjugax.report.movie.folder._write_figures", lambda *_: None)
     report.movies(home / "run", examples=100, overlay=0)
     bouts = report.read_run(home / "run").bouts()
     assert bouts["frame"].max() > 200

@@ -18,7 +18,7 @@ from conjugax.errors import FileError
 from conjugax.io.poses import read
 from conjugax.report import commands
 from conjugax.report.compare import folder as comparison_folder
-from conjugax.report.movie import making
+from conjugax.report.movie import folder as movie_folder
 from tests.cli.running import run, succeed
 from tests.report import scene
 
@@ -37,8 +37,8 @@ def quick():
     """Leaves out the slow drawings."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(comparison_folder, "figures", lambda _: [])
-        patch.setattr(making, "write_skeletons", lambda *_: None)
-        patch.setattr("conjugax.report.movie.index._write_figures", lambda *_: None)
+        patch.setattr(movie_folder, "write_skeletons", lambda *_: None)
+        patch.setattr("conjugax.report.movie.folder._write_figures", lambda *_: None)
         patch.setattr("conjugax.report.run.page._charts", lambda *_: dict.fromkeys(CHARTS, ""))
         yield
 

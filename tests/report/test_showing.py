@@ -18,7 +18,7 @@ from conjugax.errors import ConjugaxWarning, FileError
 from conjugax.io import read_poses
 from conjugax.io.video.frames import Video, open_video
 from conjugax.report import exports
-from conjugax.report.movie import making
+from conjugax.report.movie import folder as movie_folder
 from conjugax.report.movie.footage import find_footage
 from conjugax.report.run.movement import trajectories
 from conjugax.report.run.relations import syllable_colours
@@ -56,8 +56,8 @@ def quick(monkeypatch):
         folder.mkdir()
         (folder / "blank").touch()
 
-    monkeypatch.setattr(making, "write_skeletons", draw)
-    monkeypatch.setattr("conjugax.report.movie.index._write_figures", draw)
+    monkeypatch.setattr(movie_folder, "write_skeletons", draw)
+    monkeypatch.setattr("conjugax.report.movie.folder._write_figures", draw)
 
 
 def spot(picture, colour):

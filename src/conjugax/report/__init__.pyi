@@ -6,7 +6,7 @@ from .commands import name_syllables as name_syllables
 from .commands import segment_into as segment_into
 from .compare.folder import write_comparison as write_comparison
 from .exports import export as export
-from .movie.making import movies as movies
+from .movie.folder import movies as movies
 from .run.folder import read_run as read_run
 from .run.folder import write_run as write_run
 from .run.relations import dendrogram as dendrogram

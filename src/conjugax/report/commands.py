@@ -21,7 +21,7 @@ from conjugax.report.compare.folder import (
 from conjugax.report.derived import Derived
 from conjugax.report.exports import EXPORT, redo_export
 from conjugax.report.folder import changing
-from conjugax.report.movie.making import redo_movies
+from conjugax.report.movie.folder import redo_movies
 from conjugax.report.run.folder import (
     LABEL_ENTRIES,
     RUN_ENTRIES,

@@ -156,7 +156,7 @@ def listed(record: Mapping[str, object], name: str, implied: Iterable[str]) -> L
 def _seal(record: Path, output: Output) -> list[str]:
     """Lists the staged files in their record, and returns their names with its own."""
     staging = record.parent
-    written = {}
+    written: dict[str, str | None] = {}
     paths = (path for entry in output.entries for path in (staging / entry, *(staging / entry).rglob("*")))
     for path in sorted(filter(Path.is_file, paths)):
         with path.open("rb+") as file:

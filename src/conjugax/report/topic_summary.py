@@ -38,15 +38,17 @@ def topics(
     the word's expected share of the documents in which the unit is on, and q its share with the unit switched off.
 
     Args:
+        fitted: a model of word counts.
         counts: one row a document, as for any query. The index of a data frame, such as the year, is kept.
         top: how many words to list for each topic.
         words: the vocabulary, if the model was fitted on columns with no names.
+        seed: of a network's draws.
     """
     check_count("top", top)
     width = fitted.schema.features
-    vocabulary = list(
-        words if words is not None else fitted.columns or (f"column{n + 1}" for n in range(width))
-    )
+    if words is None:
+        words = fitted.columns or [f"column{number + 1}" for number in range(width)]
+    vocabulary = list(words)
     if len(vocabulary) != width:
         raise DataError(f"The model has {width} columns, and {len(vocabulary)} words were given.")
     many = isinstance(counts, list | tuple)

@@ -24,9 +24,9 @@ def font(size: int, text: str = "") -> ImageFont.FreeTypeFont:
 
 def legible(text: str) -> str:
     """The words of `text` that can be drawn, so that a name that no font has leaves its number alone."""
-    return (
-        text if font_file(text) else " ".join(word for word in text.split() if font_file(word) == USUAL_FONT)
-    )
+    if font_file(text):
+        return text
+    return " ".join(word for word in text.split() if font_file(word) == USUAL_FONT)
 
 
 def dot(
@@ -36,6 +36,7 @@ def dot(
     colour: Colour,
     rim: Colour | None = None,
 ) -> None:
+    """Draws a disc."""
     x, y = centre
     pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour, rim)
 
@@ -56,9 +57,8 @@ def tiled(
     """Equal pictures in rows, by default on a grid that is about square."""
     columns = columns or math.ceil(math.sqrt(len(tiles)))
     width, height = (side + gap for side in tiles[0].size)
-    sheet = Image.new(
-        "RGB", (columns * width + gap, math.ceil(len(tiles) / columns) * height + gap), background
-    )
+    rows = math.ceil(len(tiles) / columns)
+    sheet = Image.new("RGB", (columns * width + gap, rows * height + gap), background)
     for number, tile in enumerate(tiles):
         sheet.paste(tile, (gap + number % columns * width, gap + number // columns * height))
     return sheet

@@ -8,19 +8,23 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from PIL import Image
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior.prepare.pairing import Candidate, pair
+from conjugax.behavior.series import thinned
 from conjugax.errors import FileError
 from conjugax.io import Timeline
 from conjugax.io.files import Wanted, find_sources
 from conjugax.io.video.crops import holds_crops, holds_video
 from conjugax.io.video.frames import RAW_SUFFIXES, Video, open_video
-from conjugax.runtime.messages import note, some_of
+from conjugax.runtime.messages import called, note, some_of
 
 _SLACK_FRAMES = 2  # Decoders disagree about the last frame or two of one file.
 _MOST_OUTSIDE = 0.05
 _LEAST_PIXELS = 4
+_SAMPLES = 24  # frames in which the picture is compared with the track
+_THUMBNAIL = 160  # pixels along their longer side
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,9 +99,8 @@ def _paired(segmentation: Segmentation, videos: Sequence[Path]) -> Mapping[str, 
         note(
             f"{paths[pairing.chosen[name]]} is taken to be the video of {name}, although their names differ."
         )
-    if videos and (
-        unused := [str(path) for at, path in enumerate(paths) if at not in pairing.chosen.values()]
-    ):
+    unused = [str(path) for at, path in enumerate(paths) if at not in pairing.chosen.values()]
+    if videos and unused:
         note(f"No recording of this run is paired with {some_of(unused)}, so no clips are cut from there.")
     return {name: paths[number] for name, number in pairing.chosen.items()}
 
@@ -180,7 +183,7 @@ def _check(segmentation: Segmentation, name: str, video: Video) -> None:
     if video.fps and track.timeline.stamps is None and not math.isclose(video.fps, track.fps, rel_tol=0.05):
         note(
             f"{video.path} states {video.fps:g} frames per second, but the run has {track.fps:g}. "
-            "Frames are paired one to one; if the video is right, segment again with its --fps."
+            f"Frames are paired one to one; if the video is right, segment again with its {called('fps')}."
         )
     elif video.times is not None and track.timeline.stamps is None:
         drift = np.abs(video.times - video.times[0] - np.arange(len(video)) / (video.fps or track.fps)).max()
@@ -190,3 +193,39 @@ def _check(segmentation: Segmentation, name: str, video: Video) -> None:
                 f"run's are up to {drift:.2g} s off. Clips still show the right frames. To correct the times, "
                 "give the poses a `time` column and segment again."
             )
+
+
+class VideoCheck:
+    """Looks at a few frames as they pass, to tell whether anything moves where the tracks are."""
+
+    def __init__(self, footage: Footage) -> None:
+        self.wanted = thinned(np.arange(footage.length), _SAMPLES)
+        self._footage = footage
+        self._factor = math.ceil(max(footage.video.width, footage.video.height) / _THUMBNAIL)
+        self._thumbnails: dict[int, np.ndarray] = {}
+
+    def see(self, number: int, picture: Image.Image) -> None:
+        if number in self.wanted:
+            self._thumbnails[number] = np.asarray(picture.reduce(self._factor).convert("L"), float)
+
+    def finish(self, segmentation: Segmentation) -> None:
+        """Compares the change from the background under each pose with that under the poses of other times."""
+        numbers = np.array(list(self._thumbnails))
+        pictures = np.stack(list(self._thumbnails.values()))
+        changes = np.abs(pictures - np.median(pictures, 0))
+        for name in self._footage.recordings:
+            track = segmentation.tracks[name]
+            seen = track.present[numbers]
+            points = track.points[numbers[seen]]
+            centres = track.centre[numbers[seen]]
+            elsewhere = np.linalg.norm(centres[:, None] - centres, axis=-1) > 1
+            if 2 * elsewhere.sum() <= elsewhere.size:  # An animal that stays put is part of the background.
+                continue
+            x, y = np.moveaxis(points * track.body_length // self._factor, -1, 0).astype(int)
+            _, height, width = changes.shape
+            under = changes[seen][:, y.clip(0, height - 1), x.clip(0, width - 1)].mean(-1)
+            if np.diag(under).mean() <= 1.5 * under[elsewhere].mean():
+                note(
+                    f"In {self._footage.video.path}, little moves where the track of {name} is. It may be another "
+                    "video, or have been cropped or resized since it was tracked. Check its overlay."
+                )

@@ -132,15 +132,9 @@ def _floor(camera: _Camera) -> Image.Image:
 
 def _save(pictures: Sequence[Image.Image], step: float, path: Path) -> None:
     """Writes a looping GIF. Browsers slow down any frame that is shorter than 20 ms."""
-    palette = tiled([pictures[len(pictures) // 3], pictures[-1]], 0, WHITE).quantize(
-        96, Image.Quantize.FASTOCTREE
-    )
+    sample = tiled([pictures[len(pictures) // 3], pictures[-1]], 0, WHITE)
+    palette = sample.quantize(96, Image.Quantize.FASTOCTREE)
     first, *rest = (picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures)
     milliseconds = max(20, 10 * round(100 * _SLOWER * step))
-    first.save(
-        path,
-        save_all=True,
-        append_images=rest,
-        loop=0,
-        duration=[*[milliseconds] * len(rest), _PAUSE_MILLISECONDS],
-    )
+    durations = [milliseconds] * len(rest) + [_PAUSE_MILLISECONDS]
+    first.save(path, save_all=True, append_images=rest, loop=0, duration=durations)

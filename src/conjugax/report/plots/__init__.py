@@ -4,7 +4,9 @@
 if it holds rising numbers, is the time. Names are drawn as they are written, never as mathematics.
 """
 
+import math
 import os
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,12 +35,15 @@ from conjugax.report.plots.panels import (
     stacked_panels,
     state_name,
 )
-from conjugax.report.plots.topics import topics
+from conjugax.report.topic_summary import Topics
 from conjugax.runtime.atomic import replacing
 
 __all__ = ["animate", "clusters", "filters", "forecast", "save", "states", "topics", "training"]
 
 _MARKERS = "osD^vP*X<>p"
+_MOST_TOPICS = 30
+_MOST_WORDS = 8
+_TOPICS_A_ROW = 3
 
 
 def states(
@@ -47,6 +52,7 @@ def states(
     """The data over time, shaded by state, above a row for each state. Past eight columns they are a heat map.
 
     Args:
+        data: one sequence.
         states: (T,) as `Fitted.states` gives them, or (T, chains).
         latents: (T, M) continuous latents to draw below, such as `Fitted.posterior(data).mean`.
         names: of the states, from state 0.
@@ -56,7 +62,9 @@ def states(
     traces = len(series.columns) <= MOST_TRACES
     heights = [1.0] * len(series.columns) if traces else [3.0]
     rows = [min(3, 0.5 + 0.16 * len(np.unique(chain))) for chain in chains]
-    figure, axes = stacked_panels([*heights, *rows, *[1.5] * (latents is not None)], series.clock)
+    if latents is not None:
+        rows.append(1.5)
+    figure, axes = stacked_panels(heights + rows, series.clock)
     if traces:
         for panel, name, values in zip(axes, series.columns, series.values.T, strict=False):
             series.draw(panel, name, values)
@@ -90,11 +98,16 @@ def clusters(data: Any, states: Any, *, names: Sequence[str] | None = None) -> F
 
     Data of more than two columns are shown on the first two principal axes of the standardised columns, with
     a missing cell at its column's mean.
+
+    Args:
+        data: one sequence.
+        states: (T,) as `Fitted.states` gives them.
+        names: of the states, from state 0.
     """
     series = Series.of(data)
     points = series.values
     labels = series.columns
-    (chain, *others) = series.states(states).T
+    chain, *others = series.states(states).T
     if len(labels) < 2 or others:
         raise DataError("`clusters` needs at least two columns and one state a row; use `states` instead.")
     if len(labels) > 2:
@@ -122,6 +135,7 @@ def forecast(data: Any, forecast: Forecast, *, history: int | None = None) -> Fi
     It shows the first eight columns.
 
     Args:
+        data: one sequence.
         forecast: what `Fitted.forecast` gave for these data.
         history: how many frames of the data to show; by default four times the steps, and at least 100.
     """
@@ -151,7 +165,11 @@ def forecast(data: Any, forecast: Forecast, *, history: int | None = None) -> Fi
 
 
 def training(fitted: Fitted) -> Figure:
-    """The objective in each iteration and, if the fit had validation data, their log likelihood below it."""
+    """The objective in each iteration and, if the fit had validation data, their log likelihood below it.
+
+    Args:
+        fitted: what `fit` returned.
+    """
     if not len(fitted.history):
         raise DataError("This model was given its parameters, so it has no training to show.")
     curves = [("objective (nats)", fitted.history, BLUE)]
@@ -161,20 +179,55 @@ def training(fitted: Fitted) -> Figure:
     for panel, (label, values, colour) in zip(axes, curves, strict=True):
         # A method that takes minibatches validates at even intervals, not in every iteration.
         iterations = np.linspace(0, len(fitted.history), len(values) + 1)[1:]
-        panel.plot(iterations, values, color=colour, marker="o" * (len(values) < 40), ms=3)
+        panel.plot(iterations, values, color=colour, marker="o" if len(values) < 40 else "", ms=3)
         panel.set_ylabel(label)
         if values is fitted.history and np.ptp(values) < 1:  # a flat curve should look flat
             panel.set_ylim(values[-1] - 1, values[-1] + 1)
         panel.ticklabel_format(axis="y", useOffset=False)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     outcome = "converged" if fitted.converged else "did not converge"
-    axes[0].set_title(
-        f"{type(fitted.model).__name__} by {type(fitted.method).__name__}: {outcome}", loc="left"
-    )
+    title = f"{type(fitted.model).__name__} by {type(fitted.method).__name__}: {outcome}"
+    axes[0].set_title(title, loc="left")
+    return figure
+
+
+def topics(found: Topics) -> Figure:
+    """A panel for each topic, in the order of their places in time. Of more than 30, those that vary most.
+
+    Args:
+        found: what `conjugax.report.topics` gave for one sequence.
+    """
+    if isinstance(found.course, list):
+        raise DataError("A figure shows one sequence. Find the topics of one item of the list.")
+    series = Series.of(found.course)
+    strengths = series.values
+    centres = series.time @ strengths / (strengths.sum(0) + 1e-12)
+    shown = sorted((-strengths.std(0)).argsort(kind="stable")[:_MOST_TOPICS], key=centres.__getitem__)
+    columns = min(_TOPICS_A_ROW, len(shown))
+    rows = math.ceil(len(shown) / columns)
+    figure = Figure((4 * columns, 1.3 * rows + 0.6), layout="constrained")
+    for place, column in enumerate(shown, 1):
+        topic = found.course.columns[column]
+        words = ", ".join(map(str, found.words.word[found.words.topic == topic][:_MOST_WORDS]))
+        axes = figure.add_subplot(rows, columns, place, xlim=series.edges[[0, -1]], yticks=[0, 1])
+        axes.stairs(strengths[:, column], series.edges, fill=True, color=BLUE)
+        axes.set_ylim(0, max(1, strengths[:, column].max()))
+        axes.set_title(textwrap.fill(f"{topic}: {words}", 52, max_lines=2), loc="left", fontsize=9, **PLAIN)
+        axes.tick_params(labelsize=8)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel(series.clock, fontsize=10, **PLAIN)
+    figure.supylabel("strength", fontsize=10)
+    if len(shown) < len(centres):
+        figure.suptitle(f"The {len(shown)} of {len(centres)} topics that vary most", x=0.01, ha="left")
     return figure
 
 
 def save(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """Writes a figure whole or not at all, in the format that the name's ending gives."""
+    """Writes a figure whole or not at all.
+
+    Args:
+        figure: any Matplotlib figure.
+        path: its ending gives the format, such as .png, .svg or .pdf.
+    """
     with replacing(path) as temporary:
         save_figure(figure, temporary, dpi=150)

@@ -32,6 +32,7 @@ def animate(
 
     Args:
         data: (frames, height, width), or (frames, pixels) with each picture's rows one after another.
+        path: the .gif file to write.
         shape: a picture's height and width, unless it is square.
         fps: frames a second, up to 50, which is the most that browsers play.
     """
@@ -55,9 +56,8 @@ def animate(
     zoom = math.ceil(_LEAST_SIDE / max(height, width))
     pictures = []
     for frame in levels:
-        picture = Image.fromarray(
-            _sheet(frame.reshape(-1, height, width), _GREYS).repeat(zoom, 0).repeat(zoom, 1)
-        )
+        sheet = _sheet(frame.reshape(-1, height, width), _GREYS)
+        picture = Image.fromarray(sheet.repeat(zoom, 0).repeat(zoom, 1))
         picture.putpalette(_PALETTE)
         pictures.append(picture)
     with replacing(path) as temporary:
@@ -70,6 +70,7 @@ def filters(fitted: Fitted, *, shape: Sequence[int] | None = None) -> Figure:
     The units share one scale, which ends at the 99.9th percentile of the weights' sizes, so idle units look blank.
 
     Args:
+        fitted: a `TSBN` or `HMSBN` that was fitted to pictures.
         shape: a picture's height and width, unless it is square.
     """
     weights = fitted.params.get("emission.given")
@@ -88,6 +89,7 @@ def filters(fitted: Fitted, *, shape: Sequence[int] | None = None) -> Figure:
 
 
 def picture_shape(pixels: int, shape: Sequence[int] | None) -> tuple[int, int]:
+    """The height and width of a picture of so many pixels: `shape`, checked, or else a square."""
     if shape is None:
         if (side := math.isqrt(pixels)) ** 2 != pixels:
             raise DataError(

@@ -64,6 +64,7 @@ class Series(NamedTuple):
         return (values - values.mean(0)) / np.where(deviation > 0, deviation, 1)
 
     def beside(self, given: Any, name: str) -> np.ndarray:
+        """Values that go with each frame, as (T, M). `name` is for the error."""
         array = np.asarray(given)
         if array.shape[:1] != self.time.shape:
             raise DataError(
@@ -96,15 +97,10 @@ def stacked_panels(heights: Sequence[float], label: str, width: float = 10) -> t
 
 
 def shade(axes: Axes, edges: np.ndarray, states: np.ndarray) -> None:
+    """Tints the whole height of a panel by state."""
+    style: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "alpha": 0.3, "linewidth": 0}
     for state in np.unique(states):
-        axes.broken_barh(
-            _spans(edges, states == state),
-            (0, 1),
-            transform=axes.get_xaxis_transform(),
-            color=COLOURS[state % len(COLOURS)],
-            alpha=0.3,
-            linewidth=0,
-        )
+        axes.broken_barh(_spans(edges, states == state), (0, 1), color=COLOURS[state % len(COLOURS)], **style)
 
 
 def draw_bouts(axes: Axes, edges: np.ndarray, states: np.ndarray, names: Sequence[str] | None) -> None:
@@ -117,6 +113,7 @@ def draw_bouts(axes: Axes, edges: np.ndarray, states: np.ndarray, names: Sequenc
 
 
 def draw_heat_map(axes: Axes, series: Series) -> None:
+    """A row for each column of the data, standardised."""
     image = axes.pcolorfast(
         series.edges,
         np.arange(len(series.columns) + 1) - 0.5,

@@ -62,9 +62,8 @@ def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
     bout = segmentation.segmenter.clock.bout
     syllables = []
     poses = []
-    for name, own, first, _ in segmentation.bout_counts.sample(
-        segmentation.syllables, MOST_BOUTS // 2, bout / 4 - 1e-9
-    ):
+    sample = segmentation.bout_counts.sample(segmentation.syllables, MOST_BOUTS // 2, bout / 4 - 1e-9)
+    for name, own, first, _ in sample:
         track = segmentation.tracks[name]
         times = track.timeline.time_at(first)[:, None] + AROUND_ONSET * bout
         poses.append(_seen_from(track, first, track.timeline.frame_at(times)))
@@ -118,9 +117,8 @@ def views(movements: Mapping[int, Movement], body: Body, common: np.ndarray) -> 
             key: each.poses[..., [0, axis]] * [100 / width, 100 * sign / width]
             for key, each in movements.items()
         }
-        size = np.array(
-            [100, max(30, *(np.ptp(poses[..., 1]) + 12 for key, poses in flat.items() if common[key]))]
-        )
+        heights = [np.ptp(poses[..., 1]) + 12 for key, poses in flat.items() if common[key]]
+        size = np.array([100, max(30, *heights)])
         for syllable, poses in flat.items():
             corner = (poses.min((0, 1)) + poses.max((0, 1)) - size) / 2
             opacities = np.r_[np.linspace(0.15, 0.4, len(poses) - 1), 1]

@@ -97,9 +97,8 @@ def title(segmentation: Segmentation, syllable: int) -> str:
 def syllable_colours(segmentation: Segmentation) -> np.ndarray:
     """The report's RGBA for each syllable, and then a clear one for -1."""
     movements = typical_movements(segmentation)
-    return palette(
-        np.array([movements[n].speed if n in movements else 0 for n in range(len(segmentation.names))])
-    )
+    speeds = [movements[n].speed if n in movements else 0 for n in range(len(segmentation.names))]
+    return palette(np.array(speeds))
 
 
 def _clustered(segmentation: Segmentation) -> tuple[np.ndarray, np.ndarray | None]:
@@ -111,9 +110,8 @@ def _clustered(segmentation: Segmentation) -> tuple[np.ndarray, np.ndarray | Non
     vectors = np.stack([paths[number].ravel() for number in numbers.tolist()])
     # Half the squared distance between unit vectors is the cosine distance, and is defined for a still point too.
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(vectors.dtype).tiny)
-    return numbers, hierarchy.linkage(
-        distance.pdist(vectors, "sqeuclidean") / 2, "average", optimal_ordering=True
-    )
+    distances = distance.pdist(vectors, "sqeuclidean") / 2
+    return numbers, hierarchy.linkage(distances, "average", optimal_ordering=True)
 
 
 def _strongest(counts: np.ndarray) -> list[tuple[int, int]]:

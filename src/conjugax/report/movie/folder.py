@@ -1,13 +1,14 @@
-"""The folder of movies: what goes into it, and the one pass over each video."""
+"""The folder of movies: what goes into it, the one pass over each video, and the page that shows them."""
 
 import contextlib
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib.colors import to_hex
 from PIL import Image
 
 from conjugax.behavior import Segmentation
@@ -16,19 +17,24 @@ from conjugax.io.files import Paths, found_from, seen_from
 from conjugax.io.video.frames import video_writer
 from conjugax.report.derived import Derived, Run, inside, opened
 from conjugax.report.folder import refuse_inputs
-from conjugax.report.movie.footage import Footage, find_footage
-from conjugax.report.movie.grids import Grids
-from conjugax.report.movie.index import FIGURES, GRIDS, INDEX, OVERLAYS, SKELETONS, write_index
-from conjugax.report.movie.overlay import Overlay
+from conjugax.report.movie.clips import FIELD, Grids, Overlay
+from conjugax.report.movie.footage import Footage, VideoCheck, find_footage
 from conjugax.report.movie.skeletons import write_skeletons
-from conjugax.report.movie.video_check import Witness
-from conjugax.report.pages import shareable
-from conjugax.report.run.relations import syllable_colours
-from conjugax.runtime.messages import keeping, note, some_of
-from conjugax.runtime.progress import Progress, no_progress
+from conjugax.report.pages import shareable, write_html
+from conjugax.report.plots.fonts import save_figure
+from conjugax.report.run.charts import house_style
+from conjugax.report.run.relations import dendrogram, syllable_colours, transition_graph
+from conjugax.report.run.summary import COMMON
+from conjugax.runtime.messages import called, keeping, note, some_of
+from conjugax.runtime.progress import Progress, as_part, no_progress
 
 MOVIES = "movies"
 _MOST_EXAMPLES = 100
+_INDEX = "index.html"
+_SKELETONS = "skeletons"
+_GRIDS = "grids"
+_OVERLAYS = "overlays"
+_FIGURES = "figures"
 
 
 def movies(
@@ -57,13 +63,15 @@ def movies(
         The page that shows them all.
     """
     if not 1 <= examples <= _MOST_EXAMPLES:
-        raise DataError(f"--examples must be from 1 to {_MOST_EXAMPLES}, not {examples}.")
+        raise DataError(f"{called('examples')} must be from 1 to {_MOST_EXAMPLES}, not {examples}.")
     if not overlay >= 0:
-        raise DataError(f"--overlay must be a number of seconds, 0 for none or inf for all, not {overlay:g}.")
+        raise DataError(
+            f"{called('overlay')} must be a number of seconds, 0 for none or inf for all, not {overlay:g}."
+        )
     given = [Path(each) for each in ([videos] if isinstance(videos, str | os.PathLike) else videos or [])]
     with opened(run, folder, MOVIES) as (segmentation, derived):
         _write(segmentation, derived, given, examples, overlay, progress)
-    return derived.folder / INDEX
+    return derived.folder / _INDEX
 
 
 def redo_movies(segmentation: Segmentation, derived: Derived, progress: Progress = no_progress) -> None:
@@ -86,28 +94,28 @@ def _write(
         "examples": int(examples),
         "overlay": float(overlay) if math.isfinite(overlay) else "inf",
     }
-    entries = INDEX, SKELETONS, GRIDS, OVERLAYS, FIGURES
+    entries = _INDEX, _SKELETONS, _GRIDS, _OVERLAYS, _FIGURES
     staging = derived.stage(entries, options, _format_1_files(segmentation))
     notes: list[str] = []
     with keeping(notes):
         footage = find_footage(segmentation, videos)
     refuse_inputs([each.video.path for each in footage], [derived.folder / name for name in entries])
-    write_skeletons(segmentation, staging / SKELETONS, progress)
+    write_skeletons(segmentation, staging / _SKELETONS, progress)
     if footage:
         with keeping(notes):
             footage = _cut(segmentation, footage, examples, overlay, staging, progress)
     inputs = [*videos, *segmentation.videos.values(), *filter(None, segmentation.sources.values())]
-    write_index(segmentation, footage, shareable(notes, inputs), staging)
+    _write_index(segmentation, footage, shareable(notes, inputs), staging)
 
 
 def _format_1_files(segmentation: Segmentation) -> Iterator[str]:
-    yield from (INDEX, f"{SKELETONS}/all.gif")
+    yield from (_INDEX, f"{_SKELETONS}/all.gif")
     for number in range(len(segmentation.names)):
-        yield from (f"{SKELETONS}/{number}.gif", f"{GRIDS}/{number}.mp4")
+        yield from (f"{_SKELETONS}/{number}.gif", f"{_GRIDS}/{number}.mp4")
     for name in segmentation.syllables:
-        yield f"{OVERLAYS}/{name}.mp4"
+        yield f"{_OVERLAYS}/{name}.mp4"
     for name in "dendrogram", "transitions":
-        yield from (f"{FIGURES}/{name}.svg", f"{FIGURES}/{name}.png")
+        yield from (f"{_FIGURES}/{name}.svg", f"{_FIGURES}/{name}.png")
 
 
 def _cut(
@@ -120,47 +128,32 @@ def _cut(
 ) -> list[Footage]:
     """Writes the overlays and the grid movies. Returns the footage that could be read to its end."""
     colours = syllable_colours(segmentation)
-    sound = []
+    readable = []
     with tempfile.TemporaryFile(dir=folder) as spool:
         grids = Grids(segmentation, footage, examples, spool)
         for done, each in enumerate(footage):
-
-            def advance(share: float, done: int = done) -> None:
-                progress("Reading videos", round(1000 * (done + share)), 1000 * len(footage))
-
             overlay = Overlay(segmentation, each, seconds, colours)
-            witness = Witness(each)
+            check = VideoCheck(each)
+            path = inside(folder / _OVERLAYS, each.recordings[0], ".mp4")
             try:
-                _watch(
-                    each,
-                    grids,
-                    overlay,
-                    witness,
-                    inside(folder / OVERLAYS, each.recordings[0], ".mp4"),
-                    advance,
-                )
+                _watch(each, grids, overlay, check, path, as_part(progress, done, len(footage)))
             except FileError as error:
                 if not str(error).startswith(str(each.video.path)):  # It is the output that failed.
                     raise
                 note(f"{error} Until then, only skeletons show {some_of(each.recordings)}.")
                 grids.discard(each)
             else:
-                witness.testify(segmentation)
-                sound.append(each)
-        grids.write(folder / GRIDS, progress)
-    return sound
+                check.finish(segmentation)
+                readable.append(each)
+        grids.write(folder / _GRIDS, progress)
+    return readable
 
 
 def _watch(
-    footage: Footage,
-    grids: Grids,
-    overlay: Overlay,
-    witness: Witness,
-    path: Path,
-    advance: Callable[[float], None],
+    footage: Footage, grids: Grids, overlay: Overlay, check: VideoCheck, path: Path, progress: Progress
 ) -> None:
     """Decodes the frames that anything wants, once and in order."""
-    numbers = sorted({*grids.wanted(footage), *overlay.wanted, *witness.wanted.tolist()})
+    numbers = sorted({*grids.wanted(footage), *overlay.wanted, *check.wanted.tolist()})
     pictures, uses = np.unique(footage.pictures[numbers], return_counts=True)
     decoded = footage.video.frames(pictures.tolist(), color=True)
     frames = (frame for frame, count in zip(decoded, uses, strict=True) for _ in range(count))
@@ -168,9 +161,52 @@ def _watch(
         for done, (number, frame) in enumerate(zip(numbers, frames, strict=True), 1):
             picture = Image.fromarray(np.ascontiguousarray(frame))
             grids.see(footage, number, picture)
-            witness.see(number, picture)
+            check.see(number, picture)
             if write and number in overlay.wanted:
                 drawn = overlay.drawn(number, picture)
                 for _ in range(overlay.repeats[number]):
                     write(drawn)
-            advance(done / len(numbers))
+            progress("Reading videos", 1000 * done // len(numbers), 1000)
+
+
+def _write_index(
+    segmentation: Segmentation, footage: Sequence[Footage], notes: Sequence[str], folder: Path
+) -> None:
+    """Writes the figures, and a page of them and of the movies that are already in `folder`."""
+    _write_figures(segmentation, folder / _FIGURES)
+    usage = segmentation.usage()
+    colours = syllable_colours(segmentation)
+    preparation = segmentation.segmenter.preparation
+    syllables = [
+        {
+            "number": number,
+            "name": segmentation.names[number],
+            "colour": to_hex(colours[number]),
+            "usage": usage[number],
+            "bouts": len(durations),
+            "duration": durations.median(),
+            "has_grid": (folder / _GRIDS / f"{number}.mp4").exists(),
+        }
+        for number, durations in segmentation.bouts().groupby("syllable")["duration"]
+    ]
+    write_html(
+        "movies.html",
+        folder / _INDEX,
+        notes,
+        syllables=syllables,
+        overlays=[each for each in footage if (folder / _OVERLAYS / f"{each.recordings[0]}.mp4").exists()],
+        has_grids=any(each["has_grid"] for each in syllables),
+        in_space=len(preparation.axes) == 3,
+        front=preparation.keypoints[preparation.body.shape[:, 0].argmax()],
+        common=COMMON,
+        field=FIELD,
+    )
+
+
+def _write_figures(segmentation: Segmentation, folder: Path) -> None:
+    folder.mkdir()
+    with house_style():
+        for name, draw in {"dendrogram": dendrogram, "transitions": transition_graph}.items():
+            figure = draw(segmentation)
+            save_figure(figure, folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
+            save_figure(figure, folder / f"{name}.png", dpi=200)
