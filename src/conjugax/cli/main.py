@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from conjugax.cli import compilation_cache
+from conjugax.cli.compilation_cache import kept_on_disk, mend
 from conjugax.cli.process import interruptible
 from conjugax.cli.terminal import tell
 from conjugax.errors import ConjugaxError, ConjugaxWarning
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is not None:
         _run(arguments)
         return
-    with interruptible(), compilation_cache.kept_on_disk():
+    with interruptible(), kept_on_disk():
         _configure_process()
         _run(None)
 
@@ -67,7 +67,7 @@ def _show_warnings_as_notes() -> None:
 
     def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
         ours = issubclass(category, ConjugaxWarning)
-        note = str(message) if ours else compilation_cache.mend(str(message))
+        note = str(message) if ours else mend(str(message))
         if note is None:
             show_other(message, category, *where)
         elif note not in shown:
