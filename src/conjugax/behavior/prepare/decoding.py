@@ -1,0 +1,30 @@
+"""The most probable hidden states of a tracker, from NumPy potentials of any length."""
+
+import jax
+import numpy as np
+
+from conjugax.chains import DiscreteChain
+
+_SHORTEST = 2**14
+
+
+def most_probable(initial: np.ndarray, transition: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """`DiscreteChain.mode`, padded to a power of two so that recordings share a compiled program."""
+    frames = len(evidence)
+    padded = np.zeros((max(_SHORTEST, 1 << frames.bit_length()), evidence.shape[1]), np.float32)
+    padded[:frames] = evidence
+    path = _mode(initial.astype(np.float32), transition.astype(np.float32), padded, np.int32(frames))
+    return np.asarray(path)[:frames]
+
+
+def bouts_of(log_odds: np.ndarray, cost: float) -> np.ndarray:
+    """Where a two-state chain is on, given each frame's `log_odds` (T,) for that and the `cost` of a switch."""
+    if not (log_odds > 0).any():
+        return np.zeros(len(log_odds), bool)
+    evidence = np.stack([np.zeros_like(log_odds), log_odds], 1)
+    return most_probable(np.array([0, -cost]), cost * (np.eye(2) - 1), evidence) == 1
+
+
+@jax.jit
+def _mode(initial: jax.Array, transition: jax.Array, evidence: jax.Array, length: jax.Array) -> jax.Array:
+    return DiscreteChain(initial, transition, evidence, length).mode()
