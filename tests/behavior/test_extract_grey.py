@@ -106,6 +106,28 @@ def test_empty_frames_and_a_hand_are_missing(tmp_path, skin):
         np.testing.assert_array_equal(np.isfinite(values), present)
 
 
+@pytest.mark.parametrize("roof", [200, 120, None], ids=["like the floor", "grey", "off the picture"])
+def test_a_partly_hidden_animal_is_missing(tmp_path, roof):
+    covers = np.array(list(map(animal, *lap(np.full(180, 1.0)))))
+    frames = film(covers)
+    if roof is None:
+        frames = frames[:, :, :84]
+    else:
+        frames[:, :, 84:] = roof
+    with pytest.warns(ConjugaxWarning, match="frames are missing"):
+        crops = extract(tmp_path, frames)
+    shown = np.sum(covers[:, :, :84] > 0.7, (1, 2)) / np.sum(covers > 0.7, (1, 2))
+    assert not crops.present[shown < 0.75].any()
+    assert crops.present[shown > 0.95].all()
+
+
+def test_an_animal_that_rears_is_small_but_not_hidden(tmp_path):
+    place = RUNNING[0][39]
+    rearing = np.clip(6.2 - np.abs(PLACES - place), 0, 1)
+    assert rearing.sum() < 0.6 * np.sum(COVERS[0] > 0.7)
+    assert extract(tmp_path, film([*COVERS[:40], *[rearing] * 15, *COVERS[40:]])).present.all()
+
+
 @pytest.mark.parametrize("noise", [0, 5])
 def test_a_video_with_no_animal_is_refused(tmp_path, noise):
     frames = film(0 * COVERS[:20], noise=noise)

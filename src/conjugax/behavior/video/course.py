@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import ndimage
 
+from conjugax.behavior.video.occlusion import partly_hidden
 from conjugax.behavior.video.scene import AbstractScene, NoAnimalError, Sighting
 from conjugax.behavior.video.shapes import shrunk
 from conjugax.chains import DiscreteChain
@@ -40,12 +41,14 @@ class Course:
 
     Attributes:
         hand: Whether a hand is in view.
+        hidden: Whether only a part of the animal shows.
         turned: Whether the follower's crop faces backwards.
         level: The mean of the crop's values over the body.
     """
 
     present: np.ndarray
     hand: np.ndarray
+    hidden: np.ndarray
     turned: np.ndarray
     centroid: np.ndarray
     heading: np.ndarray
@@ -82,8 +85,10 @@ class Log:
             intrusions >= 1, iterations=max(1, round(_APPROACH * fps)), mask=intrusions > _GLIMPSE
         )
         seen = measures[:, 0].astype(int)
+        hidden = np.zeros(len(self), bool)
+        hidden[seen] = _hidden(measures, scene, fps)
         # A lone frame has no speed, and is seldom the animal.
-        present = ndimage.binary_opening(np.isin(np.arange(len(self)), seen) & ~hand, np.ones(2))
+        present = ndimage.binary_opening(np.isin(np.arange(len(self)), seen) & ~hand & ~hidden, np.ones(2))
         if not present.any():
             raise NoAnimalError("it is never in view by itself for two frames running")
         kept = present[seen]
@@ -109,12 +114,23 @@ class Log:
         return Course(
             present=present,
             hand=hand,
+            hidden=hidden,
             turned=spread(turned) == 1,
             centroid=spread((np.stack([x, y], -1) + 0.5) * scale - 0.5),
             heading=spread(np.angle(np.exp(1j * (np.where(turned, axis + np.pi, axis))))),
             level=spread(level),
             scalars={name: spread(values * scale) for name, values in sizes.items()},
         )
+
+
+def _hidden(measures: np.ndarray, scene: AbstractScene, fps: float) -> np.ndarray:
+    """`partly_hidden`, for the rows of a `Log`."""
+    frames, x, y, axis, _, length, width, area, *_ = measures.T
+    places = np.stack([x, y], 1)
+    along = np.stack([np.cos(axis), np.sin(axis)], 1)
+    reach = np.hypot(length[:, None] * along, width[:, None] * along[:, ::-1]) / 2
+    at_edge = (places - reach < 0.5) | (places + reach > np.array(scene.background.shape[::-1]) - 1.5)
+    return partly_hidden(frames, places / scene.body.length, area, at_edge.any(1), fps)
 
 
 def _moments(count: int, fps: float, times: np.ndarray | None) -> np.ndarray:

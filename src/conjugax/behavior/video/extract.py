@@ -207,6 +207,7 @@ def _describe(
         "heading": course.heading,
         "missing": ~course.present,
         "hand": course.hand,
+        "hidden": course.hidden,
         "background": scene.background * (scene.sign if isinstance(scene, GreyScene) else 1),
         "arena": scene.arena,
     }

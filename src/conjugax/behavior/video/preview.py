@@ -68,7 +68,8 @@ class Preview:
             pen = ImageDraw.Draw(page)
             now = number * page.width // len(course.present)
             pen.rectangle((now - 1, height, now + 1, page.height), "white")
-            label = "" if course.present[number] else "hand in view" if course.hand[number] else "no animal"
+            reasons = {"": course.present, "hand in view": course.hand, "partly hidden": course.hidden}
+            label = next((reason for reason, holds in reasons.items() if holds[number]), "no animal")
             pen.text((width + 4, 2), f"frame {number}  {label}", _MISSING if label else "white", font)
             if course.present[number]:
                 self._mark(pen, course, number)
