@@ -60,7 +60,7 @@ def test_a_model_that_learns_by_heart_is_caught():
     with pytest.warns(ConjugaxWarning) as caught:
         second = fit_again(memoriser, sequences, [np.arange(1000) // 500] * 3, training, None)
     assert (second.held_out, second.seen) == (0, (1, 1, 1, 1))
-    assert [str(each.message)[:12] for each in caught] == ["Another seed", "Held-out fra"]
+    assert [str(each.message)[:12] for each in caught] == ["A second fit", "Held-out fra"]
     assert fit_again(memoriser, [sequences[0][:200]], [], training, None) is None
 
 

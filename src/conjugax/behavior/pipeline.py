@@ -99,7 +99,8 @@ class Pipeline:
             summary = repr([(len(each), zlib.crc32(each.tobytes())) for each in sequences])
             oddness = 0.0
             if projection and sequences:
-                oddness = float(np.mean((np.vstack(sequences) / projection.deviations) ** 2))
+                squares = (np.vstack(sequences) / projection.deviations) ** 2
+                oddness = float(np.nansum(squares) / max(np.isfinite(squares).sum(), 1))
             return Observed(self.resources.store.keep([*sequences]), zlib.crc32(summary.encode()), oddness)
 
         found = self.resources.map(observed, list(self.tracks.values()), "Measuring")

@@ -72,8 +72,8 @@ def segment(
             `Recording` in the same inner list.
         labels: An annotation to score the syllables against, as files or by recording. The fit does not see it.
         label_shift: The seconds by which that annotation runs late.
-        check: Fit a second time, to measure agreement between seeds and held-out fit.
-        seed: The same seed and recordings give the same syllables.
+        check: Fit a second time without a fifth of the data, to see whether the syllables come out the same.
+        seed: The same seed and recordings give the same syllables. The default kind needs none.
         memory: How much of the recordings and their features to hold at once, such as "2G". The rest waits on disk.
         scratch: A folder for that, in place of the system's, and for the progress of the fit. After an interruption,
             the same call carries on from there, to the same result. Remove it once the result is saved.
@@ -96,7 +96,7 @@ def segment(
         pipeline = Pipeline(study, preparation, recipe, clock, resources)
         steps = sum(pipeline.steps)
         check_length(steps, clock, pipeline.coverage)
-        projection = recipe.learn_projection(pipeline.typical_stretches())
+        projection = recipe.learn_projection(pipeline.typical_stretches)
         if projection is not None and projection.matrix.size == 0:
             names = some_of(list(pipeline.tracks))
             raise DataError(f"{names}: the pose never changes, so there is nothing to segment.")
@@ -111,11 +111,12 @@ def segment(
         stage = "Fitting, from the checkpoint" if fitter.checkpoint.resumes else "Fitting"
         training = Training(count, clock, seed, fitter)
         search = recipe.train(sequences, training, as_stage(progress, stage))
+        found = search.fit.model.needs.num_labels or count
         segmenter = Segmenter(
             kind=kind,
             fitted=search.fit,
-            numbering=np.arange(count),
-            names=("",) * count,
+            numbering=np.arange(found),
+            names=("",) * found,
             seed=int(seed),
             reading=reading,
             preparation=preparation,
@@ -127,11 +128,11 @@ def segment(
         )
         labelled = pipeline.label(search.fit, observed)
         unordered = assemble(segmenter, pipeline, labelled, notes)
-        check_duration(unordered.bout_counts.median(), search.limit, clock, count < num_states)
+        check_duration(unordered.bout_counts.median(), search.limit, clock, found < num_states)
         if check:
             paths = [path for each in labelled.values() for path in each.paths]
-            report = as_stage(progress, "Checking with another seed")
-            second = fit_again(recipe, sequences, paths, training, report)
+            report = as_stage(progress, "Checking with a second fit")
+            second = fit_again(recipe, sequences, paths, training._replace(states=found), report)
             segmenter = dataclasses.replace(segmenter, second_fit=second)
         segmenter = dataclasses.replace(segmenter, numbering=rank_by_size(unordered.usage()))
         result = assemble(segmenter, pipeline, labelled, notes)

@@ -1,4 +1,4 @@
-"""What the models see of a track. Lengths are in body lengths and times in median bouts; no part is named."""
+"""What the kinds other than the default see of a track. Lengths are in body lengths, and times in median bouts."""
 
 from collections.abc import Iterable
 
@@ -32,7 +32,10 @@ _FEWEST_INTERVALS = 10
 
 
 def kinematics(stretch: Stretch) -> Blocks:
-    """Posture, travel and motion energy at each step of a stretch in which the animal is present."""
+    """Posture, travel and motion energy at each step of a stretch in which the animal is present.
+
+    The `svae` kind sees some of these. The default kind of a run of format 1 sees all, so none may change.
+    """
     track = stretch.track
     body = stretch.body
     clock = stretch.clock

@@ -20,39 +20,64 @@ class Reduction(NamedTuple):
 
     Attributes:
         most: The most principal components.
-        weight: The deviation of the first, beside which the others keep their proportions. None whitens them all.
         variance: The share of the block's variance beyond which no more are kept.
         least: The least share that a component must have. Below it there is mostly noise.
     """
 
     most: int
-    weight: float | None = None
     variance: float = 1.0
     least: float = 0.01
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Norms:
+    """What is usual in a study, by which the default features are measured when points are lost.
+
+    Attributes:
+        shape_mean: (M,) of the measures of the body's shape.
+        shape_loadings: (M, Q) of their probabilistic PCA.
+        shape_noise: The variance that those components leave.
+        energies: (P,) each point's mean log motion energy.
+        still: The speed below which all movement is alike.
+    """
+
+    shape_mean: np.ndarray
+    shape_loadings: np.ndarray
+    shape_noise: float
+    energies: np.ndarray
+    still: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Projection:
-    """An affine map from the blocks, side by side, to components with mean 0 and these `deviations`."""
+    """An affine map from the blocks, side by side, to components with mean 0 and these `deviations`.
+
+    Only the default kind has `norms`, and not in a run of format 1.
+    """
 
     mean: np.ndarray
     matrix: np.ndarray
     deviations: np.ndarray
+    norms: Norms | None = None
 
     def __call__(self, blocks: Blocks) -> np.ndarray:
-        """The components (S, N), clipped so that a tracking failure cannot claim a syllable of its own."""
-        white = (np.hstack(list(blocks.values())) - self.mean) @ self.matrix
+        """The components (S, N), clipped so that a tracking failure cannot claim a syllable of its own.
+
+        One is NaN, for unknown, where a feature that it draws on is.
+        """
+        centred = np.hstack(list(blocks.values())) - self.mean
+        white = np.nan_to_num(centred) @ self.matrix
+        white[np.isnan(centred) @ np.abs(self.matrix) > 0] = np.nan
         return np.clip(white, -_LIMIT, _LIMIT) * self.deviations
 
 
 def learn_projection(features: Iterable[Blocks], reductions: Mapping[str, Reduction]) -> Projection:
-    """Takes each block's principal components.
+    """Takes each block's principal components, and whitens them.
 
     All recordings are pooled: standardising each apart would erase the differences between animals.
     """
     means = []
     matrices = []
-    deviations = []
     for name, (mean, covariance) in _moments(features).items():
         keep = reductions[name]
         variances, directions = principal_axes(covariance)
@@ -62,8 +87,8 @@ def learn_projection(features: Iterable[Blocks], reductions: Mapping[str, Reduct
         own = np.sqrt(variances[:count])
         means.append(mean)
         matrices.append(with_fixed_signs(directions[:, :count]) / own)
-        deviations.append(np.ones(count) if keep.weight is None else keep.weight * own / own[:1])
-    return Projection(np.concatenate(means), linalg.block_diag(*matrices), np.concatenate(deviations))
+    matrix = linalg.block_diag(*matrices)
+    return Projection(np.concatenate(means), matrix, np.ones(matrix.shape[1]))
 
 
 def _moments(features: Iterable[Blocks]) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -93,11 +93,22 @@ class Stretch:
 
     def sample_own(self, values: np.ndarray, smoothing: float = 0) -> np.ndarray:
         """`sample`, of values at this stretch's frames alone."""
-        # Without some smoothing, the frames between steps would be ignored.
-        deviation = max(smoothing * self.clock.bout * self.track.fps, (self.stride - 1) / 2)
+        deviation = self._deviation(smoothing)
         if deviation > 0.1:
             values = ndimage.gaussian_filter1d(values, deviation, axis=0, mode="nearest")
         return interpolate(values, self.middles - 0.5, (np.arange(self.steps) + 0.5) * self.stride - 0.5)
+
+    def noise_gain(self, smoothing: float) -> float:
+        """The variance of the rate of change of a `sample` of white noise whose own variance is 1."""
+        # The filter's autocovariance at lags of 0 and two steps. Interpolating between frames smooths a little more.
+        between = ((np.arange(64) + 0.5) * self.stride - 0.5) % 1
+        variance = max(self._deviation(smoothing) ** 2 + np.mean(between * (1 - between)), 1 / (4 * np.pi))
+        difference = 2 * (1 - np.exp(-(self.stride**2) / variance)) / np.sqrt(4 * np.pi * variance)
+        return float(difference * (self.clock.rate * self.clock.bout / 2) ** 2)
+
+    def _deviation(self, smoothing: float) -> float:
+        """In frames. Without some smoothing, the frames between steps would be ignored."""
+        return max(smoothing * self.clock.bout * self.track.fps, (self.stride - 1) / 2)
 
     def at_frames(self, values: np.ndarray) -> np.ndarray:
         """From values at the frames `frame_of` to every frame of this stretch, linearly."""

@@ -1,8 +1,9 @@
 """The kinds of syllable, by name."""
 
+from conjugax.behavior.kinds.arhmm import Autoregressive
 from conjugax.behavior.kinds.base import AbstractKind
-from conjugax.behavior.kinds.hidden_markov import Autoregressive, Kinematic
 from conjugax.behavior.kinds.keypoint_slds import Keypoints
+from conjugax.behavior.kinds.kinematic import Kinematic
 from conjugax.behavior.kinds.svae import Embedded
 from conjugax.errors import ModelError
 

@@ -1,7 +1,7 @@
 """What a kind of syllable provides: a view of the track, and a model of that view."""
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -11,9 +11,13 @@ from conjugax.behavior.features.projection import Projection, Reduction, learn_p
 from conjugax.behavior.features.stretch import Clock, Stretch
 from conjugax.behavior.kinds.stickiness import Search
 from conjugax.behavior.resources import Fitter
+from conjugax.behavior.series import pieces_of
 from conjugax.fitting import Fitted
 from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import AnyArray
+
+SEARCHED_STEPS = 300_000  # About four hours. A larger study is searched on a sample of this size.
+_PIECE = 1000
 
 
 class Denoised(NamedTuple):
@@ -61,8 +65,8 @@ class AbstractKind(abc.ABC):
     denoises: ClassVar[bool] = False
     social: ClassVar[bool] = False
 
-    def learn_projection(self, stretches: Iterable[Stretch]) -> Projection | None:
-        """What `observe` must know of the study, if anything, from a sample of it. The run keeps it."""
+    def learn_projection(self, stretches: Callable[[], Iterable[Stretch]]) -> Projection | None:
+        """What `observe` must know of the study, if anything. Each call of `stretches` reads a sample of it."""
         return None
 
     @abc.abstractmethod
@@ -95,10 +99,24 @@ class AbstractProjected(AbstractKind):
     def features(self, stretch: Stretch) -> Blocks:
         """The blocks of features at each step."""
 
-    def learn_projection(self, stretches: Iterable[Stretch]) -> Projection:
-        return learn_projection(map(self.features, stretches), self.reductions)
+    def learn_projection(self, stretches: Callable[[], Iterable[Stretch]]) -> Projection:
+        return learn_projection(map(self.features, stretches()), self.reductions)
 
     def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
         # In float64, so that the rounding of one batch or another cannot tip a near tie between two paths.
         assert projection is not None
         return projection(self.features(stretch))
+
+
+def search_sample(sequences: Sequence[AnyArray]) -> list[AnyArray]:
+    """The sequences or, of a large study, random pieces of them. Their order does not matter.
+
+    The choice is always the same. Every nth piece could be the start of each recording.
+    """
+    ordered = sorted(sequences, key=lambda each: (len(each), float(np.nansum(each[:1] ** 2))))
+    if sum(map(len, ordered)) <= SEARCHED_STEPS:
+        return ordered
+    pieces = pieces_of(ordered, _PIECE)
+    order = np.random.default_rng(0).permutation(len(pieces))
+    count = 1 + np.searchsorted(np.cumsum([len(pieces[index]) for index in order]), SEARCHED_STEPS)
+    return [pieces[index] for index in sorted(order[:count])]

@@ -11,8 +11,8 @@ import numpy as np
 from conjugax.behavior.features.kinematics import Blocks, aligned_pose, kinematics
 from conjugax.behavior.features.projection import Reduction
 from conjugax.behavior.features.stretch import Stretch
+from conjugax.behavior.kinds.arhmm import Autoregressive
 from conjugax.behavior.kinds.base import AbstractProjected, Decoded, Training
-from conjugax.behavior.kinds.hidden_markov import Autoregressive
 from conjugax.behavior.kinds.stickiness import Round, Search, search_stickiness, sticky
 from conjugax.behavior.series import pieces_of, run_lengths, smooth_median
 from conjugax.fitting import Fitted

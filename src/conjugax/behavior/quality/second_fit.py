@@ -1,4 +1,4 @@
-"""Evidence for and against a fit: a second fit, from another seed, that has not seen a fifth of the data."""
+"""Evidence for and against a fit: a second fit that has not seen a fifth of the data."""
 
 import dataclasses
 import math
@@ -24,7 +24,7 @@ _MOST_LOSS = 0.5  # In the log likelihood of a step.
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SecondFit:
-    """How a fit from another seed, to four fifths of the data, compares.
+    """How a fit to four fifths of the data, and from another seed, compares.
 
     Attributes:
         counts: The steps, by [the run's state, the second fit's].
@@ -88,8 +88,8 @@ def fit_again(
     )
     if not result.is_stable:
         note(
-            f"Another seed finds quite different syllables (they agree by {result.nmi:.2f}, on a scale of 0 to 1). "
-            f"Add data or lower {called('num_states')}, and confirm any finding with a second {called('seed')}."
+            f"A second fit finds quite different syllables (they agree by {result.nmi:.2f}, on a scale of 0 to 1). "
+            f"Add data or lower {called('num_states')}, and confirm any finding with another number of syllables."
         )
     if not result.generalises:
         note(

@@ -1,0 +1,175 @@
+"""The default kind: a sticky hidden Markov model whose states divide the continuum of movement.
+
+Behaviour has few gaps at which to cut it, so a great many divisions fit it about equally well, and k-means or EM
+picks among them by chance. Here the steps are halved, again and again, across the direction in which they vary most
+(Boley 1998). That has no random start, and changes little when an animal is added or left out.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import final
+
+import jax
+import numpy as np
+
+from conjugax.behavior.features.kinematics import kinematics
+from conjugax.behavior.features.movement import learn_movement, movement
+from conjugax.behavior.features.projection import Projection
+from conjugax.behavior.features.stretch import Clock, Stretch
+from conjugax.behavior.kinds.base import AbstractKind, Decoded, Training, search_sample
+from conjugax.behavior.kinds.stickiness import Round, Search
+from conjugax.behavior.series import run_lengths, runs, smooth_median
+from conjugax.chains import DiscreteChain
+from conjugax.fitting import Fitted
+from conjugax.inference.loop import STAGE
+from conjugax.models import HMM
+from conjugax.runtime.progress import Progress
+from conjugax.runtime.storage import AnyArray
+
+# Steps of k-means after the halving. A few settle the borders; many drift to an optimum that depends on the sample.
+_REFINEMENTS = 3
+_LEAST_VARIANCE = 1e-4  # for a study in which each syllable is one repeated pose
+_FEWEST_BOUTS = 5  # A syllable must recur.
+# The penalty on a change of state is found by bisection, on a logarithmic scale between these, in nats.
+_LEAST_PENALTY = 0.01
+_MOST_PENALTY = 300.0
+_BISECTIONS = 9
+
+
+@final
+class Kinematic(AbstractKind):
+    description = "hidden Markov model of posture, travel and motion energy"
+    min_keypoints = 1
+    min_steps = 2
+    steps_per_state = 40
+    social = True
+
+    def learn_projection(self, stretches: Callable[[], Iterable[Stretch]]) -> Projection:
+        return learn_movement(stretches)
+
+    def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
+        assert projection is not None
+        if projection.norms is None:
+            return projection(kinematics(stretch))
+        return projection(movement(stretch, projection.norms))
+
+    def train(self, sequences: Sequence[AnyArray], training: Training, progress: Progress) -> Search[Fitted]:
+        progress(STAGE, 0, 2)
+        pieces = [piece[:] for piece in search_sample(sequences)]
+        steps = np.concatenate(pieces)
+        edges = np.cumsum([len(piece) for piece in pieces])[:-1]
+        whole = _best_known(steps)
+        means = divide(whole, training.states)
+        spread = np.mean(np.min(_squared_distances(whole, means), 1)) / steps.shape[1]
+        variance = max(float(spread), _LEAST_VARIANCE)
+        log_volumes = np.sum(~np.isnan(steps), 1, keepdims=True) * np.log(2 * np.pi * variance)
+        progress(STAGE, 1, 2)
+
+        while True:
+            evidence = -(_squared_distances(steps, means) / variance + log_volumes) / 2
+            search = _search_penalty(evidence, edges, training.clock)
+            bouts = np.bincount(search.fit[runs(search.fit)[0]], minlength=len(means))
+            rare = [state for state in np.argsort(bouts, kind="stable")[:-2] if bouts[state] < _FEWEST_BOUTS]
+            if not rare:
+                break
+            # Each that goes leaves its steps to its neighbours, so only the rarer half goes at once.
+            means = np.delete(means, rare[: math.ceil(len(rare) / 2)], 0)
+        progress(STAGE, 2, 2)
+
+        count = len(means)
+        params = {
+            "initial": np.full(count, 1 / count),
+            "transition": _transition(count, search.rounds[search.chosen].stickiness),
+            "means": means,
+            "variances": np.full(means.shape, variance),
+        }
+        fitted = Fitted.from_params(HMM(count, emission="diagonal"), params)
+        return Search(search.rounds, search.chosen, fitted, search.limit)
+
+    def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
+        return list(map(Decoded, fitted.states(list(sequences)), sequences))
+
+
+def divide(points: np.ndarray, count: int) -> np.ndarray:
+    """The centres of up to `count` groups of points (N, D), by principal direction divisive partitioning."""
+    groups = [points]
+    cuts = [_best_cut(points)]
+    while len(groups) < count:
+        widest = int(np.argmax([spread for spread, _ in cuts]))
+        spread, side = cuts[widest]
+        if spread == 0:
+            break
+        halves = [groups[widest][side], groups[widest][~side]]
+        groups[widest : widest + 1] = halves
+        cuts[widest : widest + 1] = map(_best_cut, halves)
+
+    centres = np.stack([group.mean(0) for group in groups])
+    for _ in range(_REFINEMENTS):
+        nearest = np.argmin(_squared_distances(points, centres), 1)
+        centres = np.stack([points[nearest == state].mean(0) for state in np.unique(nearest)])
+    return centres
+
+
+def _best_cut(points: np.ndarray) -> tuple[float, np.ndarray]:
+    """The sum of squares along the points' principal axis, and on which side of their mean each one lies."""
+    centred = points - points.mean(0)
+    spreads, axes = np.linalg.eigh(centred.T @ centred)
+    side = centred @ axes[:, -1] > 0
+    return (float(spreads[-1]) if 0 < side.sum() < len(side) else 0.0), side
+
+
+def _best_known(steps: np.ndarray) -> np.ndarray:
+    """The better-known half of the steps at least, with the features' mean of 0 in any cell that is unknown.
+
+    Steps that lack a feature would otherwise gather in a syllable of their own.
+    """
+    unknown = np.isnan(steps).sum(1)
+    return np.nan_to_num(steps[unknown <= np.median(unknown)])
+
+
+def _squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Of each point (N, D) from each centre (K, D), over the cells that are known."""
+    known = ~np.isnan(points)
+    points = np.nan_to_num(points)
+    return np.sum(points**2, 1, keepdims=True) - 2 * points @ centres.T + known @ (centres**2).T
+
+
+def _search_penalty(evidence: np.ndarray, edges: np.ndarray, clock: Clock) -> Search[np.ndarray]:
+    """The likeliest path whose median bout is nearest to the target.
+
+    Args:
+        evidence: The log likelihood of each step in each state, (S, K).
+        edges: The steps at which a new piece of a recording starts.
+        clock: Holds the target.
+    """
+    count = evidence.shape[1]
+    rounds = []
+    paths = []
+    low, high = math.log(_LEAST_PENALTY), math.log(_MOST_PENALTY)
+    with jax.enable_x64(True):
+        potentials = jax.device_put(evidence)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            stickiness = math.expm1(math.exp(middle))
+            chain = DiscreteChain(
+                np.full(count, -np.log(count)), np.log(_transition(count, stickiness)), potentials
+            )
+            path = np.asarray(chain.mode())
+            median = smooth_median(run_lengths(np.split(path, edges))) / clock.rate
+            rounds.append(Round(stickiness, median, float(chain.log_normalizer()) / len(path)))
+            paths.append(path)
+            if median < clock.bout:
+                low = middle
+            else:
+                high = middle
+    chosen = int(np.argmin([abs(math.log(each.median / clock.bout)) for each in rounds]))
+    limit = int(high == math.log(_MOST_PENALTY)) - int(low == math.log(_LEAST_PENALTY))
+    return Search(rounds, chosen, paths[chosen], limit)
+
+
+def _transition(count: int, stickiness: float) -> np.ndarray:
+    """Staying is 1 + `stickiness` times as likely as any one change.
+
+    All changes are alike, so the order of syllables that a study finds is the animals', and not the model's.
+    """
+    return (1 + stickiness * np.eye(count)) / (count + stickiness)
