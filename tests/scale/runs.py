@@ -4,7 +4,7 @@ import contextlib
 import json
 import resource
 
-SEGMENT = "segment {inputs} -o {output} --fps 30 --states 8"
+SEGMENT = "segment {inputs} -o {output} --fps 30 --states 8 --kind arhmm"  # a kind that keeps a checkpoint
 
 
 def contents(folder):

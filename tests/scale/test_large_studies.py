@@ -11,7 +11,8 @@ import pytest
 
 from conjugax import behavior, load, report
 from conjugax.behavior import resources
-from conjugax.behavior.kinds import hidden_markov
+from conjugax.behavior.kinds import arhmm, base
+from conjugax.behavior.quality.scores import adjusted_rand
 from conjugax.cli import terminal
 from tests.cli.running import run, succeed
 from tests.scale.runs import SEGMENT, contents, labels, no_file_beyond
@@ -33,24 +34,40 @@ def test_recordings_that_wait_on_disk_give_the_same_run(inputs, plain, applied, 
     np.testing.assert_array_equal(shelved.poses("treated_2"), held.poses("treated_2"))
 
     monkeypatch.setattr(resources, "_KEPT", 0)
-    result = behavior.segment(inputs, fps=30, num_states=8, check=False, memory="8M")
+    result = behavior.segment(inputs, fps=30, num_states=8, kind="arhmm", check=False, memory="8M")
     assert "on disk" in repr(result.syllables)
     np.testing.assert_equal(dict(result.syllables), held.syllables)
 
 
 def test_a_large_study_is_searched_on_a_sample_and_then_fitted_whole(inputs, monkeypatch):
-    monkeypatch.setattr(hidden_markov, "_SEARCHED_STEPS", 1800)
-    monkeypatch.setattr(hidden_markov, "_PIECE", 300)
+    monkeypatch.setattr(arhmm, "SEARCHED_STEPS", 1800)
+    monkeypatch.setattr(base, "SEARCHED_STEPS", 1800)
+    monkeypatch.setattr(base, "_PIECE", 300)
     with (
         mock.patch.object(resources, "prepare", wraps=resources.prepare) as prepare,
-        mock.patch.object(hidden_markov, "fit_prepared", wraps=hidden_markov.fit_prepared) as fit,
+        mock.patch.object(arhmm, "fit_prepared", wraps=arhmm.fit_prepared) as fit,
     ):
-        result = behavior.segment(inputs, fps=30, num_states=8, check=False)
+        result = behavior.segment(inputs, fps=30, num_states=8, kind="arhmm", check=False)
     *sampled, whole = (call.args[1].training.num_frames for call in fit.call_args_list)
     assert (set(sampled), whole) == ({1800}, 3600)
     assert len(sampled) >= 6 and prepare.call_count == 2, "the rounds share their prepared data"
     assert result.segmenter.fitted.model is fit.call_args.args[0]
     assert result.bout_counts.median() == pytest.approx(0.4, rel=0.15)
+
+
+def test_a_large_study_gets_the_same_default_syllables_in_any_order_and_memory(inputs, monkeypatch):
+    files = sorted(inputs.iterdir())
+    whole = behavior.segment(files, fps=30, num_states=8, check=False)
+    monkeypatch.setattr(base, "SEARCHED_STEPS", 2400)
+    monkeypatch.setattr(base, "_PIECE", 300)
+    sampled = behavior.segment(files, fps=30, num_states=8, check=False)
+    monkeypatch.setattr(resources, "_KEPT", 0)
+    again = behavior.segment(files[::-1], fps=30, num_states=8, check=False, memory="8M")
+    assert "on disk" in repr(again.syllables)
+    np.testing.assert_equal(dict(again.syllables), dict(sampled.syllables))
+    assert (
+        0.6 < adjusted_rand(*(np.concatenate(list(each.syllables.values())) for each in (whole, sampled))) < 1
+    )
 
 
 def test_a_run_that_is_killed_and_then_interrupted_carries_on_to_the_same_result(inputs, plain, tmp_path):
@@ -86,7 +103,10 @@ def test_progress_is_never_taken_from_other_data_or_settings(inputs, tmp_path):
 
         with pytest.raises(KeyboardInterrupt) as stop:
             behavior.segment(
-                inputs, **{"fps": 30, "num_states": 8} | options, scratch=tmp_path, progress=progress
+                inputs,
+                **{"fps": 30, "num_states": 8, "kind": "arhmm"} | options,
+                scratch=tmp_path,
+                progress=progress,
             )
         return "checkpoint" in str(stop.value)
 

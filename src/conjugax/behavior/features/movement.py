@@ -43,6 +43,7 @@ _BRIEF_FORM = {"lasting_posture": "posture", "lasting_energy": "energy", "lastin
 # A feature that varies less than this is not magnified, as an animal that never travels would then be
 # segmented by its tracker's noise.
 _LEAST_DEVIATION = {"travel": 0.5, "turn": 0.5, "rise": 0.5, "energy": 0.3, "pitch": 0.1}
+_NO_VARIATION = 1e-4  # Less is rounding error.
 # These count half. Motion energy repeats much of them, and at full weight they split every behaviour by direction.
 _MINOR = {"travel", "turn", "rise"}
 _SOCIAL = {"distance", "facing", "faced"}
@@ -134,6 +135,8 @@ def learn_movement(stretches: Callable[[], Iterable[Stretch]]) -> Projection:
     for stretch in stretches():
         for name, values in movement(stretch, norms).items():
             moments[name].add(values)
+    if all(own.deviation.max() < _NO_VARIATION for own in moments.values()):
+        return Projection(np.zeros(0), np.zeros((0, 0)), np.zeros(0), norms)
 
     deviations = []
     weights = []
