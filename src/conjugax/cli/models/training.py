@@ -105,7 +105,10 @@ def fit_files(
         lines = []
         with data.naming_files(), progress(quiet or not process.is_first) as advance:
             if len(models) > 1:
-                own = {"checkpoint": kept.beside(_FOLDS), "progress": functools.partial(advance, "Comparing")}
+                own: dict[str, Any] = {
+                    "checkpoint": kept.beside(_FOLDS),
+                    "progress": functools.partial(advance, "Comparing"),
+                }
                 comparison = cross_validate(list(models.values()), **arguments | own, folds=folds or 4)
                 name, model = next(pair for pair in models.items() if pair[1] is comparison.best)
                 lines = _describe_comparison(list(models), comparison)
