@@ -6,7 +6,7 @@ They share a file because each leads to the other: a segmentation holds its segm
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from conjugax.behavior.pipeline import Labelled, Pipeline
 from conjugax.behavior.prepare.preparation import Preparation
 from conjugax.behavior.prepare.study import Inputs, Reading, open_study, split_names
 from conjugax.behavior.prepare.track import Coverage, Track
+from conjugax.behavior.quality.artefacts import Quality, fault, tracking_quality
 from conjugax.behavior.quality.checks import check_order, check_rates, check_syllables
 from conjugax.behavior.quality.labels import LabelInputs, Labels, labels_of, read_labels
 from conjugax.behavior.quality.scores import LabelScores, score_labels
@@ -32,11 +33,12 @@ from conjugax.fitting import Fitted, load
 from conjugax.io import Timeline
 from conjugax.io.video.crops import Crops
 from conjugax.runtime.memory import Memory
-from conjugax.runtime.messages import keeping, some_of
+from conjugax.runtime.messages import keeping, note, some_of
 from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.storage import loaded, mapped
 
 _SECTION = "preparation"
+BY_USER = "excluded by you"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +59,7 @@ class Segmenter:
         chosen: The position in `rounds` of the one that gave `fitted`.
         timescale: The median time between changes of pose, in seconds, measured with no model.
         second_fit: How a fit from another seed compares, if one was made.
+        exclusions: Why each syllable is left out of statistics, or "". It is empty if none is.
     """
 
     kind: str
@@ -72,6 +75,7 @@ class Segmenter:
     chosen: int
     timescale: float | None
     second_fit: SecondFit | None = None
+    exclusions: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Segmenter of {len(self.names)} {self.kind} syllables>"
@@ -135,16 +139,42 @@ class Segmenter:
 
     def named(self, names: Mapping[int, str]) -> "Segmenter":
         """A copy in which syllables have these names. See `Segmentation.named`."""
-        count = len(self.numbering)
-        if unknown := [str(number) for number in names if number not in range(count)]:
-            raise DataError(f"There is no syllable {some_of(unknown)}: the run's are 0 to {count - 1}.")
+        self._require(names)
         given = (names.get(number, name) for number, name in enumerate(self.names))
         return dataclasses.replace(self, names=tuple(" ".join(str(name or "").split()) for name in given))
 
+    def excluding(self, exclude: Collection[int] = (), include: Collection[int] = ()) -> "Segmenter":
+        """A copy in which other syllables are left out of statistics. See `Segmentation.excluding`."""
+        self._require([*exclude, *include])
+        merged = self.merge(np.arange(len(self.names)))
+        to_exclude = np.isin(merged, merged[list(exclude)])
+        to_include = np.isin(merged, merged[list(include)])
+        if (both := to_exclude & to_include).any():
+            raise DataError(f"Syllable {both.argmax()} cannot be both excluded and included. Choose one.")
+        reasons = np.array(self._reasons, object)
+        reasons[to_exclude & (reasons == "")] = BY_USER
+        reasons[to_include] = ""
+        if reasons.all():
+            raise DataError("That would exclude every syllable. Leave at least one.")
+        return dataclasses.replace(self, exclusions=tuple(reasons) if reasons.any() else ())
+
     def merge(self, syllables: np.ndarray) -> np.ndarray:
-        """Replaces each of the numbers in `syllables` by the first one that has its name."""
-        firsts = [self.names.index(name) if name else number for number, name in enumerate(self.names)]
+        """Replaces each of the numbers in `syllables` by the first one that has its name.
+
+        A syllable that is left out of statistics is never merged with one that counts.
+        """
+        keys = [(name, bool(reason)) for name, reason in zip(self.names, self._reasons, strict=True)]
+        firsts = [keys.index(key) if key[0] else number for number, key in enumerate(keys)]
         return np.array([*firsts, NO_ANIMAL])[syllables]
+
+    @property
+    def _reasons(self) -> tuple[str, ...]:
+        return self.exclusions or ("",) * len(self.names)
+
+    def _require(self, syllables: Iterable[int]) -> None:
+        count = len(self.numbering)
+        if unknown := [str(number) for number in syllables if number not in range(count)]:
+            raise DataError(f"There is no syllable {some_of(unknown)}: the run's are 0 to {count - 1}.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -166,6 +196,7 @@ class Segmentation:
         labels: The user's own annotation, which runs `label_shift` seconds late.
         hashes: The SHA-256 of each of the `sources`, as it was when it was read, if that is known.
         applied: Whether they were labelled by a model that had been fitted before, perhaps to others.
+        arenas: A key that each shares with the other animals that were recorded with it.
     """
 
     segmenter: Segmenter
@@ -181,6 +212,7 @@ class Segmentation:
     label_shift: float = 0
     hashes: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
     applied: bool = False
+    arenas: Mapping[str, int | str] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         used = np.count_nonzero(self.usage())
@@ -190,6 +222,18 @@ class Segmentation:
     def names(self) -> tuple[str, ...]:
         """The name of each syllable, or "" where it has none."""
         return self.segmenter.names
+
+    @property
+    def excluded(self) -> dict[int, str]:
+        """The syllables that comparisons and exports leave out, and why: artefacts, and those of `excluding`."""
+        merged = self.segmenter.merge(np.arange(len(self.names)))
+        reasons = enumerate(self.segmenter.exclusions)
+        return {number: reason for number, reason in reasons if reason and merged[number] == number}
+
+    @functools.cached_property
+    def quality(self) -> dict[int, Quality]:
+        """How well each syllable that occurs was tracked."""
+        return tracking_quality(self.tracks, self.syllables, self.bout_counts, self.segmenter.preparation)
 
     @property
     def keypoints(self) -> tuple[str, ...]:
@@ -220,6 +264,12 @@ class Segmentation:
                 **{key: values.astype(np.float32) for key, values in (measures | track.scalars).items()},
             }
         )
+        if self.excluded:
+            marks = np.full(len(self.names) + 1, "", object)
+            marks[list(self.excluded)] = [
+                "user" if why == BY_USER else "artefact" for why in self.excluded.values()
+            ]
+            table["excluded"] = marks[syllables]
         if timeline.counts_dropped and timeline.dropped is not None:
             table["row"] = pd.arrays.IntegerArray(timeline.latest, timeline.dropped)
         return table.iloc[timeline.numbered].reset_index(drop=True).reset_index(names="frame")
@@ -287,7 +337,18 @@ class Segmentation:
         Args:
             names: A name for each of some syllables' numbers. The name "" undoes a merge.
         """
-        segmenter = self.segmenter.named(names)
+        return self._with(self.segmenter.named(names))
+
+    def excluding(self, exclude: Collection[int] = (), include: Collection[int] = ()) -> "Segmentation":
+        """A copy in which other syllables are left out of comparisons and exports. Their frames keep their numbers.
+
+        Args:
+            exclude: The numbers of syllables to leave out, each with any that are merged with it.
+            include: Those to count again, whether you excluded them or they were taken for artefacts.
+        """
+        return self._with(self.segmenter.excluding(exclude, include))
+
+    def _with(self, segmenter: Segmenter) -> "Segmentation":
         return dataclasses.replace(
             self, segmenter=segmenter, syllables=mapped(segmenter.merge, self.unmerged)
         )
@@ -308,6 +369,7 @@ def assemble(
     recordings = pipeline.study.recordings
     states = store.loading({name: each.states for name, each in labelled.items()})
     unmerged = mapped(np.append(segmenter.numbering, NO_ANIMAL).take, states)
+    arenas = {key: number for number, key in enumerate(dict.fromkeys(pipeline.study.arenas.values()))}
     return Segmentation(
         segmenter,
         tracks=store.loading({name: each.track for name, each in labelled.items()}),
@@ -319,4 +381,19 @@ def assemble(
         hashes={each.name: each.sha256 for each in recordings},
         videos={each.name: each.video for each in recordings if isinstance(each, Crops) and each.video},
         notes=notes,
+        arenas={name: arenas[key] for name, key in pipeline.study.arenas.items()},
     )
+
+
+def without_artefacts(result: Segmentation) -> Segmentation:
+    """Marks the syllables of a new fit that describe the tracker, so that statistics leave them out."""
+    model = result.segmenter
+    faults = {number: fault(each, model.preparation, model.clock) for number, each in result.quality.items()}
+    if not (found := [f"{number} ({why})" for number, why in faults.items() if why]):
+        return result
+    note(
+        f"These syllables look like faults of tracking, so comparisons and exports leave them out: {some_of(found)}. "
+        "If one is real behaviour, `conjugax name` can include it."
+    )
+    exclusions = tuple(faults.get(number, "") for number in range(len(model.names)))
+    return dataclasses.replace(result, segmenter=dataclasses.replace(model, exclusions=exclusions))

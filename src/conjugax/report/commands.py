@@ -1,7 +1,7 @@
 """What the commands that write or change a run do, as Python functions."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -173,17 +173,22 @@ def compare_into(
 
 def name_syllables(
     run: str | os.PathLike[str],
-    names: Mapping[int, str] | str | os.PathLike[str],
+    names: Mapping[int, str] | str | os.PathLike[str] | None = None,
     *,
+    exclude: Collection[int] = (),
+    include: Collection[int] = (),
     progress: Progress = no_progress,
 ) -> Segmentation:
-    """Names a run's syllables, and merges those that share a name. See `Segmentation.named`.
+    """Names a run's syllables, merges those that share a name, and leaves some out of statistics.
 
-    The run's tables, model and report, and any comparison, export and movies in it, change together or not at all.
+    See `Segmentation.named` and `Segmentation.excluding`. The run's tables, model and report, and any
+    comparison, export and movies in it, change together or not at all.
 
     Args:
         run: The folder that `segment` or `apply` wrote.
         names: By syllable, or a table with the columns `syllable` and `name`.
+        exclude: The numbers of syllables for comparisons and exports to leave out.
+        include: Those to count again.
         progress: Called with a stage's name, the work done and the total.
     """
     folder = Path(run)
@@ -191,7 +196,8 @@ def name_syllables(
     read_record(folder)  # It says if this is no run, before any folder is made.
     with changing(folder) as change:
         record = read_record(folder)
-        result = read_run(folder).named(names if isinstance(names, Mapping) else read_names(Path(names)))
+        given = read_names(Path(names)) if isinstance(names, str | os.PathLike) else names or {}
+        result = read_run(folder).excluding(exclude, include).named(given)
         new = NewRun(folder, "name", RUN_ENTRIES if MODEL in files_of(record) else LABEL_ENTRIES)
         change.add(run_output(folder, new.command, new.entries))
         new.write_with(result, relative_to(folder, record | findings(result)), progress)

@@ -1,5 +1,6 @@
 """Syllables in the layouts that other tools read."""
 
+import dataclasses
 import datetime
 import importlib.util
 import os
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from conjugax.behavior import Segmentation
+from conjugax.behavior.measures.bouts import NO_ANIMAL
 from conjugax.behavior.prepare.study import split_names
 from conjugax.errors import DataError, FileError
 from conjugax.io.hdf5 import writing_hdf5
@@ -20,6 +22,7 @@ from conjugax.io.tables.write import write_table
 from conjugax.report.derived import Derived, Run, inside, opened
 from conjugax.runtime.messages import note, some_of
 from conjugax.runtime.progress import Progress, no_progress
+from conjugax.runtime.storage import mapped
 
 EXPORT = "export"
 
@@ -71,11 +74,21 @@ def _write(
 
     options = {"formats": [name for name in _FORMATS if name in [*wanted, *earlier]]}
     staging = derived.stage([each.entry for each in wanted.values()], options, _format_1_files(segmentation))
+    segmentation = _without_excluded(segmentation)
     for done, each in enumerate(wanted.values()):
         progress("Exporting", done, len(wanted))
         each.write(segmentation, staging / each.entry)
     progress("Exporting", 1, 1)
     return {name: derived.folder / each.entry for name, each in wanted.items()}
+
+
+def _without_excluded(segmentation: Segmentation) -> Segmentation:
+    """Other tools know of no mark for these syllables, so their frames get none."""
+    if not (excluded := list(segmentation.excluded)):
+        return segmentation
+    note(f"The run excludes these syllables, so they are not exported: {some_of(list(map(str, excluded)))}.")
+    kept = mapped(lambda each: np.where(np.isin(each, excluded), NO_ANIMAL, each), segmentation.syllables)
+    return dataclasses.replace(segmentation, syllables=kept)
 
 
 def _format_1_files(segmentation: Segmentation) -> Iterator[str]:
@@ -116,8 +129,8 @@ def _write_moseq(segmentation: Segmentation, folder: Path) -> None:
                 file[f"{key}/{name}"] = part.to_numpy()
     if gappy:
         note(
-            f"Some frames of {some_of(gappy)} have no animal. In the moseq export their syllable is -1, which "
-            "keypoint-MoSeq never writes: leave them out before counting."
+            f"Some frames of {some_of(gappy)} have no animal, or an excluded syllable. In the moseq export "
+            "their syllable is -1, which keypoint-MoSeq never writes: leave them out before counting."
         )
 
 

@@ -107,6 +107,7 @@ def _read(folder: Path, record: Mapping[str, Any], memory: Memory) -> Segmentati
         },
         notes=notes_of(record),
         hashes={name: hashes.get(each["input"]) for name, each in recordings.items()},
+        arenas={name: each.get("arena", each["input"] or name) for name, each in recordings.items()},
         applied=record.get("applied", record["command"] == "apply"),
         labels=Labels(tuple(record["labels"]["names"]), labelled, {}) if labelled else None,
         label_shift=record["labels"]["shift"] if labelled else 0,

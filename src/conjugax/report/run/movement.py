@@ -1,19 +1,22 @@
 """Each syllable's typical movement, and its drawing as the coordinates of SVG shapes."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.spatial import distance
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior.prepare.body import Body, rotate
-from conjugax.behavior.prepare.track import Track
+from conjugax.behavior.prepare.track import Corrections, Track
+from conjugax.behavior.quality.artefacts import MOST_BOUTS, bout_motion
 from conjugax.behavior.series import interpolate
 
 _SNAPSHOTS = 5
 # Times from a bout's onset, in median bouts: for 0.4 s at 30 frames a second, from frame -5 to frame 15.
 AROUND_ONSET = np.arange(-5, 16) / 12
-MOST_BOUTS = 2000  # Of each syllable.
+_MOST_ENCOUNTERS = 200  # Of each syllable, from which the most typical is chosen.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,22 +38,49 @@ def typical_movements(segmentation: Segmentation) -> dict[int, Movement]:
     """The movement of every syllable that occurs."""
     syllables = []
     poses = []
-    speeds = []
-    turns = []
+    motions = []
     for name, own, first, count in segmentation.bout_counts.sample(segmentation.syllables, MOST_BOUTS):
         track = segmentation.tracks[name]
-        last = first + count - 1
-        poses.append(_seen_from(track, first, np.linspace(first, last, _SNAPSHOTS, axis=1)))
-        elapsed = track.timeline.seconds(first, np.maximum(count - 1, 1))
-        speeds.append(np.linalg.norm((track.centre[last] - track.centre[first])[:, :2], axis=1) / elapsed)
-        turns.append(np.degrees(np.abs(track.heading[last] - track.heading[first])) / elapsed)
+        poses.append(_seen_from(track, first, np.linspace(first, first + count - 1, _SNAPSHOTS, axis=1)))
+        motions.append(np.column_stack(bout_motion(track, first, count)))
         syllables.append(own)
-    syllable, pose, speed, turn = map(np.concatenate, (syllables, poses, speeds, turns))
+    syllable, pose, motion = map(np.concatenate, (syllables, poses, motions))
     chosen = {int(number): syllable == number for number in np.unique(syllable)}
     return {
-        number: Movement(np.median(pose[own], 0), float(np.median(speed[own])), float(np.median(turn[own])))
+        number: Movement(np.median(pose[own], 0), *np.median(motion[own], 0).tolist())
         for number, own in chosen.items()
     }
+
+
+def typical_partners(segmentation: Segmentation) -> dict[int, np.ndarray]:
+    """In a social run, the nearest animal's poses in each syllable's most typical bout, seen as in `Movement`.
+
+    A median would put a partner that is as often on the left as on the right inside the animal.
+    """
+    if not segmentation.segmenter.preparation.social:
+        return {}
+    arenas = segmentation.arenas
+    encounters = defaultdict(list)
+    for name, own, first, count in segmentation.bout_counts.sample(segmentation.syllables, _MOST_ENCOUNTERS):
+        track = segmentation.tracks[name]
+        frames = np.linspace(first, first + count - 1, _SNAPSHOTS, axis=1).round().astype(int)
+        others = [
+            segmentation.tracks[each] for each in arenas if each != name and arenas[each] == arenas[name]
+        ]
+        if not others:
+            continue
+        points = np.stack([each.points[frames] * each.body_length / track.body_length for each in others], 1)
+        poses = _in_frame_of(track, first, points)
+        distances = np.linalg.norm(poses, axis=-1).mean((2, 3))
+        for bout in np.flatnonzero(~np.isnan(distances).all(1)):
+            encounters[int(own[bout])].append(poses[bout, np.nanargmin(distances[bout])])
+    return {number: _medoid(np.stack(each)) for number, each in encounters.items()}
+
+
+def _medoid(examples: np.ndarray) -> np.ndarray:
+    """The example that is nearest to all the others."""
+    flat = examples.reshape(len(examples), -1)
+    return examples[distance.cdist(flat, flat).sum(1).argmin()]
 
 
 def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
@@ -68,8 +98,9 @@ def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
         times = track.timeline.time_at(first)[:, None] + AROUND_ONSET * bout
         poses.append(_seen_from(track, first, track.timeline.frame_at(times)))
         if track.points.shape[-1] == 3:
-            floor = np.median(track.points[track.present, :, 2].min(1))
-            poses[-1][..., 2] += track.centre[first, 2, None, None] - floor
+            up = _axis_signs(track)[2]
+            floor = np.median((up * track.points[track.present, :, 2]).min(1))
+            poses[-1][..., 2] += up * track.centre[first, 2, None, None] - floor
         syllables.append(own)
     syllable = np.concatenate(syllables)
     pose = np.concatenate(poses)
@@ -80,8 +111,19 @@ def _seen_from(track: Track, onsets: np.ndarray, times: np.ndarray) -> np.ndarra
     """The points (N, S, P, D) at `times` (N, S) in frames, from the animal's place and heading at `onsets` (N,)."""
     present = np.flatnonzero(track.present)
     points = interpolate(track.points[present], present, times.ravel())
-    points = points.reshape(*times.shape, *track.points.shape[1:])
-    return rotate(points - track.centre[onsets, None, None], -track.heading[onsets])
+    return _in_frame_of(track, onsets, points.reshape(*times.shape, *track.points.shape[1:]))
+
+
+def _in_frame_of(track: Track, onsets: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The points (N, ..., D) from the animal's place and heading at `onsets` (N,), with the run's left and up."""
+    centre = np.expand_dims(track.centre[onsets], tuple(range(1, points.ndim - 1)))
+    return rotate(points - centre, -track.heading[onsets]) * _axis_signs(track)
+
+
+def _axis_signs(track: Track) -> np.ndarray:
+    """What turns the camera's forwards, left and up into the run's."""
+    corrections = track.corrections or Corrections()
+    return np.where([False, corrections.mirrored, corrections.inverted], -1, 1)[: track.points.shape[-1]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,30 +143,48 @@ class View:
     box: str
     snapshots: list[Snapshot]
     front: str
+    partner: list[Snapshot]
 
 
-def views(movements: Mapping[int, Movement], body: Body, common: np.ndarray) -> dict[int, list[View]]:
-    """Draws every syllable from above, and in 3-D from the side too, at a scale that fits the `common` ones."""
+def views(
+    movements: Mapping[int, Movement],
+    body: Body,
+    common: np.ndarray,
+    partners: Mapping[int, np.ndarray] | None = None,
+) -> dict[int, list[View]]:
+    """Draws every syllable from above, and in 3-D from the side too, at a scale that fits the `common` ones.
+
+    A drawing that has one of the `partners` shrinks as far as it must to hold both animals.
+    """
     bones = bones_of(body)
     front = body.shape[:, 0].argmax()
     in_space = next(iter(movements.values())).poses.shape[-1] == 3
     # In SVG, as in a video, y points down. In space, y and height point up.
     sides = {"from above": (1, -1), "from the side": (2, -1)} if in_space else {"from above": (1, 1)}
-    width = 1.15 * max(np.ptp(each.poses[..., 0]) for key, each in movements.items() if common[key]) or 1.0
+    usual = [each.poses for key, each in movements.items() if common[key]]
+    width = 1.15 * max(np.ptp(poses[..., 0]) for poses in usual) or 1.0
     drawn: dict[int, list[View]] = {syllable: [] for syllable in movements}
     for caption, (axis, sign) in sides.items():
-        flat = {
-            key: each.poses[..., [0, axis]] * [100 / width, 100 * sign / width]
-            for key, each in movements.items()
-        }
-        heights = [np.ptp(poses[..., 1]) + 12 for key, poses in flat.items() if common[key]]
-        size = np.array([100, max(30, *heights)])
-        for syllable, poses in flat.items():
-            corner = (poses.min((0, 1)) + poses.max((0, 1)) - size) / 2
-            opacities = np.r_[np.linspace(0.15, 0.4, len(poses) - 1), 1]
-            snapshots = [_snapshot(*each, bones) for each in zip(poses - corner, opacities, strict=True)]
-            head = _snapshot(poses[-1, [front]] - corner, 1, []).joints
-            drawn[syllable].append(View(caption, f"0 0 {size[0]:.0f} {size[1]:.0f}", snapshots, head))
+        height = max(
+            80 if partners else 30, *(np.ptp(poses[..., axis]) * 100 / width + 12 for poses in usual)
+        )
+        size = np.array([100, height])
+        for syllable, movement in movements.items():
+            animals = [movement.poses]
+            if partners and syllable in partners:
+                animals.append(partners[syllable])
+            flat = np.stack(animals)[..., [0, axis]] * [100 / width, 100 * sign / width]
+            if len(animals) > 1:
+                flat /= max(1, *np.ptp(flat, (0, 1, 2)) / (size - 12))
+            flat -= (flat.min((0, 1, 2)) + flat.max((0, 1, 2)) - size) / 2
+            opacities = np.r_[np.linspace(0.15, 0.4, flat.shape[1] - 1), 1]
+            own, *others = (
+                [_snapshot(*each, bones) for each in zip(poses, opacities, strict=True)] for poses in flat
+            )
+            heads = _snapshot(flat[:, -1, front], 1, []).joints
+            drawn[syllable].append(
+                View(caption, f"0 0 100 {height:.0f}", own, heads, others[0] if others else [])
+            )
     return drawn
 
 

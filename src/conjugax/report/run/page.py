@@ -8,10 +8,12 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from conjugax.behavior import Segmentation
+from conjugax.behavior.quality.artefacts import MOST_BOUTS
+from conjugax.behavior.quality.tracking import corrections, tracking_record
 from conjugax.behavior.series import thinned
 from conjugax.report.pages import spoken, write_html
 from conjugax.report.run import charts
-from conjugax.report.run.movement import MOST_BOUTS, Movement, typical_movements, views
+from conjugax.report.run.movement import Movement, typical_movements, typical_partners, views
 from conjugax.report.run.relations import dendrogram, syllable_colours, transition_graph
 from conjugax.report.run.summary import COMMON, accuracy_before_merging, checks, summary
 
@@ -39,6 +41,7 @@ def write_page(
             "scores": segmentation.scores,
             "before_merging": accuracy_before_merging(segmentation),
             "titles": [f"{number} {name}".strip() for number, name in enumerate(segmentation.names)],
+            "social": preparation.social,
             "video": preparation.appearance is not None,
             "count": len(segmentation.names),
             "front": preparation.keypoints[preparation.body.shape[:, 0].argmax()],
@@ -62,7 +65,10 @@ def _syllables(
 ) -> list[dict[str, Any]]:
     usage = segmentation.usage()
     bout_counts = segmentation.bout_counts
-    drawings = views(movements, segmentation.segmenter.preparation.body, usage >= COMMON)
+    common = usage >= COMMON
+    drawings = views(
+        movements, segmentation.segmenter.preparation.body, common, typical_partners(segmentation)
+    )
     portraits = _portraits(segmentation)
     return [
         {
@@ -72,6 +78,8 @@ def _syllables(
             "bouts": bout_counts.bouts[number],
             "duration": bout_counts.median(number),
             "movement": movement,
+            "quality": segmentation.quality[number],
+            "excluded": segmentation.excluded.get(number),
             "views": drawings[number],
             "portrait": portraits.get(number),
         }
@@ -104,6 +112,7 @@ def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[st
     rows = []
     for name, track in segmentation.coverage.items():
         seen = track.present > 0
+        record = tracking_record(track, segmentation.keypoints)
         timeline = segmentation.timeline(name)
         moments = timeline.start + timeline.duration * (np.arange(timeline.length) + 0.5) / timeline.length
         syllables = segmentation.syllables[name].take(timeline.frame_at(moments).astype(int), mode="clip")
@@ -119,6 +128,8 @@ def _recordings(segmentation: Segmentation, colours: np.ndarray) -> list[dict[st
                 "missing": track.missing.mean() / track.present if seen else None,
                 "outlying": track.outlying.mean() / track.present if seen else None,
                 "body_length": track.body_length if seen else None,
+                "jitter": record.get("jitter"),
+                "corrections": list(corrections(record).values()),
             }
         )
     return rows

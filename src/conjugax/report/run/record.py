@@ -15,6 +15,7 @@ from conjugax.behavior import Segmentation
 from conjugax.behavior.cohort import cohort_files
 from conjugax.behavior.prepare.cleaning import ON_REQUEST
 from conjugax.behavior.quality.checks import flicker
+from conjugax.behavior.quality.tracking import tracking_record
 from conjugax.chains import native
 from conjugax.errors import ConjugaxWarning, FileError, ShuffledFramesWarning
 from conjugax.io.files import found_from, seen_from, without_folders
@@ -122,6 +123,8 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
                 "start_time": tracks[name].timeline.start,
                 "duration": tracks[name].timeline.duration,
                 "body_length": length if math.isfinite(length := tracks[name].body_length) else None,
+                "arena": segmentation.arenas.get(name, name),
+                "tracking": tracking_record(tracks[name], preparation.keypoints),
             }
             for name in segmentation.sources
         },
@@ -161,6 +164,7 @@ def findings(segmentation: Segmentation) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "median_duration": segmentation.bout_counts.median(),
         "names": {str(number): name for number, name in enumerate(segmentation.names) if name},
+        "excluded": {str(number): reason for number, reason in segmentation.excluded.items()},
         "notes": segmentation.notes,
         "note_types": [getattr(each, "category", ConjugaxWarning).__name__ for each in segmentation.notes],
         "trust": {

@@ -1,7 +1,8 @@
 """What a run decided and found, and whether to trust it, in words for the terminal and the report."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from conjugax.behavior import Segmentation
 from conjugax.behavior.kinds import kind_named
 from conjugax.behavior.prepare.preparation import Preparation
 from conjugax.behavior.quality.checks import ENOUGH_BOUTS, MOST_FLICKER, flicker, private_syllables
+from conjugax.behavior.quality.tracking import corrections, tracking_record
 from conjugax.errors import ShuffledFramesWarning
 from conjugax.report.pages import spoken
 from conjugax.runtime.messages import called, of_type, some_of
@@ -46,11 +48,13 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         "Body length": length,
         "Tracking": f"filled in {missing:.1%} of points as missing and {outlying:.1%} as outliers; "
         f"{absent:.1%} of frames have no animal",
+        "Corrected": _corrected(segmentation),
         "Model": f"{model.kind}: a {kind_named(model.kind).description}{partner}; seed {model.seed}",
         "Duration": f"the median bout is {bout_counts.median():.2f} s, for a target of {model.clock.bout:g} s",
         "Syllables": f"{np.count_nonzero(usage)} of a possible {len(usage)} are in use, and "
         f"{np.count_nonzero(usage >= COMMON)} each hold {COMMON:.1%} of the time or more",
-        "Names": _names(segmentation.names),
+        "Names": _names(segmentation),
+        "Excluded": _excluded(segmentation),
         "Trust": _verdict(segmentation),
         "Labels": _scores(segmentation),
     }
@@ -63,10 +67,29 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
     return {heading: text for heading, text in lines.items() if text}
 
 
-def _names(names: Sequence[str]) -> str:
+def _names(segmentation: Segmentation) -> str:
+    names = segmentation.names
+    merged = segmentation.segmenter.merge(np.arange(len(names)))
+    firsts = [first for first in np.unique(merged) if names[first]]
     return ", ".join(
-        f"{'+'.join(str(number) for number, own in enumerate(names) if own == name)} {name}"
-        for name in dict.fromkeys(filter(None, names))
+        f"{'+'.join(map(str, np.flatnonzero(merged == first)))} {names[first]}" for first in firsts
+    )
+
+
+def _excluded(segmentation: Segmentation) -> str:
+    if not (excluded := segmentation.excluded):
+        return ""
+    share = segmentation.usage()[list(excluded)].sum()
+    reasons = "; ".join(f"{number} ({reason})" for number, reason in excluded.items())
+    return f"comparisons and exports leave out {share:.1%} of the time: {reasons}"
+
+
+def _corrected(segmentation: Segmentation) -> str:
+    """In how many recordings each sort of correction was made."""
+    records = [tracking_record(each, segmentation.keypoints) for each in segmentation.coverage.values()]
+    counts = Counter(title for each in records for title in corrections(each))
+    return ", ".join(f"{title} in {count}" for title, count in counts.items()) + (
+        f" of {len(records)} recordings" if counts else ""
     )
 
 
