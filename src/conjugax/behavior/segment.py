@@ -24,7 +24,7 @@ from conjugax.behavior.quality.checks import (
 from conjugax.behavior.quality.labels import LabelInputs, labels_of
 from conjugax.behavior.quality.second_fit import fit_again
 from conjugax.behavior.resources import Resources, open_fitter
-from conjugax.behavior.segmentation import Segmentation, Segmenter, assemble
+from conjugax.behavior.segmentation import Segmentation, Segmenter, assemble, without_artefacts
 from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
 from conjugax.io.video.crops import Crops
@@ -135,7 +135,7 @@ def segment(
             second = fit_again(recipe, sequences, paths, training._replace(states=found), report)
             segmenter = dataclasses.replace(segmenter, second_fit=second)
         segmenter = dataclasses.replace(segmenter, numbering=rank_by_size(unordered.usage()))
-        result = assemble(segmenter, pipeline, labelled, notes)
+        result = without_artefacts(assemble(segmenter, pipeline, labelled, notes))
         check_syllables(result.bout_counts, clock)
     return dataclasses.replace(result, labels=known, label_shift=label_shift)
 
