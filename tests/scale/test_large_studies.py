@@ -39,6 +39,7 @@ def test_recordings_that_wait_on_disk_give_the_same_run(inputs, plain, applied, 
     np.testing.assert_equal(dict(result.syllables), held.syllables)
 
 
+@pytest.mark.filterwarnings("ignore:Some syllables mostly identify")  # as a sample of one minute may give
 def test_a_large_study_is_searched_on_a_sample_and_then_fitted_whole(inputs, monkeypatch):
     monkeypatch.setattr(arhmm, "SEARCHED_STEPS", 1800)
     monkeypatch.setattr(base, "SEARCHED_STEPS", 1800)

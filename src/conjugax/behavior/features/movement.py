@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 import numpy as np
+from scipy import ndimage
 
 from conjugax.behavior.features.kinematics import Blocks
 from conjugax.behavior.features.projection import Norms, Projection
@@ -156,8 +157,9 @@ def _sampled(stretch: Stretch) -> _Steps:
     track = stretch.track
     trunk = stretch.body.weights > 0
     points = stretch.sample_own(track.points[stretch.span][:, trunk], _SMOOTHING)
-    # Beside a loss, smoothing mixes the filled-in position into the measured ones.
-    known = stretch.sample_own(1.0 - track.lost(stretch.span)[:, trunk], _SMOOTHING) > 0.9
+    # Smoothing mixes a filled-in position into its neighbours, and a velocity reaches one step further.
+    known = stretch.sample_own(1.0 - track.lost(stretch.span)[:, trunk], _SMOOTHING) > 0.95
+    known = ndimage.minimum_filter1d(known, 3, axis=0)
     variance = np.zeros(len(trunk)) if track.noise is None else track.noise**2
     noise = variance[trunk] * points.shape[2] * stretch.noise_gain(_SMOOTHING)
     appearance = None if track.appearance is None else stretch.sample(track.appearance, _SMOOTHING)
