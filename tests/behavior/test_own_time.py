@@ -12,8 +12,7 @@ from conjugax.behavior.groups.measures import pool
 from conjugax.behavior.quality.labels import read_labels
 from conjugax.errors import DataError
 from conjugax.io import Recording, Timeline, read_poses
-from conjugax.io.labels.syllable_files import as_labelled
-from conjugax.io.labels.syllable_tables import Choice
+from conjugax.io.labels.read import as_syllables
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 
@@ -139,7 +138,7 @@ def test_compare_measures_time_and_not_rows():
     for name, later in {"a1": 30, "a2": 30, "b1": 10, "b2": 10}.items():
         times = np.r_[np.arange(900) / 30, 30 + np.arange(30 * later) / later]
         labels[name] = pd.DataFrame({"time": times, "state": (times >= 30).astype(int)})
-    study = pool(as_labelled(labels, Choice()), [[name] for name in labels], None)
+    study = pool(as_syllables(labels), [[name] for name in labels], None)
     np.testing.assert_allclose(study.time, 30, atol=0.1)
     np.testing.assert_allclose([row[0].durations() for row in study.rows], 30, atol=0.1)
 

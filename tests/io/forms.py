@@ -9,10 +9,8 @@ import numpy as np
 
 from conjugax import io
 from conjugax.behavior.quality.labels import read_labels as read_annotations
-from conjugax.io.labels.groups import Headings, group_source, read_groups
-from conjugax.io.labels.names import read_names
-from conjugax.io.labels.syllable_files import read_labels
-from conjugax.io.labels.syllable_tables import Choice
+from conjugax.io.labels.groups import Headings, group_source, read_groups, read_names
+from conjugax.io.labels.read import read_syllables
 
 _NUMBERS = np.random.default_rng(0).integers(-9999, 9999, (12, 4)).astype(object) / 4
 _NUMBERS[3, 2:] = None
@@ -41,7 +39,7 @@ def _annotation(path):
 
 
 def _labels(path):
-    recordings = read_labels(path, Choice()).values()
+    recordings = read_syllables(path).values()
     return [(each.labels.astype(object).tolist(), each.fps) for each in recordings]
 
 

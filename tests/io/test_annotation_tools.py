@@ -160,7 +160,7 @@ def test_the_start_of_a_long_video_is_told_from_a_wrong_frame_rate(tmp_path):
     text = as_csv(study({"Ann": [*BOUTS, ("rear", 1501, 1533)]}))
     with pytest.warns(ConjugaxWarning, match="first 10.0 s of a longer video"):
         assert read(tmp_path, text) == {"m1": WHOLE.tolist()}
-    with pytest.raises(ConjugaxError, match="Check --fps"):
+    with pytest.raises(ConjugaxError, match="Check fps"):
         read(tmp_path, text, length=760)
 
 

@@ -200,7 +200,7 @@ def test_small_or_explained_mismatches_get_a_note(tmp_path, text, length, note):
         (FORMS["one column"], 205, "200 rows of labels, but the recording m1 has 205 frames"),
         (FRAMES[["label"]].to_csv(), 205, "200 rows of labels"),
         (FORMS["frames and times"], 150, "run to frame 200"),
-        (FORMS["seconds"], 100, r"run to frame 190 \(9.5 s\).*Check --fps"),
+        (FORMS["seconds"], 100, r"run to frame 190 \(9.5 s\).*Check fps"),
         (boris().rsplit("\n", 2)[0], 200, "'rear' starts in line 14 and never stops"),
         (boris().replace("START", "STOP", 1), 200, "in line 6, 'walk' stops before it starts"),
         (caltech().replace("31\t47", "31"), 200, "line 10 .* is not `start end type`"),

@@ -107,7 +107,7 @@ def test_an_hdf5_file_with_two_videos_needs_a_name(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.update({"depth": DEPTHS, "colour": np.repeat(GREYS[..., None], 3, -1)})
         file.attrs["fps"] = 15
-    with pytest.raises(FileError, match="--variable, as one of colour, depth"):
+    with pytest.raises(FileError, match="variable, as one of colour, depth"):
         open_video(tmp_path / "a.h5")
     video = open_video(tmp_path / "a.h5", variable="colour")
     assert (video.fps, video.depth) == (15, False)

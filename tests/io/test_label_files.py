@@ -8,8 +8,7 @@ import pytest
 
 from conjugax.errors import ConjugaxWarning, FileError
 from conjugax.io.labels.groups import Headings, group_source, read_groups
-from conjugax.io.labels.syllable_files import read_labels
-from conjugax.io.labels.syllable_tables import Choice
+from conjugax.io.labels.read import read_syllables
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 
@@ -24,7 +23,7 @@ def saved(folder, text, name="m1.csv"):
 
 
 def labels_in(path, *choice):
-    found = read_labels(path, Choice(*choice))
+    found = read_syllables(path, *choice)
     return {name: " ".join(each.labels.add_categories("-").fillna("-")) for name, each in found.items()}
 
 
@@ -43,6 +42,7 @@ def groups_in(path, **headings):
         ("3.000e+00\n3.000e+00\n5.000e+00\n", "3 3 5"),
         (",0\n0,7\n1,7\n2,4\n", "7 7 4"),
         (",motif\n0,7\n1,7\n2,4\n", "7 7 4"),
+        ("walk\n\nrear\nrear\n\n\n", "walk - rear rear"),
         ("walk\nwalk\nNA\nNone\n", "walk walk - None"),
         ("Mouse 1\nbehaviour\nwalk\nrear\nwalk\n", "walk rear walk"),
         ("Time (s),what\n0,walk\n0.05,walk\n0.1,na\n", "walk walk -"),
@@ -57,7 +57,7 @@ def test_each_layout_gives_its_labels(tmp_path, text, expected):
 def test_positions_names_and_times_come_with_the_labels(tmp_path):
     header = "frame,syllable,time,name,centroid x,centroid y,heading,latent_state 0\n"
     path = saved(tmp_path, header + "0,4,0,'=rear,1,2,0.5,9\n2,5,0.08,,3,4,0.25,9\n4,4,0.16,'=rear,5,6,0,9\n")
-    found = read_labels(path, Choice())["m1"]
+    found = read_syllables(path)["m1"]
     assert (found.names, found.stride, found.fps) == ({"4": "=rear"}, 2, pytest.approx(25))
     assert {key: each.tolist() for key, each in found.signals.items()} == {
         "heading": [0.5, 0.25, 0],
@@ -67,7 +67,7 @@ def test_positions_names_and_times_come_with_the_labels(tmp_path):
 
 def test_a_heading_in_degrees_is_not_taken_for_radians(tmp_path):
     with pytest.warns(ConjugaxWarning, match="not in radians"):
-        assert not read_labels(saved(tmp_path, "syllable,heading\n1,179\n1,-178\n"), Choice())["m1"].signals
+        assert not read_syllables(saved(tmp_path, "syllable,heading\n1,179\n1,-178\n"))["m1"].signals
 
 
 def test_a_long_table_is_split_by_recording_and_a_column_can_be_chosen(tmp_path):
@@ -95,7 +95,7 @@ def test_a_results_file_gives_each_recording(tmp_path):
     with h5py.File(tmp_path / "results.h5", "w") as file:
         file["x/syllable"], file["x/centroid"], file["day/y/syllable"] = [1, 2], [[0, 1], [2, 3]], [3, 3]
     assert labels_in(tmp_path / "results.h5") == {"day/y": "3 3", "x": "1 2"}
-    assert read_labels(tmp_path / "results.h5", Choice())["x"].signals["centroid"].tolist() == [
+    assert read_syllables(tmp_path / "results.h5")["x"].signals["centroid"].tolist() == [
         [0, 1],
         [2, 3],
     ]
@@ -106,7 +106,7 @@ def test_a_results_file_gives_each_recording(tmp_path):
     [
         ("label,start,stop\n1,0,10\n2,10,14\n", "lists bouts"),
         ("syllable,frame,frames,duration\n1,0,10,0.3\n2,10,4,0.1\n", "lists bouts"),
-        ("a,b\n1,5\n1,2\n0,4\n", r"which of its columns \(a, b\).*--label-column"),
+        ("a,b\n1,5\n1,2\n0,4\n", r"which of its columns \(a, b\).*label_column"),
         ("speed\n1.5\n2.5\n", "measurements, not labels"),
         ("frame,syllable\n0,1\n1,1\n1,2\n", "line 4 is missing, not whole, or repeated"),
         ("recording,syllable\nx,1\nx,1\n,1\ny,2\n", "line 4 has no value in the column 'recording'"),
@@ -151,7 +151,7 @@ def test_a_workbook_may_have_a_title_merged_cells_numbers_and_other_sheets(tmp_p
 def test_columns_can_be_named_and_combined_and_a_likely_animal_column_is_pointed_out(tmp_path):
     path = saved(tmp_path, "trial,line,sex,mouse\nt1,WT,F,1\nt2,KO,M,1\n")
     rows, notes = groups_in(path, recording="trial", group=["line", "sex"])
-    assert rows == [["t1", "WT F"], ["t2", "KO M"]] and "--animal-column 'mouse'" in notes
+    assert rows == [["t1", "WT F"], ["t2", "KO M"]] and "animal_column 'mouse'" in notes
     assert groups_in(path, recording="trial", group=["line"], animal="mouse") == (
         [["t1", "WT", "1"], ["t2", "KO", "1"]],
         "",
@@ -161,8 +161,8 @@ def test_columns_can_be_named_and_combined_and_a_likely_animal_column_is_pointed
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("m1,a\nm2,b\n", "no column 'recording'.*--recording-column"),
-        ("recording,genotype,drug\nm1,a,x\nm2,b,y\n", "no column 'group'.*genotype, drug.*--group-column"),
+        ("m1,a\nm2,b\n", "no column 'recording'.*recording_column"),
+        ("recording,genotype,drug\nm1,a,x\nm2,b,y\n", "no column 'group'.*genotype, drug.*group_column"),
         ("recording,group\nm1,a\nm2,\n", "line 3 has no value in the column 'group'"),
         ("recording,group,animal\nm1,a,NA\nm2,b,NA\n", "line 2 has no value in the column 'animal'"),
         (
@@ -180,7 +180,7 @@ def test_an_ambiguous_table_of_groups_is_refused(tmp_path, text, message):
 
 def test_a_name_that_was_retyped_does_not_split_the_recording(tmp_path):
     text = "frame,syllable,name\n0,0,walk\n1,0,walk\n2,1,rear\n3,0,Walk.\n4,1,rear\n"
-    found = read_labels(saved(tmp_path, text), Choice())
+    found = read_syllables(saved(tmp_path, text))
     assert {name: each.names for name, each in found.items()} == {"m1": {"0": "walk", "1": "rear"}}
 
 

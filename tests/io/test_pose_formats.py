@@ -76,6 +76,33 @@ def test_sleap_analysis_in_either_axis_order(tmp_path, preset):
     assert_allclose([r.confidence for r in recordings], SCORES, rtol=1e-6)
 
 
+@pytest.mark.parametrize("suffix", ["analysis.h5", "csv"])
+def test_a_false_detection_in_the_first_slot_does_not_displace_the_animal(tmp_path, suffix):
+    animal = 20 * RNG.random((5, 2)) + np.arange(1, 301)[:, None, None]
+    slots = np.full((300, 2, 5, 3), np.nan)
+    slots[:, 0] = np.dstack([animal, np.full((300, 5), 0.7)])
+    taken = [0, 1, 100, 101, 102, 299]
+    slots[taken, 1] = slots[taken, 0]
+    slots[taken, 0] = [600, 20, 0.9]  # a reflection, which scores higher
+    slots[200, 1] = [600, 20, 0.9]
+    if suffix == "csv":  # as SuperAnimal writes it
+        columns = pd.MultiIndex.from_product(
+            [["net"], ["animal0", "animal1"], NODES, ["x", "y", "likelihood"]],
+            names=["scorer", "individuals", "bodyparts", "coords"],
+        )
+        pd.DataFrame(slots.reshape(300, -1), columns=columns).fillna(-1).to_csv(tmp_path / "a.csv")
+    else:
+        with h5py.File(tmp_path / "a.analysis.h5", "w") as file:
+            file["tracks"] = slots[..., :2].transpose(1, 3, 2, 0)
+            file["point_scores"] = slots[..., 2].transpose(1, 2, 0)
+            file["node_names"] = [name.encode() for name in NODES]
+    with pytest.warns(ConjugaxWarning) as notes:
+        [recording] = io.read_poses(tmp_path)
+    assert "a false detection took" in str(notes[-1].message)
+    assert_allclose(recording.positions, animal)
+    assert_allclose(recording.confidence, 0.7)
+
+
 def save_hdf5(path, datasets):
     with h5py.File(path, "w") as file:
         for name, values in datasets.items():

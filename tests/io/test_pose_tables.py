@@ -153,7 +153,7 @@ def test_other_columns_and_unused_names_are_reported(tmp_path):
     with pytest.warns(ConjugaxWarning) as notes:
         read(tmp_path, "a_x,a_y,speed\n1,2,9\n3,4,7\n", keypoints="nose")
     assert "(speed)" in str(notes[0].message)
-    assert "--keypoints is not" in str(notes[1].message)
+    assert "keypoints is not" in str(notes[1].message)
 
 
 @pytest.mark.parametrize(
@@ -166,8 +166,11 @@ def test_other_columns_and_unused_names_are_reported(tmp_path):
         ("frame,x,y\n0,1,2\n1,1,2\n99999999999,1,2\n", "line 4 lies far beyond"),
         ("frame,x,y\n0,,\n1,,\n", "no point is tracked"),
         ("animal,x,y\na,1,2\nb,3,4\n", "Add a `frame` column"),
-        ("speed,angle\n1,2\n", "--keypoints"),
-        ("1,2,3,4,5,6\n", "3 points in 2-D or 2 in 3-D.*--keypoints"),
+        ("scorer,net,net\nbodyparts,nose,nose\ncoords,x,y\n", "a header but no rows"),
+        ("scorer,net,net\nbodyparts,nose,nose\n", "has no rows"),
+        ("scorer,net,net\n", "has no rows"),
+        ("speed,angle\n1,2\n", "keypoints"),
+        ("1,2,3,4,5,6\n", "3 points in 2-D or 2 in 3-D.*keypoints"),
         ("1,2,3,4,5\n", "do not divide"),
     ],
 )

@@ -46,7 +46,7 @@ def cells(*arrays):
 )
 def test_an_index_is_left_out_kept_and_can_be_asked_for(tmp_path, name, values):
     FRAME.set_axis(pd.Index(values, name=name or None)).to_csv(tmp_path / "a.csv")
-    with pytest.warns(ConjugaxWarning, match="as an index or a time.*--columns"):
+    with pytest.warns(ConjugaxWarning, match="as an index or a time.*columns"):
         [sequence] = io.read_sequences(tmp_path)
     assert (sequence.name, sequence.columns) == ("a", ("Heart rate", "débit"))
     assert_allclose(sequence.values, A)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from conjugax import io
 from conjugax.errors import ConjugaxWarning, FileError
 from conjugax.io.source import Source
-from conjugax.io.tables.text import read_text
+from conjugax.io.tables.sheets import read_text
 
 notes_allowed = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 

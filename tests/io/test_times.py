@@ -9,8 +9,8 @@ import pytest
 
 from conjugax.errors import FileError
 from conjugax.io import Timeline, read_poses
-from conjugax.io.labels.syllable_files import read_labels
-from conjugax.io.labels.syllable_tables import Choice
+from conjugax.io.labels.read import read_syllables
+from conjugax.io.stamps import check_rate
 from conjugax.io.timeline import count_frames
 from tests.manual import pages
 
@@ -76,6 +76,16 @@ def test_single_dropped_frames_are_found_among_jitter():
         for jitter in (np.random.default_rng(seed).uniform(-0.008, 0.008, 1550), noise(seed, 0.004, 1550)):
             np.testing.assert_array_equal(count_frames(frames / 30 + jitter), frames)
             assert Timeline.of(frames / 30 + jitter).fps == 30
+
+
+@pytest.mark.parametrize("lost", [30, 180, 250])
+def test_the_rate_is_right_where_jitter_hides_each_dropped_frame(lost):
+    for seed in range(5):
+        frames = scattered(seed, lost)
+        timeline = Timeline.of(np.sort(frames / 30 + noise(seed, 0.008, len(frames))))
+        check_rate("m.csv", timeline.fps, 30)
+        assert (timeline.fps, timeline.length) == (30, 1800)
+        assert np.mean(timeline.recorded == frames) > 0.98
 
 
 def test_a_long_gap_is_found_among_jitter():
@@ -294,7 +304,7 @@ def test_files_that_sleap_wrote(shared_data):
 def test_labels_last_until_the_next_row_unless_a_gap_is_long(tmp_path):
     frames = np.setdiff1d(BLOCK, [30, 31, 1200])
     pd.DataFrame({"time_ms": frames * 40, "state": frames // 100}).to_csv(tmp_path / "a.csv", index=False)
-    found = read_labels(tmp_path / "a.csv", Choice())["a"]
+    found = read_syllables(tmp_path / "a.csv")["a"]
     assert found.fps == 25
     assert np.flatnonzero(found.labels.isna()).tolist() == [698]
     assert found.pace[~found.labels.isna()].sum() == 1550

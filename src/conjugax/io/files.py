@@ -1,4 +1,4 @@
-"""Finding input files, and naming what is read from them."""
+"""Finding input files, naming what is read from them, and recording where they are."""
 
 import contextlib
 import glob
@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from conjugax.errors import FileError
 from conjugax.io.source import Source, listing, report_notes
-from conjugax.io.tables.text import decode
-from conjugax.io.video.encoded import VIDEO_SUFFIXES
+from conjugax.io.tables.sheets import decode
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -21,27 +20,22 @@ DATA_SUFFIXES = (
     *(".csv", ".tsv", ".csv.gz", ".tsv.gz", ".ldac", ".xlsx", ".xlsm", ".mid", ".midi"),
     *(".h5", ".hdf5", ".slp", ".nwb", ".nc", ".npy", ".npz", ".mat"),
 )
+# Cameras' own formats, which FFmpeg does not read. They count as videos, so that none is passed over in silence.
+FOREIGN_SUFFIXES = (".seq", ".fmf", ".ufmf", ".bag", ".oni", ".xef", ".svo", ".svo2")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mj2", ".mkv", ".webm", ".avi", ".divx"),
+    *(".mts", ".m2ts", ".m2t", ".ts", ".tod", ".mpg", ".mpeg", ".vob", ".wmv", ".asf", ".flv", ".ogv"),
+    *(".mxf", ".dv", ".nut", ".ivf", ".y4m", ".cine", ".gif"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".m1v", ".m2v"),
+    *FOREIGN_SUFFIXES,
+)
 # Pictures, documents, code, settings and models.
 NEVER_DATA = (
     *VIDEO_SUFFIXES,
     *(".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".svg", ".eps", ".ai", ".fig"),
     *(".pdf", ".html", ".md", ".rst", ".doc", ".docx", ".pptx", ".log", ".out", ".err"),
-    *(
-        ".py",
-        ".pyc",
-        ".ipynb",
-        ".m",
-        ".r",
-        ".sh",
-        ".bat",
-        ".yaml",
-        ".yml",
-        ".toml",
-        ".ini",
-        ".db",
-        ".lock",
-        ".cjx",
-    ),
+    *(".py", ".pyc", ".ipynb", ".m", ".r", ".sh", ".bat"),
+    *(".yaml", ".yml", ".toml", ".ini", ".db", ".lock", ".cjx"),
 )
 # What DeepLabCut and Facemap add to the name of a pose file, for the files that they leave beside it.
 _COMPANION = re.compile(r"_(meta|metadata|full|assemblies|(before|after)_adapt)$")
@@ -86,9 +80,7 @@ def find_sources(files: Paths, wanted: Wanted | None = None) -> list[Source]:
                 sources.setdefault(each.resolve(), Source(each, named)).named |= named
             others += unread
         except OSError as error:
-            raise FileError(
-                f"{error.filename}: cannot open it ({error.strerror}). Check the path."
-            ) from error
+            raise FileError(f"{error.filename}: cannot open it ({error.strerror}). Check the path.") from None
     reason = "left out, as its format was not recognised. If it is data, give it by name or save it as CSV."
     report_notes(Source(path, notes=[reason]) for path in others if path.resolve() not in sources)
     return list(sources.values())
@@ -204,8 +196,12 @@ def _fold(name: str) -> str:
 
 
 def seen_from(folder: Path, path: str | os.PathLike[str]) -> str:
-    """The way from `folder` to `path`. If that leads into the user's home, it starts there instead, at `~`."""
-    target, start = _absolute(path), _absolute(folder)
+    """The way from `folder` to `path`, which an output records so as to tell nothing of the user or the machine.
+
+    If it leads into the user's home, it starts there instead, at `~`.
+    """
+    target = _absolute(path)
+    start = _absolute(folder)
     home = _absolute("~")
     if target.is_relative_to(home) and not start.resolve().is_relative_to(home.resolve()):
         return f"~/{target.relative_to(home).as_posix()}"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from conjugax.errors import DataError, FileError
 from conjugax.io.source import Source, report_notes
 from conjugax.runtime.atomic import replacing
+from conjugax.runtime.messages import called
 from conjugax.runtime.settings import check_between, check_count
 
 STEPS_PER_BEAT = 4
@@ -30,25 +31,23 @@ _TICKS_PER_STEP = 120
 _VELOCITY = 80
 
 
-class Tune(NamedTuple):
-    roll: np.ndarray
-    bpm: float
-
-
 def read_midi(path: str | os.PathLike[str], *, steps_per_beat: int = STEPS_PER_BEAT) -> np.ndarray:
     """Reads a MIDI file as a piano roll: (steps, 88), with 1 where a key from A0 to C8 is down and 0 elsewhere.
 
     Steps divide the beat, which is a quarter note, so changes of tempo move no note. Every note lasts at least a
     step. What is left out or moved is reported as a `ConjugaxWarning`. For a folder, see `read_sequences`.
 
+    Args:
+        path: A standard MIDI file, of type 0 or 1.
+        steps_per_beat: The rows that a beat becomes.
+
     Raises:
         FileError: The file is damaged, or has no beats or no notes on the keyboard.
     """
     source = Source(Path(path))
-    if not source.path.is_file():
-        raise source.error("there is no such file. Check the path; `read_sequences` reads folders.")
+    source.check_exists("Check the path; `read_sequences` reads folders.")
     with source.reading():
-        roll = read_tune(source, steps_per_beat).roll
+        roll, _ = read_tune(source, steps_per_beat)
     report_notes([source])
     return roll
 
@@ -63,6 +62,9 @@ def write_midi(
     """Writes a piano roll, (steps, 88) of 0 and 1, as a MIDI file. A key that stays down is one note.
 
     Args:
+        path: The file to write.
+        roll: 1 where a key from A0 to C8 is down.
+        steps_per_beat: The rows that make a beat.
         bpm: The tempo, in beats a minute.
     """
     check_grid(steps_per_beat, bpm)
@@ -73,9 +75,11 @@ def write_midi(
         raise DataError("A piano roll holds only 0 and 1. Fill in missing cells, and draw or round the rest.")
     mido = _mido(path)
     track = mido.MidiTrack([mido.MetaMessage("set_tempo", tempo=mido.bpm2tempo(bpm))])
-    changes, now = np.diff(keys.astype(np.int8), axis=0, prepend=0, append=0), 0
+    changes = np.diff(keys.astype(np.int8), axis=0, prepend=0, append=0)
+    now = 0
     for step, key in np.argwhere(changes).tolist():
-        kind, wait = "note_on" if changes[step, key] > 0 else "note_off", (step - now) * _TICKS_PER_STEP
+        kind = "note_on" if changes[step, key] > 0 else "note_off"
+        wait = (step - now) * _TICKS_PER_STEP
         track.append(mido.Message(kind, note=_LOWEST + key, velocity=_VELOCITY, time=wait))
         now = step
     track.append(mido.MetaMessage("end_of_track", time=(len(keys) - now) * _TICKS_PER_STEP))
@@ -88,7 +92,8 @@ def check_grid(steps_per_beat: int, bpm: float = USUAL_BPM) -> None:
     check_between("bpm", bpm, 4, 10_000)  # MIDI cannot hold a slower tempo
 
 
-def read_tune(source: Source, steps_per_beat: int) -> Tune:
+def read_tune(source: Source, steps_per_beat: int) -> tuple[np.ndarray, float]:
+    """The piano roll, and the usual tempo in beats a minute."""
     check_grid(steps_per_beat)
     file = _open(source)
     notes = [note for track in file.tracks for note in _notes(source, track)]
@@ -101,7 +106,7 @@ def read_tune(source: Source, steps_per_beat: int) -> Tune:
     if (np.abs(exact[0] - starts) > 0.25).any():
         source.note(
             f"moved notes that start between steps, of which a beat has {steps_per_beat}, to the nearest. "
-            "To keep them in place, raise --steps-per-beat."
+            f"To keep them in place, raise {called('steps_per_beat')}."
         )
     end = max(sum(message.time for message in track) for track in file.tracks)
     steps = max(int(stops.max()), math.floor(end * steps_per_beat / file.ticks_per_beat + 0.5))
@@ -109,7 +114,7 @@ def read_tune(source: Source, steps_per_beat: int) -> Tune:
     roll = np.zeros((steps, len(KEYS)))
     for key, start, stop in zip(keys, starts, stops, strict=True):
         roll[start:stop, key] = 1
-    return Tune(roll, _usual_tempo(file, max(end, 1)))
+    return roll, _usual_tempo(file, max(end, 1))
 
 
 def _open(source: Source) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -22,13 +23,7 @@ _SIGNATURES: dict[bytes, Container] = {
     b"MATLAB 5": "mat",
 }
 # Some HDF5 files start with a block of the user's, and MATLAB 4 files have no signature.
-_SUFFIXES: dict[str, Container] = {
-    ".h5": "hdf5",
-    ".hdf5": "hdf5",
-    ".slp": "hdf5",
-    ".nwb": "hdf5",
-    ".mat": "mat",
-}
+_SUFFIXES: dict[str, Container] = {".mat": "mat", **dict.fromkeys((".h5", ".hdf5", ".slp", ".nwb"), "hdf5")}
 
 
 class OtherContentError(FileError):
@@ -52,6 +47,15 @@ class Source:
 
     def other_content(self, text: str) -> OtherContentError:
         return OtherContentError(f"{self.path}: {text}")
+
+    def cause(self, error: FileError) -> str:
+        """The text of one of its errors, less the file's name."""
+        return str(error).removeprefix(f"{self.path}: ")
+
+    def check_exists(self, advice: str) -> None:
+        if not os.path.isfile(self.path):  # noqa: PTH113 (Path.is_file raises in a folder that may not be read)
+            fault = "this is a folder" if os.path.isdir(self.path) else "there is no such file"  # noqa: PTH112
+            raise self.error(f"{fault}. {advice}")
 
     def check_size(self, values: int) -> None:
         if values > MAX_VALUES:
@@ -120,12 +124,9 @@ def report_notes(sources: Iterable[Source]) -> None:
         for text in source.notes:
             paths[text].append(source.path)
     for text, (first, *others) in paths.items():
-        more = f" (and {listing(_from(first.parent, path) for path in others)})" if others else ""
+        names = (path.name if path.parent == first.parent else path for path in others)
+        more = f" (and {listing(names)})" if others else ""
         warnings.warn(f"{first}{more}: {text}", ReadingWarning, stacklevel=3)
-
-
-def _from(folder: Path, path: Path) -> str:
-    return path.name if path.parent == folder else str(path)
 
 
 def listing(names: Iterable[object], limit: int = 6) -> str:

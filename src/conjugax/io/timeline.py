@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
-from scipy import ndimage
+from scipy import ndimage, optimize
 
 # A gap is filled in if it is no longer than this, in seconds. In a longer one the animal is unknown.
 LONGEST_BRIDGE = 0.25
@@ -15,8 +15,12 @@ _CATCH_UP = 8  # Frames that were only delivered late are followed by quick ones
 _JITTER_DEVIATIONS = 4.5
 _JITTER_FRAMES = 2
 _SAME_RATE = 0.2
+_PERIOD_ERROR = 0.025
 _BEAT_FRAMES = 4096
-_LEAST_COHERENCE = 0.3
+_BEAT_EVIDENCE = 3.3  # How many times stronger a beat must be than the chance one of unrelated times.
+_MOST_WANDER = (
+    0.6  # Jitter is new in each frame. If it is more correlated than this, the clock itself wanders.
+)
 _LEAST_DELAY = 0.6  # Of a frame. The clock of Windows ticks 64 times a second, so it delays some by a half.
 
 
@@ -153,9 +157,12 @@ def count_frames(times: np.ndarray) -> np.ndarray:
     delay = steps - period
     # Drops only lengthen steps, so the short ones show the jitter.
     jitter = np.sqrt(2 * np.mean(np.minimum(delay, 0) ** 2))
-    hides_gaps = 2 * _JITTER_DEVIATIONS * jitter > period.mean() and _is_usual(period).all()
-    if hides_gaps and (frames := _on_beat(times, period.mean())) is not None:
-        return frames
+    if 2 * _JITTER_DEVIATIONS * jitter > period.mean():  # It can hide a dropped frame.
+        # Averaged over this many frames, it no longer passes for a change of rate.
+        window = int(np.clip((jitter / period.mean() / _PERIOD_ERROR) ** 2, 1, len(period)))
+        is_steady = _is_usual(ndimage.uniform_filter1d(period, window)).all()
+        if is_steady and (frames := _on_beat(times, period.mean())) is not None:
+            return frames
     slowest = ndimage.maximum_filter1d(period, _RATE_WINDOW // 2)  # Where the rate changes, either may hold.
     is_late = steps - slowest > np.maximum(_LEAST_DELAY * slowest, _JITTER_DEVIATIONS * jitter)
     is_gap = is_late & (_lasting(delay) > period / 4)
@@ -175,12 +182,24 @@ def _on_beat(times: np.ndarray, period: float) -> np.ndarray | None:
     pulses = np.bincount(np.rint(16 * elapsed[elapsed < _BEAT_FRAMES]).astype(int))
     spectrum = np.abs(np.fft.rfft(pulses, 64 * _BEAT_FRAMES))
     rates = np.fft.rfftfreq(64 * _BEAT_FRAMES, 1 / 16)
-    beats = elapsed * rates[np.argmax(np.where(np.abs(rates - 1) < _SAME_RATE, spectrum, 0))]
-    phase = ndimage.uniform_filter1d(np.exp(2j * np.pi * beats), 2 * _RATE_WINDOW)
-    lost = np.rint(beats - np.unwrap(np.angle(phase)) / (2 * np.pi)) - np.arange(len(times))
-    # The count of lost frames only rises, so a median removes just the stamps that strayed to another beat.
-    lost = ndimage.median_filter(lost, _CATCH_UP + 3, mode="nearest").astype(np.int64)
-    if np.abs(phase).min() < _LEAST_COHERENCE or (np.diff(lost) < 0).any():
+    is_near = (rates > 1 - _SAME_RATE) & (rates < 1 + 2 * _SAME_RATE)  # Drops make the period seem longer.
+    beats = elapsed * rates[np.argmax(np.where(is_near, spectrum, 0))]
+    # The more jitter, the more frames it takes to hear the beat.
+    window = 2 * _RATE_WINDOW
+    pulse = np.exp(2j * np.pi * beats)
+    while np.abs(phase := ndimage.uniform_filter1d(pulse, window)).min() < _BEAT_EVIDENCE / np.sqrt(window):
+        window *= 2
+        if window > min(len(times), _BEAT_FRAMES):
+            return None
+    lag = beats - np.unwrap(np.angle(phase)) / (2 * np.pi) - np.arange(len(times))
+    # The lag is the count of lost frames, which only rises, plus jitter. At either end a single stamp could
+    # claim a loss, so it must outweigh odds of one in all the frames.
+    variance = -np.log(np.abs(phase).mean()) / (2 * np.pi**2)
+    odds = np.zeros(len(lag))
+    odds[[0, -1]] = np.log(len(lag)) * np.array([1, -1])
+    lost = np.rint(optimize.isotonic_regression(lag + variance * odds).x).astype(np.int64)
+    jitter = lag - lost
+    if jitter[1:] @ jitter[:-1] > _MOST_WANDER * (jitter @ jitter):
         return None
     return np.arange(len(times)) + lost - lost[0]
 

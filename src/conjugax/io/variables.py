@@ -12,6 +12,7 @@ import scipy.sparse
 
 from conjugax.io.hdf5 import as_text, read_dataset
 from conjugax.io.source import Container, Source, listing
+from conjugax.runtime.messages import called
 from conjugax.runtime.storage import SpillStore
 
 # A variable has several parts if it is a cell array or a field of a struct array. A part is an array, a
@@ -126,7 +127,7 @@ def _numpy(source: Source, container: Container) -> Iterator[tuple[str, Any]]:
             raise
         raise source.other_content(
             "it holds pickled Python objects, which could run code and are never loaded. Save plain arrays; "
-            "for sequences of different lengths, numpy.savez(path, *arrays), read with --variable '*'."
+            f"for sequences of different lengths, numpy.savez(path, *arrays), read with {called('variable')} '*'."
         ) from error
 
 

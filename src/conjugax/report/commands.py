@@ -10,7 +10,7 @@ from conjugax.behavior import Comparison, Segmentation, Segmenter
 from conjugax.behavior.cohort import COHORT_ENTRIES, require_no_recordings, write_cohort
 from conjugax.behavior.prepare.study import Inputs
 from conjugax.errors import FileError
-from conjugax.io.labels.names import read_names
+from conjugax.io.labels.groups import read_names
 from conjugax.io.source import Source
 from conjugax.report.compare.folder import (
     COMPARISON,

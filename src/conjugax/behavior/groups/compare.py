@@ -16,11 +16,11 @@ from conjugax.behavior.groups.roster import Roster, enrol
 from conjugax.behavior.groups.tables import Tables, unclassified
 from conjugax.behavior.segmentation import Segmentation
 from conjugax.errors import DataError, ModelError
-from conjugax.io.labels.grids import text_of
 from conjugax.io.labels.groups import Groups, Headings, group_source, read_groups
-from conjugax.io.labels.syllable_files import as_labelled, read_labels
-from conjugax.io.labels.syllable_tables import Choice, Labelled
+from conjugax.io.labels.read import as_syllables, read_syllables
+from conjugax.io.labels.syllables import Syllables
 from conjugax.io.source import report_notes
+from conjugax.io.tables.table import text_of
 from conjugax.runtime import swap
 from conjugax.runtime.messages import called, keeping, note, some_of
 from conjugax.runtime.progress import Progress, no_progress
@@ -140,7 +140,7 @@ def compare(
         source = group_source(groups)
         table = read_groups(groups, source, Headings(recording_column, _listed(group_column), animal_column))
         report_notes([source])
-        recordings = _read(syllables, Choice(label_column, recording_column), source.path, table["recording"])
+        recordings = _read(syllables, label_column, recording_column, source.path, table["recording"])
         labelled = {name: bool(each.labels.notna().any()) for name, each in recordings.items()}
         roster = enrol(table, str(source.path), labelled, _listed(order), control)
         pooled = pool(recordings, roster.rows["recordings"].tolist(), fps)
@@ -199,17 +199,16 @@ def run_of(labels: str | os.PathLike[str]) -> Path:
 
 
 def _read(
-    labels: SyllableInputs, choice: Choice, group_table: Path, wanted: Iterable[str]
-) -> dict[str, Labelled]:
+    labels: SyllableInputs, label: str | None, recording: str | None, group_table: Path, wanted: Iterable[str]
+) -> dict[str, Syllables]:
     if isinstance(labels, str | os.PathLike):
         swap.settle(run_of(labels))
-        return read_labels(
-            label_path(labels), choice, skip=[group_table, *_strays(label_path(labels), wanted)]
-        )
+        skip = [group_table, *_strays(label_path(labels), wanted)]
+        return read_syllables(label_path(labels), label, recording, skip)
     if isinstance(labels, Segmentation):
-        return as_labelled({name: labels.frames(name) for name in labels.syllables}, choice)
+        return as_syllables({name: labels.frames(name) for name in labels.syllables}, label, recording)
     if isinstance(labels, Mapping) and labels:
-        return as_labelled(labels, choice)
+        return as_syllables(labels, label, recording)
     raise DataError(
         "syllables must be a path, a Segmentation, or a mapping from each recording's name to its labels, "
         f"not {'an empty one' if isinstance(labels, Mapping) else type(labels).__name__}."

@@ -13,7 +13,7 @@ from conjugax.behavior.groups.effects import ratio
 from conjugax.behavior.measures.bouts import NO_ANIMAL, bouts, transition_counts
 from conjugax.behavior.series import thinned
 from conjugax.errors import DataError
-from conjugax.io.labels.syllable_tables import SIZES, Labelled
+from conjugax.io.labels.syllables import SIZES, Syllables
 from conjugax.io.stamps import check_rate
 from conjugax.runtime.messages import called, note, some_of
 
@@ -99,7 +99,7 @@ class PooledLabels:
 
 
 def pool(
-    recordings: Mapping[str, Labelled], rows: Sequence[Sequence[str]], fps: float | None
+    recordings: Mapping[str, Syllables], rows: Sequence[Sequence[str]], fps: float | None
 ) -> PooledLabels:
     """Puts the recordings that `rows` name on one list of syllables and one clock."""
     used = {name: recordings[name] for row in rows for name in row}
@@ -127,7 +127,7 @@ def _histograms(samples: Sequence[np.ndarray]) -> np.ndarray:
     )
 
 
-def _rates(recordings: Mapping[str, Labelled], fps: float | None) -> dict[str, float]:
+def _rates(recordings: Mapping[str, Syllables], fps: float | None) -> dict[str, float]:
     """The frame rate of every recording, or of none."""
     stated = {name: each.fps for name, each in recordings.items() if each.fps is not None}
     for name, rate in stated.items():
@@ -143,7 +143,7 @@ def _rates(recordings: Mapping[str, Labelled], fps: float | None) -> dict[str, f
     return rates
 
 
-def _signals(recording: Labelled, syllables: np.ndarray, step: np.ndarray) -> dict[str, np.ndarray]:
+def _signals(recording: Syllables, syllables: np.ndarray, step: np.ndarray) -> dict[str, np.ndarray]:
     """A frame's speed and turning are those of the step to the next frame, if both have an animal."""
     given = {name: values.copy() for name, values in recording.signals.items()}
     for values in given.values():
@@ -165,7 +165,7 @@ def _drop_unshared_signals(recordings: Mapping[str, _Recording]) -> None:
                 each.signals.pop(key, None)
 
 
-def _names(recordings: Mapping[str, Labelled]) -> dict[str, str]:
+def _names(recordings: Mapping[str, Syllables]) -> dict[str, str]:
     names: dict[str, str] = {}
     for recording, each in recordings.items():
         for label, name in each.names.items():

@@ -12,7 +12,7 @@ import pandas as pd
 
 from conjugax.behavior.groups.permutation import Design
 from conjugax.errors import DataError, ModelError
-from conjugax.io.labels.grids import text_of
+from conjugax.io.tables.table import text_of
 from conjugax.runtime.messages import called, note, some_of
 
 _EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|gz|h5|hdf5|npy|npz|slp|nwb|mat|dat|mp4|avi|mov|mkv|analysis))+$")

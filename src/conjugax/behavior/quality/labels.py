@@ -14,9 +14,8 @@ from conjugax.behavior.prepare.pairing import Candidate, names_one_of, pair
 from conjugax.behavior.prepare.study import Study
 from conjugax.errors import DataError, ReadingWarning
 from conjugax.io.files import Paths
-from conjugax.io.labels.annotation import BACKGROUND
-from conjugax.io.labels.annotation_files import read_annotations
-from conjugax.io.labels.columns import spelling_key
+from conjugax.io.labels.columns import BACKGROUND, spelling_key
+from conjugax.io.labels.read import read_annotations
 from conjugax.io.source import report_notes
 from conjugax.io.tables.table import MISSING
 from conjugax.io.timeline import Timeline

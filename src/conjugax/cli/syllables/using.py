@@ -34,7 +34,7 @@ def name(
     quiet: Quiet = False,
 ) -> None:
     """Name a run's syllables, and merge those that share a name. All its results follow."""
-    from conjugax.io.labels.names import read_names
+    from conjugax.io.labels.groups import read_names
     from conjugax.report.run.summary import summary
 
     given: dict[int, str] = {}

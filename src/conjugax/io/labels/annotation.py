@@ -3,39 +3,29 @@
 import abc
 import dataclasses
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from conjugax.io.source import OtherContentError, Source
+from conjugax.io.labels.columns import BACKGROUND, Unit
+from conjugax.io.source import Source
 from conjugax.io.tables.table import fold
 from conjugax.io.timeline import Timeline
-
-Unit = Literal["frames", "seconds", "unstated"]
-
-# The label of a frame that was scored and shows none of the behaviours. That of an unknown frame is None.
-BACKGROUND = "(background)"
+from conjugax.runtime.messages import called
 
 # Annotation tools and trackers often disagree about the last frame or two of one video.
 _SLACK_FRAMES = 2
 # Bouts that fill all but this share of the scored time leave only the pauses between two keys.
 _SLACK_SHARE = 0.02
-# A wrong --fps could make labels up to this many times as long as their recording.
+# A wrong frame rate could make labels up to this many times as long as their recording.
 _WRONG_RATE = 4
 _UNLIKELY = 1e-3
 _MARKER = re.compile(r"((trial|session|test|scoring)_?)?(start|end|start_?(end|stop))")
 
 
-class NotLabelsError(OtherContentError):
-    """The file surely holds something else, such as poses, so it is passed over in a folder without a note."""
-
-    def __init__(self, source: Source, cause: str) -> None:
-        super().__init__(f"{source.path}: {cause} Give a table of labels.")
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
-class AbstractAnnotation(abc.ABC):
+class AbstractLabels(abc.ABC):
     """The rows that one rater wrote for one recording.
 
     Attributes:
@@ -78,18 +68,18 @@ class AbstractAnnotation(abc.ABC):
     def _paint(self, first: np.ndarray, after: np.ndarray, labels: np.ndarray, length: int) -> np.ndarray:
         """Gives each row's label to the frames [first, after). A frame with two behaviours gets none."""
         codes, names = pd.factorize(labels)
-        first, after = (np.clip(np.round(edge), 0, length).astype(int)[codes >= 0] for edge in (first, after))
+        first, after = np.clip(np.round([first, after]), 0, length).astype(int)[:, codes >= 0]
         changes = np.zeros((length + 1, len(names) + 1), np.int32)
         np.add.at(changes, (first, codes[codes >= 0]), 1)
         np.add.at(changes, (after, codes[codes >= 0]), -1)
         return sole_behaviour(self.source, changes.cumsum(0)[:-1] > 0, [*names, None])
 
-    def _check_end(self, end: float, slack: float, recording: str, length: int, fps: float) -> None:
-        if end > length + slack:
+    def _check_end(self, end: float, slack: float, recording: str, timeline: Timeline) -> None:
+        if end > timeline.length + slack:
             raise self.source.error(
-                f"its labels run to frame {end:,.0f} ({end / fps:.1f} s), but the recording {recording} has "
-                f"{length:,} frames ({length / fps:.1f} s at {fps:g} a second). Check --fps, and that the two "
-                "are of one video."
+                f"its labels run to frame {end:,.0f} ({end / timeline.fps:.1f} s), but the recording {recording} "
+                f"has {timeline.length:,} frames ({timeline.duration:.1f} s at {timeline.fps:g} a second). "
+                f"Check {called('fps')}, and that the two are of one video."
             )
 
 
@@ -103,11 +93,11 @@ class Annotation(NamedTuple):
 
     source: Source
     titles: tuple[str, ...]
-    raters: list[AbstractAnnotation]
+    raters: list[AbstractLabels]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class FrameLabels(AbstractAnnotation):
+class FrameLabels(AbstractLabels):
     """One row for each frame, or for each time bin.
 
     Attributes:
@@ -120,9 +110,9 @@ class FrameLabels(AbstractAnnotation):
 
     def per_frame(self, recording: str, timeline: Timeline) -> np.ndarray:
         rows = len(self.labels)
-        length, fps = timeline.length, timeline.fps
+        length = timeline.length
         if timeline.dropped is not None and self._skips_dropped_frames(timeline):
-            return self.per_frame(recording, Timeline(len(timeline.recorded), fps))[timeline.latest]
+            return self.per_frame(recording, Timeline(len(timeline.recorded), timeline.fps))[timeline.latest]
         if not self.timed and rows > length and pd.isna(self.labels[length:]).all():
             self.source.note(
                 f"it has {rows:,} rows for the {length:,} frames of {recording}. Those at the end have no label, and "
@@ -139,54 +129,60 @@ class FrameLabels(AbstractAnnotation):
                 f"it has {rows:,} rows of labels, but the recording {recording} has {length:,} frames. Give "
                 "one row for each frame, with `na` for no label, or add a `frame` or `time` column."
             )
-        steps = np.diff(self.start)
-        step = float(np.median(steps)) if rows > 1 else 1.0
-        if rows == length:
-            in_seconds = self.unit == "seconds" or (self.start % 1).any()
-            if in_seconds and rows > 1 and abs(steps.mean() * length / timeline.duration - 1) > 0.05:
+        if rows != length:
+            return self._paint(*self._edges(recording, timeline), self.labels, length)
+        if rows > 1 and (self.unit == "seconds" or (self.start % 1).any()):
+            step = np.diff(self.start).mean()
+            if abs(step * length / timeline.duration - 1) > 0.05:
                 self.source.note(
-                    f"its times give {1 / steps.mean():.4g} rows a second, but the recording is taken to have "
-                    f"{fps:g} frames a second. Rows are paired with frames one to one. Check --fps."
+                    f"its times give {1 / step:.4g} rows a second, but the recording is taken to have "
+                    f"{timeline.fps:g} frames a second. Rows are paired with frames one to one. Check {called('fps')}."
                 )
-            return self.labels
+        return self.labels
 
-        counts_frames = self.unit == "frames" or (self.unit == "unstated" and rows > length / fps + 1)
-        in_seconds = False
+    def _edges(self, recording: str, timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
+        """The frame at which each row starts, and the one after its last."""
+        length = timeline.length
+        is_dense = len(self.labels) > length / timeline.fps + 1  # There are more rows than seconds.
+        counts_frames = self.unit == "frames" or (self.unit == "unstated" and is_dense)
         if counts_frames and not (self.start % 1).any():
-            first = self.start - (self.start[0] == 1)
+            in_seconds = False
+            first = self.start - 1 if self.start[0] == 1 else self.start
         else:
             in_seconds = self._in_seconds(self.start, timeline)
-            scale = fps if in_seconds else 1
-            first, step = self.start * scale, step * scale
+            first = self.start
+        scale = timeline.fps if in_seconds else 1
+        step = scale * (float(np.median(np.diff(first))) if len(first) > 1 else 1.0)
+        first = scale * first
         after = np.append(first[1:], first[-1] + step)
         lists_onsets = self.timed and step > 1.5 and (self.labels[1:] != self.labels[:-1]).all()
         if not lists_onsets:
             after = np.where(after - first > 1.5 * step, first + step, after)
         if in_seconds and timeline.stamps is not None:
-            first, after = timeline.frame_at(
-                np.stack([first, after]) / fps + self._origin(self.start, timeline)
-            )
+            seconds = np.stack([first, after]) / scale
+            first, after = timeline.frame_at(seconds + self._origin(self.start, timeline))
         if lists_onsets:
             self.source.note("each row is taken to start a behaviour that lasts until the next row.")
             after[-1] = max(length, first[-1])
-        self._check_end(after[-1], max(_SLACK_FRAMES, step), recording, length, fps)
-        if rows != length and abs(after[-1] - length) >= max(step - 0.5, 0.5):
+        self._check_end(after[-1], max(_SLACK_FRAMES, step), recording, timeline)
+        if abs(after[-1] - length) >= max(step - 0.5, 0.5):
             self.source.note(
                 f"its labels end after {after[-1]:,.0f} frames, and the recording {recording} after "
                 f"{length:,}. Only the frames that both have are scored."
             )
-        return self._paint(first, after, self.labels, length)
+        return first, after
 
     def _skips_dropped_frames(self, timeline: Timeline) -> bool:
         """Whether the rows count only the frames that the recording's file has."""
-        rows, recorded = len(self.labels), len(timeline.recorded)
+        rows = len(self.labels)
         if self.unit == "seconds" or (self.start % 1).any() or rows == timeline.length:
             return False
-        return not timeline.counts_dropped or (not self.timed and abs(rows - recorded) <= _SLACK_FRAMES)
+        fits_file = abs(rows - len(timeline.recorded)) <= _SLACK_FRAMES
+        return not timeline.counts_dropped or (fits_file and not self.timed)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class BoutLabels(AbstractAnnotation):
+class BoutLabels(AbstractLabels):
     """One row for each bout.
 
     Attributes:
@@ -207,10 +203,10 @@ class BoutLabels(AbstractAnnotation):
     continued: bool = False
 
     def per_frame(self, recording: str, timeline: Timeline) -> np.ndarray:
-        length, fps = timeline.length, timeline.fps
+        length = timeline.length
         first, after = self._edges(timeline)
-        if not self.continued and not self._is_excerpt(after.max(), recording, length, fps):
-            self._check_end(after.max(), fps, recording, length, fps)
+        if not self.continued and not self._is_excerpt(after.max(), recording, timeline):
+            self._check_end(after.max(), timeline.fps, recording, timeline)
 
         markers = np.array([bool(label and _MARKER.fullmatch(fold(label))) for label in self.labels])
         if markers.any():
@@ -218,7 +214,7 @@ class BoutLabels(AbstractAnnotation):
         rows = self._rows_of(recording) & ~markers
         frames = self._paint(first[rows], after[rows], self.labels[rows], length)
         if self.exhaustive:
-            begin, end = self._scored_time(first, after, markers, recording, length, fps)
+            begin, end = self._scored_time(first, after, markers, recording, timeline)
             listed = self._paint(first[rows], after[rows], np.full(rows.sum(), "listed", object), length)
             rest = begin + np.flatnonzero(pd.isna(listed[begin:end]))
             if len(rest) > _SLACK_SHARE * (end - begin):
@@ -229,37 +225,33 @@ class BoutLabels(AbstractAnnotation):
         """(2, N) the frame at which each bout starts, and the one after its last."""
         edges = np.stack([self.start, self.stop])
         if self._in_seconds(edges, timeline):
-            return timeline.frame_at(
-                edges + (timeline.start if self.continued else self._origin(edges, timeline))
-            )
+            origin = timeline.start if self.continued else self._origin(edges, timeline)
+            return timeline.frame_at(edges + origin)
         if not self.exact:
             first, after = edges
             # Where bouts touch, a frame cannot be in both, so `stop` is not part of the first.
-            after = after + (not np.isin(after[after > first], first).any())
-            from_one = first.min() == 1 or (first.min() > 0 and after.max() == len(timeline.numbered) + 1)
-            edges = np.stack([first, after]) - from_one
+            if not np.isin(after[after > first], first).any():
+                after += 1
+            if first.min() == 1 or (first.min() > 0 and after.max() == len(timeline.numbered) + 1):
+                edges -= 1  # The file counts from 1.
         return timeline.frame_numbered(edges)
 
-    def _is_excerpt(self, end: float, recording: str, length: int, fps: float) -> bool:
-        """Whether the recording is so much shorter than its labels that neither --fps nor their unit can be why."""
-        if not (self.named and (self.stop % 1).any() and end > _WRONG_RATE * length):
+    def _is_excerpt(self, end: float, recording: str, timeline: Timeline) -> bool:
+        """Whether the recording is so much shorter than its labels that no wrong rate or unit can be why."""
+        if not (self.named and (self.stop % 1).any() and end > _WRONG_RATE * timeline.length):
             return False
         self.source.note(
-            f"{recording} is taken to be the first {length / fps:.1f} s of a longer video, whose later labels "
+            f"{recording} is taken to be the first {timeline.duration:.1f} s of a longer video, whose later labels "
             "are left out."
         )
         return True
 
     def _scored_time(
-        self,
-        first: np.ndarray,
-        after: np.ndarray,
-        markers: np.ndarray,
-        recording: str,
-        length: int,
-        fps: float,
+        self, first: np.ndarray, after: np.ndarray, markers: np.ndarray, recording: str, timeline: Timeline
     ) -> tuple[int, int]:
         """The frames [begin, end) that the rater watched: all, unless markers or a long silence say otherwise."""
+        length = timeline.length
+        fps = timeline.fps
         order = np.argsort(first)
         longest_pause = np.max(first[order][1:] - np.maximum.accumulate(after[order])[:-1], initial=0)
 

@@ -1,94 +1,153 @@
-"""Annotations in tables: a row for each frame, for each bout, or for each of BORIS's events."""
+"""A table as people's annotations: which rows are for which recording and rater, and what they list."""
 
 import dataclasses
 import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from conjugax.io.labels import boris
-from conjugax.io.labels.annotation import (
-    AbstractAnnotation,
-    Annotation,
-    BoutLabels,
-    FrameLabels,
-    NotLabelsError,
-)
-from conjugax.io.labels.columns import (
-    DURATION,
-    LABEL,
-    RATER,
-    RECORDING,
-    REMARK,
-    START,
-    STATUS,
-    STOP,
-    SUBJECT,
-    bout_labels,
-    clock_columns,
-    find,
-    find_all,
-    find_time,
-    indicated,
-    is_indicator,
-    point_events,
-    read_names,
-    read_subjects,
-    read_times,
-)
-from conjugax.io.labels.recordings import IsRecording, Part, split
-from conjugax.io.source import Source, listing
-from conjugax.io.tables.table import MISSING, Table
-from conjugax.io.tables.text import TextTable, scan_table
+from conjugax.io.labels import columns, tools
+from conjugax.io.labels.annotation import AbstractLabels, Annotation, BoutLabels, FrameLabels, sole_behaviour
+from conjugax.io.source import listing
+from conjugax.io.tables.table import FRAME, Table, is_index_name
+
+IsRecording = Callable[[str], bool]  # whether a name is that of one of the user's recordings
 
 
-def table_annotations(
-    source: Source, text: str, titles: tuple[str, ...], is_recording: IsRecording
-) -> list[Annotation]:
+class _Part(NamedTuple):
+    """The rows for one recording.
+
+    Attributes:
+        titles: What the table calls the recording.
+        raters: Each rater's rows.
+        named: Whether a column names the recording.
+        begins: Where the rows run through several videos, the second at which this one begins.
+    """
+
+    titles: tuple[str, ...]
+    raters: list[Table]
+    named: bool = True
+    begins: float | None = None
+
+
+def annotations_in(table: Table, titles: tuple[str, ...], is_recording: IsRecording) -> list[Annotation]:
     """One annotation for each recording that the table describes. `titles` are those of its file or sheet."""
-    text, offset = boris.without_preamble(text)
+    if len(table.header) > 1:
+        raise columns.NotLabelsError(table.source, "it has several header rows, as pose files do.")
     return [
-        Annotation(source, part.titles, [_labels(rows, part, offset) for rows in part.raters])
-        for part in split(_parse(source, text), titles, is_recording)
+        Annotation(table.source, part.titles, [_labels(rows, part) for rows in part.raters])
+        for part in _split(table, titles, is_recording)
     ]
 
 
-def _parse(source: Source, text: str) -> Table:
-    text = re.sub(r"\Asep=.\n", "# sep\n", text)  # Excel's hint would pass for the header of a single column.
-    scanned = scan_table(source, text)
-    if len(scanned.header) > 1:
-        raise NotLabelsError(source, "it has several header rows, as pose files do.")
-    if not source.named and not scanned.rows:
-        raise source.other_content("it has no rows. Give a table of labels.")
-    if scanned.rows and scanned.header and len(scanned.header[0]) == 1:
-        return _single_column(scanned, text)
-    return scanned.parse()
+def _split(table: Table, own_titles: tuple[str, ...], is_recording: IsRecording) -> list[_Part]:
+    """The table's parts. If some are for the user's recordings, the others are left unread."""
+    column = _recording_column(table, any(map(is_recording, own_titles)), is_recording)
+    if column is None:
+        cited = tuple(map(_title, tools.boris_videos(table)))
+        return [
+            _Part(
+                (*own_titles, *cited), list(_grouped(table, table.find(columns.RATER)).values()), named=False
+            )
+        ]
+    table = table.without_spacers()
+    if table.cells[column].is_unique and table.find(columns.START) is None:
+        raise columns.NotLabelsError(table.source, "it has one row for each recording.")
+    tables = (
+        _grouped(table, column) if column in table.find_all(*columns.RECORDING) else _sessions(table, column)
+    )
+    parts = [part for name, rows in tables.items() for part in _parts(name, rows, is_recording)]
+    if column == table.find(columns.OBSERVATION):
+        parts = _joined_by_video(parts, is_recording)
+    if len(tables) == 1 or len(parts) == 1:
+        return [parts[0]._replace(titles=(*parts[0].titles, *own_titles)), *parts[1:]]
+    wanted = [part for part in parts if any(map(is_recording, part.titles))]
+    if wanted and (others := [part.titles[0] for part in parts if not any(map(is_recording, part.titles))]):
+        table.source.note(f"its rows for other recordings are left out ({listing(others, 3)}).")
+    return wanted or parts
 
 
-def _single_column(scanned: TextTable, text: str) -> Table:
-    """A list of words, whose first may be no header, and whose blank lines are frames even at the end."""
-    (first,), rows = scanned.header[0], scanned.rows
-    cells = [row.split(scanned.separator)[0] for row in rows]
-    if not scanned.source.named and 2 * len(set(cells)) > len(cells):
-        if 2 * sum(bool(re.search(r"\d", cell)) for cell in cells) < len(cells):
-            raise NotLabelsError(scanned.source, "it is a text.")
-        raise scanned.source.other_content("it has no columns. Put commas or tabs between its cells.")
-    header, line = scanned.header, rows[0].line
-    if first in cells:
-        # Above it stand no titles, but the labels of the first frames.
-        header, line = [], 1
-        cells = [cell.strip(' "') for cell in text.rstrip(" \n").split("\n")]
-    cells += [""] * (text[len(text.rstrip(" \n")) :].count("\n") - 1)
-    column = pd.DataFrame([None if cell in MISSING else cell for cell in cells])
-    return Table(scanned.source, header, column, line + np.arange(len(cells)))
+def _recording_column(table: Table, is_named: bool, is_recording: IsRecording) -> int | None:
+    """The column that names the most recordings. A vague heading, such as `id`, counts only if it does name some."""
+    if (observation := table.find(columns.OBSERVATION)) is not None:
+        return observation
+    sure = table.find_all(*columns.RECORDING)
+    vague = table.find_all(columns.PERHAPS_FILE)
+    if not is_named:  # In a recording's own file, the animals are those that it shows.
+        vague += table.find_all(columns.PERHAPS_ANIMAL)
+    named = {
+        column: sum(is_recording(_title(name)) for name in set(table.words(column)) - {None})
+        for column in [*sure, *(column for column in vague if not table.cells[column].is_unique)]
+    }
+    best = max(named, key=named.__getitem__, default=None)
+    return best if best in sure or (best is not None and named[best]) else None
 
 
-def _labels(table: Table, part: Part, offset: float) -> AbstractAnnotation:
-    start, status = find_time(table, START), find(table, STATUS)
+def _sessions(table: Table, column: int) -> dict[str, Table]:
+    """The rows for each value of a vague column, such as `animal`, and for each of its days if it has several."""
+    headings = ["recording" if at == column else name for at, name in enumerate(table.names)]
+    day = table.find(r"session|day")
+    tables = {}
+    for name, rows in _grouped(dataclasses.replace(table, header=[headings]), column).items():
+        days = _grouped(rows, day)
+        for value, part in days.items():
+            heading = table.names[day] if day is not None and value.isdecimal() else ""
+            tables[f"{name}_{heading}{value}" if len(days) > 1 else name] = part
+    return tables
+
+
+def _parts(name: str, rows: Table, is_recording: IsRecording) -> Iterator[_Part]:
+    """The recording that the rows name, and any whose video BORIS played after its own."""
+    raters = list(_grouped(rows, rows.find(columns.RATER)).values())
+    videos = tools.boris_videos(rows)
+    yield _Part(
+        (_title(name), *map(_title, list(videos)[:1])), raters, begins=0.0 if len(videos) > 1 else None
+    )
+    for video, begins in list(videos.items())[1:]:
+        if is_recording(_title(video)):
+            yield _Part((_title(video),), raters, begins=begins)
+
+
+def _joined_by_video(parts: list[_Part], is_recording: IsRecording) -> list[_Part]:
+    """In BORIS, each rater makes an observation of their own of the same video and subjects."""
+    joined: dict[object, _Part] = {}
+    for part in parts:
+        rows = part.raters[0]
+        subjects = columns.subject_column(rows)
+        key: object = part.titles
+        if len(part.titles) > 1 and not is_recording(part.titles[0]):
+            key = (tuple(tools.boris_videos(rows)), frozenset(() if subjects is None else subjects))
+        if key in joined:
+            joined[key].raters.extend(part.raters)
+        else:
+            joined[key] = part._replace(raters=list(part.raters))
+    return list(joined.values())
+
+
+def _grouped(table: Table, column: int | None) -> dict[str, Table]:
+    """The rows for each value of the column, however it is typed. An empty cell repeats the one above it."""
+    if column is None or pd.isna(table.words(column)).all():
+        return {"": table}
+    values = pd.Series(table.words(column)).ffill().bfill()
+    keys = values.map({value: columns.spelling_key(value) for value in values.unique()})
+    return table.grouped(values.groupby(keys).transform("first"))
+
+
+def _title(cell: str) -> str:
+    """A name less a file's extension, or the `.0` of a whole number, and less the folders of an absolute path."""
+    path = re.sub(r"\.[A-Za-z][A-Za-z\d]{1,3}$|^(\d+)\.0$", r"\1", cell).replace("\\", "/")
+    return path.rsplit("/", 1)[-1] if re.match(r"[A-Za-z]:|[/.~]", path) else path
+
+
+def _labels(table: Table, part: _Part) -> AbstractLabels:
+    start = _find_time(table, columns.START)
+    status = table.find(columns.STATUS)
     if start is not None:
-        bouts = _bouts(table.without_spacers(), start, offset + boris.time_offset(table))
+        bouts = _bouts(table.without_spacers(), start)
     elif status is not None and {"START", "POINT"} & {str(word).upper() for word in table.words(status)}:
-        bouts = boris.read_events(table.without_spacers(), status, offset + boris.time_offset(table))
+        bouts = tools.boris_bouts(table.without_spacers(), status)
     else:
         return _frames(table)
     if part.begins is None:
@@ -98,15 +157,22 @@ def _labels(table: Table, part: Part, offset: float) -> AbstractAnnotation:
     )
 
 
-def _bouts(table: Table, start: int, offset: float) -> BoutLabels:
-    stop, duration = find_time(table, STOP, but=boris.offset_column(table)), find_time(table, DURATION)
-    end = duration if stop is None else stop
+def _find_time(table: Table, pattern: str) -> int | None:
+    """Prefers a column with a unit: BORIS has both `Start time`, a date, and `Start (s)`."""
+    found = table.find_all(rf"(?=.*_s$)({pattern})", rf"(?=.*frame)({pattern})", pattern)
+    return next((column for column in found if column != tools.offset_column(table)), None)
+
+
+def _bouts(table: Table, start: int) -> BoutLabels:
+    offset = tools.time_offset(table)
+    stop = _find_time(table, columns.STOP)
+    end = _find_time(table, columns.DURATION) if stop is None else stop
     if end is None:
         raise table.source.error(
             f"it has the column {table.label(start)!r}, but no stop or duration. Add one."
         )
-    first, unit = read_times(table, start, offset)
-    last, last_unit = read_times(table, end, 0 if stop is None else offset)
+    first, unit = columns.time_column(table, start, offset)
+    last, last_unit = columns.time_column(table, end, 0 if stop is None else offset)
     if {unit, last_unit} == {"frames", "seconds"}:
         raise table.source.error(
             f"{table.label(start)!r} and {table.label(end)!r} are in different units. Use one for both."
@@ -116,43 +182,26 @@ def _bouts(table: Table, start: int, offset: float) -> BoutLabels:
         raise table.source.error(
             f"the bout in {table.place(int((last < first).argmax()))} ends before it starts."
         )
-    labels = bout_labels(table)
-    if (status := find(table, STATUS)) is not None:
-        labels[point_events(table, status)] = None
+    labels = columns.bout_labels(table)
+    if (status := table.find(columns.STATUS)) is not None:
+        labels[columns.point_events(table, status)] = None
     unit = last_unit if unit == "unstated" else unit
-    # Every tracked frame has a syllable, so between their bouts lies only time with no animal.
-    exhaustive = find(table, "syllable") is None
-    return BoutLabels(table.source, labels, first, unit, last, stop is None, read_subjects(table), exhaustive)
-
-
-def _holds_only_poses(table: Table, columns: list[int]) -> bool:
-    has_points = find(table, r"(.+_)?x") is not None and find(table, r"(.+_)?y") is not None
-    return has_points and not any(table.is_words(column) or is_indicator(table, column) for column in columns)
+    # Between a tool's syllables lies only time with no animal, and a Caltech file lists its background.
+    exhaustive = table.find("syllable|caltech_label") is None
+    return BoutLabels(
+        table.source, labels, first, unit, last, stop is None, columns.subject_column(table), exhaustive
+    )
 
 
 def _frames(table: Table) -> FrameLabels:
-    clocks = clock_columns(table)
+    clocks = _clock_columns(table)
     if clocks:
         table = table.without_spacers()
-    other = {*find_all(table, *RECORDING, SUBJECT, REMARK, RATER), *clocks}
-    columns = [column for column in range(len(table.names)) if column not in other]
-    if (named := find(table, *LABEL)) is not None:
-        labels = read_names(table, named)
-    elif columns and all(is_indicator(table, column) for column in columns):
-        labels = indicated(table, columns)
-    elif len(columns) == 1:
-        labels = read_names(table, columns[0])
-    elif _holds_only_poses(table, columns):
-        raise NotLabelsError(table.source, "it holds positions.")
-    else:
-        raise table.source.other_content(
-            f"no column of labels was recognised among {listing(map(table.label, range(len(table.names))))}. "
-            "Name one `label`, and for bouts name two others `start` and `stop`."
-        )
+    labels = _frame_behaviours(table, clocks)
     if not clocks:
         rows = np.arange(len(labels))
         return FrameLabels(table.source, labels, rows, "frames", timed=False, headed=bool(table.header))
-    times, unit = read_times(table, clocks[0])
+    times, unit = columns.time_column(table, clocks[0])
     order = np.argsort(times, kind="stable")
     if (again := np.diff(times[order]) == 0).any():
         raise table.source.error(
@@ -162,3 +211,43 @@ def _frames(table: Table) -> FrameLabels:
     # An index that only counts the rows cannot show that some frames are left out on purpose.
     timed = unit != "unstated" or not np.array_equal(times - times[0], np.arange(len(times)))
     return FrameLabels(table.source, labels[order], times[order], unit, timed)
+
+
+def _clock_columns(table: Table) -> list[int]:
+    """The columns that place the rows, with frames before times, and those before a bare index."""
+    if not table.header and len(table.names) == 2 and table.cells[0].is_unique:
+        return [0]
+    named = {at for at, name in enumerate(table.names) if is_index_name(name)}
+    found = {*named, *table.index_columns()} - {table.find(*columns.RECORDING), table.find(columns.SUBJECT)}
+    varying = [at for at in found if table.cells[at].nunique() > min(1, len(table.cells) - 1)]
+    return sorted(varying, key=lambda at: (at not in table.find_all(FRAME), not table.names[at], at))
+
+
+def _frame_behaviours(table: Table, clocks: list[int]) -> np.ndarray:
+    """From one column that names them, or from a column of 0 and 1 for each."""
+    if (named := table.find(*columns.LABEL)) is not None:
+        return columns.behaviours(table, named)
+    known = {*table.find_all(*columns.RECORDING, columns.SUBJECT, columns.REMARK, columns.RATER), *clocks}
+    others = [at for at in range(len(table.names)) if at not in known]
+    if others and all(_is_indicator(table, at) for at in others):
+        marks = table.numbers(others)
+        names = [table.names[at] for at in others]
+        rest = f"not {names[0]}" if len(names) == 1 else columns.BACKGROUND
+        shown = np.column_stack([marks == 1, (marks == 0).all(1)])
+        return sole_behaviour(table.source, shown, [*names, rest])
+    if len(others) == 1:
+        return columns.behaviours(table, others[0])
+    has_points = table.find(r"(.+_)?x") is not None and table.find(r"(.+_)?y") is not None
+    if has_points and not any(table.is_words(at) or _is_indicator(table, at) for at in others):
+        raise columns.NotLabelsError(table.source, "it holds positions.")
+    raise table.source.other_content(
+        f"no column of labels was recognised among {listing(map(table.label, range(len(table.names))))}. "
+        "Name one `label`, and for bouts name two others `start` and `stop`."
+    )
+
+
+def _is_indicator(table: Table, column: int) -> bool:
+    if not table.names[column] or table.names[column].isdecimal() or table.is_words(column):
+        return False
+    values = table.numbers([column])
+    return bool(np.isin(values[~np.isnan(values)], (0, 1)).all())

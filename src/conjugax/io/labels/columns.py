@@ -1,14 +1,19 @@
-"""What the columns of a table of labels mean."""
+"""What the columns of a table of labels are called, and what their cells mean."""
 
 import re
 import unicodedata
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from conjugax.io.labels.annotation import BACKGROUND, Unit, sole_behaviour
-from conjugax.io.source import listing
-from conjugax.io.tables.table import FRAME_NAME, Table, fold, is_index_name
+from conjugax.io.source import OtherContentError, Source, listing
+from conjugax.io.tables.table import MISSING, Table, fold, text_of, unescape
+
+Unit = Literal["frames", "seconds", "unstated"]
+
+# The label of a frame that was scored and shows none of the behaviours. That of an unknown frame is None.
+BACKGROUND = "(background)"
 
 # Columns are known by their folded names. Where several patterns are given, the earlier is preferred.
 _UNITS = r"(_?(in_)?(time|frames?|s|secs?|seconds|ms|min|idx|index))*"
@@ -20,35 +25,63 @@ LABEL = (
     r"(\w+_)?(labels?|annotations?)",
     r"class|action|activity|ethogram|category|state|event|type|trial_type|syllable",
 )
+TOOL_LABEL = r"(\w+_)?(syllable|label|state|cluster|motif|behaviou?r|prediction)s?(_(id|reindexed))?"
 OBSERVATION = r"observation_id"
 RECORDING = (r"recording|observation_id", r"video|file(_?name)?|session")
 PERHAPS_FILE = r"\w*(recording|video|file|path)\w*"
 PERHAPS_ANIMAL = r"(\w+_)?(id|name|animal|mouse|rat|subject|trial)(_\w+)?"
 RATER = r"(rater|annotator|experimenter|observer|scorer|coder|labell?er)(_?(id|name))?|(scored|labell?ed)_by"
-MEDIA, SUBJECT, STATUS = r"media_file(_(name|path))?", r"subject|individual|track", r"status|behavior_type"
+MEDIA = r"media_file(_(name|path))?"
+SUBJECT = r"subject|individual|track"
+STATUS = r"status|behavior_type"
 REMARK = r"comments?|notes?|remarks?"
 _CLOCK_TIME = re.compile(r"(\d+:){1,2}\d+([.,]\d+)?")
+_MOST_LABELS = 1000
 
 
-def clock_columns(table: Table) -> list[int]:
-    """The columns that place the rows, with frames before times, and those before a bare index."""
-    names = [fold(name) for name in table.names]
-    columns = [
-        column
-        for column in range(len(names))
-        if column != find(table, *RECORDING)
-        and column != find(table, SUBJECT)
-        and (is_index_name(names[column]) or column in table.index_columns())
-        and table.cells[column].nunique() > min(1, len(table.cells) - 1)
-    ]
-    if not table.header and len(names) == 2 and table.cells[0].is_unique:
-        columns = [0]
-    return sorted(columns, key=lambda column: (not FRAME_NAME.fullmatch(names[column]), not names[column]))
+class NotLabelsError(OtherContentError):
+    """The file surely holds something else, such as poses, so it is passed over in a folder without a note."""
+
+    def __init__(self, source: Source, cause: str) -> None:
+        super().__init__(f"{source.path}: {cause} Give a table of labels.")
 
 
-def read_times(table: Table, column: int, offset: float = 0) -> tuple[np.ndarray, Unit]:
+def texts(cells: pd.Series) -> pd.Categorical:
+    """The cells as a spreadsheet shows them."""
+    codes, distinct = pd.factorize(cells)
+    shown = [unescape(text_of(cell)) for cell in distinct.tolist()]
+    return pd.Categorical([None if text in MISSING else text for text in shown]).take(codes, allow_fill=True)
+
+
+def label_column(table: Table, column: int) -> pd.Categorical:
+    """A column of words, or of whole numbers of which the negative mean no label."""
+    labels = texts(table.cells[column])
+    numbers = pd.to_numeric(labels.categories.astype(object), errors="coerce").to_numpy(float)
+    table.check_finite(np.append(numbers, np.nan)[labels.codes, None], [column])
+    words = labels.categories[np.isnan(numbers)]
+    is_numeric = 2 * len(words) < len(numbers)
+    if len(numbers) > _MOST_LABELS or (is_numeric and (numbers % 1 > 0).any()):
+        raise table.source.other_content(
+            f"the column {table.label(column)!r} holds measurements, not labels. Name the right one `label`."
+        )
+    if is_numeric and len(words):
+        table.source.note(
+            f"{words[0]!r} counts as a label, among numbers. If it means no label, leave those cells empty."
+        )
+    # In a column that also holds words, pandas leaves 3.0 and 03 as they were written.
+    names = np.where(numbers % 1 == 0, [f"{number:.0f}" for number in numbers], labels.categories)
+    return pd.Categorical(np.where(numbers < 0, np.array(None), names)).take(labels.codes, allow_fill=True)
+
+
+def behaviours(table: Table, column: int) -> np.ndarray:
+    """`label_column` as strings, with None where there is no label."""
+    labels = label_column(table, column)
+    return np.array([*labels.categories, None], object)[labels.codes]
+
+
+def time_column(table: Table, column: int, offset: float = 0) -> tuple[np.ndarray, Unit]:
     """A column of frames, of seconds, of milliseconds or minutes (as seconds), or of h:mm:ss; less the offset."""
-    name, unit = fold(table.names[column]), _unit(table.names[column])
+    name = fold(table.names[column])
     words = table.words(column) if table.cells[column].dtype.kind not in "iuf" else np.array([])
     if len(words) and all(_CLOCK_TIME.fullmatch(word or "") for word in words):
         parts = (word.replace(",", ".").split(":") for word in words)
@@ -58,25 +91,10 @@ def read_times(table: Table, column: int, offset: float = 0) -> tuple[np.ndarray
         raise table.source.error(
             f"{table.place(int(bad.argmax()))} has an empty or negative {table.label(column)}. Correct or delete it."
         )
-    return times * (1e-3 if name.endswith("_ms") else 60 if name.endswith("_min") else 1), unit
-
-
-def _unit(name: str) -> Unit:
-    if re.search(r"frame|fnum", fold(name)):
-        return "frames"
-    return "seconds" if re.search(r"time|(^|_)(s|secs?|seconds|ms|min)$", fold(name)) else "unstated"
-
-
-def read_names(table: Table, column: int) -> np.ndarray:
-    """A column of words, or of whole numbers of which the negative mean no label."""
-    words = table.words(column)
-    numbers = pd.to_numeric(pd.Series(words), errors="coerce").to_numpy(float)
-    if np.isnan(numbers[pd.notna(words)]).any():
-        return words
-    table.check_finite(numbers[:, None], [column])
-    if (numbers % 1 > 0).any():
-        raise table.source.other_content(f"its column {table.label(column)!r} holds fractions, not labels.")
-    return np.array([f"{number:.0f}" if number >= 0 else None for number in numbers], object)
+    if re.search(r"frame|fnum", name) and not name.endswith(("_ms", "_min")):
+        return times, "frames"
+    scale = {"ms": 1e-3, "min": 60}.get(name.rpartition("_")[2], 1)
+    return times * scale, "seconds" if re.search(r"time|(^|_)(s|secs?|seconds|ms|min)$", name) else "unstated"
 
 
 def spelling_key(word: str) -> str:
@@ -86,7 +104,7 @@ def spelling_key(word: str) -> str:
 
 def bout_labels(table: Table) -> np.ndarray:
     """The labels of bouts. A table of times alone lists the bouts of one behaviour."""
-    column = find(table, *LABEL, "name")
+    column = table.find(*LABEL, "name")
     known = "|".join([START, STOP, DURATION, *RECORDING, RATER, MEDIA, SUBJECT, STATUS, REMARK])
     others = [
         column
@@ -99,20 +117,7 @@ def bout_labels(table: Table) -> np.ndarray:
         )
     if column is None and not others:
         return np.full(len(table.cells), "marked", object)
-    return read_names(table, others[0] if column is None else column)
-
-
-def is_indicator(table: Table, column: int) -> bool:
-    if not table.names[column] or table.names[column].isdecimal() or table.is_words(column):
-        return False
-    values = table.numbers([column])
-    return bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
-
-
-def indicated(table: Table, columns: list[int]) -> np.ndarray:
-    marks, names = table.numbers(columns), [table.names[column] for column in columns]
-    rest = f"not {names[0]}" if len(names) == 1 else BACKGROUND
-    return sole_behaviour(table.source, np.column_stack([marks == 1, (marks == 0).all(1)]), [*names, rest])
+    return behaviours(table, others[0] if column is None else column)
 
 
 def point_events(table: Table, status: int) -> np.ndarray:
@@ -124,26 +129,9 @@ def point_events(table: Table, status: int) -> np.ndarray:
     return instants
 
 
-def read_subjects(table: Table) -> np.ndarray | None:
-    column = find(table, SUBJECT)
+def subject_column(table: Table) -> np.ndarray | None:
+    column = table.find(SUBJECT)
     if column is None:
         return None
     subjects = table.words(column)
     return np.where(subjects == "No focal subject", np.array(None), subjects)  # as BORIS writes none
-
-
-def find(table: Table, *patterns: str) -> int | None:
-    return next(iter(find_all(table, *patterns)), None)
-
-
-def find_all(table: Table, *patterns: str) -> list[int]:
-    names = [fold(name) for name in table.names]
-    return [
-        column for pattern in patterns for column, name in enumerate(names) if re.fullmatch(pattern, name)
-    ]
-
-
-def find_time(table: Table, pattern: str, but: int | None = None) -> int | None:
-    """Prefers a column with a unit: BORIS has both `Start time`, a date, and `Start (s)`."""
-    columns = find_all(table, rf"(?=.*_s$)({pattern})", rf"(?=.*frame)({pattern})", pattern)
-    return next((column for column in columns if column != but), None)

@@ -1,32 +1,30 @@
-"""The table that says which recording is of which animal and group. Every cell stays text."""
+"""The small tables that people type: which recording is of which group, and what each syllable is called.
 
+Every cell stays text, so that the animal `007` keeps its zeros.
+"""
+
+import csv
+import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
 from conjugax.errors import DataError
-from conjugax.io.labels.grids import Grid, frame_grid, read_grids
 from conjugax.io.source import Source, listing
-from conjugax.io.tables.table import MISSING, fold
+from conjugax.io.tables.sheets import read_text, read_workbook
+from conjugax.io.tables.table import MISSING, fold, text_of
+from conjugax.io.tables.text import scan_table
+from conjugax.runtime.messages import called
 
 Groups: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[Any, Any]
+_Grid = dict[str, list[str]]  # the cells of each row, by its place, such as "line 3"
 
 # What people call each column, with our own name first.
-_RECORDING = (
-    "recording",
-    "recording_id",
-    "recording_name",
-    "file",
-    "filename",
-    "file_name",
-    "video",
-    "name",
-    "id",
-)
+_RECORDING = ("recording", "recording_id", "recording_name", "file", "filename", "video", "name", "id")
 _GROUP = ("group", "condition", "genotype", "treatment", "drug", "dose")
 _ANIMAL = ("animal", "animal_id")
 _PERHAPS_ANIMAL = ("mouse", "mouse_id", "subject", "subject_id", "rat", "rat_id", "individual")
@@ -42,14 +40,6 @@ class Headings(NamedTuple):
     animal: str | None = None
 
 
-class _Sheet(NamedTuple):
-    names: list[str]
-    rows: Grid
-
-    def column(self, position: int) -> pd.Series:
-        return pd.Series([row[position] for row in self.rows.values()], list(self.rows), dtype=object)
-
-
 def group_source(groups: Groups) -> Source:
     if isinstance(groups, str | os.PathLike):
         return Source(Path(os.path.expanduser(groups)))  # noqa: PTH111 (Path.expanduser raises on ~a.csv)
@@ -62,14 +52,16 @@ def group_source(groups: Groups) -> Source:
 
 def read_groups(groups: Groups, source: Source, headings: Headings) -> pd.DataFrame:
     """`recording`, `group`, and `animal` and `dose` where the table has them, indexed by place in the file."""
-    sheet = _find_table(source, _grids(groups, source), headings)
+    given = filter(None, [headings.recording, *headings.group])
+    known = [*_RECORDING, *_GROUP, *_ANIMAL, *_PERHAPS_ANIMAL, *given]
+    sheet = _find_table(source, _group_grids(groups, source), known)
+    if sheet.empty:
+        raise source.error("it lists no recordings. Give it a header, recording,group, and a row for each.")
     recording = _recording_column(source, sheet, headings.recording)
-    parts = [_named(source, sheet, name, "--group-column") for name in headings.group]
+    parts = [_named(source, sheet, name, "group_column") for name in headings.group]
     parts = parts or [_group_column(source, sheet)]
     table = pd.DataFrame({"recording": _filled(source, sheet, recording)})
-    table["group"] = [
-        " ".join(each) for each in zip(*(_filled(source, sheet, at) for at in parts), strict=True)
-    ]
+    table["group"] = list(map(" ".join, zip(*(_filled(source, sheet, at) for at in parts), strict=True)))
     if unsure := [name for name in table["group"] if name in _NO_GROUP or re.fullmatch("#.*[!?]", name)]:
         source.note(
             f"{unsure[0]!r} is read as the name of a group. To leave recordings out, delete their rows."
@@ -77,65 +69,90 @@ def read_groups(groups: Groups, source: Source, headings: Headings) -> pd.DataFr
     animal = _animal_column(source, sheet, headings.animal, parts)
     if animal is not None:
         table["animal"] = _filled(source, sheet, animal, blanks=MISSING)
-    for dose in _among(sheet.names, _DOSE)[:1]:
-        table["dose"] = sheet.column(dose)
+    for dose in _among(sheet, _DOSE)[:1]:
+        table["dose"] = sheet.iloc[:, dose]
     for column in table.columns.intersection(["group", "animal"]):
         _check_spelling(source, table[column], column)
     return table
 
 
-def _grids(groups: Groups, source: Source) -> list[Grid]:
+def read_names(path: Path) -> dict[int, str]:
+    """The columns `syllable` and `name` of a text table or a workbook. A blank name is no name."""
+    source = Source(path)
+    source.check_exists("Give a table with the columns syllable and name.")
+    for grid in _read_grids(source):
+        sheet = _find_table(source, [grid], ["syllable", "name"])
+        columns = _among(sheet, ["syllable"])[:1] + _among(sheet, ["name"])[:1]
+        if len(columns) == 2:
+            break
+    else:
+        raise source.error("no row has the headings syllable and name. Add them above the numbers and names.")
+    names: dict[int, str] = {}
+    for place, number, name in sheet.iloc[:, columns].itertuples():
+        if not (number or name):
+            continue
+        if not (digits := re.fullmatch(r"(\d{1,9})([.,]0+)?", number)):
+            raise source.error(f"{place} has {number!r} for a syllable. Give its number, as in the report.")
+        if names.setdefault(int(digits[1]), name) != name:
+            raise source.error(f"{place} names syllable {number} a second time. Give each syllable one row.")
+    if not names:
+        raise source.error("it lists no syllables. Add a row for each one that you want to name.")
+    return names
+
+
+def _group_grids(groups: Groups, source: Source) -> list[_Grid]:
     if isinstance(groups, pd.Series | Mapping):
         groups = pd.DataFrame(list(groups.items()), columns=["recording", "group"])
-    if isinstance(groups, pd.DataFrame):
-        return [frame_grid(groups)]
-    if not os.path.isfile(source.path):  # noqa: PTH113 (Path.is_file raises in a folder that may not be read)
-        raise source.error(
-            "there is no such file. Give --groups a table with the columns recording and group."
-        )
-    return read_grids(source)
+    if not isinstance(groups, pd.DataFrame):
+        source.check_exists(f"Give {called('groups')} a table with the columns recording and group.")
+        return _read_grids(source)
+    frame = groups.reset_index(allow_duplicates=True) if any(groups.index.names) else groups
+    rows = {f"row {number}": row for number, row in enumerate(frame.itertuples(index=False), 1)}
+    return [{place: list(map(text_of, cells)) for place, cells in {"header": frame.columns, **rows}.items()}]
 
 
-def _find_table(source: Source, grids: list[Grid], headings: Headings) -> _Sheet:
-    """The table under the row that names the most columns that we know. What lies above it is a title."""
-    known = [
-        *_RECORDING,
-        *_GROUP,
-        *_ANIMAL,
-        *_PERHAPS_ANIMAL,
-        *filter(None, [headings.recording, *headings.group]),
-    ]
-    found: list[tuple[int, _Sheet]] = []
+def _read_grids(source: Source) -> list[_Grid]:
+    """One grid for a text file, or one for each visible sheet of a workbook."""
+    with source.reading():
+        if source.container() == "text" and source.is_workbook:
+            return [
+                {f"row {number} of {title}": list(map(text_of, row)) for number, row in enumerate(rows, 1)}
+                for title, rows in read_workbook(source).items()
+            ]
+        text = read_text(source)
+        separator = scan_table(Source(source.path), text).separator
+        lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        return [{f"line {lines.line_num}": list(map(text_of, cells)) for cells in lines}]
+
+
+def _find_table(source: Source, grids: list[_Grid], known: Sequence[str]) -> pd.DataFrame:
+    """The table under the row that has the most `known` headings. What lies above it is a title."""
+    found = []
     for grid in grids:
         rows = [(place, cells) for place, cells in grid.items() if any(cells)]
-        scores = [len(_among(cells, known)) + (sum(map(bool, cells)) > 1) for _, cells in rows]
+        scores = [len(_among(cells, known)) + int(sum(map(bool, cells)) > 1) for _, cells in rows]
         if rows:
             top = scores.index(max(scores))
-            body = {at: cells for at, cells in rows[top + 1 :] if cells != rows[top][1]}
-            found.append((scores[top], _Sheet(rows[top][1], body)))
-    best = max((score for score, _ in found), default=0)
-    sheets = [sheet for score, sheet in found if score >= min(best, 3) and sheet.rows]
-    if not sheets:
-        raise source.error(
-            "it lists no recordings. Give it a header, recording,group, and a row for each one."
-        )
-    if len(sheets) > 1:
-        raise source.error(
-            "several of its sheets could be the table of groups. Save the one that you mean alone."
-        )
-    names, width = sheets[0].names, len(sheets[0].names)
-    for place, cells in sheets[0].rows.items():
+            _, header = rows[top]
+            found.append((scores[top], header, {at: row for at, row in rows[top + 1 :] if row != header}))
+    best = max((score for score, _, _ in found), default=0)
+    tables = [(header, body) for score, header, body in found if score >= min(best, 3)]
+    tables = [(header, body) for header, body in tables if body] or tables[:1] or [([], {})]
+    if len(tables) > 1:
+        raise source.error("several of its sheets could be the table. Save the one that you mean alone.")
+    [(header, body)] = tables
+    width = len(header)
+    for place, cells in body.items():
         if any(cells[width:]):
             raise source.error(
                 f"{place} has {len(cells)} cells where the header has {width}. "
                 "Name every column, and put quotes around a cell that holds the separator."
             )
-    return _Sheet(
-        names, {place: cells + [""] * (width - len(cells)) for place, cells in sheets[0].rows.items()}
-    )
+    padded = [(cells + [""] * width)[:width] for cells in body.values()]
+    return pd.DataFrame(padded, list(body), header, dtype=object)
 
 
-def _among(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+def _among(names: Iterable[Any], wanted: Sequence[str]) -> list[int]:
     """The positions of the wanted names, in the order in which they are wanted."""
     keys = [_key(name) for name in names]
     return [at for name in dict.fromkeys(map(_key, wanted)) for at, key in enumerate(keys) if key == name]
@@ -146,55 +163,55 @@ def _key(name: str) -> str:
     return fold(name.split("(")[0].lstrip("# ")).replace("_", "").removesuffix("s")
 
 
-def _named(source: Source, sheet: _Sheet, name: str, flag: str) -> int:
-    found = [at for at, each in enumerate(sheet.names) if each == name] or _among(sheet.names, [name])
+def _named(source: Source, sheet: pd.DataFrame, name: str, argument: str) -> int:
+    found = [at for at, each in enumerate(sheet.columns) if each == name] or _among(sheet, [name])
     if len(found) != 1:
         raise source.error(
             f"it has {'more than one' if found else 'no'} column {name!r}. Its columns are "
-            f"{listing(sheet.names, 20)}. Rename a column, or name another with {flag}."
+            f"{listing(sheet.columns, 20)}. Rename a column, or name another with {called(argument)}."
         )
     return found[0]
 
 
-def _recording_column(source: Source, sheet: _Sheet, name: str | None) -> int:
-    found = _among(sheet.names, _RECORDING) or _among(sheet.names, (*_ANIMAL, *_PERHAPS_ANIMAL))
-    if name or not found or _among(sheet.names, ["recording"]):
-        return _named(source, sheet, name or "recording", "--recording-column")
+def _recording_column(source: Source, sheet: pd.DataFrame, name: str | None) -> int:
+    found = _among(sheet, _RECORDING) or _among(sheet, (*_ANIMAL, *_PERHAPS_ANIMAL))
+    if name or not found or _among(sheet, ["recording"]):
+        return _named(source, sheet, name or "recording", "recording_column")
     source.note(
-        f"the column {sheet.names[found[0]]!r} names the recordings. --recording-column chooses another."
+        f"the column {sheet.columns[found[0]]!r} names the recordings. {called('recording_column')} chooses another."
     )
     return found[0]
 
 
-def _group_column(source: Source, sheet: _Sheet) -> int:
-    found = [at for at in _among(sheet.names, _GROUP) if sheet.column(at).nunique() > 1]
-    if len(found) != 1 or _among(sheet.names, ["group"]):
-        return _named(source, sheet, "group", "--group-column")
-    source.note(f"the column {sheet.names[found[0]]!r} gives the groups. --group-column chooses another.")
+def _group_column(source: Source, sheet: pd.DataFrame) -> int:
+    found = [at for at in _among(sheet, _GROUP) if sheet.iloc[:, at].nunique() > 1]
+    if len(found) != 1 or _among(sheet, ["group"]):
+        return _named(source, sheet, "group", "group_column")
+    source.note(
+        f"the column {sheet.columns[found[0]]!r} gives the groups. {called('group_column')} chooses another."
+    )
     return found[0]
 
 
-def _animal_column(source: Source, sheet: _Sheet, name: str | None, taken: Sequence[int]) -> int | None:
-    if name is None and (found := _among(sheet.names, _ANIMAL)):
-        name = sheet.names[found[0]]
+def _animal_column(source: Source, sheet: pd.DataFrame, name: str | None, taken: Sequence[int]) -> int | None:
+    if name is None and (found := _among(sheet, _ANIMAL)):
+        name = sheet.columns[found[0]]
     if name is not None:
-        return _named(source, sheet, name, "--animal-column")
-    for at in _among(sheet.names, _PERHAPS_ANIMAL):
-        if at not in taken and sheet.column(at).duplicated().any():
+        return _named(source, sheet, name, "animal_column")
+    for at in _among(sheet, _PERHAPS_ANIMAL):
+        if at not in taken and sheet.iloc[:, at].duplicated().any():
             source.note(
-                f"each recording counts as a separate animal, but the column {sheet.names[at]!r} repeats. "
-                f"If it names the animals, pass --animal-column {sheet.names[at]!r}."
+                f"each recording counts as a separate animal, but the column {sheet.columns[at]!r} repeats. "
+                f"If it names the animals, pass {called('animal_column')} {sheet.columns[at]!r}."
             )
     return None
 
 
-def _filled(
-    source: Source, sheet: _Sheet, position: int, blanks: frozenset[str] = frozenset([""])
-) -> pd.Series:
-    cells = sheet.column(position)
+def _filled(source: Source, sheet: pd.DataFrame, position: int, blanks: Collection[str] = ("",)) -> pd.Series:
+    cells = sheet.iloc[:, position]
     if (blank := cells.isin(blanks)).any():
         raise source.error(
-            f"{blank.idxmax()} has no value in the column {sheet.names[position]!r}. Fill it in, or delete the row."
+            f"{blank.idxmax()} has no value in the column {sheet.columns[position]!r}. Fill it in, or delete the row."
         )
     return cells
 

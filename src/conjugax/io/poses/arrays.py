@@ -5,23 +5,22 @@ import dataclasses
 import numpy as np
 import scipy.sparse
 
-from conjugax.io.poses.tracks import Track, at_times
+from conjugax.io.poses.recording import Recording, animal_tracks, at_times, join_parts
 from conjugax.io.source import Source
 from conjugax.io.stamps import checked_times, counts_frames, infer_unit
 from conjugax.io.variables import Variables, describe, find_names, leaf_name, load, numeric
+from conjugax.runtime.messages import called
 
 _POSITIONS = (
-    "positions",
     "position",
-    "keypoints",
-    "coordinates",
-    "coords",
-    "points",
-    "tracks",
+    "keypoint",
+    "coordinate",
+    "coord",
+    "point",
+    "track",
     "pose",
-    "poses",
     "pred",
-)
+)  # or their plurals
 _CONFIDENCE = ("confidence", "confidences", "likelihood", "likelihoods", "scores", "pointscores")
 _TIMES = ("time", "times", "timestamps")
 _NAMES = ("keypoints", "keypointnames", "nodenames", "bodyparts", "jointnames")
@@ -31,7 +30,7 @@ _ORDERS = {3: ("TPD", "TDP", "PDT", "DPT"), 4: ("TAPD", "TPDA", "TADP", "ATPD", 
 _AXES = {"T": "frames", "A": "animals", "P": "points", "D": "coordinates"}
 
 
-def array_tracks(source: Source, variables: Variables, keypoints: tuple[str, ...] | None) -> list[Track]:
+def array_tracks(source: Source, variables: Variables, keypoints: tuple[str, ...] | None) -> list[Recording]:
     arrays = numeric(variables)
     if "pred" in arrays and {"p_max", "sampleID"} & set(variables) and arrays["pred"][0].shape[-2:-1] == (3,):
         return _dannce_tracks(source, arrays, keypoints)
@@ -46,9 +45,10 @@ def array_tracks(source: Source, variables: Variables, keypoints: tuple[str, ...
         and all(2 <= len(part.shape) <= 4 and not scipy.sparse.issparse(part) for part in parts)
         and any(sorted(part.shape)[-2] > 1 for part in parts)
     }
-    candidates = {
-        name: candidates[name] for name in candidates if leaf_name(name) in _POSITIONS
-    } or candidates
+    likely = {
+        name: each for name, each in candidates.items() if leaf_name(name).removesuffix("s") in _POSITIONS
+    }
+    candidates = likely or candidates
     if not candidates:
         raise source.other_content("it holds no array of poses. Save one shaped (frames, points, 2 or 3).")
     if len(candidates) > 1:
@@ -61,19 +61,20 @@ def array_tracks(source: Source, variables: Variables, keypoints: tuple[str, ...
     rates = [rate for other, (rate, *_) in variables.items() if leaf_name(other) in ("fps", "framerate")]
     fps = load(source, "fps", rates[0]).item() if rates else None
     keypoints = find_names(variables, _NAMES) or keypoints
-    tracks = []
+    numbered = []
     for number, part in enumerate(parts):
         confidence = load(source, "the confidence", scores[number]) if len(scores) == len(parts) else None
-        for track in unnamed_tracks(source, load(source, name, part), keypoints, confidence):
-            label = "_".join(filter(None, [str(number + 1) if len(parts) > 1 else "", track.label]))
-            tracks.append(dataclasses.replace(track, label=label, fps=fps))
+        numbered.append(
+            (str(number + 1), unnamed_tracks(source, load(source, name, part), keypoints, confidence))
+        )
+    tracks = [dataclasses.replace(track, fps=fps) for track in join_parts(numbered)]
     stamps = next((arrays[other] for other in arrays if leaf_name(other) in _TIMES), [])
     if len(stamps) != 1 or len(parts) != 1:
         return tracks
     return _timed(source, tracks, load(source, "the times", stamps[0]).astype(float).ravel())
 
 
-def _dannce_tracks(source: Source, arrays: Variables, keypoints: tuple[str, ...] | None) -> list[Track]:
+def _dannce_tracks(source: Source, arrays: Variables, keypoints: tuple[str, ...] | None) -> list[Recording]:
     """`pred` is (frames, 3, points), or (frames, animals, 3, points) from social DANNCE."""
     values = load(source, "pred", arrays["pred"][0])
     peaks = load(source, "p_max", arrays["p_max"][0]) if "p_max" in arrays else np.zeros(1)
@@ -83,7 +84,7 @@ def _dannce_tracks(source: Source, arrays: Variables, keypoints: tuple[str, ...]
     return [dataclasses.replace(track, min_confidence=0.0) for track in tracks]
 
 
-def _timed(source: Source, tracks: list[Track], times: np.ndarray) -> list[Track]:
+def _timed(source: Source, tracks: list[Recording], times: np.ndarray) -> list[Recording]:
     if len(times) != len(tracks[0].positions):
         raise source.error(
             f"it has {len(times):,} times for {len(tracks[0].positions):,} frames. Save one for each frame."
@@ -100,14 +101,14 @@ def unnamed_tracks(
     keypoints: tuple[str, ...] | None,
     confidence: np.ndarray | None = None,
     order: str | None = None,
-) -> list[Track]:
+) -> list[Recording]:
     """Reads (frames, columns), or an array with separate axes for points and coordinates, in a known `order` or not."""
     if values.ndim == 2:
-        values, order = _split_columns(source, values, keypoints), "TPD"
+        values = _split_columns(source, values, keypoints)
+        order = "TPD"
     else:
-        order = _find_order(
-            source, values, keypoints, confidence, (order,) if order else _ORDERS[values.ndim]
-        )
+        orders = (order,) if order else _ORDERS[values.ndim]
+        order = _find_order(source, values, keypoints, confidence, orders)
     if confidence is not None:
         expected = tuple(np.delete(values.shape, order.index("D")).tolist())
         if confidence.shape != expected:
@@ -115,25 +116,18 @@ def unnamed_tracks(
         confidence = _arrange(np.expand_dims(confidence, order.index("D")), order)[..., 0]
     values = _arrange(values, order)
     if confidence is None and _ends_with_scores(values):
-        values, confidence = values[..., :-1], values[..., -1]
+        confidence = values[..., -1]
+        values = values[..., :-1]
         source.note("the last number of each point lies between 0 and 1, and is read as its confidence.")
-    animals, _, points, dimensions = values.shape
+    points, dimensions = values.shape[2:]
     if keypoints is None:
         keypoints = tuple(f"point{number + 1}" for number in range(points))
         source.note(
             f"its points have no names, so it is read as {points} in {dimensions}-D "
             f"({', '.join('xyz'[:dimensions])} of each in turn), called point1 to point{points}. "
-            "Name them with --keypoints a,b,..."
+            f"Name them with {called('keypoints')}."
         )
-    return [
-        Track(
-            str(i + 1) if animals > 1 else "",
-            keypoints,
-            values[i],
-            None if confidence is None else confidence[i],
-        )
-        for i in range(animals)
-    ]
+    return animal_tracks(keypoints, values, confidence)
 
 
 def _split_columns(source: Source, values: np.ndarray, keypoints: tuple[str, ...] | None) -> np.ndarray:
@@ -147,18 +141,18 @@ def _split_columns(source: Source, values: np.ndarray, keypoints: tuple[str, ...
         sizes = [size for size in sizes if size * len(keypoints) == width]
         if not sizes:
             raise source.error(
-                f"it has {width} columns, but the {len(keypoints)} names of --keypoints need "
+                f"it has {width} columns, but the {len(keypoints)} names of {called('keypoints')} need "
                 f"{2 * len(keypoints)} in 2-D or {3 * len(keypoints)} in 3-D. Give one name for each point."
             )
     if not sizes:
         raise source.other_content(
             f"its {width} unnamed columns do not divide into 2-D or 3-D points. "
-            "Add a header like nose_x,nose_y, or keep only the coordinates and add --keypoints a,b,..."
+            f"Add a header like nose_x,nose_y, or keep only the coordinates and give {called('keypoints')}."
         )
     if len(sizes) > 1:
         raise source.error(
             f"its {width} unnamed columns could be {width // 2} points in 2-D or {width // 3} in 3-D. "
-            "Name the points with --keypoints a,b,..."
+            f"Name the points with {called('keypoints')}."
         )
     return values.reshape(frames, -1, sizes[0])
 
@@ -186,14 +180,14 @@ def _find_order(
     if not fitting:
         raise source.error(
             f"an array shaped {values.shape} does not hold the {len(keypoints or ())} points named. "
-            "Give --keypoints one name for each point."
+            f"Give {called('keypoints')} one name for each point."
         )
+
+    score_shape = None if confidence is None else confidence.shape
 
     def preference(order: str) -> tuple[bool, ...]:
         size = sizes[order]
-        scored = confidence is not None and confidence.shape == tuple(
-            size[axis] for axis in order if axis != "D"
-        )
+        scored = score_shape == tuple(size[axis] for axis in order if axis != "D")
         return scored, size["T"] == max(values.shape), size["P"] >= size.get("A", 1)
 
     order = max(fitting, key=preference)
@@ -205,7 +199,7 @@ def _find_order(
 def _arrange(values: np.ndarray, order: str) -> np.ndarray:
     """The array as (animals, frames, points, coordinates)."""
     if "A" not in order:
-        values, order = values[None], "A" + order
+        return _arrange(values[None], "A" + order)
     return values.transpose([order.index(axis) for axis in "ATPD"])
 
 

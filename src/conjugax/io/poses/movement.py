@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 
 from conjugax.io.files import name_parts
-from conjugax.io.poses.recording import Recording
-from conjugax.io.poses.tracks import Track, at_frames, at_times, clean_tracks
+from conjugax.io.hdf5 import as_text
+from conjugax.io.poses.recording import Recording, animal_tracks, at_frames, at_times, clean_tracks, prefixed
 from conjugax.io.source import Source, listing, report_notes
 from conjugax.io.stamps import checked_times, infer_unit, seconds_in
 from conjugax.io.timeline import count_frames
@@ -41,12 +41,11 @@ def recordings_from(dataset: Any, name: str) -> list[Recording]:
         if _singular(key) in (*_AXES, "position", "confidence")
     }
     tracks = clean_tracks(source, _tracks(source, variables, dataset.attrs))
-    names = name_parts({Source(cited): [track.label for track in tracks]})
+    names = name_parts({Source(cited): [track.name for track in tracks]})
     report_notes([source])
     origin = cited if "source_file" in dataset.attrs and cited.is_file() else None
     return [
-        Recording(own, track.keypoints, track.positions, track.confidence, track.fps, origin, track.times)
-        for own, track in zip(names, tracks, strict=True)
+        dataclasses.replace(each, name=own, source=origin) for own, each in zip(names, tracks, strict=True)
     ]
 
 
@@ -54,7 +53,7 @@ def is_saved_dataset(file: h5py.File) -> bool:
     return "position" in file and "DIMENSION_LIST" in file["position"].attrs
 
 
-def saved_tracks(source: Source, file: h5py.File) -> list[Track]:
+def saved_tracks(source: Source, file: h5py.File) -> list[Recording]:
     """Reads netCDF-4, which is HDF5 with a scale attached to each dimension."""
     variables = {}
     for key, stored in file.items():
@@ -79,7 +78,9 @@ def _singular(name: object) -> str:
     return str(name).removesuffix("s") if str(name) in ("keypoints", "individuals") else str(name)
 
 
-def _tracks(source: Source, variables: Mapping[str, _Variable], attributes: Mapping[str, Any]) -> list[Track]:
+def _tracks(
+    source: Source, variables: Mapping[str, _Variable], attributes: Mapping[str, Any]
+) -> list[Recording]:
     if "position" not in variables or not {"time", "space"} <= set(variables["position"].dimensions):
         raise source.other_content(
             "it has no `position` over `time` and `space`, as a dataset of the movement package does."
@@ -98,23 +99,16 @@ def _tracks(source: Source, variables: Mapping[str, _Variable], attributes: Mapp
     space = names("space", "")
     if sorted(space) in (["x", "y"], ["x", "y", "z"]):
         positions = positions[..., np.argsort(space)]
-    # One animal that was selected from several keeps its name, so that its fellows can be given too.
-    selected = "individual" in variables and not variables["individual"].dimensions
-    tracks = [
-        Track(
-            label if len(positions) > 1 or selected else "",
-            tuple(names("keypoint", "point")),
-            positions[number],
-            None if confidence is None else confidence[number],
-            float(attributes.get("fps") or np.nan),
-        )
-        for number, label in enumerate(names("individual", "individual"))
-    ]
+    animals = names("individual", "individual")
+    tracks = animal_tracks(tuple(names("keypoint", "point")), positions, confidence, animals)
+    if "individual" in variables and not variables["individual"].dimensions:
+        # One animal that was selected from several keeps its name, so that its fellows can be given too.
+        tracks = prefixed(animals[0], tracks)
+    tracks = [dataclasses.replace(track, fps=float(attributes.get("fps") or np.nan)) for track in tracks]
     if "time" not in variables or positions.shape[1] < 2:
         return tracks
-    return [
-        _timed(source, track, variables["time"].values, attributes.get("time_unit", "")) for track in tracks
-    ]
+    unit = as_text(attributes.get("time_unit", ""))
+    return [_timed(source, track, variables["time"].values, unit) for track in tracks]
 
 
 def _arranged(source: Source, variable: _Variable, axes: tuple[str, ...]) -> np.ndarray:
@@ -128,9 +122,8 @@ def _arranged(source: Source, variable: _Variable, axes: tuple[str, ...]) -> np.
     return variable.values.astype(float).transpose(order).reshape([sizes.get(name, 1) for name in axes])
 
 
-def _timed(source: Source, rows: Track, time: np.ndarray, unit: str | bytes) -> Track:
+def _timed(source: Source, rows: Recording, time: np.ndarray, unit: str) -> Recording:
     """Puts the rows at their frames. The times decide the rate, since `fps` outlives any thinning of the rows."""
-    unit = unit.decode() if isinstance(unit, bytes) else unit
     if time.dtype.kind == "M":
         time = time - time[0].astype("datetime64[D]")
     if time.dtype.kind == "m":
@@ -142,6 +135,5 @@ def _timed(source: Source, rows: Track, time: np.ndarray, unit: str | bytes) -> 
     if unit != "frames" and (time % 1).any():
         return at_times(source, rows, time * infer_unit(source, time, "time"))
     frames = count_frames(time)
-    source.check_size((int(frames[-1]) + 1) * rows.positions[0].size)
     fps = rows.fps and round(rows.fps * float(frames[-1] / (time[-1] - time[0])), 6)
-    return dataclasses.replace(at_frames(rows, frames, int(frames[-1]) + 1), fps=fps)
+    return dataclasses.replace(at_frames(source, rows, frames), fps=fps)

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from conjugax.io.hdf5 import as_text
-from conjugax.io.poses.tracks import Track, at_frames, at_times
+from conjugax.io.poses.recording import Recording, at_frames, at_times, join_parts
 from conjugax.io.source import Source
 from conjugax.io.stamps import checked_times, counts_frames, infer_unit, times_of_frames
 from conjugax.io.timeline import Timeline, count_frames
@@ -28,7 +28,7 @@ class _Point(NamedTuple):
     confidence: np.ndarray
 
 
-def nwb_tracks(source: Source, file: h5py.File) -> list[Track]:
+def nwb_tracks(source: Source, file: h5py.File) -> list[Recording]:
     groups: list[h5py.Group] = []
     file.visititems(lambda _, node: groups.append(node) if _is_a(node, "PoseEstimation") else None)
     groups = [group for group in groups if _series(group)]
@@ -41,10 +41,7 @@ def nwb_tracks(source: Source, file: h5py.File) -> list[Track]:
     for module, members in itertools.groupby(groups, lambda group: group.parent.name):
         animals = [_points(source, group) for group in members]
         tracks += _tracks(source, animals, from_sleap="SLEAP_VIDEO" in module)
-    return [
-        dataclasses.replace(track, label=label if len(groups) > 1 else "")
-        for track, label in zip(tracks, labels, strict=True)
-    ]
+    return join_parts([(label, [track]) for label, track in zip(labels, tracks, strict=True)])
 
 
 def _is_a(node: Any, kind: str) -> bool:
@@ -83,7 +80,7 @@ def _points(source: Source, group: h5py.Group) -> dict[str, _Point]:
     return points
 
 
-def _tracks(source: Source, animals: list[dict[str, _Point]], from_sleap: bool) -> list[Track]:
+def _tracks(source: Source, animals: list[dict[str, _Point]], from_sleap: bool) -> list[Recording]:
     """The animals of one processing module, on one time axis if one camera saw them all.
 
     A writer may leave out the frames in which it did not find a point, so each series has times of its own.
@@ -102,14 +99,10 @@ def _tracks(source: Source, animals: list[dict[str, _Point]], from_sleap: bool) 
 def _are_concurrent(axes: list[np.ndarray]) -> bool:
     """Whether these are at one rate, and overlap the longest, unlike those of other cameras or other trials."""
     longest = max(axes, key=len)
-    return all(
-        len(axis) < 2
-        or (
-            axis[0] <= longest[-1]
-            and axis[-1] >= longest[0]
-            and 0.8 < np.median(np.diff(axis)) / np.median(np.diff(longest)) < 1.25
-        )
-        for axis in axes
+    timed = [axis for axis in axes if len(axis) > 1]
+    overlap = all(axis[0] <= longest[-1] and axis[-1] >= longest[0] for axis in timed)
+    return overlap and all(
+        0.8 < np.median(np.diff(axis)) / np.median(np.diff(longest)) < 1.25 for axis in timed
     )
 
 
@@ -130,7 +123,7 @@ def _nearest(axis: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.searchsorted((axis[:-1] + axis[1:]) / 2, times)
 
 
-def _rows(points: dict[str, _Point], axis: np.ndarray) -> Track:
+def _rows(points: dict[str, _Point], axis: np.ndarray) -> Recording:
     """A track with one row for each time of `axis`."""
     dimensions = max(points.values(), key=lambda point: len(point.times)).positions.shape[1:]
     positions = np.full((len(axis), len(points), *dimensions), np.nan)
@@ -140,10 +133,10 @@ def _rows(points: dict[str, _Point], axis: np.ndarray) -> Track:
             rows = _nearest(axis, point.times)
             positions[rows, number] = point.positions
             confidence[rows, number] = point.confidence
-    return Track("", tuple(points), positions, confidence)
+    return Recording("", tuple(points), positions, confidence)
 
 
-def _timed(source: Source, rows: Track, times: np.ndarray, from_sleap: bool) -> Track:
+def _timed(source: Source, rows: Recording, times: np.ndarray, from_sleap: bool) -> Recording:
     """Puts the rows at their frames. SLEAP's count from the start of the video, whenever the animal enters."""
     if len(times) < 2:
         return rows
@@ -151,15 +144,13 @@ def _timed(source: Source, rows: Track, times: np.ndarray, from_sleap: bool) -> 
         numbers = times.astype(np.int64)
         first = min(numbers[0], 0) if from_sleap or numbers[0] != 1 else 1
         frames = (numbers - first) // np.gcd.reduce(numbers - first)
-        source.check_size((int(frames[-1]) + 1) * rows.positions[0].size)
-        return at_frames(rows, frames, int(frames[-1]) + 1)
+        return at_frames(source, rows, frames)
     times = times * infer_unit(source, times, "time", default=1.0)  # The standard says seconds.
     if from_sleap and (before := _frames_before(times)):
         frames = before + count_frames(times)
-        length = int(frames[-1]) + 1
-        source.check_size(length * rows.positions[0].size)
-        every = times_of_frames(np.append(0, frames), np.append(0, times), length)
-        return dataclasses.replace(at_frames(rows, frames, length), times=every)
+        track = at_frames(source, rows, frames)
+        every = times_of_frames(np.append(0, frames), np.append(0, times), len(track.positions))
+        return dataclasses.replace(track, times=every)
     return at_times(source, rows, times)
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from conjugax.io.stamps import is_time_name
-from conjugax.io.tables.table import FRAME_NAME, Table, fold
+from conjugax.io.tables.table import FRAME, Table, fold
 
-TRACK_NAME = re.compile(r"(track|individual|identity|animal|subject)s?(_(id|name))?")
-_VIDEO_NAME = re.compile(r"video_(path|idx)")
-_POINT_NAME = re.compile(r"(node|key_?point|body_?part|joint|landmark|marker)s?(_name)?")
-_POINT_FIELD = re.compile(r"[xyz]|score|confidence|likelihood")
+TRACK = r"(track|individual|identity|animal|subject)s?(_(id|name))?"
+_VIDEO_NAME = r"video_(path|idx)"
+_POINT_NAME = r"(node|key_?point|body_?part|joint|landmark|marker)s?(_name)?"
+_POINT_FIELD = r"[xyz]|score|confidence|likelihood"
 _SLOT = re.compile(r"(.+)\.track(_score)?")
 _IMAGE = r"labeled-data[/\\](?P<video>.+)[/\\]img(?P<frame>\d+)\.\w+$"
 
@@ -22,13 +22,13 @@ def video_tables(table: Table) -> list[tuple[str, Table]]:
     """A table for each video, with its name. One that has the usual layout comes back as it is."""
     if len(table.header) > 1 and table.is_text(0) and table.cells[0].str.contains("labeled-data").any():
         return _by_image(table)
-    column = _find(table, _VIDEO_NAME)
+    column = table.find(_VIDEO_NAME)
     if column is None or len(table.header) > 1:
         return [("", _by_instance(table))]
     table = table.without_spacers()
     videos = table.cells[column].fillna("").astype(str)
-    table = _rebuilt(table, np.arange(len(videos)), _columns(table).drop(columns=table.names[column]))
-    return [(PureWindowsPath(path).stem, _by_instance(part)) for path, part in _split(table, videos)]
+    table = table.take(np.arange(len(videos)), _columns(table).drop(columns=table.names[column]))
+    return [(PureWindowsPath(path).stem, _by_instance(part)) for path, part in table.grouped(videos).items()]
 
 
 def _by_image(table: Table) -> list[tuple[str, Table]]:
@@ -44,7 +44,8 @@ def _by_image(table: Table) -> list[tuple[str, Table]]:
     header[-1][0] = "frame_idx"
     cells = table.cells.copy()
     cells[0] = frames
-    return _split(dataclasses.replace(table, header=header, cells=cells), images["video"].fillna(""))
+    numbered = dataclasses.replace(table, header=header, cells=cells)
+    return list(numbered.grouped(images["video"].fillna("")).items())
 
 
 def _by_instance(table: Table) -> Table:
@@ -52,16 +53,14 @@ def _by_instance(table: Table) -> Table:
         return table
     if slots := list(dict.fromkeys(match[1] for match in map(_SLOT.fullmatch, table.names) if match)):
         return _stack_slots(table, slots)
-    column = _find(table, _POINT_NAME)
+    column = table.find(_POINT_NAME)
     if column is None or not {"x", "y"} <= set(map(fold, table.names)):
         return table
-    clocks = [name for name in table.names if FRAME_NAME.fullmatch(fold(name)) or is_time_name(name)]
+    clocks = [name for name in table.names if re.fullmatch(FRAME, fold(name)) or is_time_name(name)]
     if not clocks:
         raise table.source.error(f"its rows name points in {table.names[column]!r}. Add a `frame` column.")
-    keys = clocks + [name for name in table.names if TRACK_NAME.fullmatch(fold(name))]
-    if (
-        _columns(table).duplicated(keys).mean() < 0.25
-    ):  # a row for each frame, with events in a `marker` column
+    keys = clocks + [table.names[at] for at in table.find_all(TRACK)]
+    if _columns(table).duplicated(keys).mean() < 0.25:  # Rows are frames, and `marker` holds events.
         return table
     return _join_points(table.without_spacers(), column, keys)
 
@@ -76,7 +75,7 @@ def _stack_slots(table: Table, slots: list[str]) -> Table:
         part = cells[[*shared, *own]].rename(columns=own)
         parts.append(part if "track" in part else part.assign(track=slot))
     stacked = pd.concat(parts).sort_index(kind="stable")
-    return _rebuilt(table, stacked.index.to_numpy(), stacked)
+    return table.take(stacked.index.to_numpy(), stacked)
 
 
 def _join_points(table: Table, column: int, keys: list[str]) -> Table:
@@ -84,45 +83,22 @@ def _join_points(table: Table, column: int, keys: list[str]) -> Table:
     cells = _columns(table)
     points = pd.Series(table.words(column)).fillna("")
     owners = [
-        pd.Series(table.words(table.names.index(name))) if TRACK_NAME.fullmatch(fold(name)) else cells[name]
+        pd.Series(table.words(table.names.index(name))) if re.fullmatch(TRACK, fold(name)) else cells[name]
         for name in keys
     ]
     repeats = cells.groupby([*owners, points], dropna=False).cumcount()
     instances = cells.groupby([*owners, repeats], dropna=False).ngroup().to_numpy()
     _, first = np.unique(instances, return_index=True)
     joined = {name: cells[name].to_numpy()[first] for name in keys}
-    fields = [number for number, name in enumerate(cells) if _POINT_FIELD.fullmatch(fold(name))]
+    fields = table.find_all(_POINT_FIELD)
     names, which = np.unique(points.to_numpy(str), return_inverse=True)
     values = np.full((len(first), len(names), len(fields)), np.nan)
     values[instances, which] = table.numbers(fields)
     for point in pd.unique(which):
         for place, field in enumerate(fields):
             joined[f"{names[point]}.{fold(table.names[field])}"] = values[:, point, place]
-    return _rebuilt(table, first, pd.DataFrame(joined))
-
-
-def _find(table: Table, pattern: re.Pattern[str]) -> int | None:
-    return next((column for column, name in enumerate(table.names) if pattern.fullmatch(fold(name))), None)
+    return table.take(first, pd.DataFrame(joined))
 
 
 def _columns(table: Table) -> pd.DataFrame:
     return table.cells.set_axis(table.names, axis=1)
-
-
-def _split(table: Table, videos: pd.Series) -> list[tuple[str, Table]]:
-    return [
-        (str(video), _rebuilt(table, rows, table.cells.iloc[rows], table.header))
-        for video, rows in videos.groupby(videos, sort=False).indices.items()
-    ]
-
-
-def _rebuilt(
-    table: Table, rows: np.ndarray, cells: pd.DataFrame, header: list[list[str]] | None = None
-) -> Table:
-    """A table of new `cells`, under their own names or a `header`. They came from these `rows` of the old one."""
-    return dataclasses.replace(
-        table,
-        header=header or [list(cells.columns)],
-        cells=cells.set_axis(range(cells.shape[1]), axis=1).reset_index(drop=True),
-        lines=None if table.lines is None else table.lines[rows],
-    )

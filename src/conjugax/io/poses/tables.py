@@ -7,12 +7,13 @@ import unicodedata
 import numpy as np
 
 from conjugax.io.poses.arrays import unnamed_tracks
-from conjugax.io.poses.reshape import TRACK_NAME, video_tables
-from conjugax.io.poses.tracks import Track, at_times, labelled, split_tracks
+from conjugax.io.poses.recording import Recording, at_times, join_parts, prefixed, split_tracks
+from conjugax.io.poses.reshape import TRACK, video_tables
 from conjugax.io.source import Source, listing
 from conjugax.io.stamps import checked_times, is_time_name, table_times, times_of_frames
-from conjugax.io.tables.table import FRAME_NAME, Table, fold
+from conjugax.io.tables.table import FRAME, Table, fold
 from conjugax.io.tables.text import TextTable
+from conjugax.runtime.messages import called
 
 _SCORES = ("likelihood", "confidence", "conf", "score", "probability", "prob", "p")
 _FIELD = rf"(?P<field>[xyz]|{'|'.join(_SCORES)})"
@@ -27,65 +28,64 @@ _JOINED = (
 )
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
 # What Anipose and SLEAP write beside the points.
-_BOOKKEEPING = re.compile(r".+_(error|ncams)|m_[0-2]{2}|center_[0-2]|((instance|track|tracking)_)?score")
+_BOOKKEEPING = r".+_(error|ncams)|m_[0-2]{2}|center_[0-2]|((instance|track|tracking)_)?score"
 
 # The column of each field ("x", "y", "z", "score") of each point of each individual.
-Layout = dict[str, dict[str, dict[str, int]]]
+_PointColumns = dict[str, dict[str, dict[str, int]]]
 # The individual, point and field of each column.
-Meanings = dict[int, tuple[str, str, str]]
+_Meanings = dict[int, tuple[str, str, str]]
 
 
-def text_tracks(text: TextTable, keypoints: tuple[str, ...] | None) -> list[Track]:
+def text_tracks(text: TextTable, keypoints: tuple[str, ...] | None) -> list[Recording]:
+    if len(text.header) == 1 and text.header[0][0] == "scorer" and len(text.rows) < 3:
+        raise text.source.error("it ends within DeepLabCut's header, and has no rows. Export it again.")
     # The header is judged first, so that a table of something else is never called a damaged pose table.
-    if (
-        text.header
-        and keypoints is None
-        and not _is_numbered(text.header)
-        and not _layout(text.source, text.header)
-    ):
+    if keypoints is None and _is_described(text.header) and not _find_points(text.source, text.header):
         raise _no_points(text.source, text.header)
     return table_tracks(text.parse(), keypoints)
 
 
-def table_tracks(table: Table, keypoints: tuple[str, ...] | None) -> list[Track]:
-    return labelled((video, _video_tracks(part, keypoints)) for video, part in video_tables(table))
+def table_tracks(table: Table, keypoints: tuple[str, ...] | None) -> list[Recording]:
+    return join_parts([(video, _video_tracks(part, keypoints)) for video, part in video_tables(table)])
 
 
-def _video_tracks(table: Table, keypoints: tuple[str, ...] | None) -> list[Track]:
-    layout = _layout(table.source, table.header)
-    if not layout:
+def _video_tracks(table: Table, keypoints: tuple[str, ...] | None) -> list[Recording]:
+    animals = _find_points(table.source, table.header)
+    if not animals:
         return _unnamed_table(table, keypoints)
     if _frame_column(table) is not None:
         table = table.without_spacers()
-    if len(layout) > 1 and (landmarks := layout.pop("single", None)):
+    if len(animals) > 1 and (landmarks := animals.pop("single", None)):
         table.source.note(f"left out the points that belong to no animal ({listing(landmarks)}).")
-    tracks = [_read_points(table, name if len(layout) > 1 else "", points) for name, points in layout.items()]
-    _note_unused(table, layout)
+    tracks = [
+        _read_points(table, name if len(animals) > 1 else "", points) for name, points in animals.items()
+    ]
+    _note_unused(table, animals)
     times = table_times(table)
     return [placed for track in tracks for placed in _place_rows(table, track, times)]
 
 
-def _layout(source: Source, header: list[list[str]]) -> Layout:
+def _find_points(source: Source, header: list[list[str]]) -> _PointColumns:
     """Finds the points in a header; empty if no point has both an x and a y."""
     if not header:
         return {}
     meanings = _stacked_meanings(header) if len(header) > 1 else _spelled_meanings(header[0])
-    layout: Layout = {}
+    animals: _PointColumns = {}
     for column, (individual, point, field) in meanings.items():
         field = "score" if field in _SCORES else field
         if field in ("x", "y", "z", "score"):
-            fields = layout.setdefault(individual, {}).setdefault(unicodedata.normalize("NFC", point), {})
+            fields = animals.setdefault(individual, {}).setdefault(unicodedata.normalize("NFC", point), {})
             if fields.setdefault(field, column) != column:
                 raise source.error(f"two columns hold the {field} of {point!r}. Delete or rename one.")
-    if not any({"x", "y"} <= set(fields) for points in layout.values() for fields in points.values()):
+    if not any({"x", "y"} <= set(fields) for points in animals.values() for fields in points.values()):
         return {}
     return {
         individual: {point: fields for point, fields in points.items() if set(fields) != {"score"}}
-        for individual, points in layout.items()
+        for individual, points in animals.items()
     }
 
 
-def _stacked_meanings(header: list[list[str]]) -> Meanings:
+def _stacked_meanings(header: list[list[str]]) -> _Meanings:
     """DeepLabCut's rows: the scorer, the individuals if there are several, the points, and the fields."""
     pairs = list(zip(header[-2], map(str.lower, header[-1]), strict=False))
     located = [pair for pair in pairs if pair[1] == "x"]
@@ -94,12 +94,12 @@ def _stacked_meanings(header: list[list[str]]) -> Meanings:
     return {column: (who, *pair) for column, (who, pair) in enumerate(zip(individuals, pairs, strict=False))}
 
 
-def _spelled_meanings(names: list[str]) -> Meanings:
+def _spelled_meanings(names: list[str]) -> _Meanings:
     """Reads one row of names in the spelling, such as nose_x or x_nose, that gives the most points."""
-    best: Meanings = {}
+    best: _Meanings = {}
     most = 0
     for spelling in (*_SEPARATED, *_JOINED):
-        meanings: Meanings = {}
+        meanings: _Meanings = {}
         cased: dict[str, str] = {}
         for column, name in enumerate(names):
             if match := spelling.fullmatch(_UNIT.sub("", name)):
@@ -110,11 +110,12 @@ def _spelled_meanings(names: list[str]) -> Meanings:
         if spelling in _JOINED:  # `index` is not the x of a point called `inde`
             meanings = {column: meaning for column, meaning in meanings.items() if meaning[1] in xs & ys}
         if len(xs & ys) > most:
-            best, most = meanings, len(xs & ys)
+            best = meanings
+            most = len(xs & ys)
     return best
 
 
-def _read_points(table: Table, label: str, points: dict[str, dict[str, int]]) -> Track:
+def _read_points(table: Table, label: str, points: dict[str, dict[str, int]]) -> Recording:
     axes = "xyz" if any("z" in fields for fields in points.values()) else "xy"
     for point, fields in points.items():
         if absent := [axis for axis in axes if axis not in fields]:
@@ -124,9 +125,8 @@ def _read_points(table: Table, label: str, points: dict[str, dict[str, int]]) ->
     positions = table.numbers([fields[axis] for fields in points.values() for axis in axes])
     confidence = np.full((len(positions), len(points)), np.nan)
     scored = np.array(["score" in fields for fields in points.values()])
-    confidence[:, scored] = table.numbers(
-        [fields["score"] for fields in points.values() if "score" in fields]
-    )
+    score_columns = [fields["score"] for fields in points.values() if "score" in fields]
+    confidence[:, scored] = table.numbers(score_columns)
     # Anipose's optimiser gives a position, and no score, to a point that no camera saw.
     for number, point in enumerate(points):
         if (cameras := f"{point}_ncams") in table.names:
@@ -135,24 +135,23 @@ def _read_points(table: Table, label: str, points: dict[str, dict[str, int]]) ->
         table.source.note(
             f"{listing(np.array(list(points))[~scored])}: no confidence column, so taken as certain."
         )
-    return Track(label, tuple(points), positions.reshape(-1, len(points), len(axes)), confidence)
+    return Recording(label, tuple(points), positions.reshape(-1, len(points), len(axes)), confidence)
 
 
 def _frame_column(table: Table) -> int | None:
-    names = [fold(name) for name in table.names]
-    numbered = [column for column, name in enumerate(names) if FRAME_NAME.fullmatch(name)]
-    if numbered:
-        return numbered[0]
+    if (named := table.find(FRAME)) is not None:
+        return named
     # An unnamed index counts frames only if it holds whole numbers; it may be times or the names of images.
     index = 1 if table.header and table.header[-1][1:2] == ["coords"] else 0  # after new row numbers
-    if table.header and not names[index] and table.cells[index].dtype.kind in "iuf":
+    if table.header and not fold(table.names[index]) and table.cells[index].dtype.kind in "iuf":
         return None if (table.cells[index].dropna() % 1).any() else index
     return None
 
 
-def _place_rows(table: Table, rows: Track, times: np.ndarray | None) -> list[Track]:
+def _place_rows(table: Table, rows: Recording, times: np.ndarray | None) -> list[Recording]:
     """Puts each row at its frame, and in its track if a column names one. `times` are the rows' own."""
-    column, labels = _frame_column(table), _track_labels(table)
+    column = _frame_column(table)
+    labels = _track_labels(table)
     if column is not None:
         frames = _frames(table, column, stacked=labels is not None)
     elif times is None and labels is not None:
@@ -165,10 +164,7 @@ def _place_rows(table: Table, rows: Track, times: np.ndarray | None) -> list[Tra
     tracks = [rows]
     if labels is not None or (length > len(frames) and not np.isnan(rows.positions).all()):
         owners = np.zeros(len(frames)) if labels is None else labels
-        tracks = [
-            dataclasses.replace(track, label="_".join(filter(None, [rows.label, track.label])))
-            for track in split_tracks(table.source, owners, frames, rows, length)
-        ]
+        tracks = prefixed(rows.name, split_tracks(table.source, owners, frames, rows, length))
     if times is None or np.isnan(rows.positions).all():
         return tracks
 
@@ -183,8 +179,8 @@ def _place_rows(table: Table, rows: Track, times: np.ndarray | None) -> list[Tra
 
 
 def _track_labels(table: Table) -> np.ndarray | None:
-    for column, name in enumerate(table.names):
-        if TRACK_NAME.fullmatch(fold(name)) and table.cells[column].nunique(dropna=False) > 1:
+    for column in table.find_all(TRACK):
+        if table.cells[column].nunique(dropna=False) > 1:
             return np.array([word or "" for word in table.words(column)])
     if "frame_idx" in table.names and not table.cells[table.names.index("frame_idx")].is_unique:
         return np.full(len(table.cells), "")  # SLEAP writes a row for each detection, with or without tracks.
@@ -193,7 +189,8 @@ def _track_labels(table: Table) -> np.ndarray | None:
 
 def _frames(table: Table, column: int, stacked: bool) -> np.ndarray:
     """Each row's frame, counted from 0. Frames repeat only if several animals are `stacked`."""
-    source, numbers = table.source, table.numbers([column])[:, 0]
+    source = table.source
+    numbers = table.numbers([column])[:, 0]
     invalid = ~((np.abs(numbers) < 2**53) & (numbers % 1 == 0))
     if invalid.any():
         place = table.place(int(invalid.argmax()))
@@ -221,34 +218,23 @@ def _frames(table: Table, column: int, stacked: bool) -> np.ndarray:
     return frames
 
 
-def _note_unused(table: Table, layout: Layout) -> None:
+def _note_unused(table: Table, animals: _PointColumns) -> None:
     if len(table.header) > 1:
         return
-    used = {column for points in layout.values() for fields in points.values() for column in fields.values()}
-    unused = [
-        column
-        for column, name in enumerate(table.names)
-        if column not in used
-        and not _BOOKKEEPING.fullmatch(fold(name))
-        and not TRACK_NAME.fullmatch(fold(name))
-        and not is_time_name(name)
-    ]
-    if unused and (others := sorted(set(unused) - set(table.index_columns()))):
-        table.source.note(
-            f"left out the columns that are not coordinates ({listing(map(table.label, others))})."
-        )
+    used = {column for points in animals.values() for fields in points.values() for column in fields.values()}
+    used.update(table.find_all(_BOOKKEEPING, TRACK))
+    unused = {at for at, name in enumerate(table.names) if at not in used and not is_time_name(name)}
+    if unused and (others := list(map(table.label, sorted(unused - set(table.index_columns()))))):
+        table.source.note(f"left out the columns that are not coordinates ({listing(others)}).")
 
 
-def _unnamed_table(table: Table, keypoints: tuple[str, ...] | None) -> list[Track]:
+def _unnamed_table(table: Table, keypoints: tuple[str, ...] | None) -> list[Recording]:
     """Reads the number columns in order, as the coordinates of one point after another."""
-    described = bool(table.header) and not _is_numbered(table.header)
     width = table.cells.shape[1]
-    if not table.header and keypoints and width in (2 * len(keypoints), 3 * len(keypoints)):
-        columns = [column for column in range(width) if not table.is_text(column)]
-    else:
-        index = table.index_columns()
-        columns = [column for column in range(width) if column not in index and not table.is_text(column)]
-    if described and not (keypoints and len(columns) / len(keypoints) in (2, 3, 4)):
+    is_all_points = not table.header and keypoints and width in (2 * len(keypoints), 3 * len(keypoints))
+    index = [] if is_all_points else table.index_columns()
+    columns = [column for column in range(width) if column not in index and not table.is_text(column)]
+    if _is_described(table.header) and not (keypoints and len(columns) / len(keypoints) in (2, 3, 4)):
         raise _no_points(table.source, table.header)
     if left_out := sorted(set(range(width)) - set(columns)):
         table.source.note(f"left out {listing(map(table.label, left_out))}, as row numbers, times or text.")
@@ -258,12 +244,13 @@ def _unnamed_table(table: Table, keypoints: tuple[str, ...] | None) -> list[Trac
     return [placed for track in tracks for placed in _place_rows(table, track, times)]
 
 
-def _is_numbered(header: list[list[str]]) -> bool:
-    return len(header) == 1 and all(name.isdigit() for name in header[0][1:])
+def _is_described(header: list[list[str]]) -> bool:
+    """Whether there is a header that does more than number the columns."""
+    return len(header) > 1 or any(not name.isdigit() for names in header for name in names[1:])
 
 
 def _no_points(source: Source, header: list[list[str]]) -> Exception:
     return source.other_content(
         f"its columns ({listing(filter(None, header[-1]))}) do not name points. Name them like nose_x, "
-        "nose_y, or add --keypoints a,b,... with one name for every 2 or 3 number columns."
+        f"nose_y, or give {called('keypoints')} one name for every 2 or 3 number columns."
     )

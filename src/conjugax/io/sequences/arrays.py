@@ -10,21 +10,14 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from conjugax.io.sequences.sequence import Choice, Chosen, Columns
-from conjugax.io.sequences.tables import (
-    check_one_role,
-    find_covariates,
-    from_one,
-    match_unnamed,
-    note_rising,
-    table_sequence,
-)
+from conjugax.io.sequences.columns import matrix_sequences, table_sequence
+from conjugax.io.sequences.sequence import Choice, Chosen
 from conjugax.io.source import Source, listing
-from conjugax.io.tables.table import Table, is_counter, match_columns
+from conjugax.io.tables.table import Table
 from conjugax.io.variables import Variables, describe, find_names, leaf_name, load, numeric
 from conjugax.runtime.messages import called
 from conjugax.runtime.settings import MAX_COLUMNS
-from conjugax.runtime.storage import LazyArray, SpillStore, column_view, row_chunks, row_view
+from conjugax.runtime.storage import LazyArray, SpillStore, row_view
 
 _COLUMN_NAMES = ("columns", "columnnames", "channelnames", "featurenames")
 
@@ -82,9 +75,8 @@ def array_sequences(source: Source, variables: Variables, choice: Choice, store:
     in_columns = {role: names for role, names in choice.covariates.items() if role not in beside}
 
     def pieces(name: str, store: SpillStore | None = store) -> list[Any]:
-        return _split(
-            source, name, [load(source, name, part, store) for part in arrays[name]], lengths, choice.shape
-        )
+        parts = [load(source, name, part, store) for part in arrays[name]]
+        return _split(source, name, parts, lengths, choice.shape)
 
     sequences = _data(source, variables, chosen, pieces, dataclasses.replace(choice, covariates=in_columns))
     frames = [sequence.values.shape[0] for sequence in sequences]
@@ -104,20 +96,17 @@ def _data(
     source: Source, variables: Variables, chosen: list[str], split: Callable[[str], list[Any]], choice: Choice
 ) -> list[Chosen]:
     if len(chosen) == 1 and (records := variables[chosen[0]][0]).dtype.names and len(records.shape) == 1:
-        fields = records.dtype.names
-        cells = pd.DataFrame(
-            {
-                i: records[field].astype(str if records.dtype[field].kind == "S" else records.dtype[field])
-                for i, field in enumerate(fields)
-            }
-        )
-        return [table_sequence(Table(source, [list(fields)], cells), "", choice)]
+        fields = {name: records[name] for name in records.dtype.names}
+        cells = {name: each.astype(str) if each.dtype.kind == "S" else each for name, each in fields.items()}
+        return [table_sequence(Table.of(source, pd.DataFrame(cells)), "", choice)]
 
     parts: dict[str, Any] = {}
     for name in chosen:
         pieces = split(name)
         for number, piece in enumerate(pieces, 1):
-            label = "_".join([name] * (len(chosen) > 1) + [str(number)] * (len(pieces) > 1))
+            label = name if len(chosen) > 1 else ""
+            if len(pieces) > 1:
+                label = f"{label}_{number}" if label else str(number)
             if 0 in piece.shape:
                 source.note(f"left out the empty sequence {label}.")
             else:
@@ -141,7 +130,7 @@ def _data(
                 f"its frames have the shape {shapes[0]}, not columns. Save it as (frames, columns)."
             )
         return [Chosen(label, part) for label, part in parts.items()]
-    return _select(source, parts, find_names(variables, _COLUMN_NAMES), choice)
+    return matrix_sequences(source, parts, find_names(variables, _COLUMN_NAMES), choice)
 
 
 def _split(
@@ -155,7 +144,8 @@ def _split(
             source.note(f"{name} is read as {len(parts[0])} sequences, each shaped {parts[0].shape[1:]}.")
         return parts[0].unstack() if isinstance(parts[0], LazyArray) else list(parts[0])
     shapes = [part.shape for part in parts if part.ndim == 2 and 0 not in part.shape]
-    rows, widths = {shape[0] for shape in shapes}, {shape[1] for shape in shapes}
+    rows = {shape[0] for shape in shapes}
+    widths = {shape[1] for shape in shapes}
     if matlab and rows == {1}:  # MATLAB has no 1-D arrays
         parts = [part.T for part in parts]
     elif len(rows) == 1 and len(widths) > 1:
@@ -184,58 +174,3 @@ def _beside(source: Source, name: str, pieces: list[Any], frames: list[int]) -> 
             "frames. Save it with one row for each frame."
         )
     return [piece.reshape(len(piece), -1) for piece in pieces]
-
-
-def _column(part: Any, number: int) -> np.ndarray:
-    return np.concatenate([block[:, number].copy() for block in row_chunks(part)])
-
-
-def _counts(part: Any, number: int) -> bool:
-    """Whether the column is a counter. Its first rows nearly always show that it is none."""
-    return bool((np.diff(part[:64][:, number]) > 0).all()) and is_counter(_column(part, number))
-
-
-def _select(source: Source, parts: dict[str, Any], names: Columns, choice: Choice) -> list[Chosen]:
-    """Chooses the columns of (T, D) arrays. The first is an index if it is a counter in all of them."""
-    width, columns = next(iter(parts.values())).shape[1], choice.columns
-    names = names if names and len(names) == width else None
-    roles = find_covariates(source, names, width, choice.covariates)
-    free = set(range(width)).difference(*roles.values())
-    counted = len(free - {0}) > 0 and all(
-        not scipy.sparse.issparse(part) and _counts(part, 0) and not _counts(part, 1)
-        for part in parts.values()
-    )
-    chosen = sorted(free - {0} if counted else free)
-    if columns is not None:
-        chosen = (
-            match_columns(source, names, columns) if names else match_unnamed(source, width, chosen, columns)
-        )
-    elif not chosen:
-        raise source.error(f"no column is left to model. Name fewer with --{next(iter(roles))}.")
-    elif counted and 0 in free:
-        source.note(
-            "left out its first column as an index or a time. "
-            "To model such a column, list every column that you want with --columns."
-        )
-    labels = list(names or (f"column {number + 1}" for number in range(width)))
-    check_one_role(source, labels, {"columns": chosen, **roles})
-    values = [part if chosen == list(range(width)) else column_view(part, chosen) for part in parts.values()]
-    if columns is None and not any(map(scipy.sparse.issparse, values)):
-        note_rising(source, [labels[column] for column in chosen], values)
-
-    def named(positions: list[int]) -> Columns:
-        return tuple(names[position] for position in positions) if names else None
-
-    return [
-        Chosen(
-            label,
-            own,
-            names and (columns or named(chosen)),
-            pd.DataFrame({names[0] if names else "index": _column(part, 0)})
-            if counted and 0 not in chosen
-            else None,
-            numbers=from_one(chosen),
-            covariates={role: Chosen(role, column_view(part, at), named(at)) for role, at in roles.items()},
-        )
-        for (label, part), own in zip(parts.items(), values, strict=True)
-    ]

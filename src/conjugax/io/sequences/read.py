@@ -10,19 +10,18 @@ import h5py
 import scipy.sparse
 
 from conjugax.errors import DataError, FileError
-from conjugax.io.files import Paths, Wanted, find_sources, holds_data, name_parts
+from conjugax.io.files import VIDEO_SUFFIXES, Paths, Wanted, find_sources, holds_data, name_parts
 from conjugax.io.hdf5 import find_frames, read_frame
-from conjugax.io.midi import KEYS, STEPS_PER_BEAT, read_tune
+from conjugax.io.midi import STEPS_PER_BEAT
 from conjugax.io.sequences.arrays import array_sequences, choose_variables
-from conjugax.io.sequences.ldac import is_ldac, read_ldac
+from conjugax.io.sequences.columns import table_sequence
+from conjugax.io.sequences.formats import is_ldac, ldac_sequence, midi_sequences, video_sequence
 from conjugax.io.sequences.sequence import Choice, Chosen, Sequence
-from conjugax.io.sequences.tables import from_one, table_sequence
-from conjugax.io.sequences.video import read_video
-from conjugax.io.source import OtherContentError, Source, listing, report_notes
-from conjugax.io.tables.table import match_columns
-from conjugax.io.tables.text import read_sheets, scan_table
+from conjugax.io.source import Source, listing, report_notes
+from conjugax.io.tables.sheets import read_sheets, sole_sheet
+from conjugax.io.tables.text import scan_table
 from conjugax.io.variables import open_variables
-from conjugax.io.video.encoded import VIDEO_SUFFIXES
+from conjugax.runtime.messages import called
 from conjugax.runtime.storage import SpillStore
 
 _NUMBER_CELL = re.compile(r"(^|,)-?\d[-+.e\d]*(,|$)", re.MULTILINE)
@@ -50,19 +49,19 @@ def read_sequences(
     Raises:
         FileError: A file is damaged or ambiguous, or lacks the variable or a column.
     """
-    wanted = None if columns is None else names_in(columns, "--columns")
+    wanted = None if columns is None else names_in(columns, called("columns"))
     chosen = read_chosen(files, Choice(variable, wanted, steps_per_beat=steps_per_beat))
     return [
         Sequence(each.name, each.values, each.columns, each.index, each.source, each.bpm) for each in chosen
     ]
 
 
-def names_in(names: str | Iterable[str], flag: str) -> tuple[str, ...]:
+def names_in(names: str | Iterable[str], argument: str) -> tuple[str, ...]:
     """Names that are given as a list, or joined by commas."""
     if isinstance(names, str):
         names = [name.strip() for name in names.split(",") if name.strip()]
     if not (listed := tuple(names)):
-        raise DataError(f"{flag} is empty. Name at least one column.")
+        raise DataError(f"{argument} is empty. Name at least one column.")
     return listed
 
 
@@ -82,12 +81,9 @@ def find_sequence_files(files: Paths) -> list[Source]:
     sources = find_sources(items, wanted)
     if all(_is_video(each.path) for each in sources):
         return sources
-    asked_for = set()
-    for item in items:
-        if _is_video(Path(item)):
-            asked_for |= {
-                each.path.resolve() for each in find_sources(item, wanted._replace(notes_others=False))
-            }
+    quietly = wanted._replace(notes_others=False)
+    videos = [item for item in items if _is_video(Path(item))]
+    asked_for = {each.path.resolve() for item in videos for each in find_sources(item, quietly)}
     beside = [each for each in sources if _is_video(each.path) and each.path.resolve() not in asked_for]
     for each in beside:
         each.note("left out, as it is a video among other data. To read videos, name them or use a glob.")
@@ -130,18 +126,23 @@ def _read_file(source: Source, choice: Choice, store: SpillStore) -> list[Chosen
 def _sequences_in(source: Source, choice: Choice, store: SpillStore) -> list[Chosen]:
     container = source.container()
     if _is_video(source.path):
-        return [_video(source, choice, store)]
+        _check_no_covariates(source, choice, "a video holds only pictures")
+        if choice.columns:
+            raise source.error(f"a video holds only pictures. Leave out {called('columns')}.")
+        return [video_sequence(source, choice.shape and choice.shape[:2], store)]
     if choice.variable is not None and container in ("text", "npy", "midi"):
-        source.note("it has no variables, so --variable is not used. Choose columns with --columns.")
+        source.note(
+            f"it has no variables, so {called('variable')} is not used. Choose columns with {called('columns')}."
+        )
         choice = dataclasses.replace(choice, variable=None)
     if container == "midi":
-        return _tunes(source, choice)
+        _check_no_covariates(source, choice, "a MIDI file holds only notes")
+        return midi_sequences(source, choice)
     if container == "text":
         text = _sheet_of_numbers(source)
         if is_ldac(source, text):
-            if choice.covariates:
-                raise source.error(f"LDA-C holds only counts. Leave out --{next(iter(choice.covariates))}.")
-            return [Chosen("", *read_ldac(source, text, choice.columns))]
+            _check_no_covariates(source, choice, "LDA-C holds only counts")
+            return [ldac_sequence(source, text, choice.columns)]
         return [table_sequence(scan_table(source, text).parse(), "", choice)]
     if container == "hdf5":
         with h5py.File(source.path, "r") as file:
@@ -158,45 +159,22 @@ def _sequences_in(source: Source, choice: Choice, store: SpillStore) -> list[Cho
 def _sheet_of_numbers(source: Source) -> str:
     """The text of a file, or of the one sheet of a workbook that is more than notes."""
     sheets = read_sheets(source)
-    if len(sheets) == 1:
-        return next(iter(sheets.values()))
-    data = [title for title, text in sheets.items() if _NUMBER_CELL.search(text)]
+    data = [title for title, text in sheets.items() if len(sheets) > 1 and _NUMBER_CELL.search(text)]
     if len(data) != 1:
-        raise source.other_content(
-            f"it has several sheets ({listing(sheets)}). Save the one that you mean alone."
-        )
+        return sole_sheet(source, sheets)
     source.note(f"only the sheet {data[0]!r} is read, as the others hold no numbers.")
     return sheets[data[0]]
 
 
-def _video(source: Source, choice: Choice, store: SpillStore) -> Chosen:
-    if given := [*choice.covariates, *["columns"] * bool(choice.columns)]:
-        raise source.error(f"a video holds only pictures. Leave out --{given[0]}.")
-    return read_video(source, choice.shape and choice.shape[:2], store)
-
-
-def _tunes(source: Source, choice: Choice) -> list[Chosen]:
-    """The file's piano roll; or nothing, if it has no notes and was only found in a folder."""
+def _check_no_covariates(source: Source, choice: Choice, content: str) -> None:
     if choice.covariates:
-        raise source.error(f"a MIDI file holds only notes. Leave out --{next(iter(choice.covariates))}.")
-    try:
-        roll, bpm = read_tune(
-            source, STEPS_PER_BEAT if choice.steps_per_beat is None else choice.steps_per_beat
-        )
-    except OtherContentError:
-        if source.named:
-            raise
-        source.notes[:] = ["left out, as it has no notes on a piano's 88 keys."]
-        return []
-    keys = match_columns(source, KEYS, choice.columns or KEYS)
-    if roll[:, keys].sum() < roll.sum():
-        source.note("left out the notes whose keys are not among the columns in use.")
-    return [Chosen("", roll[:, keys], choice.columns or KEYS, numbers=from_one(keys), bpm=bpm)]
+        raise source.error(f"{content}. Leave out --{next(iter(choice.covariates))}.")
 
 
 def _agree(files: dict[Source, list[Chosen]], choice: Choice, store: SpillStore) -> None:
     """Gives every file the columns of the first, in its order; for sparse counts, of the widest."""
-    origin = max(files, key=lambda s: files[s][0].values.shape[1] * scipy.sparse.issparse(files[s][0].values))
+    sparse = [source for source, parts in files.items() if scipy.sparse.issparse(parts[0].values)]
+    origin = max(sparse, key=lambda source: files[source][0].values.shape[1], default=next(iter(files)))
     first = files[origin][0]
     for source, (own, *_) in files.items():
         if first.columns and own.columns and own.columns != first.columns:
@@ -208,7 +186,7 @@ def _agree(files: dict[Source, list[Chosen]], choice: Choice, store: SpillStore)
         elif own.values.shape[1:] != first.values.shape[1:]:
             raise source.error(
                 f"its frames have the shape {own.values.shape[1:]}, and those of {origin.path} have "
-                f"{first.values.shape[1:]}. Give files with the same columns, or choose some with --columns."
+                f"{first.values.shape[1:]}. Give files with the same columns, or choose some with {called('columns')}."
             )
         elif bool(first.columns) != bool(own.columns):
             source.note(

@@ -5,7 +5,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,10 @@ MISSING = frozenset(
 )
 
 _UNIT = r"(_(in_)?(s|ms|us|ns|secs?|seconds|min|h|id|idx|index|no|num|number|start))*"
-FRAME_NAME = re.compile(r"frames?(_?(id|idx|index|no|num|number))?|fnum")
-_TIME_NAME = re.compile(rf"(\w+_)?(times?|time_?stamps?|date|datetime|year|frame){_UNIT}")
-_COUNTER_NAME = re.compile(
-    r"(t|index|idx|id|row|step|timestep|sample|bin|seconds|minute|hour|day|week|month|quarter"
+FRAME = r"frames?(_?(id|idx|index|no|num|number))?|fnum"
+_TIME = rf"{FRAME}|(\w+_)?(times?|time_?stamps?|date|datetime|year|frame){_UNIT}"
+_INDEX = re.compile(
+    rf"{_TIME}|(t|index|idx|id|row|step|timestep|sample|bin|seconds|minute|hour|day|week|month|quarter"
     r"|ts|ms|secs?|millis(econds)?|minutes|hours|days|elapsed|clock|epoch|unix|level_\d"
     rf"|trial|session|sequence|recording|subject|animal){_UNIT}"
 )
@@ -37,7 +37,9 @@ _STARTS_LIKE_NUMBER = re.compile(r"[-+−(<>$€£ ]*[.,]?\d")
 class Table:
     """Cells under a header of no rows, one, or several (DeepLabCut). Columns are addressed by position.
 
-    `lines` gives each row's line in a text file, for messages.
+    Attributes:
+        lines: Each row's line in a text file, for messages.
+        decimal: The decimal mark of the cells that are still text.
     """
 
     source: Source
@@ -45,6 +47,11 @@ class Table:
     cells: pd.DataFrame
     lines: np.ndarray | None = None
     decimal: str = "."
+
+    @classmethod
+    def of(cls, source: Source, frame: pd.DataFrame) -> "Table":
+        """A data frame's columns, without its index."""
+        return cls(source, [list(map(str, frame.columns))], _by_position(frame))
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -63,13 +70,30 @@ class Table:
     def place(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
 
+    def find_all(self, *patterns: str) -> list[int]:
+        """The columns whose folded names match, with those of an earlier pattern first."""
+        names = list(map(fold, self.names))
+        return [at for pattern in patterns for at, name in enumerate(names) if re.fullmatch(pattern, name)]
+
+    def find(self, *patterns: str) -> int | None:
+        return next(iter(self.find_all(*patterns)), None)
+
+    def take(self, rows: np.ndarray, instead: pd.DataFrame | None = None) -> "Table":
+        """The rows at these positions; or, `instead`, named columns that were made from those rows."""
+        lines = None if self.lines is None else self.lines[rows]
+        if instead is None:
+            return dataclasses.replace(self, cells=_by_position(self.cells.iloc[rows]), lines=lines)
+        return dataclasses.replace(Table.of(self.source, instead), lines=lines, decimal=self.decimal)
+
+    def grouped(self, keys: pd.Series) -> dict[str, "Table"]:
+        """The rows for each value of `keys`, which has one for each row."""
+        groups = keys.groupby(keys, sort=False, observed=True).indices
+        return {str(key): self.take(np.asarray(rows)) for key, rows in groups.items()}
+
     def without_spacers(self) -> "Table":
         """Drops the wholly empty rows. Where rows carry an index, one without it is not a frame."""
-        kept = self.cells.notna().any(axis=1).to_numpy()
-        if kept.all():
-            return self
-        lines = None if self.lines is None else self.lines[kept]
-        return dataclasses.replace(self, cells=self.cells[kept].reset_index(drop=True), lines=lines)
+        kept = self.cells.notna().any(axis=1)
+        return self if kept.all() else self.take(np.flatnonzero(kept))
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """The columns as (T, len(columns)) float64, with NaN for missing cells."""
@@ -116,25 +140,26 @@ class Table:
         A name alone is not enough, since `time` may be a word count or a reaction time: the values must also
         be in order. Without a header, only the first column is a candidate.
         """
-        found, counters, features = [], [], 0
+        found = []
+        counters = []
+        has_data = False
         for column, name in enumerate(self.names):
             if column == 0 and self.header and re.fullmatch(r"(unnamed_0\w*)?", fold(name)):
                 found.append(column)
             elif self.is_text(column):
-                found += [column] if self._words[column].kind == "dates" else []
+                if self._words[column].kind == "dates":
+                    found.append(column)
             elif is_index_name(name) and _is_ordered(self._parse(column)):
                 found.append(column)
             elif (self.header or column == 0) and is_counter(self._parse(column)):
                 counters.append(column)
             else:
-                features += 1
-        return sorted(found + counters) if features else found
+                has_data = True
+        return sorted(found + counters) if has_data else found
 
     def note_irregular_time(self) -> None:
         """Says so if the rows are not equal steps forward in time, which every model takes them to be."""
-        for column, name in enumerate(self.names):
-            if not any(pattern.fullmatch(fold(name)) for pattern in (FRAME_NAME, _TIME_NAME)):
-                continue
+        for column in self.find_all(_TIME):
             if not self.is_text(column):
                 times = self._parse(column)
             else:  # only ISO dates can be read without guessing the order of day and month
@@ -146,7 +171,7 @@ class Table:
             odd = (steps < 0) | (steps > 1.5 * abs(np.nanmedian(steps)))
             if odd.any():
                 self.source.note(
-                    f"{name} {'goes back' if steps[odd.argmax()] < 0 else 'jumps'} at "
+                    f"{self.names[column]} {'goes back' if steps[odd.argmax()] < 0 else 'jumps'} at "
                     f"{self.place(int(odd.argmax()) + 1)}. Rows are still read in file order, as equal steps "
                     "of one sequence."
                 )
@@ -180,15 +205,31 @@ def _read_words(cells: pd.Series, decimal: str) -> _Words:
     values = pd.to_numeric(pd.Series(plain, dtype=object), errors="coerce").to_numpy(float)
     present = np.array([text not in MISSING for text in texts])[codes]
     sample = codes[present][:: max(1, present.sum() // 200)]
-    dates = sum(bool(_DATE.match(texts[code])) for code in sample)
-    numbers = sum(
-        bool(_STARTS_LIKE_NUMBER.match(texts[code])) or not np.isnan(values[code]) for code in sample
-    )
-    return _Words(
-        "dates" if 2 * dates > len(sample) else "text" if 2 * numbers < len(sample) else "numbers",
-        values[codes],
-        present & np.isnan(values[codes]),
-    )
+    wrong = present & np.isnan(values[codes])
+    if 2 * sum(bool(_DATE.match(texts[code])) for code in sample) > len(sample):
+        return _Words("dates", values[codes], wrong)
+    words = sum(np.isnan(values[code]) and not _STARTS_LIKE_NUMBER.match(texts[code]) for code in sample)
+    return _Words("text" if 2 * words > len(sample) else "numbers", values[codes], wrong)
+
+
+def _by_position(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.reset_index(drop=True).set_axis(range(frame.shape[1]), axis=1)
+
+
+def text_of(cell: Any) -> str:
+    """A cell as it would be shown: 7 for 7.0, no stray spaces, and "" if it is missing."""
+    if pd.isna(cell):
+        return ""
+    if isinstance(cell, float):
+        return f"{cell:.15g}"
+    text = " ".join(str(cell).split())
+    shown = "".join(each for each in text if unicodedata.category(each) not in ("Cc", "Cf"))
+    return unicodedata.normalize("NFC", shown)
+
+
+def unescape(name: str) -> str:
+    """Removes the apostrophe that `write_table` puts before a name that looks like a formula."""
+    return re.sub(r"^'(?=[=+\-@])", "", name)
 
 
 def fold(name: str) -> str:
@@ -198,7 +239,7 @@ def fold(name: str) -> str:
 
 
 def is_index_name(name: str) -> bool:
-    return any(pattern.fullmatch(fold(name)) for pattern in (FRAME_NAME, _TIME_NAME, _COUNTER_NAME))
+    return bool(_INDEX.fullmatch(fold(name)))
 
 
 def is_counter(values: np.ndarray) -> bool:

@@ -1,27 +1,28 @@
-"""Delimited text as people save it. Every table in a text file or a workbook is read here."""
+"""Delimited text as people save it.
 
+pandas parses the cells. It has to be told the separator, the rows of the header and the decimal mark, so this finds
+those three, and refuses the files that pandas would misread in silence.
+"""
+
+import contextlib
 import csv
 import dataclasses
-import gzip
 import io
 import itertools
-import math
 import re
 import statistics
 import unicodedata
-from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
 from conjugax.io.source import Source, listing
-from conjugax.io.tables.header import DECIMAL, filled_width, find_header, is_number, is_word
-from conjugax.io.tables.table import MISSING, Table
-from conjugax.io.tables.workbook import as_csv, read_workbook
+from conjugax.io.tables.table import MISSING, Table, is_index_name, unescape
 
+_NUMBER = re.compile(r"[-+−]?((\d[\d.,'\s]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)|true|false", re.IGNORECASE)
+_DECIMAL = re.compile(r"[-+−]?\d*([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _HUNDREDS = re.compile(r"[-+−]?[1-9]\d{0,2}")
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
@@ -30,12 +31,18 @@ _SAMPLE = 40  # rows, spread over the file, that decide the separator and the de
 
 
 class _Row(NamedTuple):
+    """A row that is not yet split into cells, and the number of its first line."""
+
     line: int
     text: str
 
     def split(self, separator: str) -> list[str]:
         cells = next(csv.reader([self.text], delimiter=separator, skipinitialspace=True), [])
         return [cell.strip() for cell in cells]
+
+    def width(self, separator: str) -> int:
+        is_plain = '"' not in self.text and separator != " "
+        return self.text.count(separator) + 1 if is_plain else len(self.split(separator))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,13 +56,15 @@ class TextTable:
 
     def parse(self, verbatim: Collection[int] = ()) -> Table:
         """Parses the body. The `verbatim` columns stay text, in which only an empty cell is missing."""
-        rows = self._without_empty_end()
+        rows = self.rows.copy()
+        while rows and not any(rows[-1].split(self.separator)):
+            rows.pop()
         if not rows:
             raise self.source.error("it has a header but no rows of data. Export it again, or remove it.")
-        header, width = self._check_widths(rows)
+        if len(rows) < len(self.rows):
+            self.source.note("the rows of empty cells at its end are not counted as frames.")
+        width = self._width(rows)
         decimal = self._decimal_mark(rows)
-        if decimal == "." and self.separator in ";\t":
-            self._check_points(rows)
         cells = pd.read_csv(
             io.BytesIO("\n".join(row.text for row in rows).encode()),
             sep=self.separator,
@@ -74,35 +83,26 @@ class TextTable:
         for column, cell in enumerate(rows[-1].split(self.separator)[:width]):
             if cell.casefold().rstrip(":") in _TOTALS and cells[column].eq(cell).sum() == 1:
                 raise self.source.error(f"line {rows[-1].line} is a {cell!r} row, not data. Delete it.")
+        margin = [""] if self._has_row_names() else []
+        header = [(margin + names + [""] * width)[:width] for names in self.header]
         return Table(self.source, header, cells, np.array([row.line for row in rows]), decimal)
 
-    def _without_empty_end(self) -> list[_Row]:
-        end = len(self.rows)
-        while end and not any(self.rows[end - 1].split(self.separator)):
-            end -= 1
-        if end and end < len(self.rows):
-            self.source.note("the rows of empty cells at its end are not counted as frames.")
-        return self.rows[:end]
+    def _has_row_names(self) -> bool:
+        """Whether the rows start with a quoted name that has no heading, as R writes them."""
+        first = self.rows[0]
+        named = max(map(_filled_width, self.header), default=None)
+        return first.text.startswith('"') and _filled_width(first.split(self.separator)) - 1 == named
 
-    def _check_widths(self, rows: list[_Row]) -> tuple[list[list[str]], int]:
-        """Returns the header and the number of columns. pandas would pad a row that was cut short."""
-        separator, header = self.separator, self.header
-        counts = [
-            len(row.split(separator))
-            if '"' in row.text or separator == " "
-            else row.text.count(separator) + 1
-            for row in rows
-        ]
-        if header:
-            width = max(filled_width(names) for names in header)
-            if rows[0].text.startswith('"') and filled_width(rows[0].split(separator)) == width + 1:
-                header, width = [["", *names] for names in header], width + 1  # R's row names
+    def _width(self, rows: list[_Row]) -> int:
+        """The number of columns, which every row must have. pandas would pad a row that was cut short."""
+        separator = self.separator
+        counts = [row.width(separator) for row in rows]
+        if self.header:
+            width = max(map(_filled_width, self.header)) + int(self._has_row_names())
         else:
-            width = Counter(counts).most_common(1)[0][0]
-            ends = (row.text.rstrip() for row in rows)
-            if all(end.endswith(separator) for end in ends) and not all(
-                row.text.replace(" ", "").endswith(2 * separator) for row in rows
-            ):
+            width = statistics.mode(counts)
+            ends = {row.text.replace(" ", "")[-2:] for row in rows}
+            if separator != "\t" and ends != {2 * separator} and all(end[-1:] == separator for end in ends):
                 self.source.note("every row ends with a separator, which is not taken as one more column.")
                 width -= 1
         for row, count in zip(rows, counts, strict=True):
@@ -111,17 +111,17 @@ class TextTable:
                     f"line {row.line} ({row.text[:40]!r}) has {count} cells where the table has {width} "
                     "columns. Complete or delete that line, or name every column in the header."
                 )
-        return [(names + [""] * width)[:width] for names in header], width
+        return width
 
     def _decimal_mark(self, rows: list[_Row]) -> str:
-        if self.separator == ",":
-            with_commas = [row for row in rows if '"' in row.text]
-        else:
-            with_commas = [row for row in rows if "," in row.text]
-        cells = [cell for row in _spread(with_commas) for cell in row.split(self.separator)]
-        decimals = [match for cell in cells if (match := DECIMAL.fullmatch(cell))]
-        commas = [match[0] for match in decimals if match[1] == ","]
+        """A point or a comma. Either is refused where it could as well mark thousands."""
+        sign_of_commas = '"' if self.separator == "," else ","
+        sample = _sample([row for row in rows if sign_of_commas in row.text])
+        decimals = [cell for row in sample for cell in row.split(self.separator) if _DECIMAL.fullmatch(cell)]
+        commas = [cell for cell in decimals if "," in cell]
         if not commas or 2 * len(commas) < len(decimals):
+            if self.separator in ";\t":
+                self._check_points(rows)
             return "."
         if self.separator != ";" and all(map(_THOUSANDS.fullmatch, commas)):
             raise self.source.error(
@@ -132,9 +132,9 @@ class TextTable:
 
     def _check_points(self, rows: list[_Row]) -> None:
         """Where commas mark decimals, a column of counts may be saved as 980, 1.250, 12.000."""
-        columns = itertools.zip_longest(*(row.split(self.separator) for row in _spread(rows)), fillvalue="")
-        numbers = [list(filter(is_number, column)) for column in columns]
-        pointed = [[cell for cell in column if DECIMAL.fullmatch(cell)] for column in numbers]
+        columns = itertools.zip_longest(*(row.split(self.separator) for row in _sample(rows)), fillvalue="")
+        numbers = [list(filter(_is_number, column)) for column in columns]
+        pointed = [[cell for cell in column if _DECIMAL.fullmatch(cell)] for column in numbers]
         if not any(pointed) or not all(_THOUSANDS.fullmatch(cell) for column in pointed for cell in column):
             return
         for column, doubtful in zip(numbers, pointed, strict=True):
@@ -149,96 +149,48 @@ class TextTable:
             )
 
 
-def read_text(source: Source) -> str:
-    """The text of a file, or the one sheet of a workbook as CSV."""
-    sheets = read_sheets(source)
-    if len(sheets) > 1:
-        raise source.other_content(
-            f"it has several sheets ({listing(sheets)}). Save the one that you mean alone."
-        )
-    return next(iter(sheets.values()))
-
-
-def read_sheets(source: Source) -> dict[str, str]:
-    """Each sheet of a workbook as CSV, by its title; or the text of any other file, with no title."""
-    if source.is_workbook:
-        sheets = {title: as_csv(rows) for title, rows in read_workbook(source).items()}
-    else:
-        sheets = {"": _decoded(source)}
-    if not any(map(str.strip, sheets.values())):
-        raise source.error("the file is empty. Export it again, or remove it.")
-    return sheets
-
-
-def _decoded(source: Source) -> str:
-    opener = gzip.open if source.path.suffix.lower() == ".gz" else open
-    with opener(source.path, "rb") as stream:
-        text = decode(stream.read())
-    if text is None:
-        raise source.error(
-            "it is not text, nor an HDF5, NumPy or MATLAB file. If it is a table, save it as CSV UTF-8."
-        )
-    return text
-
-
-def decode(content: bytes) -> str | None:
-    """The bytes as text whose lines end in a newline; None if they are not text."""
-    # A table is not prose. Judged as prose, it is refused for its symbols, or its `µ` in UTF-8 becomes `Âµ`.
-    text = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], steps=1, chunk_size=1, threshold=math.inf
-    ).best()
-    if text is None or "\0" in str(text):
-        return None
-    return str(text).replace("\r\n", "\n").replace("\r", "\n")
-
-
 def scan_table(source: Source, text: str) -> TextTable:
-    """Finds the separator and the header."""
+    """Finds the separator and the header. Titles above the header are left out, with a note."""
     rows = list(map(_Row._make, enumerate(text.rstrip(" \n").split("\n"), 1)))
     separator = _find_separator(rows)
     if '"' in text:
         rows = _join_quoted(source, rows, separator or ",")
     if separator is None:
         # In a single column, a blank line between values is how a spreadsheet saves an empty cell.
-        return _single_column(source, rows)
-    if separator == " ":
-        rows = [_Row(row.line, row.text.replace("\t", " ").strip()) for row in rows]
-    rows = [row for row in rows if row.text.strip() or separator in row.text]
-    head = [row.split(separator) for row in rows[:_HEAD]]
-    spaced = [f"{separator} " in row.text for row in rows[:_HEAD]]
-    first, end = find_header(source, head, [row.split(separator) for row in _spread(rows)], spaced)
-    _note_title(source, rows[:first])
-    header = [list(map(_heading, names)) for names in head[first:end]]
+        separator = "\t"
+        rows = [_Row(row.line, row.text if row.text.strip() else '""') for row in rows]
+        first, end = _find_heading(source, [row.split(separator)[0] for row in rows[:_HEAD]])
+    else:
+        if separator == " ":
+            rows = [_Row(row.line, row.text.replace("\t", " ").strip()) for row in rows]
+        rows = [row for row in rows if row.text.strip() or separator in row.text]
+        first, end = _find_header(source, rows, separator)
+    if titles := [title for row in rows[:first] if (title := row.text.strip(',;\t "'))]:
+        last = rows[first - 1].line
+        source.note(f"the text above the table ({titles[0][:40]!r}, to line {last}) is left out.")
+    header = [
+        [unicodedata.normalize("NFC", unescape(name)) for name in row.split(separator)]
+        for row in rows[first:end]
+    ]
+    if header:
+        header[0][0] = header[0][0].removeprefix("# ")  # as numpy.savetxt writes a header
     if len(header) > 1 and not any(header[-1][1:]):
         header.pop()  # the index's name
     return TextTable(source, header, rows[end:], separator)
 
 
-def _single_column(source: Source, rows: list[_Row]) -> TextTable:
-    rows = [_Row(row.line, row.text if row.text.strip() else '""') for row in rows]
-    cells = [row.split("\t")[0] for row in rows[:_HEAD]]
-    start = next(i for i, cell in enumerate([*cells, "end"]) if cell and not cell.startswith("#"))
-    if cells[start + 1 : start + 2] == [""] and all(map(is_word, cells[start : start + 3 : 2])):
-        start = min(start + 2, len(cells) - 1)  # a title, a blank line, and then the header
-    _note_title(source, rows[:start])
-    header = [[_heading(cell)] for cell in cells[start : start + 1] if is_word(cell)]
-    if cells[start : start + 1] == ["0"] and all("." in cell for cell in cells[start + 1 :] if cell):
-        source.note("its first line, 0, is read as data. If it is a header, give the column a name.")
-    return TextTable(source, header, rows[start + len(header) :], "\t")
-
-
 def _find_separator(rows: list[_Row]) -> str | None:
     """The first separator that splits most rows; None for a single column. Commas may be decimal marks."""
     rows = [row for row in rows if row.text.strip() and not row.text.startswith("# ")]
-    sample = _spread(rows)
+    sample = _sample(rows)
     for separator in "\t;":
-        if 2 * sum(len(row.split(separator)) > 1 for row in sample) > len(sample):
+        if 2 * sum(row.width(separator) > 1 for row in sample) > len(sample):
             return "," if _is_within_cells(separator, rows, sample) else separator
     words = [row.text.split() for row in sample]
-    numeric = [len(cells) > 1 and not any(is_word(c) or c.endswith(",") for c in cells) for cells in words]
+    numeric = [len(cells) > 1 and not any(_is_word(c) or c.endswith(",") for c in cells) for cells in words]
     if numeric and 2 * sum(numeric) >= len(sample):
         return " "
-    return "," if 2 * sum(len(row.split(",")) > 1 for row in sample) >= max(len(sample), 1) else None
+    return "," if 2 * sum(row.width(",") > 1 for row in sample) >= max(len(sample), 1) else None
 
 
 def _is_within_cells(mark: str, rows: list[_Row], sample: list[_Row]) -> bool:
@@ -247,24 +199,22 @@ def _is_within_cells(mark: str, rows: list[_Row], sample: list[_Row]) -> bool:
     if first == 0 or ", " in rows[first - 1].text:  # A comma before a space is a title's.
         return False
     header = rows[first - 1].split(",")
-    widths = [len(row.split(",")) for row in [rows[first], *sample]]
+    widths = [row.width(",") for row in [rows[first], *sample]]
     return len(header) > 1 and all(header[1:]) and len(header) == widths[0] == statistics.mode(widths)
 
 
 def _join_quoted(source: Source, rows: list[_Row], separator: str) -> list[_Row]:
     """Joins the lines that a quoted cell runs over."""
     reader = csv.reader([*(row.text for row in rows), ""], delimiter=separator, skipinitialspace=True)
-    joined, start = [], 0
-    try:
+    joined = []
+    start = 0
+    with contextlib.suppress(csv.Error):  # An open cell may outgrow the module's limit.
         for _ in reader:
             if reader.line_num > len(rows):
                 break
-            joined.append(
-                _Row(rows[start].line, "\n".join(row.text for row in rows[start : reader.line_num]))
-            )
+            text = "\n".join(row.text for row in rows[start : reader.line_num])
+            joined.append(_Row(rows[start].line, text))
             start = reader.line_num
-    except csv.Error:
-        pass  # the open cell outgrew the csv module's limit; reported below
     if start < len(rows):
         raise source.error(
             f'line {rows[start].line} opens a quote (") that never closes. Remove or close it.'
@@ -272,19 +222,108 @@ def _join_quoted(source: Source, rows: list[_Row], separator: str) -> list[_Row]
     return joined
 
 
-def _note_title(source: Source, rows: list[_Row]) -> None:
-    if titles := [title for row in rows if (title := row.text.strip(',;\t "'))]:
-        source.note(f"the text above the table ({titles[0][:40]!r}, to line {rows[-1].line}) is left out.")
+def _find_heading(source: Source, cells: list[str]) -> tuple[int, int]:
+    """`_find_header` for a single column, given its first cells."""
+    start = next(i for i, cell in enumerate([*cells, "end"]) if cell and not cell.startswith("#"))
+    if cells[start + 1 : start + 2] == [""] and all(map(_is_word, cells[start : start + 3 : 2])):
+        start = min(start + 2, len(cells) - 1)  # a title, a blank line, and then the header
+    first, *others = cells[start:] or [""]
+    if first == "0" and all("." in cell for cell in others if cell):
+        source.note("its first line, 0, is read as data. If it is a header, give the column a name.")
+    return start, start + 1 if _is_word(first) else start
 
 
-def _spread(rows: list[_Row]) -> list[_Row]:
+def _find_header(source: Source, rows: list[_Row], separator: str) -> tuple[int, int]:
+    """The range of header rows, empty if there are none. Titles lie above it and data below."""
+    head = [row.split(separator) for row in rows[:_HEAD]]
+    sample = [row.split(separator) for row in _sample(rows)]
+    width = statistics.mode(map(len, sample[::-1]))
+    columns = list(zip(*(cells for cells in sample if len(cells) == width), strict=True))
+    used = [i for i, column in enumerate(columns) if any(column)]
+    numeric = [i for i in used if 0 < sum(map(_is_number, columns[i])) >= sum(map(_is_word, columns[i]))]
+
+    def names_columns(cells: list[str]) -> bool:
+        under = [cells[i] for i in numeric if i < len(cells)]
+        return not numeric or sum(map(_is_word, under)) > sum(map(_is_number, under))
+
+    def fills(cells: list[str]) -> bool:
+        return cells[0] == "scorer" or all(i < len(cells) and cells[i] for i in used if i)
+
+    spaced = [f"{separator} " in row.text for row in rows[:_HEAD]]  # as a sentence is
+    titles = [not any(cells[1:]) or cells[0].startswith("# ") for cells in head]
+    for i, below in enumerate(head[1:]):  # "Mouse 3, day 2" is as wide as a table of two columns.
+        if numeric and spaced[i] and not spaced[i + 1] and fills(below) and names_columns(below):
+            titles[i] = True
+    first = next((i for i, cells in enumerate(head) if fills(cells) and not titles[i]), None)
+    if first is not None and (names_columns(head[first]) or _numbers_columns(source, head[first], sample)):
+        return first, _header_end(head, first)
+
+    # The data begin at the first row that has the table's width and is not a title.
+    start = next((i for i, cells in enumerate(head) if len(cells) >= width and _is_data(cells)), len(head))
+    if start < len(head) - 1 and not any(head[start]) and any(map(any, head[:start])):
+        start += 1  # the empty row under a title
+    above = head[start - 1] if start else []
+    if len(above) == width and above[0].startswith("# ") and names_columns(above):
+        return start - 1, start  # a header in a comment
+    if 2 * sum(map(bool, above)) > len(used) and not any(map(_is_number, above)):
+        return start - 1, start  # a header that leaves some columns unnamed, as R's does
+    whole = not any(_DECIMAL.fullmatch(cell) for cells in sample for cell in cells)
+    if whole and 2 * len(above) == width and all(above) and not above[0].startswith(("#", "sep=")):
+        raise source.error(
+            f"{','.join(above)[:40]!r} stands above twice as many whole numbers, so it is either a title or "
+            "a header over decimal commas. Name every column, or save the file with decimal points."
+        )
+    return start, start
+
+
+def _is_data(cells: list[str]) -> bool:
+    return not cells[0].startswith("# ") and (any(map(_is_number, cells)) or not any(map(_is_word, cells)))
+
+
+def _numbers_columns(source: Source, cells: list[str], sample: list[list[str]]) -> bool:
+    """Whether the row is a header of numbers: `time,1,2,3`, or pandas' `,0,1,2` and `0,1,2`."""
+    cells = cells[: _filled_width(cells)]
+    counting = [str(i) for i in range(len(cells))]
+    if cells == ["", *counting[:-1]]:
+        return all(row[0] for row in sample[1:])
+    if is_index_name(cells[0]):
+        return all(row[0] != cells[0] for row in sample[1:])
+    fractional = any(_DECIMAL.fullmatch(cell) for row in sample for cell in row)
+    if cells == counting and (fractional or len(cells) >= 4):
+        source.note("its first row counts 0, 1, ... and is read as a header, as pandas writes one.")
+        return True
+    numbers = [int(cell) for cell in cells if cell.isdecimal()]
+    rising = len(numbers) >= max(2, len(cells) - 1) and numbers == sorted(set(numbers))
+    if cells == counting or (rising and len(numbers) >= (3 if fractional else 8)):
+        source.note(
+            f"its first row ({listing(cells)}) is read as data. If it is a header, put letters in the names."
+        )
+    return False
+
+
+def _header_end(head: list[list[str]], first: int) -> int:
+    """A DeepLabCut header runs down to its row of x and y, and pandas may put the index's name below that."""
+    # A pose table that was read and saved again has row numbers even beside its header.
+    margin = 1 if head[first][1:2] == ["scorer"] else 0
+    for row in range(first + 1, min(first + 4, len(head))):
+        cells = head[row][margin:]
+        if {"x", "y"} <= {cell.casefold() for cell in head[row]} and not any(map(_is_number, cells)):
+            below = head[row + 1] if row + 1 < len(head) else [""]
+            return row + 1 + (_is_word(below[0]) and not any(below[1:]))
+    return first + 1
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max((i + 1 for i, cell in enumerate(cells) if cell), default=0)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def _is_word(cell: str) -> bool:
+    return cell not in MISSING and not _is_number(cell)
+
+
+def _sample(rows: list[_Row]) -> list[_Row]:
     return rows[:: max(1, len(rows) // _SAMPLE)]
-
-
-def _heading(cell: str) -> str:
-    return unicodedata.normalize("NFC", unescape(cell))
-
-
-def unescape(name: str) -> str:
-    """Removes the apostrophe that `write_table` puts before a name that looks like a formula."""
-    return re.sub(r"^'(?=[=+\-@])", "", name)

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -20,25 +20,19 @@ from conjugax.runtime.storage import row_chunks
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_TABLE_CELLS = 2**18  # written at a time
 
 
-def write_table(path: str | os.PathLike[str], table: pd.DataFrame) -> None:
-    """Writes a data frame as UTF-8 CSV, or with tabs if the name ends in .tsv.
+def write_table(path: str | os.PathLike[str], table: pd.DataFrame | Iterator[pd.DataFrame]) -> None:
+    """Writes a data frame, whole or some rows at a time, as UTF-8 CSV; or with tabs if the name ends in .tsv.
 
     Missing cells are left empty, and the index is written only if it has a name. Text that a spreadsheet
     would run as a formula, such as `=1+1`, gets a leading apostrophe.
     """
-    write_tables(path, [table])
-
-
-def write_tables(path: str | os.PathLike[str], parts: Iterable[pd.DataFrame]) -> None:
-    """`write_table`, for a table that comes some rows at a time."""
-    name = Path(path).name.lower()
+    separator = "\t" if Path(path).name.lower().endswith((".tsv", ".tsv.gz")) else ","
     with replacing(path) as temporary:
-        for number, part in enumerate(parts):
-            write_csv(
-                temporary, part, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",", continued=number > 0
-            )
+        for number, part in enumerate([table] if isinstance(table, pd.DataFrame) else table):
+            write_csv(temporary, part, separator, continued=number > 0)
 
 
 def write_csv(
@@ -98,9 +92,6 @@ def _as_text(cell: Any) -> Any:
     return cell
 
 
-_TABLE_CELLS = 2**18  # written at a time
-
-
 class Field(NamedTuple):
     """One array for each sequence, with frames first, and the headings of its columns in a table."""
 
@@ -133,7 +124,7 @@ class Results:
         elif path.suffix.lower() == ".npz":
             write_arrays(path, self.arrays())
         else:
-            write_tables(path, self._parts())
+            write_table(path, self._parts())
 
     def table(self) -> pd.DataFrame:
         """`frame`, the states, `sequence` if there are several, the index columns, and the other fields."""
@@ -141,7 +132,7 @@ class Results:
 
     def arrays(self) -> dict[str, Any]:
         arrays: dict[str, Any] = {key: Joined(field.arrays) for key, field in self.fields.items()}
-        arrays |= {**self.extras, "lengths": self._lengths(), "sequences": self.names}
+        arrays |= {**self.extras, "lengths": list(map(len, self.index)), "sequences": self.names}
         if self.columns:
             arrays["columns"] = self.columns
         for name, column in pd.concat(self._indexes()).items():
@@ -164,7 +155,8 @@ class Results:
                 size += min(step, len(index) - start)
                 if size >= step or (number == len(indexes) - 1 and start + step >= len(index)):
                     yield self._part(waiting, indexes, types)
-                    waiting, size = [], 0
+                    waiting = []
+                    size = 0
 
     def _part(
         self, rows: list[tuple[int, slice]], indexes: list[pd.DataFrame], types: pd.Series
@@ -186,9 +178,6 @@ class Results:
         for name, column in index.items():
             front[_unused(str(name), {*front, *values})] = column.array
         return pd.DataFrame(front | values)
-
-    def _lengths(self) -> list[int]:
-        return [len(index) for index in self.index]
 
     def _indexes(self) -> list[pd.DataFrame]:
         distinct = []

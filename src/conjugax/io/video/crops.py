@@ -9,12 +9,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from conjugax.io.files import found_from
+from conjugax.io.files import VIDEO_SUFFIXES, found_from
 from conjugax.io.source import Source
-from conjugax.io.video.encoded import VIDEO_SUFFIXES
 from conjugax.io.video.frames import HDF5_SUFFIXES, RAW_SUFFIXES, picture_stacks
 
-_FORMAT, _VERSION = "conjugax crops", 1
+_FORMAT = "conjugax crops"
+_VERSION = 1
 _FRAMES_PER_CHUNK = 32
 
 
@@ -83,10 +83,16 @@ class Crops:
 
 
 def read_crops(path: str | os.PathLike[str]) -> Crops:
-    """Reads what `conjugax extract` wrote. The pictures stay on disk until they are indexed."""
+    """Reads what `conjugax extract` wrote. The pictures stay on disk until they are indexed.
+
+    Args:
+        path: The .h5 file.
+
+    Raises:
+        FileError: The file is damaged, or holds something else.
+    """
     source = Source(Path(path))
-    if not source.path.is_file():
-        raise source.error("there is no such file. Check the path.")
+    source.check_exists("Check the path.")
     with source.reading(), h5py.File(source.path, "r") as file:
         if not _is_crops(file):
             raise source.other_content("it does not hold crops. Make them with `conjugax extract`.")

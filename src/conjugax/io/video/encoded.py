@@ -11,22 +11,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from conjugax.io.files import FOREIGN_SUFFIXES
 from conjugax.io.source import Source
 from conjugax.io.video.frame_index import FrameIndex, decode, index_frames, packets
 
 if TYPE_CHECKING:
     import av
 
-# Cameras' own formats, which FFmpeg does not read. They count as videos, so that none is passed over in silence.
-_FOREIGN_SUFFIXES = (".seq", ".fmf", ".ufmf", ".bag", ".oni", ".xef", ".svo", ".svo2")
-VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mj2", ".mkv", ".webm", ".avi", ".divx"),
-    *(".mts", ".m2ts", ".m2t", ".ts", ".tod", ".mpg", ".mpeg", ".vob", ".wmv", ".asf", ".flv", ".ogv"),
-    *(".mxf", ".dv", ".nut", ".ivf", ".y4m", ".cine", ".gif"),
-    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".m1v", ".m2v"),
-    *_FOREIGN_SUFFIXES,
-)
-_DECODERS, _SHORTEST_GROUP, _LONGEST_GROUP = 3, 8, 64  # threads; and the frames that each takes at a time
+_DECODERS = 3  # threads
+_SHORTEST_GROUP = 8  # frames that a thread takes at a time
+_LONGEST_GROUP = 64
 _ATTACHED_PICTURE = 0x400  # FFmpeg's AV_DISPOSITION_ATTACHED_PIC
 # The focal length in pixels, by the width of each depth mode. Two are binned 2 × 2.
 _AZURE_KINECT_FOCAL_LENGTHS = {640: 504.0, 1024: 504.0, 320: 252.0, 512: 252.0}
@@ -49,7 +43,7 @@ class Encoded:
     """
 
     def __init__(self, source: Source, *, depth: bool | None = None, as_tracked: bool = False) -> None:
-        if source.path.suffix.lower() in _FOREIGN_SUFFIXES:
+        if source.path.suffix.lower() in FOREIGN_SUFFIXES:
             raise source.error("only its camera's software reads it. Export it from there as .avi or .mp4.")
         self._source = source
         self._wants_depth = depth is not False and not as_tracked
@@ -92,9 +86,8 @@ class Encoded:
         convert = VideoReformatter().reformat
         height, width = self._turned(shape)
         for frame in self._all() if numbers is None else self._chosen(numbers):
-            picture = np.rot90(
-                _array(convert(frame, width, height, pixels, interpolation=interpolation)), self._turns
-            )
+            scaled = convert(frame, width, height, pixels, interpolation=interpolation)
+            picture = np.rot90(_array(scaled), self._turns)
             yield (picture[:, ::-1] if self._mirrored else picture).copy()
 
     def _turned(self, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -123,17 +116,21 @@ class Encoded:
         Where a packet holds no frame, the next frame stands in for it.
         """
         keys = self.index.keys
-        frames, place, frame = self._from(0), -1, None
+        frames = self._from(0)
+        place = -1
+        frame = None
         try:
             for number in numbers:
                 key = int(keys[np.searchsorted(keys, number, "right") - 1])
                 if number < place or key > place + 1:
                     frames.close()
-                    frames, place = self._from(key), -1
+                    frames = self._from(key)
+                    place = -1
                 while place < number:
                     place, frame = next(frames, (number, None))
                     if place < key and key:  # The seek failed, and so would the next.
-                        keys, key = keys[:1], 0
+                        keys = keys[:1]
+                        key = 0
                 if frame is None:
                     raise self._source.error(f"its frame {number} cannot be read. Copy or export it again.")
                 yield frame
@@ -159,11 +156,8 @@ class Encoded:
                 container.seek(int(stamps[key]), stream=stream)
                 frames = decode(stream, packets(container, stream))
                 first = next((each for each in frames if (each.pts or 0) >= stamps[key]), None)
-                if (
-                    first is None
-                    or first.pts != stamps[key]
-                    or first.pict_type in (PictureType.P, PictureType.B)
-                ):
+                is_whole = first is not None and first.pict_type not in (PictureType.P, PictureType.B)
+                if first is None or first.pts != stamps[key] or not is_whole:
                     yield from self._from(0)
                     return
                 frames = itertools.chain([first], frames)

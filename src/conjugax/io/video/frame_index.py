@@ -120,7 +120,9 @@ def _packet_stamps(
 ) -> tuple[list[int | None], list[int], float]:
     """The stamps of the packets that an edit list keeps, those of the key frames, and when the last track ends."""
     stamps: list[int | None] = []
-    key_stamps, end, previous = [], 0.0, -np.inf
+    key_stamps = []
+    end = 0.0
+    previous = -np.inf
     can_restart = not _has_timeline(container)
     for packet in container.demux():
         stamp = _stamp(packet, container)

@@ -22,15 +22,20 @@ from conjugax.io.timeline import Timeline
 from conjugax.io.video.encoded import Encoded
 from conjugax.io.video.frame_index import FrameIndex
 from conjugax.runtime.atomic import replacing
+from conjugax.runtime.messages import called
 
 RAW_SUFFIXES = (".dat", ".raw")
 HDF5_SUFFIXES = (".h5", ".hdf5")
 
 _RAW_SHAPE = (424, 512)  # a Kinect v2's
 _RAW_TYPE = np.dtype("<u2")
-_LEAST_SIDE, _MOST_SIDE = 48, 4096
+_LEAST_SIDE = 48
+_MOST_SIDE = 4096
 _POSE_KEYS = ("tracks", "poseest")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_FARTHEST = 10_000  # millimetres
+_TALLEST = 200  # millimetres
+_MOST_BLANK = 30  # frames, as a camera starts
 
 
 class Raw:
@@ -46,14 +51,14 @@ class Raw:
         width = _row_length(np.fromfile(source.path, _RAW_TYPE, 2**17), self.width)
         if width != self.width:
             raise source.error(
-                f"its rows seem to be {width} pixels wide, not {self.width}. Give the camera's --shape, "
-                "as HEIGHT,WIDTH."
+                f"its rows seem to be {width} pixels wide, not {self.width}. Give the camera's height and "
+                f"width with {called('shape')}."
             )
         if not frames.is_integer():
             raise source.error(
                 f"it holds {math.floor(frames * 100) / 100:g} frames of {self.height} rows of {self.width} 16-bit "
-                "pixels, which is not a whole number. Give the camera's --shape, as HEIGHT,WIDTH; or, if it is "
-                "cut short, copy it again."
+                f"pixels, which is not a whole number. Give the camera's height and width with {called('shape')}; "
+                "or, if it is cut short, copy it again."
             )
         self.index = FrameIndex(int(frames), int(frames))
 
@@ -105,6 +110,9 @@ class Stored:
                 yield frame if frame.ndim == 2 or color else frame @ _LUMA
 
 
+_Reader = Encoded | Raw | Stored
+
+
 def picture_stacks(file: h5py.File) -> list[str]:
     """The names of the data sets that are shaped like a video."""
     names: list[str] = []
@@ -128,12 +136,8 @@ def _choose(source: Source, names: list[str], variable: str | None) -> str:
     if variable is None and len(names) == 1:
         return names[0]
     if variable is None or variable.strip("/") not in names:
-        raise source.error(f"name its video with --variable, as one of {listing(names)}.")
+        raise source.error(f"name its video with {called('variable')}, as one of {listing(names)}.")
     return variable
-
-
-_FARTHEST, _TALLEST = 10_000, 200  # millimetres
-_MOST_BLANK = 30  # frames, as a camera starts
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -148,7 +152,7 @@ class Video:
     height: int
     width: int
     depth: bool
-    _reader: Encoded | Raw | Stored = dataclasses.field(repr=False)
+    _reader: _Reader = dataclasses.field(repr=False)
 
     def __len__(self) -> int:
         return self._reader.index.count
@@ -187,11 +191,8 @@ class Video:
         """
         wanted = None if numbers is None else map(self._checked, numbers)
         for frame in self._reader.read(wanted, color and not (self.depth or self.bits)):
-            if color:
-                frame = (
-                    self.shown(frame) if frame.ndim == 3 else np.repeat(self.shown(frame)[..., None], 3, -1)
-                )
-            yield frame
+            shown = self.shown(frame) if color else frame
+            yield np.stack([shown] * 3, -1) if color and shown.ndim == 2 else shown
 
     def shown(self, frame: np.ndarray) -> np.ndarray:
         """A frame, or part of one, as uint8 for viewing."""
@@ -199,7 +200,7 @@ class Video:
             return frame
         black, white = self._levels
         levels = (frame.astype(np.float32) - black) * (255 / (white - black))
-        return np.clip(levels, 0, 255).astype(np.uint8) * (frame != 0)
+        return np.where(frame == 0, 0, np.clip(levels, 0, 255)).astype(np.uint8)
 
     def spread(self, count: int) -> np.ndarray:
         """The numbers of about so many frames from start to end: key frames, which are quick to read, if enough."""
@@ -241,12 +242,9 @@ def open_video(
         as_tracked: Gives the pictures that pose trackers see, and not those that a player shows. See `Encoded`.
     """
     source = Source(Path(path))
-    if not source.path.is_file():
-        raise source.error(
-            f"{'this is a folder' if source.path.is_dir() else 'there is no such file'}. Name a video."
-        )
+    source.check_exists("Name a video.")
     suffix = source.path.suffix.lower()
-    reader: Encoded | Raw | Stored
+    reader: _Reader
     with source.reading():
         if source.container() == "hdf5" or suffix in HDF5_SUFFIXES:
             reader = Stored(source, variable)
@@ -257,16 +255,18 @@ def open_video(
         else:
             reader = Encoded(source, depth=depth, as_tracked=as_tracked)
     if variable is not None and not isinstance(reader, Stored):
-        raise source.error("only an HDF5 file has variables. Leave out --variable.")
+        raise source.error(f"only an HDF5 file has variables. Leave out {called('variable')}.")
     if shape is not None and tuple(shape) != (reader.height, reader.width):
-        raise source.error(f"it states its own shape, {reader.height},{reader.width}. Leave out --shape.")
+        raise source.error(
+            f"it states its own shape, {reader.height},{reader.width}. Leave out {called('shape')}."
+        )
     if depth is None:
         depth = holds_depth(reader)
     report_notes([source])
     return Video(source.path, reader.height, reader.width, depth, reader)
 
 
-def holds_depth(reader: Encoded | Raw | Stored) -> bool:
+def holds_depth(reader: _Reader) -> bool:
     """Whether its values could be millimetres: in the first frame with any, beyond a byte and within a room."""
     if not reader.deep:
         return False
@@ -303,17 +303,18 @@ def video_writer(
     """
     import av
 
+    options = {"movflags": "+faststart"} if Path(path).suffix.lower() in (".mp4", ".mov", ".m4v") else {}
     # FFmpeg must open the file itself to move an MP4's index to the front. A path from the root names no protocol.
     with (
         replacing(path) as temporary,
-        av.open(str(temporary.absolute()), "w", container_options=_fast_start(temporary)) as container,
+        av.open(str(temporary.absolute()), "w", container_options=options) as container,
     ):
 
         def write(picture: np.ndarray) -> None:
             deep = picture.dtype == np.uint16
             if not deep and (picture.shape[0] % 2 or picture.shape[1] % 2):
-                odd = [(0, side % 2 * (axis < 2)) for axis, side in enumerate(picture.shape)]
-                picture = np.pad(picture, odd, "edge")
+                odd = [(0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)]
+                picture = np.pad(picture, odd[: picture.ndim], "edge")
             if not container.streams.video:
                 rate = Fraction(fps).limit_denominator(1001)
                 if deep:
@@ -342,7 +343,3 @@ def write_depth(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
         with video_writer(path, fps) as write:
             for frame in frames:
                 write(frame)
-
-
-def _fast_start(path: Path) -> dict[str, str]:
-    return {"movflags": "+faststart"} if path.suffix.lower() in (".mp4", ".mov", ".m4v") else {}

@@ -16,7 +16,7 @@ from conjugax.behavior import Comparison, compare
 from conjugax.behavior.groups.compare import TABLES, label_path, run_of
 from conjugax.errors import FileError
 from conjugax.io.files import seen_from
-from conjugax.io.labels.syllable_files import COMPARISON_RECORD
+from conjugax.io.labels.read import COMPARISON_RECORD
 from conjugax.io.tables.write import write_table
 from conjugax.report.compare.figures import STYLE, figures
 from conjugax.report.compare.page import write_page

@@ -1,41 +1,36 @@
-"""What a table of labels holds: its recordings, and their labels, times, positions and sizes."""
+"""A table as a tool's labels for each frame: its recordings, and their labels, times, positions and sizes."""
 
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from conjugax.errors import FileError
-from conjugax.io.labels.grids import text_of
+from conjugax.io.labels.columns import TOOL_LABEL, label_column, texts
 from conjugax.io.source import OtherContentError, listing
 from conjugax.io.stamps import checked_times, table_times
-from conjugax.io.tables.table import FRAME_NAME, MISSING, Table, fold, is_index_name, match_columns
-from conjugax.io.tables.text import unescape
+from conjugax.io.tables.table import FRAME, Table, fold, is_index_name, match_columns, text_of, unescape
 from conjugax.io.timeline import LONGEST_BRIDGE, Timeline
+from conjugax.runtime.messages import called
 
 SIZES = ("length", "width", "height", "area")
-LABEL_NAME = re.compile(
-    r"(\w+_)?(syllable|label|state|cluster|motif|behaviou?r|prediction)s?(_(id|reindexed))?"
-)
-_RECORDING = re.compile(r"(recording|file|video|session|sequence|animal|mouse|subject)(_?(id|name))?|uuid|id")
-_BOUT = re.compile(r"((bout|frame|time)_)?(start|stop|end|onset|duration)(_\w+)?")
-_MOST_LABELS = 1000
+_RECORDING = r"(recording|file|video|session|sequence|animal|mouse|subject)(_?(id|name))?|uuid|id"
+_BOUT = r"((bout|frame|time)_)?(start|stop|end|onset|duration)(_\w+)?"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Labelled:
-    """One recording. Where its frame numbers or its times jump, it has one more row, which has no label.
+class Syllables:
+    """The labels of one recording. Where its frame numbers or its times jump, it has one more row, which has no label.
 
     Attributes:
-        labels: as text; missing where there is no animal.
-        names: what the user calls each label.
-        stride: the frames from one row to the next.
-        fps: from the file's times, if it has any.
+        labels: As text; missing where there is no animal.
+        names: What the user calls each label.
+        stride: The frames from one row to the next.
+        fps: From the file's times, if it has any.
         pace: (T,) how long each row lasts, in strides. At a steady rate, each is 1.
-        signals: those of `centroid` (T, D), `heading` and the `SIZES` (T,) that the file has.
+        signals: Those of `centroid` (T, D), `heading` and the `SIZES` (T,) that the file has.
     """
 
     labels: pd.Categorical
@@ -46,21 +41,21 @@ class Labelled:
     signals: Mapping[str, np.ndarray]
 
 
-class Choice(NamedTuple):
-    """The columns that the user asks for."""
+def syllables_in(
+    table: Table, name: str, label: str | None, recording: str | None
+) -> Iterator[tuple[str, Syllables]]:
+    """The table's one recording, called `name`, or each of those that it stacks.
 
-    label: str | None = None
-    recording: str | None = None
-
-
-def recordings_in(name: str, table: Table, choice: Choice) -> Iterator[tuple[str, Labelled]]:
-    """A table's one recording, or each of those that it stacks."""
-    frame = _first(table, FRAME_NAME)
+    Args:
+        label: The column of labels, if the user names one.
+        recording: The column that names the recordings, likewise.
+    """
+    frame = table.find(FRAME)
     if frame is not None:
         table = table.without_spacers()
-    owner = _recording_column(table, choice)
-    column = _label_column(table, choice, owner)
-    labels = _labels(table, column)
+    owner = _recording_column(table, label, recording)
+    column = _label_column(table, label, owner)
+    labels = label_column(table, column)
     names = _names(table, column, labels)
     signals = _signals(table)
     frames = None if frame is None else table.numbers([frame])[:, 0]
@@ -78,39 +73,20 @@ def recordings_in(name: str, table: Table, choice: Choice) -> Iterator[tuple[str
             fps = timeline.fps * stride
             pace, is_gap = _pace(timeline, is_gap)
         gaps = np.flatnonzero(is_gap) + 1
-        yield (
-            part,
-            Labelled(
-                labels.take(np.insert(rows, gaps, -1), allow_fill=True),
-                names,
-                stride,
-                fps,
-                np.insert(pace, gaps, 1),
-                {key: np.insert(each[rows], gaps, np.nan, axis=0) for key, each in signals.items()},
-            ),
-        )
+        own = labels.take(np.insert(rows, gaps, -1), allow_fill=True)
+        measured = {key: np.insert(each[rows], gaps, np.nan, axis=0) for key, each in signals.items()}
+        yield part, Syllables(own, names, stride, fps, np.insert(pace, gaps, 1), measured)
 
 
-def _first(table: Table, pattern: re.Pattern[str] | str) -> int | None:
-    return next((at for at, name in enumerate(table.names) if re.fullmatch(pattern, fold(name))), None)
-
-
-def _texts(cells: pd.Series) -> pd.Categorical:
-    codes, distinct = pd.factorize(cells)
-    texts = [unescape(text_of(cell)) for cell in distinct.tolist()]
-    return pd.Categorical([None if text in MISSING else text for text in texts]).take(codes, allow_fill=True)
-
-
-def _recording_column(table: Table, choice: Choice) -> int | None:
-    patterns = [re.escape(fold(choice.recording or "recording")), "recording", _RECORDING.pattern]
-    owner = next((at for pattern in patterns if (at := _first(table, pattern)) is not None), None)
+def _recording_column(table: Table, label: str | None, recording: str | None) -> int | None:
+    owner = table.find(re.escape(fold(recording or "recording")), "recording", _RECORDING)
     if owner is None and _names_recordings(table):
-        owner = _first(table, "name")
-    if owner is None or table.names[owner] == choice.label or table.cells[owner].nunique() < 2:
+        owner = table.find("name")
+    if owner is None or table.names[owner] == label or table.cells[owner].nunique() < 2:
         return None
     if not table.cells[owner].is_unique:
         return owner
-    if table.is_text(owner) or _first(table, LABEL_NAME) is None:
+    if table.is_text(owner) or table.find(TOOL_LABEL) is None:
         raise table.source.other_content(
             "it has one row for each recording, and labels need one for each frame."
         )
@@ -119,83 +95,58 @@ def _recording_column(table: Table, choice: Choice) -> int | None:
 
 def _names_recordings(table: Table) -> bool:
     """Whether `name` is the recording's, as in keypoint-MoSeq's data frame, and not the syllable's."""
-    name, syllable = _first(table, "name"), _first(table, "syllable")
+    name = table.find("name")
+    syllable = table.find("syllable")
     if name is None or syllable is None:
         return False
     pairs = table.cells[[syllable, name]].dropna()
     if pairs.drop_duplicates()[syllable].is_unique:
         return False
     # A syllable has several names. Unless the rows are stacked recordings, one was only retyped.
-    frame = _first(table, FRAME_NAME)
+    frame = table.find(FRAME)
     if frame is not None and table.cells[frame].dropna().duplicated().any():
         return True
     return bool(pairs[name].ne(pairs[name].shift()).sum() == pairs[name].nunique())
 
 
-def _label_column(table: Table, choice: Choice, owner: int | None) -> int:
-    source, names = table.source, table.names
+def _label_column(table: Table, label: str | None, owner: int | None) -> int:
+    source = table.source
+    names = table.names
     if _lists_bouts(table):
         raise source.other_content("it lists bouts. Save one row for each frame instead.")
-    if choice.label is not None:
+    if label is not None:
         try:
-            return match_columns(source, names, [choice.label])[0]
+            return match_columns(source, names, [label])[0]
         except FileError as error:
             raise OtherContentError(str(error)) from error
-    if (ours := _first(table, "syllable")) is not None:
+    if (ours := table.find("syllable")) is not None:
         return ours
     counters = table.index_columns() if len(names) > 1 else []
-    others = [
-        at
-        for at, name in enumerate(names)
-        if at != owner
-        and at not in counters
-        and not is_index_name(name)
-        and (name or table.cells[at].notna().any())
-    ]
-    likely = [at for at in others if LABEL_NAME.fullmatch(fold(names[at]))] or others
+    named = [at for at, name in enumerate(names) if name or table.cells[at].notna().any()]
+    others = [at for at in named if at not in (owner, *counters) and not is_index_name(names[at])]
+    likely = [at for at in others if re.fullmatch(TOOL_LABEL, fold(names[at]))] or others
     if len(likely) != 1:
         raise source.other_content(
             f"it is not clear which of its columns ({listing(map(table.label, range(len(names))))}) holds the "
-            "labels. Name it in a header, and pass that name to --label-column."
+            f"labels. Name it in a header, and pass that name to {called('label_column')}."
         )
     if len(others) > 1:
         source.note(
-            f"the labels are taken from the column {names[likely[0]]!r}. --label-column chooses another."
+            f"the labels are taken from the column {names[likely[0]]!r}. {called('label_column')} chooses another."
         )
     return likely[0]
 
 
 def _lists_bouts(table: Table) -> bool:
     """Whether the rows have a start or a duration, and are not consecutive frames."""
-    if _first(table, _BOUT) is None:
+    if table.find(_BOUT) is None:
         return False
-    frame = _first(table, FRAME_NAME)
+    frame = table.find(FRAME)
     return frame is None or np.sum(np.diff(table.numbers([frame])[:, 0]) == 1) < len(table.cells) / 2
 
 
-def _labels(table: Table, column: int) -> pd.Categorical:
-    labels, source = _texts(table.cells[column]), table.source
-    numbers = pd.to_numeric(labels.categories.astype(object), errors="coerce").to_numpy(float)
-    table.check_finite(np.append(numbers, np.nan)[labels.codes, None], [column])
-    if len(numbers) > _MOST_LABELS or (numbers[np.isfinite(numbers)] % 1).any():
-        raise source.other_content(
-            f"the column {table.label(column)!r} holds measurements, not labels. Choose another with --label-column."
-        )
-    if 0 < np.isnan(numbers).sum() < np.isfinite(numbers).sum():
-        word = labels.categories[np.isnan(numbers)][0]
-        source.note(
-            f"{word!r} counts as a label, among numbers. If it means no label, leave those cells empty."
-        )
-    # In a column that also holds words, pandas leaves 3.0 and 03 as they were written.
-    texts = [
-        text if not np.isfinite(number) else None if number < 0 else f"{number:.0f}"
-        for text, number in zip(labels.categories, numbers, strict=True)
-    ]
-    return pd.Categorical(texts).take(labels.codes, allow_fill=True)
-
-
 def _names(table: Table, column: int, labels: pd.Categorical) -> dict[str, str]:
-    named = _first(table, "name")
+    named = table.find("name")
     if named is None or fold(table.names[column]) != "syllable" or _names_recordings(table):
         return {}
     pairs = pd.DataFrame({"label": labels, "name": table.cells[named]})
@@ -205,12 +156,9 @@ def _names(table: Table, column: int, labels: pd.Categorical) -> dict[str, str]:
 
 
 def _signals(table: Table) -> dict[str, np.ndarray]:
-    signals = {
-        name: table.numbers([at])[:, 0]
-        for name in ("heading", *SIZES)
-        if (at := _first(table, name)) is not None
-    }
-    axes = [at for axis in "xyz" if (at := _first(table, f"centroid_{axis}")) is not None]
+    found = {name: table.find(name) for name in ("heading", *SIZES)}
+    signals = {name: table.numbers([at])[:, 0] for name, at in found.items() if at is not None}
+    axes = [at for axis in "xyz" if (at := table.find(f"centroid_{axis}")) is not None]
     if len(axes) > 1:
         signals["centroid"] = table.numbers(axes)
     if "heading" in signals and (np.abs(np.diff(signals["heading"])) > 4 * np.pi).any():
@@ -222,7 +170,7 @@ def _signals(table: Table) -> dict[str, np.ndarray]:
 def _parts(table: Table, owner: int | None, name: str) -> dict[str, np.ndarray]:
     if owner is None:
         return {name: np.arange(len(table.cells))}
-    owners = _texts(table.cells[owner])
+    owners = texts(table.cells[owner])
     if owners.isna().any():
         raise table.source.error(
             f"{table.place(int(owners.isna().argmax()))} has no value in the column {table.label(owner)!r}. "
@@ -253,7 +201,8 @@ def _timeline(table: Table, rows: np.ndarray, times: np.ndarray) -> Timeline:
 
 def _pace(timeline: Timeline, is_gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How long each row lasts, and whether a gap follows it. A label lasts through a brief loss of frames."""
-    edges, frames = timeline.pace(), timeline.recorded
+    edges = timeline.pace()
+    frames = timeline.recorded
     lost = timeline.seconds(frames[:-1] + 1, np.diff(frames) - 1)
     is_gap = is_gap | (lost > LONGEST_BRIDGE)
     after = np.append(np.where(is_gap, frames[:-1] + 1, frames[1:]), timeline.length)
