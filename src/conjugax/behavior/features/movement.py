@@ -158,7 +158,7 @@ def _sampled(stretch: Stretch) -> _Steps:
     trunk = stretch.body.weights > 0
     points = stretch.sample_own(track.points[stretch.span][:, trunk], _SMOOTHING)
     # Smoothing mixes a filled-in position into its neighbours, and a velocity reaches one step further.
-    known = stretch.sample_own(1.0 - track.lost(stretch.span)[:, trunk], _SMOOTHING) > 0.95
+    known = stretch.sample_own(1.0 - track.lost(stretch.span)[:, trunk], _SMOOTHING) > 0.99
     known = ndimage.minimum_filter1d(known, 3, axis=0)
     variance = np.zeros(len(trunk)) if track.noise is None else track.noise**2
     noise = variance[trunk] * points.shape[2] * stretch.noise_gain(_SMOOTHING)
