@@ -44,7 +44,7 @@ def infer_presence(points: np.ndarray, scores: np.ndarray, fps: float) -> Presen
     points = np.where((scores <= 0)[..., None], np.nan, points)
     seen = is_seen(points)
     if not seen.any() or np.isnan(scores[seen]).all():
-        return Presence(~seen.any(1), ~seen)
+        return Presence(seen.sum(1) == 0, ~seen)
     scores = np.where(seen, scores, np.nan)
     good = np.nan_to_num(quantile(scores, 1 - _BEST), nan=1)
     certain = max(1, np.nanmax(scores))
@@ -54,13 +54,13 @@ def infer_presence(points: np.ndarray, scores: np.ndarray, fps: float) -> Presen
     )
     hopeless = (scores < _HOPELESS * good) | (good < _HOPELESS)
     if not (doubtful | hopeless).any():
-        return Presence(~seen.any(1), ~seen)
+        return Presence(seen.sum(1) == 0, ~seen)
 
     best = _best_frames(np.where(seen, np.nan_to_num(scores / good, nan=1), 0), fps)
     length = np.nan_to_num(_distance_quantile(points[best], 0.75)).max()
     if length == 0:  # One point has no shape to judge it by.
         lost = ~seen | faint | hopeless
-        return Presence(lost.all(1), lost)
+        return Presence(np.sum(~lost, 1) == 0, lost)
     points = (points / length).astype(np.float32)
     absent = _absent(points, best, faint | hopeless, doubtful, fps)
     points[absent[:, None] | hopeless] = np.nan

@@ -102,10 +102,10 @@ def undo_identity_swaps(animals: Sequence[np.ndarray], fps: float) -> np.ndarray
     if not length > 0:  # Single points that meet cannot be told apart.
         return order
     points /= length
-    for pair in itertools.combinations(range(len(animals)), 2):
-        wrong = _exchanged(points[:, pair], fps)
-        points[np.ix_(wrong, pair)] = points[np.ix_(wrong, pair[::-1])]
-        order[np.ix_(wrong, pair)] = order[np.ix_(wrong, pair[::-1])]
+    for one, other in itertools.combinations(range(len(animals)), 2):
+        wrong = _exchanged(points[:, [one, other]], fps)[:, None]
+        points[wrong, [one, other]] = points[wrong, [other, one]]
+        order[wrong, [one, other]] = order[wrong, [other, one]]
     return order
 
 

@@ -234,7 +234,8 @@ def _note_doubts(video: Video, scene: AbstractScene, course: Course) -> None:
     if (missing := 1 - course.present.mean()) > _MUCH_MISSING:
         note(
             f"{video.path}: {missing:.0%} of its frames are missing, and a hand or some other large thing is in "
-            f"view in {course.hand.mean():.0%}. Check the preview."
+            f"view in {course.hand.mean():.0%}. The animal is partly hidden in {course.hidden.mean():.0%}. "
+            "Check the preview."
         )
     if isinstance(scene, DepthScene) and 1.2 * scene.body.length > scene.span:
         length = scene.body.length * scene.millimetres
