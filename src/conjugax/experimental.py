@@ -11,8 +11,8 @@ from conjugax.energy.blocks.local import AbstractLocal, Local
 from conjugax.energy.blocks.parameters import Fixed, Global, Optimized
 from conjugax.energy.blocks.states import IndependentStates, MarkovStates
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.factors.base import AbstractFactor, Factor, KnownLabels, Prior
 from conjugax.energy.factors.markov import InitialState, Transitions
+from conjugax.energy.terms import AbstractFactor, Factor, KnownLabels, Prior
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.parameters import Parameter
 from conjugax.registry import register

@@ -9,7 +9,7 @@ import conjugax as cx
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief, filled
 from conjugax.energy.blocks.parameters import Global
-from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.terms import AbstractFactor
 
 MODELS = {
     "diagonal": cx.HMM(2, emission="diagonal"),

@@ -8,7 +8,7 @@ import pytest
 import conjugax as cx
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
-from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.terms import AbstractFactor
 from conjugax.errors import ModelError
 from tests.models.dense_oracles import (
     aligned,

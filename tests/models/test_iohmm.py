@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 import conjugax as cx
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
-from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.terms import AbstractFactor
 from conjugax.errors import ModelError
 from conjugax.models.switching.transitions.markov import GatedTransitions
 from tests.models.dense_oracles import aligned, every_path, markov_path, never_falls, ragged, smooth

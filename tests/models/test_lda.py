@@ -13,7 +13,7 @@ from sklearn.decomposition import LatentDirichletAllocation
 import conjugax as cx
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief
-from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.terms import AbstractFactor
 from conjugax.errors import DataError, ModelError
 from conjugax.inference.conjugate.sweep import evaluate, sweep
 from conjugax.models.topics.admixture import Admixture

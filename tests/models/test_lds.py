@@ -12,7 +12,7 @@ from conjugax.data.prepare import for_training
 from conjugax.energy.belief import filled
 from conjugax.energy.blocks.latent_chain import LatentChain, PooledStatistics
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.terms import AbstractFactor
 from conjugax.errors import ModelError
 from conjugax.inference.conjugate.sweep import State, sweep
 from tests.models.state_space_oracles import assert_never_falls, random_params, rotation

@@ -14,7 +14,7 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs, add, filled
 from conjugax.energy.blocks.local import AbstractLocal
 from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal, Optimized
-from conjugax.energy.factors.base import AbstractFactor, Factor, Prior
+from conjugax.energy.terms import AbstractFactor, Factor, Prior
 from conjugax.errors import ModelError
 
 Guess = Callable[["Energy", Beliefs, Batch], Mapping[str, PyTree]]

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.dataset import Dataset
-from conjugax.energy.long_chains import Wanted
+from conjugax.energy.blocks.long_chains import Wanted
 from conjugax.errors import DataError, FitError
 from conjugax.fitting.results import Forecast, LogLikelihood
 from conjugax.models.base import AbstractModel, Answers, Request, Values

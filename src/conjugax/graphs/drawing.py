@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import Factor, Prior
+from conjugax.energy.terms import Factor, Prior
 from conjugax.errors import FileError, ModelError
 from conjugax.graphs.energies import as_energy, terms
 from conjugax.graphs.names import Name, Names, as_variables, require_variable

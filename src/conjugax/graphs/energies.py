@@ -4,7 +4,7 @@ from typing import Any
 
 from conjugax.data.schema import Schema
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import AbstractFactor, Prior
+from conjugax.energy.terms import AbstractFactor, Prior
 from conjugax.errors import ModelError
 from conjugax.fitting import Fitted
 from conjugax.models.energy_model import AbstractEnergyModel

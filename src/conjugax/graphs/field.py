@@ -22,7 +22,7 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.blocks.local import AbstractLocal
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.terms import AbstractFactor
 from conjugax.families import Categorical
 from conjugax.graphs.tables import UNKNOWN, Tables, flat_evidence, flat_layout, impossible
 

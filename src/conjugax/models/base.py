@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Needs, Schema
-from conjugax.energy.long_chains import Wanted
+from conjugax.energy.blocks.long_chains import Wanted
 from conjugax.errors import ModelError
 from conjugax.inference.loop import AbstractTrainer, Values
 from conjugax.inference.method import Method

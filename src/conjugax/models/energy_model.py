@@ -13,8 +13,8 @@ from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
 from conjugax.energy.blocks.states import AbstractStates
-from conjugax.energy.blocks.zeros import blocks_with_zeros, with_blocks
 from conjugax.energy.energy import Energy, Inferred, check_affine
+from conjugax.energy.zeros import blocks_with_zeros, with_blocks
 from conjugax.errors import ModelError
 from conjugax.inference.conjugate.batching import linked, plan_batches
 from conjugax.inference.conjugate.em import EM

@@ -10,7 +10,7 @@ import numpy as np
 
 from conjugax.energy.blocks.local import AbstractLocal
 from conjugax.energy.blocks.parameters import AbstractGlobal, Global
-from conjugax.energy.factors.base import AbstractFactor, Prior
+from conjugax.energy.terms import AbstractFactor, Prior
 from conjugax.families import MNIW, Dirichlet, Gamma, Gaussian, Wishart
 
 Blocks = Mapping[str, AbstractGlobal | AbstractLocal]

@@ -10,7 +10,7 @@ import conjugax as cx
 from benchmarks.tracked import turn
 from conjugax.data.prepare import for_training
 from conjugax.energy.belief import Belief, filled
-from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.terms import AbstractFactor
 from conjugax.models.keypoints.factors import Skeleton
 
 LENGTHS, POINTS, SIZE, LAGS, STATES = (8, 6), 4, 2, 2, 3

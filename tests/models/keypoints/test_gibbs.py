@@ -11,7 +11,7 @@ import conjugax as cx
 from conjugax.data.batch import Batch
 from conjugax.energy.blocks.parameters import Fixed
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.terms import AbstractFactor
 from conjugax.models.keypoints.blocks import Headings, PrecisionScales
 from conjugax.models.keypoints.factors import Skeleton
 from tests.inference.geweke import geweke_scores

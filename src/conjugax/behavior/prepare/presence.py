@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, optimize
 
-from conjugax.behavior.prepare.decoding import bouts_of
+from conjugax.behavior.decoding import bouts_of
 from conjugax.behavior.series import is_seen, quantile, thinned
 
 _BEST = 0.005  # The share of a recording that must show the animal.

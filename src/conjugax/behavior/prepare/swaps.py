@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, special
 
+from conjugax.behavior.decoding import most_probable
 from conjugax.behavior.prepare.body import Body
-from conjugax.behavior.prepare.decoding import most_probable
 from conjugax.behavior.prepare.handedness import side_pairs
 from conjugax.behavior.series import is_seen, quantile, thinned
 

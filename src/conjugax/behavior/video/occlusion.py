@@ -7,7 +7,7 @@ shows itself where the animal dwindles away.
 import numpy as np
 from scipy import spatial
 
-from conjugax.behavior.prepare.decoding import bouts_of
+from conjugax.behavior.decoding import bouts_of
 
 # Of its usual area: less than any posture leaves; a part, as it comes or goes; and a part, beside a hiding place.
 _REMNANT, _FADING, _CUT = 0.42, 0.7, 0.82

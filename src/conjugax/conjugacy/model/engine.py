@@ -24,8 +24,8 @@ from conjugax.energy.blocks.local import AbstractLocal, Local
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.blocks.states import AbstractStates, IndependentStates, MarkovStates, MarkovStatistics
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import AbstractFactor, KnownLabels, Prior
 from conjugax.energy.factors.recognition import LATENT
+from conjugax.energy.terms import AbstractFactor, KnownLabels, Prior
 from conjugax.errors import DataError, ModelError
 
 

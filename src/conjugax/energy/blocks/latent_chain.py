@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from conjugax.chains import GaussianChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
-from conjugax.energy.long_chains import (
+from conjugax.energy.blocks.long_chains import (
     AbstractLinked,
     Potential,
     Wanted,

@@ -14,7 +14,7 @@ from conjugax.chains import DiscreteChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
 from conjugax.energy.blocks.local import AbstractLocal
-from conjugax.energy.long_chains import (
+from conjugax.energy.blocks.long_chains import (
     AbstractLinked,
     Wanted,
     discrete_backward,

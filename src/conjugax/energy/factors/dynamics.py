@@ -14,9 +14,9 @@ from jaxtyping import Array, Float
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.latent_chain import LatentStatistics, PooledStatistics
-from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor
 from conjugax.energy.factors.quadratic import LOG_TWO_PI, joint_precision
 from conjugax.energy.factors.readout import KNOWN
+from conjugax.energy.terms import AbstractEvidence, AbstractFactor
 
 
 @final

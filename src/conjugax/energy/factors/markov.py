@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs, only, weigh
-from conjugax.energy.factors.base import AbstractFactor
+from conjugax.energy.terms import AbstractFactor
 
 _WINDOW_OPENING = -30.0  # in place of log 0; the window's first frames only give context
 

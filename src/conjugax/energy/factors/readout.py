@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.latent_chain import PooledStatistics
-from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.factors.quadratic import LOG_TWO_PI, Design
+from conjugax.energy.terms import AbstractFactor
 
 KNOWN = Design(inputs=True)  # the regressors beside the latent: the inputs, if any, and 1
 

@@ -12,8 +12,8 @@ from conjugax.data.batch import Batch, Gaps
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.local import Local
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.factors.readout import Potentials
+from conjugax.energy.terms import AbstractFactor
 
 LATENT = "latent"
 Latents = Float[Array, "batch time M"]

@@ -18,7 +18,6 @@ from conjugax.chains import native
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.energy import split
-from conjugax.energy.factors.base import AbstractEvidence, flatten, map_chunks, sum_chunks
 from conjugax.energy.factors.quadratic import (
     LOG_TWO_PI,
     Completion,
@@ -30,6 +29,7 @@ from conjugax.energy.factors.quadratic import (
     log_kernel,
     whiten,
 )
+from conjugax.energy.terms import AbstractEvidence, flatten, map_chunks, sum_chunks
 
 # Beyond this size a block's outer products outgrow the cache, and a plain matrix product is quicker.
 _LONGEST_ROW = 160

@@ -19,8 +19,8 @@ from conjugax.data.batching import Cut, size_of
 from conjugax.data.dataset import Dataset
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.blocks.latent_chain import LatentChain
+from conjugax.energy.blocks.long_chains import AbstractLinked, Wanted
 from conjugax.energy.energy import Energy
-from conjugax.energy.long_chains import AbstractLinked, Wanted
 from conjugax.runtime.messages import called, note
 
 _CONTEXT = 128  # frames on each side, where a cut is not exact

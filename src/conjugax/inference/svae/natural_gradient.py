@@ -14,9 +14,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs, add
 from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal, Global
-from conjugax.energy.blocks.zeros import SparseDirichlet, blocks_with_zeros, with_blocks
 from conjugax.energy.energy import Energy
 from conjugax.energy.factors.recognition import unseen
+from conjugax.energy.zeros import SparseDirichlet, blocks_with_zeros, with_blocks
 from conjugax.errors import ModelError
 from conjugax.families import Dirichlet
 from conjugax.inference.conjugate.sweep import sharp_distributions

@@ -14,7 +14,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from conjugax.errors import DataError
-from conjugax.io.sequences.sequence import Columns
 from conjugax.runtime.atomic import replacing
 from conjugax.runtime.storage import row_chunks
 
@@ -113,7 +112,7 @@ class Results:
     names: list[str]
     index: list[pd.DataFrame]
     fields: Mapping[str, Field]
-    columns: Columns = None
+    columns: tuple[str, ...] | None = None
     extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def write(self, path: Path | None) -> None:

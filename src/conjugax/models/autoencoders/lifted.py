@@ -18,10 +18,10 @@ from conjugax.data.batch import Batch, Gaps
 from conjugax.data.dataset import Dataset
 from conjugax.energy.belief import Belief, Beliefs, add, filled
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor, flatten, map_chunks
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
 from conjugax.energy.factors.readout import Potentials
 from conjugax.energy.factors.recognition import LATENT, Latents, recognition_of, unseen
+from conjugax.energy.terms import AbstractEvidence, AbstractFactor, flatten, map_chunks
 from conjugax.errors import ModelError
 from conjugax.families import Gaussian
 from conjugax.models.init.guesses import batch_statistics

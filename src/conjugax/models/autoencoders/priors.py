@@ -16,11 +16,11 @@ from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.local import Local
 from conjugax.energy.blocks.states import AbstractStates, Causal
 from conjugax.energy.energy import Energy, Guess, Inferred
-from conjugax.energy.factors.base import AbstractFactor, Factor, KnownLabels
 from conjugax.energy.factors.markov import InitialState, Transitions
 from conjugax.energy.factors.readout import Potentials, Readout
 from conjugax.energy.factors.recognition import LATENT, Latents, recognition_of, unseen
 from conjugax.energy.factors.regression import Regression
+from conjugax.energy.terms import AbstractFactor, Factor, KnownLabels
 from conjugax.errors import ModelError
 from conjugax.families import Gaussian
 from conjugax.inference.conjugate.sweep import estimates

@@ -17,8 +17,8 @@ from conjugax.energy.belief import Belief
 from conjugax.energy.blocks.local import AbstractLocal
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.energy import Inferred
-from conjugax.energy.factors.base import Prior
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
+from conjugax.energy.terms import Prior
 from conjugax.errors import ModelError
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel

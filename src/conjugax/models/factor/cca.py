@@ -18,8 +18,8 @@ from conjugax.data.schema import Schema
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.factors.base import AbstractFactor, Prior, flatten, map_chunks
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
+from conjugax.energy.terms import AbstractFactor, Prior, flatten, map_chunks
 from conjugax.errors import ModelError
 from conjugax.models.base import Frames, Values
 from conjugax.models.factor.base import AbstractFactorModel, Loadings, Scores

@@ -17,8 +17,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from conjugax.chains import DiscreteChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs, only
-from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor, KnownLabels
 from conjugax.energy.factors.quadratic import LOG_TWO_PI, complete, gram_message, joint_precision, whiten
+from conjugax.energy.terms import AbstractEvidence, AbstractFactor, KnownLabels
 from conjugax.runtime.linalg import cholesky, solve_lower
 
 _MOST_EXACT = 256  # joint states

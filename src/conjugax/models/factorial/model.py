@@ -15,8 +15,8 @@ from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.factors.markov import InitialState, Transitions
+from conjugax.energy.terms import AbstractFactor
 from conjugax.errors import ModelError
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel

@@ -14,9 +14,9 @@ from conjugax.chains import BandedGaussianChain
 from conjugax.data.batch import Batch, Gaps
 from conjugax.energy.belief import Belief, Beliefs, only
 from conjugax.energy.blocks.local import AbstractLocal
-from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor
 from conjugax.energy.factors.quadratic import LOG_TWO_PI, Design, delayed, joint_precision
 from conjugax.energy.factors.regression import Regression
+from conjugax.energy.terms import AbstractEvidence, AbstractFactor
 
 
 class BandedStatistics(NamedTuple):

@@ -16,8 +16,8 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs, only
 from conjugax.energy.blocks.latent_chain import LatentStatistics
-from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
+from conjugax.energy.terms import AbstractFactor
 from conjugax.models.keypoints.blocks import Direction
 from conjugax.models.keypoints.dynamics import BandedStatistics
 

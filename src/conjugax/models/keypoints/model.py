@@ -13,7 +13,7 @@ from conjugax.data.schema import Needs, Scaling, Schema
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.parameters import Fixed, Global
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.factors.base import KnownLabels
+from conjugax.energy.terms import KnownLabels
 from conjugax.errors import DataError, ModelError
 from conjugax.families import Gamma
 from conjugax.inference.conjugate.gibbs import Gibbs

@@ -17,8 +17,8 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.minibatches import subsample
 from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import KnownLabels
 from conjugax.energy.factors.markov import InitialState, Transitions
+from conjugax.energy.terms import KnownLabels
 from conjugax.errors import DataError
 from conjugax.inference.conjugate.em import run_em
 from conjugax.inference.conjugate.sweep import estimates

@@ -17,8 +17,8 @@ from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.parameters import Optimized
 from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.factors.base import AbstractFactor, KnownLabels
 from conjugax.energy.factors.markov import InitialState
+from conjugax.energy.terms import AbstractFactor, KnownLabels
 from conjugax.errors import ModelError
 from conjugax.inference.loop import Values
 from conjugax.models.base import Frames

@@ -16,9 +16,9 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs, filled
 from conjugax.energy.blocks.states import MarkovStatistics
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import KnownLabels
 from conjugax.energy.factors.readout import KNOWN, Potentials, Readout
 from conjugax.energy.factors.recognition import Recognition
+from conjugax.energy.terms import KnownLabels
 from conjugax.runtime.linalg import cholesky, inverse, log_det_from_factor, solve_lower
 
 _NEVER = -1e30  # for −inf, so that a state with no way into it still holds a Gaussian

@@ -14,7 +14,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Needs, Schema
 from conjugax.energy.blocks.states import Causal
 from conjugax.energy.energy import Energy, Inferred
-from conjugax.energy.factors.base import KnownLabels
+from conjugax.energy.terms import KnownLabels
 from conjugax.errors import ModelError
 from conjugax.models.base import Frames, Values
 from conjugax.models.energy_model import AbstractEnergyModel

@@ -14,8 +14,8 @@ from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema, Support
 from conjugax.energy.blocks.states import AbstractStateChain, Causal
 from conjugax.energy.energy import Inferred
-from conjugax.energy.factors.base import AbstractEvidence, flatten, map_chunks
 from conjugax.energy.factors.quadratic import Design
+from conjugax.energy.terms import AbstractEvidence, flatten, map_chunks
 from conjugax.inference.loop import Values
 from conjugax.models.base import Frames
 from conjugax.models.parameters import Parameter, Params

@@ -22,7 +22,7 @@ from conjugax.data.schema import Schema
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.parameters import Global
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import AbstractEvidence
+from conjugax.energy.terms import AbstractEvidence
 from conjugax.inference.conjugate.em import run_em
 from conjugax.inference.conjugate.sweep import State
 from conjugax.inference.conjugate.sweep import estimates as estimates

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch, Cells
 from conjugax.energy.belief import Beliefs
-from conjugax.energy.factors.base import AbstractFactor, flatten, map_chunks
+from conjugax.energy.terms import AbstractFactor, flatten, map_chunks
 
 _CHUNK = 1024  # cells whose responsibilities exist at one time
 _FEWEST_DRAWS = 64

@@ -14,7 +14,7 @@ from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema, Support
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.parameters import Fixed, Global
-from conjugax.energy.factors.base import AbstractEvidence
+from conjugax.energy.terms import AbstractEvidence
 from conjugax.families import Beta, Gamma
 from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import Parameter, Params

@@ -15,7 +15,6 @@ from conjugax.chains import BandedGaussianChain
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.blocks.local import AbstractLocal
-from conjugax.energy.factors.base import AbstractEvidence, AbstractFactor
 from conjugax.energy.factors.quadratic import (
     LOG_TWO_PI,
     Design,
@@ -25,6 +24,7 @@ from conjugax.energy.factors.quadratic import (
     log_kernel,
 )
 from conjugax.energy.factors.regression import student_scales
+from conjugax.energy.terms import AbstractEvidence, AbstractFactor
 
 
 class GapStatistics(NamedTuple):

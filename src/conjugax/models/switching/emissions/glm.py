@@ -15,7 +15,7 @@ from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema, Support
 from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.parameters import Optimized
-from conjugax.energy.factors.base import AbstractEvidence
+from conjugax.energy.terms import AbstractEvidence
 from conjugax.inference.loop import Values
 from conjugax.models.base import Frames
 from conjugax.models.parameters import LogitWeights, Parameter, Params

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from conjugax.data.schema import Scaling, Schema, Support
 from conjugax.energy.blocks.parameters import Global
-from conjugax.energy.factors.base import AbstractEvidence
 from conjugax.energy.factors.regression import DiagonalRegression, Regression
+from conjugax.energy.terms import AbstractEvidence
 from conjugax.errors import ModelError
 from conjugax.models.base import Values
 from conjugax.models.parameters import (

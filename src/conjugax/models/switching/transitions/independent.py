@@ -16,7 +16,7 @@ from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.parameters import Optimized
 from conjugax.energy.blocks.states import Causal, IndependentStates
 from conjugax.energy.energy import Inferred
-from conjugax.energy.factors.base import AbstractEvidence
+from conjugax.energy.terms import AbstractEvidence
 from conjugax.errors import ModelError
 from conjugax.inference.loop import Values
 from conjugax.models.parameters import LogitWeights, Parameter, Params

@@ -17,8 +17,8 @@ from conjugax.energy.blocks.hdp import HierarchicalTransitions
 from conjugax.energy.blocks.parameters import AbstractGlobal, Optimized
 from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Inferred
-from conjugax.energy.factors.base import AbstractFactor
 from conjugax.energy.factors.markov import InitialState, Transitions
+from conjugax.energy.terms import AbstractFactor
 from conjugax.inference.loop import Values
 from conjugax.models.parameters import LogitWeights, Parameter, Params
 from conjugax.models.priors import Blocks, Factors, dirichlet_block, even_dirichlet_block

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.data.schema import Schema
 from conjugax.energy.energy import Inferred
-from conjugax.energy.factors.base import Factor
 from conjugax.energy.factors.markov import InitialState, Transitions
+from conjugax.energy.terms import Factor
 from conjugax.errors import ModelError
 from conjugax.models.base import Values
 from conjugax.models.parameters import Parameter, Params

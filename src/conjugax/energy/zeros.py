@@ -18,7 +18,7 @@ from conjugax.energy.belief import Belief
 from conjugax.energy.blocks.hdp import HierarchicalTransitions
 from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal, Global
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.base import Factor, Prior
+from conjugax.energy.terms import Factor, Prior
 from conjugax.errors import ModelError
 from conjugax.families import Beta, Dirichlet, Gamma
 
