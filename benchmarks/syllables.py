@@ -1,6 +1,6 @@
 """Syllables against human labels, and the time and memory that they take. See docs/benchmarks/syllables.md.
 
-python -m benchmarks.syllables DATA [speed] [scores] [variants] [others] [scale]
+python -m benchmarks.syllables DATA [speed] [scores] [variants] [others] [steadiness] [large] [scale]
 """
 
 import argparse
@@ -24,6 +24,7 @@ from benchmarks.timing import print_header, print_machine, print_row
 from conjugax import simulate
 from conjugax.behavior import agreement, segment
 from conjugax.behavior.prepare.body import rotate
+from conjugax.behavior.quality.scores import adjusted_rand
 from conjugax.errors import ConjugaxWarning
 from conjugax.io import read_poses
 
@@ -31,6 +32,9 @@ FPS = 20
 KEYPOINTS = "nose,neck,anus,chest,rfoot,lfoot,rhand,lhand,tip"
 BEHAVIOURS = ["walking", "rearing", "standing", "grooming"]
 LABEL_LAG = 9  # Frames by which the annotation runs late.
+# The default's design was chosen on the other three labelled mice, and on the other six pairs of rats.
+SET_ASIDE_MICE = "adult_6115", "young_7678", "young_8296"
+SET_ASIDE_RATS = 8, 24, 35, 46, 51, 58
 COSTS = "Wall (s)", "CPU (s)", "Times real time", "Peak memory (GiB)"
 COLUMNS = "Accuracy", "NMI", "Syllables ≥ 0.5%", "Median bout (s)"
 
@@ -39,10 +43,12 @@ def read_subtle(data):
     return read_poses(data / "pose/subtle/coords", keypoints=KEYPOINTS)
 
 
-def score_subtle(data, syllables):
+def score_subtle(data, syllables, mice=None):
     """Accuracy and NMI of syllables at 20 frames per second, leaving out the frames labelled `na`."""
     found, labels = [], []
     for path in sorted((data / "pose/subtle/labels").glob("*.csv")):
+        if mice and path.stem not in mice:
+            continue
         codes = pd.Index(BEHAVIOURS).get_indexer(pd.read_csv(path).iloc[LABEL_LAG:, 1])
         length = min(len(codes), len(syllables[path.stem]))
         found.append(syllables[path.stem][:length])
@@ -116,14 +122,69 @@ def scale(data, options):
                 print_cost(f"apply, {hours} h", 3600 * hours, *cost)
 
 
+def seeds_of(kind, options):
+    """The default kind draws nothing."""
+    return range(1 if kind == "kinematic" else options.seeds)
+
+
 def scores(data, options):
     recordings = read_subtle(data)
     print_header("Kind", "Seeds", *COLUMNS)
-    for kind in options.kinds:
-        results = (
-            segment(recordings, fps=FPS, kind=kind, seed=seed, check=False) for seed in range(options.seeds)
+    for kind, dimensions in itertools.product(options.kinds, (3, 2)):
+        if dimensions == 2 and kind != "kinematic":
+            continue
+        seen = [dataclasses.replace(each, positions=each.positions[..., :dimensions]) for each in recordings]
+        results = [
+            segment(seen, fps=FPS, kind=kind, seed=seed, check=False) for seed in seeds_of(kind, options)
+        ]
+        for name, mice in (("", None), (", mice set aside", SET_ASIDE_MICE)):
+            rows = [figures(each, score_subtle(data, each.syllables, mice)) for each in results]
+            print_spread(f"{kind}, {dimensions}-D{name}", rows)
+
+
+def steadiness(data, options):
+    """The adjusted Rand index between the default's fit to the seven adults and its fit after a change."""
+
+    def labels(recordings, mice, **settings):
+        result = segment(recordings, fps=FPS, check=False, **settings)
+        return np.concatenate([result.syllables[each.name] for each in mice])
+
+    print_header("Adults", "Another seed", "Another order", "One of seven left out")
+    for dimensions in (3, 2):
+        mice = [
+            dataclasses.replace(each, positions=each.positions[..., :dimensions])
+            for each in read_subtle(data)
+            if each.name.startswith("adult")
+        ]
+        first = segment(mice, fps=FPS, check=False).syllables
+        whole = np.concatenate([first[each.name] for each in mice])
+        reordered = [
+            dataclasses.replace(each, keypoints=each.keypoints[::-1], positions=each.positions[:, ::-1])
+            for each in mice[::-1]
+        ]
+        left_out = [
+            adjusted_rand(np.concatenate([first[each.name] for each in rest]), labels(list(rest), rest))
+            for rest in itertools.combinations(mice, 6)
+        ]
+        print_row(
+            f"{dimensions}-D",
+            f"{adjusted_rand(whole, labels(mice, mice, seed=1)):.3f}",
+            f"{adjusted_rand(whole, labels(reordered, mice)):.3f}",
+            f"{np.mean(left_out):.2f} ({min(left_out):.2f} to {max(left_out):.2f})",
         )
-        print_spread(kind, [figures(each, score_subtle(data, each.syllables)) for each in results])
+
+
+def large(data, options):
+    """Six hours, which is more than the fit reads: the twelve recordings, and two turned and jittered copies."""
+    recordings, random = read_subtle(data), np.random.default_rng(0)
+    for number, each in enumerate(2 * recordings):
+        points = rotate(each.positions, random.uniform(0, 2 * np.pi)) + random.normal(
+            0, 0.03, each.positions.shape
+        )
+        recordings.append(dataclasses.replace(each, name=f"copy_{number}", positions=points))
+    result = segment(recordings, fps=FPS, check=False)
+    print_header("Study", "Seeds", *COLUMNS)
+    print_spread("6 hours", [figures(result, score_subtle(data, result.syllables))])
 
 
 def variants(data, options):
@@ -143,7 +204,6 @@ def variants(data, options):
         "resampled to 60 frames per second": (changed(thrice_as_fast), 3, ()),
         "without the tail tip": (recordings, 1, "tip"),
         "nose, neck, chest and anus only": (recordings, 1, "rfoot,lfoot,rhand,lhand,tip"),
-        "2-D, from above": (changed(lambda each: each[..., :2]), 1, ()),
     }
     print_header("Recordings", "Seeds", *COLUMNS)
     labels = {}
@@ -170,29 +230,39 @@ def others(data, options):
         result = segment(crops_of(videos), num_states=10, median_duration=0.45, **settings)
         return figures(result, agreement(list(result.syllables.values()), truth))
 
-    pairs = functools.partial(
-        labelled, sorted(rats.glob("*DLC*.csv")), sorted(rats.glob("*_annot.txt")), fps=30
-    )
+    def rat_pairs(numbers="*", **settings):
+        files = [path for number in numbers for path in sorted(rats.glob(f"{number}DLC*.csv"))]
+        labels = [path for number in numbers for path in sorted(rats.glob(f"{number}_annot.txt"))]
+        return labelled(files, labels, fps=30, **settings)
+
+    def one_table(folder, poses, labels, **settings):
+        return functools.partial(
+            labelled, sorted(folder.glob(poses)), sorted(folder.glob(labels)), **settings
+        )
+
     cases = {
-        "freezing": functools.partial(
-            labelled, freezing / "demo1_tracking.csv", freezing / "demo1_labels.csv", fps=50
+        "freezing": one_table(freezing, "*tracking.csv", "*labels.csv", fps=50),
+        "sturman": one_table(data / "pose/sturman", "*DeepCut*.csv", "AllLab*.csv", fps=25),
+        "mouse pair, social": one_table(
+            data / "pose/mouse_pair", "*DLC*.csv", "*reencode.csv", fps=30, social=True
         ),
-        "rats": pairs,
-        "rats, social": functools.partial(pairs, social=True),
+        "rats": rat_pairs,
+        "rats, social": functools.partial(rat_pairs, social=True),
+        "rats set aside, social": functools.partial(rat_pairs, SET_ASIDE_RATS, social=True),
         "rendered depth": rendered,
     }
     print_header("Data and kind", "Seeds", *COLUMNS)
     for (name, case), kind in itertools.product(cases.items(), options.kinds):
-        if (name, kind) != ("rendered depth", "keypoint-slds") and (
-            "social" not in name or kind == "kinematic"
-        ):
-            print_spread(
-                f"{name}, {kind}", [case(kind=kind, seed=seed, check=False) for seed in range(options.seeds)]
-            )
+        unsuited = (name, kind) == ("rendered depth", "keypoint-slds") or (
+            "social" in name and kind != "kinematic"
+        )
+        if not unsuited:
+            rows = [case(kind=kind, seed=seed, check=False) for seed in seeds_of(kind, options)]
+            print_spread(f"{name}, {kind}", rows)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, scores, variants, others, scale)}
+    parts = {part.__name__: part for part in (speed, scores, variants, others, steadiness, large, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds pose/")
     parser.add_argument("parts", nargs="*", default=list(parts), help=f"any of {', '.join(parts)}")

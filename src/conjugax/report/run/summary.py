@@ -166,7 +166,7 @@ def _verdict(segmentation: Segmentation) -> str:
 
 
 def _second_fit(segmentation: Segmentation) -> list[Check]:
-    titles = "Agreement between seeds", "Held-out fit"
+    titles = "Agreement between fits", "Held-out fit"
     if (second := segmentation.segmenter.second_fit) is None:
         reason = "There was no second fit: it was turned off, or the data are too short."
         return [Check(title, None, reason, "") for title in titles]
