@@ -43,6 +43,7 @@ def groups_in(path, **headings):
         (",0\n0,7\n1,7\n2,4\n", "7 7 4"),
         (",motif\n0,7\n1,7\n2,4\n", "7 7 4"),
         ("walk\n\nrear\nrear\n\n\n", "walk - rear rear"),
+        ("behaviour,\nwalk,\n,\nrear,\n", "walk - rear"),
         ("walk\nwalk\nNA\nNone\n", "walk walk - None"),
         ("Mouse 1\nbehaviour\nwalk\nrear\nwalk\n", "walk rear walk"),
         ("Time (s),what\n0,walk\n0.05,walk\n0.1,na\n", "walk walk -"),
@@ -63,6 +64,11 @@ def test_positions_names_and_times_come_with_the_labels(tmp_path):
         "heading": [0.5, 0.25, 0],
         "centroid": [[1, 2], [3, 4], [5, 6]],
     }
+
+
+def test_a_title_that_could_be_the_header_of_a_column_is_pointed_out(tmp_path):
+    with pytest.warns(ConjugaxWarning, match="blank line under 'Mouse 1' is a missing frame"):
+        assert labels_in(saved(tmp_path, "Mouse 1\n\n3\n3\n5\n")) == {"m1": "- 3 3 5"}
 
 
 def test_a_heading_in_degrees_is_not_taken_for_radians(tmp_path):

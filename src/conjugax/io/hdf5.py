@@ -1,7 +1,7 @@
-"""Data frames that pandas stored in HDF5, as DeepLabCut does.
+"""What HDF5 needs beyond h5py: reading the data frames of pandas, and writing on a disk that may fill up.
 
 pandas keeps the column names in pickles, and `pandas.read_hdf` would run any code that a file put there.
-This reads both of its layouts with h5py, and unpickles without importing or calling anything."""
+Both of its layouts are read here with h5py, and unpickled without importing or calling anything."""
 
 import contextlib
 import io
@@ -17,7 +17,7 @@ import pandas as pd
 from conjugax.io.source import Source
 from conjugax.io.tables.table import Table
 
-Label = tuple[str, ...]
+_Heading = tuple[str, ...]
 
 
 class _Inert:
@@ -49,9 +49,8 @@ def find_frames(file: h5py.File) -> dict[str, h5py.Group]:
 
 def read_frame(source: Source, group: h5py.Group) -> Table:
     """The frame as a table whose first column is its index."""
-    index, labels, columns = (
-        _table_layout(source, group) if "table" in group else _fixed_layout(source, group)
-    )
+    read = _table_layout if "table" in group else _fixed_layout
+    index, labels, columns = read(source, group)
     if not len(index) or not labels:
         raise source.error("its table is empty. Export it again, or remove it.")
     if len(set(labels)) < len(labels):
@@ -75,11 +74,11 @@ def read_dataset(dataset: h5py.Dataset) -> Any:
     return values
 
 
-def _table_layout(source: Source, group: h5py.Group) -> tuple[Any, list[Label], dict[Label, Any]]:
+def _table_layout(source: Source, group: h5py.Group) -> tuple[Any, list[_Heading], dict[_Heading, Any]]:
     table = group["table"]
     source.check_size(table.size * table.dtype.itemsize // 8)
     rows = read_dataset(table)
-    columns: dict[Label, Any] = {}
+    columns: dict[_Heading, Any] = {}
     for field in _unpickle(group.attrs["values_cols"]):
         block = _decode(rows[field], table.attrs.get(f"{field}_dtype", ""))
         if as_text(table.attrs.get(f"{field}_meta", "")) == "category":
@@ -90,10 +89,10 @@ def _table_layout(source: Source, group: h5py.Group) -> tuple[Any, list[Label], 
     return _decode(rows["index"], table.attrs["index_kind"]), list(map(_label, order)), columns
 
 
-def _fixed_layout(source: Source, group: h5py.Group) -> tuple[Any, list[Label], dict[Label, Any]]:
+def _fixed_layout(source: Source, group: h5py.Group) -> tuple[Any, list[_Heading], dict[_Heading, Any]]:
     if "shape" in group.get("axis1", group).attrs:  # how pandas marks an empty axis
         return [], [], {}
-    columns: dict[Label, Any] = {}
+    columns: dict[_Heading, Any] = {}
     for number in range(group.attrs["nblocks"]):
         stored = group[f"block{number}_values"]
         source.check_size(stored.size)
@@ -104,7 +103,7 @@ def _fixed_layout(source: Source, group: h5py.Group) -> tuple[Any, list[Label], 
     return index, _axis(group, "axis0"), columns
 
 
-def _axis(group: h5py.Group, key: str) -> list[Label]:
+def _axis(group: h5py.Group, key: str) -> list[_Heading]:
     if key in group:
         return list(map(_label, _array(group[key], "kind")))
     levels = [
@@ -128,7 +127,7 @@ def _decode(values: np.ndarray, stored_type: Any) -> np.ndarray:
     return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
 
 
-def _label(value: Any) -> Label:
+def _label(value: Any) -> _Heading:
     return tuple(as_text(part).strip() for part in (value if isinstance(value, tuple) else [value]))
 
 

@@ -12,11 +12,11 @@ LONGEST_BRIDGE = 0.25
 
 _RATE_WINDOW = 61  # A slower rate that holds for half this many frames is a change of rate, and not a loss.
 _CATCH_UP = 8  # Frames that were only delivered late are followed by quick ones, within this many.
-_JITTER_DEVIATIONS = 4.5
-_JITTER_FRAMES = 2
-_SAME_RATE = 0.2
-_PERIOD_ERROR = 0.025
-_BEAT_FRAMES = 4096
+_JITTER_DEVIATIONS = 4.5  # Normal jitter passes this many deviations in 3 of a million frames.
+_JITTER_FRAMES = 2  # The width of the smoothing that removes jitter.
+_SAME_RATE = 0.2  # Periods within this share of the commonest are of one rate.
+_PERIOD_ERROR = 0.025  # The noise left in an averaged period, as a share: far below a change of rate.
+_BEAT_FRAMES = 4096  # The most frames over which a camera's clock is taken to be exactly steady.
 _BEAT_EVIDENCE = 3.3  # How many times stronger a beat must be than the chance one of unrelated times.
 _MOST_WANDER = (
     0.6  # Jitter is new in each frame. If it is more correlated than this, the clock itself wanders.
@@ -48,9 +48,11 @@ class Timeline:
 
     @classmethod
     def of(cls, times: np.ndarray) -> "Timeline":
-        """From two or more rising times in seconds, one for each frame that a file numbers.
+        """The timeline that a file's timestamps give.
 
-        NaN marks a frame that is known to be dropped. If there is none, jumps in the times show where they are.
+        Args:
+            times: Two or more rising seconds, one for each frame that the file numbers. NaN marks a frame that
+                is known to be dropped. If there is none, jumps in the times show where they are.
         """
         stamped = np.isfinite(times)
         known = times[stamped]
@@ -81,13 +83,13 @@ class Timeline:
         return self.time_at(np.arange(self.length))
 
     def time_at(self, frames: ArrayLike) -> np.ndarray:
-        """When these frames start. They may be fractions, or lie outside the recording."""
+        """When `frames` start, in seconds. They may be fractions, or lie outside the recording."""
         if self.stamps is None:
             return np.asarray(frames) / self.fps
         return _extended(frames, np.arange(self.length + 1), self._edges(self.stamps[:]), 1 / self.fps)
 
     def frame_at(self, times: ArrayLike) -> np.ndarray:
-        """The inverse of `time_at`: 2.5 is halfway through frame 2."""
+        """The frames at `times`, in seconds: 2.5 is halfway through frame 2."""
         if self.stamps is None:
             return np.asarray(times) * self.fps
         return _extended(times, self._edges(self.stamps[:]), np.arange(self.length + 1), self.fps)
@@ -109,7 +111,7 @@ class Timeline:
         return np.arange(self.length) if self.counts_dropped else self.recorded
 
     def frame_numbered(self, numbers: ArrayLike) -> np.ndarray:
-        """The frames that have these numbers, which may be fractions or lie outside the recording."""
+        """The frames that have these `numbers`, which may be fractions or lie outside the recording."""
         numbered = self.numbered
         return _extended(numbers, np.arange(len(numbered)), numbered, 1)
 
@@ -119,7 +121,7 @@ class Timeline:
         return np.maximum(np.searchsorted(self.recorded, np.arange(self.length), side="right") - 1, 0)
 
     def spread(self, values: np.ndarray, fill: float) -> np.ndarray:
-        """From values (N, ...) of the recorded frames to (T, ...), with `fill` in the dropped ones."""
+        """From `values` (N, ...) of the recorded frames to (T, ...), with `fill` in the dropped ones."""
         whole = np.full((self.length, *values.shape[1:]), fill, values.dtype)
         whole[self.recorded] = values
         return whole
@@ -241,7 +243,8 @@ def _frame_rate(frames: np.ndarray, times: np.ndarray) -> float:
     period, offset = np.polyfit(frames, elapsed, 1)
     scatter = np.abs(elapsed - offset - period * frames).max()
     if scatter > 2 * period:  # The rate changes.
-        steps, strides = np.diff(times), np.diff(frames)
+        steps = np.diff(times)
+        strides = np.diff(frames)
         usual = _is_usual(_local_period(steps / strides))
         return float(f"{strides[usual].sum() / steps[usual].sum():.4g}")
     fps = float(1 / period)

@@ -24,7 +24,9 @@ class _Transposed:
     """A MATLAB 7.3 array, whose axes HDF5 shows in reverse."""
 
     def __init__(self, dataset: h5py.Dataset) -> None:
-        self.dataset, self.shape, self.dtype = dataset, dataset.shape[::-1], dataset.dtype
+        self.dataset = dataset
+        self.shape = dataset.shape[::-1]
+        self.dtype = dataset.dtype
 
     def __getitem__(self, everything: tuple[()]) -> np.ndarray:
         return self.dataset[()].T
@@ -32,6 +34,7 @@ class _Transposed:
 
 @contextlib.contextmanager
 def open_variables(source: Source, container: Container) -> Iterator[Variables]:
+    """Yields the variables by their paths, such as `DataBySeq.X`, while the file is open."""
     if container in ("hdf5", "mat73"):
         with h5py.File(source.path, "r") as file:
             yield _group(_hdf5(file) if container == "hdf5" else _matlab73("", file))
@@ -58,12 +61,8 @@ def load(source: Source, name: str, part: Any, store: SpillStore | None = None) 
     """A part as float64, dense unless it was stored sparse. It stays in its file if it can, and there is no room."""
     if part.dtype.kind not in "biuf":
         raise source.error(f"{name} does not hold real numbers. Save it as a plain array of them.")
-    if (
-        store
-        and isinstance(part, np.memmap | h5py.Dataset)
-        and part.shape
-        and not store.reserve(8 * part.size)
-    ):
+    can_stay = isinstance(part, np.memmap | h5py.Dataset) and bool(part.shape)
+    if store and can_stay and not store.reserve(8 * part.size):
         return store.view(part.shape, _open_array, source.path, getattr(part, "name", None))
     if scipy.sparse.issparse(part):
         values = scipy.sparse.csr_array(part, dtype=float)
@@ -94,13 +93,9 @@ def leaf_name(name: str) -> str:
 
 
 def describe(variables: Variables) -> str:
-    return listing(
-        (
-            f"{name} {parts[0].shape}" if len(parts) == 1 else f"{name} ({len(parts)} arrays)"
-            for name, parts in variables.items()
-        ),
-        limit=20,
-    )
+    """Their names and shapes, for a message."""
+    sizes = (parts[0].shape if len(parts) == 1 else f"({len(parts)} arrays)" for parts in variables.values())
+    return listing(map("{} {}".format, variables, sizes), limit=20)
 
 
 def _group(leaves: Iterable[tuple[str, Any]]) -> Variables:

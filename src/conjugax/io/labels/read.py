@@ -195,6 +195,8 @@ def _table(source: Source, text: str) -> Table:
     if (table := tool_table(source, text)) is not None:
         return table
     text = re.sub(r"\Asep=.\n", "# sep\n", text)  # Excel's hint would pass for the header of a single column.
+    if not re.search(r"[,;\t][^,;\t\n]", text):  # A spreadsheet saved empty columns beside the only one.
+        text = re.sub(r"[,;\t]+$", "", text, flags=re.MULTILINE)
     scanned = scan_table(source, text)
     headings = list(map(fold, scanned.header[-1])) if scanned.header else []
     if len(scanned.header) > 1 and set(headings) <= _POSE_FIELDS:

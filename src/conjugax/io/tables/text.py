@@ -230,6 +230,10 @@ def _find_heading(source: Source, cells: list[str]) -> tuple[int, int]:
     first, *others = cells[start:] or [""]
     if first == "0" and all("." in cell for cell in others if cell):
         source.note("its first line, 0, is read as data. If it is a header, give the column a name.")
+    if _is_word(first) and others[:1] == [""]:
+        source.note(
+            f"the blank line under {first[:40]!r} is a missing frame. If that is a title, delete both."
+        )
     return start, start + 1 if _is_word(first) else start
 
 

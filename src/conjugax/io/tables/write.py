@@ -103,10 +103,10 @@ class Results:
     """The sequences follow each other along the frames' axis, in a table and in arrays alike.
 
     Attributes:
-        index: for each sequence, its index and time columns, under the frames' numbers.
-        fields: by their names in a .npz file.
-        columns: the names of the data's columns, for a .npz file.
-        extras: arrays that a table has no place for.
+        index: For each sequence, its index and time columns, under the frames' numbers.
+        fields: By their names in a .npz file.
+        columns: The names of the data's columns, for a .npz file.
+        extras: Arrays that a table has no place for.
     """
 
     names: list[str]
@@ -190,7 +190,8 @@ class Results:
 
 def _unused(name: str, taken: Collection[str]) -> str:
     """The name, with _2, _3, ... after it if it is taken."""
-    candidate, copy = name, 1
+    candidate = name
+    copy = 1
     while candidate in taken:
         copy += 1
         candidate = f"{name}_{copy}"
