@@ -107,6 +107,8 @@ def test_new_recordings_get_the_merges_and_a_merge_can_be_undone(folder, tmp_pat
     [
         ("name run 4=jump", "", "There is no syllable 4"),
         ("name run jump", "", "neither a table nor a naming"),
+        ("name run", "", "nothing to change"),
+        ("name run --exclude rear", "", "takes syllables' numbers"),
         ("name elsewhere 0=a", "", "elsewhere is not a run"),
         ("name run absent.csv", "", "absent.csv: there is no such file"),
         ("name run names.csv", "number,word\n1,a\n", "headings syllable and name"),
@@ -128,3 +130,17 @@ def test_if_one_output_cannot_follow_none_does(folder):
     outcome = run("name run 0=walk")
     assert outcome.status == 2 and "run/export/export.json is damaged" in outcome.err
     assert contents(folder) == before
+
+
+def test_syllables_are_excluded_and_included_and_a_comparison_follows_with_its_scale(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(comparison_folder, "figures", lambda _: [])
+    (tmp_path / "groups.csv").write_text("recording,group,pixels_per_cm\nm0,a,2\nm1,a,2\nm2,b,\nm3,b,\n")
+    assert "in cm" in succeed("compare run --groups groups.csv --pixels-per-cm 4").out
+    assert "1 (excluded by you); 2 (excluded" in succeed("name run --exclude 1,2").out
+    assert pd.read_csv(folder / "compare/usage.csv")["syllable"].tolist() == [0, 3]
+    succeed("name run --include 2")
+    assert pd.read_csv(folder / "compare/usage.csv")["syllable"].tolist() == [0, 2, 3]
+    speed = pd.read_csv(folder / "compare/summary.csv").set_index("measure").loc["speed"]
+    assert speed["mean_a"] == pytest.approx(2 * speed["mean_b"], rel=0.01)

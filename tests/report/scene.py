@@ -41,7 +41,9 @@ def film(path, points=POINTS, size=SIZE):
 @functools.cache
 def _segmenter():
     with warnings.catch_warnings(action="ignore"):
-        return behavior.segment(recording(), num_states=4).segmenter
+        fitted = behavior.segment(recording(), num_states=4).segmenter
+    # The fit may merge walking and running, but the true syllables need four numbers.
+    return dataclasses.replace(fitted, numbering=np.arange(4), names=("",) * 4, exclusions=())
 
 
 def segmentation(*recordings):

@@ -42,6 +42,7 @@ _SAME_NAME = (
         "columns",
         "steps_per_beat",
         "groups",
+        "pixels_per_cm",
     ),
 )
 # What messages call the library's arguments. See `runtime.messages.called`.

@@ -12,8 +12,10 @@ import pandas as pd
 from conjugax.behavior.groups.cautions import check_follow_up, check_inputs, check_power
 from conjugax.behavior.groups.measures import measure, pool
 from conjugax.behavior.groups.permutation import Tester
+from conjugax.behavior.groups.rigs import Rig, rigs_at, rigs_in, scales_of
 from conjugax.behavior.groups.roster import Roster, enrol
 from conjugax.behavior.groups.tables import Tables, unclassified
+from conjugax.behavior.groups.tracking import compare_tracking, scales_may_differ
 from conjugax.behavior.segmentation import Segmentation
 from conjugax.errors import DataError, ModelError
 from conjugax.io.labels.groups import Groups, Headings, group_source, read_groups
@@ -30,7 +32,7 @@ SyllableInputs = str | os.PathLike[str] | Segmentation | Mapping[Any, Any]
 
 TABLES = (
     *("overall", "usage", "durations", "kinematics", "transitions", "summary"),
-    *("pairs", "trend", "means", "animals", "classifier", "confusion"),
+    *("pairs", "trend", "means", "animals", "classifier", "confusion", "tracking"),
 )
 
 
@@ -51,6 +53,9 @@ class Comparison:
         animals: Each animal's values.
         classifier: How well an animal's group can be told from its syllables, beside two baselines.
         confusion: Which groups the classifier mistakes for which.
+        tracking: Whether the groups differ in how they were filmed and tracked, and how far that is corrected.
+        excluded: The syllables that the run excludes, which are in no table.
+        length_unit: "cm", "body lengths" or, if neither is known, the files' own "units".
         groups: The `recording`, `group` and `animal` of each recording that was compared.
         notes: The warnings that were given on the way.
     """
@@ -67,6 +72,9 @@ class Comparison:
     animals: pd.DataFrame
     classifier: pd.DataFrame
     confusion: pd.DataFrame
+    tracking: pd.DataFrame
+    excluded: Sequence[str]
+    length_unit: str
     notes: Sequence[str]
     roster: Roster
     rates: tuple[float, ...]
@@ -88,6 +96,7 @@ def compare(
     *,
     label_column: str | None = None,
     fps: float | None = None,
+    pixels_per_cm: float | None = None,
     recording_column: str | None = None,
     group_column: str | Iterable[str] = (),
     animal_column: str | None = None,
@@ -112,6 +121,8 @@ def compare(
             mapping from recording to group.
         label_column: The column that holds the labels.
         fps: Frames per second. By default it comes from the `time` column; without one, times are in frames.
+        pixels_per_cm: How many of the recordings' units of length make a centimetre. A column of that name in
+            `groups` gives each recording its own. With neither, lengths are in each animal's body lengths.
         recording_column: The column that names the recordings, if it is not `recording`.
         group_column: The column that gives the groups, if it is not `group`. Several are combined.
         animal_column: The column that names the animals, if it is not `animal`.
@@ -127,6 +138,8 @@ def compare(
         progress: Called with a stage's name, the work done and the total.
     """
     check_fps(fps)
+    if pixels_per_cm is not None:
+        check_positive("pixels_per_cm", pixels_per_cm)
     check_choice("usage", usage, ("time", "bouts"))
     check_choice("transitions", transitions, ("total", "row"))
     check_positive("alpha", alpha)
@@ -143,14 +156,18 @@ def compare(
         recordings = _read(syllables, label_column, recording_column, source.path, table["recording"])
         labelled = {name: bool(each.labels.notna().any()) for name, each in recordings.items()}
         roster = enrol(table, str(source.path), labelled, _listed(order), control)
-        pooled = pool(recordings, roster.rows["recordings"].tolist(), fps)
+        rigs = _rigs(syllables)
+        scales = scales_of(roster.table, pixels_per_cm, recordings, rigs)
+        pooled = pool(recordings, roster.rows["recordings"].tolist(), fps, scales)
         check_inputs(roster, pooled)
         progress("Reading", 1, 1)
 
     with keeping(notes):
         progress("Testing", 0, 2)
         tester = Tester(permutations, seed)
-        tables = Tables(roster, pooled, measure(pooled, usage, transitions), tester, alpha)
+        tracking = compare_tracking(roster, pooled, rigs, tester, alpha)
+        measures = measure(pooled, usage, transitions, scales_may_differ(tracking))
+        tables = Tables(roster, pooled, measures, tester, alpha)
         results = tables.tests() | unclassified()
         progress("Testing", 1, 2)
         for name in ("overall", "pairs", "trend", "means", "animals"):
@@ -165,6 +182,7 @@ def compare(
     settings = {
         "label_column": label_column,
         "fps": None if fps is None else float(fps),
+        "pixels_per_cm": None if pixels_per_cm is None else float(pixels_per_cm),
         "recording_column": recording_column,
         "control": roster.control,
         "order": list(roster.order),
@@ -177,6 +195,9 @@ def compare(
     }
     return Comparison(
         **results,
+        tracking=tracking,
+        excluded=pooled.excluded,
+        length_unit=scales.unit,
         notes=notes,
         roster=roster,
         rates=pooled.rates,
@@ -213,6 +234,12 @@ def _read(
         "syllables must be a path, a Segmentation, or a mapping from each recording's name to its labels, "
         f"not {'an empty one' if isinstance(labels, Mapping) else type(labels).__name__}."
     )
+
+
+def _rigs(labels: SyllableInputs) -> dict[str, Rig]:
+    if isinstance(labels, str | os.PathLike):
+        return rigs_at(label_path(labels))
+    return rigs_in(labels) if isinstance(labels, Segmentation) else {}
 
 
 def _strays(folder: Path, wanted: Iterable[str]) -> list[Path]:

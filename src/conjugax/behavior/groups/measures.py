@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,29 +10,49 @@ import pandas as pd
 from scipy import special
 
 from conjugax.behavior.groups.effects import ratio
+from conjugax.behavior.groups.motion import Noise, equally_noisy, is_flip, steps_of
+from conjugax.behavior.groups.rigs import FILE_UNITS, Scales
 from conjugax.behavior.measures.bouts import NO_ANIMAL, bouts, transition_counts
-from conjugax.behavior.series import thinned
+from conjugax.behavior.series import quantile, thinned
 from conjugax.errors import DataError
 from conjugax.io.labels.syllables import SIZES, Syllables
 from conjugax.io.stamps import check_rate
 from conjugax.runtime.messages import called, note, some_of
 
 KINEMATICS = ("speed", "turning", *SIZES)
+# How each signal grows with the camera's zoom. A height comes from a depth sensor, and does not.
+_POWERS = {"centroid": 1, "length": 1, "width": 1, "area": 2}
 _SAME_RATE = 0.005  # Rates that are this close differ only by the rounding of their files' times.
 _BINS = 10  # Of the histograms that the classifier's baseline sees.
 _SAMPLE = 10_000  # Values of each animal, from which their edges are set.
 RARE = 0.005  # A syllable with a smaller share of the time and of the bouts is too seldom seen to test.
 SUMMARY = "summary"
+TOO_RARE = "not tested: rare"
+NO_SCALE = "not tested: no scale"
 NONE = -1  # In place of a syllable, for a feature that has none.
 
 
 class _Recording(NamedTuple):
-    """One recording. Each row lasts `step` times its `pace`, and `signals` has some of `KINEMATICS`."""
+    """One recording. Each row lasts `step` times its `pace`.
+
+    Attributes:
+        signals: Some of `KINEMATICS`, in the common unit of length.
+        jitter: The deviation of the centroid's noise, in that unit.
+        flips: The share of its rows in which the heading turns right round.
+        reach: The width of the ground that it covers.
+    """
 
     syllables: np.ndarray
     step: float
     pace: np.ndarray
     signals: dict[str, np.ndarray]
+    jitter: float
+    flips: float
+    reach: float
+
+    @property
+    def unlabelled(self) -> float:
+        return float(np.mean(self.syllables == NO_ANIMAL))
 
     def durations(self) -> np.ndarray:
         _, first, length = bouts(self.syllables)
@@ -42,20 +62,28 @@ class _Recording(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PooledLabels:
-    """The recordings of each row of the design, with their syllables as positions in `labels`."""
+    """The recordings of each row of the design, with their syllables as positions in `labels`.
 
+    Attributes:
+        recordings: The same recordings, by name.
+        excluded: The labels that are left out.
+        kinematics: The signals that all of them have.
+        noises: What is left of the tracker's jitter in those signals that have any.
+    """
+
+    recordings: Mapping[str, _Recording]
     rows: list[list[_Recording]]
     labels: list[int] | list[str]
+    excluded: list[str]
     names: Mapping[str, str]
     rates: tuple[float, ...]
+    scales: Scales
+    kinematics: list[str]
+    noises: Mapping[str, Noise]
 
     @property
     def time_unit(self) -> str:
         return "s" if self.rates else "frames"
-
-    @property
-    def kinematics(self) -> list[str]:
-        return list(self.rows[0][0].signals)
 
     @functools.cached_property
     def time(self) -> np.ndarray:
@@ -77,20 +105,21 @@ class PooledLabels:
         )
 
     def means(self, signal: str) -> tuple[np.ndarray, np.ndarray]:
-        """A signal's mean over time in each syllable, and in all together."""
+        """A signal's mean over time in each syllable, and in all together, net of the tracker's jitter."""
         sums, time = np.zeros((2, *self.time.shape))
         for at, row in enumerate(self.rows):
-            for syllables, step, pace, signals in row:
+            for syllables, step, pace, signals, *_ in row:
                 known = ~np.isnan(signals[signal])
                 sums[at] += step * self._total(syllables[known], (pace * signals[signal])[known])
                 time[at] += step * self._total(syllables[known], pace[known])
-        return ratio(sums, time), ratio(sums.sum(1), time.sum(1))
+        noise = self.noises.get(signal, Noise(0, 1))
+        return noise.taken_from(ratio(sums, time)), noise.taken_from(ratio(sums.sum(1), time.sum(1)))
 
-    def histograms(self) -> np.ndarray:
-        """Each row's distribution of every signal, whatever the syllable; without signals, of bout durations."""
+    def histograms(self, signals: Sequence[str]) -> np.ndarray:
+        """Each row's distribution of these signals, whatever the syllable; without any, of bout durations."""
         samples = [
             [np.concatenate([each.signals[signal] for each in row]) for row in self.rows]
-            for signal in self.kinematics
+            for signal in signals
         ] or [[np.concatenate([each.durations() for each in row]) for row in self.rows]]
         return np.hstack([_histograms([each[~np.isnan(each)] for each in rows]) for rows in samples])
 
@@ -99,23 +128,56 @@ class PooledLabels:
 
 
 def pool(
-    recordings: Mapping[str, Syllables], rows: Sequence[Sequence[str]], fps: float | None
+    recordings: Mapping[str, Syllables], rows: Sequence[Sequence[str]], fps: float | None, scales: Scales
 ) -> PooledLabels:
-    """Puts the recordings that `rows` name on one list of syllables and one clock."""
+    """Puts the recordings that `rows` name on one list of syllables, one clock and one unit of length.
+
+    A syllable that any of them excludes counts as no label in all.
+    """
     used = {name: recordings[name] for row in rows for name in row}
-    texts = {text for each in used.values() for text in each.labels.categories}
+    excluded = {text for each in used.values() for text in each.excluded}
+    texts = {text for each in used.values() for text in each.labels.categories} - excluded
     are_numbers = all(text.isascii() and text.isdecimal() for text in texts)
     labels = sorted(map(int, texts)) if are_numbers else sorted(texts)
     index = pd.Index(list(map(str, labels)))
     rates = _rates(used, fps)
     series = {}
+    steps = {}
     for name, each in used.items():
         syllables = np.append(index.get_indexer(each.labels.categories), NO_ANIMAL)[each.labels.codes]
+        if (syllables == NO_ANIMAL).all():
+            raise DataError(
+                f"Every labelled frame of {name} has an excluded syllable. Delete its row from the table."
+            )
         step = each.stride / rates.get(name, 1)
-        series[name] = _Recording(syllables, step, each.pace, _signals(each, syllables, step * each.pace))
-    _drop_unshared_signals(series)
-    by_row = [[series[name] for name in row] for row in rows]
-    return PooledLabels(by_row, labels, _names(used), tuple(sorted(set(rates.values()))))
+        given = _in_common_units(each.signals, syllables != NO_ANIMAL, scales.sizes[name])
+        steps[name] = steps_of(given, step * each.pace)
+        series[name] = _Recording(
+            syllables,
+            step,
+            each.pace,
+            signals={key: given[key] for key in SIZES if key in given},
+            jitter=steps[name]["speed"].jitter() if "speed" in steps[name] else np.nan,
+            flips=float(is_flip(given["heading"]).mean()) if "heading" in given else np.nan,
+            reach=_reach(given["centroid"]) if "centroid" in given else np.nan,
+        )
+    noises = {}
+    shared = _shared({name: {*steps[name], *series[name].signals} for name in used})
+    for key in [key for key in shared if key not in SIZES]:
+        found, noises[key] = equally_noisy({name: each[key] for name, each in steps.items()}, bool(rates))
+        for name, each in series.items():
+            each.signals[key] = found[name]
+    return PooledLabels(
+        recordings=series,
+        rows=[[series[name] for name in row] for row in rows],
+        labels=labels,
+        excluded=sorted(excluded, key=lambda text: (len(text), text)),
+        names=_names(used),
+        rates=tuple(sorted(set(rates.values()))),
+        scales=scales,
+        kinematics=shared,
+        noises=noises,
+    )
 
 
 def _histograms(samples: Sequence[np.ndarray]) -> np.ndarray:
@@ -143,26 +205,33 @@ def _rates(recordings: Mapping[str, Syllables], fps: float | None) -> dict[str, 
     return rates
 
 
-def _signals(recording: Syllables, syllables: np.ndarray, step: np.ndarray) -> dict[str, np.ndarray]:
-    """A frame's speed and turning are those of the step to the next frame, if both have an animal."""
-    given = {name: values.copy() for name, values in recording.signals.items()}
-    for values in given.values():
-        values[syllables == NO_ANIMAL] = np.nan
-    if "centroid" in given:
-        given["speed"] = np.linalg.norm(np.diff(given["centroid"], axis=0, append=np.nan), axis=1) / step
-    if "heading" in given:
-        turn = (np.diff(given["heading"], append=np.nan) + np.pi) % (2 * np.pi) - np.pi
-        given["turning"] = np.degrees(np.abs(turn)) / step
-    return {name: given[name] for name in KINEMATICS if name in given and not np.isnan(given[name]).all()}
+def _in_common_units(
+    signals: Mapping[str, np.ndarray], labelled: np.ndarray, unit: float
+) -> dict[str, np.ndarray]:
+    """The signals that have a value in some of the `labelled` frames, and NaN in the others."""
+    scaled = {name: values / unit ** _POWERS.get(name, 0) for name, values in signals.items()}
+    for values in scaled.values():
+        values[~labelled] = np.nan
+    return {name: values for name, values in scaled.items() if not np.isnan(values).all()}
 
 
-def _drop_unshared_signals(recordings: Mapping[str, _Recording]) -> None:
+def _reach(centroid: np.ndarray) -> float:
+    """The width of the ground that the animal covers, in the direction in which that is greatest."""
+    angles = np.linspace(0, np.pi, 16, endpoint=False)
+    places = thinned(centroid[~np.isnan(centroid).any(1), :2], _SAMPLE) @ [np.cos(angles), np.sin(angles)]
+    return float(np.max(quantile(places, 0.995) - quantile(places, 0.005)))
+
+
+def _shared(given: Mapping[str, Collection[str]]) -> list[str]:
+    """Those of `KINEMATICS` that every recording has."""
+    shared = []
     for key in KINEMATICS:
-        lacking = [name for name, each in recordings.items() if key not in each.signals]
-        if 0 < len(lacking) < len(recordings):
+        lacking = [name for name, own in given.items() if key not in own]
+        if not lacking:
+            shared.append(key)
+        elif len(lacking) < len(given):
             note(f"The {key} is left out, because these recordings do not give it: {some_of(lacking)}.")
-            for each in recordings.values():
-                each.signals.pop(key, None)
+    return shared
 
 
 def _names(recordings: Mapping[str, Syllables]) -> dict[str, str]:
@@ -181,16 +250,19 @@ def _names(recordings: Mapping[str, Syllables]) -> dict[str, str]:
 class Measures(NamedTuple):
     """`values` (rows, features), and for each feature a row of `features`.
 
-    Its columns are `measure`, `syllable`, `next`, `unit`, `common` (enough to be tested), and `family`, within
-    which false discoveries are controlled.
+    Its columns are `measure`, `syllable`, `next`, `unit`, `common` (fit to be tested), `reason` (why not), and
+    `family`, within which false discoveries are controlled.
     """
 
     features: pd.DataFrame
     values: np.ndarray
 
 
-def measure(pooled: PooledLabels, usage: str, transitions: str) -> Measures:
-    """Every feature of every row. `usage` and `transitions` are the arguments of `compare`."""
+def measure(pooled: PooledLabels, usage: str, transitions: str, scales_may_differ: bool) -> Measures:
+    """Every feature of every row. `usage` and `transitions` are the arguments of `compare`.
+
+    With no common unit of length, sizes are never tested, and speed is not if the `scales_may_differ`.
+    """
     shares = {"time": _shares(pooled.time), "bouts": _shares(pooled.bouts)}
     common = np.maximum(*(each.mean(0) for each in shares.values())) >= RARE
     if not common.any():
@@ -199,7 +271,21 @@ def measure(pooled: PooledLabels, usage: str, transitions: str) -> Measures:
             f"tested. Merge similar labels, or choose another {called('label_column')}."
         )
     per_time = "/s" if pooled.rates else "/frame"
-    units = {"speed": f"units{per_time}", "turning": f"°{per_time}", "area": "units²"}
+    length = pooled.scales.unit
+    units = {
+        "speed": f"{length}{per_time}",
+        "turning": f"°{per_time}",
+        "area": f"{length}²",
+        "height": FILE_UNITS,
+    }
+    unscaled = [key for key in pooled.kinematics if key in _POWERS and length == FILE_UNITS]
+    if unscaled:
+        note(
+            f"The {some_of(unscaled)} is not tested: a size in pixels depends on the camera, and the labels have no "
+            f"body length to measure it by. To test it, give {called('pixels_per_cm')}."
+        )
+    if scales_may_differ:
+        unscaled.append("speed")
     blocks: list[tuple[dict[str, object], np.ndarray]] = []
 
     def by_syllable(name: str, unit: str, values: np.ndarray) -> None:
@@ -215,8 +301,8 @@ def measure(pooled: PooledLabels, usage: str, transitions: str) -> Measures:
     in_all("duration", pooled.time_unit, pooled.time.sum(1) / pooled.bouts.sum(1))
     for signal in pooled.kinematics:
         each, overall = pooled.means(signal)
-        by_syllable(signal, units.get(signal, "units"), each)
-        in_all(signal, units.get(signal, "units"), overall)
+        by_syllable(signal, units.get(signal, length), each)
+        in_all(signal, units.get(signal, length), overall)
 
     counts = pooled.transitions
     totals = counts.sum((1, 2))
@@ -242,7 +328,12 @@ def measure(pooled: PooledLabels, usage: str, transitions: str) -> Measures:
         for each, values in blocks
         if values.size
     ]
-    return Measures(pd.concat(features, ignore_index=True), np.hstack([values for _, values in blocks]))
+    table = pd.concat(features, ignore_index=True)
+    lacks_scale = table["measure"].isin(unscaled)
+    table = table.assign(
+        common=table["common"] & ~lacks_scale, reason=np.where(lacks_scale, NO_SCALE, TOO_RARE)
+    )
+    return Measures(table, np.hstack([values for _, values in blocks]))
 
 
 def _shares(amounts: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ class Roster:
     """Who is compared.
 
     Attributes:
-        table: The `recording`, `group` and `animal` of each recording.
+        table: The `recording`, `group` and `animal` of each recording, and any `pixels_per_cm`.
         groups: Their names, in the order in which they are shown.
         order: Those that the trend is tested over, from the lowest dose. They lead `groups`.
         control: The group that the others are set against, if the user named one.
@@ -112,7 +112,7 @@ def enrol(
         (name for name in groups if name not in order),
         key=lambda name: (name != control, not _CONTROL.fullmatch(name)),
     )
-    table = table[["recording", "group", "animal"]].reset_index(drop=True)
+    table = table.filter(["recording", "group", "animal", "pixels_per_cm"]).reset_index(drop=True)
     return Roster(table, (*order, *rest), tuple(order), control)
 
 

@@ -14,7 +14,6 @@ from conjugax.behavior.groups.roster import Roster
 from conjugax.runtime.messages import note
 
 EVERYTHING = "all"
-TOO_RARE = "not tested: rare"
 TOO_FEW = "not tested: too few animals have a value"
 
 _CONFUSION = ["features", "group", "predicted", "share"]
@@ -127,7 +126,9 @@ class Tables:
             return unclassified()
         features, values = self.measures
         usage = values[:, features["common"] & (features["family"] == "usage")]
-        inputs = {"syllables": np.sqrt(usage), "scalars": np.sqrt(self.pooled.histograms())}
+        tested = set(features["measure"][features["common"]])
+        scalars = self.pooled.histograms([key for key in self.pooled.kinematics if key in tested])
+        inputs = {"syllables": np.sqrt(usage), "scalars": np.sqrt(scalars)}
         scores, shares = classify(design, inputs, self.tester.seed)
         cells = pd.MultiIndex.from_product([list(shares), groups, groups], names=_CONFUSION[:-1])
         confusion = cells.to_frame(index=False).assign(share=np.ravel(list(shares.values())))
@@ -181,7 +182,9 @@ class Tables:
                 "p_adjusted": adjusted,
                 "significant": adjusted <= self.alpha,
                 "relabellings": found.relabellings,
-                "note": np.select([~wanted, np.isnan(found.p)], [TOO_RARE, TOO_FEW], ""),
+                "note": np.select(
+                    [~wanted, np.isnan(found.p)], [features["reason"].to_numpy(str), TOO_FEW], ""
+                ),
             }
         )
 

@@ -22,23 +22,43 @@ def _name_option(text: str) -> Any:
     return typer.Option(metavar="NAME", help=text)
 
 
+def _numbers_option(text: str) -> Any:
+    return typer.Option(metavar="N,N,...", help=text)
+
+
+def _numbers(given: list[str] | None, flag: str) -> list[int]:
+    parts = [part.strip() for each in given or [] for part in each.split(",")]
+    if wrong := [part for part in parts if not re.fullmatch(r"[0-9]{1,9}", part)]:
+        raise DataError(f"{flag} takes syllables' numbers, such as 3,7, and not {wrong[0]!r}.")
+    return list(map(int, parts))
+
+
 def name(
     run: Run,
     names: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
-            metavar="NAMES...",
+            metavar="[NAMES...]",
             help="Such as 0=walk 3,7=rear; or a table with the columns syllable and name. 7= removes a name.",
         ),
-    ],
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, _numbers_option("Leave these syllables out of comparisons and exports.")
+    ] = None,
+    include: Annotated[
+        list[str] | None, _numbers_option("Count these again, even if they look like artefacts.")
+    ] = None,
     quiet: Quiet = False,
 ) -> None:
-    """Name a run's syllables, and merge those that share a name. All its results follow."""
+    """Name a run's syllables, merge those that share a name, or exclude some. All its results follow."""
     from conjugax.io.labels.groups import read_names
     from conjugax.report.run.summary import summary
 
+    if not (names or exclude or include):
+        raise DataError("There is nothing to change. Give names such as 0=walk, or --exclude, or --include.")
+    choices = {"exclude": _numbers(exclude, "--exclude"), "include": _numbers(include, "--include")}
     given: dict[int, str] = {}
-    for each in names:
+    for each in names or []:
         if pair := re.fullmatch(r"(\d{1,9}(?:, *\d{1,9})*)=(.*)", each, re.DOTALL):
             given |= dict.fromkeys(map(int, pair[1].split(",")), pair[2])
         elif Path(each).suffix:
@@ -46,8 +66,8 @@ def name(
         else:
             raise DataError(f"{each!r} is neither a table nor a naming such as 3=rear or 3,7='rear up'.")
     with progress(quiet) as advance:
-        lines = summary(report.name_syllables(run, given, progress=advance))
-    changed = {key: lines[key] for key in ("Syllables", "Names", "Labels") if key in lines}
+        lines = summary(report.name_syllables(run, given, **choices, progress=advance))
+    changed = {key: lines[key] for key in ("Syllables", "Names", "Excluded", "Labels") if key in lines}
     show(changed | {"Report": run / "report.html"})
 
 
@@ -92,6 +112,12 @@ def compare(
         typer.Option(metavar="A,B,...", help="Groups from the lowest dose to the highest, for a trend test."),
     ] = "",
     fps: Annotated[float | None, fps_option("from the time column")] = None,
+    pixels_per_cm: Annotated[
+        float | None,
+        typer.Option(
+            metavar="N", help="The scale, to compare lengths in centimetres.  [default: body lengths]"
+        ),
+    ] = None,
     label_column: Annotated[str | None, _name_option("The label files' column of labels.")] = None,
     recording_column: Annotated[str | None, _name_option("The column that names the recordings.")] = None,
     group_column: Annotated[
@@ -127,6 +153,7 @@ def compare(
             groups,
             label_column=label_column,
             fps=fps,
+            pixels_per_cm=pixels_per_cm,
             recording_column=recording_column,
             group_column=group_column,
             animal_column=animal_column,

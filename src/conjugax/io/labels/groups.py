@@ -5,6 +5,7 @@ Every cell stays text, so that the animal `007` keeps its zeros.
 
 import csv
 import io
+import math
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -29,6 +30,7 @@ _GROUP = ("group", "condition", "genotype", "treatment", "drug", "dose")
 _ANIMAL = ("animal", "animal_id")
 _PERHAPS_ANIMAL = ("mouse", "mouse_id", "subject", "subject_id", "rat", "rat_id", "individual")
 _DOSE = ("dose", "dosage")
+_SCALE = ("pixels_per_cm", "px_per_cm", "pixels/cm", "px/cm")
 _NO_GROUP = MISSING - {"null", "NULL"}  # Null is a genotype.
 
 
@@ -51,7 +53,7 @@ def group_source(groups: Groups) -> Source:
 
 
 def read_groups(groups: Groups, source: Source, headings: Headings) -> pd.DataFrame:
-    """`recording`, `group`, and `animal` and `dose` where the table has them, indexed by place in the file."""
+    """`recording`, `group`, and any `animal`, `dose` and `pixels_per_cm`, indexed by place in the file."""
     given = filter(None, [headings.recording, *headings.group])
     known = [*_RECORDING, *_GROUP, *_ANIMAL, *_PERHAPS_ANIMAL, *given]
     sheet = _find_table(source, _group_grids(groups, source), known)
@@ -71,6 +73,8 @@ def read_groups(groups: Groups, source: Source, headings: Headings) -> pd.DataFr
         table["animal"] = _filled(source, sheet, animal, blanks=MISSING)
     for dose in _among(sheet, _DOSE)[:1]:
         table["dose"] = sheet.iloc[:, dose]
+    for scale in _among(sheet, _SCALE)[:1]:
+        table["pixels_per_cm"] = _scales(source, sheet.iloc[:, scale])
     for column in table.columns.intersection(["group", "animal"]):
         _check_spelling(source, table[column], column)
     return table
@@ -214,6 +218,17 @@ def _filled(source: Source, sheet: pd.DataFrame, position: int, blanks: Collecti
             f"{blank.idxmax()} has no value in the column {sheet.columns[position]!r}. Fill it in, or delete the row."
         )
     return cells
+
+
+def _scales(source: Source, cells: pd.Series) -> pd.Series:
+    """NaN where a cell is empty. A decimal comma is read as a point."""
+    numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+    if (wrong := ~cells.isin(MISSING) & ~numbers.between(0, math.inf, "neither")).any():
+        place = wrong.idxmax()
+        raise source.error(
+            f"{place} has {cells[place]!r} for pixels_per_cm. Give a positive number, with no unit."
+        )
+    return numbers
 
 
 def _check_spelling(source: Source, cells: pd.Series, what: str) -> None:

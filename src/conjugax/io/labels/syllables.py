@@ -31,6 +31,7 @@ class Syllables:
         fps: From the file's times, if it has any.
         pace: (T,) how long each row lasts, in strides. At a steady rate, each is 1.
         signals: Those of `centroid` (T, D), `heading` and the `SIZES` (T,) that the file has.
+        excluded: The labels that a run marks as left out of statistics.
     """
 
     labels: pd.Categorical
@@ -39,6 +40,7 @@ class Syllables:
     fps: float | None
     pace: np.ndarray
     signals: Mapping[str, np.ndarray]
+    excluded: frozenset[str]
 
 
 def syllables_in(
@@ -58,6 +60,7 @@ def syllables_in(
     labels = label_column(table, column)
     names = _names(table, column, labels)
     signals = _signals(table)
+    excluded = _excluded(table, column, labels)
     frames = None if frame is None else table.numbers([frame])[:, 0]
     times = table_times(table)
     for part, rows in _parts(table, owner, name).items():
@@ -75,7 +78,7 @@ def syllables_in(
         gaps = np.flatnonzero(is_gap) + 1
         own = labels.take(np.insert(rows, gaps, -1), allow_fill=True)
         measured = {key: np.insert(each[rows], gaps, np.nan, axis=0) for key, each in signals.items()}
-        yield part, Syllables(own, names, stride, fps, np.insert(pace, gaps, 1), measured)
+        yield part, Syllables(own, names, stride, fps, np.insert(pace, gaps, 1), measured, excluded)
 
 
 def _recording_column(table: Table, label: str | None, recording: str | None) -> int | None:
@@ -153,6 +156,13 @@ def _names(table: Table, column: int, labels: pd.Categorical) -> dict[str, str]:
     commonest_last = pairs.astype(object).value_counts(ascending=True).index
     names = {label: unescape(text_of(name)) for label, name in commonest_last}
     return {label: name for label, name in names.items() if name}
+
+
+def _excluded(table: Table, column: int, labels: pd.Categorical) -> frozenset[str]:
+    marks = table.find("excluded")
+    if marks is None or fold(table.names[column]) != "syllable":
+        return frozenset()
+    return frozenset(labels[table.cells[marks].isin(["artefact", "user"]).to_numpy()].dropna().unique())
 
 
 def _signals(table: Table) -> dict[str, np.ndarray]:

@@ -100,7 +100,7 @@ def _output(folder: Path) -> Output:
     earlier: Listing = {}
     if isinstance(record, dict) and record.get("command") == COMPARISON:
         drawings = [f"{_FIGURES}/{name}.{kind}" for name in _FORMAT_1_FIGURES for kind in ("svg", "pdf")]
-        earlier = listed(record, COMPARISON_RECORD, {*_ENTRIES, *drawings} - {_FIGURES})
+        earlier = listed(record, COMPARISON_RECORD, {*_ENTRIES, *drawings} - {_FIGURES, "tracking.csv"})
     return Output(folder, COMPARISON, COMPARISON_RECORD, _ENTRIES, earlier)
 
 
@@ -121,7 +121,7 @@ def write_into(folder: Path, comparison: Comparison, destination: Path) -> None:
         "labels": labels and seen_from(destination, labels),
         "table": table,
         "settings": comparison.settings,
-        "groups": comparison.groups.to_dict("records"),
+        "groups": comparison.groups.astype(object).where(comparison.groups.notna(), None).to_dict("records"),
         "design": comparison.roster.kind,
         "notes": notes,
         "note_types": [each.type_name for each in notes],

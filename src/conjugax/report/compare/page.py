@@ -9,7 +9,9 @@ import pandas as pd
 
 from conjugax.behavior import Comparison
 from conjugax.behavior.groups import classifier
-from conjugax.behavior.groups.measures import RARE
+from conjugax.behavior.groups.measures import NO_SCALE, RARE
+from conjugax.behavior.groups.rigs import FILE_UNITS
+from conjugax.behavior.groups.tracking import SHAPE, amount
 from conjugax.report.pages import write_html
 from conjugax.runtime.messages import called, some_of
 
@@ -51,7 +53,7 @@ def p_value(p: float) -> str:
 
 def summary(comparison: Comparison) -> dict[str, str]:
     """The design of the study and its findings, under headings."""
-    return _design(comparison) | _findings(comparison)
+    return _design(comparison) | _rigs(comparison) | _findings(comparison)
 
 
 def _verdict(comparison: Comparison) -> str:
@@ -80,6 +82,32 @@ def _design(comparison: Comparison) -> dict[str, str]:
     }
 
 
+def _rigs(comparison: Comparison) -> dict[str, str]:
+    lines = {}
+    if len(comparison.kinematics):
+        unknown = (
+            f"in the files' units, which must be alike in all; {called('pixels_per_cm')} gives centimetres"
+        )
+        lines["Lengths"] = unknown if comparison.length_unit == FILE_UNITS else f"in {comparison.length_unit}"
+    if comparison.excluded:
+        lines["Left out"] = f"the syllables that the run excludes: {', '.join(comparison.excluded)}"
+    differing = comparison.tracking[comparison.tracking["differs"]]
+    is_shape = differing["aspect"] == SHAPE
+    if len(aspects := differing["aspect"][~is_shape]):
+        lines["Tracking"] = (
+            f"the groups differ in {', '.join(aspects)}; the notes say how far that is corrected"
+        )
+    else:
+        known = comparison.tracking["aspect"][comparison.tracking["aspect"] != SHAPE]
+        lines["Tracking"] = f"no difference between the groups is shown in {', '.join(known)}"
+    if is_shape.any():
+        lines["Shape"] = (
+            f"a possible change of posture or anatomy, at {', '.join(differing['keypoint'][is_shape].unique())}; "
+            "it was removed as marker placement, and is in none of the tests"
+        )
+    return lines
+
+
 def _findings(comparison: Comparison) -> dict[str, str]:
     lines = {"Overall": _verdict(comparison)}
     for measure, tests in tests_of(comparison).items():
@@ -100,13 +128,15 @@ def _findings(comparison: Comparison) -> dict[str, str]:
 
 def _scalar_names(comparison: Comparison) -> str:
     """What the baseline classifier sees."""
-    *others, last = list(comparison.kinematics["measure"].unique()) or ["bout durations"]
+    tested = comparison.kinematics[comparison.kinematics["note"] != NO_SCALE]
+    *others, last = list(tested["measure"].unique()) or ["bout durations"]
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def _passed(tests: pd.DataFrame, things: str, verb: str) -> str:
     if not (tested := tests["p"].count()):
-        return f"no {things} could be tested"
+        reason = ", for want of a scale" if NO_SCALE in set(tests["note"]) else ""
+        return f"no {things} could be tested{reason}"
     passed = [
         label_of(row) for _, row in tests[tests["significant"]].sort_values("p", kind="stable").iterrows()
     ]
@@ -151,7 +181,9 @@ def write_page(comparison: Comparison, pictures: Mapping[str, str], path: Path) 
         pairs=_tests(pairs, brief=True),
         trend=_tests(comparison.trend[comparison.trend["p"].notna()], brief=True),
         scores=_scores(comparison.classifier),
-        recordings=roster.table.to_numpy().tolist(),
+        tracking=_tracking(comparison.tracking),
+        length_unit=comparison.length_unit,
+        recordings=roster.table[["recording", "group", "animal"]].to_numpy().tolist(),
     )
 
 
@@ -166,6 +198,26 @@ def _overall(table: pd.DataFrame) -> _Table:
     ]
     headings = ["Measure", "Variation between groups", "Expected by chance", "p", "Adjusted p"]
     return _Table(headings, rows, table["significant"].tolist(), len(rows))
+
+
+def _tracking(table: pd.DataFrame) -> _Table:
+    """The keypoints' places are many, so only those that differ are shown."""
+    shown = table[table["differs"] | (table["aspect"] != SHAPE)]
+    means = [key for key in table if key.startswith("mean_")]
+    rows = [
+        [
+            f"{row['keypoint'] or row['aspect'].capitalize()} ({row['unit']})",
+            *(amount(row[key], row["unit"]) for key in means),
+            row["correction"] if row["differs"] else "",
+        ]
+        for row in shown.to_dict("records")
+    ]
+    headings = [
+        "Aspect",
+        *(f"Mean, {key.removeprefix('mean_')}" for key in means),
+        "If it differs, what was done",
+    ]
+    return _Table(headings, rows, shown["differs"].tolist(), len(rows))
 
 
 def _scores(table: pd.DataFrame) -> _Table:
