@@ -12,6 +12,7 @@ from conjugax.behavior.prepare.preparation import Preparation
 from conjugax.behavior.prepare.track import Track
 
 MOST_BOUTS = 2000  # Of each syllable, for a median.
+_MOSTLY = 0.5  # of a syllable's frames, beyond those that would lack a point anyway
 # No animal keeps up more for a whole bout, in degrees and in body lengths a second. Briefer bouts may be faster.
 _FASTEST_TURN = 900
 _FASTEST_TRAVEL = 25
@@ -72,7 +73,7 @@ def tracking_quality(
         number = int(key)
         here = (lost[number] / total[number]).tolist()
         elsewhere = (expected[number] / total[number]).tolist()
-        worst = int(np.argmax(lost[number] - 2 * expected[number] + total[number] * np.greater(here, 0.5)))
+        worst = int(np.argmax(lost[number] - expected[number]))
         qualities[number] = Quality(here[-1], points[worst], here[worst], elsewhere[worst], speed, turning)
     return qualities
 
@@ -85,7 +86,7 @@ def _frames_lacking(filled: np.ndarray, syllables: np.ndarray, count: int) -> np
 
 def fault(quality: Quality, preparation: Preparation, clock: Clock) -> str:
     """Why a syllable is an artefact, or "" if it is not."""
-    if quality.lost > max(0.5, 2 * quality.lost_elsewhere):
+    if quality.lost - quality.lost_elsewhere > _MOSTLY:
         return (
             f"{quality.lost:.0%} of its frames lack {quality.point}, "
             f"against {quality.lost_elsewhere:.0%} of the others"

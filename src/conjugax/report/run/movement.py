@@ -78,9 +78,13 @@ def typical_partners(segmentation: Segmentation) -> dict[int, np.ndarray]:
 
 
 def _medoid(examples: np.ndarray) -> np.ndarray:
-    """The example that is nearest to all the others."""
-    flat = examples.reshape(len(examples), -1)
-    return examples[distance.cdist(flat, flat).sum(1).argmin()]
+    """The example (snapshots, P, D) that is most like the others in its points' distances from the animal's two ends.
+
+    By their positions, the one in the middle would win, however far off the partner usually is.
+    """
+    ends = np.array([[0.5, 0], [-0.5, 0]])
+    apart = np.linalg.norm(examples[..., None, :2] - ends, axis=-1).reshape(len(examples), -1)
+    return examples[distance.cdist(apart, apart).sum(1).argmin()]
 
 
 def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
