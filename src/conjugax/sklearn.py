@@ -65,9 +65,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         settings: dict[str, Any] = {"method": self.method, "seed": self.seed, "restarts": self.restarts}
         self.fitted_ = fit(self.model, X, inputs=inputs, labels=self._labels(y), **settings)
         self.n_features_in_ = self.fitted_.schema.features
-        vars(self).pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in getattr(X, "columns", [None])):
             self.feature_names_in_ = np.asarray(X.columns, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def score(self, X: Any, y: Any = None, inputs: Any = None) -> float:

@@ -65,7 +65,7 @@ def test_applied_syllables_show_no_check_of_the_fit_and_count_only_those_made(re
     assert result.segmenter.timescale is not None
     made = [each for each in checks(result) if each.passed is not None]
     assert [each.title for each in made] == ["Very short bouts", "Order of frames"]
-    assert summary(result)["Trust"].startswith("2 of 2 checks passed; not checked: agreement between seeds")
+    assert summary(result)["Trust"].startswith("2 of 2 checks passed; not checked: agreement between fits")
     report.write_run(result, tmp_path)
     assert json.loads((tmp_path / "run.json").read_text())["trust"]["timescale"] is None
     assert checks(report.read_run(tmp_path)) == checks(result)

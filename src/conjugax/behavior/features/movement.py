@@ -274,7 +274,7 @@ def _probabilistic_pca(covariance: np.ndarray) -> tuple[np.ndarray, float]:
     """The loadings and the noise variance (Tipping and Bishop 1999)."""
     variances, axes = principal_axes(covariance)
     largest = variances.max(initial=0)
-    count = min(_MODELLED_COMPONENTS, np.count_nonzero(variances > max(1e-3 * largest, 1e-10)))
+    count = min(_MODELLED_COMPONENTS, int(np.sum(variances > max(1e-3 * largest, 1e-10))))
     rest = variances[count:].clip(0).sum() / max(len(variances) - count, 1)
     # Each component grows with the measures that it mostly shares, so that the first is the body's stretch.
     axes = axes[:, :count] * np.where(np.sum(axes[:, :count] ** 3, 0) < 0, -1, 1)
