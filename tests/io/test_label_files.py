@@ -194,3 +194,18 @@ def test_a_workbook_that_was_saved_from_a_label_file_is_no_second_recording(tmp_
     pd.read_csv(saved(tmp_path, "frame,syllable\n0,3\n1,4\n")).to_excel(tmp_path / "m1.xlsx", index=False)
     with pytest.warns(ConjugaxWarning, match=r"m1\.xlsx: passed over"):
         assert labels_in(tmp_path) == {"m1": "3 4"}
+
+
+def test_a_workbook_of_labels_may_have_a_sheet_of_notes_but_no_second_of_labels(tmp_path):
+    labels = pd.DataFrame({"frame": range(3), "syllable": [3, 3, 4]})
+    with pd.ExcelWriter(tmp_path / "m1.xlsx") as book:
+        pd.DataFrame({"Notes": ["Fitted in May", "Lights on"]}).to_excel(
+            book, sheet_name="About", index=False
+        )
+        labels.to_excel(book, sheet_name="First", index=False)
+    assert labels_in(tmp_path / "m1.xlsx") == {"m1": "3 3 4"}
+
+    with pd.ExcelWriter(tmp_path / "m1.xlsx", mode="a") as book:
+        labels.to_excel(book, sheet_name="Second", index=False)
+    with pytest.raises(FileError, match="another file or sheet also holds the recording 'm1'"):
+        labels_in(tmp_path / "m1.xlsx")

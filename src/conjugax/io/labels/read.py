@@ -80,14 +80,15 @@ def read_syllables(
 
     def interpret(table: Table, title: str, alone: bool) -> Iterator[tuple[str, Syllables]]:
         source = table.source
-        if source.is_workbook and not alone:
+        if source.is_workbook and not alone and path.is_dir():
             raise source.other_content("it has several sheets. Save the one that you mean alone.")
         if source.is_workbook and not source.named and source.path.with_suffix(".csv").exists():
             raise source.other_content("the labels are read from the CSV file of its name.")
         if len(table.names) == 1:  # With no recording to match, blank lines at the end are no frames.
             table = table.take(np.flatnonzero(table.cells[0].ne("")))
         place = source.path.relative_to(path).as_posix() if path.is_dir() else source.path.name
-        return syllables_in(table, _SUFFIX.sub("", place) if alone else title, label, recording)
+        name = _SUFFIX.sub("", place) if alone or source.is_workbook else title
+        return syllables_in(table, name, label, recording)
 
     skipped = {each.resolve() for each in skip}
     sources = [
@@ -103,7 +104,7 @@ def read_syllables(
     for source, found in files.items():
         for name, syllables in found:
             if recordings.setdefault(name, syllables) is not syllables:
-                raise source.error(f"another file also holds the recording {name!r}. Move one of them away.")
+                raise source.error(f"another file or sheet also holds the recording {name!r}. Keep only one.")
     report_notes(files)
     return recordings
 
@@ -195,7 +196,9 @@ def _table(source: Source, text: str) -> Table:
     if (table := tool_table(source, text)) is not None:
         return table
     text = re.sub(r"\Asep=.\n", "# sep\n", text)  # Excel's hint would pass for the header of a single column.
-    if not re.search(r"[,;\t][^,;\t\n]", text):  # A spreadsheet saved empty columns beside the only one.
+    lines = filter(None, text.split("\n"))
+    if all(line.endswith((",", ";", "\t")) and not re.search(r"[,;\t][^,;\t]", line) for line in lines):
+        # A spreadsheet saved empty columns beside the only one.
         text = re.sub(r"[,;\t]+$", "", text, flags=re.MULTILINE)
     scanned = scan_table(source, text)
     headings = list(map(fold, scanned.header[-1])) if scanned.header else []

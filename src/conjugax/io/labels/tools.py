@@ -31,7 +31,7 @@ _NO_BEHAVIOUR = re.compile(r"other|base(line)?|background|none|default", re.IGNO
 
 def tool_table(source: Source, text: str) -> Table | None:
     """The table in a Caltech file, or under the preamble of BORIS 7. None for any other text."""
-    if text.lstrip().startswith("Caltech Behavior Annotator"):
+    if re.match(r"\s*Caltech\sBehavior\sAnnotator", text):
         return _caltech_table(source, text)
     header = _HEADER.search(text)
     if header is None:
