@@ -108,6 +108,7 @@ def test_confidence_may_be_on_any_scale_or_cut_by_the_user():
     recording, _ = circling()
     confidence = np.full(recording.positions.shape[:2], 90.0)
     confidence[7, 1], confidence[9, 1] = 20, 60
+    recording.positions[7, 1] += 2
     recording = dataclasses.replace(recording, confidence=confidence)
     assert prepared(recording)[1][0].missing.sum() == 1
     assert prepared(recording, min_confidence=70)[1][0].missing.sum() == 2
@@ -175,9 +176,9 @@ def test_landmarks_are_found_around_an_animal_that_barely_travels():
 def test_keypoints_are_matched_by_name():
     recording, _ = circling()
     backwards = Recording("two", recording.keypoints[::-1], recording.positions[:, ::-1])
-    with pytest.warns(ConjugaxWarning, match="only the keypoints that all recordings have"):
+    with pytest.warns(ConjugaxWarning, match="only the keypoints that most recordings have"):
         preparation, (one, two) = prepared(recording, with_points(backwards, f=recording.positions[:, 0] + 1))
-    assert preparation.ignored == {"f": "not in every recording"}
+    assert preparation.ignored == {"f": "not in most recordings"}
     np.testing.assert_array_equal(one.points, two.points)
 
 

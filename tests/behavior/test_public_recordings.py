@@ -37,7 +37,8 @@ def test_the_body_is_found_and_stays_in_one_piece(shared_data, path, back, front
     assert (preparation.keypoints[along.argmin()], preparation.keypoints[along.argmax()]) == (back, front)
     track = preparation.track(recording, Timeline(len(recording.positions), 30))
     assert track.present.mean() > 0.9
-    assert np.nanmax(np.linalg.norm(track.points - track.centre[:, None], axis=-1)) < 2
+    reach = np.nanmax(np.linalg.norm(track.points - track.centre[:, None], axis=-1))
+    assert reach < 2 * preparation.body.distances.max()  # The whole length, with the tail.
 
 
 @pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")

@@ -12,6 +12,7 @@ from sklearn import metrics
 
 from conjugax import simulate
 from conjugax.behavior import Segmenter, agreement, segment
+from conjugax.behavior.storage import VERSION
 from conjugax.errors import ConjugaxError, ConjugaxWarning, DataError, FileError
 from conjugax.fitting import load
 from conjugax.io import Recording
@@ -143,8 +144,9 @@ def test_apply_follows_other_units_orders_and_rates(result):
 
 def test_apply_warns_of_recordings_unlike_the_runs(recordings, result):
     muddled = moved(recordings[:1], lambda positions: positions[:, [4, 0, 6, 1, 5, 2, 3]])
-    with pytest.warns(ConjugaxWarning, match="far from the run's usual"):
+    with pytest.warns(ConjugaxWarning) as caught:
         result.segmenter.apply(muddled)
+    assert any("skeleton in control_1 is unlike the run's" in str(each.message) for each in caught)
 
 
 def test_apply_refuses_what_it_cannot_label(recordings, result):
@@ -152,7 +154,7 @@ def test_apply_refuses_what_it_cannot_label(recordings, result):
     with pytest.raises(DataError, match="10 frames per second, too few"):
         result.segmenter.apply(one, fps=10)
     with pytest.raises(DataError, match="uses the keypoints nose"):
-        result.segmenter.apply(Recording("new", one.keypoints[1:], one.positions[:, 1:]))
+        result.segmenter.apply(Recording("new", one.keypoints[1:3], one.positions[:, 1:3]))
 
 
 def test_frames_and_tracks_with_no_animal_have_no_syllable(recordings, result):
@@ -169,7 +171,7 @@ def test_frames_and_tracks_with_no_animal_have_no_syllable(recordings, result):
 def test_a_file_from_a_newer_version_is_refused(result, tmp_path):
     result.segmenter.save(tmp_path / "model.cjx")
     fitted = load(tmp_path / "model.cjx")
-    newer = fitted.sections["preparation"]._replace(version=2)
+    newer = fitted.sections["preparation"]._replace(version=VERSION + 1)
     fitted.with_section("preparation", newer).save(tmp_path / "newer.cjx")
     result.segmenter.fitted.save(tmp_path / "plain.cjx")
     with pytest.raises(FileError, match="newer conjugax"):

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sleap_io.codecs import dataframe
 
 from conjugax import io
-from conjugax.behavior.prepare.cleaning import choose_keypoints, confident_points
+from conjugax.behavior.prepare.cleaning import confident_points
+from conjugax.behavior.prepare.selection import choose_keypoints
 from conjugax.behavior.prepare.track import Coverage
 from conjugax.behavior.quality.checks import check_tracking
 from conjugax.errors import ConjugaxWarning, FileError
@@ -122,7 +123,7 @@ def test_each_sheet_of_a_workbook(tmp_path):
         pd.DataFrame({"mouse": ["f", "m"], "weight": [21, 25]}).to_excel(workbook, sheet_name="notes")
         for animal, title in enumerate("fm"):
             deeplabcut(np.dstack([POINTS[animal], SCORES[animal]])).to_excel(workbook, sheet_name=title)
-    with pytest.warns(ConjugaxWarning, match=r"left out the sheets .*\(notes\)"):
+    with pytest.warns(ConjugaxWarning, match="sheet 'notes' is passed over"):
         recordings = io.read_poses(tmp_path)
     assert [each.name for each in recordings] == ["a_f", "a_m"]
     assert_allclose(positions(recordings), POINTS)
@@ -293,12 +294,15 @@ def test_a_keypoint_that_some_files_lack_is_noted_with_those_files(tmp_path):
         np.savez(tmp_path / name, positions=POINTS[0, :, :count], bodyparts=NODES[:count])
     recordings = io.read_poses(tmp_path)
     with pytest.warns(ConjugaxWarning, match=r"no tail.base in \S*short1.npz, \S*short2.npz\.$"):
-        choose_keypoints(recordings, recordings, (), None)
+        choose_keypoints(recordings, [(each, 30) for each in recordings], (), None)
 
 
 def test_a_keypoint_that_is_mostly_filled_in_is_noted_with_its_recording():
     missing = {"good": [0, 0, 0], "poor": [0, 40, 0]}
-    tracks = {name: Coverage(30, 1, 60, 60, np.array(each), np.zeros(3)) for name, each in missing.items()}
+    tracks = {
+        name: Coverage(io.Timeline(60, 30), 1, 60, np.array(each), np.zeros(3))
+        for name, each in missing.items()
+    }
     with pytest.warns(ConjugaxWarning, match=r"most frames: left ear \(in poor\)\."):
         check_tracking(tracks, NODES)
 

@@ -28,10 +28,13 @@ def contents(path):
 
 
 def assert_holds(new, old):
-    """A later release may add fields."""
+    """A later release may add fields, and then raises the version so that earlier ones do not misread them."""
     if isinstance(old, dict):
         for name, part in old.items():
-            assert_holds(new[name], part)
+            if name == "version":
+                assert new[name] >= part
+            else:
+                assert_holds(new[name], part)
     else:
         np.testing.assert_equal(new, old)
 

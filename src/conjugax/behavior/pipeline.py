@@ -17,6 +17,7 @@ from conjugax.behavior.prepare.preparation import Preparation
 from conjugax.behavior.prepare.study import AnyRecording, Study
 from conjugax.behavior.prepare.track import Coverage, Track, with_partners
 from conjugax.behavior.quality.checks import check_resemblance, check_tracking
+from conjugax.behavior.quality.likeness import check_keypoints
 from conjugax.behavior.resources import Resources
 from conjugax.behavior.series import typical
 from conjugax.errors import DataError
@@ -62,14 +63,14 @@ class Pipeline:
 
     @functools.cached_property
     def tracks(self) -> dict[str, KeptTrack]:
-        """Every recording's track. They are made once, one at a time or, in a social run, an arena at a time."""
+        """Every recording's track. They are made once, an arena at a time."""
         arenas: dict[Hashable, list[AnyRecording]] = {}
         for each in self.study.recordings:
-            arena = self.study.arenas[each.name] if self.preparation.social else each.name
-            arenas.setdefault(arena, []).append(each)
+            arenas.setdefault(self.study.arenas[each.name], []).append(each)
         outcomes = self.resources.map(self._tracks_of_arena, list(arenas.values()), "Preparing")
         found = {name: each for own, _ in outcomes for name, each in own.items()}
         tracks = {each.name: found[each.name] for each in self.study.recordings}
+        check_keypoints(self.study, self.preparation)
         check_tracking({name: each.coverage for name, each in tracks.items()}, self.preparation.keypoints)
         if lonely := [name for _, names in outcomes for name in names]:
             note(f"In most frames of {some_of(lonely)} no partner is tracked, so its place is interpolated.")
@@ -87,8 +88,8 @@ class Pipeline:
 
     def typical_stretches(self) -> Iterator[Stretch]:
         """The stretches of the tracks that stand for the study."""
-        tracks = list(self.tracks.values())
-        for index in typical(self.steps):
+        tracks = [self.tracks[name] for name in self.study.order]
+        for index in typical([each.steps for each in tracks]):
             yield from self._stretches(loaded(tracks[index].track))
 
     def observe(self, projection: Projection | None) -> dict[str, Observed]:
@@ -133,14 +134,14 @@ class Pipeline:
         return dict(zip(self.tracks, itertools.chain(*results), strict=True))
 
     def _stretches(self, track: Track) -> list[Stretch]:
-        return stretches_of(track, self.preparation.body, self.clock, self.kind.min_steps)
+        return stretches_of(track.reflected(), self.preparation.body, self.clock, self.kind.min_steps)
 
     def _tracks_of_arena(self, recordings: list[AnyRecording]) -> tuple[dict[str, KeptTrack], list[str]]:
         """Their tracks, and the names of those whose partner is mostly out of sight."""
-        tracks = {}
-        for each in recordings:
-            timeline = loaded(self.study.timelines[each.name])
-            tracks[each.name] = self.preparation.track(loaded(each), timeline, self.kind.denoises)
+        names = [each.name for each in recordings]
+        timelines = [loaded(self.study.timelines[name]) for name in names]
+        found = self.preparation.tracks([loaded(each) for each in recordings], timelines, self.kind.denoises)
+        tracks = dict(zip(names, found, strict=True))
         lonely: list[str] = []
         if self.preparation.social:
             tracks, lonely = with_partners(tracks)
@@ -157,7 +158,9 @@ def _by_frame(track: Track, parts: Sequence[tuple[Stretch, Decoded]], size: int)
     frames = len(track.points)
     states = np.full(frames, NO_ANIMAL, np.int16)
     latent = np.full((frames, size), np.nan, np.float32)
-    if track.measured is not None:
+    denoises = track.measured is not None
+    if denoises:
+        track = track.reflected()
         copies = {name: getattr(track, name).copy() for name in Denoised._fields}
         track = dataclasses.replace(track, measured=None, confidence=None, **copies)
     for stretch, decoded in parts:
@@ -167,6 +170,8 @@ def _by_frame(track: Track, parts: Sequence[tuple[Stretch, Decoded]], size: int)
             continuous = decoded.denoised._replace(heading=np.unwrap(decoded.denoised.heading))
             for name, values in continuous._asdict().items():
                 getattr(track, name)[stretch.span] = stretch.at_frames(values)
+    if denoises:
+        track = track.reflected()
     if track.timeline.dropped is not None:  # No bout starts in a frame that nobody saw.
         before = states[track.timeline.recorded[track.timeline.latest]]
         states = np.where(states == NO_ANIMAL, states, before)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,15 @@ from conjugax.behavior.kinds import kind_named
 from conjugax.behavior.kinds.base import Training
 from conjugax.behavior.pipeline import Pipeline
 from conjugax.behavior.prepare.preparation import Preparation, learn_preparation, learn_video_preparation
-from conjugax.behavior.prepare.study import Inputs, Reading, Study, open_study, origin, split_names
+from conjugax.behavior.prepare.study import (
+    Inputs,
+    Reading,
+    Study,
+    open_study,
+    origin,
+    split_names,
+    split_renaming,
+)
 from conjugax.behavior.quality.checks import (
     affordable_states,
     check_duration,
@@ -22,6 +30,7 @@ from conjugax.behavior.quality.checks import (
     check_syllables,
 )
 from conjugax.behavior.quality.labels import LabelInputs, labels_of
+from conjugax.behavior.quality.likeness import check_likeness
 from conjugax.behavior.quality.second_fit import fit_again
 from conjugax.behavior.resources import Resources, open_fitter
 from conjugax.behavior.segmentation import Segmentation, Segmenter, assemble, without_artefacts
@@ -46,6 +55,8 @@ def segment(
     num_states: int = 25,
     ignore: str | Iterable[str] = (),
     keypoints: str | Iterable[str] | None = None,
+    rename: str | Mapping[str, str] | None = None,
+    view: str | None = None,
     min_confidence: float | None = None,
     social: bool = False,
     labels: LabelInputs | None = None,
@@ -67,7 +78,9 @@ def segment(
         num_states: The most syllables to find.
         ignore: Keypoints to leave out, as a list or joined by commas.
         keypoints: The names of the points in tables with no header, likewise.
-        min_confidence: The score below which a point is missing. By default, half a recording's good scores.
+        rename: New names for keypoints, as `{"snout": "Nose"}` or `"snout=Nose,..."`. `ignore` takes the new ones.
+        view: "above", "side" or "head-fixed". By default the first or the last, as the recordings show.
+        min_confidence: The score below which a point is missing. By default, the scores are judged as a whole.
         social: Describe each animal's nearest partner too: another track of its file or dataset, or another
             `Recording` in the same inner list.
         labels: An annotation to score the syllables against, as files or by recording. The fit does not see it.
@@ -80,10 +93,11 @@ def segment(
         progress: Called with a stage's name, the work done and the total.
     """
     _check_settings(kind, median_duration, num_states, min_confidence, seed)
-    reading = Reading(None if keypoints is None else split_names(keypoints), fps, overrules=True)
+    header = None if keypoints is None else split_names(keypoints)
+    reading = Reading(header, fps, overrules=True, rename=split_renaming(rename))
     notes: list[str] = []
     resources = Resources.of(memory, scratch, progress)
-    with keeping(notes), open_study(recordings, reading, resources, fps) as study:
+    with keeping(notes), open_study(recordings, reading, resources, fps, named=reading.rename) as study:
         kind = kind or ("arhmm" if study.is_video else "kinematic")
         recipe = kind_named(kind)
         reading = dataclasses.replace(reading, overrules=any(map(reading.contradicts, study.recordings)))
@@ -92,7 +106,7 @@ def segment(
         known = labels_of(study, labels, label_shift)
 
         progress("Preparing", 0, len(study.recordings))
-        preparation = _learn_preparation(study, kind, split_names(ignore), min_confidence, social)
+        preparation = _learn_preparation(study, kind, split_names(ignore), min_confidence, view, social)
         pipeline = Pipeline(study, preparation, recipe, clock, resources)
         steps = sum(pipeline.steps)
         check_length(steps, clock, pipeline.coverage)
@@ -101,10 +115,10 @@ def segment(
             names = some_of(list(pipeline.tracks))
             raise DataError(f"{names}: the pose never changes, so there is nothing to segment.")
         observed = pipeline.observe(projection)
-        sequences = [sequence for each in observed.values() for sequence in each.sequences]
+        sequences = [sequence for name in study.order for sequence in observed[name].sequences]
         count = affordable_states(num_states, steps, recipe.steps_per_state, clock)
 
-    checksums = [each.checksum for each in observed.values()]
+    checksums = [observed[name].checksum for name in study.order]
     task = [kind, int(count), float(clock.rate), float(clock.bout), int(seed), checksums]
     # A second block, so that the notes so far are shown before the long wait.
     with keeping(notes), open_fitter(resources, task) as fitter:
@@ -130,12 +144,13 @@ def segment(
         unordered = assemble(segmenter, pipeline, labelled, notes)
         check_duration(unordered.bout_counts.median(), search.limit, clock, found < num_states)
         if check:
-            paths = [path for each in labelled.values() for path in each.paths]
+            paths = [path for name in study.order for path in labelled[name].paths]
             report = as_stage(progress, "Checking with a second fit")
             second = fit_again(recipe, sequences, paths, training._replace(states=found), report)
             segmenter = dataclasses.replace(segmenter, second_fit=second)
         segmenter = dataclasses.replace(segmenter, numbering=rank_by_size(unordered.usage()))
         result = without_artefacts(assemble(segmenter, pipeline, labelled, notes))
+        check_likeness(result.tracks, preparation, applied=False)
         check_syllables(result.bout_counts, clock)
     return dataclasses.replace(result, labels=known, label_shift=label_shift)
 
@@ -156,13 +171,19 @@ def _check_settings(
 
 
 def _learn_preparation(
-    study: Study, kind: str, ignore: Sequence[str], min_confidence: float | None, social: bool
+    study: Study,
+    kind: str,
+    ignore: Sequence[str],
+    min_confidence: float | None,
+    view: str | None,
+    social: bool,
 ) -> Preparation:
     recipe = kind_named(kind)
     if study.is_video:
         for_keypoints = {
             called("ignore"): bool(ignore),
             called("min_confidence"): min_confidence is not None,
+            called("view"): view not in (None, "above"),
             called("social"): social,
             f"{called('kind')} {kind}": recipe.denoises,
         }
@@ -176,7 +197,7 @@ def _learn_preparation(
             f"{called('kind')} {kind} models one animal's pose alone. With {called('social')}, use the default kind."
         )
     recordings = [each for each in study.recordings if isinstance(each, Recording)]
-    preparation = learn_preparation(recordings, study.rates, ignore, min_confidence)
+    preparation = learn_preparation(recordings, study.rates, ignore, min_confidence, view)
     if len(preparation.keypoints) < recipe.min_keypoints:
         raise DataError(
             f"{called('kind')} {kind} models the pose, and one keypoint has none. Use the default kind."

@@ -19,11 +19,12 @@ from conjugax.behavior.kinds.stickiness import Round
 from conjugax.behavior.measures.bouts import NO_ANIMAL, BoutCounts, bouts
 from conjugax.behavior.pipeline import Labelled, Pipeline
 from conjugax.behavior.prepare.preparation import Preparation
-from conjugax.behavior.prepare.study import Inputs, Reading, open_study, split_names
+from conjugax.behavior.prepare.study import Inputs, Reading, open_study, split_names, split_renaming
 from conjugax.behavior.prepare.track import Coverage, Track
 from conjugax.behavior.quality.artefacts import Quality, fault, tracking_quality
 from conjugax.behavior.quality.checks import check_order, check_rates, check_syllables
 from conjugax.behavior.quality.labels import LabelInputs, Labels, labels_of, read_labels
+from conjugax.behavior.quality.likeness import check_likeness
 from conjugax.behavior.quality.scores import LabelScores, score_labels
 from conjugax.behavior.quality.second_fit import SecondFit
 from conjugax.behavior.resources import Resources
@@ -91,34 +92,40 @@ class Segmenter:
         *,
         fps: float | None = None,
         keypoints: str | Iterable[str] | None = None,
+        rename: str | Mapping[str, str] | None = None,
         labels: LabelInputs | None = None,
         label_shift: float = 0,
         memory: Memory = None,
         scratch: str | os.PathLike[str] | None = None,
         progress: Progress = no_progress,
     ) -> "Segmentation":
-        """Labels recordings in this run's numbering. Their units and keypoint order may differ from its own.
+        """Labels recordings in this run's numbering. They may come from another rig, and lack some keypoints.
 
         Args:
             recordings: As for `segment`.
             fps: Their frame rate. By default each file's own, or else the run's. It must agree with any timestamps.
             keypoints: The names of the points in tables with no header. By default, the run's.
+            rename: The run's name for keypoints that have another, as `{"snout": "Nose"}` or `"snout=Nose,..."`.
+                By default, those that were given for the run.
             labels: As for `segment`, like `label_shift`, `memory` and `scratch`.
             progress: Called with a stage's name, the work done and the total.
         """
-        reading = self.reading if fps is None else Reading(self.reading.keypoints, fps, overrules=True)
+        reading = self.reading if fps is None else dataclasses.replace(self.reading, fps=fps, overrules=True)
+        if renaming := split_renaming(rename):
+            reading = dataclasses.replace(reading, rename=renaming)
         if keypoints is not None:
             reading = dataclasses.replace(reading, keypoints=split_names(keypoints))
         notes: list[str] = []
         resources = Resources.of(memory, scratch, progress)
         span = self.preparation.appearance.span if self.preparation.appearance else None
-        with keeping(notes), open_study(recordings, reading, resources, fps, span) as study:
+        with keeping(notes), open_study(recordings, reading, resources, fps, span, renaming) as study:
             check_rates(study, self.clock)
             check_order(study, resources)
             known = labels_of(study, labels, label_shift)
             pipeline = Pipeline(study, self.preparation, kind_named(self.kind), self.clock, resources)
             labelled = pipeline.label(self.fitted, pipeline.observe(self.projection))
             result = assemble(self, pipeline, labelled, notes)
+            check_likeness(result.tracks, self.preparation, applied=True)
             check_syllables(result.bout_counts, self.clock)
         return dataclasses.replace(result, labels=known, label_shift=label_shift, applied=True)
 

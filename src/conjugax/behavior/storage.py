@@ -16,7 +16,7 @@ import numpy as np
 from conjugax.errors import FileError, ModelError
 from conjugax.fitting import Section
 
-VERSION = 1
+VERSION = 2
 
 Stored = TypeVar("Stored")
 

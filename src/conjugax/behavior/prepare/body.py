@@ -18,10 +18,12 @@ class Body:
 
     Attributes:
         shape: (P, D) positions of the keypoints.
-        weights: (P,) summing to one, and largest for the keypoints that move least against the body.
-        distances: (P, P) usual distances between keypoints. The longest is 1: it defines the body length.
+        weights: (P,) summing to one, and largest for the keypoints that move least against the body. The tail
+            beyond its base has none. The keypoints that have some are the trunk.
+        distances: (P, P) usual distances between keypoints. The trunk's longest is 1: it defines the body length.
         is_fixed: Whether the animal is held in place, so that it neither travels nor turns.
         is_handed: Whether the skeleton has a left and a right, and so shows a mirrored camera.
+        is_side: Whether the animal is seen from the side, so that y is the vertical and the heading is its tilt.
     """
 
     shape: np.ndarray
@@ -29,30 +31,51 @@ class Body:
     distances: np.ndarray
     is_fixed: bool = False
     is_handed: bool = True
+    is_side: bool = False
+
+    @property
+    def trunk(self) -> np.ndarray:
+        """Which keypoints (P,) are not on the tail."""
+        return self.weights > 0
+
+    def without_tail(self) -> "Body":
+        """The body of the trunk's keypoints alone."""
+        trunk = self.trunk
+        distances = self.distances[np.ix_(trunk, trunk)]
+        return dataclasses.replace(
+            self, shape=self.shape[trunk], weights=self.weights[trunk], distances=distances
+        )
 
     def length_in(self, points: np.ndarray) -> float:
         """This body's length in the units of `points` (T, P, D); NaN if no two points are seen together."""
-        return _scale(_distances(points), self.distances)
+        return _scale(usual_distances(points[:, self.trunk]), self.without_tail().distances)
 
     def place(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The centre (T, D) and heading (T,) that best lay the shape on each frame's visible points.
 
         This is weighted Procrustes analysis, where the best planar rotation is the angle of a complex sum.
         """
+        # From the side, the animal's mirror image is as likely as itself, and only its midline fits both.
+        shape = self.shape * [1, 0] if self.is_side else self.shape
         weights = np.where(is_seen(points), self.weights, 0.0)
         weights /= np.maximum(weights.sum(1, keepdims=True), np.finfo(float).tiny)
         points = np.nan_to_num(points)
         middle = np.einsum("tp,tpd->td", weights, points)
-        shape_middle = weights @ self.shape
-        overlap = _planar(points - middle[:, None]) * _planar(self.shape - shape_middle[:, None]).conj()
+        shape_middle = weights @ shape
+        overlap = planar(points - middle[:, None]) * planar(shape - shape_middle[:, None]).conj()
         heading = np.angle(np.sum(weights * overlap, 1))
+        if self.is_fixed:  # One place serves for all the frames.
+            heading[:] = np.angle(np.sum(weights * overlap))
+            centre = middle - rotate(shape_middle, heading)
+            centre[:] = np.average(centre, 0, weights.any(1) + np.finfo(float).tiny)
+            return centre, heading
         return middle - rotate(shape_middle, heading), heading
 
 
 def rotate(vectors: np.ndarray, angle: np.ndarray | float) -> np.ndarray:
     """Turns `vectors` (..., D) anticlockwise about the vertical. `angle` matches their leading axes."""
     angle = np.reshape(angle, np.shape(angle) + (1,) * (vectors.ndim - 1 - np.ndim(angle)))
-    turned = _planar(vectors) * np.exp(1j * angle)
+    turned = planar(vectors) * np.exp(1j * angle)
     return np.concatenate([turned.real[..., None], turned.imag[..., None], vectors[..., 2:]], -1)
 
 
@@ -74,7 +97,7 @@ def learn_body(recordings: Callable[[], Iterable[np.ndarray]], rates: Sequence[f
 
     Each call of `recordings` reads them again, so that only one is held at a time.
     """
-    each = np.stack([_distances(points) for points in recordings()])
+    each = np.stack([usual_distances(points) for points in recordings()])
     longest = np.nan_to_num(each).max((1, 2))
     if not longest.any():
         raise DataError(
@@ -93,15 +116,16 @@ def learn_body(recordings: Callable[[], Iterable[np.ndarray]], rates: Sequence[f
     return dataclasses.replace(body, shape=rotate(body.shape, -forward)), travelled
 
 
-def _planar(vectors: np.ndarray) -> np.ndarray:
+def planar(vectors: np.ndarray) -> np.ndarray:
+    """The x and y of `vectors` (..., D), as complex numbers."""
     return vectors[..., 0] + 1j * vectors[..., 1]
 
 
-def _distances(points: np.ndarray) -> np.ndarray:
-    # The upper quartile, since an animal that rears or curls up looks shorter than it is.
+def usual_distances(points: np.ndarray, share: float = 0.75) -> np.ndarray:
+    """Between each two keypoints, (P, P). By default the upper quartile, as an animal that rears looks short."""
     sample = thinned(points[is_seen(points).any(1)], _SAMPLE)
     rows = [np.linalg.norm(sample - sample[:, [one]], axis=-1) for one in range(points.shape[1])]
-    return np.stack([quantile(row, 0.75) for row in rows])
+    return np.stack([quantile(row, share) for row in rows])
 
 
 def _scale(distances: np.ndarray, reference: np.ndarray) -> float:
@@ -114,7 +138,10 @@ def _usual_shape(points: np.ndarray, distances: np.ndarray) -> Body:
     seen = is_seen(points).astype(float)
     front, back = np.unravel_index(np.argmax(np.nan_to_num(distances) * (seen.T @ seen)), distances.shape)
     points = points[seen.sum(1) >= 2]
-    poses = egocentric(points, points[:, back], np.angle(_planar(points[:, front] - points[:, back])))
+    middle = (
+        points[:, front] + points[:, back]
+    ) / 2  # So that it does not matter which of the two is listed first.
+    poses = egocentric(points, middle, np.angle(planar(points[:, front] - points[:, back])))
     for _ in range(4):
         shape = quantile(poses)
         slack = quantile(np.sum((poses - shape) ** 2, -1))
@@ -134,16 +161,17 @@ def _forward(body: Body, recordings: Iterable[np.ndarray], rates: Sequence[float
         centre, heading = body.place(points)
         centre[is_seen(points).sum(1) < 2] = np.nan
         lag = max(1, round(_STRIDE_SECONDS * fps / 2))
-        strides.append(_planar(centre[2 * lag :] - centre[: -2 * lag]) * np.exp(-1j * heading[lag:-lag]))
+        strides.append(planar(centre[2 * lag :] - centre[: -2 * lag]) * np.exp(-1j * heading[lag:-lag]))
     stride = np.concatenate(strides)
     stride = stride[np.abs(stride) > 0.05]  # Shorter ones are jitter and fidgeting.
     travel = np.mean(stride / np.abs(stride)) if len(stride) >= 10 else 0j
 
-    outline = _planar(body.shape)
+    outline = planar(body.shape)
     long_axis = np.exp(0.5j * np.angle(np.sum(body.weights * outline**2)))
     if abs(travel) < 0.15:
-        # Skeletons are customarily listed from the head.
-        return float(np.angle(long_axis * np.copysign(1, (outline[0] / long_axis).real))), False
+        # Keypoints crowd at the head.
+        along = (outline / long_axis).real
+        return float(np.angle(long_axis * np.copysign(1, -np.sum((along - along.mean()) ** 3)))), False
     # The long axis is the more exact, but wings or ears can make a body wider than it is long.
     alignment = np.cos(np.angle(travel / long_axis))
     return float(np.angle(long_axis * np.sign(alignment) if abs(alignment) > 0.9 else travel)), True

@@ -1,21 +1,16 @@
-"""Finding what the tracker got wrong: single points, and whole keypoints that do not describe the animal."""
+"""Finding the single points that the tracker doubted, or got wrong."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
 
-from conjugax.behavior.prepare.body import rotate
-from conjugax.behavior.prepare.study import origin
-from conjugax.behavior.series import interpolate, is_seen, quantile, thinned
-from conjugax.errors import DataError
+from conjugax.behavior.prepare.body import Body, rotate, usual_distances
+from conjugax.behavior.series import interpolate, is_seen, quantile
 from conjugax.io import Recording
-from conjugax.runtime.messages import called, note, some_of
+from conjugax.models.keypoints.placement import frozen
 
-ON_REQUEST = "ignored on request"
-_FIXED = "fixed landmark"
-_RARELY = 0.2  # A keypoint seen less often than this, beside the best one, would be mostly guessed.
+GOOD_SCORE = 0.99  # A quantile. It is high, as the animal may be out of sight for most of a recording.
 _LOWEST_CONFIDENCE = 0.1  # A floor, for a recording in which even the best scores are poor.
 # A spike leaves a point's path by more, and returns sooner, than a body part can.
 _SPIKE_SECONDS = 0.1
@@ -27,50 +22,97 @@ _UNSEEN_SPEED = 5  # Body lengths a second: how far the animal may have gone sin
 
 
 def confident_points(
-    recording: Recording, keypoints: Sequence[str], min_confidence: float | None
+    recording: Recording, keypoints: Sequence[str], min_confidence: float | None, good: float = 0.9
 ) -> np.ndarray:
-    """The positions (T, P, D) of `keypoints`, with NaN where the tracker doubted them.
+    """The positions (T, P, D) of `keypoints`, with NaN where the tracker doubted them or the recording lacks them.
 
-    Trackers score on different scales, so the default threshold is half of what this recording's good points
-    score, unless its tracker has a threshold of its own. For DeepLabCut that is the customary 0.5.
+    Trackers score on different scales, so the default threshold is half of the `good` quantile of this recording's
+    scores, unless its tracker has a threshold of its own. For DeepLabCut that is the customary 0.5.
     """
-    columns = [recording.keypoints.index(name) for name in keypoints]
-    points = np.asarray(recording.positions, float)[:, columns]
+    points = _columns(recording, np.asarray(recording.positions, float), keypoints)
     points[~np.isfinite(points).all(-1)] = np.nan
     # A body that loses all its size is a tracker's code for no animal, such as -1 in every cell.
-    collapsed = (points == points[:, :1]).all((1, 2))
+    own = points[:, np.isin(keypoints, recording.keypoints)]
+    collapsed = (own == own[:, :1]).all((1, 2))
     if is_seen(points[~collapsed]).any():
         points[collapsed] = np.nan
     if recording.confidence is not None:
-        confidence = recording.confidence[:, columns]
+        confidence = scores_of(recording, keypoints)
         if min_confidence is None:
             min_confidence = recording.min_confidence
         if min_confidence is None:
-            good = quantile(confidence[is_seen(points)], 0.9)
-            min_confidence = float(np.fmax(good / 2, _LOWEST_CONFIDENCE))
+            usual = quantile(confidence[is_seen(points)], good)
+            min_confidence = float(np.fmax(usual / 2, _LOWEST_CONFIDENCE))
         points[confidence < min_confidence] = np.nan
     return points
 
 
-def relative_confidence(recording: Recording, keypoints: Sequence[str], points: np.ndarray) -> np.ndarray:
-    """The scores (T, P) of `points`, from 0 for no position to 1 for this recording's good ones."""
-    seen = is_seen(points)
+def scores_of(recording: Recording, keypoints: Sequence[str]) -> np.ndarray:
+    """The tracker's scores (T, P) of `keypoints`; NaN where it gives none."""
     if recording.confidence is None:
-        return seen.astype(float)
-    confidence = recording.confidence[:, [recording.keypoints.index(name) for name in keypoints]]
+        return np.full((len(recording.positions), len(keypoints)), np.nan)
+    return _columns(recording, np.asarray(recording.confidence), keypoints)
+
+
+def measurements_of(
+    recording: Recording, keypoints: Sequence[str], min_confidence: float | None, length: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The tracker's own points (T, P, D) in body lengths, however doubtful, unless the user set a threshold.
+
+    With them come their scores (T, P), from 0 for no position to 1 for this recording's good ones.
+    """
+    points = confident_points(recording, keypoints, -np.inf if min_confidence is None else min_confidence)
+    points /= length
+    points[frozen(points)] = np.nan
+    seen = is_seen(points)
+    confidence = scores_of(recording, keypoints)
     good = np.fmax(quantile(confidence[seen], 0.9), _LOWEST_CONFIDENCE)
-    return np.where(seen, np.nan_to_num(confidence / good, nan=1).clip(0, 1), 0)
+    return points, np.where(seen, np.nan_to_num(confidence / good, nan=1).clip(0, 1), 0)
 
 
-def outliers(points: np.ndarray, fps: float) -> np.ndarray:
-    """Which of the points (T, P, D), in body lengths, are far from the body or from their own path."""
+def _columns(recording: Recording, values: np.ndarray, keypoints: Sequence[str]) -> np.ndarray:
+    """A copy of the `values` (T, the recording's keypoints, ...) for these `keypoints`; NaN for any that it lacks."""
+    known = np.isin(keypoints, recording.keypoints)
+    taken = values[
+        :, [recording.keypoints.index(name) if name in recording.keypoints else 0 for name in keypoints]
+    ]
+    return taken if known.all() else np.where(known.reshape(-1, *[1] * (values.ndim - 2)), taken, np.nan)
+
+
+def without_runaways(points: np.ndarray, fps: float) -> np.ndarray:
+    """The points (T, P, D), in any units, with NaN for those that stray by the animal's whole length.
+
+    They would spoil any measure of the body, and swapped points never stray so far.
+    """
+    length = np.nan_to_num(usual_distances(points, 0.5)).max()
+    if length == 0:
+        return points
+    runaways = outliers(points * (_STRAY_BODY_LENGTHS / length), fps, spikes=False)
+    return np.where(runaways[..., None], np.nan, points)
+
+
+def without_outliers(points: np.ndarray, body: Body, fps: float) -> np.ndarray:
+    """The points (T, P, D), in body lengths, with NaN for those that are frozen or are `outliers`."""
+    if body.is_fixed:  # A lick is as quick as a glitch, and a still point is no fault.
+        return np.where(outliers(points, fps, spikes=False)[..., None], np.nan, points)
+    points = np.where(frozen(points)[..., None], np.nan, points)
+    rejected = np.zeros(points.shape[:2], bool)
+    if not body.trunk.all():  # The tail is judged by the whole length, and has no say about the trunk.
+        rejected = outliers(points / np.nanmax(body.distances), fps)
+    rejected[:, body.trunk] = outliers(points[:, body.trunk], fps)
+    points[rejected] = np.nan
+    return points
+
+
+def outliers(points: np.ndarray, fps: float, *, spikes: bool = True) -> np.ndarray:
+    """Which of the points (T, P, D), in body lengths, are far from the body or, with `spikes`, from their own path."""
     # Medians are taken axis by axis. Along the recording's own principal axes, the camera's angle drops out.
     seen = points[is_seen(points)]
     planar = seen[:, 0] + 1j * seen[:, 1]
     if len(planar):
         points = rotate(points, -np.angle(np.sum((planar - planar.mean()) ** 2)) / 2)
     strays = _strays(points, fps)
-    return strays | _spikes(np.where(strays[..., None], np.nan, points), fps)
+    return strays | _spikes(np.where(strays[..., None], np.nan, points), fps) if spikes else strays
 
 
 def _strays(points: np.ndarray, fps: float) -> np.ndarray:
@@ -105,100 +147,3 @@ def _spikes(points: np.ndarray, fps: float) -> np.ndarray:
             steady = np.stack([ndimage.median_filter(axis, window, mode="nearest") for axis in path.T], -1)
             spikes[seen, keypoint] = np.linalg.norm(path - steady, axis=-1) > _SPIKE_BODY_LENGTHS
     return spikes
-
-
-def choose_keypoints(
-    recordings: Sequence[Recording],
-    sample: Sequence[Recording],
-    ignore: Sequence[str],
-    min_confidence: float | None,
-) -> tuple[tuple[str, ...], dict[str, str]]:
-    """The keypoints to use, in the first recording's order, and why each of the others is left out.
-
-    All the `recordings` must have them, and the `sample` shows how they are tracked.
-    """
-    names = list(dict.fromkeys(name for recording in recordings for name in recording.keypoints))
-    if unknown := [name for name in ignore if name not in names]:
-        raise DataError(
-            f"Cannot ignore {', '.join(map(repr, unknown))}: the keypoints are {', '.join(names)}."
-        )
-    ignored = dict.fromkeys(ignore, ON_REQUEST)
-    if set(names) <= set(ignored):
-        raise DataError(f"{called('ignore')} names every keypoint. Leave at least one.")
-    ignored |= _unshared(recordings, [name for name in names if name not in ignored])
-
-    # The arena goes first: beside it, an animal that is mostly out of sight would seem rarely tracked.
-    arena = functools.partial(_landmarks, arena=True)
-    for reason, find in ((_FIXED, arena), ("rarely tracked", _rarely_seen), (_FIXED, _landmarks)):
-        kept = [name for name in names if name not in ignored]
-        samples = [thinned(confident_points(each, kept, min_confidence), 5000).copy() for each in sample]
-        if not any(is_seen(each).any() for each in samples):
-            raise DataError(
-                f"{origin(recordings[0])}: no keypoint is tracked with confidence, here or "
-                f"in any other recording. Check the tracking, or lower {called('min_confidence')}."
-            )
-        ignored |= {name: reason for name, found in zip(kept, find(samples), strict=True) if found}
-    return tuple(name for name in names if name not in ignored), ignored
-
-
-def _unshared(recordings: Sequence[Recording], names: list[str]) -> dict[str, str]:
-    lacking = {
-        name: list(dict.fromkeys(files))
-        for name in names
-        if (files := [origin(each) for each in recordings if name not in each.keypoints])
-    }
-    if not lacking:
-        return {}
-    if 2 * len(lacking) > len(names):
-        odd = next(each for each in recordings if set(each.keypoints) != set(recordings[0].keypoints))
-        raise DataError(
-            f"The recordings share too few keypoints to be one kind of skeleton: {origin(recordings[0])} has "
-            f"{', '.join(recordings[0].keypoints)}, but {origin(odd)} has {', '.join(odd.keypoints)}. "
-            f"Segment them separately, or name the keypoints that differ in {called('ignore')}."
-        )
-    by_files: dict[str, list[str]] = {}
-    for name, files in lacking.items():
-        by_files.setdefault(some_of(files), []).append(name)
-    absences = "; ".join(f"no {', '.join(absent)} in {files}" for files, absent in by_files.items())
-    note(f"Using only the keypoints that all recordings have: there is {absences}.")
-    return dict.fromkeys(lacking, "not in every recording")
-
-
-def _rarely_seen(samples: list[np.ndarray]) -> np.ndarray:
-    counts = is_seen(np.concatenate(samples)).sum(0)
-    return counts < _RARELY * counts.max()
-
-
-def _landmarks(samples: list[np.ndarray], *, arena: bool = False) -> np.ndarray:
-    """The points that stay put, in most recordings, while the others travel a good part of their extent.
-
-    With `arena`, only where they span the others' travels. That is stronger evidence, so they may then jitter
-    more, and be mistaken for the animal in up to a quarter of the frames.
-    """
-    share = 0.75 if arena else 0.9
-    stillness = 0.1 if arena else 0.05
-    votes = np.zeros(samples[0].shape[1])
-    for points in samples:
-        ranges = _ranges(points, share)
-        limit = stillness * np.nan_to_num(ranges).max()
-        # Only frames that show the others count: a nose may be seen only when the animal leaves its nest.
-        points = points[is_seen(points[:, ranges >= limit]).any(1)]
-        ranges = _ranges(points, share)
-        fixed = ranges < limit
-        moving = ranges >= limit
-        travel = quantile(ranges[moving], 0.25)
-        extent = _extent(points[:, moving])
-        # The still parts of a resting or head-fixed animal are no landmarks, so such a recording abstains.
-        if (0 < extent < travel < 2 * _extent(points[:, fixed])) if arena else (travel > extent / 2):
-            votes += (fixed.astype(int) - moving) * is_seen(points).sum(0)
-    return votes > 0
-
-
-def _ranges(points: np.ndarray, share: float) -> np.ndarray:
-    """How near to its median each point stays, for a share of the frames."""
-    return quantile(np.linalg.norm(points - quantile(points), axis=-1), share)
-
-
-def _extent(points: np.ndarray) -> float:
-    """How far the points of one frame commonly reach from their middle."""
-    return float(quantile(np.linalg.norm(points - quantile(points, axis=1)[:, None], axis=-1).ravel(), 0.9))

@@ -3,11 +3,12 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import math
 import os
 import tempfile
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ from conjugax.runtime.settings import check_fps
 Inputs = Any
 AnyRecording = Recording | Crops
 
+_OPENING = 1000  # frames, whose longest step tells one recording from another
 _BYTES_PER_COORDINATE = 120  # While a recording is being prepared.
 _WANTED = Wanted(
     "pose files, videos or crops", lambda path: holds_data(path) or holds_video(path), notes_others=True
@@ -46,14 +48,27 @@ class Reading:
         keypoints: The names for tables with no header.
         fps: The frame rate of files that state none.
         overrules: Whether `fps` also replaces the rate that a file states. It never replaces timestamps.
+        rename: The new name of each of some keypoints.
     """
 
     keypoints: Sequence[str] | None
     fps: float | None
     overrules: bool
+    rename: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_fps(self.fps)
+
+    def renamed(self, recording: AnyRecording) -> AnyRecording:
+        """The recording, with its keypoints under their new names."""
+        if isinstance(recording, Crops) or not self.rename.keys() & set(recording.keypoints):
+            return recording
+        names = tuple(self.rename.get(name, name) for name in recording.keypoints)
+        if twice := [name for name in self.rename.values() if names.count(name) > 1]:
+            raise DataError(
+                f"{origin(recording)}: {called('rename')} would give two keypoints the name {twice[0]}."
+            )
+        return dataclasses.replace(recording, keypoints=names)
 
     def timeline(self, recording: AnyRecording) -> Timeline:
         """When its frames were taken."""
@@ -99,6 +114,33 @@ def split_names(given: str | Iterable[str]) -> list[str]:
     return [name.strip() for name in (given.split(",") if isinstance(given, str) else given) if name.strip()]
 
 
+def split_renaming(given: str | Mapping[str, str] | None) -> dict[str, str]:
+    """Keypoints' new names by their old ones, from a mapping or from a string such as "snout=Nose,tail=Tailbase"."""
+    if not isinstance(given, str):
+        return dict(given or {})
+    renaming: dict[str, str] = {}
+    for item in split_names(given):
+        old, _, new = (part.strip() for part in item.partition("="))
+        if not (old and new) or renaming.setdefault(old, new) != new:
+            raise DataError(
+                f"{called('rename')} takes each of the files' names once, with its new name, as in "
+                f"snout=Nose,tail=Tailbase. It cannot use {item!r}."
+            )
+    return renaming
+
+
+def own_order(recordings: Sequence[AnyRecording]) -> list[int]:
+    """An order of the recordings that comes from what they hold, and not from how they were listed or filmed."""
+
+    def key(index: int) -> tuple[int, int, str]:
+        each = recordings[index]
+        start = each.centroid[:_OPENING][:, None] if isinstance(each, Crops) else each.positions[:_OPENING]
+        steps = np.nansum(np.linalg.norm(np.diff(start, axis=0, prepend=np.nan), axis=-1), 1)
+        return _size(each)[0], int(np.argmax(np.append(steps, 0))), each.name
+
+    return sorted(range(len(recordings)), key=key)
+
+
 def origin(recording: AnyRecording) -> str:
     """What to call a recording in a message."""
     return str(recording.source or recording.name)
@@ -126,6 +168,11 @@ class Study:
         """Each recording's frames per second."""
         return [timeline.fps for timeline in self.timelines.values()]
 
+    @functools.cached_property
+    def order(self) -> list[str]:
+        """The names in their `own_order`. Whatever is learned from the recordings takes them so."""
+        return [self.recordings[index].name for index in own_order(self.recordings)]
+
     @property
     def sources(self) -> dict[str, Path | None]:
         """The file that each recording was read from, if any."""
@@ -134,7 +181,12 @@ class Study:
 
 @contextlib.contextmanager
 def open_study(
-    inputs: Inputs, reading: Reading, resources: Resources, fps: float | None, span: float | None = None
+    inputs: Inputs,
+    reading: Reading,
+    resources: Resources,
+    fps: float | None,
+    span: float | None = None,
+    named: Iterable[str] = (),
 ) -> Iterator[Study]:
     """Reads the inputs. A video's crops are kept in the store's folder, or else until the block ends.
 
@@ -144,6 +196,7 @@ def open_study(
         resources: Where to keep the recordings.
         fps: The frame rate that the user gave for these very inputs. Their timestamps must agree with it.
         span: The side in millimetres at which to crop depth video, if not the default.
+        named: The keypoints that the user renames in these very inputs. Some recording must have each.
     """
     single = _is_path(inputs) or isinstance(inputs, AnyRecording) or is_dataset(inputs)
     given = [inputs] if single else list(inputs)
@@ -157,6 +210,8 @@ def open_study(
         resources.progress("Reading", 1, 1)
         recordings = [recording for recording, _ in found]
         _check(recordings)
+        _check_named(recordings, named)
+        recordings = [reading.renamed(each) for each in recordings]
         _check_sizes(recordings, resources.memory)
         timelines = {}
         for each in recordings:
@@ -294,6 +349,18 @@ def _check(recordings: Sequence[AnyRecording]) -> None:
     name, count = collections.Counter(each.name for each in recordings).most_common(1)[0]
     if count > 1:
         raise DataError(f"{count} recordings are named {name!r}. Give each its own name.")
+
+
+def _check_named(recordings: Sequence[AnyRecording], named: Iterable[str]) -> None:
+    names = dict.fromkeys(
+        name for each in recordings if isinstance(each, Recording) for name in each.keypoints
+    )
+    if unknown := [name for name in named if name not in names]:
+        known = f"the files' keypoints are {', '.join(names)}" if names else "video has no keypoints"
+        raise DataError(
+            f"Cannot rename {', '.join(map(repr, unknown))}: {known}. "
+            f"In {called('rename')}, the files' name comes first."
+        )
 
 
 def _check_shapes(recording: Recording) -> None:

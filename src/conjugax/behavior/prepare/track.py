@@ -91,6 +91,7 @@ class Track:
         timeline: When each of the T frames was taken.
         body_length: In the recording's units; NaN if the animal is never seen.
         points: (T, P, D) in body lengths, with the vertical last. A frame is complete, or NaN for no animal.
+            Left, right and up are the camera's; see `reflected`.
         centre: (T, D) in body lengths.
         heading: (T,) in radians anticlockwise from +x.
         missing: (T, P) where the tracker gave no position, or doubted it.
@@ -196,15 +197,39 @@ def with_dropped_frames(track: Track, timeline: Timeline) -> Track:
 def complete(points: np.ndarray, body: Body, fps: float) -> np.ndarray:
     """Fills the gaps in (T, P, D), and blanks the frames that have too few points to place the body."""
     points = bridge_gaps(points, longest=int(LONGEST_BRIDGE * fps))
-    count = points.shape[1]
-    points[is_seen(points).sum(1) < max(min(count, 2), count / 4)] = np.nan
-    # Over a long gap a straight line would leave the animal behind, so the point is carried with the body.
-    centre, heading = body.place(points)
+    seen = is_seen(points)[:, body.trunk]
+    least = 1 if body.is_fixed else max(min(seen.shape[1], 2), seen.any(0).sum() / 4)
+    points[seen.sum(1) < least] = np.nan
+    return carry_hidden(points, body, *_steady_place(points, body, fps))
+
+
+def carry_hidden(points: np.ndarray, body: Body, centre: np.ndarray, heading: np.ndarray) -> np.ndarray:
+    """Carries each hidden point along with the body. Over a long gap, a straight line would leave the animal."""
     poses = bridge_gaps(egocentric(points, centre, heading))
     carried = rotate(np.where(np.isnan(poses), body.shape, poses), heading) + centre[:, None]
     hidden = ~is_seen(points) & is_seen(points).any(1, keepdims=True)
-    points[hidden] = carried[hidden]
-    return points
+    return np.where(hidden[..., None], carried, points)
+
+
+def _steady_place(points: np.ndarray, body: Body, fps: float) -> tuple[np.ndarray, np.ndarray]:
+    """`Body.place`, with the jump spread out that it makes whenever a point is lost or found.
+
+    The jump is the step that it takes, less the step of the points that are seen both before and after.
+    """
+    place = np.column_stack(body.place(points))
+    seen = is_seen(points)[:, body.trunk]
+    before = np.flatnonzero((seen[1:] != seen[:-1]).any(1) & (np.sum(seen[1:] & seen[:-1], 1) >= 2))
+    if len(before) and not body.is_fixed:
+        shared = (is_seen(points[before]) & is_seen(points[before + 1]))[..., None]
+        start, end = (
+            np.column_stack(body.place(np.where(shared, points[at], np.nan))) for at in (before, before + 1)
+        )
+        jumps = np.zeros_like(place)
+        jumps[before + 1] = place[before + 1] - place[before] - (end - start)
+        jumps[:, -1] = np.angle(np.exp(1j * jumps[:, -1]))
+        total = np.cumsum(jumps, 0)
+        place += ndimage.gaussian_filter1d(total, LONGEST_BRIDGE * fps, axis=0, mode="nearest") - total
+    return place[:, :-1], place[:, -1]
 
 
 def follow(points: np.ndarray, body: Body, fps: float) -> tuple[np.ndarray, np.ndarray]:
@@ -213,7 +238,7 @@ def follow(points: np.ndarray, body: Body, fps: float) -> tuple[np.ndarray, np.n
     heading = np.full(len(points), np.nan)
     for span in spans(is_seen(points[:, 0])):
         centre[span], angle = body.place(points[span])
-        if points.shape[1] == 1:
+        if points.shape[1] == 1 and not body.is_fixed:
             steps = np.diff(centre[span], axis=0, prepend=centre[span][:1])
             travel = ndimage.gaussian_filter1d(steps, _TRAVEL_SECONDS * fps, axis=0, mode="nearest")
             angle = np.arctan2(travel[:, 1], travel[:, 0])

@@ -44,6 +44,10 @@ LabelShift = Annotated[float, typer.Option(metavar="SECONDS", help="How late tha
 Keypoints = Annotated[
     str | None, typer.Option(metavar="A,B,...", help="Names for the points of a table with no header.")
 ]
+Rename = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OLD=NEW,...", help="Other names for the files' keypoints, such as snout=Nose."),
+]
 
 
 def demo(
@@ -131,6 +135,15 @@ def segment(
         list[str] | None, typer.Option(metavar="PART,...", help="Keypoints to leave out.")
     ] = None,
     keypoints: Keypoints = None,
+    rename: Rename = None,
+    view: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            autocompletion=lambda: ["above", "side", "head-fixed"],
+            help="How the animal is seen: above, side or head-fixed.  [default: above or head-fixed, as found]",
+        ),
+    ] = None,
     min_confidence: Annotated[
         float | None,
         typer.Option(
@@ -164,6 +177,8 @@ def segment(
             num_states=states,
             ignore=",".join(ignore or ()),
             keypoints=keypoints,
+            rename=",".join(rename or ()),
+            view=view,
             min_confidence=min_confidence,
             social=social,
             labels=labels or None,
@@ -186,6 +201,7 @@ def apply(
     output: Output,
     fps: Annotated[float | None, fps_option("each file's own, or else the run's")] = None,
     keypoints: Keypoints = None,
+    rename: Rename = None,
     labels: Labels = None,
     label_shift: LabelShift = 0,
     overwrite: Overwrite = False,
@@ -203,6 +219,7 @@ def apply(
             files,
             fps=fps,
             keypoints=keypoints,
+            rename=",".join(rename or ()),
             labels=labels or None,
             label_shift=label_shift,
             memory=memory,

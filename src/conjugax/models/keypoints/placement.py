@@ -100,5 +100,7 @@ def frozen(points: np.ndarray) -> np.ndarray:
         for span, keypoint in ndimage.find_objects(ndimage.label(repeats, _ALONG_TIME)[0]):
             if span.stop - span.start >= _LEAST_FROZEN_FRAMES:
                 away = np.linalg.norm(points[span] - np.nanmean(points[span], 0), axis=-1)
-                held[span, keypoint] = np.nanmedian(away, 1).max() > _LEAST_TRAVEL
+                # The median is slow, and can be far only where half of the points are.
+                far = np.sum(away > _LEAST_TRAVEL, 1) >= np.sum(away <= _LEAST_TRAVEL, 1)
+                held[span, keypoint] = far.any() and np.nanmedian(away[far], 1).max() > _LEAST_TRAVEL
     return held

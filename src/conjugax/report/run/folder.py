@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conjugax.behavior import Segmentation, Segmenter
-from conjugax.behavior.prepare.track import Track
+from conjugax.behavior.prepare.track import Corrections, Track
 from conjugax.behavior.quality.labels import Labels
 from conjugax.errors import FileError
 from conjugax.io import Timeline
@@ -48,6 +48,7 @@ _DERIVED = ("compare", "export", "movies")
 _AS_THEY_ARE = ("body_length", "centre", "heading", "missing", "outlying")
 _TIMELINE = ("fps", "stamps", "dropped", "counts_dropped")
 _SCALAR = "scalars."
+_CORRECTION = "corrections."
 
 
 def write_run(segmentation: Segmentation, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -263,8 +264,10 @@ def _write_track(segmentation: Segmentation, name: str, path: Path) -> None:
     timeline = {key: getattr(track.timeline, key) for key in _TIMELINE}
     arrays |= {key: value for key, value in timeline.items() if value is not None}
     arrays |= {_SCALAR + key: values for key, values in track.scalars.items()}
-    if track.appearance is not None:
-        arrays["appearance"] = track.appearance
+    optional = {"appearance": track.appearance, "noise": track.noise}
+    if track.corrections is not None:
+        optional |= {_CORRECTION + key: value for key, value in vars(track.corrections).items()}
+    arrays |= {key: value for key, value in optional.items() if value is not None}
     if segmentation.labels is not None and name in segmentation.labels.frames:
         arrays["label"] = segmentation.labels.frames[name]
     with replacing(path) as temporary:
@@ -287,11 +290,18 @@ def _read_track(path: Path, axes: Sequence[int]) -> _Stored:
                 dropped=file.get("dropped"),
                 counts_dropped=bool(file.get("counts_dropped", True)),
             )
+            corrections = {
+                key.removeprefix(_CORRECTION): file[key] if file[key].ndim else file[key].item()
+                for key in file
+                if key.startswith(_CORRECTION)
+            }
             track = Track(
                 timeline,
                 points=file["poses"][..., axes] / file["body_length"],
                 scalars={key.removeprefix(_SCALAR): file[key] for key in file if key.startswith(_SCALAR)},
                 appearance=file.get("appearance"),
+                noise=file.get("noise"),
+                corrections=Corrections(**corrections) if corrections else None,
                 **{key: file[key][()] for key in _AS_THEY_ARE},
             )
             return _Stored(track, file["syllable"].astype(int), file["latent"], file.get("label"))

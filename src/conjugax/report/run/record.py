@@ -13,7 +13,7 @@ import jax
 
 from conjugax.behavior import Segmentation
 from conjugax.behavior.cohort import cohort_files
-from conjugax.behavior.prepare.cleaning import ON_REQUEST
+from conjugax.behavior.prepare.selection import ON_REQUEST
 from conjugax.behavior.quality.checks import flicker
 from conjugax.behavior.quality.tracking import tracking_record
 from conjugax.chains import native

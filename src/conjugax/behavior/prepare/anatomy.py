@@ -1,0 +1,111 @@
+"""Learning a study's body: which keypoints are on the tail, and what the camera's view shows of the rest."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from conjugax.behavior.prepare.body import Body, egocentric, learn_body, rotate, usual_distances
+from conjugax.behavior.prepare.handedness import learn_oriented_body, orientation_of, side_pairs
+from conjugax.behavior.series import is_seen, quantile, thinned
+
+_HEAD = re.compile(r"nose|snout|head", re.IGNORECASE)
+_TAIL = re.compile(r"tail|^tip$", re.IGNORECASE)
+_TAIL_BASE = re.compile(r"base|root|start|proximal|anus", re.IGNORECASE)
+_BEYOND_BASE = re.compile(r"tip|end|mid|cent|distal", re.IGNORECASE)
+_LOOSE = 1 / 3  # A point with less than this share of the median weight swings freely.
+_LEAST_TRUNK = 0.35  # Of the whole length. A mouse's is about half; a fish's tail is most of its body.
+_SAMPLE = 2000
+
+
+def learn_anatomy(
+    samples: Sequence[np.ndarray],
+    rates: Sequence[float],
+    keypoints: Sequence[str],
+    *,
+    is_fixed: bool,
+    is_side: bool,
+) -> tuple[Body, bool]:
+    """The body that the `samples` (T, P, D) share, and whether its travel showed which end is the front."""
+    if is_side:
+        either_way, _ = learn_body(lambda: samples, rates)
+        samples = [_facing_right(points, either_way) for points in samples]
+
+    def learn(chosen: np.ndarray) -> tuple[Body, bool]:
+        names = [keypoints[number] for number in np.flatnonzero(chosen)]
+        if is_fixed or is_side:
+            body, travelled = learn_body(lambda: (points[:, chosen] for points in samples), rates)
+        else:
+            body, travelled = learn_oriented_body(
+                lambda: (points[:, chosen] for points in samples), rates, names
+            )
+        if travelled and not is_fixed:
+            return body, True
+        return _head_first(body, names), False
+
+    body, front_is_known = learn(np.ones(len(keypoints), bool))
+    trunk = np.ones(len(keypoints), bool) if is_fixed else ~_tail(body, keypoints)
+    if not trunk.all():  # The tail must have had no say, even in the body's length and its axis.
+        body, front_is_known = learn(trunk)
+        body = _with_tail(body, trunk, samples)
+    if is_fixed:  # There is no body to follow, and the points that move most are the behaviour.
+        weights = np.full(len(keypoints), 1 / len(keypoints))
+        body = Body(body.shape - weights @ body.shape, weights, body.distances)
+    is_handed = not (is_fixed or is_side) and bool(side_pairs(body.shape[trunk]))
+    return dataclasses.replace(body, is_fixed=is_fixed, is_handed=is_handed, is_side=is_side), front_is_known
+
+
+def _facing_right(points: np.ndarray, body: Body) -> np.ndarray:
+    """A side view's points (T, P, 2), mirrored in the frames in which the animal faces left."""
+    _, heading = body.place(points)
+    return np.where(np.cos(heading)[:, None, None] < 0, points * [-1, 1], points)
+
+
+def _head_first(body: Body, keypoints: Sequence[str]) -> Body:
+    """Turns the body round if its keypoints' names say that it faces backwards."""
+    votes = [bool(_HEAD.search(name)) - bool(_TAIL.search(name)) for name in keypoints]
+    return (
+        dataclasses.replace(body, shape=rotate(body.shape, np.pi)) if body.shape[:, 0] @ votes < 0 else body
+    )
+
+
+def _tail(body: Body, keypoints: Sequence[str]) -> np.ndarray:
+    """The keypoints (P,) beyond the tail's base: by their names, or because they trail behind and swing freely."""
+    along = body.shape[:, 0]
+    from_rear = np.argsort(along).tolist()
+    tail = np.zeros(len(keypoints), bool)
+    named = [one for one in from_rear if _TAIL.search(keypoints[one]) and along[one] < along.max() / 2]
+    for one in named:
+        is_beyond = one != named[-1] or _BEYOND_BASE.search(keypoints[one])
+        tail[one] = bool(is_beyond) and not _TAIL_BASE.search(keypoints[one])
+
+    rest = [one for one in from_rear if not tail[one]]
+    for one, ahead in itertools.pairwise(rest):
+        # Wings and hind paws swing too, but they lie to the side, and level with each other.
+        trails = along[ahead] - along[one] > max(2 * abs(body.shape[one, 1]), 0.05)
+        is_base = _TAIL_BASE.search(keypoints[one]) or (one in named and len(named) > 1)
+        if is_base or not trails or body.weights[one] >= _LOOSE * np.median(body.weights[rest]):
+            break
+        tail[one] = True
+    length = np.nan_to_num(body.distances[np.ix_(~tail, ~tail)]).max(initial=0)
+    return tail if length >= _LEAST_TRUNK else np.zeros_like(tail)
+
+
+def _with_tail(body: Body, trunk: np.ndarray, samples: Sequence[np.ndarray]) -> Body:
+    """Adds the other keypoints, with no weight, to the `body` of those in the `trunk`."""
+    poses = []
+    for sample in samples:
+        points = thinned(sample[is_seen(sample[:, trunk]).sum(1) >= 2], _SAMPLE)
+        points = points / body.length_in(points[:, trunk])
+        points = orientation_of(points[:, trunk], body).undo(points)
+        poses.append(egocentric(points, *body.place(points[:, trunk])))
+    pooled = np.concatenate(poses)
+    shape = np.nan_to_num(quantile(pooled))
+    shape[trunk] = body.shape
+    weights = np.zeros(len(trunk))
+    weights[trunk] = body.weights
+    distances = usual_distances(pooled)
+    distances[np.ix_(trunk, trunk)] = body.distances
+    return Body(shape, weights, distances)

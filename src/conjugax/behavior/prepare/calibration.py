@@ -1,0 +1,177 @@
+"""What belongs to a recording and not to its animal: the scale, where the markers were put, and the jitter.
+
+Two people put "the ear" in different places, and every posture then looks different. But a drug can change the
+usual posture too. So shapes are compared only during like behaviour: straight travel at the same speed.
+"""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from conjugax.behavior.prepare.body import Body, egocentric, planar, rotate
+from conjugax.behavior.series import is_seen, quantile, thinned
+
+_SPEEDS = (0.5, 1, 2, 4)  # The lower edges of the bins, in body lengths a second.
+_STRAIGHT = 1.5  # radians a second
+_LAG_SECONDS = 0.1  # Speeds are measured from this long before a frame to this long after it.
+_LEAST_SECONDS = 0.5  # in a bin, for its shape to count
+_SMALL_OFFSET = 0.04  # Body lengths. Animals differ by this much, so offsets well under it are left alone.
+_SLOWEST = 0.4  # The share of the frames in which jitter is measured.
+_TEMPO_SECONDS = 20  # A shorter recording has too few turns to judge by.
+_SAMPLE = 20_000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Standard:
+    """What is usual in a run's recordings. Each recording is calibrated, and each new one checked, against it.
+
+    Attributes:
+        gait: (B, P, D) the body's shape during straight travel, in each bin of speed; NaN where it is unknown.
+        noise: The jitter of the noisiest recording, in body lengths.
+        tempo: The median of the recordings' `tempo`, if any has one.
+    """
+
+    gait: np.ndarray
+    noise: float
+    tempo: float | None
+
+
+class Calibration(NamedTuple):
+    """A recording's size against the run's, and the `offsets` (P, D) that then take its markers to the run's."""
+
+    scale: float
+    offsets: np.ndarray
+
+
+def learn_standard(recordings: Iterable[tuple[np.ndarray, float]], body: Body) -> Standard:
+    """From each recording's cleaned points (T, P, D), in body lengths and NaN where lost, and its frame rate."""
+    gaits = []
+    noises = []
+    tempos = []
+    for points, fps in recordings:
+        gaits.append(_gait(points, body, fps)[0])
+        noises.append(body.weights @ jitter(points, body))
+        tempos.append(tempo(points, body, fps))
+    usual = float(quantile(np.array(tempos)))
+    return Standard(quantile(np.stack(gaits)), float(max(noises)), usual if usual > 0 else None)
+
+
+def calibrate(points: np.ndarray, body: Body, standard: Standard, fps: float) -> Calibration | None:
+    """Compares the `points` (T, P, D) with the run's; None if the two share too little straight travel."""
+    gait, seconds = _gait(points, body, fps)
+    shared = seconds * is_seen(gait + standard.gait)
+    known = shared.any(0) & body.trunk
+    if known.sum() < 2:
+        return None
+    shares = shared[:, known] / shared[:, known].sum(0)
+    own, usual = (
+        np.einsum("bp,bpd->pd", shares, np.nan_to_num(each[:, known])) for each in (gait, standard.gait)
+    )
+    weights = body.weights[known] / body.weights[known].sum()
+
+    # Medians let the markers that agree set the scale and the place, so that the offsets fall on the others.
+    first, second = np.triu_indices(len(own), 1)
+    own_lengths, lengths = (np.linalg.norm(each[first] - each[second], axis=-1) for each in (own, usual))
+    ratios = own_lengths / np.maximum(lengths, 1e-9)
+    scale = _weighted_median(ratios, lengths * np.sqrt(weights[first] * weights[second]))
+    turn = np.angle(weights @ (planar(usual - weights @ usual) * planar(own - weights @ own).conj()))
+    gaps = usual - rotate(own / scale, turn)
+    gaps -= np.median(gaps, 0)
+
+    sizes = np.linalg.norm(gaps, axis=1, keepdims=True) ** 4
+    offsets = np.zeros_like(body.shape)
+    offsets[known] = gaps * sizes / (sizes + _SMALL_OFFSET**4)
+    return Calibration(scale, offsets)
+
+
+def marker_shifts(points: np.ndarray, body: Body, offsets: np.ndarray) -> np.ndarray:
+    """The `offsets` in each frame of the complete `points` (T, P, D): turned, stretched and tilted with the body."""
+    shape = body.shape - offsets
+    shape -= body.weights @ shape
+    outline = planar(shape)
+    similarity = planar(points) @ (body.weights * outline.conj()) / (body.weights @ np.abs(outline) ** 2)
+    level = similarity[:, None] * planar(offsets)
+    if points.shape[2] == 2:
+        return np.stack([level.real, level.imag], -1)
+    along = shape[:, 0]
+    slope = (points[..., 2] - shape[:, 2]) @ (body.weights * along) / (body.weights @ along**2)
+    return np.stack([level.real, level.imag, offsets[:, 2] + slope[:, None] * offsets[:, 0]], -1)
+
+
+def jitter(points: np.ndarray, body: Body) -> np.ndarray:
+    """The deviation (P,) of the white noise in each coordinate of the `points` (T, P, D); 0 where it is unknown.
+
+    A third difference has 20 times the variance of white noise, and in slow frames holds little of the movement.
+    """
+    trunk = points[:, body.trunk]
+    speeds = quantile(np.linalg.norm(trunk[6:] - trunk[:-6], axis=-1), axis=1)
+    slow = thinned(np.flatnonzero(speeds <= quantile(speeds, _SLOWEST)), _SAMPLE)
+    # These frames lie between the two that measured the speed, so choosing them does not favour small noise.
+    differences = points[slow + 4] - 3 * points[slow + 3] + 3 * points[slow + 2] - points[slow + 1]
+    squares = np.mean(differences**2, -1) / 20
+    capped = np.minimum(
+        squares, 6 * quantile(squares)
+    )  # It takes 2% from Gaussian noise, and all from a glitch.
+    return np.sqrt(1.02 * np.nansum(capped, 0) / np.maximum(np.sum(~np.isnan(capped), 0), 1))
+
+
+def tempo(points: np.ndarray, body: Body, fps: float) -> float:
+    """How quick the animal's turns are, by their rate and their brevity, in 1/s; NaN if it makes none.
+
+    A wrong frame rate scales it. Speed would show that too, but it differs threefold between healthy mice.
+    """
+    _, _, _, turning = _motion(points, body, fps)
+    rate = float(quantile(np.abs(turning), 0.95))
+    known = ~np.isnan(turning)
+    if not rate > 0 or known.sum() < _TEMPO_SECONDS * fps:
+        return np.nan
+    turning = np.nan_to_num(turning).clip(-rate, rate)
+    lags = np.unique(np.geomspace(1, _TEMPO_SECONDS * fps / 4, 30).astype(int))
+    covariances = [
+        turning[lag:] @ turning[:-lag] / max(np.sum(known[lag:] & known[:-lag]), 1) for lag in lags
+    ]
+    falling = np.minimum.accumulate(covariances)
+    seconds = np.interp(-0.3 * falling[0], -falling, lags) / fps  # until the autocorrelation falls to 0.3
+    return float(np.sqrt(rate / seconds))
+
+
+def _motion(points: np.ndarray, body: Body, fps: float) -> tuple[np.ndarray, ...]:
+    """The centre, the heading, the forward speed and the rate of turning. The last two are NaN where unknown."""
+    centre, heading = body.place(points)
+    seen = is_seen(points[:, body.trunk])
+    facing = np.where(seen.sum(1) >= max(2, 0.6 * seen.any(0).sum()), np.exp(1j * heading), np.nan)
+    lag = max(1, round(_LAG_SECONDS * fps))
+    travel = np.full(len(points), np.nan)
+    turning = np.full(len(points), np.nan)
+    turning[lag:-lag] = np.angle(facing[2 * lag :] * facing[: -2 * lag].conj())
+    travel[lag:-lag] = (planar(centre[2 * lag :] - centre[: -2 * lag]) * facing[lag:-lag].conj()).real
+    travel[np.isnan(turning)] = np.nan
+    return centre, heading, travel * fps / (2 * lag), turning * fps / (2 * lag)
+
+
+def _gait(points: np.ndarray, body: Body, fps: float) -> tuple[np.ndarray, np.ndarray]:
+    """The winsorised mean shape (B, P, D) in each bin of speed, and the seconds (B, P) that it rests on."""
+    gait = np.full((len(_SPEEDS), *body.shape.shape), np.nan)
+    seconds = np.zeros(gait.shape[:2])
+    if body.is_fixed or body.is_side:
+        return gait, seconds
+    centre, heading, travel, turning = _motion(points, body, fps)
+    bins = np.where(np.abs(turning) < _STRAIGHT, np.digitize(np.nan_to_num(travel), _SPEEDS) - 1, -1)
+    for number in range(len(_SPEEDS)):
+        frames = np.flatnonzero(bins == number)
+        poses = egocentric(points[frames], centre[frames], heading[frames])
+        counts = is_seen(poses).sum(0)
+        enough = counts > _LEAST_SECONDS * fps
+        total = np.nansum(np.clip(poses, quantile(poses, 0.1), quantile(poses, 0.9)), 0)
+        gait[number, enough] = total[enough] / counts[enough, None]
+        seconds[number] = counts / fps
+    return gait, seconds
+
+
+def _weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
+    """Interpolated, so that it changes little when the weights do."""
+    order = np.argsort(values)
+    below = np.cumsum(weights[order]) - weights[order] / 2
+    return float(np.interp(weights.sum() / 2, below, values[order]))
