@@ -101,6 +101,11 @@ def without_outliers(points: np.ndarray, body: Body, fps: float) -> np.ndarray:
         rejected = outliers(points / np.nanmax(body.distances), fps)
     rejected[:, body.trunk] = outliers(points[:, body.trunk], fps)
     points[rejected] = np.nan
+    # Where a point is often wrong, its mistakes pass for usual. But none can be further off than the animal is long.
+    middle = quantile(points[:, body.trunk], axis=1)
+    points[
+        np.linalg.norm(points - middle[:, None], axis=-1) > np.nanmax(body.distances) + _STRAY_BODY_LENGTHS
+    ] = np.nan
     return points
 
 
