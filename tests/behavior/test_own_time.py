@@ -9,6 +9,7 @@ import pytest
 
 from conjugax import behavior, report, simulate
 from conjugax.behavior.groups.measures import pool
+from conjugax.behavior.groups.rigs import FILE_UNITS, Scales
 from conjugax.behavior.quality.labels import read_labels
 from conjugax.errors import DataError
 from conjugax.io import Recording, Timeline, read_poses
@@ -138,7 +139,8 @@ def test_compare_measures_time_and_not_rows():
     for name, later in {"a1": 30, "a2": 30, "b1": 10, "b2": 10}.items():
         times = np.r_[np.arange(900) / 30, 30 + np.arange(30 * later) / later]
         labels[name] = pd.DataFrame({"time": times, "state": (times >= 30).astype(int)})
-    study = pool(as_syllables(labels), [[name] for name in labels], None)
+    scales = Scales(FILE_UNITS, dict.fromkeys(labels, 1), {})
+    study = pool(as_syllables(labels), [[name] for name in labels], None, scales)
     np.testing.assert_allclose(study.time, 30, atol=0.1)
     np.testing.assert_allclose([row[0].durations() for row in study.rows], 30, atol=0.1)
 

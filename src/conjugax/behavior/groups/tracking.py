@@ -10,7 +10,7 @@ import pandas as pd
 from conjugax.behavior.groups import effects
 from conjugax.behavior.groups.measures import PooledLabels
 from conjugax.behavior.groups.permutation import Tester, adjust
-from conjugax.behavior.groups.rigs import CENTIMETRES, FILE_UNITS, Rig, Scales
+from conjugax.behavior.groups.rigs import CENTIMETRES, FILE_UNITS, Rig
 from conjugax.behavior.groups.roster import Roster
 from conjugax.behavior.quality.tracking import NOTABLE_OFFSET, SWAPS
 from conjugax.runtime.messages import called, note, some_of
@@ -82,7 +82,9 @@ def scales_may_differ(tracking: pd.DataFrame) -> bool:
 
 def amount(value: float, unit: str) -> str:
     """A group's mean of an aspect, for a sentence or a table."""
-    return f"{value:z.1%}" if unit.startswith("share") else f"{value:.3g}"
+    if unit.startswith("share"):
+        return f"{value:z.1%}"
+    return np.format_float_positional(value, 3, fractional=False, trim="-")
 
 
 def _of_the_camera(pooled: PooledLabels) -> Iterator[_Aspect]:
@@ -98,16 +100,12 @@ def _of_the_camera(pooled: PooledLabels) -> Iterator[_Aspect]:
             "the briefest bouts.",
             relative=True,
         )
-    yield from _of_the_scale(scales, pooled)
-
-
-def _of_the_scale(scales: Scales, pooled: PooledLabels) -> Iterator[_Aspect]:
     give_scale = f"give {called('pixels_per_cm')}, or a column pixels_per_cm in the table of groups"
     if scales.unit == FILE_UNITS:
         correction = (
             f"The cameras may differ in their zoom, so speed is not tested. To test it, {give_scale}."
         )
-        yield _Aspect(_ARENA, FILE_UNITS, lambda name: pooled.recordings[name].reach, 0.15, correction, True)
+        yield _Aspect(_ARENA, FILE_UNITS, lambda name: recordings[name].reach, 0.15, correction, True)
     elif scales.unit == CENTIMETRES:
         yield _Aspect(
             "body length",
