@@ -43,7 +43,7 @@ class ConjugaxWarning(UserWarning):
 
 
 class ReadingWarning(ConjugaxWarning):
-    """Something was assumed, or left out, in reading a file."""
+    """A harmless guess was made in reading a file. Data that are left out give a plain `ConjugaxWarning`."""
 
 
 class UnusedStatesWarning(ConjugaxWarning):

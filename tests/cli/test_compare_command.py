@@ -148,6 +148,17 @@ def redo(run):
         comparison_folder.redo_comparison(change, run, run / "compare")
 
 
+def test_a_redone_comparison_keeps_the_notes_on_its_table(bare, tmp_path):
+    (tmp_path / "groups.csv").write_text("recording,group\na0,a\na1,a\nb0,b\nb1,b\n")
+    (tmp_path / "syllables/day/c0.csv").write_text("frame,syllable\n0,0\n1,1\n")
+    succeed(bare)
+    before = json.loads((tmp_path / "compare/compare.json").read_text())["notes"]
+    assert any(each.startswith("groups.csv does not list") for each in before)
+    for _ in range(2):
+        redo(tmp_path)
+        assert sorted(json.loads((tmp_path / "compare/compare.json").read_text())["notes"]) == sorted(before)
+
+
 def test_a_comparison_is_redone_from_its_record_after_syllables_merge(bare, tmp_path):
     succeed(bare + " --control b --fps 10")
     (tmp_path / "groups.csv").unlink()

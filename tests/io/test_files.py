@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from conjugax import io
-from conjugax.errors import ConjugaxWarning, FileError
+from conjugax.errors import ConjugaxWarning, FileError, ReadingWarning
 from conjugax.io.files import find_sources
 
 
@@ -71,8 +71,9 @@ def test_a_file_that_could_be_an_animal_is_not_passed_over_in_silence(tmp_path, 
         read(tmp_path)
     put("a.csv")
     for given in (tmp_path, tmp_path / "*"):
-        with pytest.warns(ConjugaxWarning, match=f"{name}: left out, as its format"):
+        with pytest.warns(ConjugaxWarning, match=f"{name}: left out, as its format") as caught:
             assert [each.name for each in read(given)] == ["a"]
+        assert [each.category for each in caught] == [ConjugaxWarning]  # so that it heads a report
 
 
 def test_what_trackers_leave_beside_a_pose_file_needs_no_note(tmp_path, put):
@@ -148,7 +149,7 @@ def test_names_never_collide(put):
 
 def test_two_exports_of_one_recording_count_once(tmp_path, put):
     put("a.csv", seed=0), put("a.h5", seed=0)
-    with pytest.warns(ConjugaxWarning, match="a.csv: left out, as the .h5 file"):
+    with pytest.warns(ReadingWarning, match="a.csv: left out, as the .h5 file"):
         assert names(tmp_path) == ["a"]
 
 
@@ -177,8 +178,9 @@ def test_a_copy_under_another_name_is_reported(tmp_path, put):
 def test_other_tables_are_passed_over_in_a_folder_but_not_by_name(tmp_path, put):
     put("a.csv"), put("labels.csv", "frame,freezing\n0,1\n1,0\n"), put("times.csv", "0.1\n0.2\n")
     groups = put("groups.csv", "recording,group\na,control\n")
-    with pytest.warns(ConjugaxWarning, match=r"groups.csv \(and labels.csv, times.csv\): left out"):
+    with pytest.warns(ConjugaxWarning, match=r"groups.csv \(and labels.csv, times.csv\): left out") as caught:
         assert names(tmp_path) == ["a"]
+    assert [each.category for each in caught] == [ConjugaxWarning]
     with pytest.raises(FileError, match="do not name points"):
         names([tmp_path, groups])
     with pytest.raises(FileError, match="None of the files"):

@@ -29,7 +29,9 @@ def labels_in(path, *choice):
 
 def groups_in(path, **headings):
     source = group_source(path)
-    return read_groups(path, source, Headings(**headings)).to_numpy().tolist(), " ".join(source.notes)
+    return read_groups(path, source, Headings(**headings)).to_numpy().tolist(), " ".join(
+        source.notes + source.cautions
+    )
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,9 @@ _SAME_NAME = (
         "steps_per_beat",
         "groups",
         "pixels_per_cm",
+        "coordinator",
+        "num_processes",
+        "process_id",
     ),
 )
 # What messages call the library's arguments. See `runtime.messages.called`.

@@ -82,7 +82,7 @@ def find_sources(files: Paths, wanted: Wanted | None = None) -> list[Source]:
         except OSError as error:
             raise FileError(f"{error.filename}: cannot open it ({error.strerror}). Check the path.") from None
     reason = "left out, as its format was not recognised. If it is data, give it by name or save it as CSV."
-    report_notes(Source(path, notes=[reason]) for path in others if path.resolve() not in sources)
+    report_notes(Source(path, cautions=[reason]) for path in others if path.resolve() not in sources)
     return list(sources.values())
 
 

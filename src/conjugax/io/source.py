@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from conjugax.errors import ConjugaxError, FileError, ReadingWarning
+from conjugax.errors import ConjugaxError, ConjugaxWarning, FileError, ReadingWarning
 from conjugax.runtime.settings import MAX_VALUES
 from conjugax.runtime.swap import sha256
 
@@ -32,15 +32,31 @@ class OtherContentError(FileError):
 
 @dataclasses.dataclass(eq=False)
 class Source:
-    """A file to read. `named` is false if it was found in a folder or by a glob."""
+    """A file to read.
+
+    Attributes:
+        named: False if it was found in a folder or by a glob.
+        notes: The harmless guesses that were made in reading it.
+        cautions: What was left out of it, or may make the results wrong. These head a report.
+    """
 
     path: Path
     named: bool = True
     notes: list[str] = dataclasses.field(default_factory=list)
+    cautions: list[str] = dataclasses.field(default_factory=list)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def caution(self, text: str) -> None:
+        if text not in self.cautions:
+            self.cautions.append(text)
+
+    def forget(self) -> None:
+        """Drops all that was noted, as the file is left out or read again."""
+        self.notes.clear()
+        self.cautions.clear()
 
     def error(self, text: str) -> FileError:
         return FileError(f"{self.path}: {text}")
@@ -118,15 +134,17 @@ class Source:
 
 
 def report_notes(sources: Iterable[Source]) -> None:
-    """Warns once for each distinct note, however many files it concerns."""
-    paths: dict[str, list[Path]] = defaultdict(list)
+    """Warns once for each distinct note or caution, however many files it concerns."""
+    paths: dict[tuple[str, type[ConjugaxWarning]], list[Path]] = defaultdict(list)
     for source in sources:
         for text in source.notes:
-            paths[text].append(source.path)
-    for text, (first, *others) in paths.items():
+            paths[text, ReadingWarning].append(source.path)
+        for text in source.cautions:
+            paths[text, ConjugaxWarning].append(source.path)
+    for (text, category), (first, *others) in paths.items():
         names = (path.name if path.parent == first.parent else path for path in others)
         more = f" (and {listing(names)})" if others else ""
-        warnings.warn(f"{first}{more}: {text}", ReadingWarning, stacklevel=3)
+        warnings.warn(f"{first}{more}: {text}", category, stacklevel=3)
 
 
 def listing(names: Iterable[object], limit: int = 6) -> str:

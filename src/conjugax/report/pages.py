@@ -17,7 +17,7 @@ from conjugax.runtime.messages import Note, of_type
 def write_html(template: str, path: Path, notes: Sequence[str], **content: Any) -> None:
     """Fills a template. Users' text is escaped, and a missing value is an error.
 
-    Notes on how files were read go at the foot of the page, and the others at its head.
+    Harmless guesses about files go at the foot of the page, and all other notes at its head.
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("conjugax.report"),

@@ -25,7 +25,7 @@ from jaxtyping import Array, PyTree
 
 from conjugax import errors
 from conjugax.errors import ConjugaxError, ConjugaxWarning, JobError, ModelError
-from conjugax.runtime.messages import note
+from conjugax.runtime.messages import called, note
 from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.storage import SpillStore
 
@@ -78,12 +78,17 @@ def _slurm_job() -> dict[str, Any] | None:
 
 def _named_job(coordinator: str | None, num_processes: int | None, process_id: int | None) -> dict[str, Any]:
     if coordinator is None or num_processes is None or process_id is None:
-        raise ModelError("Give --coordinator, --num-processes and --process-id together, or none of them.")
+        raise ModelError(
+            f"Give {called('coordinator')}, {called('num_processes')} and {called('process_id')} together, "
+            "or none of them."
+        )
     host, _, port = coordinator.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-        raise ModelError(f"--coordinator takes HOST:PORT, such as node1:7000, and not {coordinator!r}.")
+        raise ModelError(
+            f"{called('coordinator')} takes HOST:PORT, such as node1:7000, and not {coordinator!r}."
+        )
     if not 0 <= process_id < num_processes:
-        raise ModelError(f"--process-id must be from 0 to {num_processes - 1}, not {process_id}.")
+        raise ModelError(f"{called('process_id')} must be from 0 to {num_processes - 1}, not {process_id}.")
     return {
         "coordinator_address": coordinator,
         "num_processes": num_processes,
@@ -191,13 +196,6 @@ def map_all(
 ) -> list[Result]:
     """`function` of every item, in every process. Each is computed by one, and sent to the rest by `gather`."""
     return list(itertools.chain(*gather(map_own(function, items, progress, stage))))
-
-
-def on_first(action: Callable[[], object]) -> None:
-    """Runs `action` in the first process alone. The others wait for it, and give its notes and errors."""
-    with together():
-        if is_first():
-            action()
 
 
 @contextlib.contextmanager

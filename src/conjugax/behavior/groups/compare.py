@@ -58,6 +58,12 @@ class Comparison:
         length_unit: "cm", "body lengths" or, if neither is known, the files' own "units".
         groups: The `recording`, `group` and `animal` of each recording that was compared.
         notes: The warnings that were given on the way.
+        table_notes: Those of `notes` that concern the table of groups.
+        roster: The animals, their groups and the design that was found.
+        rates: The recordings' distinct frame rates.
+        settings: The arguments of `compare`, as they are saved.
+        labels_path: Where the labels were read, if from files.
+        table_name: The path of the table of groups, or "groups" if it was no file.
     """
 
     overall: pd.DataFrame
@@ -76,6 +82,7 @@ class Comparison:
     excluded: Sequence[str]
     length_unit: str
     notes: Sequence[str]
+    table_notes: Sequence[str]
     roster: Roster
     rates: tuple[float, ...]
     settings: Mapping[str, Any]
@@ -148,14 +155,17 @@ def compare(
     check_count("permutations", permutations, least=99, most=10_000_000)
     check_seed(seed)
     notes: list[str] = []
+    table_notes: list[str] = []
     with keeping(notes):
         progress("Reading", 0, 1)
         source = group_source(groups)
         table = read_groups(groups, source, Headings(recording_column, _listed(group_column), animal_column))
-        report_notes([source])
+        with keeping(table_notes):
+            report_notes([source])
         recordings = _read(syllables, label_column, recording_column, source.path, table["recording"])
         labelled = {name: bool(each.labels.notna().any()) for name, each in recordings.items()}
-        roster = enrol(table, str(source.path), labelled, _listed(order), control)
+        with keeping(table_notes):
+            roster = enrol(table, str(source.path), labelled, _listed(order), control)
         rigs = _rigs(syllables)
         scales = scales_of(roster.table, pixels_per_cm, recordings, rigs)
         pooled = pool(recordings, roster.rows["recordings"].tolist(), fps, scales)
@@ -199,6 +209,7 @@ def compare(
         excluded=pooled.excluded,
         length_unit=scales.unit,
         notes=notes,
+        table_notes=table_notes,
         roster=roster,
         rates=pooled.rates,
         settings=settings,

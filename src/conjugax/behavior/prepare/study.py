@@ -270,7 +270,8 @@ class _FileReader:
                 _note_untracked(crops + videos, recordings)
                 return recordings
         for each in rest + [video for video in videos if crops and not video.named]:
-            each.notes[:] = [f"left out, as this run takes {'crops' if crops else 'videos'}."]
+            each.forget()
+            each.caution(f"left out, as this run takes {'crops' if crops else 'videos'}.")
         report_notes(sources)
         chosen = [each for each in sources if each in crops or (each in videos and (each.named or not crops))]
         found = self.resources.map(self._crops, chosen, "Reading")
@@ -312,7 +313,7 @@ def _note_untracked(footage: Sequence[Source], recordings: Sequence[Recording]) 
     stems = tuple(f"{each.source.stem}_" for each in recordings if each.source)
     for each in footage:
         if each not in paired and not each.path.stem.startswith(stems):
-            each.note("left out, as this run takes pose files, and it is paired with none of them.")
+            each.caution("left out, as this run takes pose files, and it is paired with none of them.")
     report_notes(footage)
 
 

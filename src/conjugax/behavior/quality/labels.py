@@ -82,7 +82,7 @@ def read_labels(
         note(f"These labels match no recording by name, and are not scored: {some_of(spare)}.")
     paired = {name: annotations[number] for name, number in pairing.chosen.items()}
     for name in pairing.guessed:
-        paired[name].source.note(f"it is taken to label {name}, although their names differ.")
+        paired[name].source.caution(f"it is taken to label {name}, although their names differ.")
     frames = {
         name: [rater.per_frame(name, timelines[name]) for rater in each.raters]
         for name, each in paired.items()
@@ -160,8 +160,7 @@ def _numbered(frames: Mapping[str, list[np.ndarray]], files: Mapping[str, Path])
         split = np.concatenate([numbered[name][votes[name].max(0) >= 0] < 0 for name in shared])
         note(
             f"Several raters scored {some_of(shared)}. Each frame has the label that most of them gave it, and "
-            f"the {split.sum():,} of {len(split):,} frames with no majority are not scored.",
-            ReadingWarning,
+            f"the {split.sum():,} of {len(split):,} frames with no majority are not scored."
         )
     return Labels(tuple(names), numbered, files)
 

@@ -114,7 +114,7 @@ class FrameLabels(AbstractLabels):
         if timeline.dropped is not None and self._skips_dropped_frames(timeline):
             return self.per_frame(recording, Timeline(len(timeline.recorded), timeline.fps))[timeline.latest]
         if not self.timed and rows > length and pd.isna(self.labels[length:]).all():
-            self.source.note(
+            self.source.caution(
                 f"it has {rows:,} rows for the {length:,} frames of {recording}. Those at the end have no label, and "
                 "are left out. Blank lines higher up count as frames."
             )
@@ -134,7 +134,7 @@ class FrameLabels(AbstractLabels):
         if rows > 1 and (self.unit == "seconds" or (self.start % 1).any()):
             step = np.diff(self.start).mean()
             if abs(step * length / timeline.duration - 1) > 0.05:
-                self.source.note(
+                self.source.caution(
                     f"its times give {1 / step:.4g} rows a second, but the recording is taken to have "
                     f"{timeline.fps:g} frames a second. Rows are paired with frames one to one. Check {called('fps')}."
                 )
@@ -166,7 +166,7 @@ class FrameLabels(AbstractLabels):
             after[-1] = max(length, first[-1])
         self._check_end(after[-1], max(_SLACK_FRAMES, step), recording, timeline)
         if abs(after[-1] - length) >= max(step - 0.5, 0.5):
-            self.source.note(
+            self.source.caution(
                 f"its labels end after {after[-1]:,.0f} frames, and the recording {recording} after "
                 f"{length:,}. Only the frames that both have are scored."
             )
@@ -210,7 +210,7 @@ class BoutLabels(AbstractLabels):
 
         markers = np.array([bool(label and _MARKER.fullmatch(fold(label))) for label in self.labels])
         if markers.any():
-            self.source.note("its rows that mark a start or an end are not scored as behaviours.")
+            self.source.caution("its rows that mark a start or an end are not scored as behaviours.")
         rows = self._rows_of(recording) & ~markers
         frames = self._paint(first[rows], after[rows], self.labels[rows], length)
         if self.exhaustive:
@@ -240,7 +240,7 @@ class BoutLabels(AbstractLabels):
         """Whether the recording is so much shorter than its labels that no wrong rate or unit can be why."""
         if not (self.named and (self.stop % 1).any() and end > _WRONG_RATE * timeline.length):
             return False
-        self.source.note(
+        self.source.caution(
             f"{recording} is taken to be the first {timeline.duration:.1f} s of a longer video, whose later labels "
             "are left out."
         )
@@ -266,7 +266,7 @@ class BoutLabels(AbstractLabels):
         begin = first.min() if starts_late or markers[first.argmin()] else 0
         end = after.max() if stops_early or markers[after.argmax()] else length
         if starts_late or stops_early:
-            self.source.note(
+            self.source.caution(
                 f"{recording} is taken to be scored only from {begin / fps:.1f} to {end / fps:.1f} s, as no bout "
                 "comes near the rest. If that was watched too, list it as a bout of `other`."
             )
@@ -279,7 +279,7 @@ class BoutLabels(AbstractLabels):
         if own:
             return (self.subjects == max(own, key=len)) | pd.isna(self.subjects)
         if len(subjects) > 1:
-            self.source.note("no track is named after one of its subjects, so their bouts are pooled.")
+            self.source.caution("no track is named after one of its subjects, so their bouts are pooled.")
         return np.ones(len(self.labels), bool)
 
 
@@ -292,5 +292,5 @@ def sole_behaviour(source: Source, marks: np.ndarray, names: list[str | None]) -
     """The name of the one column that each row of `marks` (T, B) sets, or None."""
     count = marks.sum(1)
     if (count > 1).any():
-        source.note("frames that have two behaviours at once are not scored.")
+        source.caution("frames that have two behaviours at once are not scored.")
     return np.where(count == 1, np.array(names, object)[marks.argmax(1)], np.array(None))

@@ -65,7 +65,7 @@ def _split(table: Table, own_titles: tuple[str, ...], is_recording: IsRecording)
         return [parts[0]._replace(titles=(*parts[0].titles, *own_titles)), *parts[1:]]
     wanted = [part for part in parts if any(map(is_recording, part.titles))]
     if wanted and (others := [part.titles[0] for part in parts if not any(map(is_recording, part.titles))]):
-        table.source.note(f"its rows for other recordings are left out ({listing(others, 3)}).")
+        table.source.caution(f"its rows for other recordings are left out ({listing(others, 3)}).")
     return wanted or parts
 
 

@@ -65,7 +65,7 @@ def label_column(table: Table, column: int) -> pd.Categorical:
             f"the column {table.label(column)!r} holds measurements, not labels. Name the right one `label`."
         )
     if is_numeric and len(words):
-        table.source.note(
+        table.source.caution(
             f"{words[0]!r} counts as a label, among numbers. If it means no label, leave those cells empty."
         )
     # In a column that also holds words, pandas leaves 3.0 and 03 as they were written.
@@ -125,7 +125,7 @@ def point_events(table: Table, status: int) -> np.ndarray:
     if instants.all():
         raise table.source.error("it has only point events, which have no duration. Score state events.")
     if instants.any():
-        table.source.note("its point events have no duration, and are not scored.")
+        table.source.caution("its point events have no duration, and are not scored.")
     return instants
 
 

@@ -65,7 +65,7 @@ def read_groups(groups: Groups, source: Source, headings: Headings) -> pd.DataFr
     table = pd.DataFrame({"recording": _filled(source, sheet, recording)})
     table["group"] = list(map(" ".join, zip(*(_filled(source, sheet, at) for at in parts), strict=True)))
     if unsure := [name for name in table["group"] if name in _NO_GROUP or re.fullmatch("#.*[!?]", name)]:
-        source.note(
+        source.caution(
             f"{unsure[0]!r} is read as the name of a group. To leave recordings out, delete their rows."
         )
     animal = _animal_column(source, sheet, headings.animal, parts)
@@ -204,7 +204,7 @@ def _animal_column(source: Source, sheet: pd.DataFrame, name: str | None, taken:
         return _named(source, sheet, name, "animal_column")
     for at in _among(sheet, _PERHAPS_ANIMAL):
         if at not in taken and sheet.iloc[:, at].duplicated().any():
-            source.note(
+            source.caution(
                 f"each recording counts as a separate animal, but the column {sheet.columns[at]!r} repeats. "
                 f"If it names the animals, pass {called('animal_column')} {sheet.columns[at]!r}."
             )

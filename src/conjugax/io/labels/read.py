@@ -148,7 +148,8 @@ def _read_files(sources: list[Source], interpret: Interpret[Found]) -> dict[Sour
             f"None of the files found holds labels. {next(iter((doubtful or refusals).values()))}"
         )
     for source, why in doubtful.items():
-        source.notes[:] = [f"passed over, as {source.cause(why)}"]
+        source.forget()
+        source.caution(f"passed over, as {source.cause(why)}")
     report_notes(doubtful)
     return files
 

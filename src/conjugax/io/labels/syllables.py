@@ -172,7 +172,7 @@ def _signals(table: Table) -> dict[str, np.ndarray]:
     if len(axes) > 1:
         signals["centroid"] = table.numbers(axes)
     if "heading" in signals and (np.abs(np.diff(signals["heading"])) > 4 * np.pi).any():
-        table.source.note("its heading is not in radians, so turning is left out.")
+        table.source.caution("its heading is not in radians, so turning is left out.")
         del signals["heading"]
     return signals
 

@@ -135,7 +135,7 @@ def _caltech_table(source: Source, text: str) -> Table:
     if not rows:
         raise source.error("it has no bouts under `S1: start end type`. Save it again from the annotator.")
     if len(streams) > 2:
-        source.note(f"its stream {streams[0]} is scored, and not {listing(streams[2::2])}.")
+        source.caution(f"its stream {streams[0]} is scored, and not {listing(streams[2::2])}.")
 
     cells = pd.DataFrame(rows.values())
     labels = cells[2].tolist()
@@ -146,7 +146,7 @@ def _caltech_table(source: Source, text: str) -> Table:
     for row in (0, -1):
         if labels[row] == default != "other":
             marked[row] = None
-            source.note(
+            source.caution(
                 f"the annotator gives {default!r} to every frame that nobody marked, so it is not scored at "
                 "the start and the end of the recording."
             )

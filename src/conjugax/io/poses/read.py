@@ -61,6 +61,7 @@ class PoseFile(NamedTuple):
     tracks: list[Recording]
     refusal: str | None
     notes: list[str]
+    cautions: list[str]
     checksum: int = 0
     sha256: str | None = None
 
@@ -74,11 +75,12 @@ def read_file(source: Source, keypoints: str | Iterable[str] | None) -> PoseFile
     except OtherContentError as refusal:
         if source.named:
             raise FileError(str(refusal)) from None
-        note = "left out, as no poses were recognised. Give a file by name to see why."
-        return PoseFile([], str(refusal), [note])
+        caution = "left out, as no poses were recognised. Give a file by name to see why."
+        return PoseFile([], str(refusal), [], [caution])
     if names and set(names) != set(own := tracks[0].keypoints):
         source.note(f"it names its own points ({listing(own)}), so {called('keypoints')} is not used.")
-    return PoseFile(tracks, None, list(source.notes), zlib.crc32(tracks[0].positions.data), digest)
+    checksum = zlib.crc32(tracks[0].positions.data)
+    return PoseFile(tracks, None, list(source.notes), list(source.cautions), checksum, digest)
 
 
 def poses_in(sources: list[Source], contents: list[PoseFile]) -> list[Recording]:
@@ -86,6 +88,7 @@ def poses_in(sources: list[Source], contents: list[PoseFile]) -> list[Recording]
     read = dict(zip(sources, contents, strict=True))
     for source, content in read.items():
         source.notes[:] = content.notes
+        source.cautions[:] = content.cautions
     files = {source: content.tracks for source, content in read.items() if content.tracks}
     if not files:
         raise NoPosesError(f"None of the files found holds poses. {contents[0].refusal}")
@@ -161,13 +164,14 @@ def _without_duplicates(
         video = _TRACKER.sub("", _EXPORT.sub("", source.path.stem))
         kept = videos.setdefault((source.path.absolute().parent, video), [])
         if reason := next(filter(None, (_why_redundant(source, other, files) for other in kept)), None):
-            source.notes[:] = [f"left out, as {reason}."]
+            source.forget()
+            source.note(f"left out, as {reason}.")  # No recording is lost.
             dropped.add(source)
             continue
         # Two exports from one SLEAP project are different videos.
         for other in kept:
             if not (_EXPORT.search(source.path.stem) and _EXPORT.search(other.path.stem)):
-                source.note(
+                source.caution(
                     f"its name suggests the same video as {other.path.name}, but the points differ, so both "
                     "are read. Give only one if it is the same recording."
                 )
@@ -178,7 +182,7 @@ def _without_duplicates(
     for source in remaining:
         original = seen.setdefault(checksums[source], source)
         if original is not source:
-            source.note(
+            source.caution(
                 f"it has the same points as {original.path}. Both are read; remove one if it is a copy."
             )
     return remaining

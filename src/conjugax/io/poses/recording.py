@@ -113,7 +113,7 @@ def split_tracks(
         by_label = pd.Series(found).groupby(labels[found]).indices
         groups = {name: found[by_label.get(name, [])] for name in names}
         if untracked:
-            source.note(f"left out {untracked} detections that belong to no track.")
+            source.caution(f"left out {untracked} detections that belong to no track.")
     names = list(groups)
     kept = _real_tracks(source, names, [np.unique(frames[own]) for own in groups.values()])
     source.check_size(len(kept) * length * rows.positions[0].size)
@@ -245,7 +245,7 @@ def _real_tracks(source: Source, labels: list[str], frames: list[np.ndarray]) ->
         raise source.error("no point is tracked in any frame. Track the video again, or remove the file.")
     stray = (counts < _RARE * counts.max()) & (np.array(list(map(_lasting, frames))) < 100)
     if stray.any():
-        source.note(
+        source.caution(
             f"left out the tracks found in {counts[stray].max()} frames or fewer "
             f"({listing(np.array(labels)[stray])}). If they are pieces of an animal's track, join them first."
         )

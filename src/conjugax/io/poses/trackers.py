@@ -113,7 +113,7 @@ def jabs_tracks(source: Source, group: h5py.Group) -> list[Recording]:
         if "id_mask" in group:
             known &= read_dataset(group["id_mask"]) == 0
         if unknown := ((confidence > 0).any(axis=-1) & ~known).sum():
-            source.note(f"left out {unknown} detections that have no identity.")
+            source.caution(f"left out {unknown} detections that have no identity.")
         identities = identities[known]
     else:
         known = np.arange(positions.shape[1]) < group["instance_count"][()][:, None]
@@ -138,7 +138,7 @@ def _join_tracklets(source: Source, tracklets: np.ndarray, frames: np.ndarray) -
         held_until[identity] = last_frames[tracklet]
         identities[tracklet] = identity
     if len(first) > len(held_until) > 1:
-        source.note(
+        source.caution(
             "it holds tracklets and no identities. They are joined as JABS joins them, so a recording may pass "
             "from one mouse to another. Pose files of version 4 and later tell the mice apart."
         )

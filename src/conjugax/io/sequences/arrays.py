@@ -108,7 +108,7 @@ def _data(
             if len(pieces) > 1:
                 label = f"{label}_{number}" if label else str(number)
             if 0 in piece.shape:
-                source.note(f"left out the empty sequence {label}.")
+                source.caution(f"left out the empty sequence {label}.")
             else:
                 parts[label] = piece
     if not parts:

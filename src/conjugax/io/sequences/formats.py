@@ -94,7 +94,8 @@ def midi_sequences(source: Source, choice: Choice) -> list[Chosen]:
     except OtherContentError:
         if source.named:
             raise
-        source.notes[:] = ["left out, as it has no notes on a piano's 88 keys."]
+        source.forget()
+        source.caution("left out, as it has no notes on a piano's 88 keys.")
         return []
     keys = match_columns(source, KEYS, choice.columns or KEYS)
     if roll[:, keys].sum() < roll.sum():
@@ -118,7 +119,7 @@ def video_sequence(source: Source, shape: tuple[int, ...] | None, store: SpillSt
         values = _kept(source, _frames(video, size), store)
     index = video.index
     if index.count < index.listed:
-        source.note(f"it lists {index.listed} frames, but holds {index.count}. It may be cut short.")
+        source.caution(f"it lists {index.listed} frames, but holds {index.count}. It may be cut short.")
     if dropped := len(values) - index.count:
         source.note(f"its timestamps show {dropped} dropped frames, which are read as missing ones.")
     if shape is None and shrink > 1:

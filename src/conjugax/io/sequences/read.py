@@ -86,7 +86,7 @@ def find_sequence_files(files: Paths) -> list[Source]:
     asked_for = {each.path.resolve() for item in videos for each in find_sources(item, quietly)}
     beside = [each for each in sources if _is_video(each.path) and each.path.resolve() not in asked_for]
     for each in beside:
-        each.note("left out, as it is a video among other data. To read videos, name them or use a glob.")
+        each.caution("left out, as it is a video among other data. To read videos, name them or use a glob.")
     report_notes(beside)
     return [each for each in sources if each not in beside]
 
@@ -179,7 +179,7 @@ def _agree(files: dict[Source, list[Chosen]], choice: Choice, store: SpillStore)
     for source, (own, *_) in files.items():
         if first.columns and own.columns and own.columns != first.columns:
             with source.reading():
-                source.notes.clear()
+                source.forget()
                 files[source] = _read_file(source, dataclasses.replace(choice, columns=first.columns), store)
             if len(own.columns) > len(first.columns):
                 source.note(f"only the columns that {origin.path} has are read ({listing(first.columns)}).")

@@ -66,7 +66,7 @@ def map_sheets(
     if not contents:
         raise next(iter(refusals.values()))
     for title, reason in refusals.items():
-        source.note(f"its sheet {title!r} is passed over, as {source.cause(reason)}")
+        source.caution(f"its sheet {title!r} is passed over, as {source.cause(reason)}")
     return contents
 
 

@@ -61,7 +61,7 @@ class Encoded:
             self.focal_length = _AZURE_KINECT_FOCAL_LENGTHS.get(first.width) if is_azure else None
             tracks = _tracks(container)
             if len(tracks) > 1 and not as_tracked and not any(_title(each) == "DEPTH" for each in tracks):
-                source.note(
+                source.caution(
                     f"it has {len(tracks)} video tracks, and only number {tracks.index(stream) + 1} is read."
                 )
 

@@ -60,12 +60,14 @@ def redo_comparison(change: Change, run: Path, folder: Path) -> None:
     Args:
         run: Where the new syllables of `change.folder` wait.
     """
-    groups, settings, table, cautions = _read_record(folder / COMPARISON_RECORD)
+    groups, settings, table, table_notes = _read_record(folder / COMPARISON_RECORD)
     settings["recording_column"] = None  # The record has our own headings.
     again = compare(run, groups, **settings)
     # The user's table is not read again, so what was noted of it still stands.
-    notes = [*cautions, *(each for each in again.notes if not each.startswith(again.table_name))]
-    again = dataclasses.replace(again, notes=notes, table_name=table, labels_path=change.folder / SYLLABLES)
+    notes = [*table_notes, *(each for each in again.notes if each not in again.table_notes)]
+    again = dataclasses.replace(
+        again, notes=notes, table_notes=table_notes, table_name=table, labels_path=change.folder / SYLLABLES
+    )
     write_into(change.add(_output(folder)), again, folder)
 
 
@@ -125,6 +127,7 @@ def write_into(folder: Path, comparison: Comparison, destination: Path) -> None:
         "design": comparison.roster.kind,
         "notes": notes,
         "note_types": [each.type_name for each in notes],
+        "table_notes": [number for number, each in enumerate(remarks) if each in comparison.table_notes],
         "versions": {name: metadata.version(name) for name in ("conjugax", "numpy", "scipy")},
     }
     (folder / COMPARISON_RECORD).write_text(json.dumps(record, indent=2, allow_nan=False) + "\n")
@@ -152,7 +155,11 @@ def _read_record(path: Path) -> tuple[pd.DataFrame, dict[str, Any], str, list[No
                 f"{path} was written by a later conjugax. Upgrade, or run `conjugax compare` again."
             )
         table = record.get("table", "groups")
-        notes = [each for each in notes_of(record) if each.startswith(table)]
+        notes = notes_of(record)
+        if "table_notes" in record:
+            notes = [each for number, each in enumerate(notes) if number in record["table_notes"]]
+        else:  # Format 1 did not list them, and its wording can no longer change.
+            notes = [each for each in notes if each.startswith(table)]
         return pd.DataFrame(record["groups"]), dict(record["settings"]), table, notes
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise FileError(

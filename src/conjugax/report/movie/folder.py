@@ -137,9 +137,7 @@ def _cut(
             path = inside(folder / _OVERLAYS, each.recordings[0], ".mp4")
             try:
                 _watch(each, grids, overlay, check, path, as_part(progress, done, len(footage)))
-            except FileError as error:
-                if not str(error).startswith(str(each.video.path)):  # It is the output that failed.
-                    raise
+            except _DamagedVideoError as error:
                 note(f"{error} Until then, only skeletons show {some_of(each.recordings)}.")
                 grids.discard(each)
             else:
@@ -154,9 +152,7 @@ def _watch(
 ) -> None:
     """Decodes the frames that anything wants, once and in order."""
     numbers = sorted({*grids.wanted(footage), *overlay.wanted, *check.wanted.tolist()})
-    pictures, uses = np.unique(footage.pictures[numbers], return_counts=True)
-    decoded = footage.video.frames(pictures.tolist(), color=True)
-    frames = (frame for frame, count in zip(decoded, uses, strict=True) for _ in range(count))
+    frames = _decoded(footage, numbers)
     with video_writer(path, overlay.fps) if overlay.wanted else contextlib.nullcontext() as write:
         for done, (number, frame) in enumerate(zip(numbers, frames, strict=True), 1):
             picture = Image.fromarray(np.ascontiguousarray(frame))
@@ -167,6 +163,20 @@ def _watch(
                 for _ in range(overlay.repeats[number]):
                     write(drawn)
             progress("Reading videos", 1000 * done // len(numbers), 1000)
+
+
+class _DamagedVideoError(FileError):
+    """A video could not be read. The other movies are still made, which they are not after a failed write."""
+
+
+def _decoded(footage: Footage, numbers: list[int]) -> Iterator[np.ndarray]:
+    """The picture for each of a recording's frame numbers. One that several share is decoded once."""
+    pictures, uses = np.unique(footage.pictures[numbers], return_counts=True)
+    try:
+        for frame, count in zip(footage.video.frames(pictures.tolist(), color=True), uses, strict=True):
+            yield from [frame] * count
+    except FileError as error:
+        raise _DamagedVideoError(str(error)) from error
 
 
 def _write_index(
