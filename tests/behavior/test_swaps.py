@@ -72,6 +72,19 @@ def test_overlapping_swaps_are_undone_whatever_the_order_of_keypoints_and_the_ca
     np.testing.assert_array_equal(np.flatnonzero(swaps.left_right), np.r_[115:150])
 
 
+@pytest.mark.parametrize("gaps", [False, True])
+def test_an_odd_posture_is_no_swap_however_long_it_is_held(gaps):
+    points, body = prepared(mouse(), 30)
+    points = np.concatenate([points, np.repeat(body.shape[None], 400, 0)])
+    # The ears pass slowly through each other, and back.
+    crossed = np.interp(np.arange(400), [20, 60, 340, 380], [0, 1, 1, 0])[:, None]
+    points[-400:, 1:3, 1] *= 1 - 2 * crossed
+    points[-400:, 1, 0] += 0.15
+    if gaps:
+        points[np.r_[-380:-340, -60:-20]] = np.nan
+    assert not undo_swaps(points, body, 30).left_right.any()
+
+
 @pytest.mark.parametrize("frames", [0, 1, 2, 50])
 def test_a_recording_with_little_or_nothing_in_it_is_left_alone(frames):
     points, body = prepared(mouse(), 30)

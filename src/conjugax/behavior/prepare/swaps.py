@@ -16,7 +16,7 @@ from scipy import ndimage, special
 from conjugax.behavior.decoding import most_probable
 from conjugax.behavior.prepare.body import Body
 from conjugax.behavior.prepare.handedness import side_pairs
-from conjugax.behavior.series import is_seen, quantile, thinned
+from conjugax.behavior.series import is_seen, quantile, runs, thinned
 
 _SAMPLE, _BLOCK = 4000, 4096  # frames
 # In body lengths: the least that a tracker jitters, and a step that is surely the body's own travel.
@@ -28,6 +28,8 @@ _DEGREES_OF_FREEDOM = 4  # of the Student's t distribution of a step
 _WILD = 0.01  # The share of steps that go anywhere within a body length or so.
 # Costs in nats: to begin or to end a swap, for each second of it, and to exchange two animals for good.
 _SWITCH, _LASTING, _FOR_GOOD = 4, 8, 20
+_SMOOTH = 3  # nats against a jump, beyond which no swap begins or ends
+_BRIEF = 0.5  # seconds for which a swap may last on the evidence of its shape alone
 _POSES_A_SECOND = 10  # Frames that follow each other more closely are no new evidence of the shape.
 _MOST_EVIDENCE = 12  # nats, from one pose
 
@@ -74,15 +76,19 @@ def undo_swaps(points: np.ndarray, body: Body, fps: float) -> Swaps:
         if not confusions or len(frames) < 2:
             break
         shown = points[frames].astype(np.float32)
-        switch = _jump_evidence(shown, frames, confusions) - _SWITCH
+        jumps = _jump_evidence(shown, frames, confusions)
+        # However odd a posture is, and however long it is held, it is no swap if the points moved smoothly into it.
+        switch = np.where(jumps > -_SMOOTH, jumps - _SWITCH, -np.inf)
         lasts = _POSES_A_SECOND * _pose_evidence(shown, body, confusions) - _LASTING
-        path = _decode(switch, lasts / fps)
+        path = _without_postures(_decode(switch, lasts / fps), switch, fps)
         for number, confusion in enumerate(confusions):
             wrong = frames[path == number]
             points[wrong] = confusion.undo(points[wrong])
             order[wrong] = order[wrong][:, confusion.order]
             (swaps.head_tail if confusion.lengthwise else swaps.left_right)[wrong] = True
-        confusions = [confusions[number] for number in np.unique(path[path >= 0])]
+        if (path < 0).all():
+            break
+        confusions = list(itertools.compress(confusions, (switch > 0).any(0)))
     return swaps
 
 
@@ -262,6 +268,14 @@ def _decode(switch: np.ndarray, lasts: np.ndarray) -> np.ndarray:
     evidence = np.hstack([np.zeros_like(switch[:, :1]), switch + lasts, lasts, switch], dtype=np.float32)
     states = most_probable(transition[0], transition, evidence)
     return np.r_[-1, np.arange(count), np.arange(count), np.full(count, -1)][states]
+
+
+def _without_postures(path: np.ndarray, switch: np.ndarray, fps: float) -> np.ndarray:
+    """Clears the long swaps that show no jump at either end. Between two gaps, an odd posture would pass for one."""
+    starts, lengths = runs(path)
+    stops = np.minimum(starts + lengths, len(path) - 1)
+    jumped = np.maximum(switch[starts, path[starts]], switch[stops, path[starts]]) > 0
+    return np.where(np.repeat(jumped | (lengths <= _BRIEF * fps), lengths), path, -1)
 
 
 def _squares(vectors: np.ndarray) -> np.ndarray:
