@@ -23,6 +23,9 @@ log = logging.getLogger("mkdocs.hooks.reference")
 OPTIONAL = ["conjugax.sklearn"]  # public, but not in `conjugax.__all__`, since importing them needs an extra
 # Users pass these to `fit`. Their methods are the engine's, and are described once, in `AbstractEnergyModel`.
 DESCRIPTIONS = AbstractModel, Method, AbstractComponent, AbstractNetwork
+SELF_EVIDENT = {"self", "seed", "key"}
+# Its classes share a few arguments, such as `beliefs` and `batch`, which docs/reference/own-models.md explains once.
+ENGINE = "conjugax.experimental"
 
 
 def on_config(config):
@@ -58,10 +61,25 @@ def page(name, module):
             continue
         if not value.__doc__ or value.__doc__.startswith(f"{key}("):  # which a dataclass writes for itself
             log.warning("%s.%s is public, but has no docstring.", name, key)
+        if name != ENGINE:
+            check_arguments(f"{name}.{key}", value)
         parts += entry("##", key, value)
         for member, definition in members(value):
             parts += entry("###", f"{key}.{member}", definition)
     return re.sub(r"See docs/([\w/-]+\.md)", r"See [the manual](../\1)", "\n\n".join(parts))
+
+
+def check_arguments(name, value):
+    """Warns, which fails the build, of an argument that neither its function's docstring nor its class's names."""
+    classes = value.__mro__ if inspect.isclass(value) else ()
+    shared = " ".join(each.__doc__ or "" for each in classes if each.__module__.startswith("conjugax"))
+    functions = {name: value} | {f"{name}.{member}": definition for member, definition in members(value)}
+    for title, function in functions.items():
+        if callable(function) and Exception not in classes:
+            words = set(re.findall(r"\w+", f"{shared} {inspect.getdoc(function)}")) | SELF_EVIDENT
+            for argument in inspect.signature(function).parameters:
+                if argument not in words and not argument.startswith("_"):
+                    log.warning("%s does not document its argument %s.", title, argument)
 
 
 def members(cls):

@@ -1,5 +1,5 @@
-// XLA handlers for energy/products.py. Frames are shared out by their number alone, so that no result depends on
-// the number of threads.
+// XLA handlers for energy/factors/regression.py. Frames are shared out by their number alone, so that no result
+// depends on the number of threads.
 
 #include "common/binding.h"
 

@@ -28,6 +28,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     The settings of the model and of the method are nested parameters, such as `model__num_states`,
     `model__transition__stickiness` and `method__iterations`. `X` is what `fit` takes: scikit-learn splits a list by
     sequence, and an array by row. `y` is ignored, so that a scorer may use it, except by a `CRF`, whose labels it is.
+    `inputs` are as for `conjugax.fit`.
     `get_feature_names_out` calls the columns of `transform` `estimator0`, `estimator1` and so on.
 
     Args:
@@ -96,7 +97,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return dict(_nested(own)) if deep else own
 
     def set_params(self, **params: Any) -> Self:
-        """Models and methods are immutable, so one whose settings change is replaced."""
+        """Sets `params` by name. Models and methods are immutable, so one whose settings change is replaced."""
         return super().set_params(**_changed(self.get_params(deep=False), params, ""))
 
     def __sklearn_tags__(self) -> Tags:
@@ -144,7 +145,8 @@ def _changed(settings: Mapping[str, Any], changes: Mapping[str, Any], path: str)
                 f"There are {', '.join(settings)}." if settings else f"Give {path[:-2]} as an object first."
             )
             raise ModelError(f"There is no parameter {path + name!r}. {known}")
-        value, prefix = changes.get(name, settings[name]), f"{name}__"
+        value = changes.get(name, settings[name])
+        prefix = f"{name}__"
         if inner := {
             key.removeprefix(prefix): each for key, each in changes.items() if key.startswith(prefix)
         }:

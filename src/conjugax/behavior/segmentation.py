@@ -151,7 +151,7 @@ class Segmenter:
         return dataclasses.replace(self, names=tuple(" ".join(str(name or "").split()) for name in given))
 
     def excluding(self, exclude: Collection[int] = (), include: Collection[int] = ()) -> "Segmenter":
-        """A copy in which other syllables are left out of statistics. See `Segmentation.excluding`."""
+        """A copy that leaves `exclude` out of statistics, and counts `include` again. See `Segmentation.excluding`."""
         self._require([*exclude, *include])
         merged = self.merge(np.arange(len(self.names)))
         to_exclude = np.isin(merged, merged[list(exclude)])

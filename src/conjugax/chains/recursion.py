@@ -65,7 +65,8 @@ class Recursion(NamedTuple):
             return jnp.pad(x, padding).reshape(count, size, *x.shape[1:])
 
         def span_of(piece: PyTree) -> PyTree:
-            start, rest = self.span(_take(piece, 0)), _take(piece, slice(1, None))
+            start = self.span(_take(piece, 0))
+            rest = _take(piece, slice(1, None))
             return jax.lax.scan(lambda span, x: (self.join(span, self.span(x)), None), start, rest)[0]
 
         pieces = jax.tree.map(cut, inputs)

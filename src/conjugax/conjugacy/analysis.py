@@ -74,7 +74,8 @@ class Analysis:
 
     def __init__(self, joint: LogJoint, example_args: Sequence[Any]) -> None:
         monomials = monomials_of(joint)
-        self._joint, self._blocks = joint, blocks_of(joint.variables, monomials, {})
+        self._joint = joint
+        self._blocks = blocks_of(joint.variables, monomials, {})
         self._pieces = [energy.lift(monomial, self._blocks) for monomial in monomials]
         verify(joint, self._blocks, self._pieces, example_args)
         self.summary = summarize(self._blocks, monomials)
@@ -108,6 +109,7 @@ def analyze(log_joint: Callable[..., Any], supports: Supports, *, example_args: 
     """Finds the blocks of a log-joint, and its energy.
 
     Args:
+        log_joint: any function of arrays to one number that `jax.jit` can trace.
         supports: that of each latent argument, by name or position.
         example_args: one for every argument. Only the shapes and types of the latent ones matter.
     """
@@ -117,6 +119,9 @@ def analyze(log_joint: Callable[..., Any], supports: Supports, *, example_args: 
 def find_statistics(
     log_joint: Callable[..., Any], argnum: int | str, *, support: Support, example_args: Sequence[Any]
 ) -> tuple[str, ...]:
-    """The functions of one variable in which the log-joint is affine, whether or not some family has them."""
+    """The functions of one variable in which the log-joint is affine, whether or not some family has them.
+
+    `log_joint`, `argnum`, `support` and `example_args` are as for `complete_conditional`.
+    """
     joint = traced(log_joint, {argnum: support}, example_args)
     return _names([monomial for monomial in monomials_of(joint) if monomial.atoms], joint.variables)

@@ -88,7 +88,8 @@ class _Conditional:
         if not isinstance(self.block, GaussianBlock):
             return self.expanded_marginal(natural, known)
         # g(0) and A(η) both grow with the square of the mean, and cancel. The log-joint at the mean does not.
-        mean, log_volume = self.block.mean(natural), self.block.log_volume(natural)
+        mean = self.block.mean(natural)
+        log_volume = self.block.log_volume(natural)
         total = self._at(mean, known) + log_volume
         return total, jnp.isfinite(log_volume + mean.sum()) & (total < jnp.inf)
 
@@ -111,7 +112,8 @@ def _given_the_rest(
     support: Any,
     example_args: Sequence[Any],
 ) -> Callable[..., Any]:
-    names, several = argument_names(log_joint, example_args), isinstance(argnum, tuple | list)
+    names = argument_names(log_joint, example_args)
+    several = isinstance(argnum, tuple | list)
     if several and (not isinstance(support, tuple | list) or len(support) != len(argnum)):  # type: ignore[arg-type]
         raise ModelError("With several arguments in `argnum`, `support` must have one entry for each.")
     pairs: Any = zip(argnum, support, strict=True) if several else [(argnum, support)]  # type: ignore[arg-type]
@@ -187,7 +189,7 @@ def marginalize(
 ) -> Callable[..., Any]:
     """The log-joint of the other arguments, with one summed or integrated out. It can be analysed in turn.
 
-    The arguments are those of `complete_conditional`.
+    `log_joint`, `argnum`, `support` and `example_args` are as for `complete_conditional`.
     """
     return _given_the_rest(
         lambda: "expanded_marginal" if SEEKS_REAL.get() else "marginal",
@@ -201,5 +203,8 @@ def marginalize(
 def maximize(
     log_joint: Callable[..., Any], argnum: Argnum, support: Any, example_args: Sequence[Any]
 ) -> Callable[..., Any]:
-    """`marginalize`, with the greatest value over the variable in place of the sum."""
+    """`marginalize`, with the greatest value over the variable in place of the sum.
+
+    `log_joint`, `argnum`, `support` and `example_args` are as for `complete_conditional`.
+    """
     return _given_the_rest(lambda: "maximum", log_joint, argnum, support, example_args)

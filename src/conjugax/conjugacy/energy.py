@@ -55,7 +55,8 @@ def terms(
     values = evaluate(needs(piece.monomial for piece in pieces), values)
 
     def value(piece: Piece) -> Array:
-        monomial, own = piece.monomial, values
+        monomial = piece.monomial
+        own = values
         if finite and any(block.is_discrete for block in piece.blocks):
             slots = {slot for block in piece.blocks for slot in block.slots}
             tables = [term for term in needs([monomial]) if term not in slots and term.dtype.kind == "f"]

@@ -1,4 +1,4 @@
-"""The refusal."""
+"""The error for a log-joint that is not conjugate."""
 
 from collections.abc import Iterable
 

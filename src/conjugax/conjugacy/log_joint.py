@@ -144,7 +144,8 @@ def terms_of(name: str, example: Any, latent: bool, support: Any) -> Any:
         raise ModelError(f"{name!r} holds {len(leaves)} arrays, but has {len(supports)} supports.")
     terms = []
     for (path, leaf), own in zip(leaves, supports * (len(leaves) // len(supports)), strict=True):
-        label, like = name + jax.tree_util.keystr(path), shape_of(name, leaf)
+        label = name + jax.tree_util.keystr(path)
+        like = shape_of(name, leaf)
         dtype = like.dtype
         if latent:
             check_support(label, own, like.shape)

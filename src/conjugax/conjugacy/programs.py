@@ -31,7 +31,8 @@ class Draw:
     """
 
     def __init__(self, values: Mapping[str, Any], key: PRNGKeyArray | None) -> None:
-        self._values, self._key = values, key
+        self._values = values
+        self._key = key
         self.sites: dict[str, _Site] = {}
 
     def __call__(
@@ -47,7 +48,8 @@ class Draw:
         if self._key is not None and name not in self._values:
             value = sample(jax.random.fold_in(self._key, len(self.sites)))
         else:
-            value, shape = jnp.asarray(self._values[name]), jax.eval_shape(sample, jax.random.key(0)).shape
+            value = jnp.asarray(self._values[name])
+            shape = jax.eval_shape(sample, jax.random.key(0)).shape
             if value.shape != shape:
                 raise DataError(
                     f"The program draws {name!r} with shape {shape}, but was given {value.shape}."
@@ -127,7 +129,8 @@ class Draw:
 
     def categorical(self, name: str, probabilities: Array, shape: Shape = ()) -> Array:
         """The probabilities must sum to one."""
-        shape, logits = _copies(shape, probabilities[..., 0]), jnp.log(probabilities)
+        shape = _copies(shape, probabilities[..., 0])
+        logits = jnp.log(probabilities)
         return self(
             name,
             lambda key: jax.random.categorical(key, logits, shape=shape),
@@ -169,7 +172,9 @@ class Program:
     """
 
     def __init__(self, program: Callable[..., Any], *args: Any) -> None:
-        self._program, self._args, found = program, args, Draw({}, jax.random.key(0))
+        self._program = program
+        self._args = args
+        found = Draw({}, jax.random.key(0))
         jax.eval_shape(lambda: program(found, *map(indexable, args)))
         self._names = list(found.sites)
         self.supports = {name: site.support for name, site in found.sites.items() if site.support is not None}

@@ -46,7 +46,9 @@ def check_support(name: str, support: Support, shape: tuple[int, ...]) -> None:
 
 def outcomes(support: Support | None) -> int:
     """How many values each element can take, or zero if it is not discrete."""
-    return support.count if isinstance(support, Categories) else 2 * (support == "binary")
+    if isinstance(support, Categories):
+        return support.count
+    return 2 if support == "binary" else 0
 
 
 def random_point(support: Support, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

@@ -44,7 +44,8 @@ def verify(
     joint: LogJoint, blocks: Sequence[AbstractBlock], pieces: Sequence[Piece], args: Sequence[Any]
 ) -> None:
     """Checks at these values of the other arguments, unless they are being traced or are very large."""
-    graph, leaves = ancestors([joint.root]), joint.leaves
+    graph = ancestors([joint.root])
+    leaves = joint.leaves
     given = {
         leaf: value for leaf, value in zip(leaves, jax.tree.leaves(args), strict=True) if not leaf.latents
     }

@@ -82,11 +82,13 @@ def _concentration_from_mean_log(mean_log: Array) -> Array:
     def concentration(total: Array) -> Array:
         target = mean_log + digamma(total)[..., None]
         # 1/log(1 + exp(−y)) < ψ⁻¹(y) < exp(y) + 1/2
-        lower, upper = 1 / jax.nn.softplus(-target), jnp.exp(target) + 0.5
+        lower = 1 / jax.nn.softplus(-target)
+        upper = jnp.exp(target) + 0.5
         return positive_root(lambda alpha: digamma(alpha) - target, lower, upper)
 
     # The lower bound holds as some α_k is at most half the total; the upper, by summing the one on ψ⁻¹.
     gap = positive(-jnp.expm1(jax.nn.logsumexp(mean_log, -1)))
-    lower, upper = -1 / mean_log.min(-1), mean_log.shape[-1] / (2 * gap)
+    lower = -1 / mean_log.min(-1)
+    upper = mean_log.shape[-1] / (2 * gap)
     total = positive_root(lambda total: jnp.log(total / concentration(total).sum(-1)), lower, upper)
     return concentration(total)

@@ -65,7 +65,9 @@ class MNIW(AbstractFamily):
 
     @classmethod
     def _from_moments(cls, moments: Parts) -> Self:
-        quadratic, cross, precision = -2 * moments[0], moments[1], -2 * moments[2]
+        quadratic = -2 * moments[0]
+        cross = moments[1]
+        precision = -2 * moments[2]
         noise = Wishart._from_moments((precision, 2 * moments[3]))
         mean = inverse(precision) @ cross
         column_precision = mean.shape[-2] * inverse(quadratic - mean.mT @ cross)
@@ -102,7 +104,8 @@ class MNIW(AbstractFamily):
         return self._factorize()[2].dof
 
     def _regression(self, x: Regression) -> Regression:
-        (weights, precision), (n, p) = x, self._sizes
+        weights, precision = x
+        n, p = self._sizes
         weights, precision = self._value(weights, (n, p)), self._value(precision, (n, n))
         weights, precision = broadcast_parts("A value of MNIW", (weights, precision), ("np", "nn"))
         return weights, precision
@@ -112,7 +115,8 @@ class MNIW(AbstractFamily):
         return _statistics(weights, precision, log_det(precision))
 
     def log_normalizer(self) -> Array:
-        (n, p), (factor, _, noise) = self._sizes, self._factorize()
+        n, p = self._sizes
+        factor, _, noise = self._factorize()
         return noise.log_normalizer() + n / 2 * (p * math.log(2 * math.pi) - log_det_from_factor(factor))
 
     def expected_statistics(self) -> Parts:
@@ -128,7 +132,8 @@ class MNIW(AbstractFamily):
 
     def _draw(self, key: PRNGKeyArray, shape: Shape) -> tuple[Array, Array, Array]:
         """W, Λ and log det Λ."""
-        (n, p), (factor, whitened, noise) = self._sizes, self._factorize()
+        n, p = self._sizes
+        factor, whitened, noise = self._factorize()
         normal_key, gamma_key = jax.random.split(key)
         normal = jax.random.normal(normal_key, (*shape, *self.batch_shape, n, n + p), self.dtype)
         (precision, log_determinant), bartlett, scatter_factor = noise._bartlett(gamma_key, normal[..., :n])

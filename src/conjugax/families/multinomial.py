@@ -59,7 +59,8 @@ class Multinomial(AbstractFamily):
         return gammaln(self.trials + 1) - gammaln(self._counts(x) + 1).sum(-1)
 
     def _expected_log_base_measure(self) -> Array:
-        trials, probabilities = self.trials[..., None, None], self.probabilities[..., None]
+        trials = self.trials[..., None, None]
+        probabilities = self.probabilities[..., None]
         binomials = expected_log_factorial(self.mean(), lambda q: xlog1py(trials, -probabilities * q))
         return gammaln(self.trials + 1) - binomials.sum(-1)
 

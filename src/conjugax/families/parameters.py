@@ -23,7 +23,8 @@ def broadcast_parts(family: str, parts: Sequence[Any], axes: Sequence[str]) -> P
     mismatch = ModelError(f"{family} needs the shapes {wanted}, with batch axes that broadcast; got {given}.")
 
     sizes: dict[str, int] = {}
-    batches, events = [], []
+    batches = []
+    events = []
     for array, names in zip(arrays, axes, strict=True):
         split = array.ndim - len(names)
         batch, event = array.shape[:split], array.shape[split:]

@@ -72,7 +72,8 @@ class VonMises(AbstractFamily):
 def _log_bessel(square: Array) -> Array:
     """log I₀(κ) as a function of κ², so that it is smooth at the uniform distribution."""
     small = square < 1e-3
-    near, far = jnp.where(small, square, 0), jnp.sqrt(jnp.where(small, 1, square))
+    near = jnp.where(small, square, 0)
+    far = jnp.sqrt(jnp.where(small, 1, square))
     series = near * (1 / 4 + near * (-1 / 64 + near * (1 / 576 - near * 11 / 49152)))
     return jnp.where(small, series, far + jnp.log(i0e(far)))
 

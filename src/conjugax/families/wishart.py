@@ -85,7 +85,8 @@ class Wishart(AbstractFamily):
 
     def expected_statistics(self) -> Parts:
         # ∇A written out: differentiating a Cholesky factorisation is slower to compile and to run.
-        dof, factor = self.dof, cholesky(self._scatter)
+        dof = self.dof
+        factor = cholesky(self._scatter)
         digammas = digamma(_concentrations(dof, self._size)).sum(-1)
         mean_log_det = digammas + self._size * math.log(2) - log_det_from_factor(factor)
         return expand(dof, 2) * inverse_from_factor(factor), mean_log_det

@@ -54,6 +54,7 @@ class Fitted(model_file.Contents):
 
     Attributes:
         model: what was fitted.
+        schema: the shape, names and scaling of the data that it was fitted to.
         params: named arrays in the user's units; each model lists its own.
         method: what fitted them, if anything did.
         history: the method's objective in each iteration, in nats, for all the training data.
@@ -64,6 +65,7 @@ class Fitted(model_file.Contents):
         usage: each state's share of the training frames, if the model has states.
         draws: from Gibbs, each param and `log_likelihood` with the leading axes (chain, draw).
         diagnostics: what the method counted, by name; each method documents its own.
+        sections: what else its file holds, by name, such as a `Segmenter`.
     """
 
     @classmethod

@@ -59,17 +59,17 @@ def gibbs(
     tables: Tables, domain: Domain, evidence: Evidence | None, sweeps: int, chains: int, seed: int
 ) -> GibbsResult:
     """The chains may pass through zeros at a penalty, and those sweeps are not counted, which leaves no bias."""
-    field, key = Field(tables, codes := domain.encode(evidence)), _key(seed)
+    field = Field(tables, codes := domain.encode(evidence))
+    key = _key(seed)
     run = _burn_in(field, tables, codes, chains, sweeps // 2, seed)
-    run, draws = run._replace(counts=jax.device_put(np.zeros(run.counts.shape))), []
+    run = run._replace(counts=jax.device_put(np.zeros(run.counts.shape)))
+    draws = []
     for part in np.array_split(np.arange(sweeps), min(sweeps, _KEPT)):
         run = _advance(field, run, key, len(part), tune=False)
         draws.append(np.asarray(run.states).argmax(-1)[np.asarray(run.possible)][:, field.places])
 
-    counts, lengths = (
-        field.flatten(np.asarray(run.counts), tables.sizes),
-        np.asarray(run.counts)[:, 0].sum(-1),
-    )
+    counts = field.flatten(np.asarray(run.counts), tables.sizes)
+    lengths = np.asarray(run.counts)[:, 0].sum(-1)
     if not lengths.any():
         raise _nothing_found("Gibbs sampling", "sweeps")
     shares = counts.sum(0) / lengths.sum()
@@ -118,11 +118,13 @@ def _key(seed: int) -> PRNGKeyArray:
 
 def _burn_in(field: Field, tables: Tables, codes: np.ndarray, chains: int, sweeps: int, seed: int) -> _Chains:
     """If most chains freeze against zeros, they start again from assignments found by search, and meet no more."""
-    key, rng = _key(seed), np.random.default_rng(seed)
+    key = _key(seed)
+    rng = np.random.default_rng(seed)
     run = _advance(field, _scattered(field, chains, rng), key, sweeps, tune=True)
     if np.mean(run.possible) > _FROZEN:
         return run
-    search, states = Search(tables, codes), np.array(run.states)
+    search = Search(tables, codes)
+    states = np.array(run.states)
     for chain in np.flatnonzero(~np.asarray(run.possible)):
         if (found := search.find(rng)) is None:
             break

@@ -65,7 +65,7 @@ class BayesianNetwork(AbstractDiscreteNetwork, AbstractDirected):
 
     @classmethod
     def from_pgmpy(cls, model: Any, *, max_cost: float = MAX_COST) -> Self:
-        """A copy of a pgmpy `DiscreteBayesianNetwork`, with its names for variables and states."""
+        """A copy of `model`, a pgmpy `DiscreteBayesianNetwork`, with its names for variables and states."""
         states, factors = pgmpy.conditionals(model)
         return cls._from_scopes(factors, states, max_cost)
 
@@ -103,7 +103,8 @@ class BayesianNetwork(AbstractDiscreteNetwork, AbstractDirected):
         cls, factors: Iterable[tuple[Sequence[Name], np.ndarray]], states: States, max_cost: float
     ) -> Self:
         pairs = list(factors)
-        tables, parents = {s[-1]: table for s, table in pairs}, {s[-1]: s[:-1] for s, _ in pairs}
+        tables = {s[-1]: table for s, table in pairs}
+        parents = {s[-1]: s[:-1] for s, _ in pairs}
         return cls(tables, parents, states, max_cost=max_cost)
 
     def _fit(self, sample: learning.Sample, iterations: int, seed: int) -> Self:
@@ -122,7 +123,7 @@ class BayesianNetwork(AbstractDiscreteNetwork, AbstractDirected):
 
 
 def _conditional(table: ArrayLike, scope: Sequence[Name]) -> np.ndarray:
-    what = f"The table of {scope[-1]!r}" + f" given {listed(scope[:-1])}" * (len(scope) > 1)
+    what = f"The table of {scope[-1]!r}" + (f" given {listed(scope[:-1])}" if len(scope) > 1 else "")
     array = as_weights(table, what, len(scope))
     totals = array.sum(-1, keepdims=True)
     if abs(worst := totals.flat[np.abs(totals - 1).argmax()] - 1) > _ROUNDING:

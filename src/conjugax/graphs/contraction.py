@@ -32,7 +32,8 @@ def collect(
     plan: Plan, own: Sequence[Table], flat: Table, reduce: Callable[[Table, int], Table]
 ) -> tuple[Table, list[Table]]:
     """Reduces exp(factors + flat[x]) over every x. Also returns each step's table, as (summed, kept)."""
-    xp, (slots, spans) = flat.__array_namespace__(), plan.slots
+    xp = flat.__array_namespace__()
+    slots, spans = plan.slots
     tilts = xp.concatenate([flat, xp.zeros(1, flat.dtype)])[slots].sum(0)
     tables: list[Table] = []
     messages: list[Table] = []
@@ -67,8 +68,10 @@ def moments(plan: Plan, own: Sequence[np.ndarray], flat: np.ndarray) -> tuple[fl
         total, _ = collect(plan, own, flat, reduce)
     if not math.isfinite(total):
         return total, flat
-    (slots, spans), last = plan.slots, len(plan.steps) - 1
-    kept, summed = {last: np.ones(1)}, np.empty(slots.shape)
+    slots, spans = plan.slots
+    last = len(plan.steps) - 1
+    kept = {last: np.ones(1)}
+    summed = np.empty(slots.shape)
     for index, step in zip(range(last, -1, -1), reversed(plan.steps), strict=True):
         marginal = conditionals.pop() * kept.pop(index)
         summed[:, spans[index]] = marginal.sum(1)

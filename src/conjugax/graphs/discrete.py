@@ -31,7 +31,9 @@ class AbstractDiscreteNetwork(abc.ABC):
         self, domain: Domain, scopes: Iterable[Sequence[Name]], logs: Iterable[np.ndarray], max_cost: float
     ) -> None:
         check_positive("max_cost", max_cost)
-        self._domain, self._max_cost, self._scopes = domain, max_cost, tuple(map(tuple, scopes))
+        self._domain = domain
+        self._max_cost = max_cost
+        self._scopes = tuple(map(tuple, scopes))
         numbered = tuple(tuple(domain.numbers[name] for name in scope) for scope in self._scopes)
         self._tables = Tables(domain.sizes, numbered, tuple(logs))
         for log in self._tables.logs:
@@ -71,14 +73,14 @@ class AbstractDiscreteNetwork(abc.ABC):
         return self._domain.decode(self._exact.most_probable(self._domain.encode(evidence)))
 
     def sample(self, count: int, evidence: Evidence | None = None, *, seed: int = 0) -> pd.DataFrame:
-        """Independent, exact draws given the evidence: a row for each, and a column for each variable."""
+        """`count` independent, exact draws given the `evidence`: a row for each, and a column for each variable."""
         check_count("count", count)
         check_seed(seed)
         codes = self._sample(self._domain.encode(evidence), count, np.random.default_rng(seed))
         return self._domain.decode_rows(codes)
 
     def log_prob(self, data: Any) -> np.ndarray:
-        """The log probability of each row of a table, with what it lacks summed out. An impossible row has −inf."""
+        """The log probability of each row of `data`, with what it lacks summed out. An impossible row has −inf."""
         rows = self._domain.encode_rows(data)
         partial = np.any(rows == UNKNOWN, 1)
         scores = self._tables.score(rows)
@@ -91,12 +93,18 @@ class AbstractDiscreteNetwork(abc.ABC):
 
         Its gradient is the marginal of each table's variables. It keeps the tables' type, and where nothing is
         possible it is −inf with a gradient of zero.
+
+        Args:
+            log_tables: the logarithm of a table for each of the network's scopes, in order.
+            evidence: the observed state of any variables.
         """
-        logs, wanted = list(map(jnp.asarray, log_tables)), [log.shape for log in self.log_tables]
+        logs = list(map(jnp.asarray, log_tables))
+        wanted = [log.shape for log in self.log_tables]
         if (shapes := [log.shape for log in logs]) != wanted:
             raise ModelError(f"The tables must have the shapes of `log_tables`, {wanted}; got {shapes}.")
         flat = flat_evidence(self._domain.sizes, self._domain.encode(evidence))
-        plan, dtype = self._exact.plan, jnp.result_type(*logs, float)
+        plan = self._exact.plan
+        dtype = jnp.result_type(*logs, float)
         return contraction.log_normalizer(plan, contraction.potentials(plan, logs), jnp.asarray(flat, dtype))
 
     # Approximate inference
@@ -107,6 +115,8 @@ class AbstractDiscreteNetwork(abc.ABC):
         """Estimates the marginals of a network of any width by Gibbs sampling. Warns if the chains disagree.
 
         Args:
+            evidence: the observed state of any variables.
+            chains: how many run side by side.
             sweeps: in each chain, after a burn-in of half as many.
         """
         check_count("sweeps", sweeps)
@@ -126,6 +136,8 @@ class AbstractDiscreteNetwork(abc.ABC):
         """The best product of independent marginals found, and its lower bound on `log_normalizer`.
 
         Args:
+            evidence: the observed state of any variables.
+            restarts: how many starts to try.
             sweeps: the most to run from each start.
             tolerance: stop when no probability changes by more than this in a sweep.
         """

@@ -123,7 +123,8 @@ def to_frame(names: Iterable[Name], columns: Iterable[np.ndarray]) -> pd.DataFra
 
 def states_in(data: Any, variables: Iterable[Name], states: States | None) -> States:
     """The states of the variables and then of the other columns: as given, or as the data show them, sorted."""
-    columns, found = dict(as_frame(data).items()), {}
+    columns = dict(as_frame(data).items())
+    found = {}
     for name in itertools.chain(variables, columns):
         if states is not None and name in states:
             found[name] = states[name]

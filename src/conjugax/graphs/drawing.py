@@ -17,9 +17,8 @@ from matplotlib.patches import FancyArrowPatch
 from conjugax.energy.energy import Energy
 from conjugax.energy.terms import Factor, Prior
 from conjugax.errors import FileError, ModelError
-from conjugax.graphs.energies import as_energy, terms
 from conjugax.graphs.names import Name, Names, as_variables, require_variable
-from conjugax.graphs.structure import AbstractGraph
+from conjugax.graphs.structure import AbstractGraph, as_energy
 from conjugax.runtime.atomic import replacing
 
 Positions = Mapping[Name, Any]
@@ -48,6 +47,7 @@ def draw(
     local blocks.
 
     Args:
+        source: what to draw.
         path: where to save it too, in the format of its suffix.
         observed: variables to shade; a dictionary of evidence will do.
         positions: (x, y) for every variable, in place of the automatic layout.
@@ -69,7 +69,8 @@ def draw(
     shrink = min(1, _MOST_INCHES / inches.max())
     figure = Figure(figsize=tuple(np.maximum(inches * shrink, 1)))
     axes = figure.add_axes((0, 0, 1, 1))
-    (left, bottom), (right, top) = points.min(0) - 0.5, points.max(0) + 0.5
+    left, bottom = points.min(0) - 0.5
+    right, top = points.max(0) + 0.5
     axes.set(xlim=(left, right), ylim=(bottom, top))
     axes.set_axis_off()
 
@@ -112,7 +113,7 @@ def _factor_graph(energy: Energy) -> nx.Graph:
     for name in energy.order:
         shared = name in energy.globals
         graph.add_node(name, kind="global" if shared else "variable", layer=0 if shared else 2)
-    for number, term in enumerate(terms(energy)):
+    for number, term in enumerate((*energy.priors, *energy.factors)):
         graph.add_node(("factor", number), kind="factor", layer=1, label=_title(term))
         graph.add_edges_from((("factor", number), name) for name in term.blocks)
     return graph
@@ -140,14 +141,18 @@ def _layout(graph: nx.Graph) -> Positions:
     if layers := nx.get_node_attributes(graph, "layer"):
         return _layered(graph, layers)
     positions: dict[Name, np.ndarray] = {}
-    corner, height, room = np.zeros(2), 0.0, 1.5 * math.sqrt(len(graph))
+    corner = np.zeros(2)
+    height = 0.0
+    room = 1.5 * math.sqrt(len(graph))
     for part in sorted(nx.connected_components(graph), key=len, reverse=True):  # packed in rows
         nodes = [node for node in graph if node in part]
         points = _spread_out(nx.relabel_nodes(graph.subgraph(part), {n: i for i, n in enumerate(nodes)}))
         if corner[0] > room:
-            corner, height = np.array([0, corner[1] + height + 1]), 0.0
+            corner = np.array([0, corner[1] + height + 1])
+            height = 0.0
         positions.update(zip(nodes, (corner + points - points.min(0)) * [1, -1], strict=True))
-        corner, height = np.add(corner, [np.ptp(points[:, 0]) + 1, 0]), max(height, np.ptp(points[:, 1]))
+        corner = np.add(corner, [np.ptp(points[:, 0]) + 1, 0])
+        height = max(height, np.ptp(points[:, 1]))
     return positions
 
 

@@ -19,7 +19,8 @@ class Exact:
     """`codes` are the evidence: each variable's observed state, or `UNKNOWN`."""
 
     def __init__(self, tables: Tables, max_cost: float) -> None:
-        self.tables, self.plan = tables, plan_for(tables.sizes, tables.scopes, max_cost)
+        self.tables = tables
+        self.plan = plan_for(tables.sizes, tables.scopes, max_cost)
 
     def log_normalizer(self, codes: np.ndarray) -> float:
         return self._collect(codes, np.logaddexp.reduce)[0]
@@ -55,7 +56,8 @@ class Exact:
         chunk = min(most, 2 ** (len(rows) - 1).bit_length())
         spare = -len(rows) % chunk
         padded = np.pad(rows, [(0, spare), (0, 0)], "edge").reshape(-1, chunk, rows.shape[1])
-        counts, totals = [np.zeros_like(log) for log in logs], []
+        counts = [np.zeros_like(log) for log in logs]
+        totals = []
         for part, shares in zip(padded, np.pad(weights, (0, spare)).reshape(-1, chunk), strict=True):
             flats = flat_evidence(self.tables.sizes, part)
             with jax.enable_x64(True):

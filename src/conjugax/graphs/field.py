@@ -125,7 +125,8 @@ class Field(eqx.Module):
 
         self.logits = np.full((len(codes), max(tables.sizes)), -np.inf)
         self.logits[self._cells(tables.sizes)] = flat_evidence(tables.sizes, codes)
-        whole, constant = [], 0.0
+        whole = []
+        constant = 0.0
         by_colour: list[list[Rows]] = [[] for _ in range(colours.max() + 1)]
         for scope, log, left in zip(tables.scopes, tables.logs, tables.given(codes).logs, strict=True):
             if left.max() == -np.inf:
@@ -157,7 +158,8 @@ class Field(eqx.Module):
     ) -> tuple[Probabilities, Float[Array, ""]]:
         """One sweep of mean field and its bound; or, with a key, one of Gibbs from one-hot states."""
         uniforms = jnp.zeros(len(current)) if key is None else jax.random.uniform(key, (len(current),))
-        energy, nothing = self.energy(penalty, uniforms), jnp.zeros((1, 1, 0))
+        energy = self.energy(penalty, uniforms)
+        nothing = jnp.zeros((1, 1, 0))
         batch = Batch(nothing, nothing > 0, jnp.ones(1, int), jnp.ones((1, 1)))
         start = dict(zip(energy.order, jnp.split(current[None], self.starts, 1), strict=True))
         inferred = energy.infer({}, batch, start, 1, key)

@@ -82,36 +82,34 @@ class AbstractGaussianNetwork(AbstractGraph, abc.ABC):
 
     @abc.abstractmethod
     def condition(self, evidence: Values) -> "GaussianMarkovNetwork":
-        """The distribution of the other variables, given the values of some."""
+        """The distribution of the other variables, given the values in `evidence`."""
 
     def marginals(self, evidence: Values | None = None) -> dict[Name, Normal]:
         """Every variable's mean and variance given the evidence. An observed one has a variance of zero."""
-        means, variances = self._observed(evidence), np.zeros(len(self.graph))
+        means = self._observed(evidence)
+        variances = np.zeros(len(self.graph))
         if (free := np.isnan(means)).any():
             root = self._root.given(means)
-            means[free], variances[free] = (
-                root.solve(root.shift),
-                (root.solve(np.eye(free.sum())) ** 2).sum(1),
-            )
+            means[free] = root.solve(root.shift)
+            variances[free] = (root.solve(np.eye(free.sum())) ** 2).sum(1)
         return dict(zip(self.graph, map(Normal, means.tolist(), variances.tolist()), strict=True))
 
     def sample(self, count: int, evidence: Values | None = None, *, seed: int = 0) -> pd.DataFrame:
-        """Independent draws given the evidence: a row for each, and a column for each variable."""
+        """`count` independent draws given the `evidence`: a row for each, and a column for each variable."""
         check_count("count", count)
         check_seed(seed)
         values = self._observed(evidence)
         draws = np.repeat(values[:, None], count, 1)
         if (free := np.isnan(values)).any():
-            root, noise = (
-                self._root.given(values),
-                np.random.default_rng(seed).standard_normal((free.sum(), count)),
-            )
+            root = self._root.given(values)
+            noise = np.random.default_rng(seed).standard_normal((free.sum(), count))
             draws[free] = root.solve(root.shift[:, None] + noise)
         return to_frame(self.graph, draws)
 
     def log_prob(self, data: Any) -> np.ndarray:
-        """The log density of each row of a table that has every variable."""
-        columns, (triangle, shift, order) = dict(as_frame(data).items()), self._root
+        """The log density of each row of `data`, a table that has every variable."""
+        columns = dict(as_frame(data).items())
+        triangle, shift, order = self._root
         as_order(columns, self.graph)
         values = np.array([pd.to_numeric(columns[name], errors="coerce") for name in self.graph], float)
         if not (finite := np.isfinite(values).all(1)).all():
@@ -153,7 +151,8 @@ class GaussianMarkovNetwork(AbstractGaussianNetwork, AbstractUndirected):
         scales = np.outer(scale, scale)
         if np.any(np.abs(matrix - matrix.T) > 1e-6 * scales):
             raise ModelError("The precision must be symmetric.")
-        self.precision, self.linear = (matrix + matrix.T) / 2, vector
+        self.precision = (matrix + matrix.T) / 2
+        self.linear = vector
         self.precision.flags.writeable = self.linear.flags.writeable = False
         self._root = self._factor(np.arange(len(names)))
         pairs = np.argwhere(np.triu(np.abs(self.precision) > _ROUNDING * scales, 1))
@@ -173,7 +172,8 @@ class GaussianMarkovNetwork(AbstractGaussianNetwork, AbstractUndirected):
 
     def to_directed(self, order: Sequence[Name] | None = None) -> "GaussianBayesianNetwork":
         """The same distribution with each variable regressed on those before it. The order decides the edges."""
-        names, numbers = as_order(order, self.graph), {name: number for number, name in enumerate(self.graph)}
+        names = as_order(order, self.graph)
+        numbers = {name: number for number, name in enumerate(self.graph)}
         triangle, shift, rows = self._factor(np.array([numbers[name] for name in names]))
         pivots = triangle.diagonal()
         present = np.tril(np.abs(triangle) > _ROUNDING * np.sqrt(self.precision.diagonal()[rows]), -1)
@@ -224,7 +224,8 @@ class GaussianBayesianNetwork(AbstractGaussianNetwork, AbstractDirected):
 
         names = list(nx.topological_sort(self.graph))
         turn = {name: number for number, name in enumerate(names)}
-        triangle, scales = np.eye(len(names)), np.sqrt([self._variances[name] for name in names])
+        triangle = np.eye(len(names))
+        scales = np.sqrt([self._variances[name] for name in names])
         for parent, name in edges:
             triangle[turn[name], turn[parent]] = -self._weights[name][parent]
         shift = np.array([self._offsets[name] for name in names]) / scales
@@ -232,7 +233,7 @@ class GaussianBayesianNetwork(AbstractGaussianNetwork, AbstractDirected):
 
     @classmethod
     def from_pgmpy(cls, model: Any) -> Self:
-        """A copy of a pgmpy `LinearGaussianBayesianNetwork`."""
+        """A copy of `model`, a pgmpy `LinearGaussianBayesianNetwork`."""
         cpds = pgmpy.cpds_of(model, "beta", "LinearGaussianBayesianNetwork")
         weights = {cpd.variable: dict(zip(cpd.evidence, cpd.beta[1:], strict=True)) for cpd in cpds}
         return cls(

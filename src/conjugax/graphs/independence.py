@@ -55,7 +55,8 @@ def is_product_over_cliques(joint: np.ndarray, graph: nx.Graph, tolerance: float
             [support[axis] for axis in clique], [joint.shape[axis] for axis in clique]
         )
         blocks.append(scipy.sparse.csr_array((np.ones(len(cells)), (np.arange(len(cells)), cells))))
-    design, target = scipy.sparse.hstack(blocks, "csr"), np.log(joint[support])
+    design = scipy.sparse.hstack(blocks, "csr")
+    target = np.log(joint[support])
     terms = scipy.sparse.linalg.lsmr(design, target, atol=0, btol=0, conlim=0, maxiter=20 * design.shape[1])[
         0
     ]

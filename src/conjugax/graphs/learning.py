@@ -32,8 +32,10 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, tables: Tables, rows: np.ndarray, smoothing: float) -> "Sample":
-        lacking, total = np.any(rows == UNKNOWN, 1), len(rows) + smoothing
-        complete, counts = rows[~lacking].T, []
+        lacking = np.any(rows == UNKNOWN, 1)
+        total = len(rows) + smoothing
+        complete = rows[~lacking].T
+        counts = []
         for scope, log in zip(tables.scopes, tables.logs, strict=True):
             seen = np.bincount(
                 np.ravel_multi_index(tuple(complete[list(scope)]), log.shape), minlength=log.size
@@ -47,7 +49,8 @@ def fit_directed(sample: Sample, exact: Callable[[], Exact], iterations: int, se
     """Conditional tables: normalised counts, by EM if rows are partial. Complete rows need no plan."""
     if not len(sample.partial):
         return list(map(_normalized, sample.counts))
-    tables, before = list(map(_normalized, _jittered(exact().tables.logs, seed))), -np.inf
+    tables = list(map(_normalized, _jittered(exact().tables.logs, seed)))
+    before = -np.inf
     for _ in range(iterations):
         counts, score = _expect(
             sample, exact(), list(map(log_weights, tables)), sample.partial, sample.weights
@@ -67,7 +70,8 @@ def fit_undirected(sample: Sample, exact: Exact, iterations: int, seed: int) -> 
     else:
         start = [np.where(count > 0, 0.0, -np.inf) for count in sample.counts]
     flat = _joined(start)
-    free, ends = np.isfinite(flat), list(itertools.accumulate(table.size for table in start))
+    free = np.isfinite(flat)
+    ends = list(itertools.accumulate(table.size for table in start))
     # −log Z is the term of one more row, in which nothing is observed, with a weight of −1.
     rows = np.vstack([sample.partial, np.full(len(exact.tables.sizes), UNKNOWN)])
     weights = np.append(sample.weights, -1)

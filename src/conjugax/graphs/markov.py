@@ -33,7 +33,8 @@ class MarkovNetwork(AbstractDiscreteNetwork, AbstractUndirected):
     def __init__(
         self, factors: Factors, states: States | None = None, *, log: bool = False, max_cost: float = MAX_COST
     ) -> None:
-        scopes, logs = [], []
+        scopes = []
+        logs = []
         for factor in factors.items() if isinstance(factors, Mapping) else factors:
             if not isinstance(factor, Sequence) or len(factor) != 2:
                 raise ModelError(f"A factor is a pair (variables, table), not {factor!r}.")
@@ -45,7 +46,7 @@ class MarkovNetwork(AbstractDiscreteNetwork, AbstractUndirected):
 
     @classmethod
     def from_pgmpy(cls, model: Any, *, max_cost: float = MAX_COST) -> Self:
-        """A copy of a pgmpy `DiscreteMarkovNetwork`, `FactorGraph` or `JunctionTree`, with its names."""
+        """A copy of `model`, a pgmpy `DiscreteMarkovNetwork`, `FactorGraph` or `JunctionTree`, with its names."""
         states, factors = pgmpy.factors(model)
         return cls(factors, states, max_cost=max_cost)
 
@@ -59,7 +60,7 @@ class MarkovNetwork(AbstractDiscreteNetwork, AbstractUndirected):
         max_cost: float = MAX_COST,
         **options: Any,
     ) -> Self:
-        """The network with a factor on each scope that best explains the data. `options` are those of `fit`.
+        """The network with a factor on each of the `scopes` that best explains `data`. `options` are those of `fit`.
 
         A column in no scope stands alone. Name the `states` of hidden variables, and of any whose data lack some.
         """

@@ -14,7 +14,8 @@ _MOST_LISTED = 12
 
 
 def listed(names: Collection[Name]) -> str:
-    return ", ".join(map(repr, itertools.islice(names, _MOST_LISTED))) + ", ..." * (len(names) > _MOST_LISTED)
+    text = ", ".join(map(repr, itertools.islice(names, _MOST_LISTED)))
+    return f"{text}, ..." if len(names) > _MOST_LISTED else text
 
 
 def is_among(name: Any, known: Collection[Name]) -> bool:

@@ -45,7 +45,8 @@ def eliminate(graph: nx.Graph, sizes: Sequence[int], max_cost: float) -> Elimina
 
     def attempt(order: Callable[[Neighbours], Iterable[int]], budget: float) -> Elimination:
         neighbours = {variable: set(graph[variable]) for variable in graph}
-        steps, cost = [], 0
+        steps = []
+        cost = 0
         for variable in order(neighbours):
             around = _remove(neighbours, variable)
             steps.append((variable, around))

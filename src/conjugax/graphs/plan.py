@@ -51,7 +51,9 @@ class Plan:
     """
 
     def __init__(self, sizes: tuple[int, ...], scopes: tuple[Scope, ...], max_cost: float) -> None:
-        self.sizes, self.scopes, self.max_cost = sizes, scopes, max_cost
+        self.sizes = sizes
+        self.scopes = scopes
+        self.max_cost = max_cost
         self._varying = [[v for v in scope if sizes[v] > 1] for scope in scopes]
         graph = nx.empty_graph([v for v, size in enumerate(sizes) if size > 1])
         graph.add_edges_from(pair for scope in self._varying for pair in itertools.combinations(scope, 2))
@@ -64,7 +66,8 @@ class Plan:
 
     def require_affordable(self) -> None:
         if not self.affordable:
-            cost, more = float(min(self.cost, HOPELESS)), "more than " * (self.cost > HOPELESS)
+            cost = float(min(self.cost, HOPELESS))
+            more = "more than " if self.cost > HOPELESS else ""
             raise ModelError(
                 f"The network is too wide for exact inference. The best order found costs {more}{cost:.1e} table "
                 f"entries ({more}{8e-9 * cost:.2g} GB) and joins {self._elimination.width} variables in one table, "
@@ -134,7 +137,8 @@ def _tree(elimination: Elimination, sizes: Sequence[int]) -> _Node:
 
     def joined(node: _Node) -> _Node:
         """Takes in the children that add little to the node's table, and joins the small ones that are left."""
-        children, node.children = sorted(node.children, key=lambda child: size(child.summed, child.kept)), []
+        children = sorted(node.children, key=lambda child: size(child.summed, child.kept))
+        node.children = []
         last = None
         for child in children:
             allowed = max(_SMALL, size(child.summed, child.kept))

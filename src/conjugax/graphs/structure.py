@@ -7,12 +7,28 @@ from typing import Any, Self, TypeAlias, final
 import networkx as nx
 from numpy.typing import ArrayLike
 
+from conjugax.data.schema import Schema
+from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
+from conjugax.fitting import Fitted
 from conjugax.graphs import independence
-from conjugax.graphs.energies import as_energy, terms
 from conjugax.graphs.names import Name, Names, as_order, as_variables, require_variable
+from conjugax.models.energy_model import AbstractEnergyModel
 
 Edges: TypeAlias = Iterable[Sequence[Name]] | nx.Graph
+
+# Sizes do not change which blocks a factor joins, so a model that has seen no data is given these.
+_ANY_SIZE = 64
+
+
+def as_energy(source: Any) -> Energy:
+    """An energy itself, or that of a model or a fitted model."""
+    if isinstance(source, Energy):
+        return source
+    model = source.model if isinstance(source, Fitted) else source
+    if not isinstance(model, AbstractEnergyModel):
+        raise ModelError(f"A {type(model).__name__} is not a graph, an energy or a model that has one.")
+    return model.energy(source.schema if isinstance(source, Fitted) else Schema.unscaled(_ANY_SIZE, 1, 2))
 
 
 class AbstractGraph:
@@ -52,7 +68,7 @@ class AbstractUndirected(AbstractGraph):
     """The queries of an undirected graph."""
 
     def separated(self, first: Names, second: Names, given: Names = ()) -> bool:
-        """Whether every path between the two sets passes through `given`."""
+        """Whether every path between `first` and `second` passes through `given`."""
         sources, targets, cut = self._disjoint(first, second, given)
         parts = nx.connected_components(nx.restricted_view(self.graph, cut, []))
         return not any(part & sources and part & targets for part in parts)
@@ -81,7 +97,13 @@ class AbstractUndirected(AbstractGraph):
     def factorizes(
         self, table: ArrayLike, variables: Sequence[Name] | None = None, *, tolerance: float = 1e-6
     ) -> bool:
-        """Whether a joint table is a product of one factor for each clique. With zeros, `is_markov` is weaker."""
+        """Whether a joint table is a product of one factor for each clique. With zeros, `is_markov` is weaker.
+
+        Args:
+            table: probabilities, with an axis for each variable.
+            variables: the variable of each axis; by default `self.variables`.
+            tolerance: the relative error allowed in any probability.
+        """
         return independence.is_product_over_cliques(*self._table(table, variables), tolerance)
 
 
@@ -95,12 +117,13 @@ class AbstractDirected(AbstractGraph):
         return tuple(self.graph.predecessors(variable))
 
     def d_separated(self, first: Names, second: Names, given: Names = ()) -> bool:
-        """Whether `given` blocks every path between the two sets."""
+        """Whether `given` blocks every path between `first` and `second`."""
         return nx.is_d_separator(self.graph, *self._disjoint(first, second, given))
 
     def markov_blanket(self, variable: Name) -> set[Name]:
         """The parents, children and children's parents, given which a variable is independent of the rest."""
-        parents, children = self.parents(variable), list(self.graph.successors(variable))
+        parents = self.parents(variable)
+        children = list(self.graph.successors(variable))
         return {*parents, *children}.union(*map(self.parents, children)) - {variable}
 
     def moralize(self) -> "UndirectedGraph":
@@ -126,7 +149,13 @@ class AbstractDirected(AbstractGraph):
     def factorizes(
         self, table: ArrayLike, variables: Sequence[Name] | None = None, *, tolerance: float = 1e-6
     ) -> bool:
-        """Whether a joint table is the product of p(variable | parents). It is so exactly if it `is_markov`."""
+        """Whether a joint table is the product of p(variable | parents). It is so exactly if it `is_markov`.
+
+        Args:
+            table: probabilities, with an axis for each variable.
+            variables: the variable of each axis; by default `self.variables`.
+            tolerance: the relative error allowed in any probability.
+        """
         return independence.is_product_of_conditionals(*self._table(table, variables), tolerance)
 
 
@@ -144,16 +173,16 @@ class UndirectedGraph(AbstractUndirected):
 
     @classmethod
     def from_scopes(cls, scopes: Iterable[Iterable[Name]], variables: Iterable[Name] = ()) -> Self:
-        """The graph that joins every two variables that share a factor."""
+        """The graph that joins every two variables that share one of the `scopes`. Other `variables` stand alone."""
         groups = list(map(tuple, scopes))
         pairs = (pair for group in groups for pair in itertools.combinations(group, 2))
         return cls(pairs, itertools.chain(variables, *groups))
 
     @classmethod
     def from_energy(cls, source: Any) -> Self:
-        """The graph over the blocks of an energy, a model or a fitted model, given the data."""
+        """The graph over the blocks of `source`, given the data. It may be an energy, a model or a fitted model."""
         energy = as_energy(source)
-        return cls.from_scopes((term.blocks for term in terms(energy)), energy.order)
+        return cls.from_scopes((term.blocks for term in (*energy.priors, *energy.factors)), energy.order)
 
 
 @final

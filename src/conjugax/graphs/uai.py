@@ -15,7 +15,12 @@ from conjugax.graphs.plan import MAX_COST
 
 
 def read_uai(path: str | os.PathLike[str], *, max_cost: float = MAX_COST) -> MarkovNetwork:
-    """The product of the tables in a MARKOV or BAYES file. States are 0, 1, ..."""
+    """The product of the tables in a MARKOV or BAYES file. States are 0, 1, ...
+
+    Args:
+        path: the file.
+        max_cost: the most table entries that an exact query may fill.
+    """
     with _words(path, "network") as words:
         if (kind := _take(words, 1)[0]).upper() not in ("MARKOV", "BAYES"):
             raise ValueError(f"it begins with {kind!r}, not MARKOV or BAYES")
@@ -25,7 +30,8 @@ def read_uai(path: str | os.PathLike[str], *, max_cost: float = MAX_COST) -> Mar
         for scope in scopes:
             if unknown := set(scope) - sizes.keys():
                 raise ValueError(f"a factor names {min(unknown)}, but there are {len(sizes)} variables")
-            shape, values = [sizes[name] for name in scope], np.array(_counted(words), float)
+            shape = [sizes[name] for name in scope]
+            values = np.array(_counted(words), float)
             if len(values) != math.prod(shape):
                 raise ValueError(f"table {len(factors)} has {len(values)} entries, not {math.prod(shape)}")
             factors.append((scope, values.reshape(shape)))
@@ -35,7 +41,7 @@ def read_uai(path: str | os.PathLike[str], *, max_cost: float = MAX_COST) -> Mar
 
 
 def read_uai_evidence(path: str | os.PathLike[str]) -> dict[str, int]:
-    """The one set of evidence in an `.evid` file: a count, and then that many pairs of variable and state."""
+    """The evidence in the `.evid` file at `path`: one count, and then that many pairs of variable and state."""
     with _words(path, "set of evidence") as words:
         numbers = list(map(int, words))
         if len(numbers) % 2 == 0 and numbers[:1] == [1]:  # files from before 2014 first count their sets

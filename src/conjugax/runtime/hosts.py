@@ -153,7 +153,7 @@ def gather(value: Any) -> list[Any]:
     if count() == 1:
         return [value]
     own = _encoded(value)
-    edges = np.cumsum([0, *total(len(own) * (np.arange(count()) == index()))])
+    edges = np.cumsum([0, *total(np.where(np.arange(count()) == index(), len(own), 0))])
     # Few sizes, so that few programs are compiled. Each byte comes from one process, so the sum carries nothing.
     joined = np.zeros(max(2**12, 2 ** int(edges[-1]).bit_length()), np.uint8)
     joined[edges[index()] : edges[index() + 1]] = np.frombuffer(own, np.uint8)

@@ -93,7 +93,8 @@ def _carry_out(folder: Path, new: list[str], old: Listing, stale: list[str]) -> 
     outdated = next(place for place in places if not os.path.lexists(place))
     waiting = [name for name in new if (folder / STAGING / name).exists()]
     obsolete = sorted(old.keys() - set(new))
-    aside, blocked = [], {}
+    aside = []
+    blocked = {}
     for name in filter(stays_inside, [*stale, *obsolete, *waiting]):
         path = folder / name
         try:

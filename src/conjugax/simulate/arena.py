@@ -18,8 +18,13 @@ from conjugax.simulate.dots import bouts
 
 _FPS, _BOUT = 30, 20
 _SPEEDS = {"walk": 3.0, "run": 8.0}  # a frame
-_FLOOR, _TILT, _PIXEL = 670, 0.02 + 0.01j, 1.85
-_RADIUS, _WALL, _RIM, _ROOM = 215, 45, 300, 900
+_FLOOR = 670
+_TILT = 0.02 + 0.01j
+_PIXEL = 1.85
+_RADIUS = 215
+_WALL = 45
+_RIM = 300
+_ROOM = 900
 _SPRITE, _REACH, _TALLNESS = 71, 65, 45  # its side in pixels; and what 1 is in `_render`, across and up
 _HEAD = 25
 _EMPTY, _HAND = 0.04, (0.6, 0.66)  # as shares of the recording
@@ -80,7 +85,8 @@ class DepthRecording:
 
     def _draw_mouse(self, heights: np.ndarray, frame: int, random: np.random.Generator) -> None:
         """Adds the mouse and its cable, with NaN where the camera gets no reading."""
-        centre, facing = complex(*self.centroid[frame]), np.exp(1j * self.heading[frame])
+        centre = complex(*self.centroid[frame])
+        facing = np.exp(1j * self.heading[frame])
         half = _SPRITE * 3 // 4
         rows, columns = np.mgrid[-half:half, -half:half] + np.round([centre.imag, centre.real])[:, None, None]
         own = (columns + 1j * rows - centre) / facing * _PIXEL
@@ -104,6 +110,7 @@ def depth_recording(
     """Simulates a mouse in a bucket, 670 mm below a depth camera of 512 × 424 pixels at 30 frames per second.
 
     Args:
+        seconds: The length of the recording.
         noise: The deviation of each reading, in millimetres.
         cable: Whether a cable rises from the mouse's head.
         interruptions: Whether the bucket is empty at first, and a hand reaches in later.
@@ -112,7 +119,8 @@ def depth_recording(
     check_between("seconds", seconds, 0, 24 * 3600)
     check_positive("noise", noise, or_zero=True)
     check_seed(seed)
-    frames, random = max(1, round(seconds * _FPS)), np.random.default_rng([seed, 0])
+    frames = max(1, round(seconds * _FPS))
+    random = np.random.default_rng([seed, 0])
     syllables = bouts(frames, len(SYLLABLES), _BOUT, random)
     path, heading = _travel(syllables, random)
     pixels = path / _PIXEL + _middle()
@@ -141,7 +149,8 @@ def _travel(syllables: np.ndarray, random: np.random.Generator) -> tuple[np.ndar
     """The place and heading in each frame. A mouse meanders, and turns inwards as it nears the wall."""
     speeds = ndimage.gaussian_filter1d(np.array([_SPEEDS.get(name, 0.0) for name in SYLLABLES])[syllables], 1)
     whims = ndimage.gaussian_filter1d(random.normal(0, 0.04, len(speeds)), 5)
-    place, angle = 0j, random.uniform(-np.pi, np.pi)
+    place = 0j
+    angle = random.uniform(-np.pi, np.pi)
     path, heading = np.empty(len(speeds), complex), np.empty(len(speeds))
     for frame, (speed, whim) in enumerate(zip(speeds, whims, strict=True)):
         inwards = np.angle(-place * np.exp(-1j * angle))
@@ -157,7 +166,8 @@ def _draw_cable(heights: np.ndarray, head: complex, frame: int) -> None:
     line = (
         head + along * (0.4 * DepthRecording.size[0] - head) + 25 * np.sin(np.pi * along) * np.sin(frame / 13)
     )
-    rows, columns = np.maximum(line.imag.round().astype(int), 1), line.real.round().astype(int)
+    rows = np.maximum(line.imag.round().astype(int), 1)
+    columns = line.real.round().astype(int)
     heights[rows + 2, columns + 2] = np.nan
     for down, across in itertools.product((-1, 0, 1), repeat=2):
         heights[rows + down, columns + across] = 40 + 450 * along

@@ -73,7 +73,8 @@ def _poses(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 def _render(poses: np.ndarray, size: int) -> np.ndarray:
     """Three domes along a bent spine, of which the camera sees the highest."""
-    (rear, curl, stretch, nod, sway), (along, radius, height) = poses[..., None], _PARTS.T
+    rear, curl, stretch, nod, sway = poses[..., None]
+    along, radius, height = _PARTS.T
     front, head = np.array([0, 0.5, 1]), np.array([0, 0, 1])
     centres = along * (1 + stretch - 0.45 * rear) * np.exp(1j * (curl * np.sign(along) * 0.6 + sway * head))
     heights = height * (1 - stretch / 2) + 0.9 * rear * front + nod * head

@@ -22,6 +22,7 @@ def bouncing_dot(
     """Simulates videos (frames, pixels) of a dot at one speed, each from a random place in its round trip.
 
     Args:
+        sequences: How many videos.
         period: The frames in a round trip.
         noise: The deviation of each pixel, where the dot's brightness is 1. It leaves the paths as they are.
     """
@@ -45,6 +46,7 @@ def switching_dots(
     """Simulates videos of a bouncing dot that changes speed. No single frame shows the speed, or the direction.
 
     Args:
+        sequences: How many videos.
         speeds: That of each state.
         period: The frames in a round trip at a speed of 1.
         bout: A state lasts from a half to one and a half times this many frames.

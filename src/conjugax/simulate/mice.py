@@ -42,7 +42,8 @@ _SKELETON = {
     "right_hip": (-0.2, -0.15),
     "tail_base": (-0.45, 0.0),
 }
-_HEAD, _NECK = slice(0, 3), 3
+_HEAD = slice(0, 3)
+_NECK = 3
 # How readily each group starts each syllable.
 _GROUPS = {"control": {}, "treated": {"groom": 2.5, "dart": 0.4}}
 _MEDIAN_BOUT = 0.4
@@ -77,7 +78,13 @@ class Mouse:
 
 
 def mice(*, per_group: int = 6, seconds: float = 120, fps: float = 30, seed: int = 0) -> list[Mouse]:
-    """Simulates a control and a treated group of mice, whose bouts last about 0.4 s."""
+    """Simulates a control and a treated group of mice, whose bouts last about 0.4 s.
+
+    Args:
+        per_group: How many mice are in each group.
+        seconds: The length of each recording.
+        fps: Frames per second.
+    """
     if not (per_group >= 1 and 0 < fps < math.inf and 1 <= seconds * fps < math.inf and seed >= 0):
         raise ModelError("A simulation needs at least one mouse a group, one frame, and a seed of 0 or more.")
     ticks = np.round(np.arange(round(seconds * fps)) * _TICKS_PER_SECOND / fps).astype(int)
@@ -105,9 +112,12 @@ def _wander(
     readiness = np.array([preferences.get(name, 1.0) for name in _REPERTOIRE]) * random.lognormal(
         0, 0.1, len(speeds)
     )
-    syllables, path, heading = [np.array([0])], [np.array([0j])], [random.uniform(-np.pi, np.pi, 1)]
+    syllables = [np.array([0])]
+    path = [np.array([0j])]
+    heading = [random.uniform(-np.pi, np.pi, 1)]
     while ticks > 0:
-        place, angle = path[-1][-1], heading[-1][-1]
+        place = path[-1][-1]
+        angle = heading[-1][-1]
         # A mouse does not set off towards a wall.
         reach = np.abs(place + _MEDIAN_BOUT * speeds * np.exp(1j * angle))
         odds = readiness * ((reach <= max(_ARENA_RADIUS, abs(place))) | (turns != 0))
@@ -144,5 +154,6 @@ def _track(random: np.random.Generator, positions: np.ndarray, fps: float) -> tu
     positions[wrong] += random.normal(0, _PIXELS_PER_LENGTH, (wrong.sum(), 2))
     confidence[wrong & (random.random(shape) < 0.8)] = 0.05
     hidden = ndimage.maximum_filter1d(random.random(shape) < 0.05 / fps, max(1, round(0.3 * fps)), axis=0)
-    positions[hidden], confidence[hidden] = np.nan, 0
+    positions[hidden] = np.nan
+    confidence[hidden] = 0
     return positions, confidence

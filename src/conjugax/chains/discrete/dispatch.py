@@ -49,7 +49,8 @@ class Algorithm:
 
     def tangent(self, query: str, arguments: tuple, direction: Any) -> Any:
         """A directional derivative through the JAX recursion, which can be transposed and differentiated."""
-        reference, (potentials, length) = getattr(self.reference, query), arguments
+        reference = getattr(self.reference, query)
+        potentials, length = arguments
         # An impossible event's tangent is often NaN, as that of log 0 is, and it must have no effect.
         direction = tuple(jnp.where(p == -jnp.inf, 0, d) for p, d in zip(potentials, direction, strict=True))
         return jax.jvp(lambda potentials: reference(*potentials, length), (potentials,), (direction,))[1]

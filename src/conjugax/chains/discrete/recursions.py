@@ -41,7 +41,8 @@ class Recursions:
 
     def moments(self, initial: Array, transition: Array, evidence: Array, length: Array) -> DiscreteMoments:
         log_filtered, _, total = self._forward(logsumexp, initial, transition, evidence, length)
-        fixed, zeros = transition.ndim == 2, jnp.zeros(transition.shape[-2:], transition.dtype)
+        fixed = transition.ndim == 2
+        zeros = jnp.zeros(transition.shape[-2:], transition.dtype)
 
         def origins(transition: Array, frame: Any) -> Array:
             return softmax(frame[0][:, None] + transition, axis=0)
@@ -61,7 +62,8 @@ class Recursions:
         def cross(carry: Any, span: Array) -> Any:  # Each stretch keeps counts of its own.
             return join(carry[0], span), zeros, zeros
 
-        last, frames = softmax(log_filtered[-1]), (log_filtered[:-1], jnp.arange(1, len(evidence)) < length)
+        last = softmax(log_filtered[-1])
+        frames = (log_filtered[:-1], jnp.arange(1, len(evidence)) < length)
         (_, counts, _), (marginals, pairs) = self._run(
             (step, origins, join, cross), (last, zeros, zeros), transition, frames, length, reverse=True
         )
@@ -127,7 +129,8 @@ class Recursions:
         def follow(later: Array, choices: Array) -> Array:
             return choices[later]
 
-        last, frames = choose(messages[-1], uniforms[length - 1]), (messages[:-1], uniforms[:-1])
+        last = choose(messages[-1], uniforms[length - 1])
+        frames = (messages[:-1], uniforms[:-1])
         _, path = self._run((step, choices, follow, follow), last, transition, frames, length, reverse=True)
         return jnp.append(path, last)
 
@@ -136,7 +139,8 @@ class Recursions:
     ) -> Any:
         """Runs over the T − 1 steps between frames. The step and the span of `parts` take (transition, frame)."""
         step, span, join, cross = parts
-        fixed, steps = transition.ndim == 2, len(jax.tree.leaves(frames)[0])
+        fixed = transition.ndim == 2
+        steps = len(jax.tree.leaves(frames)[0])
 
         def unpack(own: Array, live: Array, frame: Any) -> tuple[Array, Any]:
             return hold(transition if fixed else own, live), frame

@@ -39,7 +39,8 @@ class DiscreteFilter(NamedTuple):
 
 def as_path(x: ArrayLike, evidence: Array, length: Array) -> tuple[Int[Array, " T"], Bool[Array, ""]]:
     """Labels that are safe to index with, and whether every real frame's label was a state."""
-    x, (frames, states) = jnp.asarray(x), evidence.shape
+    x = jnp.asarray(x)
+    frames, states = evidence.shape
     require_shape("x", x, (frames,))
     if not jnp.issubdtype(x.dtype, jnp.integer):
         raise DataError(f"A path holds integer labels, not {x.dtype}.")

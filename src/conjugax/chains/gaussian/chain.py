@@ -137,7 +137,8 @@ class AbstractGaussianChain(eqx.Module):
         Args:
             without: a precision and a linear term for each step, taken out of that step's message alone.
         """
-        band, length = trim(self._band, self.length), self.length
+        band = trim(self._band, self.length)
+        length = self.length
         precision, linear = to_windows(band)
         incoming = self._solver.messages(self._band, length)
         precision += shift(incoming.precision, band.lags - 1)
@@ -170,7 +171,8 @@ class AbstractGaussianChain(eqx.Module):
     def _statistics(self) -> Band:
         """The gradient of the log normaliser in the band."""
         central, _ = self._solver.moments(self._band, self.length)
-        rows, mean = len(self._band.lower), central.vector
+        rows = len(self._band.lower)
+        mean = central.vector
         diagonal, lower, _ = outer(mean, central.lags, rows)
         return Band(-(central.diagonal + diagonal) / 2, -(gather(central.lower, rows) + lower), mean)
 

@@ -51,7 +51,8 @@ def eliminate(
     noise_floor = PIVOT_ROUNDINGS * jnp.finfo(root.dtype).eps * diagonal
     root = jnp.where(jnp.all(jnp.diag(root) ** 2 > noise_floor), root, jnp.nan)
     scale = solve_lower(root, jnp.eye(dim, dtype=root.dtype)).T
-    coupling, whitened = column[dim:] @ scale, linear[:dim] @ scale
+    coupling = column[dim:] @ scale
+    whitened = linear[:dim] @ scale
 
     return (
         Message(precision[dim:, dim:] - coupling @ coupling.T, linear[dim:] - coupling @ whitened),
@@ -85,7 +86,9 @@ def extend(later: Window, conditional: Conditional) -> Window:
 
 def forward(form: str, band: Band, length: Length) -> tuple[Message, Conditional, Summary]:
     """For each step: the incoming message, the conditional, and the share of the summary."""
-    (steps, dim), lags, dtype = band.vector.shape, band.lags, band.vector.dtype
+    steps, dim = band.vector.shape
+    lags = band.lags
+    dtype = band.vector.dtype
     nothing = Message(jnp.zeros((lags * dim, lags * dim), dtype), jnp.zeros(lags * dim, dtype))
     if form == "scan":
         band = decouple(band, length)
@@ -111,7 +114,8 @@ def forward(form: str, band: Band, length: Length) -> tuple[Message, Conditional
 
 def backward(form: str, conditionals: Conditional) -> Window:
     """For each step t, the moments of x[t], ..., x[t + L]."""
-    size, dtype = conditionals.gain.shape[-1], conditionals.gain.dtype
+    size = conditionals.gain.shape[-1]
+    dtype = conditionals.gain.dtype
 
     def step(later: Window, conditional: Conditional) -> tuple[Window, Window]:
         mean, covariance = extended = extend(later, conditional)

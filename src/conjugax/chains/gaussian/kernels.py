@@ -73,7 +73,9 @@ def _moments(kernels: Kernels, band: Band, length: Length) -> tuple[Band, Summar
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _messages(kernels: Kernels, band: Band, length: Length) -> Message:
-    (steps, dim), lags, dtype = band.vector.shape, band.lags, band.vector.dtype
+    steps, dim = band.vector.shape
+    lags = band.lags
+    dtype = band.vector.dtype
 
     def kernel(band: Band, length: Length) -> Message:
         like = [jax.ShapeDtypeStruct(s, dtype) for s in [(steps, lags, lags, dim, dim), (steps, lags * dim)]]
@@ -93,7 +95,9 @@ def _sample(kernels: Kernels, band: Band, noise: Array, length: Length) -> Array
 
 def _summary_change(moments: Band, change: Band, length: Length) -> Summary:
     """d log det J = <J⁻¹, dJ>, and d(h'J⁻¹h) = 2m'dh − <mm', dJ> for the mean m."""
-    change, rows, mean = mask(change, length), len(change.lower), moments.vector
+    rows = len(change.lower)
+    change = mask(change, length)
+    mean = moments.vector
 
     def paired(band: Band) -> Array:
         return jnp.sum(band.diagonal * change.diagonal) + 2 * jnp.sum(band.lower * change.lower)

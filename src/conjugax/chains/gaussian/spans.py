@@ -37,7 +37,8 @@ def span_of(group: tuple[Float[Array, "L (L+1)*D D"], Float[Array, "L D"]]) -> S
 
 def join(left: Span, right: Span) -> Span:
     """Integrate out the end that two spans share."""
-    root, size = cholesky(left.last.precision + right.first.precision), len(left.coupling)
+    root = cholesky(left.last.precision + right.first.precision)
+    size = len(left.coupling)
     columns = jnp.column_stack([left.coupling, right.coupling.T, left.last.linear + right.first.linear])
     solved = solve_lower(root, columns)
     to_first, to_last, whitened = solved[:, :size], solved[:, size:-1], solved[:, -1]

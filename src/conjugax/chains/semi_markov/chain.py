@@ -100,11 +100,12 @@ class SemiMarkovChain(eqx.Module):
 
     @jax.jit
     def log_prob(self, x: Int[ArrayLike, " T"]) -> Float[Array, ""]:
-        """The log probability of a path. It is −inf if a label is no state or a visit is longer than D."""
+        """The log probability of the path `x`. It is −inf if a label is no state or a visit is longer than D."""
         x, valid = as_path(x, self.evidence, self.length)
         potentials = self._potentials(centred(self.length, self.evidence))
         initial, transition, duration, survival, evidence = potentials
-        frames, changes = jnp.arange(len(x)), x[1:] != x[:-1]
+        frames = jnp.arange(len(x))
+        changes = x[1:] != x[:-1]
         ages = within(self.length, frames - jax.lax.cummax(frames * jnp.append(True, changes)))
         endings = jnp.where(changes, duration[x[:-1], ages[:-1]] + transition[x[:-1], x[1:]], 0)
         last = self.length - 1

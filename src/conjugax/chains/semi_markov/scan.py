@@ -102,7 +102,8 @@ def _step(reduce: Callable[..., Array], transition: Array, duration: Array, surv
         lasting = visits + survival.T
         log_predicted = reduce(lasting, axis=0)
         log_filtered, scale = condition(log_predicted, evidence)
-        ending, evidence = visits + duration.T, evidence - finite_or_zero(scale)
+        ending = visits + duration.T
+        evidence = evidence - finite_or_zero(scale)
         switching = (reduce(ending, axis=0) + evidence)[:, None] + transition
         visits = jnp.vstack([reduce(switching, axis=0), visits[:-1] + evidence])
         return visits, _Frame(log_predicted, log_filtered, scale, ending, lasting, switching)

@@ -62,7 +62,8 @@ def by_cases(leaf: Leaf, batch: int, *polys: Polynomial, deciding: int | None = 
         if math.prod(site.term.shape[-1] for site in sites) > _MOST_CASES:
             raise Stuck("one term joins too many discrete values")
         inner = by_cases(leaf, batch + 1, *(_given(poly, sites[0]) for poly in polys), deciding=deciding)
-        picker, axes = _picker(sites[0], polys[0].shape[:batch]), range(inner.ndim)
+        picker = _picker(sites[0], polys[0].shape[:batch])
+        axes = range(inner.ndim)
         return einsum(axes[1:], (picker, axes[: batch + 1]), (inner, axes))
 
     for poly in polys[:deciding]:
@@ -92,7 +93,8 @@ def _within(operand: Operand, batch: int) -> bool:
 
 def _picker(site: Operand, shape: Shape) -> Polynomial:
     """[z = k], with k as a new first axis."""
-    count, category = site.term.shape[-1], Index(len(shape) + 1)
+    count = site.term.shape[-1]
+    category = Index(len(shape) + 1)
     site = site.substitute({axis: Index(axis + 1) for axis in range(len(shape))})
     operands = site._replace(indices=(*site.indices, category)), Operand(eye(count), (category, Index(0)))
     return product_of((count, *shape), operands, summed=(count,))
@@ -132,12 +134,14 @@ def guarded(poly: Polynomial, keep: Operand) -> Polynomial:
 
     def guard(monomial: Monomial) -> Monomial:
         here = keep.substitute({axis: Index(axis, offset) for axis, offset in enumerate(monomial.offsets)})
-        ours, scale = set(here.labels()), monomial.scale
+        ours = set(here.labels())
+        scale = monomial.scale
         risky = [op for op in monomial.operands if not op.term.latents and _may_overflow(op.term)]
         risky = [op for op in risky if ours & set(op.labels()) or not ours or not set(op.labels())]
         safe = [_where(here, [operand], 1.0, monomial.sizes) for operand in risky]
         if not math.isfinite(scale):
-            scale, safe = 1.0, [*safe, _where(here, [], scale, monomial.sizes)]
+            safe = [*safe, _where(here, [], scale, monomial.sizes)]
+            scale = 1.0
         return monomial.swap(risky, [*safe, here])._replace(scale=scale)
 
     return polynomial(poly.shape, map(guard, poly.monomials))
@@ -156,10 +160,8 @@ def _may_overflow(term: Term) -> bool:
 
 def _where(keep: Operand, operands: list[Operand], scale: float, sizes: Shape) -> Operand:
     labels = list(dict.fromkeys(label for operand in (*operands, keep) for label in operand.labels()))
-    shape, mapping = (
-        tuple(sizes[label] for label in labels),
-        {old: Index(new) for new, old in enumerate(labels)},
-    )
+    shape = tuple(sizes[label] for label in labels)
+    mapping = {old: Index(new) for new, old in enumerate(labels)}
     dtype = operands[0].term.dtype if operands else jnp.result_type(float)
     condition = as_term(product_of(shape, [keep.substitute(mapping)]), bool)
     value = as_term(product_of(shape, [operand.substitute(mapping) for operand in operands], scale), dtype)
@@ -221,7 +223,8 @@ def tabulated(poly: Polynomial, dtype: Any) -> Polynomial:
     def merged(batch: int, part: Polynomial) -> Polynomial:
         return broadcast(of_free(as_term(part, dtype, compact=batch)), part.shape)
 
-    atoms, axes = poly.atoms, range(poly.ndim)
+    atoms = poly.atoms
+    axes = range(poly.ndim)
     if len(poly.monomials) > 1 and atoms and all(map(poly.covers, axes)):
         sites = selectors([poly], poly.ndim)
         if len(sites) == 1 and all(

@@ -38,7 +38,8 @@ def needs(monomials: Iterable[Monomial]) -> list[Term]:
 
 def contract(monomial: Monomial, values: Values, dtype: Any, xp: Any = jnp) -> Any:
     """The monomial within its window, with length one along each axis on which it does not vary."""
-    sizes, output = monomial.sizes, range(monomial.rank)
+    sizes = monomial.sizes
+    output = range(monomial.rank)
     parts = [_read(operand, sizes, values, xp) for operand in monomial.operands]
     parts = [Labelled(xp.asarray(array).astype(dtype), labels) for array, labels in parts]
     used = {label for part in parts for label in part.labels}
@@ -76,10 +77,8 @@ def _sum(part: Labelled, kept: set[int]) -> Labelled:
 def _multiply(first: Labelled, second: Labelled, kept: set[int], xp: Any) -> Labelled:
     first, second = _sum(first, kept | set(second.labels)), _sum(second, kept | set(first.labels))
     shared = [label for label in first.labels if label in second.labels]
-    batch, inner = (
-        [label for label in shared if label in kept],
-        [label for label in shared if label not in kept],
-    )
+    batch = [label for label in shared if label in kept]
+    inner = [label for label in shared if label not in kept]
     own = [[label for label in part.labels if label not in shared] for part in (first, second)]
     # XLA runs a batch of small products faster as one elementwise loop.
     if xp is np or not inner or (batch and not all(own)):
@@ -103,7 +102,8 @@ def _read(operand: Operand, sizes: Sequence[int], values: Values, xp: Any) -> La
         )
 
     # An axis with a label to itself is sliced, and the others are gathered.
-    array, plain = xp.asarray(values[operand.term]), []
+    array = xp.asarray(values[operand.term])
+    plain = []
     gathered: dict[int, Index] = {}
     cuts: list[int | slice] = []
     for index in operand.indices:
@@ -143,30 +143,26 @@ def as_term(poly: Polynomial, dtype: Any, compact: int = 0) -> Term:
     Args:
         compact: on so many leading axes, have length one if the polynomial does not vary.
     """
-    dtype, shape = (
-        np.dtype(dtype),
-        tuple(1 if n < compact and not poly.varies(n) else s for n, s in enumerate(poly.shape)),
-    )
+    dtype = np.dtype(dtype)
+    shape = tuple(1 if n < compact and not poly.varies(n) else s for n, s in enumerate(poly.shape))
     if len(poly.monomials) == 1 and len((only := poly.monomials[0]).operands) == 1:
-        term, labels = (
-            only.operands[0].term,
-            {axis: Index(None) for axis, size in enumerate(shape) if size == 1},
-        )
+        term = only.operands[0].term
+        labels = {axis: Index(None) for axis, size in enumerate(shape) if size == 1}
         same = (
             term.shape == shape and term.dtype == dtype and term.op != "eye" and len(only.sizes) == len(shape)
         )
         if same and only.scale == 1 and only.operands[0] == whole(term).substitute(labels):
             return term
-    monomials, terms = tuple(m._replace(origin=None) for m in poly.monomials), needs(poly.monomials)
+    monomials = tuple(m._replace(origin=None) for m in poly.monomials)
+    terms = needs(poly.monomials)
     working = np.dtype(np.int32) if dtype.kind == "b" else dtype
 
     def function(*arrays: Any, xp: Any = jnp) -> Any:
-        values, total = dict(zip(terms, arrays, strict=True)), None
+        values = dict(zip(terms, arrays, strict=True))
+        total = None
         for monomial in monomials:
-            part, windows = (
-                contract(monomial, values, working, xp),
-                zip(monomial.offsets, monomial.sizes, poly.shape, strict=False),
-            )
+            part = contract(monomial, values, working, xp)
+            windows = zip(monomial.offsets, monomial.sizes, poly.shape, strict=False)
             margins = [(offset, full - offset - size) for offset, size, full in windows]
             if any(map(any, margins)):
                 inside = [size - sum(margin) for size, margin in zip(shape, margins, strict=True)]

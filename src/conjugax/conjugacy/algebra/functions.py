@@ -98,7 +98,8 @@ def _operation(op: str, function: Callable[..., Any], dtype: Any, **params: Any)
 
 
 def log(dtype: Any, batch: int, poly: Polynomial) -> Polynomial:
-    operation, (shared, rest) = _operation("log", jnp.log, dtype), factored(poly, batch)
+    operation = _operation("log", jnp.log, dtype)
+    shared, rest = factored(poly, batch)
     if not rest.atoms and all(map(has_sign, shared)):
         return add(table(operation, batch, rest), *logarithms(poly.shape, shared))
     atom, slope, intercept = _affine(poly, batch)
@@ -137,7 +138,7 @@ def elementwise(term: Term, batch: int, *polys: Polynomial) -> Polynomial:
         raise Stuck
     shared, rest = factored(polys[0], batch)
     if term.op in ("abs", "sign") and not rest.atoms and all(map(has_sign, shared)):
-        return multiply(powers(rest.shape, shared * (term.op == "abs"), 1), table(term, batch, rest))
+        return multiply(powers(rest.shape, shared if term.op == "abs" else (), 1), table(term, batch, rest))
     return _statistic(term, polys[0], batch)
 
 
@@ -157,7 +158,8 @@ def _statistic(operation: Term, poly: Polynomial, batch: int, *more: Term) -> Po
 
 def _affine(poly: Polynomial, batch: int) -> tuple[Operand, float, float]:
     """The atom, a and b of a polynomial that is a × atom + b, for plain numbers a and b."""
-    atoms, numbers = set(poly.atoms), [0.0, 0.0]
+    atoms = set(poly.atoms)
+    numbers = [0.0, 0.0]
     for monomial in poly.monomials:
         if len(atoms) != 1 or monomial.operands not in ((), tuple(atoms)):
             raise Stuck

@@ -36,8 +36,10 @@ def _positions(values: np.ndarray) -> Polynomial:
 def take(named: Named, name: Hashable, index: Named) -> Named:
     """Replaces one axis by those of an index, whose values are clipped. Axes of one name are read together."""
     (poly, names), (positions, index_names) = named, index
-    axis, others = list(names).index(name), [other for other in names if other != name]
-    size, result = poly.shape[axis], list(dict.fromkeys([*others, *index_names]))
+    axis = list(names).index(name)
+    others = [other for other in names if other != name]
+    size = poly.shape[axis]
+    result = list(dict.fromkeys([*others, *index_names]))
     extents = dict(zip(index_names, positions.shape, strict=True))
     if positions.atoms:
         return einsum(result, named, (indicators(positions, size, clip=True), [*index_names, name])), result
@@ -56,7 +58,9 @@ def take(named: Named, name: Hashable, index: Named) -> Named:
 
     def looked_up(monomial: Monomial) -> Monomial:
         # The index's axes go first, and the old axis stays as one of length one.
-        low, count, new = monomial.offsets[axis], monomial.sizes[axis], positions.ndim
+        low = monomial.offsets[axis]
+        count = monomial.sizes[axis]
+        new = positions.ndim
         at = tuple(Index(n if n in long else None) for n in range(new))
         inside = term if count == size else clipped(term, low, low + count - 1)
         mapping = {label: Index(label + new) for label in range(len(monomial.sizes))}
@@ -74,7 +78,8 @@ def take(named: Named, name: Hashable, index: Named) -> Named:
 
 def _windowed(start: Named, width: int, name: Hashable) -> Named:
     """start + 0, 1, ... along a new axis."""
-    (poly, names), shape = start, (*start[0].shape, width)
+    poly, names = start
+    shape = (*start[0].shape, width)
     return add(broadcast(poly, shape, range(poly.ndim)), broadcast(_positions(np.arange(width)), shape)), [
         *names,
         name,
@@ -146,7 +151,8 @@ def overwritten(poly: Polynomial, update: Polynomial, starts: Sequence[int]) -> 
     if not starts:
         return update
     axis = len(starts) - 1
-    low, high = starts[axis], starts[axis] + update.shape[axis]
+    low = starts[axis]
+    high = starts[axis] + update.shape[axis]
     middle = overwritten(sliced(poly, axis, low, high - low), update, starts[:-1])
     parts = (
         {0: sliced(poly, axis, 0, low)},

@@ -76,7 +76,8 @@ def _reshape(term: Term, poly: Polynomial) -> Polynomial:
 
 
 def _stack(term: Term, *polys: Polynomial) -> Polynomial:
-    axis, shape = term.params["axis"], polys[0].shape
+    axis = term.params["axis"]
+    shape = polys[0].shape
     others = [n for n in range(term.ndim) if n != axis]
     return joined([broadcast(poly, (*shape[:axis], 1, *shape[axis:]), others) for poly in polys], axis)
 
@@ -97,7 +98,8 @@ def _pad(term: Term, poly: Polynomial, fill: Polynomial) -> Polynomial:
 
 
 def _cumulative_sum(term: Term, poly: Polynomial) -> Polynomial:
-    axis, axes = term.params["axis"], list(range(term.ndim))
+    axis = term.params["axis"]
+    axes = list(range(term.ndim))
     size = term.shape[axis]
     lower = of_free(
         make("lower triangle", (), (size, size), np.dtype(bool), lambda: jnp.tri(size, dtype=bool))
@@ -154,7 +156,8 @@ def any_linear(term: Term, linear: Sequence[int], *polys: Polynomial) -> Polynom
 def _separate(monomial: Monomial, shape: tuple[int, ...]) -> tuple[Polynomial, Polynomial]:
     """The product of the atoms, with an axis for each of their labels, and its coefficient, led by those axes."""
     labels = list(dict.fromkeys(label for atom in monomial.atoms for label in atom.labels()))
-    lead, count = tuple(monomial.sizes[label] for label in labels), len(labels)
+    lead = tuple(monomial.sizes[label] for label in labels)
+    count = len(labels)
     leading = {old: Index(new) for new, old in enumerate(labels)}
     atoms = product_of(lead, [atom.substitute(leading) for atom in monomial.atoms])
     rest = monomial.swap(monomial.atoms).substitute({n: Index(n + count) for n in range(len(monomial.sizes))})

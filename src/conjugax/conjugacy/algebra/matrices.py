@@ -54,7 +54,8 @@ def _leaf(term: Term, op: str, batch: int, poly: Polynomial) -> Polynomial:
     if rest.atoms:
         result = _of_atom(term, op, batch, rest)
     else:
-        result = table(term, batch, rest, function=term.function, core=poly.shape[batch:] * (op in _DEGREES))
+        core = poly.shape[batch:] if op in _DEGREES else ()
+        result = table(term, batch, rest, function=term.function, core=core)
     if op == "log_det":
         return add(result, *(scaled(part, size) for part in functions.logarithms(result.shape, shared)))
     return (
@@ -71,7 +72,8 @@ def _is_diagonal(monomial: Monomial) -> bool:
 
 
 def _of_diagonal(term: Term, op: str, batch: int, poly: Polynomial) -> Polynomial:
-    lead, size = list(range(batch)), poly.shape[-1]
+    lead = list(range(batch))
+    size = poly.shape[-1]
     diagonal = einsum([*lead, "i"], (poly, [*lead, "i", "i"]))
     if op in _DEGREES:
         entries = by_cases(functools.partial(functions.power, term.dtype, _DEGREES[op]), batch + 1, diagonal)
@@ -87,7 +89,9 @@ def _of_diagonal(term: Term, op: str, batch: int, poly: Polynomial) -> Polynomia
 
 def _of_atom(term: Term, op: str, batch: int, poly: Polynomial) -> Polynomial:
     """For cM, where M is a matrix atom and c is free and constant across the matrix."""
-    atom, size, lead = poly.atoms[0], poly.shape[-1], poly.shape[:batch]
+    atom = poly.atoms[0]
+    size = poly.shape[-1]
+    lead = poly.shape[:batch]
     sides = Index(batch), Index(batch + 1)
     if not (is_matrix(atom.term) and atom.power == 1 and set(atom.indices[-2:]) == set(sides)):
         raise Stuck
@@ -106,7 +110,8 @@ def _of_atom(term: Term, op: str, batch: int, poly: Polynomial) -> Polynomial:
     if op == "log_det":
         weight = 1.0
         while matrix.args:
-            weight, matrix = weight * float(_DEGREES[matrix.op]), matrix.args[0]
+            weight = weight * float(_DEGREES[matrix.op])
+            matrix = matrix.args[0]
         own = product_of(lead, [Operand(function_of("log_det", matrix), atom.indices[:-2])], weight)
         return add(
             own,

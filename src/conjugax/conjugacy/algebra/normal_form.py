@@ -47,7 +47,8 @@ class NormalForm:
     """
 
     def __init__(self, opens: Callable[[Term], bool] = lambda _: False) -> None:
-        self._opens, self._rules = opens, [*REGISTERED.values(), *RULES]
+        self._opens = opens
+        self._rules = [*REGISTERED.values(), *RULES]
         self._found: dict[Term, Polynomial | Stuck] = {}
         self._depth = 0
 
@@ -81,7 +82,8 @@ class NormalForm:
                         )
                     )
             except Stuck as stuck:
-                stuck.term, failure = stuck.term or term, stuck
+                stuck.term = stuck.term or term
+                failure = stuck
         assert failure is not None
         return failure
 
@@ -187,7 +189,8 @@ def _has_one_site(*polys: Polynomial) -> bool:
 
 
 def _elementwise(term: Term, *polys: Polynomial) -> Polynomial:
-    first, real = polys[0], jnp.issubdtype(term.dtype, jnp.floating)
+    first = polys[0]
+    real = jnp.issubdtype(term.dtype, jnp.floating)
     if term.op == "convert_element_type":
         exact = jnp.issubdtype(term.dtype, jnp.integer) and not jnp.issubdtype(
             term.args[0].dtype, jnp.floating
@@ -205,7 +208,8 @@ def _elementwise(term: Term, *polys: Polynomial) -> Polynomial:
         return multiply(first, leaf(functions.power, term.dtype, -1, of=polys[1:]))
     if degree is not None and degree.denominator == 1 and 0 <= degree <= _MOST_EXPANDED:
         if not _has_one_site(first):
-            axes, total = range(term.ndim), product_of(term.shape, [])
+            axes = range(term.ndim)
+            total = product_of(term.shape, [])
             for _ in range(int(degree)):
                 total = linear.product(term.dtype, axes, (total, axes), (first, axes))
             return total

@@ -59,17 +59,20 @@ def product_of(
 
 def of_free(term: Term) -> Polynomial:
     """A free term, with its broadcasts and transposes undone, and an identity matrix known for one."""
-    shape, axes = term.shape, tuple(range(term.ndim))
+    shape = term.shape
+    axes = tuple(range(term.ndim))
     while term.op in ("broadcast_in_dim", "transpose"):
         moved = (
             np.argsort(term.params["permutation"])
             if term.op == "transpose"
             else term.params["broadcast_dimensions"]
         )
-        term, axes = term.args[0], tuple(axes[axis] for axis in moved)
+        term = term.args[0]
+        axes = tuple(axes[axis] for axis in moved)
     if term.op == "iota" and term.ndim > 1:
         along = term.params["dimension"]
-        term, axes = constant(np.arange(term.shape[along]), term.dtype), (axes[along],)
+        term = constant(np.arange(term.shape[along]), term.dtype)
+        axes = (axes[along],)
     if (number := number_of(term)) is not None:
         return product_of(shape, [], number)
     indices = tuple(Index(None if size == 1 else axis) for axis, size in zip(axes, term.shape, strict=True))
@@ -148,10 +151,12 @@ def einsum(
         raise Stuck(f"one term expands into more than {MOST_MONOMIALS:,} terms")
 
     def product(factors: Sequence[Monomial]) -> Monomial:
-        low, high = dict.fromkeys(labels, 0), dict(extents)
+        low = dict.fromkeys(labels, 0)
+        high = dict(extents)
         for factor, (_, names) in zip(factors, inputs, strict=True):
             for name, offset, size in zip(names, factor.offsets, factor.sizes, strict=False):
-                low[name], high[name] = max(low[name], offset), min(high[name], offset + size)
+                low[name] = max(low[name], offset)
+                high[name] = min(high[name], offset + size)
         ranges = [max(high[name] - low[name], 0) for name in labels]
         operands: list[Operand] = []
         for factor, (_, names) in zip(factors, inputs, strict=True):
@@ -196,12 +201,11 @@ def sliced(poly: Polynomial, axis: int, start: int, size: int, step: int = 1) ->
         return poly
 
     def cut(monomial: Monomial) -> Monomial:
-        first, last = (
-            monomial.offsets[axis] - start,
-            monomial.offsets[axis] + monomial.sizes[axis] - 1 - start,
-        )
+        first = monomial.offsets[axis] - start
+        last = monomial.offsets[axis] + monomial.sizes[axis] - 1 - start
         first, last = (first, last) if step > 0 else (last, first)
-        low, high = max(-(-first // step), 0), min(last // step + 1, size)
+        low = max(-(-first // step), 0)
+        high = min(last // step + 1, size)
         moved = monomial.substitute({axis: Index(axis, start + step * low - monomial.offsets[axis], step)})
         return moved.resize({axis: max(high - low, 0)})._replace(offsets=_with(monomial.offsets, axis, low))
 

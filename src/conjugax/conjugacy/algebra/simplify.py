@@ -4,9 +4,8 @@ Each identity returns a monomial with fewer operands, labels or look-ups, or Non
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
-from conjugax.conjugacy.algebra.lookups import is_same_lookup
 from conjugax.conjugacy.algebra.monomials import (
     Index,
     Monomial,
@@ -16,6 +15,8 @@ from conjugax.conjugacy.algebra.monomials import (
     is_matrix,
     is_symmetric,
 )
+from conjugax.conjugacy.graph.facts import number_of
+from conjugax.conjugacy.graph.terms import Term
 
 
 def simplify(monomial: Monomial) -> Monomial:
@@ -44,7 +45,9 @@ def _deltas(monomial: Monomial) -> Monomial | None:
     """Σ_j δ[i, j] f(j) = f(i), and δ[i, j] f(j) = δ[i, j] f(i)."""
     categories = {operand.indices[-1] for operand in monomial.operands if operand.is_one_hot}
     for delta in (operand for operand in monomial.operands if operand.term.op == "eye"):
-        (first, second), size, rest = delta.indices, delta.term.shape[0], monomial.swap([delta])
+        first, second = delta.indices
+        size = delta.term.shape[0]
+        rest = monomial.swap([delta])
         if first == second or (first.source is None and second.source is None):
             return rest._replace(scale=rest.scale if first == second else 0.0)
         for label, other in ((first, second), (second, first)):
@@ -67,9 +70,50 @@ def _lookups(monomial: Monomial) -> Monomial | None:
             if not isinstance(label.source, Operand) or axis.source not in range(monomial.rank):
                 continue
             for atom in (atom for atom in monomial.atoms if atom.is_continuous):
-                indices = tuple(axis if is_same_lookup(index, label) else index for index in atom.indices)
+                indices = tuple(
+                    axis if _lookup_key(index) == _lookup_key(label) else index for index in atom.indices
+                )
                 if indices != atom.indices:
                     return monomial.swap([atom], [atom._replace(indices=indices)])
+    return None
+
+
+def _lookup_key(index: Index) -> Hashable:
+    """Equal for two indices that read the same known labels.
+
+    A marginal has clipped and reshaped its labels once already, so a second analysis meets them in two forms.
+    """
+    source = index.source
+    if not isinstance(source, Operand) or source.term.op != "clipped":
+        return index
+    labels = source.term.args[0]
+    bounds = source.term.params["to"]
+    while (earlier := _behind(labels, *bounds)) is not None and earlier.size == labels.size:
+        labels = earlier
+    axes = tuple((size, at) for size, at in zip(source.term.shape, source.indices, strict=True) if size > 1)
+    return labels, bounds, axes, index.start, index.step
+
+
+def _behind(term: Term, low: int, high: int) -> Term | None:
+    """An operand that, if it is as large, has the same elements in the same order once both are clipped."""
+    if not term.args or any(arg.dtype.kind != "i" for arg in term.args):
+        return None
+    first, last = term.args[0], term.args[-1]
+    match term.op:
+        case "max" | "min":
+            return last if number_of(first) == (low if term.op == "max" else high) else None
+        case "coefficient":
+            monomial, *others = term.params["of"][1]
+            axes = [Index(axis) for axis, size in enumerate(term.shape) if size > 1]
+            read = [[at for at in op.indices if at.source is not None] for op in monomial.operands]
+            whole = monomial.sizes == term.shape and monomial.scale == 1
+            return first if whole and not others and read == [axes] else None
+        case "reshape":
+            return first if term.params["dimensions"] is None else None
+        case "broadcast_in_dim":
+            return first if list(kept := term.params["broadcast_dimensions"]) == sorted(kept) else None
+        case "squeeze" | "convert_element_type":
+            return first
     return None
 
 
@@ -83,7 +127,8 @@ def _indicators(monomial: Monomial) -> Monomial | None:
             return monomial.swap([second])._replace(scale=monomial.scale if first == second else 0.0)
     for atom in monomial.atoms:
         if atom.is_one_hot or (atom.term.support == "simplex" and atom.power == 1):
-            last, size = atom.indices[-1], atom.term.shape[-1]
+            last = atom.indices[-1]
+            size = atom.term.shape[-1]
             if size == 1:
                 continue
             if monomial.is_private(last, size, uses=1):
@@ -112,13 +157,19 @@ def _matrix_products(monomial: Monomial) -> Monomial | None:
             continue
         if first.indices[:-2] != second.indices[:-2]:
             continue
-        term, size, batch = first.term, first.term.shape[-1], first.indices[:-2]
+        term = first.term
+        size = first.term.shape[-1]
+        batch = first.indices[:-2]
         if term is second.term and term.op == "cholesky":
-            product, sides = term.args[0], [(-1, -1)]
+            product = term.args[0]
+            sides = [(-1, -1)]
         elif term is second.term and term.op == "lower_inverse":
-            product, sides = function_of("inv", term.args[0].args[0]), [(-2, -2)]
+            product = function_of("inv", term.args[0].args[0])
+            sides = [(-2, -2)]
         elif is_symmetric(term) and second.term is function_of("inv", term):
-            product, sides, batch = eye(size), list(itertools.product((-2, -1), (-2, -1))), ()
+            product = eye(size)
+            sides = list(itertools.product((-2, -1), (-2, -1)))
+            batch = ()
         else:
             continue
         for ours, theirs in sides:
@@ -135,7 +186,8 @@ def _log_determinants(monomial: Monomial) -> Monomial | None:
     """Σ_i log L[i, i] = log det M / 2."""
     for atom in monomial.atoms:
         if atom.term.op == "log" and atom.term.args[0].op == "cholesky" and atom.power == 1:
-            (*batch, row, column), matrix = atom.indices, atom.term.args[0].args[0]
+            *batch, row, column = atom.indices
+            matrix = atom.term.args[0].args[0]
             if row == column and monomial.is_private(row, matrix.shape[-1], uses=2):
                 sign, matrix = (-1, matrix.args[0]) if matrix.op == "inv" else (1, matrix)
                 rest = monomial.swap([atom], [Operand(function_of("log_det", matrix), tuple(batch))])

@@ -1,4 +1,4 @@
-"""What every block is."""
+"""The base class of blocks, and how a variable's axes map to those of its family."""
 
 import abc
 import math
@@ -32,7 +32,8 @@ class Layout(NamedTuple):
 
     def arrange(self, x: Any) -> Array:
         """Any extra axes in front are kept."""
-        x, lead = jnp.asarray(x), jnp.ndim(x) - len(self.shape)
+        x = jnp.asarray(x)
+        lead = x.ndim - len(self.shape)
         x = x.transpose(*range(lead), *(lead + axis for axis in self.order))
         return x.reshape(x.shape[:lead] + self.merged)
 

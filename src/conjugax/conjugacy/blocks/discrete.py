@@ -33,7 +33,8 @@ class DiscreteBlock(AbstractBlock):
     """
 
     def __init__(self, variable: Term, monomials: Sequence[Monomial], role: Role, pool: bool) -> None:
-        self.variables, self.count = (variable,), outcomes(variable.support)
+        self.variables = (variable,)
+        self.count = outcomes(variable.support)
         self.time: int | None = None
         steps = [monomial for monomial in monomials if len(atoms_of(monomial, variable)) > 1]
         for monomial in steps:
@@ -51,8 +52,10 @@ class DiscreteBlock(AbstractBlock):
             self.family = "Bernoulli" if variable.support == "binary" else "Categorical"
             self.structure = "independent"
         else:
-            self.family, self.structure = "DiscreteChain", f"chain along axis {self.time}"
-            self.structure += f", {math.prod(self.stack)} independent" * bool(self.batch)
+            self.family = "DiscreteChain"
+            self.structure = f"chain along axis {self.time}"
+            if self.batch:
+                self.structure += f", {math.prod(self.stack)} independent"
             length = () if self.pooled else (variable.shape[self.time] - 1,)
             self.shapes.append((*self.stack, *length, self.count, self.count))
         self.slots = list(map(self._slot, self.shapes))

@@ -87,7 +87,8 @@ def _signature(atoms: Sequence[Operand]) -> frozenset:
 
 def _signatures(variable: Term, template: Template) -> list[tuple[frozenset, float]]:
     """The atoms of each statistic, and the number that multiplies them."""
-    found, (plain,) = [], product_of(variable.shape, [whole(variable)]).monomials
+    found = []
+    (plain,) = product_of(variable.shape, [whole(variable)]).monomials
     for part in trace(lambda x: template(x.shape).statistics(x), variable):
         try:
             (monomial,) = collect(NormalForm()(part)).monomials
@@ -105,11 +106,12 @@ class ElementwiseBlock(AbstractBlock):
     """A variable in one candidate family. `strays` are the monomials that the family cannot express."""
 
     def __init__(self, variable: Term, monomials: Sequence[Monomial], template: Template) -> None:
-        self.variables, self.template = (variable,), template
+        self.variables = (variable,)
+        self.template = template
         self.family = type(jax.eval_shape(self.standard)).__name__
-        self.structure = "independent" + " along all but the last axis" * (
-            variable.support == "simplex" and variable.ndim > 1
-        )
+        self.structure = "independent"
+        if variable.support == "simplex" and variable.ndim > 1:
+            self.structure += " along all but the last axis"
         self.parts = {key: (n, scale) for n, (key, scale) in enumerate(_signatures(variable, template))}
         self.shapes = [variable.shape] * len(self.parts)
         self.slots = list(map(self._slot, self.shapes))

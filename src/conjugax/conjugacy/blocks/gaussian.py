@@ -42,23 +42,30 @@ class GaussianBlock(AbstractBlock):
             raise self._refuse(monomials[0], "it has no quadratic term, so its density cannot be normalised")
         self.time, self.lags, self.dense = _structure(variable, pairs, role)
         self.batch = [axis for axis in range(variable.ndim) if axis != self.time and axis not in self.dense]
-        self.stack, dense = sizes_of(variable, self.batch), sizes_of(variable, self.dense)
+        self.stack = sizes_of(variable, self.batch)
+        dense = sizes_of(variable, self.dense)
 
         steps: list[Shape]
         if self.time is not None:
             self.layout = layout_of(variable, self.batch, [self.time], self.dense)
             self.family = "GaussianChain" if self.lags == 1 else "BandedGaussianChain"
-            self.structure = f"chain along axis {self.time}" + f", {self.lags} lags" * (self.lags > 1)
+            self.structure = f"chain along axis {self.time}"
+            if self.lags > 1:
+                self.structure += f", {self.lags} lags"
             steps = [(variable.shape[self.time] - gap,) for gap in range(self.lags + 1)]
         elif self.dense or role == "local":
-            self.layout, self.family, steps = layout_of(variable, self.batch, self.dense), "Gaussian", [()]
+            self.layout = layout_of(variable, self.batch, self.dense)
+            self.family = "Gaussian"
+            steps = [()]
             self.structure = (
                 f"dense over ax{'es' if self.dense[1:] else 'is'} {', '.join(map(str, self.dense))}"
             )
         else:
             merged = variable.shape or (1,)
-            self.layout, steps = Layout(variable.shape, tuple(self.batch), merged), [()]
-            self.family, self.structure = "DiagonalGaussian", "independent"
+            self.layout = Layout(variable.shape, tuple(self.batch), merged)
+            steps = [()]
+            self.family = "DiagonalGaussian"
+            self.structure = "independent"
         if self.family == "Gaussian" and not self.dense:
             self.structure = "independent"
         elif self.batch and self.family != "DiagonalGaussian":
@@ -83,7 +90,8 @@ class GaussianBlock(AbstractBlock):
         return found
 
     def lift(self, monomial: Monomial) -> Monomial:
-        found, atoms = self._copies(monomial), atoms_of(monomial, *self.variables)
+        found = self._copies(monomial)
+        atoms = atoms_of(monomial, *self.variables)
         if len(found) == 1:
             indices = tuple(found[0].indices[axis] for axis in self.layout.order)
             return monomial.swap(atoms, [Operand(self.slots[0], indices)])
@@ -162,7 +170,8 @@ def _structure(
     variable: Term, pairs: Sequence[Sequence[Operand]], role: Role
 ) -> tuple[int | None, int, list[int]]:
     """The time axis, its lags and the dense axes: the coarsest structure that every product fits."""
-    coupled, banded = [], {}
+    coupled = []
+    banded = {}
     for axis, size in enumerate(variable.shape):
         indices = [(first.indices[axis], second.indices[axis]) for first, second in pairs]
         gaps = [lag(*pair) for pair in indices]

@@ -30,17 +30,20 @@ class MatrixBlock(AbstractBlock):
         self.weights = next((variable for variable in variables if variable.support == "real"), None)
         square = self.noise.support == "positive_definite"
         batch, size = (self.noise.shape[:-2], self.noise.shape[-1]) if square else (self.noise.shape, 1)
-        self.depth, self.size = len(batch), size
+        self.depth = len(batch)
+        self.size = size
 
         forms = [self._forms(atom) for monomial in monomials for atom in atoms_of(monomial, self.noise)]
         inverted = forms.count("inverse") > forms.count("itself")
         self.form = Form(self.noise.shape, batch, size, inverted)
-        self.structure = (
-            "covariance" if inverted else "precision"
-        ) + f", {math.prod(batch)} independent" * bool(batch)
+        self.structure = "covariance" if inverted else "precision"
+        if batch:
+            self.structure += f", {math.prod(batch)} independent"
         slots = [(*batch, size, size), batch]
         if self.weights is None:
-            self.family, self.shapes, self.offsets = "Wishart", slots, (0, -self.form.jacobian)
+            self.family = "Wishart"
+            self.shapes = slots
+            self.offsets = (0, -self.form.jacobian)
         else:
             self.batch = self._batch(self.weights, monomials)
             others = [axis for axis in range(self.weights.ndim) if axis not in self.batch]
@@ -50,7 +53,8 @@ class MatrixBlock(AbstractBlock):
             layout = layout_of(self.weights, self.batch, *groups)
             columns = sizes_of(self.weights, self.columns)
             self.form = self.form._replace(weights=layout, swapped=variables[0] is self.noise)
-            self.family, self.offsets = "MNIW" if columns else "NIW", (0, 0, 0, -2 * self.form.jacobian)
+            self.family = "MNIW" if columns else "NIW"
+            self.offsets = (0, 0, 0, -2 * self.form.jacobian)
             self.shapes = [batch + layout.merged[self.depth + 1 :] * 2, layout.merged, *slots]
             slots = [(*batch, *columns, *columns), (*batch, size, *columns), *slots]
         self.slots = list(map(self._slot, slots))
@@ -69,7 +73,8 @@ class MatrixBlock(AbstractBlock):
 
     def _batch(self, weights: Term, monomials: Sequence[Monomial]) -> tuple[int, ...]:
         """The axes of the weights along which each has its own noise: those that most often share its indices."""
-        shape, choices = self.form.batch, itertools.permutations(range(weights.ndim), self.depth)
+        shape = self.form.batch
+        choices = itertools.permutations(range(weights.ndim), self.depth)
         if not (fitting := [axes for axes in choices if sizes_of(weights, axes) == shape]):
             reason = f"{weights.name!r} lacks the axes {shape} of {self.noise.name!r}"
             raise refusal(self.variables, None, reason)

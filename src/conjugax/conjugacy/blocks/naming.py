@@ -1,4 +1,4 @@
-"""Statistics in words."""
+"""Names for sufficient statistics, as summaries and errors print them."""
 
 from collections.abc import Sequence
 

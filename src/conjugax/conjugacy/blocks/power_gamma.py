@@ -48,7 +48,8 @@ class PowerGamma(AbstractFamily):
 
     def mean(self) -> Array:
         """Infinite unless a + 1/p > 0."""
-        concentration, order = self.gamma.concentration, 1 / self.power
+        concentration = self.gamma.concentration
+        order = 1 / self.power
         ratio = gammaln(jnp.maximum(concentration + order, 0)) - gammaln(concentration)
         return jnp.exp(ratio) * self.gamma.rate**-order
 

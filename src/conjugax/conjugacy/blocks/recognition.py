@@ -26,7 +26,8 @@ def block_of(
         if not outcomes(variable.support) and not any(variable in monomial.latents for monomial in monomials):
             raise refusal([variable], None, "it does not depend on that variable")
     own = [monomial for monomial in monomials if not monomial.latents.isdisjoint(variables)]
-    first, supports = variables[0], [variable.support for variable in variables]
+    first = variables[0]
+    supports = [variable.support for variable in variables]
     if len(variables) == 1 and outcomes(first.support):
         return DiscreteBlock(first, own, role, pool)
     if supports == ["positive_definite"] or any(sorted(map(str, supports)) == [s, "real"] for s in _SCALES):
@@ -61,9 +62,8 @@ def blocks_of(
         always = frozenset.intersection(*(m.latents for m in monomials if weights in m.latents))
         for noise in shared:
             if noise in always and noise.support in _SCALES and len(blocks[noise].variables) == 1:
-                with contextlib.suppress(
-                    ConjugacyError
-                ):  # then each is conjugate given the other, but no more
+                # If they cannot be joined, each is still conjugate given the other.
+                with contextlib.suppress(ConjugacyError):
                     joint = block_of([weights, noise], monomials)
                     if joint.family == "NIW" or joint.shapes[0][-1] <= _MOST_COLUMNS:
                         blocks[weights] = blocks[noise] = joint

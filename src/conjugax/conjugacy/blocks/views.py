@@ -163,7 +163,8 @@ class Reparametrized(_View):
 
     def log_prob(self, x: Any) -> Array:
         value = self._to_member(x)
-        log_prob, precision = self.member.log_prob(value), value if self.form.weights is None else value[1]
+        log_prob = self.member.log_prob(value)
+        precision = value if self.form.weights is None else value[1]
         return log_prob + jnp.where(jnp.isneginf(log_prob), 0, self.form.jacobian * log_det(precision))
 
     def entropy(self) -> Array:

@@ -27,7 +27,7 @@ class Var:
 
 @dataclasses.dataclass(frozen=True)
 class Segment:
-    """Matches any run of operands, even an empty one, and binds it as a tuple. `when` must accept each."""
+    """Matches any run of operands, even an empty one, and binds a tuple to `name`. `when` must accept each."""
 
     name: str
     when: Callable[[Any], Any] | None = None
@@ -70,14 +70,14 @@ def compile_pattern(pattern: Any) -> Matcher:
             return lambda data, bound: (found for option in options for found in option(data, bound))
         case Not():
             inner = compile_pattern(pattern.pattern)
-            return lambda data, bound: iter([bound] * (next(inner(data, bound), None) is None))
+            return lambda data, bound: iter([bound] if next(inner(data, bound), None) is None else [])
         case Segment():
             raise ModelError(f"The segment {pattern.name!r} must stand among the operands of a tuple.")
         case (*items, dict() as settings):
             return _with_settings(_node(items), settings)
         case (*items,):
             return _node(items)
-    return lambda data, bound: iter([bound] * _equals(data, pattern))
+    return lambda data, bound: iter([bound] if _equals(data, pattern) else [])
 
 
 def _equals(data: Any, literal: Any) -> bool:
@@ -119,7 +119,8 @@ def _run(patterns: Sequence[Any]) -> Matcher:
     """Matches a whole tuple of items."""
     if not patterns:
         return lambda items, bound: iter([] if items else [bound])
-    first, rest = patterns[0], _run(patterns[1:])
+    first = patterns[0]
+    rest = _run(patterns[1:])
 
     def segment(items: tuple, bound: Bindings) -> Iterator[Bindings]:
         for length in range(len(items) + 1):

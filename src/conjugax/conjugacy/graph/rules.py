@@ -25,9 +25,11 @@ class Rule:
     def __init__(self, pattern: Any, function: Callable[..., Any]) -> None:
         if isinstance(pattern, Segment) or not callable(function):
             raise ModelError("A rule needs a pattern for one term, and a function of what that binds.")
-        self.pattern, self.function = pattern, function
+        self.pattern = pattern
+        self.function = function
         self.name = getattr(function, "__qualname__", repr(function))
-        self._matcher, self._parameters = compile_pattern(pattern), inspect.signature(function).parameters
+        self._matcher = compile_pattern(pattern)
+        self._parameters = inspect.signature(function).parameters
 
     def results(self, term: Term) -> Iterator[Term]:
         """The replacement for each way in which the term matches."""

@@ -40,8 +40,13 @@ class Term:
         params: Mapping[str, Any] | None = None,
         source: Any = None,
     ) -> None:
-        self.op, self.args, self.shape, self.dtype = op, tuple(args), tuple(map(int, shape)), dtype
-        self.function, self.params, self.source = function, dict(params or {}), source
+        self.op = op
+        self.args = tuple(args)
+        self.shape = tuple(map(int, shape))
+        self.dtype = dtype
+        self.function = function
+        self.params = dict(params or {})
+        self.source = source
         self.number = next(_numbers)  # a term comes after its operands
         self.inputs: frozenset[Term] = frozenset().union(*(arg.inputs for arg in args))
         self.latents: frozenset[Term] = frozenset().union(*(arg.latents for arg in args))

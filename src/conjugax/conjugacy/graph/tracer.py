@@ -72,8 +72,11 @@ def _inline(closed: Any, args: Sequence[Term], source: Any) -> list[Term]:
 
 
 def _equation(equation: Any, args: list[Term], inherited: Any) -> Sequence[Term]:
-    op, params, source = equation.primitive.name, equation.params, inherited or equation.source_info.traceback
-    avals, latent = [variable.aval for variable in equation.outvars], any(arg.latents for arg in args)
+    op = equation.primitive.name
+    params = equation.params
+    source = inherited or equation.source_info.traceback
+    avals = [variable.aval for variable in equation.outvars]
+    latent = any(arg.latents for arg in args)
     if op in _CALLS and (latent or op == "jit"):  # elsewhere, custom derivatives are worth keeping
         body = params.get("jaxpr") or params["call_jaxpr"]
         origin = getattr(body, "jaxpr", body).debug_info
@@ -139,7 +142,8 @@ def _is_plain_call(name: str, args: list[Term], avals: list[Any], body: Any) -> 
     if not square or shape[-1] not in shape[:-2]:
         return True
     # Shapes cannot tell which axes of a cube were mapped, but the body can.
-    function, like = next(iter(_KEPT[name].values())), jax.ShapeDtypeStruct(shape, args[0].dtype)
+    function = next(iter(_KEPT[name].values()))
+    like = jax.ShapeDtypeStruct(shape, args[0].dtype)
     forms = itertools.accumulate(shape[:-2], lambda inner, _: jax.vmap(inner), initial=function)
     return any(str(body) == str(jax.make_jaxpr(form)(like).eqns[0].params["jaxpr"]) for form in forms)
 
@@ -176,7 +180,8 @@ def _unroll(params: dict[str, Any], args: list[Term], inherited: Any, source: An
     fixed, carried = _operands_of_scan(params)
     constants, carry, scanned = args[:fixed], args[fixed : fixed + carried], args[fixed + carried :]
     slices = trace(lambda *arrays: [_unstack(0, array) for array in arrays], *scanned, source=source)
-    steps, outputs = range(params["length"]), {}
+    steps = range(params["length"])
+    outputs = {}
     for step in reversed(steps) if params["reverse"] else steps:
         results = _inline(params["jaxpr"], [*constants, *carry, *(rows[step] for rows in slices)], inherited)
         carry, outputs[step] = results[:carried], results[carried:]

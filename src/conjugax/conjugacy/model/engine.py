@@ -38,7 +38,8 @@ class Compiled:
     """
 
     def __init__(self, statement: Statement) -> None:
-        self.statement, self.frames = statement, Frames(statement)
+        self.statement = statement
+        self.frames = Frames(statement)
         self.reference = self.frames.unrolled(self.frames.length, True)
         self.independent, self._filler = try_out(self.frames)
 
@@ -59,7 +60,8 @@ class Compiled:
         factors: list[Any] = [FrameTerms(self._ordered(group), self, group) for group in self._groups]
         prior = self.frames.prior + measures(self.frames.globals)
         for group in dict.fromkeys(piece.names for piece in prior):
-            pieces, names = [piece for piece in prior if piece.names == group], self._ordered(group)
+            pieces = [piece for piece in prior if piece.names == group]
+            names = self._ordered(group)
             factors.append(Prior(functools.partial(_prior, pieces, names), names))
         labels = [] if self.states is None else [KnownLabels(blocks=(self.states,))]
         self.energy = Energy(blocks, factors + labels)
@@ -74,10 +76,8 @@ class Compiled:
         if not all(timed.piece.names in self._groups for timed in unrolled.pieces):
             raise not_by_frames("its form changes with the length")
         pieces = [timed for timed in unrolled.pieces if timed.piece.names == group]
-        extra, statistics = (
-            unrolled.trace.length - time,
-            {name: beliefs[self.names[name]].statistics for name in group},
-        )
+        extra = unrolled.trace.length - time
+        statistics = {name: beliefs[self.names[name]].statistics for name in group}
         own = {b.name: _parts(b, statistics.pop(b.name), extra) for b in unrolled.blocks if b.name in group}
 
         def one(own: Mapping[str, Parts], known: Mapping[str, Array]) -> Array:
@@ -94,9 +94,11 @@ class Compiled:
             raise DataError(
                 "The data have missing cells. Give the log-joint a mask of them, and name that as `observed`."
             )
-        sources, known = {"data": batch.values, "observed": batch.observed, "inputs": batch.inputs}, {}
+        sources = {"data": batch.values, "observed": batch.observed, "inputs": batch.inputs}
+        known = {}
         for name, role in self.statement.roles.items():
-            array, filler = _lengthened(sources[role], extra), self._filler[name]
+            array = _lengthened(sources[role], extra)
+            filler = self._filler[name]
             if array.shape[-1] != filler.size:
                 raise DataError(
                     f"The example of {name!r} has {filler.size} columns, but got {array.shape[-1]}."
@@ -161,4 +163,4 @@ def _parts(block: AbstractBlock, statistics: PyTree, extra: int) -> Parts:
 
 
 def _lengthened(array: Any, extra: int) -> Array:
-    return jnp.pad(array, [(0, extra * (axis == 1)) for axis in range(array.ndim)]) if extra else array
+    return jnp.pad(array, [(0, extra if axis == 1 else 0) for axis in range(array.ndim)]) if extra else array

@@ -53,10 +53,8 @@ class Unrolled(NamedTuple):
     def terms(
         self, pieces: Sequence[Timed], statistics: Mapping[str, Parts], known: Mapping[str, Array]
     ) -> Float[Array, " time"]:
-        values, dtype = (
-            {self.trace.known[name]: array for name, array in known.items()},
-            jnp.result_type(float),
-        )
+        values = {self.trace.known[name]: array for name, array in known.items()}
+        dtype = jnp.result_type(float)
         arrays = energy.terms([timed.piece for timed in pieces], statistics, values, dtype)
         groups: dict[tuple[int, int], list[Array]] = {}
         for (_, first, single), array in zip(pieces, arrays, strict=True):
@@ -82,7 +80,8 @@ class Frames:
 
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
-        self._expanded, self.unrolled = functools.cache(self._expand), functools.cache(self._unroll)
+        self._expanded = functools.cache(self._expand)
+        self.unrolled = functools.cache(self._unroll)
         self.length, longer = statement.reference_lengths
         timed, prior, rest = self._expanded(self.length)
         self.monomials = collect(add(timed, prior, rest)).monomials
@@ -93,7 +92,8 @@ class Frames:
         steady = scaled(collect(add(self._expanded(longer)[2], scaled(rest, -1))), 1 / (longer - self.length))
         once = collect(add(rest, scaled(steady, -self.length)))
         self.has_own_prior = len(statement.trace(self.length).summands) > 1
-        self._steady, self._opening = self._lifted(steady), self._lifted(once) * self.has_own_prior
+        self._steady = self._lifted(steady)
+        self._opening = self._lifted(once) if self.has_own_prior else []
         self.prior = self._lifted(prior if self.has_own_prior else add(prior, once))
 
     def _lifted(self, poly: Polynomial) -> list[Piece]:
@@ -111,7 +111,8 @@ class Frames:
                 and not any(map(trace.is_time, term.shape))
             )
 
-        form, timed = NormalForm(opens), []
+        form = NormalForm(opens)
+        timed = []
         prior: list[Monomial] = []
         rest: list[Monomial] = []
         for summand in trace.summands:
@@ -130,7 +131,8 @@ class Frames:
         )
 
     def _unroll(self, length: int, pool: bool) -> Unrolled:
-        trace, monomials = self.statement.trace(length), self._expanded(length)[0].monomials
+        trace = self.statement.trace(length)
+        monomials = self._expanded(length)[0].monomials
         blocks = [_local_block(variable, monomials, pool) for variable in trace.locals.values()]
         pieces = [_timed(energy.lift(m, [*self.globals, *blocks]), m, trace) for m in monomials]
         pieces += [Timed(piece, 0, False) for piece in self._steady]

@@ -91,8 +91,10 @@ class LogJointModel(AbstractEnergyModel):
 
     @property
     def needs(self) -> Needs:
-        compiled, statement = self._compiled, self._compiled.statement
-        data, inputs = statement.named("data"), ("inputs",) * (statement.named("inputs") is not None)
+        compiled = self._compiled
+        statement = self._compiled.statement
+        data = statement.named("data")
+        inputs = () if statement.named("inputs") is None else ("inputs",)
         kind = "f" if data is None else np.dtype(statement.examples[data].dtype).kind
         return Needs(
             "real" if kind == "f" else "binary" if kind == "b" else "count",

@@ -53,7 +53,8 @@ class Statement:
         known: Mapping[str, str | int | None],
     ) -> None:
         names = argument_names(function, example_args)
-        self.function, self.examples = function, dict(zip(names, example_args, strict=True))
+        self.function = function
+        self.examples = dict(zip(names, example_args, strict=True))
         given = {names[position_of(key, names)]: support for key, support in supports.items()}
         self.supports = {name: given[name] for name in names if name in given}
         chosen = {names[position_of(key, names)] for key in local}

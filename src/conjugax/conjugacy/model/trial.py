@@ -17,7 +17,8 @@ from conjugax.conjugacy.model.statement import REACH, Statement
 from conjugax.conjugacy.verification import compiled, random_values
 from conjugax.errors import ModelError
 
-_SHORT, _SHIFT = REACH + 7, 5
+_SHORT = REACH + 7
+_SHIFT = 5
 
 
 class Verdict(NamedTuple):
@@ -29,11 +30,9 @@ class Verdict(NamedTuple):
 
 def try_out(frames: Frames) -> Verdict:
     """Raises an error unless the prior and the first n frames' terms add up to the log-joint of n frames."""
-    statement, unrolled, dtype = (
-        frames.statement,
-        frames.unrolled(frames.length, False),
-        jnp.result_type(float),
-    )
+    statement = frames.statement
+    unrolled = frames.unrolled(frames.length, False)
+    dtype = jnp.result_type(float)
     rng = np.random.default_rng(0)
     shared, own = (
         {variable.name: value for variable, value in random_values(list(terms.values()), rng).items()}
@@ -60,7 +59,8 @@ def try_out(frames: Frames) -> Verdict:
     def terms_at(timed: Mapping[str, np.ndarray], order: np.ndarray) -> np.ndarray:
         return np.asarray(run(shared, {name: array[order] for name, array in timed.items()})[0])
 
-    independent, steps = True, np.arange(frames.length)
+    independent = True
+    steps = np.arange(frames.length)
     for timed in usable:
         terms, expected = map(np.asarray, run(shared, timed))
         slack = np.finfo(dtype).eps ** 0.4 * (1 + np.abs(terms[:_SHORT]).mean())
@@ -89,7 +89,8 @@ def _known(statement: Statement, length: int, rng: np.random.Generator) -> Itera
     for invented in (False, True):
         arrays = {}
         for name in statement.roles:
-            example, dtype = np.asarray(statement.examples[name]), statement.dtype(name)
+            example = np.asarray(statement.examples[name])
+            dtype = statement.dtype(name)
             array = example[rng.integers(len(example), size=length)]
             if invented:
                 array = (

@@ -71,7 +71,8 @@ def one_draw(key: PRNGKeyArray) -> Average:
 def bound(inferred: Inferred, likelihood: Callable[[Latents], PerFrame], average: Average) -> Scalar:
     """L, less the global blocks' KL, at the surrogate model's beliefs. It holds whether or not they have settled."""
     energy, _, batch, surrogate = inferred
-    potentials, natural = recognition_of(energy), latent_message(inferred)
+    potentials = recognition_of(energy)
+    natural = latent_message(inferred)
     return surrogate + batch.total(
         average(energy, natural, batch, lambda x: likelihood(x) - potentials.at(x))
     )
@@ -118,7 +119,8 @@ def gradients(
         return batch.total(errors), local
 
     given = statistics, potentials
-    (energy, beliefs), mode = model(*given), None if prior.exact else solver.differentiation
+    energy, beliefs = model(*given)
+    mode = None if prior.exact else solver.differentiation
     local = energy.local_start(beliefs, batch)
     if mode in ("implicit", "dropped"):
         local = energy.infer(beliefs, batch, local, solver.sweeps, tolerance=solver.tolerance).statistics
@@ -132,7 +134,8 @@ def gradients(
         pull, solved = solve_adjoint(lambda w: transpose(w)[0], pull, solver.sweeps, solver.tolerance**0.5)
         direct = jax.tree.map(jnp.add, direct, transpose(pull)[1])
     else:
-        (settled, surrogate), solved = sweep(local, given), Solved(*jnp.zeros((2, batch.shape[0])))
+        settled, surrogate = sweep(local, given)
+        solved = Solved(*jnp.zeros((2, batch.shape[0])))
 
     corrections, to_potentials = direct
     if solver.differentiation == "dropped":

@@ -122,7 +122,8 @@ class Encoder(eqx.Module):
             for side, part in enumerate((precision[:, :-1], precision[:, 1:]))
         )
         aim = jnp.matvec(before, target[:, :-1]) + jnp.matvec(after, target[:, 1:])
-        before, after = before @ weight.T, after @ weight.T
+        before = before @ weight.T
+        after = after @ weight.T
         return Recognition(
             constant.at[:, 1:].add(-jnp.sum(aim**2, -1) / 2),
             linear.at[:, :-1].add(jnp.vecmat(aim, before)).at[:, 1:].add(jnp.vecmat(aim, after)),

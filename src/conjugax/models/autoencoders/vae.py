@@ -122,7 +122,8 @@ def _linear_start(
     _, singular, axes = np.linalg.svd(read / math.sqrt(len(read)), full_matrices=False)
     rank = min(size, int(np.sum(singular**2 > _FAINTEST * singular[0] ** 2)))
     whiten, loadings = np.zeros((2, read.shape[1], size))
-    whiten[:, :rank], loadings[:, :rank] = axes[:rank].T / singular[:rank], axes[:rank].T * singular[:rank]
+    whiten[:, :rank] = axes[:rank].T / singular[:rank]
+    loadings[:, :rank] = axes[:rank].T * singular[:rank]
     noise = max(np.sum(singular[rank:] ** 2) / read.shape[1], _LEAST_NOISE)
 
     codes = read @ whiten

@@ -29,7 +29,8 @@ _WIDE = 50  # more standardised inputs than this move a unit too far when they a
 
 
 def data_constants(structure: Structure, schema: Schema) -> DataConstants:
-    center, scale = np.zeros(schema.features), np.ones(schema.features)
+    center = np.zeros(schema.features)
+    scale = np.ones(schema.features)
     if structure.starts and structure.observations != "real":
         center = schema.mean_count
         if structure.observations == "count":

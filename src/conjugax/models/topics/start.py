@@ -77,7 +77,8 @@ def _groups(documents: np.ndarray, words: np.ndarray, count: int) -> np.ndarray:
         kept, gone = np.unravel_index(costs.argmin(), costs.shape)
         groups[:, kept] = groups[:, kept] + groups[:, gone]
         groups[:, gone] = 0
-        contexts[kept], sizes[kept] = contexts[kept] + contexts[gone], sizes[kept] + sizes[gone]
+        contexts[kept] = contexts[kept] + contexts[gone]
+        sizes[kept] = sizes[kept] + sizes[gone]
         roots[kept] = np.sqrt(contexts[kept] / sizes[kept])
         likeness[kept] = likeness[:, kept] = roots @ roots[kept]
     return groups[:, alive]

@@ -213,7 +213,9 @@ class SemiMarkovStates(AbstractStateChain):
             )
             stage, state = divmod(row, self.num_states)
             left = _at_least(age, chain.duration[row], duration_key) - age
-            return state, left + (stage == _LONG) + (stage >= _LONG) * further_frames(tail[state], tail_key)
+            return state, left + (stage == _LONG) + jnp.where(
+                stage >= _LONG, further_frames(tail[state], tail_key), 0
+            )
 
         return jax.vmap(draw)(
             self._chains(natural, batch.lengths), natural.tail, jax.random.split(key, batch.shape[0])
