@@ -24,7 +24,7 @@ OPTIONAL = ["conjugax.sklearn"]  # public, but not in `conjugax.__all__`, since 
 # Users pass these to `fit`. Their methods are the engine's, and are described once, in `AbstractEnergyModel`.
 DESCRIPTIONS = AbstractModel, Method, AbstractComponent, AbstractNetwork
 SELF_EVIDENT = {"self", "seed", "key"}
-# Its classes share a few arguments, such as `beliefs` and `batch`, which docs/reference/own-models.md explains once.
+# Its methods are hooks that share a few arguments, such as `batch`. docs/reference/own-models.md describes them.
 ENGINE = "conjugax.experimental"
 
 

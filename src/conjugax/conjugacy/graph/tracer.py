@@ -105,9 +105,8 @@ def _equation(equation: Any, args: list[Term], inherited: Any) -> Sequence[Term]
         )
     elif op == "scan" and latent and 0 < params["length"] <= MOST_UNROLLED:
         return _unroll(params, args, inherited, source)
-    elif (
-        op == "cholesky" and avals[0].dtype.kind == "f"
-    ):  # JAX's leaves its upper triangle unset, and can deadlock
+    elif op == "cholesky" and avals[0].dtype.kind == "f":
+        # JAX's own leaves its upper triangle unset, and can deadlock.
         return [make(op, args, avals[0].shape, avals[0].dtype, library.lower_cholesky, source=source)]
     elif op == "split":
         return trace(functools.partial(_split, params["sizes"], params["axis"]), *args, source=source)
