@@ -155,7 +155,7 @@ def learn_movement(stretches: Callable[[], Iterable[Stretch]]) -> Projection:
 
 def _sampled(stretch: Stretch) -> _Steps:
     track = stretch.track
-    trunk = stretch.body.weights > 0
+    trunk = stretch.body.trunk
     points = stretch.sample_own(track.points[stretch.span][:, trunk], _SMOOTHING)
     # Smoothing mixes a filled-in position into its neighbours, and a velocity reaches one step further.
     known = stretch.sample_own(1.0 - track.lost(stretch.span)[:, trunk], _SMOOTHING) > 0.99
@@ -241,7 +241,9 @@ def _rigid_motion(steps: _Steps, stretch: Stretch) -> Blocks:
     if steps.points.shape[2] == 3:
         features["rise"] = np.arcsinh(_mean_over_points(steps.velocity[..., 2], weights) / _SLOW_RISE)
     if steps.points.shape[2] == 3 and len(steps.weights) > 1:
-        features["pitch"] = _pitch(steps, stretch.body.shape[stretch.body.weights > 0])
+        features["pitch"] = _pitch(steps, stretch.body.shape[stretch.body.trunk])
+    if stretch.body.is_side:
+        features["pitch"] = np.sin(heading)
     return {name: values[:, None] for name, values in features.items()}
 
 
