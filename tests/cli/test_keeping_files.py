@@ -15,6 +15,7 @@ import pytest
 import conjugax as cx
 from conjugax import behavior, report
 from conjugax.errors import FileError
+from conjugax.inference.checkpoint import discard
 from conjugax.io.poses import read
 from conjugax.report import commands
 from conjugax.report.compare import folder as comparison_folder
@@ -75,6 +76,7 @@ def contents(folder):
 
 
 def as_format_1(run):
+    (run / "compare/tracking.csv").unlink(missing_ok=True)  # That format had none.
     for path in run.rglob("*.json"):
         record = json.loads(path.read_text())
         for key in "files", "run", "applied":
@@ -223,3 +225,26 @@ def test_hdf5_on_a_full_disk_is_an_error_and_no_crash(home):
     done = subprocess.run(line, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")
     assert contents(home) == before
+
+
+@pytest.mark.parametrize("name", ["export.json", "movies.json", "compare.json"])
+def test_another_programs_record_makes_no_folder_ours(home, name):
+    Path("run/notes").mkdir()
+    Path("run/notes", name).write_text('[{"id": 1}]')
+    succeed("name run 0=go")
+    succeed("apply model.cjx poses/m0.csv -o run --fps 20 --overwrite")
+    assert Path("run/notes", name).read_text() == '[{"id": 1}]'
+
+
+def test_an_export_into_the_runs_own_folder_follows_its_syllables(home):
+    succeed("export run -o run --format bouts")
+    succeed("name run 0,1=go")
+    assert "go" in set(pd.read_csv("run/bouts.csv")["name"])
+    succeed("apply model.cjx poses/m0.csv -o run --fps 20 --overwrite")
+    assert Path("run/outdated/1/bouts.csv").exists() and not Path("run/bouts.csv").exists()
+
+
+def test_only_a_checkpoint_is_discarded(tmp_path):
+    (tmp_path / "study.folds").write_text("mine")
+    discard(tmp_path / "study.folds")
+    assert (tmp_path / "study.folds").read_text() == "mine"

@@ -13,6 +13,8 @@ from conjugax import io
 from conjugax.errors import ConjugaxWarning, FileError, ReadingWarning
 from conjugax.io.files import find_sources
 
+RUN = '{"format_version": 1, "command": "segment", "recordings": {}}'
+
 
 def find_files(inputs):
     return [source.path for source in find_sources(inputs)]
@@ -44,8 +46,9 @@ def names(inputs):
 
 def test_a_folder_gives_its_data_files_in_order(tmp_path, put):
     wanted = [put("B.CSV"), put("a.csv"), put("day [2]/c.tsv"), put("z.txt", "1.5 2\n3 nan\n")]
-    for other in ["a.mp4", "a_meta.pickle", "._a.csv", ".cache/x.csv", "run/run.json", "run/syllables/a.csv"]:
+    for other in ["a.mp4", "a_meta.pickle", "._a.csv", ".cache/x.csv", "run/syllables/a.csv"]:
         put(other)
+    put("run/run.json", RUN)
     put("LICENSE.txt", "Copyright 2024\n")
     (tmp_path / "loop").symlink_to(tmp_path)
     assert find_files(tmp_path) == wanted
@@ -198,3 +201,22 @@ def test_reading_a_table_loads_no_heavy_library(put):
     script = "import sys, conjugax.io as io; io.read_poses(sys.argv[1]); print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", script, put("a.h5")], text=True)
     assert not {"jax", "sleap_io", "tables"} & set(output.split())
+
+
+@pytest.mark.parametrize("given", ["", "*", "**/*.csv"])
+def test_a_users_folder_is_read_whatever_it_is_called(tmp_path, put, given):
+    put("run.json", RUN)
+    put("report.html")
+    put("syllables/a.csv")
+    put("b/report.html")
+    wanted = [put(f"{folder}/a.csv") for folder in ("b/prepared", "compare", "export", "movies")]
+    assert find_files(tmp_path / given) == wanted
+
+
+def test_an_export_is_an_input_only_if_its_folder_is_named(tmp_path, put):
+    put("results/export.json", '{"formats": ["poses"], "entries": ["poses"]}')
+    exported = put("results/poses/a.csv")
+    wanted = [put("a.csv"), put("results/b.csv")]
+    assert find_files(tmp_path) == find_files(tmp_path / "**/*.csv") == wanted
+    assert exported in find_files(tmp_path / "results")
+    assert find_files(tmp_path / "results/poses") == find_files(tmp_path / "results/*/*.csv") == [exported]

@@ -61,8 +61,17 @@ def discard(path: str | os.PathLike[str]) -> None:
     for pattern in (whole, half_written):
         for file in path.parent.glob(pattern):
             file.unlink(missing_ok=True)
-    path.unlink(missing_ok=True)
+    if _is_checkpoint(path):
+        path.unlink(missing_ok=True)
     remove_unfinished(path)
+
+
+def _is_checkpoint(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return "checkpoint" in (file.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return False
 
 
 class Checkpoint:

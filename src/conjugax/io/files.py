@@ -1,14 +1,16 @@
 """Finding input files, naming what is read from them, and recording where they are."""
 
 import contextlib
+import functools
 import glob
+import json
 import os
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from conjugax.errors import FileError
 from conjugax.io.source import Source, listing, report_notes
@@ -40,7 +42,13 @@ NEVER_DATA = (
 # What DeepLabCut and Facemap add to the name of a pose file, for the files that they leave beside it.
 _COMPANION = re.compile(r"_(meta|metadata|full|assemblies|(before|after)_adapt)$")
 _GLANCE = 2**20  # bytes
-_RESULTS = ("syllables", "prepared", "compare", "export", "movies", "outdated")
+# The record of each command's results, and the keys that tell it from another program's file of that name.
+_RECORDS = {
+    "run.json": {"format_version", "command", "recordings"},
+    "compare.json": {"command", "settings", "groups"},
+    "export.json": {"entries", "formats"},
+    "movies.json": {"entries", "overlay"},
+}
 _NUMBERS = re.compile(r'(?=.*\d)[-+\d.,;:\s"ena]*', re.IGNORECASE)
 _UNSAFE = re.compile(r'[\\/:*?"<>|\x00-\x1f]')
 
@@ -93,12 +101,14 @@ def _search(path: Path, wanted: Wanted) -> tuple[list[Path], list[Path]]:
         raise FileError(f"{path}: there is no such file or folder. Check the path.")
     chosen_suffix = path.suffix[1:].isalnum()
     accepted: dict[Path, bool] = {}
+    results_in = functools.cache(_results_in)
     for match in matches:
         # Results are read only from a folder that was spelt out.
-        if any(_is_output(each) and not path.is_relative_to(each) for each in (match, *match.parents)):
+        unspelt = [each for each in (match, *match.parents) if not path.is_relative_to(each)]
+        if any(each.name in results_in(each.parent, path.is_relative_to(each.parent)) for each in unspelt):
             continue
         if match.is_dir():
-            accepted |= {each: wanted.accepts(each) for each in _walk(match, set())}
+            accepted |= {each: wanted.accepts(each) for each in _walk(match, set(), match == path)}
         else:
             accepted[match] = chosen_suffix or wanted.accepts(match)
     found = [each for each in accepted if accepted[each]]
@@ -116,21 +126,40 @@ def _search(path: Path, wanted: Wanted) -> tuple[list[Path], list[Path]]:
     return found, others
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, seen: set[Path], named: bool = False) -> Iterator[Path]:
     seen.add(folder.resolve())
+    results = _results_in(folder, named)
     for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "~$", "__MACOSX")):
+        if path.name.startswith((".", "~$", "__MACOSX")) or path.name in results:
             continue
         if not path.is_dir():
             yield path
-        elif path.resolve() not in seen and not _is_output(path):
+        elif path.resolve() not in seen:
             yield from _walk(path, seen)
 
 
-def _is_output(folder: Path) -> bool:
-    return folder.name in _RESULTS and any(
-        (folder.parent / name).exists() for name in ("run.json", "report.html")
-    )
+def _results_in(folder: Path, named: bool) -> set[str]:
+    """The names of what earlier commands wrote in a folder. An export is an input, if its folder was `named`.
+
+    Only records can tell, since a user's own folders are also called `export` and `movies`.
+    """
+    names: set[str] = set()
+    if output_record(folder / "run.json"):
+        names |= {"syllables", "prepared", "outdated"}
+    if output_record(folder / "compare" / "compare.json"):
+        names.add("compare")
+    for name in () if named else ("export.json", "movies.json"):
+        names.update(output_record(folder / name).get("entries", ()))
+    return names
+
+
+def output_record(path: Path) -> dict[str, Any]:
+    """The contents of a record such as run.json. Empty if it is absent, damaged, or another program's."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return record if isinstance(record, dict) and _RECORDS[path.name] <= record.keys() else {}
 
 
 def holds_data(path: Path) -> bool:
@@ -144,7 +173,7 @@ def holds_data(path: Path) -> bool:
 def _may_be_data(path: Path, stems: set[Path]) -> bool:
     """Whether a file could be a recording of its own, given the paths, less suffix, of those that are read."""
     suffix = path.suffix.lower()
-    if suffix in NEVER_DATA or path.name == "run.json":
+    if suffix in NEVER_DATA or (path.name in _RECORDS and output_record(path)):
         return False
     if path.with_name(_COMPANION.sub("", path.stem.removesuffix("_el")) or path.stem) in stems:
         return False

@@ -16,7 +16,7 @@ from conjugax.behavior.prepare.track import Corrections, Track
 from conjugax.behavior.quality.labels import Labels
 from conjugax.errors import FileError
 from conjugax.io import Timeline
-from conjugax.io.files import found_from
+from conjugax.io.files import found_from, output_record
 from conjugax.io.tables.write import write_table
 from conjugax.report.folder import SCRATCH, Change, Output, changing, choose_another, refuse_inputs
 from conjugax.report.run.page import write_page
@@ -190,7 +190,13 @@ class NewRun:
 
     def _stale(self) -> list[str]:
         """Left in place, these folders would pass for results of the new syllables."""
-        places = [place for _, place in derived_folders(self.folder) if str(place) not in self.entries]
+        places = []
+        for command, place in derived_folders(self.folder):
+            if place == Path():  # It shares the run's own folder, so its entries move one by one.
+                record = f"{command}.json"
+                places += map(Path, [record, *output_record(self.folder / record).get("entries", ())])
+            elif str(place) not in self.entries:
+                places.append(place)
         return list(dict.fromkeys(place.as_posix() for place in places if place.parent not in places))
 
     def _final_path(self, path: Path) -> Path:
@@ -232,7 +238,7 @@ def derived_folders(run: Path) -> list[tuple[str, Path]]:
     records = [
         record
         for command in _DERIVED
-        for depth in (1, 2)
+        for depth in (0, 1, 2)
         for record in sorted(run.glob(f"{'[!.]*/' * depth}{command}.json"))
     ]
     return [(record.stem, record.parent.relative_to(run)) for record in records if _is_of(run, record)]
@@ -242,11 +248,12 @@ def _is_of(run: Path, record: Path) -> bool:
     """A run may also hold the output of `apply`, another run, or what was made from other labels."""
     if any((folder / RECORD).exists() for folder in {*record.parents} - {run, *run.parents}):
         return False
+    contents = output_record(record)
     key, source = ("labels", run / SYLLABLES) if record.stem == "compare" else ("run", run)
-    try:
-        return found_from(record.parent, json.loads(record.read_bytes())[key]).resolve() == source.resolve()
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):  # It does not say, or is damaged.
-        return record.stem != "compare" or record.parent == run / "compare"
+    if isinstance(contents.get(key), str):
+        return found_from(record.parent, contents[key]).resolve() == source.resolve()
+    # One that does not say, or is damaged, is known by its place. Format 1 never said for an export or movies.
+    return record.parent == run / record.stem or (bool(contents) and record.stem != "compare")
 
 
 class _Stored(NamedTuple):
