@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from conjugax.behavior.quality.labels import read_labels
 from conjugax.errors import ConjugaxError, ConjugaxWarning
+from conjugax.io import Timeline
 from tests.io.test_annotations import BOUTS, FORMS, FPS, WHOLE, boris, labels_in, painted, read, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
@@ -237,3 +239,38 @@ def test_a_public_table_of_twenty_mice_and_three_raters(shared_data):
             for start, stop in zip(bouts["from"], bouts["to"], strict=True)
         )
         assert np.mean((np.array(labels) == "Supported") == (votes >= 2)) > 0.995
+
+
+@pytest.mark.parametrize("export", [pd.DataFrame, tabular])
+@pytest.mark.parametrize(("clock", "first"), [(0.8, 0), (-0.5, 0), (0, 16)])
+def test_boris_counts_from_the_start_of_the_video_whatever_the_clock(tmp_path, export, clock, first):
+    """The recording's clock has an offset, or else the recording lacks the first frames of the video."""
+    (tmp_path / "m1.csv").write_text(as_csv(export(aggregated())))
+    found = read_labels(tmp_path, {"m1": Timeline.of(clock + np.arange(first, 200) / FPS)})
+    assert np.array(found.names)[found.frames["m1"]].tolist() == WHOLE[first:].tolist()
+
+
+@pytest.mark.parametrize(("unit", "seconds"), [("msec", 1e-3), ("milliseconds", 1e-3), ("minutes", 60)])
+def test_a_unit_may_be_spelt_out(tmp_path, unit, seconds):
+    text = rows(
+        f"Start ({unit}),Stop ({unit}),label",
+        lambda label, a, b: f"{a / FPS / seconds},{b / FPS / seconds},{label}",
+    )
+    assert read(tmp_path, text) == {"m1": WHOLE.tolist()}
+    frames = pd.DataFrame({f"time_{unit}": np.arange(100) * 2 / FPS / seconds, "label": WHOLE[::2]})
+    assert read(tmp_path, as_csv(frames)) == {"m1": WHOLE[::2].repeat(2).tolist()}
+
+
+def test_a_workbook_gives_way_to_the_csv_file_that_was_saved_from_it(tmp_path):
+    aggregated(BOUTS[:2]).to_excel(tmp_path / "m1.xlsx", index=False)
+    aggregated().to_csv(tmp_path / "m1.csv", index=False)
+    with pytest.warns(ConjugaxWarning, match="m1.xlsx: passed over"):
+        assert labels_in(tmp_path) == {"m1": WHOLE.tolist()}
+
+
+def test_times_are_negative_only_on_a_clock_that_is(tmp_path):
+    text = rows("start_time,stop_time,label", lambda label, a, b: f"{a / FPS - 5},{b / FPS - 5},{label}")
+    with pytest.raises(ConjugaxError, match="negative time -5 s, but the recording m1 starts at 0 s"):
+        read(tmp_path, text)
+    found = read_labels(tmp_path, {"m1": Timeline.of(np.arange(200) / FPS - 5)})
+    assert np.array(found.names)[found.frames["m1"]].tolist() == WHOLE.tolist()

@@ -308,3 +308,43 @@ def test_labels_last_until_the_next_row_unless_a_gap_is_long(tmp_path):
     assert found.fps == 25
     assert np.flatnonzero(found.labels.isna()).tolist() == [698]
     assert found.pace[~found.labels.isna()].sum() == 1550
+
+
+def two_points(frames):
+    columns = pd.MultiIndex.from_product(
+        [["net"], ["nose", "tail"], ["x", "y"]], names=["scorer", "bodyparts", "coords"]
+    )
+    return pd.DataFrame(1.0 + frames[:, None] + np.arange(4), columns=columns)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["added column", "fixed", "table"])
+def test_times_that_pandas_put_in_a_deeplabcut_table(tmp_path, form):
+    table = two_points(BLOCK)
+    times = 100 + BLOCK / 30
+    if form == "added column":
+        table["time", "", ""] = times
+        table.to_csv(tmp_path / "a.csv")
+    else:
+        table.set_axis(pd.to_timedelta(times, unit="s")).to_hdf(tmp_path / "a.h5", key="df", format=form)
+    timeline = Timeline.of(read_poses(tmp_path)[0].times)
+    assert (timeline.fps, timeline.start, timeline.length) == (30, 100, 1800)
+
+
+@pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
+@pytest.mark.parametrize("stride", [2, 2.5, 3])
+def test_a_thinned_table_keeps_its_gaps(tmp_path, stride):
+    kept = np.delete(FRAMES, np.s_[700:710])
+    two_points(kept).set_axis((stride * kept).astype(int)).to_csv(tmp_path / "a.csv")
+    x = read_poses(tmp_path)[0].positions[:, 0, 0]
+    assert np.isfinite(x[:700]).all() and np.isfinite(x[-1090:]).all()
+    assert np.isnan(x).sum() == 10
+
+
+@pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
+def test_animals_that_were_stamped_a_moment_apart_share_their_frames(tmp_path):
+    first = pd.DataFrame({"time": FRAMES / 30, "track": "a", "x": 1.0 + FRAMES, "y": 2.0})
+    pd.concat([first, first.assign(time=first["time"] + 0.002, track="b")]).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    assert [(each.fps, len(each.positions)) for each in read_poses(tmp_path)] == [(30, 1800)] * 2

@@ -121,9 +121,12 @@ def _array(dataset: h5py.Dataset, type_attribute: str) -> np.ndarray:
 
 
 def _decode(values: np.ndarray, stored_type: Any) -> np.ndarray:
-    if (kind := as_text(stored_type)).startswith("datetime64"):
-        unit = next((unit for unit in ("s", "ms", "us") if f"[{unit}" in kind), "ns")
+    kind = as_text(stored_type)
+    unit = next((unit for unit in ("s", "ms", "us") if f"[{unit}" in kind), "ns")
+    if kind.startswith("datetime64"):
         return values.astype(f"datetime64[{unit}]").astype(str)
+    if kind.startswith("timedelta64"):
+        return values.astype(f"timedelta64[{unit}]") / np.timedelta64(1, "s")
     return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
 
 

@@ -74,6 +74,13 @@ class AbstractLabels(abc.ABC):
         np.add.at(changes, (after, codes[codes >= 0]), -1)
         return sole_behaviour(self.source, changes.cumsum(0)[:-1] > 0, [*names, None])
 
+    def _check_start(self, recording: str, timeline: Timeline) -> None:
+        if self.start.min() < min(timeline.start, 0) - 0.5 / timeline.fps:
+            raise self.source.error(
+                f"it has the negative time {self.start.min():g} s, but the recording {recording} starts at "
+                f"{timeline.start:g} s. Correct or delete it."
+            )
+
     def _check_end(self, end: float, slack: float, recording: str, timeline: Timeline) -> None:
         if end > timeline.length + slack:
             raise self.source.error(
@@ -130,6 +137,7 @@ class FrameLabels(AbstractLabels):
                 "one row for each frame, with `na` for no label, or add a `frame` or `time` column."
             )
         if rows != length:
+            self._check_start(recording, timeline)
             return self._paint(*self._edges(recording, timeline), self.labels, length)
         if rows > 1 and (self.unit == "seconds" or (self.start % 1).any()):
             step = np.diff(self.start).mean()
@@ -193,6 +201,7 @@ class BoutLabels(AbstractLabels):
             Otherwise, as between scattered clips, what is not listed is unknown.
         named: Whether the rows themselves name the recording.
         continued: Whether they run through several videos, of which the recording is one.
+        video_duration: The seconds in the video from whose first frame they count, if the file says.
     """
 
     stop: np.ndarray
@@ -201,10 +210,13 @@ class BoutLabels(AbstractLabels):
     exhaustive: bool = True
     named: bool = False
     continued: bool = False
+    video_duration: float | None = None
 
     def per_frame(self, recording: str, timeline: Timeline) -> np.ndarray:
         length = timeline.length
         first, after = self._edges(timeline)
+        if not self.continued:
+            self._check_start(recording, timeline)
         if not self.continued and not self._is_excerpt(after.max(), recording, timeline):
             self._check_end(after.max(), timeline.fps, recording, timeline)
 
@@ -225,7 +237,7 @@ class BoutLabels(AbstractLabels):
         """(2, N) the frame at which each bout starts, and the one after its last."""
         edges = np.stack([self.start, self.stop])
         if self._in_seconds(edges, timeline):
-            origin = timeline.start if self.continued else self._origin(edges, timeline)
+            origin = timeline.start if self._starts_with(timeline) else self._origin(edges, timeline)
             return timeline.frame_at(edges + origin)
         if not self.exact:
             first, after = edges
@@ -235,6 +247,14 @@ class BoutLabels(AbstractLabels):
             if first.min() == 1 or (first.min() > 0 and after.max() == len(timeline.numbered) + 1):
                 edges -= 1  # The file counts from 1.
         return timeline.frame_numbered(edges)
+
+    def _starts_with(self, timeline: Timeline) -> bool:
+        """Whether the video is known to start with the recording, whatever the recording's clock then says."""
+        if self.continued or self.video_duration is None:
+            return self.continued
+        # If the clock is instead the video's own, the recording is what is left after its start.
+        unrecorded = self.video_duration - timeline.duration
+        return abs(unrecorded) < abs(unrecorded - timeline.start)
 
     def _is_excerpt(self, end: float, recording: str, timeline: Timeline) -> bool:
         """Whether the recording is so much shorter than its labels that no wrong rate or unit can be why."""

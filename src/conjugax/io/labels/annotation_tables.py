@@ -151,7 +151,7 @@ def _labels(table: Table, part: _Part) -> AbstractLabels:
     else:
         return _frames(table)
     if part.begins is None:
-        return dataclasses.replace(bouts, named=part.named)
+        return dataclasses.replace(bouts, named=part.named, video_duration=tools.video_duration(table))
     return dataclasses.replace(
         bouts, start=bouts.start - part.begins, stop=bouts.stop - part.begins, continued=True
     )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from conjugax.io.source import OtherContentError, Source, listing
+from conjugax.io.stamps import seconds_in
 from conjugax.io.tables.table import MISSING, Table, fold, text_of, unescape
 
 Unit = Literal["frames", "seconds", "unstated"]
@@ -16,7 +17,7 @@ Unit = Literal["frames", "seconds", "unstated"]
 BACKGROUND = "(background)"
 
 # Columns are known by their folded names. Where several patterns are given, the earlier is preferred.
-_UNITS = r"(_?(in_)?(time|frames?|s|secs?|seconds|ms|min|idx|index))*"
+_UNITS = r"(_?(in_)?(time|frames?|s|secs?|seconds|ms|msecs?|milliseconds|mins?|minutes|idx|index))*"
 START = rf"((time|frame|t|bout)_?)?(start|begin|onset|first|from){_UNITS}"
 STOP = rf"((time|frame|t|bout)_?)?(stop|end|offset|last|to){_UNITS}"
 DURATION = rf"(duration|length){_UNITS}"
@@ -80,21 +81,25 @@ def behaviours(table: Table, column: int) -> np.ndarray:
 
 
 def time_column(table: Table, column: int, offset: float = 0) -> tuple[np.ndarray, Unit]:
-    """A column of frames, of seconds, of milliseconds or minutes (as seconds), or of h:mm:ss; less the offset."""
+    """A column of frames, or of times in any unit or as h:mm:ss, which become seconds; less the offset."""
     name = fold(table.names[column])
     words = table.words(column) if table.cells[column].dtype.kind not in "iuf" else np.array([])
     if len(words) and all(_CLOCK_TIME.fullmatch(word or "") for word in words):
         parts = (word.replace(",", ".").split(":") for word in words)
         return np.array([np.polyval(list(map(float, each)), 60) for each in parts]) - offset, "seconds"
     times = table.numbers([column])[:, 0] - offset
-    if (bad := ~(times >= 0)).any():
+    scale = seconds_in(name.rpartition("_")[2])
+    unit: Unit = "unstated"
+    if not scale and re.search(r"frame|fnum", name):
+        unit = "frames"
+    elif scale or "time" in name:
+        unit = "seconds"
+    # A clock may count from a stimulus, so that seconds are negative before it.
+    if (bad := np.isnan(times) if unit == "seconds" else ~(times >= 0)).any():
         raise table.source.error(
             f"{table.place(int(bad.argmax()))} has an empty or negative {table.label(column)}. Correct or delete it."
         )
-    if re.search(r"frame|fnum", name) and not name.endswith(("_ms", "_min")):
-        return times, "frames"
-    scale = {"ms": 1e-3, "min": 60}.get(name.rpartition("_")[2], 1)
-    return times * scale, "seconds" if re.search(r"time|(^|_)(s|secs?|seconds|ms|min)$", name) else "unstated"
+    return times * (scale or 1), unit
 
 
 def spelling_key(word: str) -> str:

@@ -57,8 +57,19 @@ def read_annotations(files: Paths, is_recording: IsRecording) -> list[Annotation
         return annotations_in(table, (stem, title) if goes_by_sheet else (stem,), is_recording)
 
     wanted = Wanted("tables", lambda path: not path.name.lower().endswith(_NEVER_LABELS))
+    read = _read_files(find_sources(files, wanted), interpret)
+    paths = {source.path for source in read}
+    twins = [
+        each
+        for each in read
+        if each.is_workbook and not each.named and each.path.with_suffix(".csv") in paths
+    ]
+    for source in twins:
+        del read[source]
+        source.notes[:] = ["passed over, as the labels are read from the CSV file of its name."]
+    report_notes(twins)
     annotations = []
-    for source, found in _read_files(find_sources(files, wanted), interpret).items():
+    for source, found in read.items():
         stem = _SUFFIX.sub("", source.path.name)
         if len(found) == 1 and stem not in found[0].titles:  # The other sheets hold no labels.
             found = [found[0]._replace(titles=(stem, *found[0].titles))]

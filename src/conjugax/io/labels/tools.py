@@ -78,6 +78,13 @@ def boris_videos(table: Table) -> dict[str, float]:
     return dict(zip(played, itertools.accumulate(map(float, durations[:-1]), initial=0.0), strict=True))
 
 
+def video_duration(table: Table) -> float | None:
+    """The seconds in the one video that an observation shows, if it says."""
+    durations = _first_player(table, "media_duration_s|total_length")
+    is_stated = len(durations) == 1 and re.fullmatch(r"\d+([.,]\d+)?", durations[0])
+    return float(durations[0].replace(",", ".")) if is_stated else None
+
+
 def _first_player(table: Table, heading: str) -> list[str]:
     """A cell lists each player's videos as `a;b`, and the players as `a;b|c`."""
     column = table.find(heading)

@@ -164,7 +164,7 @@ def _place_rows(table: Table, rows: Recording, times: np.ndarray | None) -> list
     elif times is None and labels is not None:
         raise table.source.error("its rows belong to several animals. Add a `frame` column.")
     elif times is not None and labels is not None:
-        frames = np.unique(times, return_inverse=True)[1]
+        frames = _frames_at(times, labels)
     else:
         frames = np.arange(len(rows.positions))
     length = int(frames.max(initial=-1)) + 1
@@ -215,7 +215,7 @@ def _frames(table: Table, column: int, stacked: bool) -> np.ndarray:
         thinned = len(distinct) > 1 and np.diff(distinct).min() > 1
         if thinned or distinct[0] not in (0, 1):
             source.note(f"its frames {listing(distinct[:2])}, ... are counted as 0, 1, ... in the results.")
-        frames = ranks if thinned else frames - distinct[0]
+        frames = _thinned(distinct)[ranks] if thinned else frames - distinct[0]
     length = int(frames.max()) + 1
     if length > max(1_000_000, 100 * len(distinct)):
         place = table.place(int(frames.argmax()))
@@ -223,6 +223,22 @@ def _frames(table: Table, column: int, stacked: bool) -> np.ndarray:
     if length > len(distinct):
         source.note(f"{length - len(distinct)} of its {length} frames have no row, and count as missing.")
     return frames
+
+
+def _thinned(numbers: np.ndarray) -> np.ndarray:
+    """Counts the frames of a table that keeps every nth, and its gaps. A step may be uneven by one, as in 0, 2, 5."""
+    steps = np.diff(numbers)
+    usual = np.quantile(steps, 0.5, method="lower")
+    strides = np.rint(steps / steps[np.abs(steps - usual) <= 1].mean())
+    return np.append(0, np.maximum(strides, 1).cumsum()).astype(np.int64)
+
+
+def _frames_at(times: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row's frame, from its time. The animals of one frame may have been stamped a moment apart."""
+    steps = pd.Series(times).groupby(labels).diff().abs()
+    distinct, ranks = np.unique(times, return_inverse=True)
+    is_same = np.diff(distinct) < steps[steps > 0].min() / 4
+    return np.append(0, np.cumsum(~is_same))[ranks]
 
 
 def _note_unused(table: Table, animals: _PointColumns) -> None:

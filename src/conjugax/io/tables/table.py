@@ -16,7 +16,7 @@ MISSING = frozenset(
     ["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null"]
 )
 
-_UNIT = r"(_(in_)?(s|ms|us|ns|secs?|seconds|min|h|id|idx|index|no|num|number|start))*"
+_UNIT = r"(_(in_)?(s|ms|us|ns|m?secs?|(milli)?seconds|mins?|minutes|h|id|idx|index|no|num|number|start))*"
 FRAME = r"frames?(_?(id|idx|index|no|num|number))?|fnum"
 _TIME = rf"{FRAME}|(\w+_)?(times?|time_?stamps?|date|datetime|year|frame){_UNIT}"
 _INDEX = re.compile(
@@ -59,9 +59,10 @@ class Table:
         if not self.header:
             return [""] * self.cells.shape[1]
         rows = self.header[1:] if len(self.header) > 2 else self.header  # less DeepLabCut's scorer
+        # A column that was added to such a table, as for the time, may be named in the scorer's row alone.
         return [
-            "" if column[-1].casefold() == "coords" else "_".join(filter(None, column))
-            for column in zip(*rows, strict=True)
+            "" if column[-1].casefold() == "coords" else "_".join(filter(None, column)) or top
+            for top, *column in zip(self.header[0], *rows, strict=True)
         ]
 
     def label(self, column: int) -> str:
