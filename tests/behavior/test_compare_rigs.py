@@ -142,3 +142,22 @@ def test_a_run_of_format_1_gives_body_lengths_too():
     run = Path(__file__).parents[1] / "released/runs-1/run"
     speed = compare(run, {"control_1": "a", "treated_1": "b"}).summary.set_index("measure").loc["speed"]
     assert speed["unit"] == "body lengths/s" and 0.2 < speed["mean_a"] < 1.5
+
+
+def test_a_paired_test_passes_over_a_trace_that_a_difference_in_tracking_could_leave():
+    """Animals differ by up to twice their pace, and each is 2% faster the second time."""
+    table = pd.DataFrame({"group": list("ab") * 8, "animal": np.arange(16) // 2}).assign(recording=range(16))
+
+    def speed(jitter):
+        labels = {
+            at: circling(
+                f"{group}0", pace=(1 + animal / 7) * (1.02 if group == "b" else 1), jitter=jitter[group]
+            )
+            for group, animal, at in table.itertuples(index=False)
+        }
+        return compare(labels, table, pixels_per_cm=1).summary.set_index("measure").loc["speed"]
+
+    assert speed({"a": 0.005, "b": 0.005})["significant"]
+    confounded = speed({"a": 0.005, "b": 0.01})
+    assert confounded["p_adjusted"] < 0.05 and not confounded["significant"]
+    assert confounded["note"] == "too small to tell from the difference in tracking"

@@ -15,7 +15,7 @@ from conjugax.behavior.groups.permutation import Tester
 from conjugax.behavior.groups.rigs import Rig, rigs_at, rigs_in, scales_of
 from conjugax.behavior.groups.roster import Roster, enrol
 from conjugax.behavior.groups.tables import Tables, unclassified
-from conjugax.behavior.groups.tracking import compare_tracking, scales_may_differ
+from conjugax.behavior.groups.tracking import compare_tracking, residue, scales_may_differ
 from conjugax.behavior.segmentation import Segmentation
 from conjugax.errors import DataError, ModelError
 from conjugax.io.labels.groups import Groups, Headings, group_source, read_groups
@@ -177,7 +177,7 @@ def compare(
         tester = Tester(permutations, seed)
         tracking = compare_tracking(roster, pooled, rigs, tester, alpha)
         measures = measure(pooled, usage, transitions, scales_may_differ(tracking))
-        tables = Tables(roster, pooled, measures, tester, alpha)
+        tables = Tables(roster, pooled, measures, tester, alpha, residue(tracking))
         results = tables.tests() | unclassified()
         progress("Testing", 1, 2)
         for name in ("overall", "pairs", "trend", "means", "animals"):

@@ -165,8 +165,8 @@ def pool(
     shared = _shared({name: {*steps[name], *series[name].signals} for name in used})
     for key in [key for key in shared if key not in SIZES]:
         found, noises[key] = equally_noisy({name: each[key] for name, each in steps.items()}, bool(rates))
-        for name, each in series.items():
-            each.signals[key] = found[name]
+        for name, values in found.items():
+            series[name].signals[key] = values
     return PooledLabels(
         recordings=series,
         rows=[[series[name] for name in row] for row in rows],

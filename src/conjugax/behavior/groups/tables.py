@@ -15,6 +15,7 @@ from conjugax.runtime.messages import note
 
 EVERYTHING = "all"
 TOO_FEW = "not tested: too few animals have a value"
+TOO_SMALL = "too small to tell from the difference in tracking"
 
 _CONFUSION = ["features", "group", "predicted", "share"]
 
@@ -25,13 +26,17 @@ def unclassified() -> dict[str, pd.DataFrame]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Tables:
-    """Each public method gives the table of its name in a `Comparison`, or several by their names."""
+    """Each public method gives the table of its name in a `Comparison`, or several by their names.
+
+    Groups that are less than `residue` standard deviations apart in a feature never count as different in it.
+    """
 
     roster: Roster
     pooled: PooledLabels
     measures: Measures
     tester: Tester
     alpha: float
+    residue: float
 
     def tests(self) -> dict[str, pd.DataFrame]:
         """A row for each feature: the groups' means, their difference if there are two, and the test."""
@@ -89,7 +94,8 @@ class Tables:
         # A pair can differ no more surely than the groups as a whole do.
         gate = self._omnibus["p_adjusted"].to_numpy()[table.index]
         table["p_adjusted"] = np.maximum(adjust(table["p"].to_numpy(), table.index.to_numpy()), gate)
-        return self._typed(table.assign(significant=table["p_adjusted"] <= self.alpha))
+        passes = (table["p_adjusted"] <= self.alpha) & follow[table.index]
+        return self._typed(table.assign(significant=passes))
 
     def trend(self) -> pd.DataFrame:
         """Each feature's correlation with the order of the groups, and the change from the first to the last."""
@@ -166,6 +172,13 @@ class Tables:
         everyone = np.ones(len(self.measures.values), bool)
         return self._test(everyone, self.measures.features["common"].to_numpy(), spread)
 
+    @functools.cached_property
+    def _within_residue(self) -> np.ndarray:
+        groups = [effects.mean(each) for each in self._by_animal]
+        means = np.array([each.mean for each in groups])
+        deviation = np.sqrt(effects.mean(np.array([each.sd**2 for each in groups])).mean)
+        return np.fmax.reduce(means) - np.fmin.reduce(means) < self.residue * deviation
+
     def _effect(self, reference: int, group: int) -> pd.DataFrame:
         return pd.DataFrame(effects.effect(self._by_animal[reference], self._by_animal[group])._asdict())
 
@@ -175,16 +188,16 @@ class Tables:
             self.roster.design.subset(rows), np.where(wanted, values[rows], np.nan), statistic
         )
         adjusted = adjust(found.p, features["family"].to_numpy())
+        passes = adjusted <= self.alpha
+        doubts = [~wanted, np.isnan(found.p), passes & self._within_residue]
         return pd.DataFrame(
             {
                 "statistic": found.statistic,
                 "p": found.p,
                 "p_adjusted": adjusted,
-                "significant": adjusted <= self.alpha,
+                "significant": passes & ~self._within_residue,
                 "relabellings": found.relabellings,
-                "note": np.select(
-                    [~wanted, np.isnan(found.p)], [features["reason"].to_numpy(str), TOO_FEW], ""
-                ),
+                "note": np.select(doubts, [features["reason"].to_numpy(str), TOO_FEW, TOO_SMALL], ""),
             }
         )
 

@@ -17,6 +17,8 @@ from conjugax.runtime.messages import called, note, some_of
 
 SHAPE = "shape"
 _ARENA = "width of the ground covered"
+_REFLECTIONS = {"mirrored": "mirrored cameras", "inverted": "downward verticals"}
+_RESIDUE = 0.2  # standard deviations among animals: what a correction may leave behind
 _FRAMES = "share of frames"
 _AXES = ("forwards", "sideways", "up")
 _STRICTER = (
@@ -78,6 +80,15 @@ def compare_tracking(
 def scales_may_differ(tracking: pd.DataFrame) -> bool:
     """Whether the groups have no common unit of length, and cover ground of different widths."""
     return bool(tracking["differs"][tracking["aspect"] == _ARENA].any())
+
+
+def residue(tracking: pd.DataFrame) -> float:
+    """How far apart the tracking alone may leave the groups, in standard deviations among their animals.
+
+    Paired tests need this, as they find a consistent difference however small it is.
+    """
+    is_exact = tracking["aspect"].isin([_ARENA, "body length", *_REFLECTIONS.values()])
+    return _RESIDUE if (tracking["differs"] & ~is_exact).any() else 0.0
 
 
 def amount(value: float, unit: str) -> str:
@@ -154,7 +165,7 @@ def _of_the_tracker(pooled: PooledLabels, records: Mapping[str, Mapping]) -> Ite
         yield _Aspect(
             "flips of the heading", _FRAMES, lambda name: pooled.recordings[name].flips, 0.002, correction
         )
-    for key, aspect in (("mirrored", "mirrored cameras"), ("inverted", "downward verticals")):
+    for key, aspect in _REFLECTIONS.items():
         yield _Aspect(aspect, "share of recordings", recorded(key), 0.25, "That is undone in full.")
 
 
