@@ -18,7 +18,7 @@ from conjugax.energy.energy import Energy
 from conjugax.energy.terms import Factor, Prior
 from conjugax.errors import FileError, ModelError
 from conjugax.graphs.names import Name, Names, as_variables, require_variable
-from conjugax.graphs.structure import AbstractGraph, as_energy
+from conjugax.graphs.structure import AbstractGraph, as_energy, terms
 from conjugax.runtime.atomic import replacing
 
 Positions = Mapping[Name, Any]
@@ -113,7 +113,7 @@ def _factor_graph(energy: Energy) -> nx.Graph:
     for name in energy.order:
         shared = name in energy.globals
         graph.add_node(name, kind="global" if shared else "variable", layer=0 if shared else 2)
-    for number, term in enumerate((*energy.priors, *energy.factors)):
+    for number, term in enumerate(terms(energy)):
         graph.add_node(("factor", number), kind="factor", layer=1, label=_title(term))
         graph.add_edges_from((("factor", number), name) for name in term.blocks)
     return graph

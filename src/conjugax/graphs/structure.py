@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from conjugax.data.schema import Schema
 from conjugax.energy.energy import Energy
+from conjugax.energy.terms import AbstractFactor, Prior
 from conjugax.errors import ModelError
 from conjugax.fitting import Fitted
 from conjugax.graphs import independence
@@ -29,6 +30,10 @@ def as_energy(source: Any) -> Energy:
     if not isinstance(model, AbstractEnergyModel):
         raise ModelError(f"A {type(model).__name__} is not a graph, an energy or a model that has one.")
     return model.energy(source.schema if isinstance(source, Fitted) else Schema.unscaled(_ANY_SIZE, 1, 2))
+
+
+def terms(energy: Energy) -> tuple[AbstractFactor | Prior, ...]:
+    return (*energy.priors, *energy.factors)
 
 
 class AbstractGraph:
@@ -182,7 +187,7 @@ class UndirectedGraph(AbstractUndirected):
     def from_energy(cls, source: Any) -> Self:
         """The graph over the blocks of `source`, given the data. It may be an energy, a model or a fitted model."""
         energy = as_energy(source)
-        return cls.from_scopes((term.blocks for term in (*energy.priors, *energy.factors)), energy.order)
+        return cls.from_scopes((term.blocks for term in terms(energy)), energy.order)
 
 
 @final
