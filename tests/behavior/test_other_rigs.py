@@ -121,7 +121,7 @@ def test_a_fish_keeps_its_tail():
 
 def test_the_heading_does_not_jump_when_points_are_lost():
     straight = walking()
-    bent = walking(MOUSE | {"nose": 4 + 2.5j, "left": 2.3 + 2.5j, "right": 3.5 + 0.3j})
+    bent = walking(MOUSE | {"nose": 4.8 + 1.2j, "tail_base": -4.6 + 2j}, speed=2)
     bent.positions[200:260, 0] = bent.positions[230:300, 1] = bent.positions[500:560, 5] = np.nan
     track = track_of(learned(straight), bent)
     truth = np.unwrap(np.angle((straight.positions[:, 0] - straight.positions[:, 5]) @ [1, 1j]))
@@ -243,8 +243,8 @@ def test_apply_says_what_it_cannot_correct(mice, run):
     assert "frame rate were too low" in notes_of(run, unstated, fps=15)
     noise = np.random.default_rng(0).normal(0, 0.05 * run.coverage[one.name].body_length, one.positions.shape)
     assert "jitters far more" in notes_of(run, moved(one, one.positions + noise))
-    on_the_spot = one.positions - np.nanmedian(one.positions, 1, keepdims=True)
-    assert "too little straight travel" in notes_of(run, moved(one, on_the_spot))
+    asleep = np.nanmedian(one.positions[:3], 0) + noise / 10
+    assert "too little straight travel" in notes_of(run, moved(one, asleep))
 
 
 def test_a_run_folder_keeps_the_corrections(mice, run, tmp_path):
@@ -270,7 +270,7 @@ def test_another_laboratorys_mouse_runs(shared_data):
         ) * FPS / 6
 
     syllables, speed = speeds(run)
-    running = [each for each in np.unique(syllables) if np.median(speed[syllables == each]) > 1]
+    running = [each for each in np.unique(syllables) if np.nanmedian(speed[syllables == each]) > 1]
     syllables, speed = speeds(labelled)
     assert np.isin(syllables[speed > 1], running).mean() >= 0.8
     assert not labelled.notes

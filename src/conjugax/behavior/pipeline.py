@@ -70,8 +70,10 @@ class Pipeline:
         outcomes = self.resources.map(self._tracks_of_arena, list(arenas.values()), "Preparing")
         found = {name: each for own, _ in outcomes for name, each in own.items()}
         tracks = {each.name: found[each.name] for each in self.study.recordings}
-        check_keypoints(self.study, self.preparation)
-        check_tracking({name: each.coverage for name, each in tracks.items()}, self.preparation.keypoints)
+        lacking = check_keypoints(self.study, self.preparation)
+        check_tracking(
+            {name: each.coverage for name, each in tracks.items()}, self.preparation.keypoints, lacking
+        )
         if lonely := [name for _, names in outcomes for name in names]:
             note(f"In most frames of {some_of(lonely)} no partner is tracked, so its place is interpolated.")
         return tracks

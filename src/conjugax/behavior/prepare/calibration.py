@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from conjugax.behavior.prepare.body import Body, egocentric, planar, rotate
 from conjugax.behavior.series import is_seen, quantile, thinned
@@ -17,7 +18,9 @@ _SPEEDS = (0.5, 1, 2, 4)  # The lower edges of the bins, in body lengths a secon
 _STRAIGHT = 1.5  # radians a second
 _LAG_SECONDS = 0.1  # Speeds are measured from this long before a frame to this long after it.
 _LEAST_SECONDS = 0.5  # in a bin, for its shape to count
+_LEAST_TRAVEL_SECONDS = 2  # in all the bins together
 _SMALL_OFFSET = 0.04  # Body lengths. Animals differ by this much, so offsets well under it are left alone.
+_AGREEMENT = 0.02  # Body lengths. Markers that were placed alike differ by about this much.
 _SLOWEST = 0.4  # The share of the frames in which jitter is measured.
 _TEMPO_SECONDS = 20  # A shorter recording has too few turns to judge by.
 _SAMPLE = 20_000
@@ -62,7 +65,7 @@ def calibrate(points: np.ndarray, body: Body, standard: Standard, fps: float) ->
     """Compares the `points` (T, P, D) with the run's; None if the two share too little straight travel."""
     gait, seconds = _gait(points, body, fps)
     shared = seconds * is_seen(gait + standard.gait)
-    known = shared.any(0) & body.trunk
+    known = (shared.sum(0) >= _LEAST_TRAVEL_SECONDS) & body.trunk
     if known.sum() < 2:
         return None
     shares = shared[:, known] / shared[:, known].sum(0)
@@ -71,14 +74,8 @@ def calibrate(points: np.ndarray, body: Body, standard: Standard, fps: float) ->
     )
     weights = body.weights[known] / body.weights[known].sum()
 
-    # Medians let the markers that agree set the scale and the place, so that the offsets fall on the others.
-    first, second = np.triu_indices(len(own), 1)
-    own_lengths, lengths = (np.linalg.norm(each[first] - each[second], axis=-1) for each in (own, usual))
-    ratios = own_lengths / np.maximum(lengths, 1e-9)
-    scale = _weighted_median(ratios, lengths * np.sqrt(weights[first] * weights[second]))
     turn = np.angle(weights @ (planar(usual - weights @ usual) * planar(own - weights @ own).conj()))
-    gaps = usual - rotate(own / scale, turn)
-    gaps -= np.median(gaps, 0)
+    scale, gaps = _match(rotate(own, turn), usual)
 
     sizes = np.linalg.norm(gaps, axis=1, keepdims=True) ** 4
     offsets = np.zeros_like(body.shape)
@@ -170,8 +167,22 @@ def _gait(points: np.ndarray, body: Body, fps: float) -> tuple[np.ndarray, np.nd
     return gait, seconds
 
 
-def _weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
-    """Interpolated, so that it changes little when the weights do."""
-    order = np.argsort(values)
-    below = np.cumsum(weights[order]) - weights[order] / 2
-    return float(np.interp(weights.sum() / 2, below, values[order]))
+def _match(own: np.ndarray, usual: np.ndarray) -> tuple[float, np.ndarray]:
+    """The size of one shape (P, D) against another, and the gaps (P, D) that remain: their posterior means.
+
+    Each hypothesis is that two keypoints are where they belong, which fixes the size and the place. The gaps have
+    a Student's t distribution, so the likeliest one puts the whole difference on few markers. Least squares would
+    spread it over all of them, and misjudge the size.
+    """
+    first, second = np.triu_indices(len(own), 1)
+    own_lengths = np.linalg.norm(own[first] - own[second], axis=-1).clip(1e-9)
+    lengths = np.linalg.norm(usual[first] - usual[second], axis=-1).clip(1e-9)
+    scales = own_lengths / lengths
+    gaps = usual - own / scales[:, None, None]
+    pairs = np.arange(len(scales))
+    gaps -= (gaps[pairs, first] + gaps[pairs, second])[:, None] / 2
+    # Whoever misplaces one ear misplaces both, so each side counts half. A longer pair measures the size better.
+    counts = np.where(np.abs(usual[:, 1]) > _SMALL_OFFSET, 0.5, 1)
+    prior = np.log(counts[first] * counts[second] * lengths**2)
+    posterior = special.softmax(prior - 2 * np.log1p(np.sum(gaps**2, -1) / _AGREEMENT**2) @ counts)
+    return float(posterior @ scales), np.tensordot(posterior, gaps, 1)

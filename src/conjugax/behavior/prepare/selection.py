@@ -17,9 +17,10 @@ ON_REQUEST = "ignored on request"
 _FIXED = "fixed landmark"
 _SAMPLE = 5000  # frames of each recording
 _RARELY = 0.2  # A keypoint seen less often than this, beside the best one, would be mostly guessed.
-# A point roams if it gets this many times as far in the longer time as in the shorter one, in seconds.
+# A point roams if it gets this many times as far in the last of these times, in seconds, as in the others.
+# Two short ones are needed, as a lick may last just one of them.
 _ROAMING = 2.5
-_LAGS = (0.1, 2)
+_LAGS = (0.06, 0.1, 2)
 _TETHER = 0.25  # How far, in body lengths, the middle of a head-fixed animal may seem to move.
 _LONGEST_PAUSE = 10  # Seconds. An animal that stays put for less may only have paused.
 
@@ -99,8 +100,8 @@ def _sample(points: np.ndarray, fps: float) -> _Sample:
     frames = thinned(np.arange(len(points)), _SAMPLE)
     starts = points[frames]
     later = (points[np.minimum(frames + max(1, round(lag * fps)), len(points) - 1)] for lag in _LAGS)
-    soon, late = (quantile(np.linalg.norm(each - starts, axis=-1), 0.95) for each in later)
-    return _Sample(starts, late > _ROAMING * soon)
+    *soon, late = (quantile(np.linalg.norm(each - starts, axis=-1), 0.95) for each in later)
+    return _Sample(starts, late > _ROAMING * np.max(soon, 0))
 
 
 def _unshared(recordings: Sequence[Recording], names: list[str]) -> dict[str, str]:
@@ -157,7 +158,7 @@ def _landmarks(samples: Sequence[_Sample], *, arena: bool = False) -> np.ndarray
         surroundings = _extent(shown[:, fixed])
         # The still parts of a resting or head-fixed animal are no landmarks, so such a recording abstains.
         # One or two points have no extent to go by: they may be an animal, or only its jaw.
-        is_animal = roams[moving].any() and (moving.sum() > 2 or travel > surroundings / 2)
+        is_animal = roams[moving].any() and (moving.sum() > 2 or travel > surroundings / 3)
         if is_animal and (0 < extent < travel < 2 * surroundings if arena else travel > extent / 2):
             votes += (fixed.astype(int) - moving) * is_seen(shown).sum(0)
     return votes > 0

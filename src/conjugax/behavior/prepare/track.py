@@ -200,7 +200,15 @@ def complete(points: np.ndarray, body: Body, fps: float) -> np.ndarray:
     seen = is_seen(points)[:, body.trunk]
     least = 1 if body.is_fixed else max(min(seen.shape[1], 2), seen.any(0).sum() / 4)
     points[seen.sum(1) < least] = np.nan
-    return carry_hidden(points, body, *_steady_place(points, body, fps))
+    centre, heading = _steady_place(points, body, fps)
+    points = carry_hidden(points, body, centre, heading)
+    if body.is_fixed:
+        return points
+    # When the tracker leaps to something else, the points that are filled in are torn between the two places.
+    astray = np.linalg.norm(points - centre[:, None], axis=-1) > np.nanmax(body.distances) + 0.5
+    frames, keypoints = np.nonzero(astray)
+    points[astray] = centre[frames] + rotate(body.shape[keypoints], heading[frames])
+    return points
 
 
 def carry_hidden(points: np.ndarray, body: Body, centre: np.ndarray, heading: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Reasons to doubt a segmentation. Each check gives a note, or an error if nothing can be labelled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
@@ -63,8 +63,13 @@ def check_order(study: Study, resources: Resources) -> None:
         )
 
 
-def check_tracking(tracks: Mapping[str, Coverage], keypoints: Sequence[str]) -> None:
-    """Notes the recordings in which the animal, or one of the `keypoints`, is mostly unseen."""
+def check_tracking(
+    tracks: Mapping[str, Coverage], keypoints: Sequence[str], lacking: Container[tuple[str, str]] = ()
+) -> None:
+    """Notes the recordings in which the animal, or one of the `keypoints`, is mostly unseen.
+
+    `lacking` holds the pairs of a recording and a keypoint that it does not have, of which the user has been told.
+    """
     if empty := [name for name, track in tracks.items() if not track.present]:
         note(
             f"No animal is tracked in {some_of(empty)}, so no frame there has a syllable: too few keypoints "
@@ -75,7 +80,8 @@ def check_tracking(tracks: Mapping[str, Coverage], keypoints: Sequence[str]) -> 
     guessed: dict[str, list[str]] = {}
     for name, track in tracks.items():
         for number in np.flatnonzero(track.missing + track.outlying > track.present / 2).tolist():
-            guessed.setdefault(keypoints[number], []).append(name)
+            if (name, keypoints[number]) not in lacking:
+                guessed.setdefault(keypoints[number], []).append(name)
     if guessed:
         places = [f"{keypoint} (in {some_of(names)})" for keypoint, names in guessed.items()]
         note(

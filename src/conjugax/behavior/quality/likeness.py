@@ -21,8 +21,9 @@ _NOISY = 0.025
 _OTHER_TEMPO = 1.5  # Twice the frame rate gives about 1.75, and another laboratory's mouse up to 1.4.
 
 
-def check_keypoints(study: Study, preparation: Preparation) -> None:
-    """Notes the run's keypoints that recordings lack."""
+def check_keypoints(study: Study, preparation: Preparation) -> set[tuple[str, str]]:
+    """Notes the run's keypoints that recordings lack, and returns each such pair of a recording and a keypoint."""
+    pairs = set()
     lacking: dict[tuple[str, str], list[str]] = {}
     for each in study.recordings:
         if isinstance(each, Recording):
@@ -30,6 +31,7 @@ def check_keypoints(study: Study, preparation: Preparation) -> None:
             spare = [
                 name for name in each.keypoints if name not in (*preparation.keypoints, *preparation.ignored)
             ]
+            pairs |= {(each.name, name) for name in absent}
             if absent:
                 lacking.setdefault((", ".join(absent), ", ".join(spare)), []).append(each.name)
     for (absent_names, spare_names), names in lacking.items():
@@ -39,6 +41,7 @@ def check_keypoints(study: Study, preparation: Preparation) -> None:
             else ""
         )
         note(f"There is no {absent_names} in {some_of(names)}, so the other keypoints decide there.{cure}")
+    return pairs
 
 
 def check_likeness(tracks: Mapping[str, Track], preparation: Preparation, *, applied: bool) -> None:
