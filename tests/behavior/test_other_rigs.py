@@ -125,7 +125,7 @@ def test_the_heading_does_not_jump_when_points_are_lost():
     bent.positions[200:260, 0] = bent.positions[230:300, 1] = bent.positions[500:560, 5] = np.nan
     track = track_of(learned(straight), bent)
     truth = np.unwrap(np.angle((straight.positions[:, 0] - straight.positions[:, 5]) @ [1, 1j]))
-    assert np.abs(np.diff(track.heading - truth)).max() < 0.01
+    assert np.abs(np.diff(track.heading - truth)).max() < 0.02  # Laying the shape on what is seen gives 0.19.
 
 
 def test_a_mirrored_track_keeps_its_cameras_axes():

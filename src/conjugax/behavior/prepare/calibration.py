@@ -19,8 +19,9 @@ _STRAIGHT = 1.5  # radians a second
 _LAG_SECONDS = 0.1  # Speeds are measured from this long before a frame to this long after it.
 _LEAST_SECONDS = 0.5  # in a bin, for its shape to count
 _LEAST_TRAVEL_SECONDS = 2  # in all the bins together
-_SMALL_OFFSET = 0.04  # Body lengths. Animals differ by this much, so offsets well under it are left alone.
-_AGREEMENT = 0.02  # Body lengths. Markers that were placed alike differ by about this much.
+_SMALL_OFFSET = 0.005  # Body lengths. Offsets well under this are errors of sampling, and are left alone.
+_AGREEMENT = 0.01  # Body lengths. Markers that were placed alike differ by about this much.
+_ASIDE = 0.04  # Body lengths from the midline.
 _SLOWEST = 0.4  # The share of the frames in which jitter is measured.
 _TEMPO_SECONDS = 20  # A shorter recording has too few turns to judge by.
 _SAMPLE = 20_000
@@ -42,9 +43,16 @@ class Standard:
 
 
 class Calibration(NamedTuple):
-    """A recording's size against the run's, and the `offsets` (P, D) that then take its markers to the run's."""
+    """How a recording differs from the run's.
+
+    Attributes:
+        scale: Its size against theirs.
+        shape: (P, D) its shape during straight travel, once that scale is taken out.
+        offsets: (P, D) from the markers of that shape to the run's.
+    """
 
     scale: float
+    shape: np.ndarray
     offsets: np.ndarray
 
 
@@ -80,21 +88,23 @@ def calibrate(points: np.ndarray, body: Body, standard: Standard, fps: float) ->
     sizes = np.linalg.norm(gaps, axis=1, keepdims=True) ** 4
     offsets = np.zeros_like(body.shape)
     offsets[known] = gaps * sizes / (sizes + _SMALL_OFFSET**4)
-    return Calibration(scale, offsets)
+    shape = body.shape.copy()
+    shape[known] = usual - gaps
+    return Calibration(scale, shape, offsets)
 
 
-def marker_shifts(points: np.ndarray, body: Body, offsets: np.ndarray) -> np.ndarray:
-    """The `offsets` in each frame of the complete `points` (T, P, D): turned, stretched and tilted with the body."""
-    shape = body.shape - offsets
-    shape -= body.weights @ shape
-    outline = planar(shape)
-    similarity = planar(points) @ (body.weights * outline.conj()) / (body.weights @ np.abs(outline) ** 2)
-    level = similarity[:, None] * planar(offsets)
-    if points.shape[2] == 2:
-        return np.stack([level.real, level.imag], -1)
-    along = shape[:, 0]
-    slope = (points[..., 2] - shape[:, 2]) @ (body.weights * along) / (body.weights @ along**2)
-    return np.stack([level.real, level.imag, offsets[:, 2] + slope[:, None] * offsets[:, 0]], -1)
+def marker_shifts(points: np.ndarray, body: Body, calibration: Calibration) -> np.ndarray:
+    """The offsets in each frame of the complete `points` (T, P, D), as the trunk's axis turns, tilts and stretches."""
+    trunk = np.flatnonzero(body.trunk)
+    back, front = trunk[np.argsort(body.shape[trunk, 0])[[0, -1]]]
+    _, shape, offsets = calibration
+    usual = shape[front] - shape[back]
+    axis = points[:, front] - points[:, back]
+    # A marker on the trunk keeps its share of the length, and one on the skull its distance. This is between the two.
+    axis *= np.sqrt(np.linalg.norm(usual) / np.linalg.norm(axis, axis=1, keepdims=True).clip(1e-9))
+    along = offsets @ usual / (usual @ usual)
+    across = np.broadcast_to(offsets - along[:, None] * usual, points.shape)
+    return along[:, None] * axis[:, None] + rotate(across, np.angle(planar(axis) * planar(usual).conj()))
 
 
 def jitter(points: np.ndarray, body: Body) -> np.ndarray:
@@ -182,7 +192,7 @@ def _match(own: np.ndarray, usual: np.ndarray) -> tuple[float, np.ndarray]:
     pairs = np.arange(len(scales))
     gaps -= (gaps[pairs, first] + gaps[pairs, second])[:, None] / 2
     # Whoever misplaces one ear misplaces both, so each side counts half. A longer pair measures the size better.
-    counts = np.where(np.abs(usual[:, 1]) > _SMALL_OFFSET, 0.5, 1)
+    counts = np.where(np.abs(usual[:, 1]) > _ASIDE, 0.5, 1)
     prior = np.log(counts[first] * counts[second] * lengths**2)
     posterior = special.softmax(prior - 2 * np.log1p(np.sum(gaps**2, -1) / _AGREEMENT**2) @ counts)
     return float(posterior @ scales), np.tensordot(posterior, gaps, 1)

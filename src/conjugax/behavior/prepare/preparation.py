@@ -145,14 +145,13 @@ class Preparation:
         )
         points, length, orientation, swaps, outlying = self._cleaned(recording, points[..., self.axes], fps)
         missing = ~is_seen(points) & ~outlying
-        offsets = None
         if calibration := calibrate(points, body, standard, fps):
-            offsets = calibration.offsets
             length *= calibration.scale
             points /= calibration.scale
         noise = jitter(points, body)
         points = complete(points, body, fps)
-        shifts = 0.0 if offsets is None else marker_shifts(points, body, offsets)
+        shifts = marker_shifts(points, body, calibration) if calibration else 0.0
+        offsets = calibration.offsets if calibration else None
         points += shifts
         corrections = Corrections(
             *orientation, absent, int(swaps.head_tail.sum()), int(swaps.left_right.sum()), offsets=offsets
