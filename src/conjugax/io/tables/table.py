@@ -60,9 +60,10 @@ class Table:
             return [""] * self.cells.shape[1]
         rows = self.header[1:] if len(self.header) > 2 else self.header  # less DeepLabCut's scorer
         # A column that was added to such a table, as for the time, may be named in the scorer's row alone.
+        tops = ["", *self.header[0][1:]]
         return [
             "" if column[-1].casefold() == "coords" else "_".join(filter(None, column)) or top
-            for top, *column in zip(self.header[0], *rows, strict=True)
+            for top, *column in zip(tops, *rows, strict=True)
         ]
 
     def label(self, column: int) -> str:
