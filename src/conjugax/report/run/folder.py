@@ -190,7 +190,7 @@ class NewRun:
 
     def _stale(self) -> list[str]:
         """Left in place, these folders would pass for results of the new syllables."""
-        places = []
+        places: list[Path] = []
         for command, place in derived_folders(self.folder):
             if place == Path():  # It shares the run's own folder, so its entries move one by one.
                 record = f"{command}.json"
