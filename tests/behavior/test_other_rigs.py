@@ -95,7 +95,7 @@ def test_each_keypoints_jitter_is_measured():
     np.testing.assert_allclose(track.noise, deviations / 10, rtol=0.08)
 
 
-@pytest.mark.parametrize("names", [("tail_1", "tail_2"), ("midtail", "tip"), ("p", "q")])
+@pytest.mark.parametrize("names", [("tail_1", "tail_2"), ("midtail", "tip")])
 def test_the_tail_is_drawn_and_decides_nothing(names):
     still = walking(MOUSE | dict(zip(names, TAIL.values(), strict=True)))
     base = still.positions[:, [5]]
@@ -110,6 +110,13 @@ def test_the_tail_is_drawn_and_decides_nothing(names):
     assert with_tail.body_length == pytest.approx(10, rel=0.01)
     np.testing.assert_allclose(with_tail.heading, without.heading, atol=1e-9)
     np.testing.assert_allclose(with_tail.points * with_tail.body_length, waving, atol=1e-3)
+
+
+def test_a_loose_point_at_the_rear_is_a_tail_whatever_its_name():
+    recording = walking(MOUSE | {"p": -9})
+    deviations = np.array([0.1] * 6 + [1])[:, None]
+    noise = np.random.default_rng(0).normal(size=recording.positions.shape) * deviations
+    assert learned(moved(recording, recording.positions + noise)).body.trunk.tolist() == [True] * 6 + [False]
 
 
 def test_a_fish_keeps_its_tail():

@@ -34,7 +34,7 @@ def learn_anatomy(
         samples = [_facing_right(points, either_way) for points in samples]
 
     def learn(chosen: np.ndarray) -> tuple[Body, bool]:
-        names = [keypoints[number] for number in np.flatnonzero(chosen)]
+        names = list(itertools.compress(keypoints, chosen))
         if is_fixed or is_side:
             body, travelled = learn_body(lambda: (points[:, chosen] for points in samples), rates)
         else:
@@ -46,17 +46,9 @@ def learn_anatomy(
         return _head_first(body, names), False
 
     body, front_is_known = learn(np.ones(len(keypoints), bool))
-    whole = body
-    trunk = np.ones(len(keypoints), bool)
-    # The tail must have no say, even in the body's length. And while its tip swings the body, it hides the rest.
-    while not is_fixed and (tail := _tail(body, np.compress(trunk, keypoints).tolist(), keypoints)).any():
-        shorter = trunk.copy()
-        shorter[trunk] = ~tail
-        if np.nan_to_num(whole.distances[np.ix_(shorter, shorter)]).max(initial=0) < _LEAST_TRUNK:
-            break
-        trunk = shorter
+    trunk = np.ones(len(keypoints), bool) if is_fixed else ~_tail(body, keypoints)
+    if not trunk.all():  # The tail must have no say, even in the body's length and its axis.
         body, front_is_known = learn(trunk)
-    if not trunk.all():
         body = _with_tail(body, trunk, samples)
     if is_fixed:  # There is no body to follow, and the points that move most are the behaviour.
         weights = np.full(len(keypoints), 1 / len(keypoints))
@@ -79,12 +71,8 @@ def _head_first(body: Body, keypoints: Sequence[str]) -> Body:
     )
 
 
-def _tail(body: Body, keypoints: Sequence[str], skeleton: Sequence[str]) -> np.ndarray:
-    """Which of the body's `keypoints`, of a whole `skeleton`, lie beyond the tail's base.
-
-    Their names say so, or they trail behind and swing freely.
-    """
-    is_jointed = sum(bool(_TAIL.search(name)) for name in skeleton) > 1
+def _tail(body: Body, keypoints: Sequence[str]) -> np.ndarray:
+    """The keypoints (P,) beyond the tail's base: by their names, or because they trail behind and swing freely."""
     along = body.shape[:, 0]
     from_rear = np.argsort(along).tolist()
     tail = np.zeros(len(keypoints), bool)
@@ -97,11 +85,12 @@ def _tail(body: Body, keypoints: Sequence[str], skeleton: Sequence[str]) -> np.n
     for one, ahead in itertools.pairwise(rest):
         # Wings and hind paws swing too, but they lie to the side, and level with each other.
         trails = along[ahead] - along[one] > max(2 * abs(body.shape[one, 1]), 0.05)
-        is_base = _TAIL_BASE.search(keypoints[one]) or (one in named and is_jointed)
+        is_base = _TAIL_BASE.search(keypoints[one]) or (one in named and len(named) > 1)
         if is_base or not trails or body.weights[one] >= _LOOSE * np.median(body.weights[rest]):
             break
         tail[one] = True
-    return tail
+    length = np.nan_to_num(body.distances[np.ix_(~tail, ~tail)]).max(initial=0)
+    return tail if length >= _LEAST_TRUNK else np.zeros_like(tail)
 
 
 def _with_tail(body: Body, trunk: np.ndarray, samples: Sequence[np.ndarray]) -> Body:

@@ -80,6 +80,13 @@ class Preparation:
     appearance: Appearance | None = None
     standard: Standard | None = None
 
+    @property
+    def view(self) -> str:
+        """How the animal is seen: "above", "side" or "head-fixed"."""
+        if self.body.is_fixed:
+            return "head-fixed"
+        return "side" if self.body.is_side else "above"
+
     def tracks(
         self, arena: Sequence[AnyRecording], timelines: Sequence[Timeline], measurements: bool = False
     ) -> list[Track]:

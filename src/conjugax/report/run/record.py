@@ -96,6 +96,8 @@ def provenance(segmentation: Segmentation, final_path: Callable[[Path], Path]) -
             "states": len(model.numbering),
             "ignore": [name for name, why in preparation.ignored.items() if why == ON_REQUEST],
             "keypoints": model.reading.keypoints,
+            "rename": model.reading.rename,
+            "view": preparation.view,
             "min_confidence": preparation.min_confidence,
             "social": preparation.social,
             "seed": model.seed,

@@ -43,6 +43,7 @@ def summary(segmentation: Segmentation) -> dict[str, str]:
         f"at {_range(track.fps for track in tracks)} frames per second",
         "Keypoints": f"{', '.join(preparation.keypoints)} ({len(preparation.axes)}-D)",
         "Left out": "; ".join(f"{names} ({reason})" for reason, names in reasons.items()),
+        "Tail": ", ".join(np.compress(~preparation.body.trunk, preparation.keypoints)),
         "Body axis": _axis(preparation),
         "Vertical": "xyz"[preparation.axes[2]] if len(preparation.axes) == 3 else "",
         "Body length": length,
@@ -117,15 +118,19 @@ def accuracy_before_merging(segmentation: Segmentation) -> float | None:
 
 
 def _axis(preparation: Preparation) -> str:
+    if preparation.body.is_fixed:
+        return "the animal is head-fixed, so the syllables leave out travel and turning"
     if len(preparation.keypoints) == 1:
         return "one keypoint has none, so the heading is its direction of travel"
     along = preparation.body.shape[:, 0]
     ends = (
         f"from {preparation.keypoints[along.argmin()]} at the back to {preparation.keypoints[along.argmax()]}"
     )
+    if preparation.body.is_side:
+        ends = f"seen from the side, {ends}"
     if preparation.front_is_known:
         return f"{ends} at the front, which is the way the animal travels"
-    return f"{ends} at the front, assumed from the keypoints' order, as the animal travels no clear way"
+    return f"{ends} at the front, assumed from the keypoints, as the animal travels no clear way"
 
 
 def _range(values: Iterable[float]) -> str:
