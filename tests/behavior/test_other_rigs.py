@@ -277,7 +277,9 @@ def test_another_laboratorys_mouse_runs(shared_data):
         ) * FPS / 6
 
     syllables, speed = speeds(run)
-    running = [each for each in np.unique(syllables) if np.nanmedian(speed[syllables == each]) > 1]
+    running = [
+        each for each in np.unique(syllables[syllables >= 0]) if np.nanmean(speed[syllables == each]) > 1
+    ]
     syllables, speed = speeds(labelled)
     assert np.isin(syllables[speed > 1], running).mean() >= 0.8
     assert not labelled.notes

@@ -26,6 +26,9 @@ def test_movements_are_seen_from_where_each_bout_began():
     bout_counts = BoutCounts.of({"one": track.coverage()}, syllables, 2)
 
     found = types.SimpleNamespace(bout_counts=bout_counts, syllables=syllables, tracks={"one": track})
+    found.segmenter = types.SimpleNamespace(
+        preparation=types.SimpleNamespace(body=types.SimpleNamespace(is_side=False))
+    )
     run, turn = typical_movements(found).values()
     assert (run.speed, run.turning, turn.speed, turn.turning) == pytest.approx((2, 0, 0, 90))
     np.testing.assert_allclose(run.poses[[0, -1]], [SHAPE, SHAPE + np.array([2, 0])], atol=1e-12)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage, signal
 
 from conjugax.behavior.features.stretch import Clock, Stretch
-from conjugax.behavior.prepare.body import egocentric, rotate
+from conjugax.behavior.prepare.body import egocentric, facing_right, rotate
 from conjugax.behavior.prepare.track import Partner
 
 Blocks = dict[str, np.ndarray]
@@ -68,7 +68,9 @@ def aligned_pose(stretch: Stretch) -> Blocks:
     """The centred and aligned keypoints, unsmoothed, as in Weinreb et al. (2024); or the aligned picture."""
     if stretch.track.appearance is not None:
         return {"picture": stretch.sample(stretch.track.appearance).astype(float)}
-    pose = egocentric(*_sampled(stretch, 0))
+    points, centre, heading = _sampled(stretch, 0)
+    # From the side, the tilt is part of the pose, and the way that the animal faces is not.
+    pose = facing_right(points, heading) if stretch.body.is_side else egocentric(points, centre, heading)
     return {"pose": (pose - pose.mean(1, keepdims=True)).reshape(len(pose), -1)}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from conjugax.behavior.prepare.body import Body, egocentric, learn_body, rotate, usual_distances
+from conjugax.behavior.prepare.body import Body, egocentric, facing_right, learn_body, rotate, usual_distances
 from conjugax.behavior.prepare.handedness import learn_oriented_body, orientation_of, side_pairs
 from conjugax.behavior.series import is_seen, quantile, thinned
 
@@ -31,7 +31,7 @@ def learn_anatomy(
     """The body that the `samples` (T, P, D) share, and whether its travel showed which end is the front."""
     if is_side:
         either_way, _ = learn_body(lambda: samples, rates)
-        samples = [_facing_right(points, either_way) for points in samples]
+        samples = [facing_right(points, either_way.place(points)[1]) for points in samples]
 
     def learn(chosen: np.ndarray) -> tuple[Body, bool]:
         names = list(itertools.compress(keypoints, chosen))
@@ -55,12 +55,6 @@ def learn_anatomy(
         body = Body(body.shape - weights @ body.shape, weights, body.distances)
     is_handed = not (is_fixed or is_side) and bool(side_pairs(body.shape[trunk]))
     return dataclasses.replace(body, is_fixed=is_fixed, is_handed=is_handed, is_side=is_side), front_is_known
-
-
-def _facing_right(points: np.ndarray, body: Body) -> np.ndarray:
-    """A side view's points (T, P, 2), mirrored in the frames in which the animal faces left."""
-    _, heading = body.place(points)
-    return np.where(np.cos(heading)[:, None, None] < 0, points * [-1, 1], points)
 
 
 def _head_first(body: Body, keypoints: Sequence[str]) -> Body:

@@ -84,6 +84,12 @@ def egocentric(points: np.ndarray, centre: np.ndarray, heading: np.ndarray) -> n
     return rotate(points - centre[:, None], -heading)
 
 
+def facing_right(points: np.ndarray, heading: np.ndarray) -> np.ndarray:
+    """A side view's points (T, ..., 2), mirrored wherever the `heading` (T,) is to the left."""
+    is_leftward = np.expand_dims(np.cos(heading) < 0, tuple(range(1, points.ndim)))
+    return np.where(is_leftward, points * [-1, 1], points)
+
+
 def vertical_axis(recordings: Iterable[np.ndarray]) -> int:
     """Which of three coordinates is height: z, unless the animal roams a plane across another one."""
     centres = [quantile(thinned(points, _SAMPLE), axis=1) for points in recordings]

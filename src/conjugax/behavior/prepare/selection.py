@@ -1,7 +1,7 @@
 """Choosing the keypoints that describe the animal, and seeing whether it is free to travel."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ _RARELY = 0.2  # A keypoint seen less often than this, beside the best one, woul
 _ROAMING = 2.5
 _LAGS = (0.06, 0.1, 2)
 _TETHER = 0.25  # How far, in body lengths, the middle of a head-fixed animal may seem to move.
-_LONGEST_PAUSE = 10  # Seconds. An animal that stays put for less may only have paused.
+_LONGEST_PAUSE = 5  # Seconds. An animal that stays put for less may only have paused.
 
 
 class Selection(NamedTuple):
@@ -69,7 +69,7 @@ def choose_keypoints(
     kept = [name for name in names if name not in ignored]
     samples = [_sample(confident_points(each, kept, min_confidence, GOOD_SCORE), fps) for each, fps in sample]
     # The arena goes first: beside it, an animal that is mostly out of sight would seem rarely tracked.
-    rules = [
+    rules: list[tuple[str, Callable[[Sequence[_Sample]], np.ndarray]]] = [
         (_FIXED, functools.partial(_landmarks, arena=True)),
         ("rarely tracked", _rarely_seen),
         (_FIXED, _landmarks),
@@ -123,7 +123,7 @@ def _unshared(recordings: Sequence[Recording], names: list[str]) -> dict[str, st
         )
     by_files: dict[str, list[str]] = {}
     for number in np.flatnonzero(~common):
-        files = dict.fromkeys(origin(recordings[index]) for index in np.flatnonzero(~has[:, number]))
+        files = dict.fromkeys(origin(each) for each in recordings if names[number] not in each.keypoints)
         by_files.setdefault(some_of(list(files)), []).append(names[number])
     if by_files:
         absences = "; ".join(f"no {', '.join(absent)} in {files}" for files, absent in by_files.items())

@@ -88,7 +88,7 @@ def undo_swaps(points: np.ndarray, body: Body, fps: float) -> Swaps:
             (swaps.head_tail if confusion.lengthwise else swaps.left_right)[wrong] = True
         if (path < 0).all():
             break
-        confusions = list(itertools.compress(confusions, (switch > 0).any(0)))
+        confusions = list(itertools.compress(confusions, switch.max(0) > 0))
     return swaps
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import distance
 
 from conjugax.behavior import Segmentation
-from conjugax.behavior.prepare.body import Body, rotate
+from conjugax.behavior.prepare.body import Body, facing_right, rotate
 from conjugax.behavior.prepare.track import Corrections, Track
 from conjugax.behavior.quality.artefacts import MOST_BOUTS, bout_motion
 from conjugax.behavior.series import interpolate
@@ -36,12 +36,15 @@ class Movement:
 
 def typical_movements(segmentation: Segmentation) -> dict[int, Movement]:
     """The movement of every syllable that occurs."""
+    body = segmentation.segmenter.preparation.body
     syllables = []
     poses = []
     motions = []
     for name, own, first, count in segmentation.bout_counts.sample(segmentation.syllables, MOST_BOUTS):
         track = segmentation.tracks[name]
-        poses.append(_seen_from(track, first, np.linspace(first, first + count - 1, _SNAPSHOTS, axis=1)))
+        poses.append(
+            _seen_from(track, body, first, np.linspace(first, first + count - 1, _SNAPSHOTS, axis=1))
+        )
         motions.append(np.column_stack(bout_motion(track, first, count)))
         syllables.append(own)
     syllable, pose, motion = map(np.concatenate, (syllables, poses, motions))
@@ -60,6 +63,7 @@ def typical_partners(segmentation: Segmentation) -> dict[int, np.ndarray]:
     if not segmentation.segmenter.preparation.social:
         return {}
     arenas = segmentation.arenas
+    body = segmentation.segmenter.preparation.body
     encounters = defaultdict(list)
     for name, own, first, count in segmentation.bout_counts.sample(segmentation.syllables, _MOST_ENCOUNTERS):
         track = segmentation.tracks[name]
@@ -70,7 +74,7 @@ def typical_partners(segmentation: Segmentation) -> dict[int, np.ndarray]:
         if not others:
             continue
         points = np.stack([each.points[frames] * each.body_length / track.body_length for each in others], 1)
-        poses = _in_frame_of(track, first, points)
+        poses = _in_frame_of(track, body, first, points)
         distances = np.linalg.norm(poses, axis=-1).mean((2, 3))
         for bout in np.flatnonzero(~np.isnan(distances).all(1)):
             encounters[int(own[bout])].append(poses[bout, np.nanargmin(distances[bout])])
@@ -93,6 +97,7 @@ def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
     They are seen from where each bout began, except that height is from the floor. Bouts shorter than a quarter
     of the median are left out, unless the syllable has no others.
     """
+    body = segmentation.segmenter.preparation.body
     bout = segmentation.segmenter.clock.bout
     syllables = []
     poses = []
@@ -100,7 +105,7 @@ def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
     for name, own, first, _ in sample:
         track = segmentation.tracks[name]
         times = track.timeline.time_at(first)[:, None] + AROUND_ONSET * bout
-        poses.append(_seen_from(track, first, track.timeline.frame_at(times)))
+        poses.append(_seen_from(track, body, first, track.timeline.frame_at(times)))
         if track.points.shape[-1] == 3:
             up = _axis_signs(track)[2]
             floor = np.median((up * track.points[track.present, :, 2]).min(1))
@@ -111,16 +116,18 @@ def trajectories(segmentation: Segmentation) -> dict[int, np.ndarray]:
     return {int(number): np.median(pose[syllable == number], 0) for number in np.unique(syllable)}
 
 
-def _seen_from(track: Track, onsets: np.ndarray, times: np.ndarray) -> np.ndarray:
+def _seen_from(track: Track, body: Body, onsets: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The points (N, S, P, D) at `times` (N, S) in frames, from the animal's place and heading at `onsets` (N,)."""
     present = np.flatnonzero(track.present)
     points = interpolate(track.points[present], present, times.ravel())
-    return _in_frame_of(track, onsets, points.reshape(*times.shape, *track.points.shape[1:]))
+    return _in_frame_of(track, body, onsets, points.reshape(*times.shape, *track.points.shape[1:]))
 
 
-def _in_frame_of(track: Track, onsets: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _in_frame_of(track: Track, body: Body, onsets: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The points (N, ..., D) from the animal's place and heading at `onsets` (N,), with the run's left and up."""
     centre = np.expand_dims(track.centre[onsets], tuple(range(1, points.ndim - 1)))
+    if body.is_side:
+        return facing_right(points - centre, track.heading[onsets])
     return rotate(points - centre, -track.heading[onsets]) * _axis_signs(track)
 
 
