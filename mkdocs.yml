@@ -83,6 +83,7 @@ nav:
       - benchmarks/syllables.md
       - benchmarks/video.md
       - benchmarks/groups.md
+      - benchmarks/rig.md
       - benchmarks/speed.md
       - benchmarks/scaling.md
       - benchmarks/real-data.md

@@ -69,14 +69,14 @@ class Rig:
             points[when, column] += share * self._length * axis[when]
         return self._with(points)
 
-    def hunched(self):
-        """No fault of a rig: the head is drawn in whenever the animal is slower than its median."""
+    def when_slow(self, parts, share):
+        """No fault of a rig: the points are moved whenever the animal is slower than its median."""
         middle = pd.DataFrame(self._points[:, self._columns("nose tail")].mean(1)).interpolate(
             limit_direction="both"
         )
         travel = ndimage.gaussian_filter1d(middle.to_numpy(), 0.2 * self.recording.fps, axis=0, order=1)
         speed = np.linalg.norm(travel, axis=1)
-        return self.markers("nose left right", -0.2, speed < np.median(speed))
+        return self.markers(parts, share, speed < np.median(speed))
 
     def swapped(self, parts):
         order = np.arange(self._points.shape[1])
@@ -163,7 +163,8 @@ CHANGES = {
 }
 REAL_CHANGES = {
     "1.5 times as fast": lambda rig: rig.resampled(1, pace=1.5),
-    "Head drawn in when slow": lambda rig: rig.hunched(),
+    "Nose drawn in when slow": lambda rig: rig.when_slow("nose", -0.15),
+    "Head drawn in when slow": lambda rig: rig.when_slow("nose left right", -0.2),
     "Head always drawn in": lambda rig: rig.markers("nose left right", -0.2),
 }
 
@@ -273,6 +274,7 @@ def _kept_by_pairs(data):
 def _print_findings(title, run, *tables):
     results = [compare(run, table, classifier=False) for table in tables]
     cells = [cell for each in results for cell in (findings(each), f"{each.overall['p'][0]:.2g}")]
+    cells += [""] * (4 - len(cells))
     print_row(title, *cells, ", ".join(flagged(results[0])))
 
 
@@ -286,10 +288,10 @@ def false(data, wanted):
 
 def real(data, wanted):
     originals = pieces(open_field(data)[0], 9)
-    print_header("Change", "Findings", "Overall p", "Reported to differ")
+    print_header("Change", "Findings", "Overall p", "Paired", "Overall p", "Reported to differ")
     for title in filter(wanted, REAL_CHANGES):
         _print_findings(
-            title, *against_copies(originals, changed(originals, OPEN_FIELD, REAL_CHANGES[title]))[:2]
+            title, *against_copies(originals, changed(originals, OPEN_FIELD, REAL_CHANGES[title]))
         )
     if wanted(title := "The demo's treated group"):
         mice = simulated()
