@@ -99,7 +99,7 @@ class Reading:
     def assumed_rate(self, place: str) -> float:
         """For a file that states none."""
         if self.fps is None:
-            raise DataError(f"{place} does not state its frame rate. Give it as {called('fps')}.")
+            raise DataError(f"{place} does not state its frame rate. Give it with {called('fps')}.")
         return float(self.fps)
 
     def contradicts(self, recording: AnyRecording) -> bool:
