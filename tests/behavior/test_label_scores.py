@@ -178,3 +178,14 @@ def test_mistakes_are_named(labels, shift, message, tmp_path, monkeypatch):
     Path("c_labels.csv").write_text("label\n" + "x\ny\n" * 5)
     with pytest.raises(DataError, match=message):
         score_labels({"a": np.arange(10), "b": np.arange(12)}, labels, fps=10, label_shift=shift)
+
+
+def test_animals_that_share_an_annotation_are_not_predicted_from_each_other():
+    """Each pair has syllables of its own, which say nothing of another pair's labels."""
+    random = np.random.default_rng(0)
+    first, second = (np.repeat(random.integers(2, size=40), 10) for _ in range(2))
+    syllables = {"a1": first, "a2": first, "b1": second + 2, "b2": second + 2}
+    labels = {"a1": first, "a2": first, "b1": second, "b2": second}
+    assert score_labels(syllables, labels, fps=30).accuracy == 0
+    # In one pair, each animal has syllables for its own part in what both do.
+    assert score_labels({"a1": first, "a2": first + 2}, {"a1": first, "a2": first}, fps=30).accuracy == 1

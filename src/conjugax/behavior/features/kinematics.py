@@ -75,7 +75,7 @@ def aligned_pose(stretch: Stretch) -> Blocks:
 
 
 def _social(stretch: Stretch, partner: Partner) -> Blocks:
-    distance, gap, facing, faced = (stretch.sample(each, _SMOOTHING)[:, None] for each in partner)
+    distance, gap, facing, faced = (stretch.sample(each, _SMOOTHING)[:, None] for each in partner[:4])
     nearness = np.exp(-gap / _REACH)
     return {
         "distance": np.log(np.hstack([distance, gap]) + _TOUCH),

@@ -117,8 +117,11 @@ def movement(stretch: Stretch, norms: Norms) -> Blocks:
     if not stretch.body.is_fixed:
         blocks |= _rigid_motion(steps, stretch)
     if (partner := stretch.track.partner) is not None:
-        distance = np.log(stretch.sample(partner.distance, _SMOOTHING)[:, None] + _NEAR)
-        nearness = np.exp(-partner.gap)  # Which way the two face matters only when they are near.
+        unit = (
+            1 + partner.size
+        ) / 2  # The pair's mean length, so that both animals are as near to each other.
+        distance = np.log(stretch.sample(partner.distance / unit, _SMOOTHING)[:, None] + _NEAR)
+        nearness = np.exp(-partner.gap / unit)  # Which way the two face matters only when they are near.
         blocks["distance"] = distance
         blocks["lasting_distance"] = clock.average(distance, _LASTING_POSTURE)
         blocks["facing"] = stretch.sample(partner.facing * nearness, _SMOOTHING)[:, None]

@@ -24,12 +24,14 @@ class Partner(NamedTuple):
         gap: Between their two nearest keypoints, likewise.
         facing: The cosine of the angle between this animal's heading and the way to the other.
         faced: The same, from the other's side.
+        size: The other's body length, in this animal's.
     """
 
     distance: np.ndarray
     gap: np.ndarray
     facing: np.ndarray
     faced: np.ndarray
+    size: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -295,4 +297,5 @@ def _relative(track: Track, other: Track) -> np.ndarray:
     gap = np.min([each.min(1) for each in gaps], 0)
     facing = np.cos(bearing - track.heading)
     faced = -np.cos(bearing - other.heading)
-    return np.stack(Partner(np.linalg.norm(offset, axis=1), gap, facing, faced), 1)
+    distance = np.linalg.norm(offset, axis=1)
+    return np.stack(Partner(distance, gap, facing, faced, np.where(np.isnan(distance), np.nan, scale)), 1)

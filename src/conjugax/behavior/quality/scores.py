@@ -102,7 +102,8 @@ class LabelScores:
         frames: The number of frames that were scored.
         confusion: Those frames, counted by [syllable, label].
         recall: For each label, the share of its frames that their syllable predicts, as learned from the other
-            recordings; or from the other quarters, if only one is labelled.
+            recordings; or from the other quarters, if only one is labelled. Animals that share
+            an annotation count as one recording.
         accuracy: The mean of `recall`. Chance is one over the number of labels.
         nmi: The mutual information, over the mean of the two entropies.
         adjusted_rand: The adjusted Rand index. It is low whenever syllables are finer than labels.
@@ -227,12 +228,20 @@ def _pooled(pairs: Iterable[_Pair]) -> _Pair:
 
 
 def _parts(pairs: Mapping[str, _Pair]) -> list[_Pair]:
-    """The recordings, or the quarters of a sole one's scored frames, which may be only its first minutes."""
-    if len(pairs) > 1:
-        return list(pairs.values())
-    [(syllables, labels)] = pairs.values()
-    parts = np.array_split(np.flatnonzero(_scored(syllables, labels)), _PARTS)
-    return [(syllables[part], labels[part]) for part in parts]
+    """The recordings, or the quarters of a sole one's scored frames, which may be only its first minutes.
+
+    Animals that share an annotation count as one recording, or each would be predicted from its own labels.
+    """
+    sharing: dict[bytes, list[_Pair]] = {}
+    for syllables, labels in pairs.values():
+        sharing.setdefault(labels.tobytes(), []).append((syllables, labels))
+    if len(sharing) > 1:
+        return list(map(_pooled, sharing.values()))
+    scored = np.any([_scored(*pair) for pair in pairs.values()], 0)
+    return [
+        _pooled((syllables[part], labels[part]) for syllables, labels in pairs.values())
+        for part in np.array_split(np.flatnonzero(scored), _PARTS)
+    ]
 
 
 def _boundaries(syllables: np.ndarray, labels: np.ndarray, fps: float) -> np.ndarray:
