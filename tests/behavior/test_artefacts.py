@@ -58,6 +58,16 @@ def test_a_point_that_a_recording_always_lacks_makes_no_artefact_of_its_own_syll
     assert without_artefacts(lacking).excluded == {}
 
 
+@pytest.mark.parametrize(("lengths", "excluded"), [(0.5, []), (3, [PAUSE])])
+def test_points_that_a_partner_hides_make_no_artefact(found, lengths, excluded):
+    for name in "ab":
+        found = without_nose(found, name, SYLLABLES == PAUSE)
+        distance = np.where(SYLLABLES == PAUSE, lengths, 3) * scene.LENGTH
+        found = with_track(found, name, scalars={"partner_distance": distance})
+    assert found.quality[PAUSE].lacking == 1
+    assert list(without_artefacts(found).excluded) == excluded
+
+
 def test_an_impossible_turn_is_marked(found):
     spinning = np.cumsum(SYLLABLES == TURN) * np.radians(2000) / scene.FPS
     marked = without_artefacts(with_track(with_track(found, "a", heading=spinning), "b", heading=spinning))

@@ -13,6 +13,7 @@ from conjugax.behavior.prepare.track import Track
 
 MOST_BOUTS = 2000  # Of each syllable, for a median.
 _MOSTLY = 0.5  # of a syllable's frames, beyond those that would lack a point anyway
+_TOUCHING = 1.0  # body lengths between two animals' centres
 # No animal keeps up more for a whole bout, in degrees and in body lengths a second. Briefer bouts may be faster.
 _FASTEST_TURN = 900
 _FASTEST_TRAVEL = 25
@@ -25,7 +26,7 @@ class Quality(NamedTuple):
     Attributes:
         lacking: The share of its frames that lack a point.
         point: What it lacks most beyond other syllables: a keypoint's name, or "a point" for any of them.
-        lost: The share of its frames that lack that.
+        lost: The share of its frames that lack that, other than while it touches a partner, which hides points.
         lost_elsewhere: The same for other syllables, in the recordings in which this one occurs.
         speed: Of its median bout from start to end, in body lengths a second.
         turning: Likewise, in degrees a second either way.
@@ -58,8 +59,14 @@ def tracking_quality(
     points = [*np.array(preparation.keypoints)[used].tolist(), "a point"]
     lost = np.zeros((len(counts.transitions), len(points)))
     expected = np.zeros_like(lost)
+    lacking = np.zeros(len(lost))
     for name, frames in counts.frames.items():
-        own = _frames_lacking(tracks[name].filled[:, used], syllables[name], len(frames))
+        track = tracks[name]
+        filled = track.filled[:, used]
+        lacking += _frames_lacking(filled, syllables[name], len(frames))[:, -1]
+        if "partner_distance" in track.scalars:
+            filled[track.scalars["partner_distance"] < _TOUCHING * track.body_length] = False
+        own = _frames_lacking(filled, syllables[name], len(frames))
         others = (frames.sum() - frames)[:, None]
         lost += own
         expected += np.where(others > 0, (own.sum(0) - own) * frames[:, None] / np.maximum(others, 1), own)
@@ -74,7 +81,8 @@ def tracking_quality(
         here = (lost[number] / total[number]).tolist()
         elsewhere = (expected[number] / total[number]).tolist()
         worst = int(np.argmax(lost[number] - expected[number]))
-        qualities[number] = Quality(here[-1], points[worst], here[worst], elsewhere[worst], speed, turning)
+        share = float(lacking[number] / total[number])
+        qualities[number] = Quality(share, points[worst], here[worst], elsewhere[worst], speed, turning)
     return qualities
 
 
