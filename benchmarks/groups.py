@@ -145,12 +145,11 @@ def stress(data):
 def subtle(data):
     folder = data / "pose/subtle"
     recordings = read_poses(folder / "coords", keypoints="nose,neck,anus,chest,rfoot,lfoot,rhand,lhand,tip")
-    print_header("Seed", "Animals", "Overall p", *RESULTS)
-    for seed in range(3):
-        syllables = segment(recordings, fps=20, seed=seed)
-        for name, column in (("paired by mouse", "mouse"), ("as if independent", None)):
-            result = compare(syllables, folder / "index.csv", animal_column=column)
-            print_row(seed, name, f"{result.overall['p'][0]:.3f}", *_results(result))
+    syllables = segment(recordings, fps=20, check=False)
+    print_header("Animals", "Overall p", *RESULTS)
+    for name, column in (("paired by mouse", "mouse"), ("as if independent", None)):
+        result = compare(syllables, folder / "index.csv", animal_column=column)
+        print_row(name, f"{result.overall['p'][0]:.3f}", *_results(result))
 
 
 RESULTS = "Usages that pass", "Durations that pass", "F1: syllables (p), scalars, shuffled"
