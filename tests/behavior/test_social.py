@@ -36,7 +36,7 @@ def test_the_nearest_partner_is_described_in_the_animals_own_lengths():
     }
     partner = with_partners(tracks)[0]["self"].partner
     np.testing.assert_allclose(np.stack(partner)[:, 0], [3, 1.5, 1, 1, 2], atol=1e-12)
-    np.testing.assert_allclose(np.stack(partner)[:, 2], [5, np.hypot(0.5, 4.5), 0, -1], atol=1e-12)
+    np.testing.assert_allclose(np.stack(partner)[:, 2], [5, np.hypot(0.5, 4.5), 0, -1, 1], atol=1e-12)
     assert partner.distance[1] == pytest.approx(4)
 
 

@@ -46,6 +46,7 @@ def test_the_file_is_laid_out_as_documented_and_has_a_preview():
             "centroid",
             "heading",
             "missing",
+            "hidden",
             "hand",
             "scalars",
             "background",

@@ -98,7 +98,7 @@ def test_a_false_detection_in_the_first_slot_does_not_displace_the_animal(tmp_pa
             file["node_names"] = [name.encode() for name in NODES]
     with pytest.warns(ConjugaxWarning) as notes:
         [recording] = io.read_poses(tmp_path)
-    assert "a false detection took" in str(notes[-1].message)
+    assert sum("a false detection took" in str(note.message) for note in notes) == 1
     assert_allclose(recording.positions, animal)
     assert_allclose(recording.confidence, 0.7)
 

@@ -22,7 +22,7 @@ from tests.report import scene
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 
 NAMES = ["mouse1", "mouse2", "mouse3", "mouse4"]
-SMALLER = {"segment": "--states 4 --no-check --overwrite", "movies": "--examples 1 --overlay 0"}
+SMALLER = {"segment": "--states 6 --no-check --overwrite", "movies": "--examples 1 --overlay 0"}
 
 
 @pytest.fixture(scope="module")
