@@ -235,6 +235,16 @@ def others(data, options):
         labels = [path for number in numbers for path in sorted(rats.glob(f"{number}_annot.txt"))]
         return labelled(files, labels, fps=30, **settings)
 
+    def rearing(**settings):
+        """Supported and unsupported rearing together, against all else."""
+        folder = data / "pose/sturman"
+        result = segment(
+            sorted(folder.glob("*DeepCut*")), labels=next(folder.glob("AllLab*")), fps=25, **settings
+        )
+        rears = [number for number, name in enumerate(result.labels.names) if name.endswith("upported")]
+        labels = [np.where(each < 0, -1, np.isin(each, rears)) for each in result.labels.frames.values()]
+        return figures(result, agreement([result.syllables[name] for name in result.labels.frames], labels))
+
     def one_table(folder, poses, labels, **settings):
         return functools.partial(
             labelled, sorted(folder.glob(poses)), sorted(folder.glob(labels)), **settings
@@ -242,7 +252,7 @@ def others(data, options):
 
     cases = {
         "freezing": one_table(freezing, "*tracking.csv", "*labels.csv", fps=50),
-        "sturman": one_table(data / "pose/sturman", "*DeepCut*.csv", "AllLab*.csv", fps=25),
+        "sturman": rearing,
         "mouse pair, social": one_table(
             data / "pose/mouse_pair", "*DLC*.csv", "*reencode.csv", fps=30, social=True
         ),
