@@ -117,9 +117,8 @@ def movement(stretch: Stretch, norms: Norms) -> Blocks:
     if not stretch.body.is_fixed:
         blocks |= _rigid_motion(steps, stretch)
     if (partner := stretch.track.partner) is not None:
-        unit = (
-            1 + partner.size
-        ) / 2  # The pair's mean length, so that both animals are as near to each other.
+        # The pair's mean length, so that each animal is as far from the other as the other is from it.
+        unit = (1 + partner.size) / 2
         distance = np.log(stretch.sample(partner.distance / unit, _SMOOTHING)[:, None] + _NEAR)
         nearness = np.exp(-partner.gap / unit)  # Which way the two face matters only when they are near.
         blocks["distance"] = distance

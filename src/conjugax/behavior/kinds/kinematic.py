@@ -23,6 +23,7 @@ from conjugax.chains import DiscreteChain
 from conjugax.fitting import Fitted
 from conjugax.inference.loop import STAGE
 from conjugax.models import HMM
+from conjugax.models.init.arrays import principal_axes
 from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import AnyArray
 
@@ -113,9 +114,9 @@ def divide(points: np.ndarray, count: int) -> np.ndarray:
 def _best_cut(points: np.ndarray) -> tuple[float, np.ndarray]:
     """The sum of squares along the points' principal axis, and on which side of their mean each one lies."""
     centred = points - points.mean(0)
-    spreads, axes = np.linalg.eigh(centred.T @ centred)
-    side = centred @ axes[:, -1] > 0
-    return (float(spreads[-1]) if 0 < side.sum() < len(side) else 0.0), side
+    spreads, axes = principal_axes(centred.T @ centred)
+    side = centred @ axes[:, 0] > 0
+    return (float(spreads[0]) if 0 < side.sum() < len(side) else 0.0), side
 
 
 def _best_known(steps: np.ndarray) -> np.ndarray:

@@ -141,8 +141,7 @@ class Track:
         """Which points (frames, P) of a span are unknown: those filled in over a gap too long to bridge."""
         lost = self.missing[span] | self.outlying[span]
         for column in lost.T:
-            _, lengths = runs(column)
-            column &= np.repeat(lengths > LONGEST_BRIDGE * self.fps, lengths) | column.all()
+            column &= _in_long_run(column, self.fps) | column.all()
         return lost
 
     def coverage(self) -> Coverage:
@@ -169,12 +168,17 @@ class Track:
         )
 
 
+def _in_long_run(flags: np.ndarray, fps: float) -> np.ndarray:
+    """Which frames are in a run of equal `flags` that is too long to bridge."""
+    _, lengths = runs(flags)
+    return np.repeat(lengths > LONGEST_BRIDGE * fps, lengths)
+
+
 def with_dropped_frames(track: Track, timeline: Timeline) -> Track:
     """Spreads a video's track over `timeline`. Short gaps are bridged, and longer ones have no animal."""
     if timeline.dropped is None:
         return dataclasses.replace(track, timeline=timeline)
-    _, lengths = runs(timeline.dropped)
-    is_lost = timeline.dropped & np.repeat(lengths > LONGEST_BRIDGE * timeline.fps, lengths)
+    is_lost = timeline.dropped & _in_long_run(timeline.dropped, timeline.fps)
 
     def spread(values: np.ndarray) -> np.ndarray:
         whole = interpolate(values, timeline.recorded, np.arange(timeline.length)).astype(values.dtype)
