@@ -23,7 +23,7 @@ test-quick: .venv/tools
 test-slow: .venv/tools
 	$(TESTING) $(BIN)/pytest -n 2 --dist worksteal -m slow
 
-# Between them, these tests call every dependency.
+# The readers, commands and figures, which lean most on other libraries.
 LOWEST_TESTS := tests/io tests/test_sklearn.py tests/fitting/test_names.py tests/nets tests/report/test_plots.py \
   tests/graphs/test_sources.py $(addprefix tests/cli/test_,flags.py syllable_commands.py extract_command.py)
 test-lowest: .venv-lowest/installed

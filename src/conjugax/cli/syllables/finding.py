@@ -156,7 +156,7 @@ def segment(
     labels: Labels = None,
     label_shift: LabelShift = 0,
     check: Annotated[
-        bool, typer.Option(help="Fit a second time, to measure agreement between seeds and held-out fit.")
+        bool, typer.Option(help="Fit a second time, without a fifth of the data, to check the syllables.")
     ] = True,
     seed: Seed = 0,
     overwrite: Overwrite = False,
