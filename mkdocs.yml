@@ -111,6 +111,7 @@ nav:
       - benchmarks/real-data.md
       - benchmarks/counts.md
       - benchmarks/svae.md
+      - benchmarks/deep-markov.md
       - benchmarks/sbn.md
       - benchmarks/topics.md
       - benchmarks/crf.md

@@ -5,7 +5,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import scipy.io
 
 import conjugax as cx
 from benchmarks.svae import report
@@ -68,16 +67,8 @@ def spikes(folder):
     return candidates, training, validation, lambda fitted: likelihood(fitted, test)
 
 
-def jsb(folder):
-    (path,) = (folder / "music").glob("JSB*.mat")
-    file = scipy.io.loadmat(path, simplify_cells=True)
-    training, validation, test = (list(file[f"{part}data"]) for part in ("train", "valid", "test"))
-    model = cx.DeepMarkov(32, observations="binary")
-    return {"dmm": model}, training, validation, lambda fitted: likelihood(fitted, test)
-
-
 def main():
-    sets = {data.__name__: data for data in (mocap, spikes, jsb)}
+    sets = {data.__name__: data for data in (mocap, spikes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("data", nargs="+", choices=sets)
