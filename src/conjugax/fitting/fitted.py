@@ -8,16 +8,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query
-from conjugax.data.schema import Schema
-from conjugax.data.sequences import Sequences, read
-from conjugax.data.validate import check_values, future_inputs_of
-from conjugax.errors import DataError, ModelError
-from conjugax.fitting import export, model_file, queries
+from conjugax.data.validate import future_inputs_of
+from conjugax.errors import ModelError
+from conjugax.fitting import export, model_file, queries, sampling
+from conjugax.fitting.answers import as_given, filled, frames_as_given, in_users_units
 from conjugax.fitting.export import Names
 from conjugax.fitting.plan import double_precision
 from conjugax.fitting.queries import finite, key_of
@@ -134,7 +132,7 @@ class Fitted(model_file.Contents):
     ) -> Any:
         """One label for each frame, (T,). Each model says how it is chosen."""
         dataset, paths = self._ask("states", data, seed, samples, known, block)
-        return _as_given(data, dataset, [path.astype(np.int64) for path in paths], Names.states, keep_names)
+        return as_given(data, dataset, [path.astype(np.int64) for path in paths], Names.states, keep_names)
 
     @_query
     def posterior(
@@ -149,7 +147,7 @@ class Fitted(model_file.Contents):
     ) -> Any:
         """The states' `probabilities`, and the latent's `mean` and `covariance`, given the whole sequence."""
         dataset, found = self._ask("posterior", data, seed, samples, known, block)
-        return _as_given(data, dataset, [Posterior(**each) for each in found], Names.posterior, keep_names)
+        return as_given(data, dataset, [Posterior(**each) for each in found], Names.posterior, keep_names)
 
     @_query
     def filter(
@@ -164,7 +162,7 @@ class Fitted(model_file.Contents):
     ) -> Any:
         """As `posterior`, for each frame given only the frames up to it."""
         dataset, found = self._ask("filter", data, seed, samples, known, block)
-        return _as_given(data, dataset, [Posterior(**each) for each in found], Names.posterior, keep_names)
+        return as_given(data, dataset, [Posterior(**each) for each in found], Names.posterior, keep_names)
 
     def stream(self) -> Stream:
         """A filter for frames that are still arriving, of an HMM, AR-HMM, LDS or SLDS. Give each to its `update`."""
@@ -176,7 +174,7 @@ class Fitted(model_file.Contents):
     ) -> Any:
         """A code for each frame, (T, code): the mean of its continuous latent, or else its states' probabilities."""
         dataset, codes = self._ask("encode", data, seed, samples, known)
-        return _as_given(data, dataset, list(map(finite, codes)), Names.codes, keep_names)
+        return as_given(data, dataset, list(map(finite, codes)), Names.codes, keep_names)
 
     @_query
     def reconstruct(
@@ -184,7 +182,7 @@ class Fitted(model_file.Contents):
     ) -> Any:
         """The data, denoised: each frame's expected value given its latent variables, which have seen it."""
         dataset, found = self._ask("reconstruct", data, seed, samples, known)
-        return _as_given(data, dataset, [_frames(each, dataset) for each in found], Names.frames, keep_names)
+        return frames_as_given(data, dataset, found, keep_names)
 
     @_query
     def predict(
@@ -192,7 +190,7 @@ class Fitted(model_file.Contents):
     ) -> Any:
         """Each frame's expected value given only the frames before it, shaped like the data."""
         dataset, found = self._ask("predict", data, seed, samples, known)
-        return _as_given(data, dataset, [_frames(each, dataset) for each in found], Names.frames, keep_names)
+        return frames_as_given(data, dataset, found, keep_names)
 
     @_query
     def impute(
@@ -200,7 +198,7 @@ class Fitted(model_file.Contents):
     ) -> Any:
         """The data, with each missing cell replaced by its expected value given all the observed ones."""
         dataset, found = self._ask("impute", data, seed, samples, known)
-        return _as_given(data, dataset, _filled(dataset, found), Names.frames, keep_names)
+        return as_given(data, dataset, filled(dataset, found), Names.frames, keep_names)
 
     @_query
     def completions(
@@ -219,8 +217,8 @@ class Fitted(model_file.Contents):
             dataset.join(queries.succeeded(model.completions(self.values, dataset, key)))
             for key in jax.random.split(key_of(seed), draws)
         )
-        frames = _filled(dataset, list(map(np.stack, zip(*ways, strict=True))))
-        return _as_given(data, dataset, frames, Names.completions, keep_names)
+        frames = filled(dataset, list(map(np.stack, zip(*ways, strict=True))))
+        return as_given(data, dataset, frames, Names.completions, keep_names)
 
     @_query
     def log_likelihood(
@@ -277,10 +275,10 @@ class Fitted(model_file.Contents):
         forecasts = []
         model = self._derivation.answering("forecast")
         for found in queries.forecasts(model, self.values, dataset, inputs, draws, seed, samples):
-            mean = _frames(found.mean, dataset)
+            mean = in_users_units(found.mean, dataset)
             variance = (found.variance * self.schema.scaling.scale**2).reshape(mean.shape).astype(mean.dtype)
-            forecasts.append(Forecast(mean, variance, _frames(found.draws, dataset)))
-        return _as_given(data, dataset, forecasts, Names.forecast, keep_names)
+            forecasts.append(Forecast(mean, variance, in_users_units(found.draws, dataset)))
+        return as_given(data, dataset, forecasts, Names.forecast, keep_names)
 
     @_query
     def sample(
@@ -307,26 +305,15 @@ class Fitted(model_file.Contents):
             steps = next((len(given) for given in (states, inputs, totals) if np.ndim(given)), None)
         check_count("steps", steps)
         assert steps is not None
-        check_output(steps * self.schema.features, "steps")
-        (coming,) = future_inputs_of(self.schema, inputs, [steps], "inputs")
-        if totals is not None:
-            coming = self._totals(totals, steps)
-        elif self.model.takes_totals and not self.schema.trials:
-            raise ModelError("This model was not fitted on counts, so it has no usual total. Give `totals`.")
         model = self._derivation.answering("sample")
-        clamped = jnp.asarray(self._path(states, steps, model.needs.num_labels))
-        frames, labels = queries.simulate(model, self.values, jnp.asarray(coming), clamped, key_of(seed))
-        if return_states and labels is None:
+        frames, path = sampling.sample(model, self.values, self.schema, steps, seed, states, inputs, totals)
+        if return_states and path is None:
             raise ModelError(f"{type(self.model).__name__} has no discrete states to return.")
-        frames = finite(self.schema.scaling.undo(np.asarray(frames)))
-        whole = not self.model.needs.continuous.any() and not self.schema.grey
-        drawn = _shaped(np.asarray(frames, np.int64 if whole else None), self.schema)
-        path = np.asarray(labels, np.int64) if return_states else None
         if keep_names:
-            names = Names.of(drawn, steps, self.schema)
-            drawn = names.frames(drawn)
-            path = None if path is None else names.states(path)
-        return drawn if path is None else (drawn, path)
+            names = Names.of(frames, steps, self.schema)
+            frames = names.frames(frames)
+            path = names.states(path) if return_states and path is not None else None
+        return (frames, path) if return_states else frames
 
     def r_hat(self) -> dict[str, np.ndarray]:
         """Split R-hat of everything in `draws`. Values above about 1.1 mean that the chains have not mixed."""
@@ -391,24 +378,6 @@ class Fitted(model_file.Contents):
         model = self._derivation.answering(query, block is not None)
         return dataset, dataset.join(queries.ask(query, model, self.values, dataset, seed, samples, block))
 
-    def _path(self, states: Any, steps: int, count: int) -> np.ndarray:
-        if states is None:
-            return np.full(steps, -1)
-        if not count:
-            raise ModelError(f"{type(self.model).__name__} has no single discrete state to clamp.")
-        if np.shape(states) not in ((), (steps,)) or not np.isin(states, np.arange(count)).all():
-            raise DataError(f"states must be one state from 0 to {count - 1}, or {steps} of them.")
-        return np.broadcast_to(states, steps).astype(int)
-
-    def _totals(self, totals: Any, steps: int) -> np.ndarray:
-        if not self.model.takes_totals:
-            raise ModelError(f"This {type(self.model).__name__} takes no totals.")
-        if np.shape(totals) not in ((), (steps,)):
-            raise DataError(f"totals must be one number, or {steps} of them.")
-        column = np.broadcast_to(totals, steps).astype(float)[:, None]
-        check_values(np.nan_to_num(column, nan=np.inf), "count", lambda row, _: f"The total of frame {row}")
-        return column
-
     def _draws(self) -> Mapping[str, np.ndarray]:
         if not self.draws or self.draws["log_likelihood"].shape[1] < 4:
             raise ModelError("This needs at least four draws a chain; fit with method=Gibbs().")
@@ -423,37 +392,3 @@ def load(path: str | os.PathLike[str], *, like: AbstractModel | None = None) -> 
         like: the model, if it is your own and is not registered.
     """
     return Fitted(**vars(model_file.read(path, like)))
-
-
-def _frames(standardised: np.ndarray, dataset: Dataset) -> np.ndarray:
-    """In the user's units, type and shape."""
-    frames = finite(dataset.schema.scaling.undo(standardised).astype(dataset.sequences.dtype))
-    return _shaped(frames, dataset.sequences)
-
-
-def _filled(dataset: Dataset, parts: list[np.ndarray]) -> list[np.ndarray]:
-    """The data, with its missing cells taken from standardised frames, (..., T, D)."""
-    results = []
-    for source, part in zip(dataset.sequences.sources, parts, strict=True):
-        filled = _frames(part, dataset)
-        given = _shaped(read(source, slice(0, part.shape[-2])), dataset.sequences)
-        results.append(np.where(np.isnan(given), filled, given).astype(filled.dtype))
-    return results
-
-
-def _shaped(frames: np.ndarray, like: Schema | Sequences) -> np.ndarray:
-    """From a vector a frame to the user's own shape of one."""
-    if like.flat:
-        return frames[..., 0]
-    return frames.reshape(frames.shape[:-1] + (like.image or frames.shape[-1:]))
-
-
-def _as_given(
-    data: Any, dataset: Dataset, results: list[Any], label: Callable[[Names, Any], Any], keep_names: bool
-) -> Any:
-    """One result for one sequence, and a list for a list."""
-    many = dataset.sequences.many
-    if keep_names:
-        each = zip(data if many else [data], dataset.sequences.lengths, results, strict=True)
-        results = [label(Names.of(given, length, dataset.schema), result) for given, length, result in each]
-    return results if many else results[0]
