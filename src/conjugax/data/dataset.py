@@ -55,6 +55,7 @@ class Dataset:
         plan: the memory budget, and how batches are cut to fit it.
         own: the sequences that this process reads, if others read the rest.
         given_specs: the batches to serve, if they are given.
+        subjects: the name of each sequence's subject, if they are given.
     """
 
     sequences: Sequences
@@ -69,6 +70,7 @@ class Dataset:
     plan: Plan = _PLAN
     own: range | None = None
     given_specs: Sequence[BatchSpec] | None = None
+    subjects: tuple[str, ...] | None = None
 
     @property
     def dtype(self) -> np.dtype:

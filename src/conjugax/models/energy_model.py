@@ -108,14 +108,16 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
         fixed: Params,
     ) -> SweepTrainer:
         assert isinstance(method, AbstractConjugateMethod)
-        energy = self.energy(data.schema)
-        check_affine(energy, data)
-        if fixed:
-            energy = self.energy_holding(data.schema, fixed)
-        if init is not None:
-            energy = with_blocks(energy, blocks_with_zeros(energy, init))
-            energy = with_blocks(energy, optimized_with_zeros(self, data.schema, init, fixed))
-        return SweepTrainer(method, energy, data, held_out, key)
+        check_affine(self.energy(data.schema), data)
+        return SweepTrainer(method, self.restricted_energy(data.schema, init, fixed), data, held_out, key)
+
+    def restricted_energy(self, schema: Schema, init: Values | None, fixed: Params) -> Energy:
+        """The energy, restricted to the values that have the `fixed` entries and the exact zeros of `init`."""
+        energy = self.energy_holding(schema, fixed) if fixed else self.energy(schema)
+        if init is None:
+            return energy
+        energy = with_blocks(energy, blocks_with_zeros(energy, init))
+        return with_blocks(energy, optimized_with_zeros(self, schema, init, fixed))
 
     def energy_holding(self, schema: Schema, fixed: Params) -> Energy:
         """The energy, restricted to the values whose params have the `fixed` entries."""

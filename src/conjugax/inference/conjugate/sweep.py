@@ -90,6 +90,25 @@ def _sweep(
     first, *later = energy.stages
     carried = not energy.exact
     keep = keep_locals or carried or bool(later or energy.optimized)
+    found, bound, messages = update_locals(energy, state, batches, first, keep, key)
+    state, prior = receive(energy, state._replace(locals=None), messages, update, _fold(key, 1), blend)
+    state = update_globals(energy, state, batches, found, update, later, key, blend)
+    return state._replace(locals=found if keep_locals or carried else None), bound + prior
+
+
+_whole_sweep = eqx.filter_jit(_sweep)
+
+
+def update_locals(
+    energy: Energy,
+    state: State,
+    batches: Batches,
+    names: tuple[str, ...],
+    keep: bool,
+    key: PRNGKeyArray | None = None,
+) -> tuple[Sequence[Statistics], Array, Statistics]:
+    """Each batch's local statistics, if they are to be kept; the bound; and the messages to these global blocks."""
+    carried = not energy.exact
     # Mean field's number of sweeps is an array, so that the first iteration compiles like the rest.
     sweeps = np.int32(LOCAL_SWEEPS if state.locals is None else _WARM_SWEEPS) if key is None else 1
     burn_in = _BURN_IN if carried and key is not None and state.locals is None else 0
@@ -103,20 +122,14 @@ def _sweep(
             start = state.locals[index] if state.locals else _start(energy, state.beliefs, batch)
         infer = functools.partial(_infer, energy, state.beliefs, batch)
         for number in range(burn_in):
-            start, _ = infer(start, sweeps, first, keep, _fold(own, 0, index, number))
-        statistics, sums = infer(start, sweeps, first, keep, _fold(own, 0, index))
+            start, _ = infer(start, sweeps, names, keep, _fold(own, 0, index, number))
+        statistics, sums = infer(start, sweeps, names, keep, _fold(own, 0, index))
         found.append(statistics)
         return sums
 
     served = linked(energy, state.beliefs, batches, "moments" if key is None else "sample", _fold(own, 2**20))
     bound, messages = summed(itertools.starmap(sums_of, enumerate(served)), batches)
-
-    state, prior = receive(energy, state._replace(locals=None), messages, update, _fold(key, 1), blend)
-    state = update_globals(energy, state, batches, found, update, later, key, blend)
-    return state._replace(locals=found if keep_locals or carried else None), bound + prior
-
-
-_whole_sweep = eqx.filter_jit(_sweep)
+    return found, bound, messages
 
 
 def update_globals(
@@ -132,15 +145,28 @@ def update_globals(
     """Updates some stages of conjugate blocks, then the optimised ones, with the local blocks held fixed."""
     own = own_key(key, batches)
     for number, names in enumerate(stages, 1):
-        parts = (
-            _messages(energy, state.beliefs, batch, statistics, names, _fold(own, 2 * number, index))
-            for index, (batch, statistics) in enumerate(zip(batches, found, strict=True))
-        )
-        state, _ = receive(energy, state, summed(parts, batches), update, _fold(key, 2 * number + 1), blend)
+        messages = gather(energy, state.beliefs, batches, found, names, _fold(own, 2 * number))
+        state, _ = receive(energy, state, messages, update, _fold(key, 2 * number + 1), blend)
     for name in energy.optimized:
         belief = optimize(energy, name, state.beliefs, batches, found, *(blend or (1.0, 1.0)))
         state = state._replace(beliefs={**state.beliefs, name: belief})
     return state
+
+
+def gather(
+    energy: Energy,
+    beliefs: Beliefs,
+    batches: Batches,
+    found: Sequence[Statistics],
+    names: tuple[str, ...],
+    key: PRNGKeyArray | None = None,
+) -> Statistics:
+    """The messages to these global blocks, given the local statistics of each batch."""
+    parts = (
+        _messages(energy, beliefs, batch, statistics, names, _fold(key, index))
+        for index, (batch, statistics) in enumerate(zip(batches, found, strict=True))
+    )
+    return summed(parts, batches)
 
 
 def evaluate(energy: Energy, beliefs: Beliefs, batches: Batches) -> Array:
