@@ -1,5 +1,6 @@
 // XLA handlers for DiscreteChain.
 
+#include "discrete/curvature.h"
 #include "discrete/member.h"
 #include "discrete/queries.h"
 
@@ -74,6 +75,22 @@ ffi::Error sample_handler(ffi::ThreadPool pool, Argument initial, Argument trans
   });
 }
 
+ffi::Error curvature_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument evidence,
+                             Argument length, Argument along_initial, Argument along_transition,
+                             Argument along_evidence, Result marginals, Result counts) {
+  const int64_t count = extent(evidence, -1);
+  const bool varying = transition.dimensions().size() > evidence.dimensions().size();
+  return for_each_member(pool, evidence, length, 8.0 * (count + 64), {marginals, counts}, [&](auto member) {
+    using T = typename decltype(member)::T;
+    const int64_t steps = varying && member.length ? member.length - 1 : 0;
+    T *nodes = member.output(marginals, member.length * count), *pairs = member.output(counts, steps * count * count);
+    if (!member.length) return;
+    const Chain<T> chain{member(initial), member(transition), member(evidence), member.length, varying};
+    const Chain<T> along{member(along_initial), member(along_transition), member(along_evidence), member.length, varying};
+    Curvature<T>(States<T, 0>(count), chain, along).run(nodes, pairs);
+  });
+}
+
 auto bind() {
   return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>();
 }
@@ -83,6 +100,8 @@ auto bind() {
 CONJUGAX_HANDLER(markov_log_normalizer, log_normalizer_handler, bind().Ret<Argument>());
 CONJUGAX_HANDLER(markov_filter, filter_handler, bind().Ret<Argument>().Ret<Argument>().Ret<Argument>());
 CONJUGAX_HANDLER(markov_moments, moments_handler, bind().Ret<Argument>().Ret<Argument>().Ret<Argument>());
+CONJUGAX_HANDLER(markov_curvature, curvature_handler,
+                 bind().Arg<Argument>().Arg<Argument>().Arg<Argument>().Ret<Argument>().Ret<Argument>());
 CONJUGAX_HANDLER(markov_mode, mode_handler, bind().Ret<Argument>());
 CONJUGAX_HANDLER(markov_sample, sample_handler, bind().Arg<Argument>().Ret<Argument>());
 

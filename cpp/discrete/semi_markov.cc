@@ -1,7 +1,7 @@
 // XLA handlers for SemiMarkovChain.
 
 #include "discrete/member.h"
-#include "discrete/visits.h"
+#include "discrete/visit_curvature.h"
 
 namespace conjugax::discrete {
 namespace {
@@ -86,6 +86,31 @@ ffi::Error moments_handler(ffi::ThreadPool pool, Argument initial, Argument tran
   });
 }
 
+ffi::Error curvature_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument duration,
+                             Argument survival, Argument evidence, Argument length, Argument along_initial,
+                             Argument along_transition, Argument along_duration, Argument along_survival,
+                             Argument along_evidence, Result marginals, Result transitions, Result complete,
+                             Result censored) {
+  const Inputs inputs{pool, initial, transition, duration, survival, evidence, length};
+  return inputs.for_each({marginals}, false, [&](auto member, auto& visits) {
+    using T = typename decltype(member)::T;
+    const double log_normalizer = visits.run();
+    const int states = visits.states.count(), longest = visits.chain.longest;
+    T *nodes = member.output(marginals, 0), *pairs = member.output(transitions, 0);
+    T *finished = member.output(complete, 0), *unfinished = member.output(censored, 0);
+    if (std::isfinite(log_normalizer) && member.length) {
+      const SemiMarkovChain<T> along{member(along_initial), member(along_transition), member(along_duration),
+                                     member(along_survival), member(along_evidence), states, longest, member.length};
+      VisitCurvature<T>(visits, along).backward(nodes, pairs, finished, unfinished);
+    }
+    if (std::isnan(log_normalizer)) {
+      std::fill_n(nodes, member.length * states, log_normalizer);
+      std::fill_n(pairs, states * states, log_normalizer);
+      std::fill_n(finished, states * longest, log_normalizer);
+    }
+  });
+}
+
 ffi::Error mode_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument duration,
                         Argument survival, Argument evidence, Argument length, Result path) {
   const Inputs inputs{pool, initial, transition, duration, survival, evidence, length};
@@ -117,6 +142,9 @@ CONJUGAX_HANDLER(semi_markov_log_normalizer, log_normalizer_handler, bind().Ret<
 CONJUGAX_HANDLER(semi_markov_filter, filter_handler, bind().Ret<Argument>().Ret<Argument>().Ret<Argument>());
 CONJUGAX_HANDLER(semi_markov_moments, moments_handler,
                  bind().Ret<Argument>().Ret<Argument>().Ret<Argument>().Ret<Argument>().Ret<Argument>());
+CONJUGAX_HANDLER(semi_markov_curvature, curvature_handler,
+                 bind().Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>()
+                     .Ret<Argument>().Ret<Argument>().Ret<Argument>().Ret<Argument>());
 CONJUGAX_HANDLER(semi_markov_mode, mode_handler, bind().Ret<Argument>());
 CONJUGAX_HANDLER(semi_markov_sample, sample_handler, bind().Arg<Argument>().Ret<Argument>());
 

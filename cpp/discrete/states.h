@@ -72,6 +72,11 @@ class States {
   int count_, vectors_;
 };
 
+template <class V>
+CONJUGAX_INLINE auto* scalars(V* row) {
+  return reinterpret_cast<std::conditional_t<std::is_const_v<V>, const simd::Lane<V>, simd::Lane<V>>*>(row);
+}
+
 // Uninitialised padded rows. `rows[r][v]` is a vector, and `scalars(rows[r])[k]` is state k's number.
 template <class S>
 class Rows {
@@ -81,6 +86,21 @@ class Rows {
   Rows(S states, int64_t count) : states_(states), data_(count * states.vectors()) {}
 
   V* operator[](int64_t row) const { return data_.data() + row * states_.vectors(); }
+
+  // Fills the first rows from an array of (rows, states), or of (states, rows) if it is `transposed`.
+  __attribute__((noinline)) void read(const typename S::T* source, int64_t rows, bool transposed,
+                                      typename S::T padding) const {
+    const S states = states_;
+    for (int64_t r = 0; r < rows; ++r) {
+      V* const row = (*this)[r];
+      if (transposed) {
+        row[states.vectors() - 1] = splat(padding);
+        for (int k = 0; k < states.count(); ++k) scalars(row)[k] = source[k * rows + r];
+      } else {
+        for (int v = 0; v < states.vectors(); ++v) row[v] = states.load(source + r * states.count(), v, padding);
+      }
+    }
+  }
 
  private:
   S states_;
@@ -112,11 +132,6 @@ class Row<S, 0> {
   Scratch<V> data_;
 };
 
-template <class V>
-CONJUGAX_INLINE auto* scalars(V* row) {
-  return reinterpret_cast<std::conditional_t<std::is_const_v<V>, const simd::Lane<V>, simd::Lane<V>>*>(row);
-}
-
 template <class S>
 CONJUGAX_INLINE typename S::T* scalars(const Row<S>& row) {
   return scalars(&row[0]);
@@ -132,6 +147,12 @@ CONJUGAX_INLINE unsigned invalid_lanes(Vec<T> x) {
 template <class T>
 CONJUGAX_INLINE Vec<T> finite_or_zero(Vec<T> x) {
   return x == -kInfinity<T> ? Vec<T>{} : x;
+}
+
+// probability · x, to which an impossible event adds nothing, even if its x is NaN.
+template <class T>
+CONJUGAX_INLINE Vec<T> weighted(Vec<T> probability, Vec<T> x) {
+  return probability > 0 ? probability * x : Vec<T>{};
 }
 
 // Turns log weights into probabilities, in place, and returns the log of their total.

@@ -45,15 +45,7 @@ class Table {
  private:
   __attribute__((noinline)) void prepare(const T* source, bool transposed) {
     const S states = states_;
-    for (int r = 0; r < rows_; ++r) {
-      if (transposed) {
-        log[r][states.vectors() - 1] = splat(-kInfinity<T>);
-        for (int k = 0; k < states.count(); ++k) scalars(log[r])[k] = source[int64_t{k} * rows_ + r];
-      } else {
-        const T* row = source + int64_t{r} * states.count();
-        for (int v = 0; v < states.vectors(); ++v) log[r][v] = states.load(row, v, -kInfinity<T>);
-      }
-    }
+    log.read(source, rows_, transposed, -kInfinity<T>);
     Vec<T> largest = splat(-kInfinity<T>), negated = largest;
     unsigned invalid = 0;
     for (int r = 0; r < rows_; ++r) {

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <cmath>
-#include <vector>
 
 #include "discrete/product.h"
 #include "discrete/sweep.h"
+#include "discrete/tally.h"
 
 namespace conjugax::discrete {
 
@@ -137,29 +137,11 @@ void trace_visits(Visits<T>& visits, Choose choose, int32_t* path) {
   }
 }
 
-// Expected counts with a row for each age or origin: summed in T over a few frames, then in double.
-template <class S>
-class Tally {
- public:
-  using T = typename S::T;
-
-  Tally(S states, int rows) : recent(states, rows), width_(states.vectors() * kLanes<T>), totals_(rows * width_) {
-    std::fill_n(scalars(recent[0]), totals_.size(), T{});
-  }
-
-  void flush() {
-    T* values = scalars(recent[0]);
-    for (std::size_t i = 0; i < totals_.size(); ++i) totals_[i] += std::exchange(values[i], T{});
-  }
-
-  double total(int row, int state) const { return totals_[row * width_ + state]; }
-
-  Rows<S> recent;
-
- private:
-  std::size_t width_;
-  std::vector<double> totals_;
-};
+// A probability from its log: zero if that is NaN, or negligible in every lane.
+template <class T>
+CONJUGAX_INLINE Vec<T> share_of(Vec<T> log_fraction) {
+  return simd::at_least(log_fraction, splat(-kNegligibleNats<T>)) ? simd::exp<T>(log_fraction) : Vec<T>{};
+}
 
 // Walks back a frame at a time, sharing the probability that a visit ends there among its ages, and the
 // probability that one begins there among its origins.
@@ -170,9 +152,6 @@ void smooth_visits(Visits<T>& visits, T* marginals, T* transitions, T* complete,
   const S states = visits.states;
   const int count = states.count(), longest = visits.chain.longest;
   const int64_t last = visits.chain.length - 1;
-  const auto share = [](V log_fraction) {
-    return simd::at_least(log_fraction, splat(-kNegligibleNats<T>)) ? simd::exp<T>(log_fraction) : V{};
-  };
 
   Tally<S> switches(states, count), finished(states, longest), unfinished(states, longest);
   const Row<S> ending(states), marginal(states);
@@ -187,7 +166,7 @@ void smooth_visits(Visits<T>& visits, T* marginals, T* transitions, T* complete,
       const V *ages = visits.weigh_ages(t, v), total = visits.ends[t][v], mass = ending[v];
       V sum{};
       for (int d = 0; d < visits.oldest(t); ++d) {
-        const V ends_here = mass * share(ages[d] + visits.law(t).log[d][v] - total);
+        const V ends_here = mass * share_of<T>(ages[d] + visits.law(t).log[d][v] - total);
         durations[d][v] += ends_here;
         sum += by_age[d][v] = by_age[d + 1][v] * scale + ends_here;
       }
@@ -198,22 +177,18 @@ void smooth_visits(Visits<T>& visits, T* marginals, T* transitions, T* complete,
     const T* ended = t > 0 ? visits.ended(t - 1) : nullptr;
     for (int i = 0; ended && i < count; ++i) {
       scalars(ending)[i] = states.sum([&](int v) {
-        const V flow = by_age[0][v] * scale * share(visits.transition.log[i][v] + ended[i] - visits.begins[t][v]);
+        const V share = share_of<T>(visits.transition.log[i][v] + ended[i] - visits.begins[t][v]);
+        const V flow = by_age[0][v] * scale * share;
         switches.recent[i][v] += flow;
         return flow;
       })[0];
     }
-    if (t % 64 == 0) switches.flush(), finished.flush();
+    if (t % switches.kFrames == 0) switches.flush(), finished.flush();
   }
 
-  unfinished.flush();
-  for (int k = 0; k < count; ++k) {
-    for (int i = 0; i < count; ++i) transitions[i * count + k] = switches.total(i, k);
-    for (int d = 0; d < longest; ++d) {
-      complete[k * longest + d] = finished.total(d, k);
-      censored[k * longest + d] = unfinished.total(d, k);
-    }
-  }
+  switches.take(transitions, false);
+  finished.take(complete, true);
+  unfinished.take(censored, true);
 }
 
 }  // namespace conjugax::discrete

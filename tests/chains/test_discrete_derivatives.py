@@ -1,18 +1,21 @@
 """DiscreteChain under JAX's transformations."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from conjugax.chains import DiscreteChain
+from conjugax.chains import DiscreteChain, SemiMarkovChain
 from tests.chains.discrete_oracles import (
     NATIVE,
     central_difference,
     enumerate_markov,
     forward_backward,
     needs_kernels,
+    score,
 )
 from tests.compiling import quick_jit
 
@@ -66,6 +69,50 @@ def test_the_log_normaliser_has_the_moments_for_gradient_and_their_covariance_fo
     assert_allclose(flat(statistics), exact_statistics(point), atol=1e-12)
     for second in (forward, reverse):
         assert_allclose(flat(second), central_difference(exact_statistics, point, direction), atol=1e-8)
+
+
+def test_the_third_derivative_is_the_third_cumulant():
+    point, direction = problem()
+
+    def along(step):
+        moved = (p + step * d for p, d in zip(point, direction, strict=True))
+        return DiscreteChain(*moved, LENGTH).log_normalizer()
+
+    chain = exact(point)
+    scores = score(*direction[:2], direction[2][:LENGTH], chain.paths)
+    cumulant = chain.probs @ (scores - chain.probs @ scores) ** 3
+    assert_allclose(quick_jit(jax.grad(jax.grad(jax.grad(along))))(0.0), cumulant, rtol=1e-9)
+
+
+@needs_kernels
+@pytest.mark.parametrize("durations", [(), (np.zeros((K, 2)),)], ids=["Markov", "semi-Markov"])
+def test_a_batch_takes_its_second_derivatives_from_the_kernels(durations):
+    """Its sequences are whole, empty, of one frame, impossible and spoiled, and they share the transitions."""
+    rng = np.random.default_rng(3)
+    kind = SemiMarkovChain if durations else DiscreteChain
+    transition, evidence, weights = (rng.normal(size=shape) for shape in ((K, K), (5, T, K), (5, T, K)))
+    evidence[3, 2] = -np.inf
+    evidence[4, 2, 0] = np.nan
+    lengths = np.array([T, 0, 1, T, T])
+
+    def loss(transition, evidence, rows):
+        def marginals(evidence, length):
+            return kind(np.zeros(K), transition, *durations, evidence, length).moments().marginals
+
+        return jnp.sum(jax.vmap(marginals)(evidence, lengths[rows]) * weights[rows])
+
+    sound = slice(4)
+    gradient = quick_jit(jax.grad(partial(loss, rows=sound), (0, 1)))
+    point = [transition, evidence[sound]]
+    assert "markov_curvature" in gradient.lower(*point).as_text()
+    slopes = gradient(*point)
+    direction = [rng.normal(size=x.shape) for x in point]
+    value = quick_jit(lambda point: loss(*point, sound))
+    assert_allclose(flat(slopes) @ flat(direction), central_difference(value, point, direction), rtol=1e-7)
+    assert not slopes[1][1].any() and not slopes[1][2, 1:].any() and not slopes[1][3].any()
+    spoiled = quick_jit(jax.grad(partial(loss, rows=slice(None)), 1))(transition, evidence)
+    assert_array_equal(spoiled[sound], slopes[1])
+    assert np.isnan(spoiled[4]).all()
 
 
 def test_entropy_filter_and_log_prob_have_gradients():

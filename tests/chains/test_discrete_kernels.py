@@ -12,7 +12,8 @@ from scipy.special import entr, rel_entr
 from conjugax.chains import DiscreteChain, native
 from conjugax.chains.discrete import kernels
 from conjugax.chains.semi_markov import kernels as visits
-from tests.chains.discrete_oracles import forward_backward, score
+from conjugax.chains.semi_markov import scan
+from tests.chains.discrete_oracles import central_difference, forward_backward, score
 from tests.compiling import quick_jit
 
 # (spread of the evidence in nats, spread of the transitions, share of transitions forbidden)
@@ -66,6 +67,36 @@ def test_kernels_agree_with_log_space(dtype, tolerance, states, varying):
         assert_allclose(forward.filtered, filtered, atol=tolerance)
         assert_allclose(score(*arrays, mode), best, atol=tolerance)
         assert_drawn(draws, pairs)
+
+
+@cache
+def slope(states, varying, regime):
+    """A direction that is NaN wherever the potential is −inf, and how the marginals and counts change along it."""
+    arrays, _ = case(states, varying, regime)
+    rng = np.random.default_rng(1)
+    direction = [rng.normal(size=x.shape).astype("float32").astype(float) for x in arrays]
+
+    def moments(point):
+        _, _, marginals, pairs, _ = forward_backward(*point)
+        return np.append(marginals, pairs if varying else pairs.sum(0))
+
+    # Richardson's extrapolation, since a short step would be lost in the rounding of log weights near 1e5.
+    fine, coarse = (central_difference(moments, arrays, direction, step) for step in (0.005, 0.01))
+    change = (4 * fine - coarse) / 3
+    return [np.where(x == -np.inf, np.nan, d) for x, d in zip(arrays, direction, strict=True)], change
+
+
+@pytest.mark.usefixtures("instruction_set", "x64")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("float64", 1e-5)])
+@pytest.mark.parametrize(("states", "varying"), [(2, False), (7, True), (19, True), (30, False)])
+def test_the_curvature_is_the_slope_of_the_moments(dtype, tolerance, states, varying):
+    curvature = quick_jit(lambda *arguments: kernels.curvature(*arguments))
+    for regime in REGIMES:
+        arrays, _ = case(states, varying, regime)
+        direction, change = slope(states, varying, regime)
+        potentials, direction = ([x.astype(dtype) for x in parts] for parts in (arrays, direction))
+        found = curvature(potentials, np.int32(len(arrays[2])), direction)
+        assert_allclose(np.append(*found), change, tolerance, tolerance)
 
 
 @pytest.mark.usefixtures("instruction_set")
@@ -160,3 +191,35 @@ def test_semi_markov_kernels_with_geometric_visits_are_the_markov_chain(dtype, t
     assert_allclose(forward.filtered, filtered, atol=tolerance)
     assert_allclose(score(*markov, mode), best, atol=tolerance)
     assert_drawn(draws, pairs)
+
+
+@cache
+def visits_slope(spread):
+    """A semi-Markov chain with forbidden steps and durations, a direction, and the JAX recursion's derivative."""
+    rng, frames, states, longest = np.random.default_rng(0), 150, 18, 6
+    shapes = (states,), (states, states), (states, longest), (states, longest), (frames, states)
+    point, direction = (
+        [rng.normal(size=shape).astype("float32").astype(float) for shape in shapes] for _ in range(2)
+    )
+    point[4] *= spread
+    point[1][np.eye(states) + rng.random((states, states)) > 0.7] = -np.inf
+    point[2][:, :2] = point[2][3, 4] = point[4][70, :9] = -np.inf
+    point[4][140:] = np.nan
+    change = _visits_tangent(point, direction)
+    return point, [np.where(np.isfinite(x), d, np.nan) for x, d in zip(point, direction, strict=True)], change
+
+
+@quick_jit
+def _visits_tangent(point, direction):
+    return jax.jvp(lambda point: scan.moments(*point, 140), (point,), (direction,))[1][:-1]
+
+
+@pytest.mark.usefixtures("instruction_set", "x64")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("float64", 1e-9)])
+def test_the_semi_markov_curvature_agrees_with_the_jax_recursion(dtype, tolerance):
+    curvature = quick_jit(lambda *arguments: visits.curvature(*arguments))
+    for spread in (1, 8, 128):
+        *arrays, change = visits_slope(spread)
+        potentials, direction = ([x.astype(dtype) for x in parts] for parts in arrays)
+        for found, expected in zip(curvature(potentials, np.int32(140), direction), change, strict=True):
+            assert_allclose(found, expected, tolerance, tolerance)

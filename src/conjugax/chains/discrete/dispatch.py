@@ -2,8 +2,10 @@
 
 An algorithm is a module or an object with `log_normalizer`, `filter`, `moments`, `mode` and `sample`, each
 taking the log potentials and then the length. Moments have a method `statistics`, shaped like the potentials.
+Kernels also have `curvature`: how the marginals and the counts change along a direction.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
@@ -15,6 +17,7 @@ from jaxtyping import Array
 
 from conjugax.chains import native
 from conjugax.chains.discrete.logspace import inner
+from conjugax.chains.linear_map import Arrays, LinearMap
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,21 @@ class Algorithm:
         return self.run(query, *jax.lax.stop_gradient(potentials), length, *uniforms)
 
     def run(self, query: str, *args: Array) -> Any:
-        reference = getattr(self.reference, query)
-        if self.name not in ("auto", "native"):
-            return reference(*args)
-        return native.choose("discrete", self.name, getattr(self.kernels, query), reference, *args)
+        return self._choose(getattr(self.kernels, query), getattr(self.reference, query), *args)
+
+    def curvature(self, potentials: tuple[Array, ...], length: Array, direction: Arrays) -> Arrays:
+        """The Hessian of the log normaliser times a direction, shaped like the potentials."""
+
+        def kernel(point: Arrays, direction: Arrays) -> Arrays:
+            marginals, *counts = self.kernels.curvature(point[:-1], point[-1], direction)
+            return [marginals[0], *counts, marginals]
+
+        def reference(point: Arrays, direction: Arrays) -> Arrays:
+            return list(self.tangent("moments", (tuple(point[:-1]), point[-1]), direction).statistics())
+
+        # A Hessian is its own transpose, so reverse mode runs the same recursions and stores nothing.
+        product = partial(self._choose, kernel, reference)
+        return LinearMap(product, product, reference)((*potentials, length), direction)
 
     def tangent(self, query: str, arguments: tuple, direction: Any) -> Any:
         """A directional derivative through the JAX recursion, which can be transposed and differentiated."""
@@ -54,6 +68,11 @@ class Algorithm:
         # An impossible event's tangent is often NaN, as that of log 0 is, and it must have no effect.
         direction = tuple(jnp.where(p == -jnp.inf, 0, d) for p, d in zip(potentials, direction, strict=True))
         return jax.jvp(lambda potentials: reference(*potentials, length), (potentials,), (direction,))[1]
+
+    def _choose(self, kernel: Callable[..., Any], reference: Callable[..., Any], *args: Any) -> Any:
+        if self.name not in ("auto", "native"):
+            return reference(*args)
+        return native.choose("discrete", self.name, kernel, reference, *args)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -76,8 +95,8 @@ def _moments(algorithm: Algorithm, potentials: tuple[Array, ...], length: Array)
 @_moments.defjvp
 def _moments_jvp(algorithm: Algorithm, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
     moments = _moments(algorithm, *primals)
-    change = algorithm.tangent("moments", primals, tangents[0])
-    return moments, change._replace(log_normalizer=inner(moments.statistics(), tangents[0]))
+    _, *counts, marginals = algorithm.curvature(*primals, tangents[0])
+    return moments, type(moments)(marginals, *counts, inner(moments.statistics(), tangents[0]))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -5,6 +5,7 @@ from jaxtyping import Array
 
 from conjugax.chains import native
 from conjugax.chains.discrete.results import DiscreteFilter, DiscreteMoments
+from conjugax.chains.linear_map import Arrays
 
 
 def log_normalizer(initial: Array, transition: Array, evidence: Array, length: Array) -> Array:
@@ -26,6 +27,12 @@ def moments(initial: Array, transition: Array, evidence: Array, length: Array) -
     return DiscreteMoments(
         *native.call("discrete", "markov_moments", results, initial, transition, evidence, length)
     )
+
+
+def curvature(potentials: Arrays, length: Array, direction: Arrays) -> Arrays:
+    _, transition, evidence = potentials
+    results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (evidence, transition)]
+    return native.call("discrete", "markov_curvature", results, *potentials, length, *direction)
 
 
 def mode(initial: Array, transition: Array, evidence: Array, length: Array) -> Array:

@@ -5,6 +5,7 @@ from jaxtyping import Array
 
 from conjugax.chains import native
 from conjugax.chains.discrete.results import DiscreteFilter
+from conjugax.chains.linear_map import Arrays
 from conjugax.chains.semi_markov.scan import SegmentMoments
 
 
@@ -21,6 +22,12 @@ def moments(*arguments: Array) -> SegmentMoments:
     _, transition, duration, survival, evidence, _ = arguments
     shapes = [evidence.shape, transition.shape, duration.shape, survival.shape, ()]
     return SegmentMoments(*_call("moments", arguments, shapes))
+
+
+def curvature(potentials: Arrays, length: Array, direction: Arrays) -> Arrays:
+    _, transition, duration, survival, evidence = potentials
+    shapes = [evidence.shape, transition.shape, duration.shape, survival.shape]
+    return _call("curvature", (*potentials, length, *direction), shapes)
 
 
 def mode(*arguments: Array) -> Array:
