@@ -106,7 +106,7 @@ def for_query(
         sequences = compressed(sequences)
     found = _survey(sequences, False, needs.support, needs.sparse)
     if needs.has("category").any():
-        check_categories(needs, found, schema.categories)
+        check_categories(needs, found.high, schema.categories)
     known = covariates_of(needs, sequences, covariates, schema.input_columns)
     check_inputs(schema, known.get("inputs"), "inputs")
     return _dataset(needs, sequences, known, schema, found, plan)
@@ -121,7 +121,7 @@ def for_validation(
     if not held_out.survey.frames:
         raise DataError("Every cell of the validation data is missing, so there is nothing to score.")
     narrowest = dataclasses.replace(held_out.schema, categories=schema.categories)
-    least = count_categories(needs, held_out.survey)
+    least = count_categories(needs, held_out.survey.high)
     return with_categories(needs, dataclasses.replace(held_out, schema=narrowest), least)
 
 
@@ -162,8 +162,10 @@ def _schema(needs: Needs, sequences: Sequences, found: Survey, distributed: bool
         image=sequences.image,
     )
     if needs.has("category").any():
-        check_categories(needs, found, needs.categories or MAX_CATEGORIES)
-        schema = dataclasses.replace(schema, categories=needs.categories or count_categories(needs, found))
+        check_categories(needs, found.high, needs.categories or MAX_CATEGORIES)
+        schema = dataclasses.replace(
+            schema, categories=needs.categories or count_categories(needs, found.high)
+        )
     match needs.support:
         case tuple():
             rows = int(np.clip(_EXAMPLE_CELLS // sequences.width, 64, 1024))

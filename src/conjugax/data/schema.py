@@ -49,7 +49,9 @@ class Needs(NamedTuple):
 
     def has(self, *supports: Support) -> np.ndarray:
         """Whether each column, or all of them, has one of these supports."""
-        return np.isin(self.support, supports)
+        if isinstance(self.support, str):
+            return np.array(self.support in supports)
+        return np.array([support in supports for support in self.support])
 
     @property
     def continuous(self) -> np.ndarray:

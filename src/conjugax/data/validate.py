@@ -149,13 +149,13 @@ def _check_columns(values: np.ndarray, supports: tuple[Support, ...], place: Cal
         check_values(np.where(own, values, np.nan), support, place)
 
 
-def count_categories(needs: Needs, found: Survey) -> int:
-    """One more than the highest value in the columns of categories."""
-    return int(found.high.max(initial=0, where=needs.has("category"))) + 1
+def count_categories(needs: Needs, high: np.ndarray) -> int:
+    """One more than the greatest category, given each column's highest value, which is NaN if it has none."""
+    return int(np.fmax.reduce(high, initial=0, where=needs.has("category"))) + 1
 
 
-def check_categories(needs: Needs, found: Survey, count: int) -> None:
-    if (highest := count_categories(needs, found) - 1) >= count:
+def check_categories(needs: Needs, high: np.ndarray, count: int) -> None:
+    if (highest := count_categories(needs, high) - 1) >= count:
         raise DataError(
             f"The data hold category {highest}, but the model knows only 0 to {count - 1}. "
             "Number the categories from 0, and fit on data that reach the largest or, in Python, give num_categories."

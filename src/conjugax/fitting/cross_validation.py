@@ -121,7 +121,7 @@ def cross_validate(
     options: dict[str, Any] = {
         "keep_outliers": True,
         "memory": memory,
-        "categories": max(count_categories(model.needs, whole.survey) for model in models),
+        "categories": max(count_categories(model.needs, whole.survey.high) for model in models),
     }
     scores = np.zeros((len(models), folds))
     kinds = [""] * len(models)
