@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.scipy.stats import dirichlet, gamma, norm, poisson
+from jax.scipy.stats import dirichlet, gamma, multivariate_normal, norm, poisson
 from scipy import stats
 
 import conjugax as cx
@@ -151,3 +151,20 @@ def test_a_log_joint_is_the_prior_of_an_svae():
     close(np.abs(np.angle(np.linalg.eigvals(fitted.params["A"]))), 0.3, atol=0.03)
     with pytest.raises(ModelError, match="only be the prior of an SVAE"):
         cx.fit(prior, frames, init={"A": np.eye(2)})
+
+
+def test_a_multivariate_normal_may_have_constant_means():
+    means = np.array([[0.0, 0], [3, 1], [-2, 4]])
+    covariance = np.array([[1, 0.3], [0.3, 0.5]])
+
+    def mixture(weights, z, y):
+        rows = jnp.log(weights[z]) + multivariate_normal.logpdf(y, jnp.asarray(means)[z], covariance)
+        return dirichlet.logpdf(weights, np.ones(3)) + rows.sum()
+
+    y = 2 * np.random.default_rng(0).standard_normal((20, 2))
+    examples = np.ones(3) / 3, np.zeros(20, int), y
+    supports = {"weights": "simplex", "z": Categories(3)}
+    model = LogJointModel(mixture, supports, example_args=examples, data="y", local=["z"])
+    weights = np.array([0.2, 0.3, 0.5])
+    wanted = np.log(stats.multivariate_normal(cov=covariance).pdf(y[:, None] - means) @ weights).sum()
+    close(cx.Fitted.from_params(model, {"weights": weights}).log_likelihood(y).total, wanted)

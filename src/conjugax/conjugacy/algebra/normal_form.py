@@ -71,6 +71,8 @@ class NormalForm:
     def _attempt(self, term: Term) -> Polynomial | Stuck:
         # A table over discrete values is exact, even at infinities, so it goes ahead of the rules.
         discrete = all(outcomes(latent.support) for latent in term.latents)
+        if term.op == "triangular_solve" and not term.args[0].latents:  # as a product, it keeps frames apart
+            discrete = False
         by_rules, smoothly = (functools.partial(self._by_rules, rules) for rules in (self._rules, SMOOTHING))
         failure = None
         for way in (smoothly, self._directly, by_rules) if discrete else (by_rules, self._directly):
