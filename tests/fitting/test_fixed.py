@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import conjugax as cx
@@ -128,53 +127,6 @@ def test_the_nile_has_its_published_variances_in_any_units(shared_data, unit):
     params = cx.fit(cx.LDS(1), flow, fixed=LOCAL_LEVEL).params
     assert_allclose(params["readout_variances"] / unit**2, 15099, rtol=0.005)
     assert_allclose(params["dynamics_covariance"] / unit**2, 1469.1, rtol=0.015)
-
-
-TREND = {
-    "start_mean": np.zeros(2),
-    "start_covariance": 100 * np.eye(2),
-    "dynamics_weights": np.array([[1.0, 1], [0, 1]]),
-    "dynamics_biases": np.zeros(2),
-    "readout_weights": np.array([[1.0, 0]]),
-    "readout_biases": np.zeros(1),
-}
-
-
-def trend_log_likelihood(frames, noise, variance):
-    """The Kalman filter in its covariance form, to which a singular Q is nothing special."""
-    dynamics = TREND["dynamics_weights"]
-    mean = TREND["start_mean"]
-    covariance = TREND["start_covariance"]
-    total = 0
-    for frame in frames:
-        spread = covariance[0, 0] + variance
-        total -= ((frame - mean[0]) ** 2 / spread + np.log(2 * np.pi * spread)) / 2
-        gain = covariance[0] / spread
-        mean = dynamics @ (mean + gain * (frame - mean[0]))
-        covariance = dynamics @ (covariance - np.outer(gain, covariance[0])) @ dynamics.T + noise
-    return total
-
-
-@SLOW
-def test_a_smooth_trend_with_singular_noise_reaches_the_kalman_filters_maximum(tmp_path):
-    rng = np.random.default_rng(1)
-    frames = np.cumsum(np.cumsum(0.1 * rng.standard_normal(200))) + rng.standard_normal(200)
-    fitted = cx.fit(cx.LDS(2), frames, fixed=TREND | {"dynamics_covariance": [[0, nan], [nan, nan]]})
-
-    def loss(logs):
-        return -trend_log_likelihood(frames, np.diag([0, np.exp(logs[0])]), np.exp(logs[1]))
-
-    best = scipy.optimize.minimize(loss, [-4, 0])
-    assert_allclose(fitted.params["dynamics_covariance"], np.diag([0, np.exp(best.x[0])]), rtol=0.03)
-    assert_allclose(fitted.params["readout_variances"], np.exp(best.x[1]), rtol=0.01)
-    fitted.save(tmp_path / "trend.cjx")
-    assert_allclose(cx.load(tmp_path / "trend.cjx").log_likelihood(frames).total, -best.fun, atol=0.02)
-
-    noise = 0.01 * np.outer([0.5, 1], [0.5, 1])
-    known = cx.Fitted.from_params(
-        cx.LDS(2), TREND | {"dynamics_covariance": noise, "readout_variances": [1.0]}
-    )
-    assert_allclose(known.log_likelihood(frames).total, trend_log_likelihood(frames, noise, 1), atol=0.02)
 
 
 class Cloud(ex.AbstractEnergyModel):

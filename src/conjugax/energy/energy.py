@@ -19,7 +19,9 @@ from conjugax.energy.terms import AbstractFactor, Factor, Prior
 from conjugax.errors import ModelError
 
 Guess = Callable[["Energy", Beliefs, Batch], Mapping[str, PyTree]]
+Solver = Callable[["Energy", Beliefs, Batch], "Inferred"]
 
+SOLVER = "solver"  # the name under which values may bring one
 LOCAL_SWEEPS = 100
 _LOCAL_TOLERANCE = 1e-6  # nats a frame
 
@@ -35,6 +37,8 @@ class Energy(eqx.Module):
         guess: gives statistics for some local blocks to set out from, given the global ones. Mean field from
             neutral statistics can stick in a poor optimum.
         most_sweeps: how many times mean field may update the local blocks in one call of `infer`.
+        solver: gives the exact posterior of the local blocks in place of their messages, where the global blocks
+            are points.
     """
 
     globals: dict[str, AbstractGlobal]
@@ -42,6 +46,7 @@ class Energy(eqx.Module):
     factors: tuple[AbstractFactor, ...]
     priors: tuple[Prior, ...]
     guess: Guess | None
+    solver: Solver | None
     most_sweeps: int = eqx.field(static=True)
     order: tuple[str, ...] = eqx.field(static=True)  # JAX sorts the keys of a dict
 
@@ -51,12 +56,14 @@ class Energy(eqx.Module):
         factors: Sequence[AbstractFactor | Prior],
         guess: Guess | None = None,
         most_sweeps: int = LOCAL_SWEEPS,
+        solver: Solver | None = None,
     ) -> None:
         self.globals = {name: block for name, block in blocks.items() if isinstance(block, AbstractGlobal)}
         self.locals = {name: block for name, block in blocks.items() if isinstance(block, AbstractLocal)}
         self.factors = tuple(factor for factor in factors if not isinstance(factor, Prior))
         self.priors = tuple(factor for factor in factors if isinstance(factor, Prior))
         self.guess = guess
+        self.solver = solver
         self.most_sweeps = most_sweeps
         self.order = tuple(blocks)
         if strays := blocks.keys() - self.globals.keys() - self.locals.keys():
@@ -101,6 +108,12 @@ class Energy(eqx.Module):
     def _named(self, kind: type) -> tuple[str, ...]:
         blocks = self.globals | self.locals
         return tuple(name for name in self.order if isinstance(blocks[name], kind))
+
+    def solved_by(self, solver: Solver | None) -> "Energy":
+        """The same energy, with this `solver` if there is one."""
+        if solver is None:
+            return self
+        return eqx.tree_at(lambda energy: energy.solver, self, solver, is_leaf=lambda part: part is None)
 
     def start(self) -> dict[str, PyTree]:
         """Neutral values of the global blocks."""
@@ -179,6 +192,9 @@ class Energy(eqx.Module):
             key: for drawing the blocks.
             tolerance: the least change in the bound, in nats a frame, that is worth another sweep.
         """
+        at_point = all(beliefs[name].value is not None for name in self.globals)
+        if self.solver is not None and at_point and key is None:
+            return self.solver(self, beliefs, batch)
         start = (
             self._with_approximations(beliefs, batch, start) if start else self.local_start(beliefs, batch)
         )

@@ -349,7 +349,7 @@ class Fitted(model_file.Contents):
     @functools.cached_property
     def values(self) -> Values:
         with double_precision():
-            return jax.device_put(self.model.from_params(self.params, self.schema))
+            return jax.device_put(self.model.for_queries(self.params, self.schema))
 
     @double_precision()
     def prepare(self, data: Any, purpose: Purpose, memory: Any = None, **covariates: Any) -> Dataset:

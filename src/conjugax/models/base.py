@@ -171,6 +171,10 @@ class AbstractModel(eqx.Module, Generic[Found]):
 
         return jax.tree.map_with_path(fetch, self.blank(schema))
 
+    def for_queries(self, params: Params, schema: Schema) -> Values:
+        """The values of a finished fit, which may hold more than the fit itself needed."""
+        return self.from_params(params, schema)
+
     # Queries
 
     def states(self, inferred: Found) -> Int[Array, "batch time"]:

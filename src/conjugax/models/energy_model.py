@@ -16,7 +16,7 @@ from conjugax.energy.blocks.local import AbstractLocal, Local
 from conjugax.energy.blocks.parameters import Fixed
 from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.constraints.restrict import blocks_with_zeros, with_blocks
-from conjugax.energy.energy import Energy, Inferred, check_affine
+from conjugax.energy.energy import SOLVER, Energy, Inferred, check_affine
 from conjugax.errors import ModelError
 from conjugax.families import Bernoulli, Categorical
 from conjugax.inference.conjugate.batching import linked, plan_batches
@@ -138,7 +138,7 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
     def answers(self, request: Request, values: Values, data: Dataset) -> Answers:
         query, key, samples, later, arguments = request
         self._refuse("answers without sampling", "samples", samples)
-        energy = self.energy(data.schema)
+        energy = self.energy(data.schema).solved_by(values.get(SOLVER))
         batches = iter(data)
         if any(spec.linked for spec in data.specs):
             batches = linked(energy, points(energy, values), data, later, key if later == "sample" else None)
@@ -157,7 +157,7 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
     ) -> tuple[float, Kind]:
         self._refuse("answers without sampling", "samples", samples)
         self._refuse("has one way to find its likelihood", "estimator", estimator)
-        energy = self.energy(data.schema)
+        energy = self.energy(data.schema).solved_by(values.get(SOLVER))
         return float(evaluate(energy, points(energy, values), data)), "exact" if energy.exact else "bound"
 
     @eqx.filter_jit

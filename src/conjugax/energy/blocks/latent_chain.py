@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.chains import GaussianChain
+from conjugax.chains.gaussian.chain import GaussianMoments
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief
 from conjugax.energy.blocks.long_chains import (
@@ -93,7 +94,9 @@ class LatentChain(AbstractLinked):
 
     def summary(self, belief: Belief, batch: Batch) -> dict[str, Array]:
         # Taken afresh, because the covariance is lost from `second` when the mean is large.
-        moments = jax.vmap(GaussianChain.moments)(self.chains(belief.natural, batch))
+        moments = belief.natural  # a solver leaves these
+        if not isinstance(moments, GaussianMoments):
+            moments = jax.vmap(GaussianChain.moments)(self.chains(belief.natural, batch))
         return {
             "mean": moments.mean.astype(batch.dtype),
             "covariance": moments.covariance.astype(batch.dtype),

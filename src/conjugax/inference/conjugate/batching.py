@@ -21,6 +21,7 @@ from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.long_chains import AbstractLinked, Wanted
 from conjugax.energy.energy import Energy
+from conjugax.errors import ModelError
 from conjugax.runtime.messages import called, note
 
 _CONTEXT = 128  # frames on each side, where a cut is not exact
@@ -115,6 +116,9 @@ def linked(
         if sequence is None:
             yield from map(data.batch, group)
             continue
+        if energy.solver is not None:
+            problem = "A sequence is too long for the memory budget, and cannot be cut at these params"
+            raise ModelError(f"{problem}. Raise {called('memory')}.")
         links = _forward_pass(energy, beliefs, data, group, wanted or "moments")
         if wanted is not None:
             _backward_pass(energy, beliefs, data, links, wanted, key)

@@ -30,7 +30,7 @@ from conjugax.models.parameters import (
     rescale_weights,
 )
 from conjugax.models.priors import Blocks, Factors, mniw_prior
-from conjugax.models.state_space import coordinates
+from conjugax.models.state_space import coordinates, singular
 from conjugax.models.state_space.readouts import (
     AbstractReadout,
     Counts,
@@ -107,7 +107,7 @@ class LinearDynamics(NamedTuple):
         }
 
     def from_params(self, params: Params, schema: Schema) -> Values:
-        params = coordinates.with_least_noise(params)
+        params = singular.with_least_noise(params)
         unitless = Scaling.identity(self.size)
         regressors = join_scalings([unitless, schema.input_scaling]).inverse()
         weights = rescale_weights(join_weights("dynamics", params), unitless, regressors)
@@ -174,14 +174,15 @@ class AbstractStateSpace(AbstractEnergyModel):
         return {**self.dynamics.to_params(values, schema), **self.readout.to_params(values, schema)}
 
     def from_params(self, params: Params, schema: Schema) -> Values:
+        params = singular.with_least_readout_noise(params)
         return {**self.dynamics.from_params(params, schema), **self.readout.from_params(params, schema)}
 
     def energy_holding(self, schema: Schema, fixed: Params) -> Energy:
         energy = self.energy(schema)
+        latent = coordinates.latent_scaling(fixed, self.latent_dim, schema)
         if coordinates.involves_latent(fixed):
-            latent = coordinates.latent_scaling(fixed, self.latent_dim, schema)
             energy = with_blocks(energy, coordinates.priors_in(energy, latent, fixed))
-            fixed = coordinates.held_with_least_noise(fixed, latent, schema)
+        fixed = singular.held_with_least_noise(fixed, latent, schema)
         return Holding(self, schema, fixed).restrict(energy)
 
     def arranged(self, params: Params, given: Params, schema: Schema) -> Params:

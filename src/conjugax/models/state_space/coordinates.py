@@ -11,17 +11,10 @@ import scipy
 from conjugax.data.schema import Scaling, Schema
 from conjugax.energy.blocks.parameters import AbstractGlobal, Global
 from conjugax.energy.energy import Energy
-from conjugax.errors import ModelError
 from conjugax.families import MNIW, Gaussian
 from conjugax.models.parameters import Params
-from conjugax.runtime.messages import note
 
-_COVARIANCES = "start_covariance", "dynamics_covariance"
-
-# A Gaussian chain is held by its precisions, so a direction with no noise gets this share of the variance that the
-# frames can just resolve. Less would be lost to rounding.
-_LEAST_NOISE = 1e-8
-_SINGULAR = 1e-12  # the least eigenvalue of the correlations
+COVARIANCES = "start_covariance", "dynamics_covariance"
 
 # Once the priors need not choose the coordinates, they are worth this many frames, and this share of their scatter.
 _PRIOR_FRAMES = 0.003
@@ -40,11 +33,14 @@ def latent_scaling(given: Params, size: int, schema: Schema) -> Scaling:
     unknown = np.full((schema.features, size), np.nan)
     readout = given.get("readout_weights", unknown)
     seen = np.abs(np.nan_to_num(readout) / schema.scaling.scale[:, None]).max(0)
-    # A coordinate that is not read out is as large as its effect on those that are.
+    # A coordinate that is not read out is as large as its effect on those that are, or else as theirs on it.
     dynamics = np.abs(np.nan_to_num(given.get("dynamics_weights", np.zeros((size, size)))))
     dynamics = dynamics.reshape(-1, size, size).max(0)
     for _ in range(size):
         seen = np.where(seen > 0, seen, (seen[:, None] * dynamics).max(0))
+    for _ in range(size):
+        driven = (dynamics / np.where(seen > 0, seen, np.inf)).max(1)
+        seen = np.where(seen > 0, seen, 1 / np.where(driven > 0, driven, np.inf))
     noise = _variances(given.get("dynamics_covariance", np.zeros((size, size))))
     roaming = np.sqrt(noise / np.median(schema.local_variance))
     scale = np.where(seen > 0, 1 / np.where(seen > 0, seen, 1), np.where(noise > 0, roaming, 1))
@@ -106,74 +102,6 @@ def _regression_in(
     return Global(prior, (mean, precision))
 
 
-def with_least_noise(params: Params) -> Params:
-    """The params, with a trace of noise in every direction of the latent that has none."""
-    if not any(_noiseless_rows(params[name]).any() for name in _COVARIANCES):
-        return params
-    dynamics = params["dynamics_weights"]
-    size = dynamics.shape[-1]
-    readout = params.get("readout_weights", np.eye(size))
-    readout = readout / np.sqrt(params.get("readout_variances", np.ones(len(readout))))[:, None]
-    information = np.zeros(size)
-    for _ in range(size):
-        information = np.maximum(information, np.sum(readout**2, -2).reshape(-1, size).max(0))
-        readout = readout @ dynamics
-    resolved = 1 / np.where(information > 0, information, 1)
-    return {**params, **{name: _raised(params[name], resolved) for name in _COVARIANCES}}
-
-
-def held_with_least_noise(fixed: Params, latent: Scaling, schema: Schema) -> Params:
-    """The same for held entries. EM cannot move a weight in a direction with no noise, so those must be held too."""
-    resolved = latent.scale**2 * schema.local_variance.min()
-    fixed = dict(fixed)
-    for name in _COVARIANCES:
-        if name not in fixed or not (noiseless := _noiseless_rows(fixed[name])).any():
-            continue
-        fixed[name] = _raised(fixed[name], resolved)
-        if name == "start_covariance":
-            _hold_rows(fixed, "start_mean", noiseless, name, None)
-            continue
-        rows = noiseless[..., None]
-        _hold_rows(fixed, "dynamics_weights", np.broadcast_to(rows, fixed[name].shape), name, None)
-        _hold_rows(fixed, "dynamics_input_weights", np.repeat(rows, schema.inputs, -1), name, 0.0)
-        _hold_rows(fixed, "dynamics_biases", noiseless, name, 0.0)
-    return fixed
-
-
-def _hold_rows(
-    fixed: dict[str, np.ndarray], name: str, rows: np.ndarray, cause: str, default: float | None
-) -> None:
-    entries = fixed.get(name, np.full(rows.shape, np.nan))
-    if not (stuck := rows & np.isnan(entries)).any():
-        return
-    problem = f"{cause!r} gives the latent no noise in some direction, in which {name!r} cannot be learned"
-    if default is None:
-        raise ModelError(f"{problem}. Give those rows of {name!r} too.")
-    note(f"{problem}. Those rows are held at zero; give them to choose other values.")
-    fixed[name] = np.where(stuck, default, entries)
-
-
-def _correlations(covariances: np.ndarray) -> np.ndarray:
-    """Those of the known entries, with a coordinate that has any unknown one taken as independent."""
-    unknown = np.isnan(covariances).any(-1)
-    known = np.where(unknown[..., None] | unknown[..., None, :], np.eye(unknown.shape[-1]), covariances)
-    deviations = np.sqrt(np.diagonal(known, axis1=-2, axis2=-1))
-    deviations = np.where(deviations > 0, deviations, 1)
-    return known / deviations[..., None] / deviations[..., None, :]
-
-
-def _noiseless_rows(covariances: np.ndarray) -> np.ndarray:
-    """The coordinates that have a part in a direction with no variance."""
-    sizes, axes = np.linalg.eigh(_correlations(covariances))
-    return np.any((sizes < _SINGULAR)[..., None, :] & (np.abs(axes) > _SINGULAR**0.5), -1)
-
-
-def _raised(covariances: np.ndarray, resolved: np.ndarray) -> np.ndarray:
-    variances = np.nan_to_num(np.diagonal(covariances, axis1=-2, axis2=-1))
-    least = np.where(_noiseless_rows(covariances), _LEAST_NOISE * np.maximum(resolved, variances), 0)
-    return covariances + least[..., None] * np.eye(len(resolved))
-
-
 def in_coordinates(params: Params, change: np.ndarray) -> Params:
     """The same model for the latent z, where x = change (z, 1)."""
     back = change[:, :-1]
@@ -188,7 +116,7 @@ def in_coordinates(params: Params, change: np.ndarray) -> Params:
         moved[name] = (moved[name] - origin) @ forward.T
     for name in ("dynamics_weights", "dynamics_input_weights"):
         moved[name] = forward @ moved[name]
-    return moved | {name: forward @ params[name] @ forward.T for name in _COVARIANCES}
+    return moved | {name: forward @ params[name] @ forward.T for name in COVARIANCES}
 
 
 def in_closest_coordinates(params: Params, given: Params, latent: Scaling, schema: Schema) -> Params:

@@ -7,6 +7,7 @@ from typing import final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.chains import GaussianChain
@@ -15,13 +16,16 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.minibatches import subsample
 from conjugax.data.schema import Schema
 from conjugax.energy.blocks.latent_chain import LatentChain, last_moments
-from conjugax.energy.energy import Energy, Inferred
+from conjugax.energy.energy import SOLVER, Energy, Inferred
 from conjugax.energy.factors.readout import KNOWN
-from conjugax.inference.conjugate.sweep import estimates as estimates
+from conjugax.inference.conjugate.sweep import estimates
 from conjugax.models.base import Frames, Values
 from conjugax.models.init.guesses import SAMPLE_FRAMES, numpy_rng
+from conjugax.models.parameters import Parameter, Params
+from conjugax.models.state_space import singular
 from conjugax.models.state_space.base import AbstractStateSpace, LatentCarry, LinearDynamics
 from conjugax.models.state_space.count_start import count_lds_start
+from conjugax.models.state_space.kalman import KalmanSmoother, Moments
 from conjugax.models.state_space.readouts import Observations
 from conjugax.models.state_space.start import lds_start
 from conjugax.models.state_space.switching_filter import SwitchingFilter, filter_batch
@@ -61,6 +65,26 @@ class LDS(AbstractStateSpace):
         blocks, readout = self.readout.parts(schema)
         return Energy({**blocks, **self.dynamics.blocks(schema)}, [readout, *self.dynamics.factors()])
 
+    def parameters(self) -> Mapping[str, Parameter]:
+        declared = super().parameters()
+        if self.observations != "real":
+            return declared
+        return {**declared, "readout_variances": Parameter(("features",), "non-negative")}
+
+    def for_queries(self, params: Params, schema: Schema) -> Values:
+        values = self.from_params(params, schema)
+        if self.observations != "real" or not singular.is_nearly_singular(params):
+            return values
+        return {**values, SOLVER: KalmanSmoother(params["start_covariance"], params["dynamics_covariance"])}
+
+    def energy_holding(self, schema: Schema, fixed: Params) -> Energy:
+        energy = super().energy_holding(schema, fixed)
+        if self.observations != "real" or not singular.holds_little_noise(fixed, self.latent_dim, schema):
+            return energy
+        free = np.full((self.latent_dim, self.latent_dim), np.nan)
+        held = (fixed.get(name, free) for name in ("start_covariance", "dynamics_covariance"))
+        return energy.solved_by(KalmanSmoother(*held))
+
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
         return self._start(data, key, at_random=False)
 
@@ -77,7 +101,7 @@ class LDS(AbstractStateSpace):
         return estimates(energy, lds_start(energy, sample, rng, at_random).beliefs)
 
     def filter(self, inferred: Inferred) -> Mapping[str, Array]:
-        filtered: GaussianFilter | SwitchingFilter
+        filtered: GaussianFilter | Moments | SwitchingFilter
         if inferred.energy.exact:
             filtered = self._filter(inferred)
         else:
@@ -98,8 +122,10 @@ class LDS(AbstractStateSpace):
         slopes, others = jnp.split(inferred.values["dynamics"][0][0], [self.latent_dim], 1)
         return slopes, KNOWN.regressors(inferred.batch) @ others.T
 
-    def _filter(self, inferred: Inferred) -> GaussianFilter:
+    def _filter(self, inferred: Inferred) -> GaussianFilter | Moments:
         batch = inferred.batch
+        if isinstance(smoother := inferred.energy.solver, KalmanSmoother):
+            return smoother.filter(inferred.beliefs, batch).filtered
         block = inferred.energy.locals["latent"]
         assert isinstance(block, LatentChain)
         slopes, drive = self._motion(inferred)
