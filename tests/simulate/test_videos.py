@@ -35,3 +35,15 @@ def test_the_animal_is_tallest_when_it_rears_and_stillest_when_it_pauses():
     assert max(np.median(motion[syllables == k]) for k in (0, 4)) < min(
         np.median(motion[syllables == k]) for k in (1, 2, 3, 5)
     )
+
+
+@pytest.mark.parametrize(("repertoire", "quickest"), [("exploring", "dart"), ("rhythmic", "run")])
+def test_a_filmed_mouse_travels_head_first_and_is_tallest_when_it_rears(repertoire, quickest):
+    (mouse,) = cx.simulate.filmed_mice(1, 20, repertoire=repertoire, lighting=0, noise=0)
+    forwards = (np.gradient(mouse.centroid, axis=0) @ [1, 1j] * np.exp(-1j * mouse.heading)).real
+
+    def most(values):
+        means = np.bincount(mouse.syllables, values) / np.bincount(mouse.syllables)
+        return mouse.syllable_names[means.argmax()]
+
+    assert (most(forwards), most(mouse.pictures.max((1, 2)))) == (quickest, "rear")

@@ -13,10 +13,11 @@ import numpy as np
 from scipy import ndimage
 
 from conjugax.runtime.settings import check_between, check_positive, check_seed
-from conjugax.simulate.depth import SYLLABLES, _poses, _render
+from conjugax.simulate.depth import SYLLABLES, poses_of, render
 from conjugax.simulate.dots import bouts
 
-_FPS, _BOUT = 30, 20
+_FPS = 30
+BOUT = 20  # frames
 _SPEEDS = {"walk": 3.0, "run": 8.0}  # a frame
 _FLOOR = 670
 _TILT = 0.02 + 0.01j
@@ -25,7 +26,7 @@ _RADIUS = 215
 _WALL = 45
 _RIM = 300
 _ROOM = 900
-_SPRITE, _REACH, _TALLNESS = 71, 65, 45  # its side in pixels; and what 1 is in `_render`, across and up
+_SPRITE, _REACH, _TALLNESS = 71, 65, 45  # its side in pixels; and what 1 is in `render`, across and up
 _HEAD = 25
 _EMPTY, _HAND = 0.04, (0.6, 0.66)  # as shares of the recording
 _HOLES = 0.003
@@ -90,7 +91,7 @@ class DepthRecording:
         half = _SPRITE * 3 // 4
         rows, columns = np.mgrid[-half:half, -half:half] + np.round([centre.imag, centre.real])[:, None, None]
         own = (columns + 1j * rows - centre) / facing * _PIXEL
-        sprite = _TALLNESS * _render(self._poses[:, [frame]], _SPRITE)[0]
+        sprite = _TALLNESS * render(self._poses[:, [frame]], _SPRITE)[0]
         at = (np.stack([own.imag, own.real]) / _REACH + 1) * (_SPRITE - 1) / 2
         mouse = ndimage.map_coordinates(sprite, at, order=1)
         swish = 0.003 * np.sin(frame / 9) * (own.real + 30) ** 2
@@ -121,8 +122,8 @@ def depth_recording(
     check_seed(seed)
     frames = max(1, round(seconds * _FPS))
     random = np.random.default_rng([seed, 0])
-    syllables = bouts(frames, len(SYLLABLES), _BOUT, random)
-    path, heading = _travel(syllables, random)
+    syllables = bouts(frames, len(SYLLABLES), BOUT, random)
+    path, heading = travel(syllables, random)
     pixels = path / _PIXEL + _middle()
     share = (np.arange(frames) + 0.5) / frames
     arrival = round(_EMPTY * frames) * interruptions
@@ -132,7 +133,7 @@ def depth_recording(
         present=(np.arange(frames) >= arrival) & (hand == 0),
         centroid=np.stack([pixels.real, pixels.imag], -1),
         heading=np.angle(np.exp(1j * heading)),
-        _poses=_poses(syllables, random),
+        _poses=poses_of(syllables, random),
         _hand=hand,
         _arrival=arrival,
         _cable=cable,
@@ -145,7 +146,7 @@ def _middle() -> complex:
     return complex(*DepthRecording.size) / 2
 
 
-def _travel(syllables: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def travel(syllables: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The place and heading in each frame. A mouse meanders, and turns inwards as it nears the wall."""
     speeds = ndimage.gaussian_filter1d(np.array([_SPEEDS.get(name, 0.0) for name in SYLLABLES])[syllables], 1)
     whims = ndimage.gaussian_filter1d(random.normal(0, 0.04, len(speeds)), 5)

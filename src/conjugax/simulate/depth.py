@@ -56,13 +56,13 @@ def depth_video(
     check_positive("noise", noise, or_zero=True)
     random = np.random.default_rng(seed)
     labels = [bouts(frames, len(SYLLABLES), _BOUT, random) for _ in range(videos)]
-    clean = (_render(_poses(path, random), size) for path in labels)
+    clean = (render(poses_of(path, random), size) for path in labels)
     return [
         (video + noise * random.standard_normal(video.shape)).astype(np.float32) for video in clean
     ], labels
 
 
-def _poses(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def poses_of(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Rear, curl, stretch, nod and sway, (5, frames): the body follows its aim with a lag, and fidgets."""
     rear, hunch, curl, stride, nod, sway, period = np.array(list(_REPERTOIRE.values()))[labels].T
     cycle = np.sin(2 * np.pi * np.cumsum(random.normal(1, 0.05, len(labels)) / period))
@@ -71,13 +71,19 @@ def _poses(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return scipy.signal.lfilter([1], [1, -_INERTIA], pushes)
 
 
-def _render(poses: np.ndarray, size: int) -> np.ndarray:
-    """Three domes along a bent spine, of which the camera sees the highest."""
+def parts_of(poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The complex place and the height of the rump, trunk and head, (frames, 3) each, along a bent spine."""
     rear, curl, stretch, nod, sway = poses[..., None]
-    along, radius, height = _PARTS.T
+    along, _, height = _PARTS.T
     front, head = np.array([0, 0.5, 1]), np.array([0, 0, 1])
     centres = along * (1 + stretch - 0.45 * rear) * np.exp(1j * (curl * np.sign(along) * 0.6 + sway * head))
-    heights = height * (1 - stretch / 2) + 0.9 * rear * front + nod * head
+    return centres, height * (1 - stretch / 2) + 0.9 * rear * front + nod * head
+
+
+def render(poses: np.ndarray, size: int) -> np.ndarray:
+    """A dome for each part, of which the camera sees the highest."""
+    centres, heights = parts_of(poses)
+    _, radius, _ = _PARTS.T
     axis = np.linspace(-1, 1, size)
     distances = np.abs(axis + 1j * axis[:, None] - centres[..., None, None]) / radius[:, None, None]
     return np.max(heights[..., None, None] * np.exp(-(distances**3) / 2), 1)

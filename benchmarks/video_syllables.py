@@ -1,0 +1,180 @@
+"""Each kind of syllable on video, against the truth or against the tracked pose. See docs/benchmarks/video.md.
+
+python -m benchmarks.video_syllables DATA [rendered] [aside] [real]
+"""
+
+import argparse
+import functools
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.cohorts import crops_of
+from benchmarks.timing import print_header, print_machine, print_row
+from benchmarks.video import VIDEO
+from conjugax import behavior, simulate
+from conjugax.behavior.prepare.body import egocentric, rotate
+from conjugax.errors import ConjugaxWarning
+from conjugax.io.video.crops import Crops
+from conjugax.io.video.frames import write_depth
+
+FOLDS = 5
+
+
+def filmed(depth=True, **settings):
+    """The crops and the true syllables of a study of four mice."""
+    mice = simulate.filmed_mice(**settings)
+    crops = [
+        Crops(
+            name=f"mouse_{number}",
+            pictures=mouse.pictures,
+            present=np.ones(len(mouse.pictures), bool),
+            centroid=mouse.centroid,
+            heading=mouse.heading,
+            scalars={"length": mouse.length, "width": mouse.width},
+            fps=30,
+            depth=depth,
+        )
+        for number, mouse in enumerate(mice)
+    ]
+    return crops, [mouse.syllables for mouse in mice]
+
+
+def on_the_spot(**settings):
+    """Pictures of an animal whose path and outline tell nothing."""
+    videos, truth = simulate.depth_video(4, 1800, 24, **settings)
+    return crops_of(videos), truth
+
+
+def extracted(seeds, noise):
+    """Whole frames of a bucket, with holes, a cable and a hand, as `extract` crops them."""
+    crops = []
+    truth = []
+    for seed in seeds:
+        recording = simulate.depth_recording(40, noise=noise, seed=seed)
+        with tempfile.TemporaryDirectory() as folder:
+            write_depth(Path(folder, "depth.dat"), recording.frames(), recording.fps)
+            own = behavior.extract(
+                Path(folder, "depth.dat"), Path(folder, f"{seed}.h5"), fps=30, preview=False
+            )
+            crops.append(Crops(**vars(own) | {"pictures": own.pictures[:], "source": None, "video": None}))
+        truth.append(recording.syllables)
+    return crops, truth
+
+
+# Each study, and its median bout in seconds. The kind's design was chosen on the first set alone.
+RENDERED = {
+    "Exploring": (functools.partial(filmed, seed=0), 0.4),
+    "Exploring, harsh": (functools.partial(filmed, seed=1, variety=0.1, lighting=0.2, noise=0.12), 0.4),
+    "Rhythmic": (functools.partial(filmed, repertoire="rhythmic", seed=2), 0.67),
+    "Rhythmic, harsh": (
+        functools.partial(filmed, repertoire="rhythmic", seed=3, variety=0.1, lighting=0.2, noise=0.12),
+        0.67,
+    ),
+    "On the spot": (on_the_spot, 1.3),
+}
+ASIDE = {
+    "Exploring, grey": (functools.partial(filmed, False, seed=10, lighting=0.3, noise=0.08), 0.4),
+    "Exploring, clean": (functools.partial(filmed, seed=11, variety=0.02, lighting=0, noise=0.01), 0.4),
+    "Rhythmic, unlike animals": (
+        functools.partial(filmed, repertoire="rhythmic", seed=12, variety=0.15),
+        0.67,
+    ),
+    "On the spot, noisy": (functools.partial(on_the_spot, noise=0.15, seed=13), 1.3),
+    "Whole frames, extracted": (functools.partial(extracted, (14, 15, 16), 3), 0.67),
+}
+
+
+def explained(syllables, values):
+    """The share of the variance of standardised `values` that their syllable's mean in the other fifths explains."""
+    values = (values - values.mean(0)) / values.std(0)
+    members = np.eye(syllables.max() + 1)[syllables]
+    errors = []
+    for fold in np.array_split(np.arange(len(values)), FOLDS):
+        others = np.delete(members, fold, 0)
+        means = others.T @ np.delete(values, fold, 0) / np.maximum(others.sum(0), 1)[:, None]
+        errors.append(values[fold] - members[fold] @ means)
+    return 1 - np.mean(np.concatenate(errors) ** 2)
+
+
+def tracked_truth(data):
+    """What DeepLabCut's tracks of the open field say: the pose, its motion, and the syllables of two kinds."""
+    tracks = data / "video/openfield/*.h5"
+    runs = [
+        behavior.segment(tracks, fps=30, kind=kind, num_states=8, check=False)
+        for kind in ("kinematic", "arhmm")
+    ]
+    (track,) = runs[0].tracks.values()
+    pose = egocentric(track.points, track.centre, track.heading).reshape(len(track.points), -1)
+    travel = rotate(np.gradient(track.centre, axis=0), -track.heading)
+    motion = np.column_stack([travel, np.gradient(track.heading)])
+    return pose, motion, [syllables for run in runs for syllables in run.syllables.values()]
+
+
+def against_tracks(syllables, truth):
+    pose, motion, others = truth
+    scores = [
+        behavior.agreement(np.array_split(syllables, FOLDS), np.array_split(other, FOLDS))["accuracy"]
+        for other in others
+    ]
+    return explained(syllables, pose), explained(syllables, motion), *scores
+
+
+def against_truth(syllables, truth):
+    scores = behavior.agreement(syllables, truth)
+    return scores["accuracy"], scores["nmi"]
+
+
+def compare(name, crops, score, options, **settings):
+    """Prints a row for each kind: its mean scores over the seeds, and the CPU seconds of its last fit."""
+    for kind in options.kinds:
+        rows = []
+        for seed in range(1 if kind == "kinematic" else options.seeds):
+            start = time.process_time()
+            result = behavior.segment(crops, kind=kind, seed=seed, check=False, **settings)
+            seconds = time.process_time() - start
+            rows.append(score(list(result.syllables.values())))
+        print_row(name, kind, *(f"{value:.2f}" for value in np.mean(rows, 0)), f"{seconds:.0f}")
+
+
+def simulated(studies, data, options):
+    print_header("Study", "Kind", "Accuracy", "NMI", "CPU (s)")
+    for name, (make, bout) in studies.items():
+        crops, truth = make()
+        score = functools.partial(against_truth, truth=truth)
+        compare(name, crops, score, options, median_duration=bout, num_states=options.states)
+
+
+def real(data, options):
+    truth = tracked_truth(data)
+    print_header("Video", "Kind", "Pose", "Motion", "Kinematic syllables", "AR-HMM syllables", "CPU (s)")
+    with tempfile.TemporaryDirectory() as folder:
+        crops = behavior.extract(data / VIDEO, Path(folder, "crops.h5"), preview=False)
+        # The AR-HMM can afford 11 states on these 78 s, so no kind gets more.
+        states = min(options.states, 11)
+        compare(
+            "Open field", crops, lambda found: against_tracks(found[0], truth), options, num_states=states
+        )
+
+
+if __name__ == "__main__":
+    parts = {
+        "rendered": functools.partial(simulated, RENDERED),
+        "aside": functools.partial(simulated, ASIDE),
+        "real": real,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds video/")
+    parser.add_argument("parts", nargs="*", default=list(parts), help=f"any of {', '.join(parts)}")
+    parser.add_argument("--kinds", nargs="+", default=["svae", "arhmm", "kinematic"])
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--states", type=int, default=25)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", ConjugaxWarning)
+    print_machine()
+    for name in options.parts:
+        parts[name](options.data, options)
+        print()
