@@ -9,8 +9,9 @@ import pytest
 from conjugax.behavior.features.moments import Moments
 from conjugax.behavior.features.movement import learn_movement, movement
 from conjugax.behavior.features.stretch import Clock, stretches_of
+from conjugax.behavior.halving import divide
 from conjugax.behavior.kinds.base import Training
-from conjugax.behavior.kinds.kinematic import Kinematic, divide
+from conjugax.behavior.kinds.kinematic import Kinematic
 from conjugax.behavior.prepare.body import Body, rotate
 from conjugax.behavior.prepare.track import Track
 from conjugax.behavior.quality.scores import adjusted_rand

@@ -8,6 +8,7 @@ import pytest
 from sklearn.decomposition import PCA
 
 from benchmarks.cohorts import crops_of
+from benchmarks.video_syllables import filmed
 from conjugax import report, simulate
 from conjugax.behavior import Segmenter, agreement, extract, segment
 from conjugax.behavior.prepare.appearance import learn_appearance
@@ -22,6 +23,7 @@ from tests.io.recorders import GREYS, azure_kinect
 from tests.report import browser
 
 pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
+REAR = simulate.Mouse.syllable_names.index("rear")
 
 
 @pytest.fixture(scope="module")
@@ -87,16 +89,44 @@ def test_a_run_of_video_cuts_its_movies_from_its_own_videos(rendered, tmp_path, 
 
 
 def test_components_keep_the_picture_and_drop_the_lighting(rendered):
-    bright = dataclasses.replace(rendered[0][1], depth=False)
-    dim = dataclasses.replace(bright, pictures=bright.pictures / 2)
-    appearance, _ = learn_appearance([bright])
-    amounts = appearance.track(bright, 30).appearance
-    np.testing.assert_allclose(appearance.track(dim, 30).appearance, amounts, atol=1e-5)
-    pictures = bright.pictures * (appearance.mean.mean() / bright.pictures.mean(dtype=float))
-    assert np.median(pictures.max((1, 2))) == pytest.approx(1, rel=0.02)  # The gain is taken from a sample.
+    steady = rendered[0][1]
+    light = np.random.default_rng(0).uniform(0.3, 1, (900, 1, 1))
+    flickering = dataclasses.replace(steady, pictures=light * steady.pictures)
+    appearance, _ = learn_appearance([steady])
+    amounts = appearance.track(steady, 30).appearance
+    np.testing.assert_allclose(appearance.track(flickering, 30).appearance, amounts, atol=1e-3)
+    pictures = steady.pictures / steady.pictures.mean((1, 2), keepdims=True)
     peer = PCA(amounts.shape[1], svd_solver="full")
     best = peer.inverse_transform(peer.fit_transform(pictures.reshape(900, -1))).reshape(pictures.shape)
-    np.testing.assert_allclose(appearance.pictures(amounts), best, atol=0.001)
+    np.testing.assert_allclose(appearance.pictures(amounts), best, atol=0.05)
+
+
+def test_an_animals_build_is_removed_and_its_habits_are_not():
+    crops, truth = filmed(animals=3, seconds=30, variety=0.1)
+    appearance, _ = learn_appearance(crops)
+
+    def amounts(crops, appearance=appearance):
+        return appearance.track(crops, 30).appearance
+
+    def spread_of_rears(found):
+        return np.linalg.norm(
+            np.std([each[own == REAR].mean(0) for each, own in zip(found, truth, strict=True)], 0)
+        )
+
+    unmatched = dataclasses.replace(appearance, postures=None)
+    lit = [
+        dataclasses.replace(each, pictures=each.pictures / each.pictures.mean((1, 2), keepdims=True))
+        for each in crops
+    ]
+    assert (
+        spread_of_rears(map(amounts, crops)) < spread_of_rears(amounts(each, unmatched) for each in lit) / 2
+    )
+
+    # The same animal, had it spent half of its time rearing. Subtracting its mean would shift every frame.
+    usual = amounts(crops[0])
+    frames = np.resize(np.flatnonzero((truth[0] == REAR) | (np.arange(900) % 6 == 0)), 900)
+    shift = amounts(dataclasses.replace(crops[0], pictures=crops[0].pictures[frames])) - usual[frames]
+    assert np.linalg.norm(shift.mean(0)) < np.linalg.norm(usual[frames].mean(0) - usual.mean(0)) / 3
 
 
 def test_crops_of_different_spans_are_refused(rendered, tmp_path):

@@ -16,6 +16,7 @@ from conjugax.behavior.features.kinematics import kinematics
 from conjugax.behavior.features.movement import learn_movement, movement
 from conjugax.behavior.features.projection import Projection
 from conjugax.behavior.features.stretch import Clock, Stretch
+from conjugax.behavior.halving import divide, squared_distances
 from conjugax.behavior.kinds.base import AbstractKind, Decoded, Training, search_sample
 from conjugax.behavior.kinds.stickiness import Round, Search
 from conjugax.behavior.series import run_lengths, runs, smooth_median
@@ -23,12 +24,9 @@ from conjugax.chains import DiscreteChain
 from conjugax.fitting import Fitted
 from conjugax.inference.loop import STAGE
 from conjugax.models import HMM
-from conjugax.models.init.arrays import principal_axes
 from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import AnyArray
 
-# Steps of k-means after the halving. A few settle the borders; many drift to an optimum that depends on the sample.
-_REFINEMENTS = 3
 _LEAST_VARIANCE = 1e-4  # for a study in which each syllable is one repeated pose
 _FEWEST_BOUTS = 5  # A syllable must recur.
 # The penalty on a change of state is found by bisection, on a logarithmic scale between these, in nats.
@@ -62,14 +60,14 @@ class Kinematic(AbstractKind):
         edges = np.cumsum([len(piece) for piece in pieces])[:-1]
         whole = _best_known(steps)
         means = divide(whole, training.states)
-        spread = np.mean(np.min(_squared_distances(whole, means), 1)) / steps.shape[1]
+        spread = np.mean(np.min(squared_distances(whole, means), 1)) / steps.shape[1]
         variance = max(float(spread), _LEAST_VARIANCE)
         dimensions = np.sum(~np.isnan(steps), 1, keepdims=True)
         progress(STAGE, 1, 2)
 
         while True:
             log_volumes = dimensions * np.log(2 * np.pi * variance)
-            evidence = -(_squared_distances(steps, means) / variance + log_volumes) / 2
+            evidence = -(squared_distances(steps, means) / variance + log_volumes) / 2
             search = _search_penalty(evidence, edges, training.clock)
             in_phases = search.limit == 1 and search.rounds[search.chosen].median < training.clock.bout / 2
             if in_phases and variance < whole.var(0).mean():
@@ -99,34 +97,6 @@ class Kinematic(AbstractKind):
         return list(map(Decoded, fitted.states(list(sequences)), sequences))
 
 
-def divide(points: np.ndarray, count: int) -> np.ndarray:
-    """The centres of up to `count` groups of points (N, D), by principal direction divisive partitioning."""
-    groups = [points]
-    cuts = [_best_cut(points)]
-    while len(groups) < count:
-        widest = int(np.argmax([spread for spread, _ in cuts]))
-        spread, side = cuts[widest]
-        if spread == 0:
-            break
-        halves = [groups[widest][side], groups[widest][~side]]
-        groups[widest : widest + 1] = halves
-        cuts[widest : widest + 1] = map(_best_cut, halves)
-
-    centres = np.stack([group.mean(0) for group in groups])
-    for _ in range(_REFINEMENTS):
-        nearest = np.argmin(_squared_distances(points, centres), 1)
-        centres = np.stack([points[nearest == state].mean(0) for state in np.unique(nearest)])
-    return centres
-
-
-def _best_cut(points: np.ndarray) -> tuple[float, np.ndarray]:
-    """The sum of squares along the points' principal axis, and on which side of their mean each one lies."""
-    centred = points - points.mean(0)
-    spreads, axes = principal_axes(centred.T @ centred)
-    side = centred @ axes[:, 0] > 0
-    return (float(spreads[0]) if 0 < side.sum() < len(side) else 0.0), side
-
-
 def _best_known(steps: np.ndarray) -> np.ndarray:
     """The better-known half of the steps at least, with the features' mean of 0 in any cell that is unknown.
 
@@ -134,13 +104,6 @@ def _best_known(steps: np.ndarray) -> np.ndarray:
     """
     unknown = np.isnan(steps).sum(1)
     return np.nan_to_num(steps[unknown <= np.median(unknown)])
-
-
-def _squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Of each point (N, D) from each centre (K, D), over the cells that are known."""
-    known = ~np.isnan(points)
-    points = np.nan_to_num(points)
-    return np.sum(points**2, 1, keepdims=True) - 2 * points @ centres.T + known @ (centres**2).T
 
 
 def _search_penalty(evidence: np.ndarray, edges: np.ndarray, clock: Clock) -> Search[np.ndarray]:

@@ -65,7 +65,13 @@ def _data(segmentation: Segmentation) -> str:
     )
     if preparation.appearance is not None:
         video = "depth" if preparation.appearance.depth else "grey"
-        return f"{start} of {video} video, from which the animal was cropped and turned to face one way."
+        cropped = f"{start} of {video} video, from which the animal was cropped and turned to face one way."
+        if preparation.appearance.postures is None:
+            return cropped
+        return (
+            f"{cropped} Each crop was scaled to the same total, and what set a recording's crops apart from the "
+            "study's in like postures was subtracted."
+        )
     keypoints = counted(len(preparation.keypoints), "keypoint")
     names = ", ".join(preparation.keypoints)
     return f"{start} of {keypoints}{_VIEWS[preparation.view]} in {len(preparation.axes)}-D ({names})."
