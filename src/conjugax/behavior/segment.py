@@ -125,7 +125,7 @@ def segment(
     # A second block, so that the notes so far are shown before the long wait.
     with keeping(notes), open_fitter(resources, task) as fitter:
         stage = "Fitting, from the checkpoint" if fitter.checkpoint.resumes else "Fitting"
-        training = Training(count, clock, seed, fitter)
+        training = Training(count, clock, seed, fitter, projection)
         search = recipe.train(sequences, training, as_stage(progress, stage))
         found = search.fit.model.needs.num_labels or count
         segmenter = Segmenter(

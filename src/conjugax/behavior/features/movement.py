@@ -43,8 +43,8 @@ _STRIDE = 4  # Neighbouring steps are alike, so every fourth teaches as much.
 _BRIEF_FORM = {"lasting_posture": "posture", "lasting_energy": "energy", "lasting_distance": "distance"}
 # A feature that varies less than this is not magnified, as an animal that never travels would then be
 # segmented by its tracker's noise.
-_LEAST_DEVIATION = {"travel": 0.5, "turn": 0.5, "rise": 0.5, "energy": 0.3, "pitch": 0.1}
-_NO_VARIATION = 1e-4  # Less is rounding error.
+LEAST_DEVIATION = {"travel": 0.5, "turn": 0.5, "rise": 0.5, "energy": 0.3, "pitch": 0.1}
+NO_VARIATION = 1e-4  # Less is rounding error.
 # These count half. Motion energy repeats much of them, and at full weight they split every behaviour by direction.
 _MINOR = {"travel", "turn", "rise"}
 _SOCIAL = {"distance", "facing", "faced"}
@@ -102,16 +102,16 @@ def learn_movement(stretches: Callable[[], Iterable[Stretch]]) -> Projection:
 
     All recordings are pooled: standardising each apart would erase the differences between animals.
     """
-    norms = _learn_norms(stretches())
+    norms = learn_norms(stretches())
     moments = block_moments(movement(stretch, norms) for stretch in stretches())
-    if all(own.deviation.max() < _NO_VARIATION for own in moments.values()):
+    if all(own.deviation.max() < NO_VARIATION for own in moments.values()):
         return Projection(np.zeros(0), np.zeros((0, 0)), np.zeros(0), norms)
 
     deviations = []
     weights = []
     for name, own in moments.items():
         brief = _BRIEF_FORM.get(name, name)
-        unit = max(moments[brief].deviation.max(), _LEAST_DEVIATION.get(brief, 1e-3))
+        unit = max(moments[brief].deviation.max(), LEAST_DEVIATION.get(brief, 1e-3))
         weight = 0.5 if name in _MINOR else 1.0
         if "distance" in moments and brief not in _SOCIAL:
             weight /= 2  # A social run describes the pair first, and the animal second.
@@ -225,7 +225,8 @@ def _pitch(steps: _Steps, shape: np.ndarray) -> np.ndarray:
     return _mean_over_points(along * (steps.points[..., 2] - shape[:, 2]), weights) / spread
 
 
-def _learn_norms(stretches: Iterable[Stretch]) -> Norms:
+def learn_norms(stretches: Iterable[Stretch]) -> Norms:
+    """What is usual in these stretches, against which `movement` measures each step."""
     shapes = Moments()
     energies = Moments()
     jitter = 0.0

@@ -44,7 +44,7 @@ class Autoregressive(AbstractProjected):
         return aligned_pose(stretch)
 
     def train(self, sequences: Sequence[AnyArray], training: Training, progress: Progress) -> Search[Fitted]:
-        states, clock, seed, fitter = training
+        states, clock, seed, fitter, _ = training
         steps = sum(map(len, sequences))
 
         def with_jitter(index: int) -> np.ndarray:

@@ -37,12 +37,13 @@ class Decoded(NamedTuple):
 
 
 class Training(NamedTuple):
-    """What to fit: the number of states and the clock, from which seed, and with which resources."""
+    """What to fit: the number of states and the clock, from which seed, with which resources, and to what."""
 
     states: int
     clock: Clock
     seed: int
     fitter: Fitter
+    projection: Projection | None = None
 
 
 class AbstractKind(abc.ABC):

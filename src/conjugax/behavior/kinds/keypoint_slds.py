@@ -72,7 +72,7 @@ class Keypoints(AbstractKind):
 
     def train(self, sequences: Sequence[AnyArray], training: Training, progress: Progress) -> Search[Fitted]:
         """Gibbs sampling at one stickiness. Labels come from mean field, so the search tunes it for that alone."""
-        states, clock, seed, fitter = training
+        states, clock, seed, fitter, _ = training
         windows = _windows(sequences, max(_LEAST_WINDOWS, _WINDOWS_PER_STATE * states))
         points, confidence = _split(windows)
         steps = sum(map(len, windows))

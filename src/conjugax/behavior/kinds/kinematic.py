@@ -68,7 +68,7 @@ class Kinematic(AbstractKind):
         while True:
             log_volumes = dimensions * np.log(2 * np.pi * variance)
             evidence = -(squared_distances(steps, means) / variance + log_volumes) / 2
-            search = _search_penalty(evidence, edges, training.clock)
+            search = search_penalty(evidence, edges, training.clock)
             in_phases = search.limit == 1 and search.rounds[search.chosen].median < training.clock.bout / 2
             if in_phases and variance < whole.var(0).mean():
                 # A quick, exact rhythm outweighs any penalty whose odds a float can hold. Widening the states
@@ -86,7 +86,7 @@ class Kinematic(AbstractKind):
         count = len(means)
         params = {
             "initial": np.full(count, 1 / count),
-            "transition": _transition(count, search.rounds[search.chosen].stickiness),
+            "transition": even_transition(count, search.rounds[search.chosen].stickiness),
             "means": means,
             "variances": np.full(means.shape, variance),
         }
@@ -106,7 +106,7 @@ def _best_known(steps: np.ndarray) -> np.ndarray:
     return np.nan_to_num(steps[unknown <= np.median(unknown)])
 
 
-def _search_penalty(evidence: np.ndarray, edges: np.ndarray, clock: Clock) -> Search[np.ndarray]:
+def search_penalty(evidence: np.ndarray, edges: np.ndarray, clock: Clock) -> Search[np.ndarray]:
     """The likeliest path whose median bout is nearest to the target.
 
     Args:
@@ -124,7 +124,7 @@ def _search_penalty(evidence: np.ndarray, edges: np.ndarray, clock: Clock) -> Se
             middle = (low + high) / 2
             stickiness = math.expm1(math.exp(middle))
             chain = DiscreteChain(
-                np.full(count, -np.log(count)), np.log(_transition(count, stickiness)), potentials
+                np.full(count, -np.log(count)), np.log(even_transition(count, stickiness)), potentials
             )
             path = np.asarray(chain.mode())
             median = smooth_median(run_lengths(np.split(path, edges))) / clock.rate
@@ -139,7 +139,7 @@ def _search_penalty(evidence: np.ndarray, edges: np.ndarray, clock: Clock) -> Se
     return Search(rounds, chosen, paths[chosen], limit)
 
 
-def _transition(count: int, stickiness: float) -> np.ndarray:
+def even_transition(count: int, stickiness: float) -> np.ndarray:
     """Staying is 1 + `stickiness` times as likely as any one change.
 
     All changes are alike, so the order of syllables that a study finds is the animals', and not the model's.

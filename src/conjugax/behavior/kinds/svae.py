@@ -57,7 +57,7 @@ class Embedded(AbstractProjected):
         return {name: moving[name] for name in ("travel", "turn", "energy")} | aligned_pose(stretch)
 
     def train(self, sequences: Sequence[AnyArray], training: Training, progress: Progress) -> Search[Fitted]:
-        states, clock, seed, fitter = training
+        states, clock, seed, fitter, _ = training
         pieces = pieces_of(sequences, _PIECE)
         sample = [each[:] for each in pieces[:: math.ceil(len(pieces) / _MOST_PIECES)]]
         leading = [each[:, :_GUIDING_FEATURES] for each in sample]
