@@ -9,7 +9,7 @@ import conjugax as cx
 from benchmarks.timing import print_header, print_machine, print_row, timed
 from benchmarks.whole_jobs import gaussian_frames
 
-MODELS = cx.HMM(25), cx.ARHMM(25, lags=3), cx.LDS(4)
+MODELS = cx.HMM(25), cx.ARHMM(25, lags=3), cx.LDS(4), cx.SLDS(25, 4), cx.SLDS(25, 4, observations="count")
 
 
 def latencies(live, frames):
@@ -22,11 +22,13 @@ def latencies(live, frames):
 
 
 def main():
-    y = gaussian_frames(25, 3000, 10).astype(float)
-    lacking = np.where(np.arange(10) == 3, np.nan, y)
+    reals = gaussian_frames(25, 3000, 10).astype(float)
+    counts = np.random.default_rng(0).poisson(np.exp(reals / reals.std() / 2)).astype(float)
     print_machine()
     print_header("Model", "Median, ms", "99th percentile", "With a cell missing", "`filter` of 100 frames")
     for model in MODELS:
+        y = counts if model.needs.support == "count" else reals
+        lacking = np.where(np.arange(10) == 3, np.nan, y)
         fitted = cx.fit(model, y, method=cx.EM(1, tolerance=0))
         live = fitted.stream()
         complete = np.percentile(latencies(live, y), [50, 99])

@@ -1,3 +1,7 @@
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,7 +23,22 @@ LATENT = {
 ONE_LATENT = LATENT | {name: LATENT[name][0] for name in ("dynamics_weights", "dynamics_covariance")}
 NOISE = {"readout_variances": [0.3, 0.6]}
 GATE = {"transition_weights": RANDOM.normal(size=(2, 2, 1)), "transition_biases": np.eye(2)}
+WIDE = {"means": RANDOM.normal(size=(2, 6)), "covariances": [np.eye(6) + 0.5, 2 * np.eye(6) - 0.2]}
+
+
+class Laplace(cx.emissions.Density):
+    support = "real"
+    params: ClassVar = {"centres": "real"}
+
+    def log_density(self, y, centres):
+        return -jnp.abs(y - centres) - jnp.log(2)
+
+    def draw(self, key, centres):
+        return centres + jax.random.laplace(key)
+
+
 CASES = {
+    "wide": (cx.HMM(2), STATES | WIDE),
     "input-driven": (cx.HMM(2, transition="input-driven"), GAUSSIANS | GATE),
     "arhmm": (
         cx.ARHMM(2, lags=2),
@@ -32,6 +51,8 @@ CASES = {
     ),
     "lds": (cx.LDS(2), ONE_LATENT | NOISE | {"dynamics_input_weights": [[1.0], [-1.0]]}),
     "slds": (cx.SLDS(2, 2), STATES | LATENT | NOISE),
+    "slds of counts": (cx.SLDS(2, 2, observations="count"), STATES | LATENT),
+    "own emission": (cx.HMM(2, emission=Laplace()), STATES | {"centres": GAUSSIANS["means"]}),
 }
 
 
@@ -51,9 +72,10 @@ def test_a_stream_gives_what_filter_gives_through_gaps(name):
     inputs = RANDOM.normal(size=(30, fitted.schema.inputs))
     known = {"inputs": inputs} if inputs.size else {}
     y = fitted.sample(30, **known).astype(float)
-    y[[1, 9, 20], [0, 1, 0]] = y[12:15] = np.nan
+    y[[1, 9, 20], [0, 1, 0]] = y[12:15] = y[25, 1:] = np.nan
     live = fitted.stream()
-    found = [live.update(*frame) for frame in zip(y, inputs, strict=True)]
+    with jax.no_tracing():  # so that no frame waits for the compiler
+        found = [live.update(*frame) for frame in zip(y, inputs, strict=True)]
     for expected, rows in zip(fitted.filter(y, **known), zip(*found, strict=True), strict=True):
         if expected is None:
             assert rows == (None,) * 30
@@ -98,6 +120,20 @@ def test_an_impossible_frame_and_a_model_without_time_are_refused():
     live = cx.Fitted.from_params(model, STATES | {"rates": [[0.0, 1.0], [0.0, 5.0]]}).stream()
     with pytest.raises(DataError, match="probability of zero"):
         live.update([1, 1])
+    with pytest.raises(DataError, match=r"Column 1 of frame 0 is 0\.5, but the model takes counts"):
+        live.update([0, 0.5])
+    np.testing.assert_allclose(live.update([0, np.nan]).probabilities, STATES["initial"])
     mixture = {"proportions": [0.5, 0.5], "means": GAUSSIANS["means"], "covariances": COVARIANCES}
     with pytest.raises(ModelError, match="needs a Markov chain"):
         cx.Fitted.from_params(cx.GMM(2), mixture).stream()
+
+
+def test_a_category_that_the_model_does_not_know_is_refused():
+    params = STATES | {"probabilities": [[[0.9, 0.1]], [[0.2, 0.8]]]}
+    live = cx.Fitted.from_params(cx.HMM(2, emission="categorical"), params).stream()
+    with pytest.raises(DataError, match="category 2, but the model knows only 0 to 1"):
+        live.update(2)
+    np.testing.assert_allclose(live.update(1).probabilities, np.array([0.03, 0.56]) / 0.59)
+    np.testing.assert_allclose(
+        live.update(np.nan).probabilities, [0.03, 0.56] @ np.array(STATES["transition"]) / 0.59
+    )

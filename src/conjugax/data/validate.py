@@ -29,14 +29,16 @@ _LONGEST_GLITCH = 3  # a longer excursion may be a rare state
 _FEWEST_CELLS = 30
 _NOISE = 1e-3  # relative to the other columns' deviations
 
+# These take JAX arrays as well as NumPy's.
+_FINITE = lambda x: abs(x) < _LARGEST, "finite numbers, with NaN for a missing one"
 _RULES = {
     "positive": (lambda x: x > 0, "positive numbers"),
     "non-negative": (lambda x: x >= 0, "numbers from 0"),
-    "angle": (lambda x: np.abs(x) <= 6.3, "angles in radians, from −π to π or from 0 to 2π"),  # 2π, rounded
+    "angle": (lambda x: abs(x) <= 6.3, "angles in radians, from −π to π or from 0 to 2π"),  # 2π, rounded
     "binary": (lambda x: (x == 0) | (x == 1), "0 or 1"),
     "unit": (lambda x: (x >= 0) & (x <= 1), "0 or 1, or grey values between them"),
-    "count": (lambda x: (x >= 0) & (x == np.round(x)), "counts: whole numbers from 0"),
-    "category": (lambda x: (x >= 0) & (x == np.round(x)), "categories: whole numbers from 0"),
+    "count": (lambda x: (x >= 0) & (x == x.round()), "counts: whole numbers from 0"),
+    "category": (lambda x: (x >= 0) & (x == x.round()), "categories: whole numbers from 0"),
 }
 
 
@@ -128,9 +130,8 @@ def check_values(values: np.ndarray, support: Supports, place: Callable[..., str
     if isinstance(support, tuple):
         _check_columns(values, support, place)
         return
-    rules = [(lambda x: np.abs(x) < _LARGEST, "finite numbers, with NaN for a missing one")]
     missing = np.isnan(values)
-    for allowed, wanted in rules + ([_RULES[support]] if support in _RULES else []):
+    for allowed, wanted in _rules(support):
         if (wrong := ~(allowed(values) | missing)).any():
             at = tuple(np.argwhere(wrong)[0])
             cure = "Correct it"
@@ -141,6 +142,20 @@ def check_values(values: np.ndarray, support: Supports, place: Callable[..., str
             elif np.isfinite(values[at]):
                 cure += f", or fit a model of other {called('observations')}"
             raise DataError(f"{place(*at)} is {values[at]:g}, but the model takes {wanted}. {cure}.")
+
+
+def in_support(row: Any, support: Supports) -> Any:
+    """Which cells of one frame hold a value that `check_values` accepts, other than NaN. It may be compiled."""
+    supports = np.atleast_1d(support)
+    accepted = True
+    for each in np.unique(supports):
+        for allowed, _ in _rules(each):
+            accepted &= allowed(row) | (supports != each)
+    return accepted
+
+
+def _rules(support: Support) -> list[tuple[Callable[[Any], Any], str]]:
+    return [_FINITE, _RULES[support]] if support in _RULES else [_FINITE]
 
 
 def _check_columns(values: np.ndarray, supports: tuple[Support, ...], place: Callable[..., str]) -> None:

@@ -1,29 +1,43 @@
-"""Filtering a frame at a time, for experiments that react to what they measure."""
+"""Filtering a frame at a time, for experiments that react to what they measure.
+
+The arithmetic of a step takes a few microseconds, and each NumPy call around it, or array passed to it, takes as long.
+So the compiled step checks and standardises the frame too, and all that it gives is in one vector.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from conjugax.data.batch import Batch, Gaps
-from conjugax.data.schema import Schema
-from conjugax.data.validate import check_values
+from conjugax.data.schema import Needs, Schema
+from conjugax.data.validate import check_categories, check_values, in_support
 from conjugax.errors import DataError
 from conjugax.fitting.plan import double_precision
 from conjugax.fitting.results import Posterior
 from conjugax.models.base import AbstractModel, Streaming, Values
+from conjugax.runtime.inline import compile_inline
+
+
+class _State(NamedTuple):
+    """What a step gives: whether it accepts the frame, what `filter` gives for it, and the filter's carry."""
+
+    accepted: Array
+    answer: Mapping[str, Array]
+    carry: PyTree
 
 
 class Stream:
     """A filter that takes one frame at a time, in constant time and memory.
 
     `Fitted.stream` makes one, from its `model`, `values` and `schema`. It is compiled then, so no frame waits for
-    that. It runs on the CPU, even beside a GPU.
+    that. It runs on the CPU, even beside a GPU, and on the thread that calls it.
 
     Attributes:
         frames: how many it has taken since it was made or `reset`.
@@ -32,14 +46,22 @@ class Stream:
     def __init__(self, model: AbstractModel, values: Values, schema: Schema) -> None:
         self._schema = dataclasses.replace(schema, gaps=False, noise=False)
         self._needs = model.needs
-        cpu = jax.local_devices(backend="cpu")[0]
-        with double_precision(), jax.default_device(cpu):
-            streaming = model.streaming(jax.device_put(values, cpu), self._schema)
-            self._first = streaming.first
-            blank = np.zeros(schema.features), np.zeros(schema.inputs)
-            self._update = jax.jit(functools.partial(_update, streaming)).lower(self._first, *blank).compile()
-        self.reset()
-        self.update(np.full(schema.features, np.nan), blank[1])  # The first call starts threads.
+        self._has_categories = bool(model.needs.has("category").any())
+        blank = np.zeros(schema.features + schema.inputs)
+        with double_precision(), jax.default_device(jax.local_devices(backend="cpu")[0]):
+            streaming = model.streaming(jax.device_put(jax.device_get(values)), self._schema)
+            _, answer = jax.eval_shape(
+                lambda row: streaming.step(streaming.first, _batch(schema, row)), blank
+            )
+            nothing = {name: np.zeros(part.shape) for name, part in answer.items()}
+            first, unravel = ravel_pytree(_State(jnp.array(False), nothing, streaming.first))
+            self._first = np.asarray(first)
+            numbered = unravel(jnp.arange(len(first), dtype=float))
+            self._places = {name: np.asarray(places, int) for name, places in numbered.answer.items()}
+            step = functools.partial(_step, streaming, self._needs, schema, unravel)
+            self._step = compile_inline(step, self._first, blank)
+            # The first calls set up JAX's dispatch, for a state in NumPy and then for one of its own.
+            self._step(self._step(self._first, blank), blank)
         self.reset()
 
     def __repr__(self) -> str:
@@ -47,7 +69,7 @@ class Stream:
 
     def reset(self) -> None:
         """Forgets every frame, so that the next is the first of a new sequence."""
-        self._carry = self._first
+        self._state = self._first
         self.frames = 0
 
     def update(self, frame: Any, inputs: Any = None) -> Posterior:
@@ -58,29 +80,38 @@ class Stream:
             inputs: this frame's inputs, likewise, for a model that has them.
         """
         schema = self._schema
-        values = _row(frame, "frame", schema.columns, schema.features)
-        check_values(values, self._needs.support, lambda column: f"Column {column} of frame {self.frames}")
-        if schema.categories and np.any(self._needs.has("category") & (values >= schema.categories)):
-            raise DataError(
-                f"The model knows only the categories 0 to {schema.categories - 1}, not all of {values}."
-            )
-        known = _row(() if inputs is None else inputs, "inputs", schema.input_columns, schema.inputs)
-        if not np.isfinite(known).all():
-            raise DataError(f"The inputs of frame {self.frames} are {known}, but must all be finite numbers.")
+        row = _row(frame, "frame", schema.columns, schema.features)
+        if self._has_categories:
+            self._check(row)
+            check_categories(self._needs, row, schema.categories)
+        if inputs is not None or schema.inputs:
+            known = _row(() if inputs is None else inputs, "inputs", schema.input_columns, schema.inputs)
+            row = np.concatenate([row, known])
 
         with jax.enable_x64(True):
-            carry, found = self._update(
-                self._carry, schema.scaling.apply(values), schema.input_scaling.apply(known)
-            )
-        found = {name: np.array(array) for name, array in found.items()}
-        if not all(np.isfinite(array).all() for array in found.values()):
-            raise DataError(
-                f"The model gives frame {self.frames} a probability of zero, or its dynamics have run away over a "
-                "long gap. Give NaN in its place, or start again with `reset`."
-            )
-        self._carry = carry
+            state = self._step(self._state, row)
+        found = np.asarray(state)
+        if not found[0]:
+            self._refuse(row)
+        self._state = state
         self.frames += 1
-        return Posterior(**found)
+        return Posterior(**{name: found[places] for name, places in self._places.items()})
+
+    def _check(self, values: np.ndarray) -> None:
+        check_values(values, self._needs.support, lambda column: f"Column {column} of frame {self.frames}")
+
+    def _refuse(self, row: np.ndarray) -> NoReturn:
+        """Says why the step did not accept this frame and its inputs."""
+        values, inputs = np.split(row, [self._schema.features])
+        self._check(values)
+        if not np.isfinite(inputs).all():
+            raise DataError(
+                f"The inputs of frame {self.frames} are {inputs}, but must all be finite numbers."
+            )
+        raise DataError(
+            f"The model gives frame {self.frames} a probability of zero, or its dynamics have run away over a "
+            "long gap. Give NaN in its place, or start again with `reset`."
+        )
 
 
 def _row(given: Any, name: str, columns: tuple[str, ...] | None, width: int) -> np.ndarray:
@@ -99,19 +130,38 @@ def _row(given: Any, name: str, columns: tuple[str, ...] | None, width: int) -> 
     return row
 
 
-def _update(
-    streaming: Streaming, carry: PyTree, values: Array, inputs: Array
-) -> tuple[PyTree, Mapping[str, Array]]:
+def _step(
+    streaming: Streaming,
+    needs: Needs,
+    schema: Schema,
+    unravel: Callable[[Array], _State],
+    state: Array,
+    row: Array,
+) -> Array:
+    """From one ravelled `_State` to the next, given a row that holds the frame and then its inputs."""
+
+    def step(frame: Batch) -> Array:
+        carry, answer = streaming.step(unravel(state).carry, frame)
+        values, inputs = jnp.split(row, [schema.features])
+        valid = jnp.all(in_support(values, needs.support) | jnp.isnan(values)) & jnp.isfinite(inputs).all()
+        accepted = valid & jnp.isfinite(ravel_pytree(answer)[0]).all()
+        return ravel_pytree(_State(accepted, answer, carry))[0]
+
+    frame = _batch(schema, row)
+    # A complete frame does not pay for integrating out the cells that it might have lacked.
+    lacking = dataclasses.replace(frame, gaps=Gaps(1, int(schema.features > 1), schema.features - 1))
+    return jax.lax.cond(frame.observed.all(), lambda: step(frame), lambda: step(lacking))
+
+
+def _batch(schema: Schema, row: Any) -> Batch:
+    """The standardised batch of one frame."""
+    values = schema.scaling.apply(row[: schema.features])
+    inputs = schema.input_scaling.apply(row[schema.features :])
     observed = ~jnp.isnan(values)
-    frame = Batch(
+    return Batch(
         jnp.where(observed, values, 0)[None, None],
         observed[None, None],
         lengths=jnp.ones(1, jnp.int32),
         weights=jnp.ones((1, 1)),
-        inputs=inputs[None, None] if len(inputs) else None,
-    )
-    # A complete frame does not pay for integrating out the cells that it might have lacked.
-    lacking = dataclasses.replace(frame, gaps=Gaps(1, int(len(values) > 1), len(values) - 1))
-    return jax.lax.cond(
-        observed.all(), lambda: streaming.step(carry, frame), lambda: streaming.step(carry, lacking)
+        inputs=inputs[None, None] if schema.inputs else None,
     )

@@ -17,6 +17,7 @@ from conjugax.energy.blocks.states import AbstractStateChain, Causal
 from conjugax.energy.energy import Inferred
 from conjugax.energy.factors.quadratic import Design
 from conjugax.energy.terms import AbstractEvidence, flatten, map_chunks
+from conjugax.errors import ModelError
 from conjugax.inference.loop import Values
 from conjugax.models.base import Frames
 from conjugax.models.parameters import Parameter, Params
@@ -147,6 +148,10 @@ class AbstractEmission(AbstractComponent):
 
     def before_evidence(self, values: Values) -> PyTree:
         """What `next_evidence` remembers before the first frame."""
+        if self.design.lags:
+            raise ModelError(
+                f"{type(self).__name__} has lags, and does not define how a stream remembers them."
+            )
         return None
 
     def next_evidence(

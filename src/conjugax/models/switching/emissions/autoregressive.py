@@ -212,10 +212,13 @@ class Autoregressive(AbstractLinear):
 
         def in_state(weights: Array, noise: Array, mean: Array, covariance: Array) -> tuple[_Lags, PyTree]:
             # Predict. The first frames come from the start's Gaussian, and have no dynamics.
-            dynamics = jnp.concatenate([jnp.where(scored, weights[:, :size], 0), jnp.eye(size - n, size)])
-            mean = (dynamics @ mean).at[:n].add(jnp.where(scored, weights[:, size:] @ others, start_mean))
-            covariance = dynamics @ covariance @ dynamics.T
-            covariance = covariance.at[:n, :n].add(jnp.where(scored, noise, jnp.diag(start_variance)))
+            slopes = jnp.where(scored, weights[:, :size], 0)
+            drive = jnp.where(scored, weights[:, size:] @ others, start_mean)
+            cross = slopes @ covariance
+            own = cross @ slopes.T + jnp.where(scored, noise, jnp.diag(start_variance))
+            # The other lags only move down by one.
+            mean = jnp.concatenate([slopes @ mean + drive, mean[:-n]])
+            covariance = jnp.block([[own, cross[:, :-n]], [cross[:, :-n].T, covariance[:-n, :-n]]])
             # Condition on the observed cells.
             root = cholesky(jnp.where(observed & observed[:, None], covariance[:n, :n], jnp.eye(n)))
             gain = solve_lower(root, jnp.where(observed[:, None], covariance[:n], 0))

@@ -1,6 +1,8 @@
 """Emissions whose mean is linear in their regressors, with Gaussian or Student-t noise."""
 
 import abc
+import dataclasses
+import functools
 from collections.abc import Iterable, Mapping
 from typing import ClassVar, Literal, NamedTuple, final, get_args
 
@@ -8,9 +10,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from conjugax.data.batch import Batch
 from conjugax.data.schema import Scaling, Schema, Support
+from conjugax.energy.belief import Beliefs
 from conjugax.energy.blocks.parameters import AbstractGlobal, Global
 from conjugax.energy.constraints.regression import ConstrainedRegression, Sharing
 from conjugax.energy.factors.regression import DiagonalRegression, Regression
@@ -34,6 +38,7 @@ from conjugax.runtime.settings import check_choice, check_count, check_positive
 Covariance = Literal["full", "tied", "diagonal", "spherical"]
 _BY_COLUMN = "diagonal", "spherical"
 _PRIOR_FRAMES = 0.03  # how much of one frame's noise the prior scatter holds
+_FEW_CELLS = 3  # as many as one keypoint has
 
 
 class Noise(NamedTuple):
@@ -161,6 +166,15 @@ class AbstractLinear(AbstractEmission):
         if self.noise.dof is not None:
             noise /= jnp.sqrt(jax.random.chisquare(scale_key, self.noise.dof) / self.noise.dof)
         return (weights[state] @ regressors + noise).ravel()
+
+    def next_evidence(self, beliefs: Beliefs, memory: PyTree, frame: Batch) -> tuple[PyTree, Array]:
+        evidence = functools.partial(super().next_evidence, beliefs, memory)
+        if self.noise.by_column or frame.gaps.width <= _FEW_CELLS:
+            return evidence(frame)
+        # The cost grows with the square of the cells that may be missing, and a frame mostly lacks a few or all.
+        narrow = dataclasses.replace(frame, gaps=frame.gaps._replace(width=_FEW_CELLS))
+        is_narrow = (jnp.sum(~frame.observed) <= _FEW_CELLS) | ~frame.observed.any()
+        return jax.lax.cond(is_narrow, lambda: evidence(narrow), lambda: evidence(frame))
 
     @property
     def _constant_name(self) -> str:
