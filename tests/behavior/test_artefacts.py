@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from conjugax import behavior, report
+from conjugax.behavior.exclusions import without_artefacts
 from conjugax.behavior.quality.artefacts import is_told_without_point
-from conjugax.behavior.segmentation import without_artefacts
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io import Recording
 from conjugax.report.run.movement import typical_partners

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from conjugax.behavior.exclusions import without_artefacts
 from conjugax.behavior.features.kinematics import changepoint_interval
 from conjugax.behavior.features.stretch import Clock
 from conjugax.behavior.kinds import kind_named
@@ -34,7 +35,7 @@ from conjugax.behavior.quality.labels import LabelInputs, labels_of
 from conjugax.behavior.quality.likeness import check_likeness
 from conjugax.behavior.quality.second_fit import fit_again
 from conjugax.behavior.resources import Resources, open_fitter
-from conjugax.behavior.segmentation import Segmentation, Segmenter, assemble, without_artefacts
+from conjugax.behavior.segmentation import Segmentation, Segmenter, assemble
 from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
 from conjugax.io.video.crops import Crops

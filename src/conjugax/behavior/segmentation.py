@@ -14,44 +14,32 @@ import numpy as np
 import pandas as pd
 
 from conjugax.behavior.columns import AbstractLabeller, Animal, Columns
-from conjugax.behavior.features.projection import Projection
-from conjugax.behavior.features.stretch import Clock, stretches_of
 from conjugax.behavior.kinds import kind_named
-from conjugax.behavior.kinds.stickiness import Round
 from conjugax.behavior.measures.bouts import NO_ANIMAL, BoutCounts, bouts
 from conjugax.behavior.measures.descriptions import describe
 from conjugax.behavior.measures.traits import syllable_traits
 from conjugax.behavior.pipeline import Labelled, Pipeline
 from conjugax.behavior.prepare.landmarks import Landmarks, landmarks_of
-from conjugax.behavior.prepare.preparation import Preparation
-from conjugax.behavior.prepare.study import Inputs, Reading, open_study, split_names, split_renaming
+from conjugax.behavior.prepare.study import Inputs, open_study, split_names, split_renaming
 from conjugax.behavior.prepare.track import Coverage, Track
-from conjugax.behavior.quality.artefacts import Quality, fault, is_told_without_point, tracking_quality
+from conjugax.behavior.quality.artefacts import Quality, tracking_quality
 from conjugax.behavior.quality.checks import check_order, check_rates, check_syllables, check_video_rate
 from conjugax.behavior.quality.labels import LabelInputs, Labels, labels_of, read_labels
 from conjugax.behavior.quality.likeness import check_likeness
 from conjugax.behavior.quality.scores import LabelScores, score_labels
-from conjugax.behavior.quality.second_fit import SecondFit
 from conjugax.behavior.resources import Resources
-from conjugax.behavior.series import typical
-from conjugax.behavior.storage import from_section, to_section
-from conjugax.behavior.structure.labeller import StructureLabeller
-from conjugax.behavior.taught.behaviors import Behaviors
-from conjugax.errors import DataError, FileError
-from conjugax.fitting import Fitted, load
+from conjugax.behavior.syllable_model import BY_USER, SyllableModel
+from conjugax.errors import DataError
 from conjugax.io import Timeline
 from conjugax.io.video.crops import Crops
 from conjugax.runtime.memory import Memory
-from conjugax.runtime.messages import keeping, note, some_of
+from conjugax.runtime.messages import keeping
 from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.storage import loaded, mapped
 
-_SECTION = "preparation"
-BY_USER = "excluded by you"
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Segmenter:
+class Segmenter(SyllableModel):
     """All that is needed to label recordings as a run did. `segment` makes one, and `load` restores it.
 
     Attributes:
@@ -73,40 +61,8 @@ class Segmenter:
         behaviors: The user's own, once `teach` has learned them.
     """
 
-    kind: str
-    fitted: Fitted
-    numbering: np.ndarray
-    names: tuple[str, ...]
-    seed: int
-    reading: Reading
-    preparation: Preparation
-    clock: Clock
-    projection: Projection | None
-    rounds: tuple[Round, ...]
-    chosen: int
-    timescale: float | None
-    second_fit: SecondFit | None = None
-    exclusions: tuple[str, ...] = ()
-    structure: StructureLabeller | None = None
-    behaviors: Behaviors | None = None
-
     def __repr__(self) -> str:
         return f"<Segmenter of {len(self.names)} {self.kind} syllables>"
-
-    @property
-    def uses_seed(self) -> bool:
-        """Whether its fit drew random numbers. The default kind's does not, except in runs of format 1."""
-        return self.kind != "kinematic" or self.projection is None or self.projection.norms is None
-
-    @property
-    def stickiness(self) -> float:
-        """The stickiness that the search settled on."""
-        return self.rounds[self.chosen].stickiness
-
-    @property
-    def labellers(self) -> list[AbstractLabeller]:
-        """Those of its fields that give recordings further columns of labels."""
-        return [each for each in vars(self).values() if isinstance(each, AbstractLabeller)]
 
     def apply(
         self,
@@ -153,60 +109,6 @@ class Segmenter:
             check_likeness(result.tracks, self.preparation, applied=True, rate_ratio=rate_ratio)
             check_syllables(result.bout_counts, self.clock)
         return dataclasses.replace(result, labels=known, label_shift=label_shift, applied=True)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a model file to `path`, which `conjugax.load` also reads."""
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        fields.pop("fitted").with_section(_SECTION, to_section(fields)).save(path)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Segmenter":
-        """Reads the model file at `path`, such as a run's `model.cjx`."""
-        fitted = load(path)
-        if _SECTION not in fitted.sections:
-            raise FileError(
-                f"{path} holds a model, but not one of syllables. Make one with `conjugax segment`."
-            )
-        return from_section(cls, fitted.sections[_SECTION], path, fitted=fitted)
-
-    def named(self, names: Mapping[int, str]) -> "Segmenter":
-        """A copy in which syllables have these names. See `Segmentation.named`."""
-        self._require(names)
-        given = (names.get(number, name) for number, name in enumerate(self.names))
-        return dataclasses.replace(self, names=tuple(" ".join(str(name or "").split()) for name in given))
-
-    def excluding(self, exclude: Collection[int] = (), include: Collection[int] = ()) -> "Segmenter":
-        """A copy that leaves `exclude` out of statistics, and counts `include` again. See `Segmentation.excluding`."""
-        self._require([*exclude, *include])
-        merged = self.merge(np.arange(len(self.names)))
-        to_exclude = np.isin(merged, merged[list(exclude)])
-        to_include = np.isin(merged, merged[list(include)])
-        if (both := to_exclude & to_include).any():
-            raise DataError(f"Syllable {both.argmax()} cannot be both excluded and included. Choose one.")
-        reasons = np.array(self._reasons, object)
-        reasons[to_exclude & (reasons == "")] = BY_USER
-        reasons[to_include] = ""
-        if reasons.all():
-            raise DataError("That would exclude every syllable. Leave at least one.")
-        return dataclasses.replace(self, exclusions=tuple(reasons) if reasons.any() else ())
-
-    def merge(self, syllables: np.ndarray) -> np.ndarray:
-        """Replaces each of the numbers in `syllables` by the first one that has its name.
-
-        A syllable that is left out of statistics is never merged with one that counts.
-        """
-        keys = [(name, bool(reason)) for name, reason in zip(self.names, self._reasons, strict=True)]
-        firsts = [keys.index(key) if key[0] else number for number, key in enumerate(keys)]
-        return np.array([*firsts, NO_ANIMAL])[syllables]
-
-    @property
-    def _reasons(self) -> tuple[str, ...]:
-        return self.exclusions or ("",) * len(self.names)
-
-    def _require(self, syllables: Iterable[int]) -> None:
-        count = len(self.numbering)
-        if unknown := [str(number) for number in syllables if number not in range(count)]:
-            raise DataError(f"There is no syllable {some_of(unknown)}: the run's are 0 to {count - 1}.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -476,42 +378,3 @@ def assemble(
         arenas={name: arenas[key] for name, key in pipeline.study.arenas.items()},
         landmarks=landmarks,
     )
-
-
-def _hides_a_point(result: Segmentation, syllable: int) -> bool:
-    """Whether it is shown to be a behaviour that hides a point. That takes a kind to which lost points are unknown."""
-    model = result.segmenter
-    if model.projection is None or model.projection.norms is None:
-        return False
-    kind = kind_named(model.kind)
-    body = model.preparation.body
-
-    def label(track: Track) -> np.ndarray:
-        stretches = stretches_of(track.reflected(), body, model.clock, kind.min_steps)
-        decoded = kind.decode(model.fitted, [kind.observe(each, model.projection) for each in stretches])
-        syllables = np.full(len(track.points), NO_ANIMAL)
-        for stretch, each in zip(stretches, decoded, strict=True):
-            syllables[stretch.span] = model.numbering[each.states[stretch.step_of]]
-        return syllables
-
-    names = sorted(result.tracks)
-    frames = [result.bout_counts.frames[name] for name in names]
-    sample = [names[at] for at in typical([each.sum() if each[syllable] else 0 for each in frames])]
-    return is_told_without_point(syllable, sample, result.tracks, result.syllables, body.trunk, label)
-
-
-def without_artefacts(result: Segmentation) -> Segmentation:
-    """Marks the syllables of a new fit that describe the tracker, so that statistics leave them out."""
-    model = result.segmenter
-    faults = {
-        number: fault(each, model.preparation, model.clock, functools.partial(_hides_a_point, result, number))
-        for number, each in result.quality.items()
-    }
-    if not (found := [f"{number} ({why})" for number, why in faults.items() if why]):
-        return result
-    note(
-        f"These syllables look like faults of tracking, so comparisons and exports leave them out: {some_of(found)}. "
-        "If one is real behaviour, `conjugax name` can include it."
-    )
-    exclusions = tuple(faults.get(number, "") for number in range(len(model.names)))
-    return dataclasses.replace(result, segmenter=dataclasses.replace(model, exclusions=exclusions))

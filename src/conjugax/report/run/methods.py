@@ -10,7 +10,7 @@ from conjugax.behavior import Segmentation
 from conjugax.behavior.kinds import kind_named
 from conjugax.behavior.prepare.selection import ON_REQUEST
 from conjugax.behavior.quality.tracking import NOTABLE_OFFSET, SWAPS, tracking_record
-from conjugax.behavior.segmentation import BY_USER
+from conjugax.behavior.syllable_model import BY_USER
 from conjugax.report.methods import cite, counted, listing
 from conjugax.report.pages import spoken
 from conjugax.report.run.record import read_record
