@@ -10,10 +10,12 @@ import scipy.sparse
 
 from conjugax.data.prepare import for_training
 from conjugax.data.sequences import Part, Rows, Sequences
+from conjugax.data.subjects import with_subjects
 from conjugax.data.validate import count_categories
 from conjugax.errors import DataError, ModelError
 from conjugax.fitting.fit import fit_prepared
 from conjugax.fitting.plan import prepare
+from conjugax.fitting.subjects import Varying
 from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel
@@ -75,6 +77,8 @@ def cross_validate(
     inputs: Any = None,
     noise: Any = None,
     confidence: Any = None,
+    subjects: Any = None,
+    varying: Varying = None,
     fixed: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None = None,
     restarts: int = 1,
     memory: Memory = None,
@@ -93,6 +97,8 @@ def cross_validate(
         method: one for all the models; by default each model's own.
         seed: of the folds and of every fit.
         fixed: params to hold, as in `fit`: one dict for all the models, or a list with a dict or None for each.
+        subjects, varying: as in `fit`. Each subject's sequences are spread over the folds. One that has none left to
+            be fitted on is scored as a new subject.
         inputs, noise, confidence, restarts, memory: as in `fit`.
         checkpoint: a file in which to keep the progress of all the fits, until they are done.
         progress: called with the fits done and their number.
@@ -116,7 +122,9 @@ def cross_validate(
             "The models must name the same columns, in the same order. Give the data just those."
         )
     given = {"data": whole.sequences, **whole.covariates}
-    parts = _folds(whole.sequences.lengths, folds, all(model.needs.independent for model in models), seed)
+    names = with_subjects(whole, subjects).subjects
+    independent = all(model.needs.independent for model in models)
+    parts = _folds(whole.sequences.lengths, names, folds, independent, seed)
 
     options: dict[str, Any] = {
         "keep_outliers": True,
@@ -127,25 +135,40 @@ def cross_validate(
     kinds = [""] * len(models)
     identity = {"model": describe(models), "method": describe(method), "seed": seed, "restarts": restarts}
     identity["fixed"] = [sorted(each.items()) if isinstance(each, Mapping) else [] for each in held]
+    if names:
+        identity["subjects"] = names, varying
     with Checkpoint.opened(checkpoint, False, data=whole, **identity, folds=folds) as opened:
         for done, (row, column) in enumerate(np.ndindex(scores.shape), 1):
             model = models[row]
-            rest = _cut(given, [piece for fold in parts if fold is not parts[column] for piece in fold])
-            prepared = prepare(model, rest.pop("data"), rest, **options)
+            rest = _cut(
+                given, names, [piece for fold in parts if fold is not parts[column] for piece in fold]
+            )
+            prepared = prepare(
+                model, rest.pop("data"), subjects=rest.pop("subjects"), covariates=rest, **options
+            )
             chosen = model.default_method if method is None else method
             fitted = fit_prepared(
-                model, prepared, chosen, seed, restarts=restarts, checkpoint=opened, fixed=held[row]
+                model,
+                prepared,
+                chosen,
+                seed,
+                restarts=restarts,
+                checkpoint=opened,
+                fixed=held[row],
+                varying=varying,
             )
-            score = fitted.log_likelihood(**_cut(given, parts[column]), memory=memory)
+            score = fitted.log_likelihood(**_cut(given, names, parts[column]), memory=memory)
             scores[row, column] = score.per_frame
-            if kinds[row] != "bound":
+            if kinds[row] != "bound" and (score.kind != "exact" or not kinds[row]):
                 kinds[row] = score.kind
             if progress is not None:
                 progress(done, scores.size)
     return CrossValidation(models, scores, tuple(kinds))
 
 
-def _folds(lengths: Sequence[int], count: int, independent: bool, seed: int) -> list[Fold]:
+def _folds(
+    lengths: Sequence[int], subjects: Sequence[str] | None, count: int, independent: bool, seed: int
+) -> list[Fold]:
     folds: list[Fold] = [[] for _ in range(count)]
     if independent:
         fold_of = np.random.default_rng(seed).permutation(sum(lengths)) % count
@@ -153,7 +176,9 @@ def _folds(lengths: Sequence[int], count: int, independent: bool, seed: int) -> 
             for fold in np.unique(own):
                 folds[fold].append((index, np.flatnonzero(own == fold)))
     elif len(lengths) >= count:
-        for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        for index in sorted(
+            range(len(lengths)), key=lambda index: (subjects and subjects[index], -lengths[index])
+        ):
             lightest = min(folds, key=lambda fold: sum(lengths[member] for member, _ in fold))
             lightest.append((index, slice(0, lengths[index])))
     else:
@@ -167,10 +192,11 @@ def _folds(lengths: Sequence[int], count: int, independent: bool, seed: int) -> 
     return folds
 
 
-def _cut(given: dict[str, Sequences], pieces: Fold) -> dict[str, Any]:
+def _cut(given: dict[str, Sequences], subjects: Sequence[str] | None, pieces: Fold) -> dict[str, Any]:
     def rows_of(sequences: Sequences, index: int, rows: Rows) -> Any:
         if scipy.sparse.issparse(source := sequences.sources[index]):
             return source[rows].astype(sequences.dtype)
         return Part(source, rows, sequences.dtype)
 
-    return {name: [rows_of(sequences, *piece) for piece in pieces] for name, sequences in given.items()}
+    cut = {name: [rows_of(sequences, *piece) for piece in pieces] for name, sequences in given.items()}
+    return {**cut, "subjects": subjects and [subjects[index] for index, _ in pieces]}

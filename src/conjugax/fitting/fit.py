@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,11 +13,12 @@ from jaxtyping import PRNGKeyArray
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
-from conjugax.errors import ConvergenceWarning, FitError, ModelError, UnusedStatesWarning
+from conjugax.errors import ConvergenceWarning, ModelError, UnusedStatesWarning
 from conjugax.fitting import queries
 from conjugax.fitting.fitted import Fitted
 from conjugax.fitting.given import Given, Init, categories_in
 from conjugax.fitting.plan import Prepared, double_precision, prepare
+from conjugax.fitting.subjects import Varying, population_of, trainer_from, varying_blocks
 from conjugax.inference import loop
 from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.conjugate.method import AbstractAscent
@@ -25,7 +26,7 @@ from conjugax.inference.devices import check_same_settings, is_shared
 from conjugax.inference.loop import Run
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel, Values
-from conjugax.models.holding import as_given
+from conjugax.models.holding import as_given, params_of
 from conjugax.models.parameters import Params, relabel
 from conjugax.registry import describe, registered
 from conjugax.runtime.memory import Memory
@@ -48,6 +49,8 @@ def fit(
     weights: Any = None,
     noise: Any = None,
     confidence: Any = None,
+    subjects: Any = None,
+    varying: Varying = None,
     init: Init = None,
     fixed: Mapping[str, Any] | None = None,
     validation: Any = None,
@@ -72,6 +75,10 @@ def fit(
         weights: how many times each sequence counts or, for a model of independent rows, each row.
         noise: known variances of the cells, (T, D) or (T,) beside each sequence.
         confidence: for a model of keypoints, the tracker's scores, (T, P) beside each sequence.
+        subjects: a name for each sequence. Each subject gets its own params around shared ones, and the spread between
+            subjects is learned.
+        varying: the names of the params that differ between subjects; by default all that can. Params that are fitted
+            together, such as a Gaussian's means and covariances, vary together.
         init: an earlier fit, or any of the params, to start from. The fit finds a start for the others, and for
             entries that are NaN. A probability or a rate that is exactly zero stays zero.
         fixed: params to hold, in the user's units. An entry that is NaN stays free, and one number stands for
@@ -94,17 +101,21 @@ def fit(
         )
     known = {"inputs": inputs, "labels": labels, "weights": weights, "noise": noise, "confidence": confidence}
     categories = categories_in(model, init, fixed)
-    prepared = prepare(model, data, known, validation, keep_outliers, memory, distributed, categories)
+    prepared = prepare(
+        model, data, known, validation, keep_outliers, memory, distributed, categories, subjects
+    )
     training = prepared.training
     method = model.default_method if method is None else method
     settings = {"model": describe(model), "method": describe(method), "seed": seed, "restarts": restarts}
     given = Given.of(model, training.schema, init, fixed)
     settings |= {"fixed": sorted(given.fixed.items())}
+    if subjects is not None:
+        settings |= {"subjects": (training.subjects, varying)}
     check_same_settings(settings, training)
     settings |= {"validation": prepared.validation, "start": (given.whole, sorted(given.start.items()))}
     with Checkpoint.opened(checkpoint, is_shared(training), data=training, **settings) as opened:
         fitted = fit_prepared(
-            model, prepared, method, seed, init, restarts, opened, from_counter(progress), fixed
+            model, prepared, method, seed, init, restarts, opened, from_counter(progress), fixed, varying
         )
         fitted = with_usage(fitted, prepared)
     if (
@@ -130,6 +141,7 @@ def fit_prepared(
     checkpoint: Checkpoint | None = None,
     progress: Progress = no_progress,
     fixed: Mapping[str, Any] | None = None,
+    varying: Varying = None,
 ) -> Fitted:
     """The second half of `fit`, whose arguments these are. It adds its runs to the checkpoint, and finds no `usage`."""
     data = prepared.training
@@ -143,8 +155,11 @@ def fit_prepared(
             "restarts tries several initialisations, so it does not go with a whole `init` or with several chains."
         )
 
+    blocks = varying_blocks(model, method, data, given.fixed, varying)
+
     runs = []
     count = restarts * method.num_chains
+    stages = 2 if blocks else 1  # subjects start from a fit that pools them
     for index in range(count):
         start_key, run_key = jax.random.split(jax.random.fold_in(queries.key_of(seed), index))
         checkpoint.next_run()
@@ -156,8 +171,14 @@ def fit_prepared(
         trainer = model.trainer(
             method, data, prepared.validation, run_key, None if init is None else start, given.fixed
         )
-        runs.append(loop.run(trainer, start, as_part(progress, index, count), checkpoint))
-    progress(loop.STAGE, count * trainer.iterations, count * trainer.iterations)
+        run = loop.run(trainer, start, as_part(progress, stages * index, stages * count), checkpoint)
+        if blocks:
+            checkpoint.next_run()
+            trainer = trainer_from(run.values, trainer, blocks)
+            start = trainer.estimate(trainer.first)
+            run = loop.run(trainer, start, as_part(progress, stages * index + 1, stages * count), checkpoint)
+        runs.append(run)
+    progress(loop.STAGE, stages * count * trainer.iterations, stages * count * trainer.iterations)
 
     best = max(runs, key=lambda run: max(run.validation_history, default=run.history[-1]))
     chains = runs if method.num_chains > 1 else [best]
@@ -170,7 +191,9 @@ def fit_prepared(
         )
     return Fitted(
         model,
-        as_given(_params(model, best.values, data.schema), given.fixed),
+        as_given(
+            params_of(model, best.values["shared"] if blocks else best.values, data.schema), given.fixed
+        ),
         data.schema.after_fit(),
         method.recorded(),
         np.array(best.history) + data.log_jacobian,
@@ -178,6 +201,7 @@ def fit_prepared(
         method.converged(chains),
         draws=_draws(model, method, chains, best, data, given.fixed),
         diagnostics=best.diagnostics,
+        population=population_of(model, best.values, data, given.fixed) if blocks else None,
     )
 
 
@@ -188,8 +212,9 @@ def with_usage(fitted: Fitted, prepared: Prepared) -> Fitted:
     if not count:
         return fitted
     data = fitted.model.batched(prepared.training, "frames")
-    pieces = data.cores(queries.ask("states", fitted.model, fitted.values, data))
-    frames = data.total(sum(np.bincount(states, minlength=count) for _, states in pieces))
+    frames = data.total(
+        sum(np.bincount(states, minlength=count) for states in _answers("states", fitted, data))
+    )
     return dataclasses.replace(fitted, usage=frames / frames.sum())
 
 
@@ -199,9 +224,14 @@ def _empty_states(fitted: Fitted, prepared: Prepared) -> list[int]:
     if not fitted.model.states_overlap:
         return fitted.unused_states
     data = fitted.model.batched(prepared.training, "frames")
-    pieces = data.cores(queries.ask("posterior", fitted.model, fitted.values, data))
-    frames = data.total(sum(found["probabilities"].sum(0) for _, found in pieces))
+    frames = data.total(sum(found["probabilities"].sum(0) for found in _answers("posterior", fitted, data)))
     return [state for state in fitted.unused_states if frames[state] < _LEAST_FRAMES]
+
+
+def _answers(query: str, fitted: Fitted, data: Dataset) -> Iterator[Any]:
+    """For one piece of the training data after another, each under its subject's params."""
+    for values, part in fitted.parts(data):
+        yield from (answer for _, answer in part.cores(queries.ask(query, fitted.model, values, part)))
 
 
 def _check_method(method: Any, model: AbstractModel, schema: Schema) -> None:
@@ -240,15 +270,6 @@ def _initial(
     return start
 
 
-def _params(model: AbstractModel, values: Values, schema: Schema) -> Params:
-    params = model.to_params(jax.device_get(values), schema)
-    for name, array in params.items():
-        if not np.isfinite(array).all():
-            cure = "Pass the data as float64, or use a smaller model."
-            raise FitError(f"The fitted {name!r} is not finite. {cure}")
-    return {name: np.array(array) for name, array in params.items()}
-
-
 def _draws(
     model: AbstractModel, method: Method, chains: Sequence[Run], best: Run, data: Dataset, fixed: Params
 ) -> Params:
@@ -257,7 +278,7 @@ def _draws(
         return {}
     stacked = []
     for chain in chains:
-        draws = as_given(_stacked([_params(model, values, data.schema) for values in chain.draws]), fixed)
+        draws = as_given(_stacked([params_of(model, values, data.schema) for values in chain.draws]), fixed)
         stacked.append(
             draws if chain is best else _renumbered(draws, model, chain.values, best.values, data, fixed)
         )
@@ -286,7 +307,7 @@ def _renumbered(
     for name, moved in relabel(declared, fixed, order).items():
         if not np.array_equal(moved, fixed[name], equal_nan=True):
             return draws
-    zeros = {name: array == 0 for name, array in _params(model, values, data.schema).items()}
+    zeros = {name: array == 0 for name, array in params_of(model, values, data.schema).items()}
     if any(np.any(moved != zeros[name]) for name, moved in relabel(declared, zeros, order).items()):
         return draws
     return relabel(declared, draws, order, lead=1)

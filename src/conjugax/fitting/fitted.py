@@ -12,18 +12,22 @@ import numpy as np
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query
+from conjugax.data.subjects import in_order, with_subjects
 from conjugax.data.validate import future_inputs_of
 from conjugax.errors import ModelError
-from conjugax.fitting import export, model_file, queries, sampling
+from conjugax.fitting import export, model_file, queries, sampling, subjects
 from conjugax.fitting.answers import as_given, filled, frames_as_given, in_users_units
 from conjugax.fitting.export import Names
 from conjugax.fitting.plan import double_precision
 from conjugax.fitting.queries import finite, key_of
-from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section
+from conjugax.fitting.results import Forecast, LogLikelihood, Posterior, Section, StandardErrors
+from conjugax.fitting.standard_errors import standard_errors
 from conjugax.fitting.stream import Stream
 from conjugax.inference.conjugate.gibbs import split_r_hat
 from conjugax.models.base import AbstractModel, Purpose, Values
 from conjugax.models.derived.derivation import Derivation, undeclared_params
+from conjugax.models.given import checked_parts
+from conjugax.models.holding import declared_of
 from conjugax.models.parameters import checked
 from conjugax.runtime.settings import check_count, check_output
 
@@ -34,8 +38,10 @@ _SHARED_ARGUMENTS = {
     "seed": "of whatever is random.",
     "samples": "for a model with networks, how many draws to average over.",
     "keep_names": "give pandas objects or, for xarray data, xarray objects, with the data's index and columns.",
-    "known": "whichever of `inputs`, `labels`, `noise` and `confidence` the model takes, and `memory`, as in `fit`.",
+    "known": "whichever of `inputs`, `labels`, `noise`, `confidence` and `subjects` the model takes, and `memory`, as "
+    "in `fit`.",
 }
+_CAUSAL = "filter", "predict"
 
 
 def _query(method: _Method) -> _Method:
@@ -67,6 +73,7 @@ class Fitted(model_file.Contents):
         draws: from Gibbs, each param and `log_likelihood` with the leading axes (chain, draw).
         diagnostics: what the method counted, by name; each method documents its own.
         sections: what else its file holds, by name, such as a `Segmenter`.
+        population: what a fit with subjects keeps of them. Read it through `subjects` and `spread`.
     """
 
     @classmethod
@@ -104,6 +111,8 @@ class Fitted(model_file.Contents):
     def __repr__(self) -> str:
         columns = "1 column" if self.schema.features == 1 else f"{self.schema.features} columns"
         text = f"Fitted {self.model!r} of {columns}"
+        if self.subjects:
+            text += f" and {len(self.subjects)} subjects"
         if self.method is not None:
             outcome = "converged" if self.converged else "did not converge"
             text += f": {type(self.method).__name__} {outcome} in {len(self.history)} iterations"
@@ -118,6 +127,61 @@ class Fitted(model_file.Contents):
     def unused_states(self) -> list[int]:
         """The states that no training frame was given."""
         return [] if self.usage is None else np.flatnonzero(self.usage == 0).tolist()
+
+    @functools.cached_property
+    def subjects(self) -> Mapping[str, Self]:
+        """For a fit with subjects, the model of each one alone, by its name. `params` are then the shared ones."""
+        own = {} if self.population is None else self.population.subjects
+        return {
+            name: dataclasses.replace(self, params=params, usage=None, population=None)
+            for name, params in own.items()
+        }
+
+    @double_precision()
+    def spread(self) -> dict[str, np.ndarray]:
+        """How far a new subject's params typically lie from the shared ones, entry by entry, in the user's units.
+
+        It is half the width of the interval that holds the middle 68% of subjects, so a Gaussian's standard deviation.
+        """
+        return subjects.spread_of_params(self, self.values)
+
+    @_query
+    def adapted(self, data: Any, **known: Any) -> Self:
+        """A copy that also knows the new `subjects` of these data. The shared params and the spread are kept."""
+        dataset = self.prepare(data, "sums", **known)
+        population = subjects.population_in(self)
+        if dataset.subjects is None:
+            raise ModelError("Name the new subjects, with `subjects`.")
+        old, new = subjects.divided(self, dataset)
+        if old:
+            raise ModelError(
+                f"The fit already has the subject {min(old)!r}. Give the data of new subjects alone."
+            )
+        found = subjects.newcomers(self, self.values, dataset, list(new.values()))
+        added = subjects.params_by_name(self.model, new, found.values, self.schema, population.fixed)
+        return dataclasses.replace(
+            self, population=population._replace(subjects={**population.subjects, **added})
+        )
+
+    @_query
+    def standard_errors(
+        self, data: Any, *, fixed: Mapping[str, Any] | None = None, **known: Any
+    ) -> StandardErrors:
+        """The uncertainty of the params, given the data that they were fitted to, for a model with an exact likelihood.
+
+        It comes from the curvature of the log likelihood and the log prior, so it allows for the unknown states. The
+        result has `params` and, for a fit with subjects, `subjects`.
+
+        Args:
+            fixed: the params that the fit held, if any. A fit with subjects remembers them.
+        """
+        dataset = self.prepare(data, "training", **known)
+        held = self.population.fixed if self.population else {}
+        if fixed is not None:
+            declared, sizes = declared_of(self.model, self.schema)
+            held = checked_parts(declared, fixed, sizes, "fixed")
+        own = {name: each.values for name, each in self.subjects.items()}
+        return standard_errors(self, self.values, own, dataset, held)
 
     @_query
     def states(
@@ -213,11 +277,13 @@ class Fitted(model_file.Contents):
         dataset = self.prepare(data, "frames", **known)
         check_output(draws * sum(dataset.sequences.lengths) * self.schema.features, "draws")
         model = self._derivation.answering("impute")
-        ways = (
-            dataset.join(queries.succeeded(model.completions(self.values, dataset, key)))
-            for key in jax.random.split(key_of(seed), draws)
-        )
-        frames = filled(dataset, list(map(np.stack, zip(*ways, strict=True))))
+
+        def complete(values: Values, part: Dataset) -> list[np.ndarray]:
+            keys = jax.random.split(key_of(seed), draws)
+            ways = (part.join(queries.succeeded(model.completions(values, part, key))) for key in keys)
+            return list(map(np.stack, zip(*ways, strict=True)))
+
+        frames = filled(dataset, in_order(complete, self.parts(dataset)))
         return as_given(data, dataset, frames, Names.completions, keep_names)
 
     @_query
@@ -232,13 +298,19 @@ class Fitted(model_file.Contents):
     ) -> LogLikelihood:
         """log p(data | params), pooled over a list. It is −inf for data that the model rules out.
 
-        The result has `total` and `per_frame` in nats, `frames`, and `kind`: "exact", "bound" or "estimate".
+        The result has `total` and `per_frame` in nats, `frames`, and `kind`: "exact", "bound" or "estimate". For a
+        subject that is new to the fit, it is log p(data | shared params, spread), with its own params integrated out.
 
         Args:
             estimator: for a model with networks, "bound" or one of the tighter estimates that it documents.
         """
         dataset = self.prepare(data, "sums", **known)
-        return queries.log_likelihood(self.model, self.values, dataset, estimator, seed, samples)
+        if dataset.subjects is None:
+            return queries.log_likelihood(self.model, self.values, dataset, estimator, seed, samples)
+        if estimator is not None or samples is not None:
+            raise ModelError("Subjects are scored without sampling. Leave out `estimator` and `samples`.")
+        own = {name: each.values for name, each in self.subjects.items()}
+        return subjects.log_likelihood(self, self.values, own, dataset)
 
     @_query
     def forecast(
@@ -274,7 +346,10 @@ class Fitted(model_file.Contents):
         inputs = future_inputs_of(self.schema, future_inputs, lengths, "future_inputs")
         forecasts = []
         model = self._derivation.answering("forecast")
-        for found in queries.forecasts(model, self.values, dataset, inputs, draws, seed, samples):
+        ask = functools.partial(
+            queries.forecasts, model, inputs=inputs, draws=draws, seed=seed, samples=samples
+        )
+        for found in in_order(ask, self.parts(dataset)):
             mean = in_users_units(found.mean, dataset)
             variance = (found.variance * self.schema.scaling.scale**2).reshape(mean.shape).astype(mean.dtype)
             forecasts.append(Forecast(mean, variance, in_users_units(found.draws, dataset)))
@@ -344,7 +419,7 @@ class Fitted(model_file.Contents):
         """
         return dataclasses.replace(self, sections={**self.sections, name: section})
 
-    # These two have no docstring, so that the reference leaves them out: they serve the package's own pipelines.
+    # These three have no docstring, so that the reference leaves them out: they serve the package's own pipelines.
 
     @functools.cached_property
     def values(self) -> Values:
@@ -358,7 +433,24 @@ class Fitted(model_file.Contents):
             return data
         if "weights" in covariates:
             raise ModelError("Only `fit` takes weights.")
-        return self.model.batched(for_query(self.model.needs, self.schema, data, covariates, memory), purpose)
+        names = covariates.pop("subjects", None)
+        dataset = with_subjects(for_query(self.model.needs, self.schema, data, covariates, memory), names)
+        return self.model.batched(dataset, purpose)
+
+    @double_precision()
+    def parts(self, data: Dataset, causal: bool = False) -> list[tuple[Values, Dataset]]:
+        # Each subject's data, with its values. A new one's are fitted to all its frames, which no causal query may use.
+        if data.subjects is None:
+            return [(self.values, data)]
+        old, new = subjects.divided(self, data)
+        parts = list(new.values())
+        values = [self.values] * len(parts)
+        if parts and not causal:
+            values = subjects.newcomers(self, self.values, data, parts).values
+        return [
+            *((self.subjects[name].values, part) for name, part in old.items()),
+            *zip(values, parts, strict=True),
+        ]
 
     @functools.cached_property
     def _derivation(self) -> Derivation:
@@ -376,7 +468,11 @@ class Fitted(model_file.Contents):
         """The prepared data, and the model's answer for each sequence."""
         dataset = self.prepare(data, "frames", **known)
         model = self._derivation.answering(query, block is not None)
-        return dataset, dataset.join(queries.ask(query, model, self.values, dataset, seed, samples, block))
+
+        def ask(values: Values, part: Dataset) -> list[Any]:
+            return part.join(queries.ask(query, model, values, part, seed, samples, block))
+
+        return dataset, in_order(ask, self.parts(dataset, causal=query in _CAUSAL))
 
     def _draws(self) -> Mapping[str, np.ndarray]:
         if not self.draws or self.draws["log_likelihood"].shape[1] < 4:

@@ -17,7 +17,7 @@ import safetensors.numpy
 from conjugax.data.schema import Scaling, Schema
 from conjugax.errors import DataError, FileError, ModelError
 from conjugax.fitting.plan import check_size, double_precision
-from conjugax.fitting.results import Section
+from conjugax.fitting.results import Population, Section
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel
 from conjugax.models.parameters import Params, checked
@@ -46,6 +46,7 @@ class Contents:
     draws: Params = dataclasses.field(default_factory=dict)
     sections: Mapping[str, Section] = dataclasses.field(default_factory=dict)
     diagnostics: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    population: Population | None = None
 
 
 def write(contents: Contents, path: str | os.PathLike[str]) -> None:
@@ -66,6 +67,11 @@ def write(contents: Contents, path: str | os.PathLike[str]) -> None:
         },
         **{f"sections/{name}": section.arrays for name, section in contents.sections.items()},
     }
+    if population := contents.population:
+        groups |= {"population/spreads": population.spreads, "population/fixed": population.fixed}
+        groups["population/params"] = {
+            name: np.stack([own[name] for own in population.subjects.values()]) for name in contents.params
+        }
     arrays = {
         f"{group}/{name}": np.array(array, order="C")
         for group, members in groups.items()
@@ -79,6 +85,7 @@ def write(contents: Contents, path: str | os.PathLike[str]) -> None:
             "method": describe(contents.method),
             "converged": contents.converged,
             "diagnostics": dict(contents.diagnostics),
+            **({"subjects": list(population.subjects)} if population else {}),
         },
         "sections": {
             name: {"version": s.version, "settings": s.settings} for name, s in contents.sections.items()
@@ -169,20 +176,20 @@ def _contents(
     )
     model = like or rebuild(described)
     schema = _schema(group("data"), fields)
-    params = group("params")
     if not isinstance(model, AbstractModel):
         raise ValueError("it describes no model")
     check_size(model, schema)
-    if (declared := model.parameters()) is not None:
-        params, _ = checked(declared, params, {**schema.sizes, **model.sizes()})
-    elif not all(np.isfinite(array).all() for array in params.values()):
-        raise ValueError("a parameter is not finite")
-    else:
-        with double_precision():
-            model.from_params(params, schema)  # refuses a missing weight, or one of another shape
+    population = None
+    if "subjects" in fit:
+        stacked = group("population/params")
+        subjects = {
+            str(subject): _params(model, schema, {name: each[row, ...] for name, each in stacked.items()})
+            for row, subject in enumerate(fit["subjects"])
+        }
+        population = Population(subjects, group("population/spreads"), group("population/fixed"))
     contents = Contents(
         model,
-        params,
+        _params(model, schema, group("params")),
         schema,
         rebuild(fit["method"]),
         arrays["fit/history"],
@@ -195,9 +202,20 @@ def _contents(
             for name, s in sections.items()
         },
         {name: float(figure) for name, figure in fit["diagnostics"].items()},
+        population,
     )
     _check_fit(contents)
     return contents
+
+
+def _params(model: AbstractModel, schema: Schema, params: Params) -> Params:
+    if (declared := model.parameters()) is not None:
+        return checked(declared, params, {**schema.sizes, **model.sizes()})[0]
+    if not all(np.isfinite(array).all() for array in params.values()):
+        raise ValueError("a parameter is not finite")
+    with double_precision():
+        model.from_params(params, schema)  # refuses a missing weight, or one of another shape
+    return params
 
 
 def _check_fit(contents: Contents) -> None:

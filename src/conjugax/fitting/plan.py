@@ -10,9 +10,11 @@ import jax
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_training, for_validation, with_categories
 from conjugax.data.schema import Schema
+from conjugax.data.subjects import with_subjects
 from conjugax.errors import ModelError
 from conjugax.models.base import AbstractModel
 from conjugax.runtime.memory import Memory
+from conjugax.runtime.messages import called
 from conjugax.runtime.settings import check_columns, check_parameters
 
 
@@ -40,11 +42,15 @@ def prepare(
     memory: Memory = None,
     distributed: bool = False,
     categories: int = 0,
+    subjects: Any = None,
 ) -> Prepared:
     """The first half of `fit`, whose arguments these are. A model of categories gets room for at least `categories`."""
     needs = model.needs
     training = for_training(needs, data, covariates, keep_outliers, memory, distributed)
-    training = with_categories(needs, training, categories)
+    if subjects is not None and (validation is not None or training.own is not None):
+        other = "several processes" if validation is None else called("validation")
+        raise ModelError(f"{called('subjects')} does not go with {other}. Leave one out.")
+    training = with_subjects(with_categories(needs, training, categories), subjects)
     held_out = None
     if validation is not None:
         known = dict(validation) if isinstance(validation, dict) else {"data": validation}

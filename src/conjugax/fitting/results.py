@@ -1,5 +1,6 @@
 """What queries return."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -45,6 +46,32 @@ class Forecast(NamedTuple):
 
     def __repr__(self) -> str:
         return shapes(self)
+
+
+class StandardErrors(NamedTuple):
+    """The standard error of every entry of every param, in the user's units. That of a held entry is zero.
+
+    Attributes:
+        params: those of `Fitted.params`.
+        subjects: those of each subject's own params, by the subject's name.
+    """
+
+    params: dict[str, np.ndarray]
+    subjects: dict[str, dict[str, np.ndarray]]
+
+
+class Population(NamedTuple):
+    """What a fit with subjects keeps beside the shared params.
+
+    Attributes:
+        subjects: each one's own params, by its name.
+        spreads: for each block that varies, its log spreads, in standardised units.
+        fixed: the entries that were held, which are held for a new subject too.
+    """
+
+    subjects: Mapping[str, Mapping[str, np.ndarray]]
+    spreads: Mapping[str, np.ndarray]
+    fixed: Mapping[str, np.ndarray]
 
 
 class Section(NamedTuple):

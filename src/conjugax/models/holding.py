@@ -17,7 +17,7 @@ from conjugax.data.schema import Schema
 from conjugax.energy.blocks.parameters import AbstractGlobal
 from conjugax.energy.constraints.restrict import restricted, with_blocks
 from conjugax.energy.energy import Energy
-from conjugax.errors import ModelError
+from conjugax.errors import FitError, ModelError
 from conjugax.inference.conjugate.em import converge_em
 from conjugax.inference.conjugate.sweep import State, estimates, points
 from conjugax.inference.gradient.training import HeldWeights
@@ -109,20 +109,42 @@ class Holding:
         )
 
     def _random_params(self, seed: int) -> Params:
-        params = dict(self.model.to_params(self._shaken(seed), self.schema))
+        params = dict(self.model.to_params(_shaken(self.neutral, seed), self.schema))
         for name, array in params.items():
             if self.declared[name].domain == "simplex":
                 params[name] = array / array.sum(-1, keepdims=True)
         return params
 
-    def _shaken(self, seed: int) -> Values:
-        rng = np.random.default_rng(seed)
 
-        def shake(leaf: np.ndarray) -> np.ndarray:
-            size = np.abs(leaf).max(initial=0) or 1
-            return leaf + (_SHAKE * size * rng.random(np.shape(leaf))).astype(np.result_type(leaf))
+def _shaken(values: PyTree, seed: int) -> PyTree:
+    rng = np.random.default_rng(seed)
 
-        return jax.tree.map(shake, self.neutral)
+    def shake(leaf: np.ndarray) -> np.ndarray:
+        size = np.abs(leaf).max(initial=0) or 1
+        return leaf + (_SHAKE * size * rng.random(np.shape(leaf))).astype(np.result_type(leaf))
+
+    return jax.tree.map(shake, values)
+
+
+def params_of_blocks(model: AbstractModel, schema: Schema) -> dict[str, list[str]]:
+    """For each global block, the names of the params that change with it."""
+    neutral = jax.device_get(model.neutral(schema))
+    before = model.to_params(neutral, schema)
+    names = {}
+    for block, value in neutral.items():
+        after = model.to_params({**neutral, block: _shaken(value, 0)}, schema)
+        names[block] = [name for name in before if not np.array_equal(before[name], after[name])]
+    return names
+
+
+def params_of(model: AbstractModel, values: Values, schema: Schema) -> Params:
+    """The params of fitted values, as NumPy arrays that are all finite."""
+    params = model.to_params(jax.device_get(values), schema)
+    for name, array in params.items():
+        if not np.isfinite(array).all():
+            cure = "Pass the data as float64, or use a smaller model."
+            raise FitError(f"The fitted {name!r} is not finite. {cure}")
+    return {name: np.array(array) for name, array in params.items()}
 
 
 def optimized_with_zeros(

@@ -21,6 +21,8 @@ from conjugax.energy.blocks.parameters import AbstractConjugate
 from conjugax.energy.blocks.states import AbstractStateChain, Causal
 from conjugax.energy.constraints.restrict import Examples, partly_held, spanning
 from conjugax.energy.constraints.subspace import Subspace
+from conjugax.energy.spreads.choice import spread_of
+from conjugax.energy.spreads.gaussian import LaplaceSpread
 
 _MEMORYLESS = 1e-3  # the share of visits that are geometric, so that one odd visit cannot overrule the frames
 _EXCESS = np.unique(np.geomspace(1, 1e7, 256).round())  # nodes for sums over the frames beyond the cap
@@ -129,6 +131,9 @@ class Durations(AbstractConjugate):
 @partly_held.register
 def _(block: Durations, examples: Examples) -> Durations:
     return Durations(block.num_states, block.cap, Subspace.through(spanning(examples)))
+
+
+spread_of.register(Durations, LaplaceSpread)
 
 
 def log_probability(law: DurationLaw, counts: DurationLaw) -> Float[Array, "..."]:

@@ -1,0 +1,1 @@
+"""How the value of a global block varies from subject to subject."""

@@ -1,0 +1,227 @@
+"""The uncertainty of fitted params, from the curvature of the exact log likelihood.
+
+Its gradient is the messages to the global blocks (Fisher's identity), so differences of those give its Hessian, in
+which the states are summed out. The curvature of the expected energy alone would take the states as known.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PyTree
+
+from conjugax.data.dataset import Dataset
+from conjugax.data.subjects import by_subject
+from conjugax.energy.belief import Belief, Beliefs
+from conjugax.energy.energy import Energy
+from conjugax.energy.spreads.choice import fitted_blocks, spread_in
+from conjugax.energy.spreads.gaussian import LaplaceSpread
+from conjugax.errors import DataError, FitError, ModelError
+from conjugax.fitting.model_file import Contents
+from conjugax.fitting.results import StandardErrors
+from conjugax.inference.conjugate.sweep import State, Statistics, points, update_locals
+from conjugax.inference.subjects import laplace
+from conjugax.inference.subjects.trainer import Laws, Spreads
+from conjugax.models.base import Values
+from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.parameters import Params
+from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.messages import called, some_of
+
+_MOST_NUMBERS = 2000  # each costs two passes over the data
+_NO_SPREAD = -12.0  # a log spread so far below its unit that the data pass on all that they say
+_STEP = 0.01  # in standard errors, were the states known
+_FLAT = 1e-6  # a curvature, in the same units, below which a direction changes nothing
+
+
+class Chart(NamedTuple):
+    """Coordinates around any values of an energy, without bounds and in about their standard errors."""
+
+    energy: Energy
+    laws: Laws
+    information: Mapping[str, PyTree]
+
+    def no_step(self, values: Values) -> dict[str, PyTree]:
+        return {name: law.no_step(values[name]) for name, law in self.laws.items()}
+
+    def moved(self, values: Values, step: Array) -> Values:
+        steps = ravel_pytree(self.no_step(values))[1](step)
+        laws = self.laws.items()
+        return {
+            **values,
+            **{name: law.moved(values[name], steps[name], self.information[name]) for name, law in laws},
+        }
+
+
+def standard_errors(
+    fitted: Contents, shared: Values, own: Mapping[str, Values], data: Dataset, fixed: Params
+) -> StandardErrors:
+    """See `Fitted.standard_errors`. `own` has the values of each subject, if the fit has any."""
+    model = fitted.model
+    if not isinstance(model, AbstractEnergyModel) or not model.energy(data.schema).exact:
+        raise ModelError(
+            f"This {type(model).__name__} has no exact likelihood, so it has no standard errors."
+        )
+    if set(data.subjects or ()) != set(own):
+        raise DataError(
+            f"Give the data that were fitted, with {called('subjects')} for each of {some_of(list(own))} and no other."
+        )
+    shared = jax.device_get(shared)
+    energy = model.restricted_energy(data.schema, shared, fixed)
+    data = dataclasses.replace(data, sequences=dataclasses.replace(data.sequences, dtype=np.dtype(float)))
+    chart = _chart(energy, shared, data)
+    sizes = {name: ravel_pytree(step)[0].size for name, step in sorted(chart.no_step(shared).items())}
+    size = sum(sizes.values())
+    if size > _MOST_NUMBERS:
+        raise ModelError(
+            f"Standard errors are found for at most {_MOST_NUMBERS:,} numbers, and this has {size:,}."
+        )
+
+    def errors(values: Values, covariance: np.ndarray) -> dict[str, np.ndarray]:
+        return _in_users_units(fitted, chart, values, covariance, fixed)
+
+    precision = -_differences(functools.partial(_prior_gradient, chart, shared), size)
+    if fitted.population is None:
+        return StandardErrors(errors(shared, _inverse(precision + _observed(chart, shared, data, size))), {})
+
+    # Each subject's values are the shared ones plus an offset, in the blocks that vary, which is integrated out.
+    spreads = fitted.population.spreads
+    varies = np.repeat([name in spreads for name in sizes], list(sizes.values()))
+    conditionals = {}
+    for name, part in by_subject(data).items():
+        observed = _without_negative(_observed(chart, own[name], part, size))
+        around = -_differences(functools.partial(_spread_gradient, chart, shared, spreads, own[name]), size)
+        offset = np.zeros((size, size))
+        offset[np.ix_(varies, varies)] = _inverse(
+            (_without_negative(around) + observed)[np.ix_(varies, varies)]
+        )
+        following = np.eye(size) - offset @ observed
+        precision += observed @ following
+        conditionals[name] = following, offset
+    covariance = _inverse(precision)
+    subjects = {
+        name: errors(own[name], following @ covariance @ following.T + offset)
+        for name, (following, offset) in conditionals.items()
+    }
+    return StandardErrors(errors(shared, covariance), subjects)
+
+
+def _chart(energy: Energy, values: Values, data: Dataset) -> Chart:
+    beliefs = points(energy, values)
+    found, _, messages = update_locals(energy, State(beliefs), data, fitted_blocks(energy), True)
+    laws = {}
+    information = {}
+    for name in fitted_blocks(energy):
+        try:
+            law = spread_in(energy, name)
+        except ModelError as error:
+            raise ModelError(f"The params of the block {name!r} have no standard errors: {error}.") from None
+        message = messages[name]
+        if isinstance(law, LaplaceSpread):
+            everyone = laplace.Subject(data, beliefs, found)
+            law = laplace.with_groups(law, energy, name, everyone)
+            message = laplace.quadratic(law, energy, name, everyone).message
+        laws[name] = law
+        information[name] = _information(law, values[name], message, np.float64(data.total_weight))
+    return Chart(energy, laws, information)
+
+
+def _observed(chart: Chart, values: Values, data: Dataset, size: int) -> np.ndarray:
+    """The observed information: minus the Hessian of the log likelihood."""
+
+    def gradient(step: np.ndarray) -> Array:
+        state = State(_beliefs(chart, values, step))
+        _, _, messages = update_locals(chart.energy, state, data, fitted_blocks(chart.energy), True)
+        return _pulled_back(chart, values, step, messages)
+
+    return -_differences(gradient, size)
+
+
+def _differences(function: Callable[[np.ndarray], Array], size: int) -> np.ndarray:
+    """The Jacobian at zero, transposed."""
+    steps = _STEP * np.eye(size)
+    return np.array([np.asarray(function(step)) - np.asarray(function(-step)) for step in steps]) / (
+        2 * _STEP
+    )
+
+
+def _inverse(precision: np.ndarray) -> np.ndarray:
+    """A flat direction gets a vast variance. Most change no param, as the scale of a row of probabilities does not."""
+    sizes, axes = np.linalg.eigh(precision + precision.T)
+    if not sizes.min() > -100 * _FLAT:
+        raise FitError(
+            "The params are not at a maximum for these data, so they have no standard errors. Give the data that were "
+            "fitted, with any `fixed`. If those are they, fit with a smaller tolerance or fewer states."
+        )
+    return 2 * axes / np.maximum(sizes, _FLAT) @ axes.T
+
+
+def _without_negative(curvature: np.ndarray) -> np.ndarray:
+    sizes, axes = np.linalg.eigh(curvature + curvature.T)
+    return axes * np.maximum(sizes, 0) @ axes.T / 2
+
+
+def _in_users_units(
+    fitted: Contents, chart: Chart, values: Values, covariance: np.ndarray, fixed: Params
+) -> dict[str, np.ndarray]:
+    """The delta method."""
+    names: Sequence[str] = list(fitted.params)
+
+    def entries(step: np.ndarray) -> np.ndarray:
+        params = fitted.model.to_params(jax.device_get(_moved(chart, values, step)), fitted.schema)
+        return np.concatenate([np.ravel(params[name]) for name in names])
+
+    jacobian = _differences(entries, len(covariance))
+    deviations = np.sqrt(np.maximum(np.sum(jacobian * (covariance @ jacobian), 0), 0))
+    parts = np.split(deviations, np.cumsum([fitted.params[name].size for name in names])[:-1])
+    return {
+        name: np.where(np.isnan(fixed.get(name, np.nan)), part.reshape(fitted.params[name].shape), 0)
+        for name, part in zip(names, parts, strict=True)
+    }
+
+
+_moved = light_jit(Chart.moved)
+
+
+@light_jit
+def _information(law: PyTree, value: PyTree, message: PyTree, frames: float) -> PyTree:
+    messages = jax.tree.map(lambda part: part[None], message)
+    return law.information(value, law.unit(value, messages, frames) + _NO_SPREAD, messages)
+
+
+@light_jit
+def _beliefs(chart: Chart, values: Values, step: Array) -> Beliefs:
+    return chart.energy.points(chart.moved(values, step))
+
+
+@light_jit
+def _pulled_back(chart: Chart, values: Values, step: Array, messages: Statistics) -> Array:
+    """From the gradient in the blocks' statistics to that in the coordinates."""
+
+    def statistics(step: Array) -> Statistics:
+        beliefs: Mapping[str, Belief] = _beliefs(chart, values, step)
+        return {name: beliefs[name].statistics for name in messages}
+
+    return jax.vjp(statistics, step)[1](messages)[0]
+
+
+@light_jit
+def _prior_gradient(chart: Chart, values: Values, step: Array) -> Array:
+    return jax.grad(lambda step: chart.energy.global_bound(_beliefs(chart, values, step)))(step)
+
+
+@light_jit
+def _spread_gradient(chart: Chart, shared: Values, spreads: Spreads, own: Values, step: Array) -> Array:
+    """That of the log density of a subject's values around the shared ones."""
+
+    def log_density(step: Array) -> Array:
+        moved = chart.moved(own, step)
+        terms = [chart.laws[name].point(shared[name], spreads[name], moved[name]).bound for name in spreads]
+        return jnp.sum(jnp.array(terms))
+
+    return jax.grad(log_density)(step)

@@ -1,0 +1,1 @@
+"""Fitting each subject's own values of the global blocks, around shared ones."""
