@@ -107,13 +107,14 @@ def test_folds_and_restarts_hold_the_entries():
 
 @SLOW
 def test_a_left_to_right_start_needs_no_other_params():
-    states = np.repeat([0, 1, 2, 3], [60, 140, 80, 120])
-    frames = np.array([[2.0, 0], [-2, 0], [6, 0], [-2, 4]])[states] + RNG.standard_normal((400, 2))
+    states = np.repeat([0, 1, 2, 3], [200, 15, 150, 35])
+    means = np.array([[2.0, 0], [-2, 0], [2, 0], [-2, 4]])  # only their order tells two of them apart
+    frames = means[states] + np.random.default_rng(1).standard_normal((400, 2))
     forward = 0.9 * np.eye(4) + 0.1 * np.eye(4, k=1)
     forward[3, 3] = 1
     fitted = cx.fit(cx.HMM(4), frames, init={"transition": forward})
     assert_array_equal(fitted.params["transition"] == 0, forward == 0)
-    assert fitted.params["transition"][1, 1] > 0.98
+    assert fitted.params["transition"][2, 2] > 0.98
     assert np.mean(fitted.states(frames) == states) > 0.98
 
 

@@ -23,10 +23,12 @@ from conjugax.errors import ModelError
 from conjugax.inference.conjugate.sweep import points
 from conjugax.models.base import Frames, Streaming, Values
 from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.models.holding import best_start
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.switching import emissions, transitions
 from conjugax.models.switching.components import AbstractEmission, AbstractTransition, Probabilities
 from conjugax.models.switching.mixture_start import mixture_start
+from conjugax.models.switching.stages import order_of_stages, staged_starts
 from conjugax.models.switching.start import switching_start
 from conjugax.models.switching.transitions.markov import AbstractFirstOrder
 from conjugax.runtime.messages import called
@@ -135,6 +137,15 @@ class AbstractSwitching(AbstractEnergyModel):
         if isinstance(transition, transitions.Sticky | transitions.StickyHDP):
             stickiness = float(np.mean(transition.stickiness))
         return switching_start(self.energy, emission, self.num_states, data, key, at_random, stickiness)
+
+    def start_with(self, values: Values, given: Params, data: Dataset, search: bool) -> Values:
+        values = super().start_with(values, given, data, search)
+        order = order_of_stages(given["transition"]) if search and "transition" in given else None
+        if order is None or "labels" in data.covariates:
+            return values
+        free = self.energy(dataclasses.replace(data.schema, gaps=False))
+        staged = staged_starts(free, self.parts.emission, order, data)
+        return best_start(self.energy_holding(data.schema, given), data, [values, *staged])
 
     def parameters(self) -> Mapping[str, Parameter]:
         transition, emission = self.parts
