@@ -1,0 +1,186 @@
+"""Clusters of any shape, found as the parts of a neighbour graph that bottlenecks divide.
+
+The likelihood cannot find them: several Gaussians tile a curved cluster as well as one that a decoder bends. So the
+start settles which frames belong together, and lays the clusters too far apart in the latent for training to mix them.
+
+The points are put in order along a slow mode of diffusion on the graph, as in spectral clustering. Each place in that
+order is a cut, and its flux is the weight of the edges that cross it. Along one cluster the flux is level, or highest
+in the middle, however the cluster is bent. Between two it dips. A dip that is too deep for chance divides the points,
+and each side is searched in turn.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+from jaxtyping import Bool, Float, Int
+
+from conjugax.models.init.arrays import kmeans, principal_axes
+
+_MOST_POINTS = 2048  # in the graph
+_NEIGHBOURS = 30
+_DECAY = 5.5  # the log of an edge's weight falls by this much from the nearest neighbour to the last
+_FAINTEST = 1e-4  # of an edge's weight, so that an outlier is not a slow mode of its own
+_MODES = 3
+_DEPTH = 1.0  # of a bottleneck, where chance gives about 0.7
+_ITERATIONS = 8  # of the search for slow modes, and of the neighbours' vote
+_APART = 10.0  # the least distance between two clusters' centres in the latent, in deviations
+
+Graph = scipy.sparse.csr_array
+
+
+class Proposal(NamedTuple):
+    codes: Float[np.ndarray, "frames M"]
+    labels: Int[np.ndarray, " frames"]
+
+
+class Bottleneck(NamedTuple):
+    depth: float
+    side: Bool[np.ndarray, " points"]
+
+
+def propose_clusters(
+    frames: Float[np.ndarray, "frames features"], size: int, most: int, rng: np.random.Generator
+) -> Proposal | None:
+    """Each frame's cluster, and codes of unit variance in which the clusters lie apart. None if there is only one."""
+    labels = graph_clusters(frames, most, rng)
+    if not labels.any():
+        return None
+    return Proposal(laid_apart(frames, labels, size, rng), labels)
+
+
+def graph_clusters(
+    frames: Float[np.ndarray, "frames features"], most: int, rng: np.random.Generator
+) -> Int[np.ndarray, " frames"]:
+    """A label for each frame, counted from 0, in at most this many clusters."""
+    # A column's deviation would magnify one that is nearly always constant, such as a pixel at an edge.
+    spans = np.ptp(frames, axis=0)
+    frames = (frames - frames.mean(0)) / np.where(spans > 0, spans, 1)
+    # Copies of one frame would be a cluster of their own.
+    points = np.unique(frames[rng.permutation(len(frames))[:_MOST_POINTS]], axis=0)
+    if most == 1 or len(points) <= _NEIGHBOURS:
+        return np.zeros(len(frames), int)
+
+    squares = _squared_distances(points, points)
+    np.fill_diagonal(squares, np.inf)
+    labels = np.zeros(len(points), int)
+    for label, members in enumerate(_divide(squares, np.arange(len(points)), rng)):
+        labels[members] = label
+    labels = _vote(neighbour_graphs(squares)[0], labels, most)
+
+    blocks = np.array_split(frames, len(frames) // _MOST_POINTS + 1)
+    nearest = np.concatenate([_squared_distances(block, points).argmin(1) for block in blocks])
+    return labels[nearest]
+
+
+def neighbour_graphs(squares: Float[np.ndarray, "points points"]) -> tuple[Graph, Graph]:
+    """Two graphs with Gaussian weights on the same edges. In both, a point's edges weigh 1 on average.
+
+    In the first each point has its own bandwidth, so a sparse cluster counts as much as a dense one. In the second
+    all share one, so that a valley of density is a bottleneck even where it is not empty.
+    """
+    count = len(squares)
+    neighbours = np.argpartition(squares, _NEIGHBOURS - 1, 1)[:, :_NEIGHBOURS]
+    near = np.take_along_axis(squares, neighbours, 1)
+    beyond_nearest = near - near.min(1, keepdims=True)
+    tiny = np.finfo(float).eps
+
+    def graph(reach: Float[np.ndarray, "points neighbours"]) -> Graph:
+        weights = np.exp(-_DECAY * reach) + _FAINTEST
+        starts = _NEIGHBOURS * np.arange(count + 1)
+        directed = Graph((weights.ravel(), neighbours.ravel(), starts), (count, count))
+        return (directed + directed.T) * (count / 2 / weights.sum())
+
+    own = beyond_nearest / (beyond_nearest.max(1, keepdims=True) + tiny)
+    shared = near / (np.median(near.max(1)) + tiny)
+    return graph(own), graph(shared)
+
+
+def slow_modes(graph: Graph, rng: np.random.Generator) -> Float[np.ndarray, "modes points"]:
+    """The slowest eigenvectors of a random walk, less the constant one, by inverse subspace iteration.
+
+    Lanczos's method would miss some, since a graph in several pieces has a repeated eigenvalue.
+    """
+    degrees = graph.sum(1)
+    laplacian = scipy.sparse.diags_array(degrees + _FAINTEST / 10) - graph
+    factors = scipy.sparse.linalg.splu(laplacian.tocsc(), "MMD_AT_PLUS_A", options={"SymmetricMode": True})
+    basis = rng.standard_normal((len(degrees), 2 * _MODES + 1))
+    for _ in range(_ITERATIONS):
+        basis = factors.solve(degrees[:, None] * basis)
+        basis = np.linalg.qr(basis - degrees @ basis / degrees.sum()).Q
+    _, mixtures = scipy.linalg.eigh(basis.T @ (laplacian @ basis), basis.T * degrees @ basis)
+    return (basis @ mixtures[:, :_MODES]).T
+
+
+def deepest_cut(graph: Graph, mode: Float[np.ndarray, " points"], total: int) -> Bottleneck:
+    """The place along a mode where the flux falls furthest below its mean on both sides.
+
+    Flux is like a count, so its square root has about the same noise at every level. The deepest of many dips
+    that are due to chance grows as the root of the log of their number, which is the `total` of points over the flux.
+    """
+    count = len(mode)
+    ranks = np.argsort(np.argsort(mode))
+    edges = graph.tocoo()
+    net = np.bincount(ranks[edges.row], edges.data * np.sign(ranks[edges.col] - ranks[edges.row]), count)
+    flux = np.maximum(np.cumsum(net)[:-1], 0)
+
+    cuts = np.arange(1, count)
+    before = np.cumsum(flux) / cuts
+    after = (np.cumsum(flux[::-1]) / cuts)[::-1]
+    dips = 2 * (np.sqrt(np.minimum(before, after)) - np.sqrt(flux))
+    return Bottleneck(dips.max() / np.sqrt(np.log(total / flux.mean())), ranks <= dips.argmax())
+
+
+def _divide(
+    squares: Float[np.ndarray, "points points"], members: np.ndarray, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """These points, in parts that have no bottleneck."""
+    if len(members) <= _NEIGHBOURS:
+        return [members]
+    graphs = neighbour_graphs(squares[np.ix_(members, members)])
+    cuts = (deepest_cut(graph, mode, len(squares)) for graph in graphs for mode in slow_modes(graph, rng))
+    depth, side = max(cuts, key=lambda cut: cut.depth)
+    if depth < _DEPTH:
+        return [members]
+    return _divide(squares, members[side], rng) + _divide(squares, members[~side], rng)
+
+
+def _vote(graph: Graph, labels: Int[np.ndarray, " points"], most: int) -> Int[np.ndarray, " points"]:
+    """Each point follows its neighbours. While clusters are too many, the smallest joins the one it is most tied to."""
+    for _ in range(_ITERATIONS):
+        labels = np.argmax(graph @ np.eye(labels.max() + 1)[labels], 1)
+    while True:
+        _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        if len(sizes) <= most:
+            return labels
+        smallest = labels == sizes.argmin()
+        ties = np.bincount(labels, graph @ smallest.astype(float))
+        ties[sizes.argmin()] = -1
+        labels[smallest] = ties.argmax()
+
+
+def laid_apart(
+    frames: Float[np.ndarray, "frames features"], labels: np.ndarray, size: int, rng: np.random.Generator
+) -> Float[np.ndarray, "frames M"]:
+    """Each frame's principal components about its cluster's mean, around one of some evenly spread centres."""
+    frames = frames - frames.mean(0)
+    scores = frames @ principal_axes(frames.T @ frames, size)[1]
+    means = _means(scores, labels)
+    within = scores - means[labels]
+    within /= np.sqrt(_means(within**2, labels).max(1))[labels, None]
+
+    cloud = rng.standard_normal((_MOST_POINTS, scores.shape[1]))
+    centres = _means(cloud, kmeans(cloud, len(means), rng))
+    # The nearer each cluster stays to where it was, the less the networks have to learn.
+    centres = centres[scipy.optimize.linear_sum_assignment(means @ centres.T, maximize=True)[1]]
+    codes = within + centres[labels] * _APART / scipy.spatial.distance.pdist(centres).min()
+    codes -= codes.mean(0)
+    return codes / codes.std()
+
+
+def _means(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.stack([rows[labels == label].mean(0) for label in range(labels.max() + 1)])
+
+
+def _squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.maximum(np.sum(rows**2, 1)[:, None] + np.sum(others**2, 1) - 2 * rows @ others.T, 0)
