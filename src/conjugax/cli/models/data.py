@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from conjugax.cli.models.subjects import from_table, subject_of
 from conjugax.cli.terminal import progress
 from conjugax.data.schema import Needs
 from conjugax.errors import DataError, FitError, ModelError
@@ -59,7 +60,7 @@ def listed(**flags: str | None) -> dict[str, tuple[str, ...]]:
 
 def check_roles(needs: Needs, roles: Mapping[str, object], model: str) -> None:
     """Refuses inputs, labels or noise that the model cannot use, and the lack of any that it needs."""
-    usable = {*needs.accepts, *needs.requires}
+    usable = {*needs.accepts, *needs.requires, "subjects"}
     if needs.num_labels:
         usable.add("labels")
     for role in roles:
@@ -79,6 +80,7 @@ class Data:
     known_states: Names = None  # their names, if other data settled them
     picture: tuple[int, ...] | None = None  # the shape of a frame whose pixels are the columns
     memory: Memory = None
+    subject_table: Path | None = None
 
     @classmethod
     def read(cls, files: list[str], choice: Choice, columns: Names = None, memory: Memory = None) -> Self:
@@ -130,6 +132,12 @@ class Data:
         names = columns or next((each.columns for each in sequences if each.columns), None)
         return cls(sequences, names, picture=picture, memory=memory)
 
+    def with_subjects(self, table: Path | None) -> Self:
+        """The same data, with the subjects that a table gives them, if there is one."""
+        if table is None:
+            return self
+        return dataclasses.replace(self, sequences=from_table(self.sequences, table), subject_table=table)
+
     def labelled_as(self, names: Names) -> Self:
         """The same data, with their labels numbered as those that a model was fitted on."""
         if names or self.state_names:
@@ -145,6 +153,11 @@ class Data:
     @property
     def files(self) -> list[Path]:
         return list(dict.fromkeys(each.source for each in self.sequences if each.source))
+
+    @property
+    def read_from(self) -> list[Path]:
+        """Every file that was read, none of which an output may replace."""
+        return [*self.files, self.subject_table] if self.subject_table else self.files
 
     @property
     def names(self) -> list[str]:
@@ -215,6 +228,8 @@ class Data:
             arguments["data"].append(values)
             for role, covariate in each.covariates.items():
                 arguments.setdefault(role, []).append(covariate.values)
+        if "subjects" in arguments:
+            arguments["subjects"] = list(map(subject_of, self.sequences))
         if names := self.state_names:
             arguments["labels"] = [pd.Index(names).get_indexer(words) for words in self._label_words()]
         return arguments

@@ -17,7 +17,7 @@ from conjugax.cli.models.kinds import (
     method_of,
     named_families,
 )
-from conjugax.cli.models.options import Columns, Files, Inputs, Noise, Plot, Variable
+from conjugax.cli.models.options import Columns, Files, Inputs, Noise, Plot, Subjects, Variable
 from conjugax.cli.options import (
     Coordinator,
     Memory,
@@ -112,6 +112,13 @@ def fit(
         str | None, typer.Option(metavar="NAME", help="The column or variable of known states.")
     ] = None,
     noise: Noise = None,
+    subjects: Subjects = None,
+    varying: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME,...", help="Params that differ between subjects.  [default: all that can]"
+        ),
+    ] = None,
     steps_per_beat: Annotated[
         int | None,
         typer.Option(min=1, max=96, metavar="N", help="Frames in a quarter note of a tune.  [default: 4]"),
@@ -164,6 +171,7 @@ def fit(
 ) -> None:
     """Fit a model to sequences, and save it. If it is interrupted, the same command resumes."""
     from conjugax.cli.models.data import listed
+    from conjugax.cli.models.subjects import column_or_table
     from conjugax.cli.models.training import fit_files
     from conjugax.io.sequences.sequence import Choice
 
@@ -187,6 +195,8 @@ def fit(
         if modelled is not None:
             raise ModelError("--emission already names the columns. Leave out --columns.")
         modelled = tuple(named)
+    column, subject_table = column_or_table(subjects)
+    roles |= column
     choice = Choice(variable, modelled, roles, steps_per_beat=steps_per_beat, shape=picture_shape(shape))
     with job(coordinator, num_processes, process_id) as process:
         model = next(iter(candidates(kind, settings).values()))
@@ -196,6 +206,8 @@ def fit(
             files,
             choice,
             output,
+            subject_table=subject_table,
+            varying=listed(varying=varying).get("varying"),
             validation=validation,
             validation_variable=validation_variable,
             checkpoint=checkpoint,

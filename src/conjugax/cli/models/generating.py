@@ -17,6 +17,7 @@ from conjugax.cli.models.options import (
     Plot,
     Samples,
     Shape,
+    Subjects,
     Variable,
 )
 from conjugax.cli.options import Memory, Quiet, Seed
@@ -33,6 +34,9 @@ def sample(
         typer.Option(min=1, metavar="N", help="Frames to draw.  [default: 100, or the rows of inputs]"),
     ] = None,
     state: Annotated[int | None, typer.Option(min=0, metavar="K", help="Stay in this state.")] = None,
+    subject: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Draw from this subject's params, not the shared ones.")
+    ] = None,
     with_states: Annotated[bool, typer.Option("--with-states", help="Add each frame's state.")] = False,
     inputs_from: InputsFrom = None,
     bpm: Bpm = None,
@@ -48,7 +52,7 @@ def sample(
     from conjugax.cli.models.saved import Saved
     from conjugax.io.tables.write import Field, Results
 
-    saved = Saved.load(model)
+    saved = Saved.load(model).of_subject(subject)
     coming, steps = saved.new_inputs(inputs_from, steps, default=100)
     with writing([output], [model, *(coming.files if coming else ())]):
         write_media = media_writer(saved, output, bpm, shape)
@@ -90,6 +94,7 @@ def forecast(
     columns: Columns = None,
     inputs: Inputs = None,
     noise: Noise = None,
+    subjects: Subjects = None,
     bpm: Bpm = None,
     shape: Shape = None,
     samples: Samples = None,
@@ -108,9 +113,9 @@ def forecast(
     from conjugax.io.tables.write import Results
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise, memory=memory)
+    data = saved.read(files, variable, columns, inputs, noise, memory=memory, subjects=subjects)
     coming, steps = saved.new_inputs(inputs_from, steps, default=30)
-    with writing([output, plot], [model, *data.files, *(coming.files if coming else ())]):
+    with writing([output, plot], [model, *data.read_from, *(coming.files if coming else ())]):
         if coming and len(coming.sequences) != len(data.sequences):
             raise DataError(
                 f"{coming.files[0]}: --inputs-from gives {len(coming.sequences)} sequences, and the data have "

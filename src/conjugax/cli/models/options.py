@@ -29,6 +29,12 @@ Noise = Annotated[
     str | None,
     typer.Option(metavar="A,B,...", help="Those that hold known variances: one in all, or one a column."),
 ]
+Subjects = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The column that says whose each row is, or a table of each recording's subject."
+    ),
+]
 InputsFrom = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE", help="The inputs of the new frames, for a model that has inputs."),

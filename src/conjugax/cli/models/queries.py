@@ -22,6 +22,7 @@ from conjugax.cli.models.options import (
     Plot,
     Samples,
     Shape,
+    Subjects,
     Variable,
 )
 from conjugax.cli.options import Json, Memory, Quiet, Seed, ending_in, output_option, picture_shape
@@ -50,6 +51,7 @@ def evaluate(
     columns: Columns = None,
     inputs: Inputs = None,
     noise: Noise = None,
+    subjects: Subjects = None,
     labels: Annotated[
         str | None, typer.Option(metavar="NAME", help="For a CRF, the column or variable of the true states.")
     ] = None,
@@ -62,7 +64,9 @@ def evaluate(
     from conjugax.cli.models.saved import Saved
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise, saved.scored_labels(labels), memory=memory)
+    data = saved.read(
+        files, variable, columns, inputs, noise, saved.scored_labels(labels), memory=memory, subjects=subjects
+    )
     with data.naming_files():
         score = saved.fitted.log_likelihood(
             **data.arguments(), estimator=estimator, samples=samples, seed=seed, memory=memory
@@ -102,6 +106,7 @@ def states(
     columns: Columns = None,
     inputs: Inputs = None,
     noise: Noise = None,
+    subjects: Subjects = None,
     samples: Samples = None,
     memory: Memory = None,
     seed: Seed = 0,
@@ -113,8 +118,8 @@ def states(
     from conjugax.io.tables.write import Field, Results
 
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise, memory=memory)
-    with writing([output, plot], [model, *data.files]):
+    data = saved.read(files, variable, columns, inputs, noise, memory=memory, subjects=subjects)
+    with writing([output, plot], [model, *data.read_from]):
 
         def ask(**arguments: Any) -> dict[str, Field]:
             if filtered:
@@ -149,6 +154,7 @@ def _frame_command(query: str, key: str, summary: str, heading: str | None = Non
         columns: Columns = None,
         inputs: Inputs = None,
         noise: Noise = None,
+        subjects: Subjects = None,
         samples: Samples = None,
         memory: Memory = None,
         seed: Seed = 0,
@@ -159,8 +165,8 @@ def _frame_command(query: str, key: str, summary: str, heading: str | None = Non
         from conjugax.io.tables.write import Field, Results
 
         saved = Saved.load(model)
-        data = saved.read(files, variable, columns, inputs, noise, memory=memory)
-        with writing([output], [model, *data.files]):
+        data = saved.read(files, variable, columns, inputs, noise, memory=memory, subjects=subjects)
+        with writing([output], [model, *data.read_from]):
 
             def ask(**arguments: Any) -> dict[str, Field]:
                 answers = getattr(saved.fitted, query)(**arguments)
@@ -198,6 +204,7 @@ def impute(
     columns: Columns = None,
     inputs: Inputs = None,
     noise: Noise = None,
+    subjects: Subjects = None,
     samples: Samples = None,
     memory: Memory = None,
     seed: Seed = 0,
@@ -210,8 +217,8 @@ def impute(
     if draws is not None and samples is not None:
         raise ModelError("--draws gives single draws, and --samples their average. Leave one out.")
     saved = Saved.load(model)
-    data = saved.read(files, variable, columns, inputs, noise, memory=memory)
-    with writing([output], [model, *data.files]):
+    data = saved.read(files, variable, columns, inputs, noise, memory=memory, subjects=subjects)
+    with writing([output], [model, *data.read_from]):
         names = data.names
         index = data.index
         if draws is not None:
@@ -257,7 +264,7 @@ def topics(
 
     saved = Saved.load(model)
     data = saved.read(files, variable, columns, None, None)
-    with writing([output, course, plot], [model, *data.files]):
+    with writing([output, course, plot], [model, *data.read_from]):
         with data.naming_files():
             found = report.topics(
                 saved.fitted, data.arguments()["data"], top=top, words=data.headings, seed=seed

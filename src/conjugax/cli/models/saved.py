@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from conjugax.cli.models.data import Data, Names, check_roles, listed
+from conjugax.cli.models.subjects import column_or_table, subject_of
 from conjugax.errors import DataError, FileError, ModelError
 from conjugax.fitting import Fitted, Section, load
 from conjugax.io.midi import STEPS_PER_BEAT
 from conjugax.io.sequences.sequence import Choice
 from conjugax.io.source import listing
+from conjugax.io.tables.table import plain_number
 from conjugax.runtime.memory import Memory
 from conjugax.runtime.messages import note
 
@@ -29,7 +31,7 @@ class SavedChoice:
 
     Attributes:
         numbers: the columns that were chosen, from 1, if they had no names.
-        inputs, noise, labels: the columns or variables that held them.
+        inputs, noise, labels, subjects: the columns or variables that held them.
         state_names: the words of the labels, in the order of their states.
         steps_per_beat, bpm: for music, the frames in a beat and the tunes' median tempo.
         picture: the shape of a frame, if it was one.
@@ -44,6 +46,7 @@ class SavedChoice:
     bpm: float | None = None
     labels: Names = None
     picture: tuple[int, ...] | None = None
+    subjects: Names = None
 
     def kept_in(self, fitted: Fitted) -> Fitted:
         return fitted.with_section(_SECTION, Section(_VERSION, dataclasses.asdict(self), {}))
@@ -98,20 +101,25 @@ class Saved:
         noise: str | None,
         labels: Names = None,
         memory: Memory = None,
+        subjects: str | None = None,
     ) -> Data:
         """The flags that are given override what the model file says. Labels are read only if they are named."""
         schema = self.fitted.schema
         given = listed(columns=columns, inputs=inputs, noise=noise)
         wanted = given.pop("columns", schema.columns or self.choice.numbers)
         usual = {"inputs": self._inputs, "noise": self.choice.noise, "labels": labels}
-        roles = {role: names for role, names in usual.items() if names} | given
+        column, subject_table = column_or_table(subjects)
+        if subjects is None:
+            usual["subjects"] = self.choice.subjects
+        roles = {role: names for role, names in usual.items() if names} | given | column
         check_roles(self.fitted.model.needs, roles, str(self.path))
         if schema.inputs and "inputs" not in roles:
             raise ModelError(f"{self.path} needs inputs. Name their columns or their variable with --inputs.")
         choice = Choice(
             variable, wanted, roles, self.choice.variable, self.choice.steps_per_beat, self.picture
         )
-        data = Data.read(files, choice, schema.columns, memory)
+        data = Data.read(files, choice, schema.columns, memory).with_subjects(subject_table)
+        self._note_subjects(data)
         if self.choice.steps_per_beat is None and any(each.bpm for each in data.sequences):
             note(
                 f"{self.path} does not know how long a frame is, so tunes are read at {STEPS_PER_BEAT} steps "
@@ -123,6 +131,22 @@ class Saved:
                 f"{schema.features}. Choose that many with --columns."
             )
         return data.labelled_as(self.choice.state_names) if labels else data
+
+    def _note_subjects(self, data: Data) -> None:
+        known = self.fitted.subjects
+        if known and "subjects" not in data.sequences[0].covariates:
+            note(f"{self.path} has subjects, but without --subjects every sequence gets the shared params.")
+        elif known and (new := sorted(set(map(subject_of, data.sequences)) - known.keys())):
+            note(f"{self.path} has not seen {listing(new)}, so each is taken as a new subject.")
+
+    def of_subject(self, name: str | None) -> Self:
+        """The model of one subject, or else of them all."""
+        if name is None:
+            return self
+        known = self.fitted.subjects
+        if (own := known.get(name, known.get(plain_number(name)))) is None:
+            raise ModelError(f"{self.path} has no subject {name!r}. It has {listing(known, 12) or 'none'}.")
+        return dataclasses.replace(self, fitted=own)
 
     def scored_labels(self, labels: str | None) -> Names:
         """Where the labels are that the model scores, if it is one that does."""

@@ -48,6 +48,7 @@ def fit_files(
     choice: Choice,
     output: Path,
     *,
+    subject_table: Path | None,
     validation: list[str] | None,
     validation_variable: str | None,
     checkpoint: Path | None,
@@ -81,7 +82,7 @@ def fit_files(
     kept = Kept(checkpoint or Path(f"{output}.checkpoint"), overwrite, announce=True)
 
     with _saving(output, plot, kept, overwrite) if process.is_first else contextlib.nullcontext():
-        data = Data.read_share(files, choice, options["memory"])
+        data = Data.read_share(files, choice, options["memory"]).with_subjects(subject_table)
         _check_frames(data, choice, needs.support, settings["observations"])
         if needs.conditional and settings["states"] is None:
             settings = {**settings, "states": (data.count_labels(),)}
@@ -92,9 +93,11 @@ def fit_files(
             _check_labels(data, model.needs.num_labels)
         held_out = None
         if validation or validation_variable is not None:
+            if "subjects" in data.sequences[0].covariates:
+                raise ModelError("--subjects does not go with --validation. Leave one out.")
             held_out = _read_validation(validation or files, validation_variable, data, choice, model.needs)
             _check_validation(held_out, data, model.needs, process)
-        check_outputs([output, plot, kept.path], data.files + (held_out.files if held_out else []))
+        check_outputs([output, plot, kept.path], data.read_from + (held_out.files if held_out else []))
         for size in flags_of(kind):
             if size in SIZES and settings[size] is None and process.is_first:
                 note(
@@ -152,6 +155,7 @@ def _with_choice(fitted: Fitted, data: Data, choice: Choice) -> Fitted:
         *_grid(data, choice),
         labels=choice.covariates.get("labels"),
         picture=data.picture,
+        subjects=choice.covariates.get("subjects"),
     )
     inputs = first.covariates["inputs"].columns if "inputs" in first.covariates else None
     schema = dataclasses.replace(fitted.schema, columns=data.columns, input_columns=inputs)
@@ -286,6 +290,8 @@ def _describe(title: str, fitted: Fitted, data: Data) -> dict[str, str]:
         + (f"converged in {iterations}" if fitted.converged else f"had not converged after {iterations}"),
         "Objective": f"{fitted.history[-last:].mean() / frames:.4f} nats a frame",
     }
+    if fitted.subjects:
+        lines["Subjects"] = listing(fitted.subjects, 12)
     if len(fitted.validation_history):
         lines["Held out"] = (
             f"{fitted.validation_history.max():.4f} nats a frame, for the parameters that were kept"

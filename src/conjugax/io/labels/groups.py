@@ -14,7 +14,7 @@ import pandas as pd
 
 from conjugax.errors import DataError
 from conjugax.io.source import Source, listing
-from conjugax.io.tables.table import MISSING, fold, text_of
+from conjugax.io.tables.table import MISSING, fold, plain_number, text_of
 from conjugax.io.typed import Grid, among, find_table, grids_of, read_grids, times_in
 from conjugax.runtime.messages import called
 
@@ -157,6 +157,21 @@ def read_groups(groups: Groups, source: Source, headings: Headings) -> GroupTabl
 def names_groups(heading: str) -> bool:
     """Whether this is one of the usual headings of a column of groups."""
     return bool(among([heading], _GROUP))
+
+
+def read_subjects(path: Path) -> pd.DataFrame:
+    """The columns `recording` and `subject` of a text table or a workbook, under any of their usual headings."""
+    source = Source(path)
+    source.check_exists("Give a table with the columns recording and subject.")
+    headings = "subject", *_ANIMAL, *_PERHAPS_ANIMAL
+    sheet = find_table(source, read_grids(source), [*_RECORDING, *headings])
+    columns = among(sheet, _RECORDING)[:1] + among(sheet, headings)[:1]
+    if len(columns) < 2:
+        raise source.error("no row has the headings recording and subject. Add them above the names.")
+    table = pd.DataFrame({"recording": _filled(source, sheet, columns[0])})
+    table["subject"] = _filled(source, sheet, columns[1], MISSING).map(plain_number)
+    _check_spelling(source, table["subject"], "subject")
+    return table
 
 
 def read_names(path: Path) -> dict[int, str]:

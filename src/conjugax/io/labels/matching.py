@@ -3,12 +3,12 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 import pandas as pd
 
 from conjugax.errors import DataError
-from conjugax.io.tables.table import text_of
+from conjugax.io.tables.table import plain_number, text_of
 from conjugax.runtime.messages import note, some_of
 
 _EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|gz|h5|hdf5|npy|npz|slp|nwb|mat|dat|mp4|avi|mov|mkv|analysis))+$")
@@ -22,17 +22,7 @@ def match_recordings(wanted: pd.Series, origin: str, recordings: Collection[str]
         wanted: The names, indexed by their places in the table.
         origin: What messages call the table.
     """
-    routes = {name: _route(name) for name in recordings}
-    by_file = defaultdict(list)
-    for name, route in routes.items():
-        by_file[route[-1]].append(name)
-    matches = []
-    for place, name in wanted.items():
-        route = _route(name)
-        alike = [each for each in by_file[route[-1]] if _share_an_ending(routes[each], route)]
-        found = [name] if name in routes else [each for each in alike if routes[each] == route] or alike
-        matches.append(_only(found, name, place, origin))
-    matches = _match_parts(wanted, matches, origin, routes)
+    matches = _match_parts(wanted, match_names(wanted, origin, recordings), origin, recordings)
     if unknown := [name for name, match in zip(wanted, matches, strict=True) if not match]:
         spare = [name for name in recordings if name not in set(matches)]
         near = difflib.get_close_matches(unknown[0], spare, 1)
@@ -44,11 +34,26 @@ def match_recordings(wanted: pd.Series, origin: str, recordings: Collection[str]
     return matches
 
 
+def match_names(wanted: pd.Series, origin: str, recordings: Collection[str]) -> list[str]:
+    """`match_recordings` without guesses. A name that means none of the recordings gives ""."""
+    routes = {name: _route(name) for name in recordings}
+    by_file = defaultdict(list)
+    for name, route in routes.items():
+        by_file[route[-1]].append(name)
+    matches = []
+    for place, name in wanted.items():
+        route = _route(name)
+        alike = [each for each in by_file[route[-1]] if _share_an_ending(routes[each], route)]
+        found = [name] if name in routes else [each for each in alike if routes[each] == route] or alike
+        matches.append(_only(found, name, place, origin))
+    return matches
+
+
 def _match_parts(
-    wanted: pd.Series, matches: Sequence[str], origin: str, routes: Mapping[str, list[str]]
+    wanted: pd.Series, matches: Sequence[str], origin: str, recordings: Collection[str]
 ) -> list[str]:
     """Gives a name that has no match the spare recording that has it as whole words: `m1/depth` or `m1_labels`."""
-    spare = {name: _spaced(routes[name]) for name in routes.keys() - set(matches)}
+    spare = {name: _spaced(_route(name)) for name in set(recordings) - set(matches)}
     found = list(matches)
     guesses = []
     for at, (place, name) in enumerate(wanted.items()):
@@ -72,11 +77,9 @@ def _spaced(route: Sequence[str]) -> str:
 
 
 def _route(name: str) -> list[str]:
-    """A name's folders and file. Spreadsheets turn 007 into 7 or 7.0, so those count as one."""
+    """A name's folders and file."""
     plain = _TRACKER.sub("", _EXTENSIONS.sub("", text_of(name).casefold()))
-    return [
-        re.sub(r"^0*(\d+)(\.0)?$", r"\1", part) for part in re.split(r"[/\\]+", plain) if part != "."
-    ] or [plain]
+    return [plain_number(part) for part in re.split(r"[/\\]+", plain) if part != "."] or [plain]
 
 
 def _share_an_ending(one: list[str], other: list[str]) -> bool:

@@ -1,6 +1,8 @@
 """Which columns of a table or an array are data, which are covariates, and which are an index."""
 
+import dataclasses
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,35 @@ import scipy.sparse
 
 from conjugax.io.sequences.sequence import Choice, Chosen, Columns
 from conjugax.io.source import Source, listing
-from conjugax.io.tables.table import Table, is_counter, is_index_name, match_columns
+from conjugax.io.tables.table import Table, is_counter, is_index_name, match_columns, plain_number
 from conjugax.runtime.messages import called
 from conjugax.runtime.storage import column_view, row_chunks
 
 _STEPS_TO_SUSPECT = 20
+
+
+def table_sequences(table: Table, name: str, choice: Choice) -> list[Chosen]:
+    """The table as one sequence or, if a column names the subjects, as one for each of them."""
+    if "subjects" not in choice.covariates:
+        return [table_sequence(table, name, choice)]
+    table = table.without_spacers()
+    labels = [table.label(column) for column in range(len(table.names))]
+    ((column,),) = _roles(
+        table.source, labels, bool(table.header), {"subjects": choice.covariates["subjects"]}
+    ).values()
+    subjects = pd.Series(table.words(column))
+    if subjects.isna().any():
+        place = table.place(int(subjects.isna().argmax()))
+        raise table.source.error(f"{place} has no subject in the column {labels[column]!r}. Fill it in.")
+    parts = table.grouped(subjects.map(plain_number))
+    sequences: list[Chosen] = []
+    for subject, rows in parts.items():
+        own = name if len(parts) == 1 else "_".join(filter(None, [name, subject]))
+        sequences.append(table_sequence(rows, own, choice))
+        choice = dataclasses.replace(
+            choice, columns=sequences[0].columns or tuple(map(str, sequences[0].numbers))
+        )
+    return sequences
 
 
 def table_sequence(table: Table, name: str, choice: Choice) -> Chosen:
@@ -81,12 +107,7 @@ def _choose(
         labels: What to call each column. They are the file's own names if `named`.
         index: The columns that count the rows or tell the time. Like those of `words`, they are data only on request.
     """
-    roles = {
-        role: match_columns(source, labels, wanted)
-        if named
-        else _by_number(source, len(labels), role, wanted)
-        for role, wanted in choice.covariates.items()
-    }
+    roles = _roles(source, labels, named, choice.covariates)
     free = set(range(len(labels))).difference(*roles.values())
     chosen = sorted(free - {*index, *words})
     if choice.columns is not None and named:
@@ -123,6 +144,17 @@ def _choose(
     return chosen, roles
 
 
+def _roles(
+    source: Source, labels: list[str], named: bool, covariates: Mapping[str, tuple[str, ...]]
+) -> dict[str, list[int]]:
+    return {
+        role: match_columns(source, labels, wanted)
+        if named
+        else _by_number(source, len(labels), role, wanted)
+        for role, wanted in covariates.items()
+    }
+
+
 def _by_number(source: Source, width: int, role: str, wanted: tuple[str, ...]) -> list[int]:
     for name in wanted:
         if not (name.isdecimal() and 1 <= int(name) <= width):
@@ -134,7 +166,7 @@ def _by_number(source: Source, width: int, role: str, wanted: tuple[str, ...]) -
 
 
 def _covariate(table: Table, role: str, positions: list[int]) -> Chosen:
-    words = role == "labels" and len(positions) == 1 and table.is_words(positions[0])
+    words = role == "subjects" or (role == "labels" and len(positions) == 1 and table.is_words(positions[0]))
     return Chosen(
         role,
         table.words(positions[0])[:, None] if words else table.numbers(positions),

@@ -14,7 +14,7 @@ from conjugax.io.files import VIDEO_SUFFIXES, Paths, Wanted, find_sources, holds
 from conjugax.io.hdf5 import find_frames, read_frame
 from conjugax.io.midi import STEPS_PER_BEAT
 from conjugax.io.sequences.arrays import array_sequences, choose_variables
-from conjugax.io.sequences.columns import table_sequence
+from conjugax.io.sequences.columns import table_sequences
 from conjugax.io.sequences.formats import is_ldac, ldac_sequence, midi_sequences, video_sequence
 from conjugax.io.sequences.sequence import Choice, Chosen, Sequence
 from conjugax.io.source import Source, listing, report_notes
@@ -143,14 +143,14 @@ def _sequences_in(source: Source, choice: Choice, store: SpillStore) -> list[Cho
         if is_ldac(source, text):
             _check_no_covariates(source, choice, "LDA-C holds only counts")
             return [ldac_sequence(source, text, choice.columns)]
-        return [table_sequence(scan_table(source, text).parse(), "", choice)]
+        return table_sequences(scan_table(source, text).parse(), "", choice)
     if container == "hdf5":
         with h5py.File(source.path, "r") as file:
             if frames := find_frames(file):
                 keys = choose_variables(source, list(frames), choice, listing(frames, 20))
+                tables = {key if len(keys) > 1 else "": read_frame(source, frames[key]) for key in keys}
                 return [
-                    table_sequence(read_frame(source, frames[key]), key if len(keys) > 1 else "", choice)
-                    for key in keys
+                    each for name, table in tables.items() for each in table_sequences(table, name, choice)
                 ]
     with open_variables(source, container) as variables:
         return array_sequences(source, variables, choice, store)

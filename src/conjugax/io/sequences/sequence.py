@@ -41,7 +41,7 @@ class Choice:
 
     Attributes:
         covariates: For each role, the columns or the variables that play it, and so are not data. Only
-            "labels" may be words, which are read as strings, with None where one is missing.
+            "labels" and "subjects" may be words, which are read as strings, with None where one is missing.
         usual_variable: Stands in for `variable` in the files that have it.
         steps_per_beat: The frames that a beat of a MIDI file becomes, if not the default.
         shape: The height and width of a frame that is a picture. A video is resized to it.

@@ -218,6 +218,11 @@ def _by_position(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(drop=True).set_axis(range(frame.shape[1]), axis=1)
 
 
+def plain_number(name: str) -> str:
+    """Spreadsheets turn the name 007 into 7 or 7.0, so all three give 7. Any other name stays as it is."""
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)
+
+
 def text_of(cell: Any) -> str:
     """A cell as it would be shown: 7 for 7.0, no stray spaces, and "" if it is missing."""
     if pd.isna(cell):
