@@ -63,6 +63,10 @@ def housed(table, sizes):
     return table.assign(cage=np.repeat(range(len(sizes)), sizes))
 
 
+def last_varies(table):
+    return table.assign(spread=np.where((table["genotype"] == "ko") & (table["sex"] == "m"), 3, 1))
+
+
 def studies():
     two = {"genotype": ["wt", "ko"]}
     four = two | {"sex": ["f", "m"]}
@@ -106,6 +110,12 @@ def studies():
         ),
         "14 cages in 5 bins: genotype by time": Study(caged, "genotype", "genotype:time", "", "cage", 5),
         "6 paired, with 5 and 7 others": Study(partly_paired, "drug", "drug"),
+        "Cells of 12, 9, 7 and 4, three times the spread in the last: interaction": Study(
+            last_varies(unequal), "genotype,sex", "genotype:sex"
+        ),
+        "2 × 2 of 8, three times the spread in one: interaction": Study(
+            last_varies(cells(8, **four)), "genotype,sex", "genotype:sex"
+        ),
     }
 
 

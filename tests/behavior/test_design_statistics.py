@@ -59,9 +59,19 @@ def test_an_interaction_that_rests_on_a_small_and_varied_cell_has_only_that_cell
     rows["y"] = np.where(is_small, 8 * rows["y"] + 25, rows["y"])
     cell = rows.groupby(["genotype", "sex"])["y"].agg(["mean", "var", "size"])
     errors = cell["var"] / cell["size"]
-    freedom = errors.sum() ** 2 / np.sum(errors**2 / (cell["size"] - 1))
     t = cell["mean"] @ np.array([1, -1, -1, 1]) / np.sqrt(errors.sum())
+    errors["ko", "m"] *= 3 / stats.chi2.ppf(0.1, 3)
+    freedom = errors.sum() ** 2 / np.sum(errors**2 / (cell["size"] - 1))
     assert term(design, rows, "genotype:sex")[:2] == pytest.approx((t**2, 2 * stats.t.sf(abs(t), freedom)))
+
+
+def test_a_small_and_varied_cell_passes_a_strict_level_no_more_often_than_it_should():
+    design, rows = with_values(cells([12, 9, 7, 4], **FOUR), "genotype,sex")
+    is_small = ((rows["genotype"] == "ko") & (rows["sex"] == "m")).to_numpy()
+    values = np.random.default_rng(0).normal(size=(32, 10_000)) * np.where(is_small, 3, 1)[:, None]
+    question = functools.partial(no_effect, ("genotype", "sex"))
+    p = permutation.Tester(999, 0, enough=20).each(design, values, question).p
+    assert np.mean(p <= 0.005) < 0.007  # Welch's test gives 0.013
 
 
 def test_residuals_are_permuted_and_refitted_as_freedman_and_lane_say():

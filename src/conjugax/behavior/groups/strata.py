@@ -33,6 +33,7 @@ DIGITS = 9  # Differences beyond this digit come from rounding.
 _LEAST_SHARE = 0.1  # of what is known of one contrast. A stratum with less is not worth its assumptions.
 _AMPLE = 2000  # Relabellings. If shuffles within batches give fewer, the batches are shuffled together.
 _UNEQUAL = 1.5  # times as many units in one cell as in another
+_UNLUCKY = 0.1  # the chance that a cell's variance is above the largest that its values are taken to allow
 _MOST_CELLS = 2_000_000  # of an array of projections
 
 
@@ -149,20 +150,24 @@ class LinearModel:
         return shares
 
     def welch_p(self, scores: np.ndarray, statistic: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-        """The p-value of each F with Satterthwaite's degrees of freedom; 0 if the cells are about equally large.
+        """The p-value of each F with Satterthwaite's degrees of freedom.
 
-        Shuffles lend a small cell the others' degrees of freedom, which it does not have if it varies more.
+        Shuffles lend one cell the others' degrees of freedom, which it does not have if it varies more. So does
+        Satterthwaite's estimate, whenever a small cell happens to vary less than it should. Each small cell is
+        therefore also given the largest variance that its values allow, and the fewest degrees of freedom are used.
         """
         members = indicators(
             numbered(np.vstack([each.means for each in self.strata]) @ indicators(spreads))
         ).T
         sizes = members.sum(1)
-        if sizes.max() < _UNEQUAL * sizes.min():
-            return np.zeros_like(statistic)
         _, weights, _ = self._fit
         variances = (members * weights) @ np.sum(without(self._whole, scores) ** 2, axis=1)
-        doubt = np.sum(variances**2 / np.maximum(members @ self._spare, 1)[:, None], axis=0)
-        freedom = variances.sum(0) ** 2 / np.where(doubt > 0, doubt, np.nan)
+        own = np.maximum(members @ self._spare, 1)
+        freedom = _satterthwaite(variances, own)
+        for small in np.flatnonzero(_UNEQUAL * sizes <= sizes.max()):
+            raised = variances.copy()
+            raised[small] *= own[small] / stats.chi2.ppf(_UNLUCKY, own[small])
+            freedom = np.minimum(freedom, _satterthwaite(raised, own))
         return np.nan_to_num(stats.f.sf(statistic, self._tested.shape[1], freedom))
 
     @functools.cached_property
@@ -193,6 +198,12 @@ class LinearModel:
         span = np.hstack([whole, basis(without(whole, weights[:, None] * whole))])
         rest = without(whole, span)
         return span, weights, (span.T * weights) @ span - (rest.T * weights) @ rest
+
+
+def _satterthwaite(variances: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """The degrees of freedom of the sum of `variances` (cells, features). NaN if that is zero."""
+    doubt = np.sum(variances**2 / freedom[:, None], axis=0)
+    return variances.sum(0) ** 2 / np.where(doubt > 0, doubt, np.nan)
 
 
 def _projected(span: np.ndarray, data: np.ndarray, donors: np.ndarray, signs: np.ndarray) -> np.ndarray:
