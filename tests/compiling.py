@@ -2,7 +2,7 @@
 
 import jax
 
-from conjugax.runtime.compiling import QUICK
+from conjugax.runtime.effort import QUICK
 
 
 def quick_jit(function):

@@ -14,6 +14,8 @@ os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 gc.set_threshold(50_000, 20, 20)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 
+os.environ.setdefault("CONJUGAX_CACHE", str(Path(__file__).parents[1] / ".cache" / "programs"))
+
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
@@ -31,6 +33,13 @@ def room_for_programs():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
         jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def trace_what_is_patched(request):
+    """A function's name no longer says what it does, so the cache must go by the traced computation."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").setenv("CONJUGAX_CACHE_CALLS", "0")
 
 
 @pytest.fixture

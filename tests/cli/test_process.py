@@ -9,8 +9,7 @@ import textwrap
 import pytest
 import typer.core
 
-from conjugax.cli import compilation_cache
-from conjugax.runtime import hosts
+from conjugax.runtime import cache, hosts
 from tests.cli.running import run
 
 PROGRAM = """
@@ -87,16 +86,18 @@ def test_typer_leaves_globs_alone_on_windows(monkeypatch):
 def test_a_damaged_program_is_replaced_and_the_cache_is_bounded(tmp_path):
     def compile_once():
         body = "import jax; print(jax.jit(lambda x: x + 1)(1))"
-        done = command(body, XDG_CACHE_HOME=str(tmp_path), JAX_COMPILATION_CACHE_DIR=None)
+        done = command(
+            body, XDG_CACHE_HOME=str(tmp_path), JAX_COMPILATION_CACHE_DIR=None, CONJUGAX_CACHE=None
+        )
         assert done.stdout.strip() == b"2"
         return done.stderr.decode()
 
     assert compile_once() == ""
     (entry,) = (tmp_path / "conjugax").iterdir()
     entry.write_bytes(entry.read_bytes()[:100])
-    stale = entry.with_name("jit_old-0-cache")
+    stale = entry.with_name(f"jit_old-{0:064x}-cache")
     with stale.open("wb") as sparse:
-        sparse.truncate(compilation_cache.MOST_BYTES)
+        sparse.truncate(cache.MOST_BYTES)
     os.utime(stale, (0, 0))
     assert (
         compile_once()
@@ -104,14 +105,6 @@ def test_a_damaged_program_is_replaced_and_the_cache_is_bounded(tmp_path):
     )
     assert list(entry.parent.iterdir()) == [entry]
     assert compile_once() == ""
-
-
-def test_trimming_keeps_the_programs_last_used_and_all_other_files(tmp_path):
-    for name, used, written in [("a-cache", 9, 1), ("b-cache", 2, 2), ("c-cache", 0, 8), ("notes.txt", 0, 0)]:
-        (tmp_path / name).write_bytes(bytes(10))
-        os.utime(tmp_path / name, (used, written))
-    compilation_cache.trim(tmp_path, 25)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a-cache", "c-cache", "notes.txt"]
 
 
 ALONE, ONE_GPU, ALL_GPUS = "alone", None, []

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from conjugax.chains import DiscreteChain
+from conjugax.runtime.compiling import jit
 
 _SHORTEST = 2**14
 
@@ -34,12 +35,12 @@ def _padded(initial: np.ndarray, transition: np.ndarray, evidence: np.ndarray) -
     return initial.astype(np.float32), transition.astype(np.float32), padded, np.array(frames, np.int32)
 
 
-@jax.jit
+@jit
 def _mode(initial: jax.Array, transition: jax.Array, evidence: jax.Array, length: jax.Array) -> jax.Array:
     return DiscreteChain(initial, transition, evidence, length).mode()
 
 
-@jax.jit
+@jit
 def _transitions(
     initial: jax.Array, transition: jax.Array, evidence: jax.Array, length: jax.Array
 ) -> jax.Array:

@@ -17,6 +17,7 @@ import jax
 from jax.extend.backend import backends
 
 from conjugax.errors import ModelError
+from conjugax.runtime.programs import KERNEL_LOADERS
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 
@@ -83,6 +84,14 @@ def _register(name: str, symbol: str) -> str:
     target = f"conjugax_{name}_{symbol}"
     jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(getattr(_load(name), symbol)), platform="cpu")
     return target
+
+
+def _register_by_name(target: str) -> None:
+    _, library, instructions, symbol = target.split("_", 3)
+    _register(f"{library}_{instructions}", symbol)
+
+
+KERNEL_LOADERS["conjugax_"] = _register_by_name
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The folder in which JAX keeps compiled programs, so that a later command starts sooner.
+"""JAX's own cache, which a command turns on for the single operations that the package's `jit` never sees.
 
 JAX's own size limit needs a lock that some network drives lack, and reads the whole folder for each entry that it
 adds. It also never replaces a damaged entry. So both are seen to here.
@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-MOST_BYTES = 512 * 2**20  # a few thousand programs
+from conjugax.runtime import cache
 
 _FOLDER = "JAX_COMPILATION_CACHE_DIR"
 # JAX tells of a bad entry by a plain UserWarning, so its text is all there is to go by.
@@ -25,7 +25,11 @@ def kept_on_disk() -> Iterator[None]:
 
     A folder that the user has named for JAX may serve other programs too, so its size is left to them.
     """
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "conjugax"
+    folder = cache.folder()
+    if folder is None:
+        yield
+        return
+    os.environ[cache.SETTING] = str(folder)  # or naming it to JAX would move it
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110, never raises
     if os.access(nearest, os.W_OK):
         os.environ.setdefault(_FOLDER, str(folder))
@@ -34,21 +38,7 @@ def kept_on_disk() -> Iterator[None]:
         yield
     finally:
         if "jax" in sys.modules and os.environ.get(_FOLDER) == str(folder):
-            trim(folder, MOST_BYTES)
-
-
-def trim(folder: Path, most_bytes: int) -> None:
-    """Removes the entries that have gone unused for longest, until the rest fit."""
-    entries = []
-    for path in folder.glob("*-cache"):
-        with contextlib.suppress(FileNotFoundError):  # another command is trimming too
-            status = path.stat()
-            entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
-    total = 0
-    for _, size, path in sorted(entries, reverse=True):
-        total += size
-        if total > most_bytes:
-            _remove(path)
+            cache.trim(folder, cache.MOST_BYTES)
 
 
 def mend(warning: str) -> str | None:
@@ -62,12 +52,7 @@ def mend(warning: str) -> str | None:
     action, program = found.groups()
     folder = Path(os.environ[_FOLDER])
     for path in folder.glob(f"{glob.escape(program)}-*-cache"):
-        _remove(path)
+        cache.remove(path)
     if action == "reading":
         return f"A compiled program in {folder} was damaged, so it is compiled again."
     return f"Compiled programs cannot be kept in {folder}, which may be full. That only costs time."
-
-
-def _remove(entry: Path) -> None:
-    with contextlib.suppress(OSError):  # it is gone already, or another command has it open
-        entry.unlink()

@@ -19,7 +19,7 @@ from conjugax.conjugacy.errors import refusal
 from conjugax.conjugacy.graph.terms import Term, ancestors
 from conjugax.conjugacy.log_joint import LogJoint
 from conjugax.conjugacy.supports import random_point
-from conjugax.runtime.compiling import QUICK
+from conjugax.runtime.effort import QUICK
 
 _MOST_CELLS = 2**17  # in any one array, beyond which checking would slow the analysis down
 _POINTS = 3

@@ -17,6 +17,7 @@ from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal
 from conjugax.energy.nonconjugate import AbstractNonconjugate, Approximation, conjugate_computation
 from conjugax.energy.terms import AbstractFactor, Factor, Prior
 from conjugax.errors import ModelError
+from conjugax.runtime.compiling import jit
 
 Guess = Callable[["Energy", Beliefs, Batch], Mapping[str, PyTree]]
 Solver = Callable[["Energy", Beliefs, Batch], "Inferred"]
@@ -338,7 +339,7 @@ def _pairs_to_check(energy: Energy) -> list[tuple[Factor | Prior, str]]:
     ]
 
 
-@eqx.filter_jit
+@jit
 def _bends(energy: Energy, batch: Batch) -> list[Bool[Array, ""]]:
     """For each pair, whether the factor's midpoint between two random points differs from their average."""
     keys = (jax.random.key(seed) for seed in itertools.count())

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from conjugax.errors import DataError, ModelError
 from conjugax.families.parameters import Parts, broadcast_parts, expand, nan_unless
+from conjugax.runtime.compiling import jit
 
 Shape = tuple[int, ...]
 
@@ -235,7 +236,7 @@ class AbstractFamily(eqx.Module):
         return self
 
 
-@jax.jit
+@jit
 def _all_in_domain(family: AbstractFamily) -> Array:
     return family.in_domain().all()
 

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
 from conjugax.errors import ModelError
@@ -17,7 +20,7 @@ def broadcast_parts(family: str, parts: Sequence[Any], axes: Sequence[str]) -> P
     """Check each part against its trailing axes, named by a letter each, and broadcast the batch axes."""
     if not isinstance(parts, tuple | list) or len(parts) != len(axes):
         raise ModelError(f"{family} takes a tuple of {len(axes)} array(s), one for each statistic.")
-    arrays = [jnp.asarray(part) for part in parts]
+    arrays = [part if eqx.is_array(part) else jnp.asarray(part) for part in parts]
     wanted = ", ".join(f"({', '.join(['...', *names])})" for names in axes)
     given = ", ".join(str(array.shape) for array in arrays)
     mismatch = ModelError(f"{family} needs the shapes {wanted}, with batch axes that broadcast; got {given}.")
@@ -39,9 +42,15 @@ def broadcast_parts(family: str, parts: Sequence[Any], axes: Sequence[str]) -> P
 
     dtype = jnp.result_type(float, *arrays)
     return tuple(
-        jnp.broadcast_to(array.astype(dtype), batch + event)
-        for array, event in zip(arrays, events, strict=True)
+        _broadcast(array.astype(dtype), batch + event) for array, event in zip(arrays, events, strict=True)
     )
+
+
+def _broadcast(array: Any, shape: tuple[int, ...]) -> Array:
+    """NumPy's arrays are broadcast by NumPy, since JAX would compile a program for it."""
+    if isinstance(array, jax.Array):
+        return jnp.broadcast_to(array, shape)
+    return jax.device_put(np.broadcast_to(array, shape))
 
 
 def expand(array: Array, count: int) -> Array:

@@ -29,6 +29,7 @@ from conjugax.models.base import AbstractModel, Values
 from conjugax.models.holding import as_given, params_of
 from conjugax.models.parameters import Params, relabel
 from conjugax.registry import describe, registered
+from conjugax.runtime import keys
 from conjugax.runtime.memory import Memory
 from conjugax.runtime.messages import called, note
 from conjugax.runtime.progress import Progress, as_part, from_counter, no_progress
@@ -161,7 +162,7 @@ def fit_prepared(
     count = restarts * method.num_chains
     stages = 2 if blocks else 1  # subjects start from a fit that pools them
     for index in range(count):
-        start_key, run_key = jax.random.split(jax.random.fold_in(queries.key_of(seed), index))
+        start_key, run_key = keys.split(keys.fold_in(queries.key_of(seed), index))
         checkpoint.next_run()
         if given.whole is None:
             at_random = restarts > 1 and index % 2 == 1

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +16,8 @@ from conjugax.errors import DataError, FitError, ModelError
 from conjugax.fitting.results import Forecast, LogLikelihood
 from conjugax.models.base import AbstractModel, Answers, Request, Values
 from conjugax.models.energy_model import AbstractEnergyModel
+from conjugax.runtime import keys
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.settings import check_count, check_seed
 
 _MOST_SAMPLES = 100_000
@@ -30,7 +31,7 @@ def key_of(seed: int, samples: int | None = None) -> PRNGKeyArray:
     check_seed(seed)
     if samples is not None:
         check_count("samples", samples, most=_MOST_SAMPLES)
-    return jax.random.key(seed)
+    return keys.key(seed)
 
 
 def ask(
@@ -97,7 +98,7 @@ def forecasts(
             return None
         own = [inputs[piece.sequence] for piece in spec.pieces]
         coming = np.resize(own, (spec.shape[0], *inputs[0].shape))
-        return jnp.asarray(coming), draws, jax.random.fold_in(key, len(data) + index)
+        return coming, draws, keys.fold_in(key, len(data) + index)
 
     request = Request(_forecast, key, samples, None, map(arguments, range(len(data))))
     found = {}
@@ -107,7 +108,7 @@ def forecasts(
     return [found[index] for index in sorted(found)]
 
 
-@eqx.filter_jit
+@jit
 def simulate(
     model: AbstractModel,
     values: Values,
@@ -158,8 +159,8 @@ def _forecast(
 
     # Whole groups only: a remainder would be compiled a second time.
     group = min(draws, _DRAWS_AT_ONCE)
-    keys = jax.random.split(key, draws + -draws % group)
-    futures = jax.lax.map(future, keys, batch_size=group)[:draws].swapaxes(0, 1)
+    each = jax.random.split(key, draws + -draws % group)
+    futures = jax.lax.map(future, each, batch_size=group)[:draws].swapaxes(0, 1)
     mean, variance = model.forecast_moments(inferred, inputs) or (futures.mean(1), futures.var(1))
     return mean, variance, futures
 

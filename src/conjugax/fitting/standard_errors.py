@@ -30,7 +30,7 @@ from conjugax.inference.subjects.trainer import Laws, Spreads
 from conjugax.models.base import Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.parameters import Params
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.messages import called, some_of
 
 _MOST_NUMBERS = 2000  # each costs two passes over the data
@@ -185,21 +185,21 @@ def _in_users_units(
     }
 
 
-_moved = light_jit(Chart.moved)
+_moved = jit(Chart.moved)
 
 
-@light_jit
+@jit
 def _information(law: PyTree, value: PyTree, message: PyTree, frames: float) -> PyTree:
     messages = jax.tree.map(lambda part: part[None], message)
     return law.information(value, law.unit(value, messages, frames) + _NO_SPREAD, messages)
 
 
-@light_jit
+@jit
 def _beliefs(chart: Chart, values: Values, step: Array) -> Beliefs:
     return chart.energy.points(chart.moved(values, step))
 
 
-@light_jit
+@jit
 def _pulled_back(chart: Chart, values: Values, step: Array, messages: Statistics) -> Array:
     """From the gradient in the blocks' statistics to that in the coordinates."""
 
@@ -210,12 +210,12 @@ def _pulled_back(chart: Chart, values: Values, step: Array, messages: Statistics
     return jax.vjp(statistics, step)[1](messages)[0]
 
 
-@light_jit
+@jit
 def _prior_gradient(chart: Chart, values: Values, step: Array) -> Array:
     return jax.grad(lambda step: chart.energy.global_bound(_beliefs(chart, values, step)))(step)
 
 
-@light_jit
+@jit
 def _spread_gradient(chart: Chart, shared: Values, spreads: Spreads, own: Values, step: Array) -> Array:
     """That of the log density of a subject's values around the shared ones."""
 

@@ -29,7 +29,7 @@ from conjugax.models.base import AbstractModel, Kind, Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.holding import as_given, params_of, params_of_blocks
 from conjugax.models.parameters import Params
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.messages import called, note
 
 Varying = str | Iterable[str] | None
@@ -212,6 +212,6 @@ def spread_of_params(fitted: Contents, shared: Values) -> dict[str, np.ndarray]:
     return spread
 
 
-@light_jit
+@jit
 def _draws(law: AbstractSpread, value: Values, spread: np.ndarray, keys: jax.Array) -> Values:
     return jax.vmap(functools.partial(law.draw, value, spread))(keys)

@@ -11,7 +11,8 @@ from jaxtyping import PRNGKeyArray, PyTree
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.errors import ModelError
-from conjugax.runtime import hosts
+from conjugax.runtime import hosts, keys
+from conjugax.runtime.compiling import jit
 
 Batches = Dataset | Sequence[Batch]
 _ROWS = PartitionSpec("rows")
@@ -95,9 +96,9 @@ def check_same_settings(settings: Any, batches: Batches) -> None:
 
 def own_key(key: PRNGKeyArray | None, batches: Batches) -> PRNGKeyArray | None:
     """For draws that belong to this process's frames."""
-    return jax.random.fold_in(key, hosts.index()) if key is not None and is_shared(batches) else key
+    return keys.fold_in(key, hosts.index()) if key is not None and is_shared(batches) else key
 
 
-@jax.jit
+@jit
 def _add(first: PyTree, second: PyTree) -> PyTree:
     return jax.tree.map(jnp.add, first, second)

@@ -23,6 +23,7 @@ from conjugax.models.parameters import Parameter, Params
 from conjugax.nets import MLP
 from conjugax.nets.network import AbstractNetwork, Shape, as_network
 from conjugax.registry import register
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.settings import MAX_STATES, check_count
 
 _WINDOW = 128
@@ -272,7 +273,7 @@ class CRF(AbstractNeuralModel[Labelling]):
         return {**values, **{name: array.astype(np.float32) for name, array in units.items()}}
 
 
-@eqx.filter_jit
+@jit
 def _start(model: CRF, shape: Shape, key: PRNGKeyArray) -> Values:
     features = math.prod(shape)
     states = model.num_states

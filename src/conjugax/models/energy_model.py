@@ -5,8 +5,6 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import equinox as eqx
-import jax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
@@ -29,6 +27,8 @@ from conjugax.models.holding import Holding, best_start, nearest_values, optimiz
 from conjugax.models.init.generic import generic_start
 from conjugax.models.init.guesses import default_values
 from conjugax.models.parameters import Params
+from conjugax.runtime import keys
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.messages import called
 
 
@@ -148,9 +148,9 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
                 yield self._answer(query, energy, values, batch, settled, own)
 
     def completions(self, values: Values, data: Dataset, key: PRNGKeyArray) -> Answers:
-        link_key, key = jax.random.split(key)
-        keys = ((jax.random.fold_in(key, index),) for index in itertools.count())
-        return self.answers(Request(_completion, link_key, None, "sample", keys), values, data)
+        link_key, key = keys.split(key)
+        each = ((keys.fold_in(key, index),) for index in itertools.count())
+        return self.answers(Request(_completion, link_key, None, "sample", each), values, data)
 
     def score(
         self, values: Values, data: Dataset, key: PRNGKeyArray, samples: int | None, estimator: str | None
@@ -160,7 +160,7 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
         energy = self.energy(data.schema).solved_by(values.get(SOLVER))
         return float(evaluate(energy, points(energy, values), data)), "exact" if energy.exact else "bound"
 
-    @eqx.filter_jit
+    @jit
     def _answer(
         self, query: Query, energy: Energy, values: Values, batch: Batch, settled: Any, arguments: tuple
     ) -> tuple[PyTree, Array]:

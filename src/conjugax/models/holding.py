@@ -25,13 +25,13 @@ from conjugax.models.base import AbstractModel, Values
 from conjugax.models.given import Declared, combined, overlaid, zeros_of
 from conjugax.models.init.guesses import SAMPLE_FRAMES
 from conjugax.models.parameters import Parameter, Params
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 
 _SHAKE = 1e-3  # of an array's size: little enough to leave a precision matrix positive definite
 _TOLERANCE = 1e-5  # of an entry's size, by which a change of units may round it
 _TRIAL_SWEEPS = 8  # on large data
 
-nearest_values = light_jit(Energy.nearest)
+nearest_values = jit(Energy.nearest)
 
 
 def declared_of(model: AbstractModel, schema: Schema) -> tuple[Declared, dict[str, int]]:

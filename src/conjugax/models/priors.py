@@ -3,9 +3,10 @@
 Each is built by one compiled program, since JAX would otherwise compile every operation in it on its own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -14,6 +15,7 @@ from conjugax.energy.blocks.parameters import AbstractGlobal, Global
 from conjugax.energy.terms import AbstractFactor, Prior
 from conjugax.errors import ModelError
 from conjugax.families import MNIW, Dirichlet, Gamma, Gaussian, Wishart
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.settings import check_positive
 
 Blocks = Mapping[str, AbstractGlobal | AbstractLocal]
@@ -21,11 +23,25 @@ Factors = Sequence[AbstractFactor | Prior]
 
 Counts = float | tuple[Any, ...]  # imaginary ones: a number, or an array as nested tuples
 
-dirichlet_prior = jax.jit(Dirichlet.from_standard)
-gamma_prior = jax.jit(Gamma.from_standard)
-gaussian_prior = jax.jit(Gaussian.from_standard)
-mniw_prior = jax.jit(MNIW.from_standard)
-wishart_prior = jax.jit(Wishart.from_standard)
+
+def _compiled(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Numbers become arrays, so that other priors of the same shape share the program."""
+    compiled = jit(build)
+
+    def prior(*positional: Any, **named: Any) -> Any:
+        positional, named = jax.tree.map(
+            lambda leaf: leaf if eqx.is_array(leaf) else np.float64(leaf), (positional, named)
+        )
+        return compiled(*positional, **named)
+
+    return prior
+
+
+dirichlet_prior = _compiled(Dirichlet.from_standard)
+gamma_prior = _compiled(Gamma.from_standard)
+gaussian_prior = _compiled(Gaussian.from_standard)
+mniw_prior = _compiled(MNIW.from_standard)
+wishart_prior = _compiled(Wishart.from_standard)
 
 
 def as_counts(setting: Any) -> Any:

@@ -19,15 +19,19 @@ class LockedError(FileError):
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yields a temporary path with the same suffix, which becomes `path` if the block succeeds."""
+def replacing(path: str | os.PathLike[str], durable: bool = True) -> Iterator[Path]:
+    """Yields a temporary path with the same suffix, which becomes `path` if the block succeeds.
+
+    Unless it is `durable`, a power cut may leave the new name on an empty file.
+    """
     target = Path(path)
     temporary = _temporary(target, uuid.uuid4().hex[:12])
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
-        with temporary.open("rb+") as written:  # or a power cut could leave the new name on an empty file
-            os.fsync(written.fileno())
+        if durable:
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
         try:
             temporary.replace(target)
         except PermissionError as error:

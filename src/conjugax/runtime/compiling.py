@@ -1,34 +1,63 @@
-"""Compiling without optimisation, for programs that would take far longer to optimise than to run."""
+"""The package's own `jit`, which compiles no harder than the work deserves, and only once on a machine."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
+from jax.extend.backend import register_backend_cache
+from jax.extend.core import get_opaque_trace_state
 
+from conjugax.runtime import programs
+from conjugax.runtime.effort import QUICK
+from conjugax.runtime.forms import Form
+
+_Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-# On a CPU these compile a small program in a fifth of the time. Later JAX lacks the older code generator.
-QUICK: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
-if jax.__version_info__ < (0, 11):
-    QUICK["xla_cpu_use_fusion_emitters"] = False
-
 _FEW_CELLS = 2**15
+_DEBUGGING = "jax_disable_jit", "jax_debug_nans", "jax_debug_infs"
+
+with jax.ensure_compile_time_eval():
+    _OUTERMOST = get_opaque_trace_state()
 
 
-def light_jit(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """`eqx.filter_jit` for a function whose work is proportional to its arguments, which are often small."""
+def jit(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """As `eqx.filter_jit`: arrays are traced, and all else is static, Python's own numbers too.
+
+    On one CPU device it runs a `Program`. Anything else is left to JAX: a call within a transformation, an accelerator,
+    several devices, debugging, and a function that calls back into Python.
+    """
     optimized = eqx.filter_jit(function)
     quick = eqx.filter_jit(function, compiler_options=QUICK)  # type: ignore[call-overload]
 
     @functools.wraps(function)
-    def run(*arguments: Any) -> _Result:
-        arrays = list(filter(eqx.is_array, jax.tree.leaves(arguments)))
-        nested = any(
-            isinstance(array, jax.core.Tracer) for array in arrays
-        )  # only the outermost jit has options
-        small = jax.default_backend() == "cpu" and sum(array.size for array in arrays) <= _FEW_CELLS
-        return (quick if small and not nested else optimized)(*arguments)
+    def run(*positional: Any, **named: Any) -> Any:
+        arguments, arrays = Form.split((positional, named))
+        if _is_nested(arrays) or jax.default_backend() != "cpu":  # only the outermost jit has options
+            return optimized(*positional, **named)
+        if _can_run_programs() and (program := _program(function, arguments, *jax.config.values.values())):
+            return program(arrays)
+        is_small = sum(array.size for array in arrays) <= _FEW_CELLS
+        return (quick if is_small else optimized)(*positional, **named)
 
     return run
+
+
+def _is_nested(arrays: list[Any]) -> bool:
+    return get_opaque_trace_state() != _OUTERMOST or any(isinstance(each, jax.core.Tracer) for each in arrays)
+
+
+def _can_run_programs() -> bool:
+    is_debugging = any(getattr(jax.config, name) for name in _DEBUGGING)
+    return programs.SUPPORTED and jax.device_count() == 1 and not is_debugging
+
+
+@functools.lru_cache(maxsize=2048)
+def _program(function: Callable[..., Any], arguments: Form, *settings: Any) -> programs.Program | None:
+    return programs.program_for(function, arguments)
+
+
+register_backend_cache(_program, "conjugax's programs")  # so that `jax.clear_caches` frees them
+light_jit = jit

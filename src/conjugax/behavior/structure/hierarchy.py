@@ -19,6 +19,7 @@ from scipy import special
 
 from conjugax.behavior.structure.script import Script
 from conjugax.chains import DiscreteChain
+from conjugax.runtime.compiling import jit
 
 _LENGTH_QUANTILES = (0.3, 0.6, 0.9)  # Of each syllable's own bouts. They divide lengths into classes.
 _CONCENTRATIONS = 4.0 ** np.arange(1, 8)
@@ -129,17 +130,17 @@ def _chain(potentials: Sequence[ArrayLike], script: Batch) -> DiscreteChain:
     return DiscreteChain(initial, transition, steps[script.step] + lengths[script.length], script.sizes)
 
 
-@jax.jit
+@jit
 def _log_normalizers(potentials: Sequence[ArrayLike], batch: Batch) -> Array:
     return jax.vmap(lambda script: _chain(potentials, script).log_normalizer())(batch)
 
 
-@jax.jit
+@jit
 def _moments(potentials: Sequence[ArrayLike], batch: Batch) -> tuple[Array, Array, Array]:
     return jax.vmap(lambda script: _chain(potentials, script).moments())(batch)
 
 
-@jax.jit
+@jit
 def _modes(potentials: Sequence[ArrayLike], batch: Batch) -> Array:
     return jax.vmap(lambda script: _chain(potentials, script).mode())(batch)
 

@@ -8,7 +8,6 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +21,8 @@ from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.long_chains import AbstractLinked, Wanted
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
+from conjugax.runtime import keys
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.messages import called, note
 
 _CONTEXT = 128  # frames on each side, where a cut is not exact
@@ -158,15 +159,13 @@ def _backward_pass(
 ) -> None:
     for index, earlier in itertools.pairwise(reversed(list(links))):
         batch = dataclasses.replace(data.batch(index), link=jax.block_until_ready(links[index]))
-        message = _backward(
-            energy, beliefs, batch, wanted, None if key is None else jax.random.fold_in(key, index)
-        )
+        message = _backward(energy, beliefs, batch, wanted, None if key is None else keys.fold_in(key, index))
         links[earlier] = links[earlier]._replace(after=message)
         if wanted != "moments":
             links[index] = links[index]._replace(before=message)
 
 
-@eqx.filter_jit
+@jit
 def _forward(energy: Energy, shared: Beliefs, batch: Batch, wanted: Wanted) -> tuple[PyTree, Array]:
     name, block = _block(energy)
     beliefs, natural = _natural(energy, shared, batch)
@@ -181,7 +180,7 @@ def _forward(energy: Energy, shared: Beliefs, batch: Batch, wanted: Wanted) -> t
     return message, bound * batch.weights.max()
 
 
-@eqx.filter_jit
+@jit
 def _backward(
     energy: Energy, shared: Beliefs, batch: Batch, wanted: Wanted, key: PRNGKeyArray | None
 ) -> PyTree:

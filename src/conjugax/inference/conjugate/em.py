@@ -12,7 +12,7 @@ from conjugax.inference.conjugate.method import AbstractAscent, climb, has_level
 from conjugax.inference.conjugate.sweep import State, sweep
 from conjugax.inference.devices import Batches
 from conjugax.registry import register
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 
 
 @final
@@ -79,4 +79,4 @@ def converge_em(energy: Energy, state: State, sample: Dataset, iterations: int) 
     return last._replace(levelled=has_levelled(history, least_gain))
 
 
-_log_prior = light_jit(Energy.global_bound)
+_log_prior = jit(Energy.global_bound)

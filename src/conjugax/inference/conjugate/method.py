@@ -19,6 +19,7 @@ from conjugax.inference.conjugate.sweep import State, estimates, evaluate, point
 from conjugax.inference.devices import mesh_of
 from conjugax.inference.loop import AbstractTrainer, Values
 from conjugax.inference.method import Method
+from conjugax.runtime import keys
 from conjugax.runtime.settings import check_count, check_positive
 
 _PATIENCE = 10  # iterations
@@ -106,7 +107,7 @@ class SweepTrainer(AbstractTrainer):
         return self.method.init(self.energy, values)
 
     def step(self, state: State, done: int) -> tuple[State, list[float]]:
-        key = jax.random.fold_in(self.key, done)
+        key = keys.fold_in(self.key, done)
         state, objective = self.method.step(self.energy, state, self.data, done, key)
         return state, [float(objective)]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,7 @@ from conjugax.energy.blocks.parameters import Optimized
 from conjugax.energy.constraints.subspace import Confined
 from conjugax.energy.energy import Energy
 from conjugax.inference.devices import Batches, agreed, summed
+from conjugax.runtime.compiling import jit
 
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]  # with its gradient
 
@@ -94,7 +94,7 @@ def _curvature(
     return agreed(curvature, batches) if np.isfinite(curvature).all() else None
 
 
-@eqx.filter_jit
+@jit
 def _factor_curvature(
     energy: Energy, name: str, shared: Beliefs, batch: Batch, found: Mapping[str, PyTree]
 ) -> Array | None:
@@ -102,12 +102,12 @@ def _factor_curvature(
     return add(factor.curvature(name, beliefs, batch) for factor in energy.factors if name in factor.blocks)
 
 
-@eqx.filter_jit
+@jit
 def _point(energy: Energy, name: str, beliefs: Beliefs, vector: ArrayLike) -> Belief:
     return energy.globals[name].point(ravel_pytree(beliefs[name].value)[1](jnp.asarray(vector)))
 
 
-@eqx.filter_jit
+@jit
 def _term(
     energy: Energy,
     name: str,

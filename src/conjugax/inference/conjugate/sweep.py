@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +19,8 @@ from conjugax.energy.energy import LOCAL_SWEEPS, Energy, split
 from conjugax.inference.conjugate.batching import linked
 from conjugax.inference.conjugate.optimize import optimize
 from conjugax.inference.devices import Batches, is_shared, over_rows, own_key, summed
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime import keys
+from conjugax.runtime.compiling import jit
 
 Update = Literal["expect", "maximize", "sample"]
 Statistics = Mapping[str, PyTree]
@@ -28,8 +28,8 @@ Statistics = Mapping[str, PyTree]
 _WARM_SWEEPS = 2
 _BURN_IN = 9  # draws of the local blocks, before the first that the global ones see
 
-points = light_jit(Energy.points)
-estimates = light_jit(Energy.estimates)
+points = jit(Energy.points)
+estimates = jit(Energy.estimates)
 
 
 class State(NamedTuple):
@@ -93,10 +93,10 @@ def _sweep(
     found, bound, messages = update_locals(energy, state, batches, first, keep, key)
     state, prior = receive(energy, state._replace(locals=None), messages, update, _fold(key, 1), blend)
     state = update_globals(energy, state, batches, found, update, later, key, blend)
-    return state._replace(locals=found if keep_locals or carried else None), bound + prior
+    return state._replace(locals=found if keep_locals or carried else None), _sum(bound, prior)
 
 
-_whole_sweep = eqx.filter_jit(_sweep)
+_whole_sweep = jit(_sweep)
 
 
 def update_locals(
@@ -182,7 +182,7 @@ def evaluate(energy: Energy, beliefs: Beliefs, batches: Batches) -> Array:
     return summed(map(bound, linked(energy, beliefs, batches, None)), batches)
 
 
-@light_jit
+@jit
 def sharp_distributions(energy: Energy, values: Mapping[str, PyTree]) -> dict[str, Belief]:
     """Points in the form of distributions, so that the first variational sweep compiles like the rest."""
     return {
@@ -193,24 +193,24 @@ def sharp_distributions(energy: Energy, values: Mapping[str, PyTree]) -> dict[st
     }
 
 
-@eqx.filter_jit
+@jit
 def settle(energy: Energy, beliefs: Beliefs, batch: Batch) -> tuple[Beliefs, Array]:
     """`Energy.infer` as a program of its own. Mean field is slow to compile, so all its queries share this one."""
     inferred = energy.infer(beliefs, batch)
     return inferred.beliefs, inferred.bound
 
 
-@eqx.filter_jit
+@jit
 def _bound(energy: Energy, beliefs: Beliefs, batch: Batch) -> Array:
     return over_rows(lambda batch, *_: (None, energy.infer(beliefs, batch).bound), batch, None, None)[1]
 
 
-@eqx.filter_jit
+@jit
 def _start(energy: Energy, beliefs: Beliefs, batch: Batch) -> Statistics:
     return over_rows(lambda batch, *_: (energy.local_start(beliefs, batch), None), batch, None, None)[0]
 
 
-@eqx.filter_jit
+@jit
 def _infer(
     energy: Energy,
     beliefs: Beliefs,
@@ -222,18 +222,18 @@ def _infer(
     key: PRNGKeyArray | None,
 ) -> tuple[Any, tuple[Array, Statistics]]:
     def infer(batch: Batch, start: Statistics | None, key: PRNGKeyArray | None) -> tuple[Any, tuple]:
-        local_key, *keys = split(key, 1 + len(names))
+        local_key, *own = split(key, 1 + len(names))
         inferred = energy.infer(beliefs, batch, start, sweeps, local_key)
         messages = {
             name: energy.message(name, inferred.beliefs, batch, key)
-            for name, key in zip(names, keys, strict=True)
+            for name, key in zip(names, own, strict=True)
         }
         return inferred.statistics if keep else None, (inferred.bound, messages)
 
     return over_rows(infer, batch, start, key)
 
 
-@eqx.filter_jit
+@jit
 def _messages(
     energy: Energy,
     shared: Beliefs,
@@ -244,8 +244,8 @@ def _messages(
 ) -> Statistics:
     def messages(batch: Batch, found: Statistics, key: PRNGKeyArray | None) -> tuple[None, Statistics]:
         beliefs = {**shared, **{name: Belief(statistics) for name, statistics in found.items()}}
-        keys = zip(names, split(key, len(names)), strict=True)
-        return None, {name: energy.message(name, beliefs, batch, key) for name, key in keys}
+        pairs = zip(names, split(key, len(names)), strict=True)
+        return None, {name: energy.message(name, beliefs, batch, key) for name, key in pairs}
 
     return over_rows(messages, batch, found, key)[1]
 
@@ -260,12 +260,14 @@ def receive(
 ) -> tuple[State, Array]:
     """Updates the conjugate blocks that these messages are for. Also returns the global bound before that."""
     if blend is not None and state.messages is not None:
-        messages = _blend({name: state.messages[name] for name in messages}, messages, *blend)
+        messages = _blend(
+            {name: state.messages[name] for name in messages}, messages, *np.array(blend, float)
+        )
     beliefs, prior = _apply(energy, state.beliefs, messages, update, key)
     return state._replace(beliefs=beliefs, messages={**(state.messages or {}), **messages}), prior
 
 
-@light_jit
+@jit
 def _apply(
     energy: Energy, beliefs: Beliefs, messages: Statistics, update: Update, key: PRNGKeyArray | None
 ) -> tuple[Beliefs, Array]:
@@ -277,10 +279,15 @@ def _apply(
     return updated, energy.global_bound(beliefs) if key is None else jnp.zeros(())
 
 
-@jax.jit
-def _blend(old: PyTree, new: PyTree, step: float, scale: float) -> PyTree:
-    return jax.tree.map(lambda old, new: (1 - step) * old + step * scale * new, old, new)
+@jit
+def _sum(first: Array, second: Array) -> Array:
+    return first + second
+
+
+@jit
+def _blend(old: PyTree, new: PyTree, step: Array, scale: Array) -> PyTree:
+    return jax.tree.map(lambda old, new: ((1 - step) * old + step * scale * new).astype(new.dtype), old, new)
 
 
 def _fold(key: PRNGKeyArray | None, *numbers: int) -> PRNGKeyArray | None:
-    return None if key is None else functools.reduce(jax.random.fold_in, numbers, key)
+    return None if key is None else functools.reduce(keys.fold_in, numbers, key)

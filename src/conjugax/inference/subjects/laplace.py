@@ -7,7 +7,6 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +21,7 @@ from conjugax.energy.spreads.base import LogSpread
 from conjugax.energy.spreads.gaussian import LaplaceSpread, shape_of
 from conjugax.inference.conjugate.sweep import Statistics
 from conjugax.inference.devices import summed
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 
 _HALVINGS = 8  # of a step that does not climb, before it is given up
 _ROUNDING = 8  # units in the last place of an expected energy, within which no loss can be told
@@ -107,7 +106,7 @@ def _derivatives(
     return jax.device_get(summed(parts, subject.data))
 
 
-@eqx.filter_jit
+@jit
 def _batch_derivatives(
     energy: Energy, name: str, beliefs: Beliefs, batch: Batch, found: Statistics, moves: Array
 ) -> tuple[Array, Array, Array]:
@@ -125,7 +124,7 @@ def _batch_derivatives(
     return total, slope, jax.lax.map(lambda move: change(move)[0], moves)
 
 
-@eqx.filter_jit
+@jit
 def _expected_energy(energy: Energy, name: str, shared: Beliefs, batch: Batch, found: Statistics) -> Array:
     """Of the factors that name the block."""
     beliefs = {**shared, **{local: Belief(statistics) for local, statistics in found.items()}}
@@ -133,10 +132,10 @@ def _expected_energy(energy: Energy, name: str, shared: Beliefs, batch: Batch, f
     return sum((batch.total(factor.log_density(beliefs, batch)) for factor in factors), jnp.zeros(()))
 
 
-_message = light_jit(LaplaceSpread.message)
+_message = jit(LaplaceSpread.message)
 
 
-@light_jit
+@jit
 def _part_way(
     law: LaplaceSpread, value: PyTree, spread: LogSpread, message: PyTree, own: PyTree, share: Array
 ) -> Belief:

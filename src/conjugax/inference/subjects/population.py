@@ -15,7 +15,7 @@ from jaxtyping import Array, PyTree
 
 from conjugax.energy.belief import Belief
 from conjugax.energy.spreads.base import AbstractSpread, LogSpread, log_hyperprior
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 
 _STEPS = 5  # of L-BFGS
 _LONGEST_STEP = 10.0  # of an entry of the shared value, in standard errors
@@ -57,13 +57,13 @@ def _spread_scale(messages: PyTree) -> float:
     return (2 * len(jax.tree.leaves(messages)[0]) + 4) ** 0.5
 
 
-@light_jit
+@jit
 def _prepare(law: AbstractSpread, value: PyTree, spread: LogSpread, messages: PyTree) -> tuple[PyTree, Array]:
     no_step = ravel_pytree((jnp.zeros_like(spread), law.no_step(value)))[0]
     return law.information(value, spread, messages), no_step
 
 
-@light_jit
+@jit
 def _loss(
     law: AbstractSpread,
     value: PyTree,

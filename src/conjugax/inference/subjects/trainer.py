@@ -30,7 +30,7 @@ from conjugax.inference.loop import AbstractTrainer, Values
 from conjugax.inference.subjects import laplace
 from conjugax.inference.subjects.laplace import Subject
 from conjugax.inference.subjects.population import improve
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 
 Laws = Mapping[str, AbstractSpread]
 Spreads = Mapping[str, LogSpread]
@@ -251,17 +251,17 @@ def _one_of(stacked: PyTree, index: int) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[index, ...], stacked)
 
 
-@light_jit
+@jit
 def _unit(law: AbstractSpread, value: PyTree, messages: PyTree, frames: float) -> LogSpread:
     return law.unit(value, messages, frames)
 
 
-@light_jit
+@jit
 def _beliefs_given(law: AbstractSpread, value: PyTree, spread: LogSpread, messages: PyTree) -> Belief:
     return jax.vmap(functools.partial(law.belief, value, spread))(messages)
 
 
-@light_jit
+@jit
 def _estimates(laws: Laws, shared: Values, spreads: Spreads, own: Beliefs) -> Values:
     return {
         name: eqx.filter_vmap(functools.partial(law.estimate, shared[name], spreads[name]))(own[name])
@@ -269,7 +269,7 @@ def _estimates(laws: Laws, shared: Values, spreads: Spreads, own: Beliefs) -> Va
     }
 
 
-@light_jit
+@jit
 def _log_prior(energy: Energy, shared: Beliefs, spreads: Spreads, units: Spreads) -> Array:
     terms = [log_hyperprior(spreads[name], units[name]) for name in spreads]
     return energy.global_bound(shared) + jnp.sum(jnp.array(terms))

@@ -20,7 +20,7 @@ from conjugax.models.derived.columns import GRID, Form, forms_of, observations_o
 from conjugax.models.derived.density import FrameDensity, Window
 from conjugax.models.derived.observations import Observations
 from conjugax.models.derived.variables import Latents, UnderivableError
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 
 _MOST_LAGS = 16
 _LONG = _MOST_LAGS + 3
@@ -201,7 +201,7 @@ def _readings(forms: list[list[Form]]) -> Iterator[tuple[Form, ...]]:
     yield from (reading for reading in itertools.product(*forms) if reading not in alike)
 
 
-@light_jit
+@jit
 def _draws(priors: Mapping[str, AbstractFamily], count: int, key: Array) -> dict[str, Array]:
     return {
         name: prior.sample(jax.random.fold_in(key, index), (count,))
@@ -209,7 +209,7 @@ def _draws(priors: Mapping[str, AbstractFamily], count: int, key: Array) -> dict
     }
 
 
-@light_jit
+@jit
 def _path_densities(density: FrameDensity, paths: Latents, frames: dict, positions: Array) -> Array:
     def one(path: Latents, frames: dict, position: Array) -> Array:
         return density.of_path(path, Window(frames, position))
@@ -217,7 +217,7 @@ def _path_densities(density: FrameDensity, paths: Latents, frames: dict, positio
     return jax.lax.map(lambda case: jax.vmap(one, (0, 0, None))(*case), (paths, frames, positions))
 
 
-@light_jit
+@jit
 def _along_columns(
     density: FrameDensity, latents: Latents, frames: dict
 ) -> Float[Array, "cases D grid factors"]:
@@ -234,7 +234,7 @@ def _along_columns(
     return along.swapaxes(0, 1)
 
 
-@light_jit
+@jit
 def _at_frames(
     density: FrameDensity, pasts: tuple[Latents, ...], current: Latents, frames: dict, tried: Array
 ) -> Float[Array, "pasts cases positions tried factors"]:
@@ -249,7 +249,7 @@ def _at_frames(
     )
 
 
-@light_jit
+@jit
 def _integrals(
     density: FrameDensity, observations: Observations, previous: Latents, current: Latents, window: Window
 ) -> tuple[Array, Array, Array]:

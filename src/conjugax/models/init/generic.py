@@ -14,7 +14,7 @@ from conjugax.models.init import several_chains
 from conjugax.models.init.arrays import kmeans, random_clusters
 from conjugax.models.init.contest import contest
 from conjugax.models.init.guesses import SAMPLE_FRAMES, filled_frames, numpy_rng, state_from_guess
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 
 _MOST_GUESSES = 6
 _GUESS_WORK = 2**17  # frames × states, in one sweep of all the guesses together
@@ -49,7 +49,7 @@ def states_of(energy: Energy) -> dict[str, int]:
     }
 
 
-@light_jit
+@jit
 def _draw_from_priors(energy: Energy, key: PRNGKeyArray) -> dict[str, PyTree]:
     keys = jax.random.split(key, len(energy.globals))
     return {

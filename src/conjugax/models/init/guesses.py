@@ -22,12 +22,12 @@ from conjugax.energy.energy import Energy
 from conjugax.families import Gaussian
 from conjugax.inference.conjugate.sweep import State, Statistics, points, update_globals
 from conjugax.models.init.arrays import fill_forward
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 
 SAMPLE_FRAMES = 2**14
 _M_STEPS = 3  # missing cells and heavy tails make the statistics depend on the parameters
 
-default_values = light_jit(Energy.start)
+default_values = jit(Energy.start)
 
 
 def numpy_rng(key: PRNGKeyArray) -> np.random.Generator:
@@ -67,7 +67,7 @@ def latent_dataset(
     return for_training(needs, paths, covariates | known, keep_outliers=True)
 
 
-@light_jit
+@jit
 def batch_statistics(
     energy: Energy, batch: Batch, guesses: Mapping[str, PyTree], variance: float
 ) -> Statistics:

@@ -17,6 +17,7 @@ from conjugax.energy.energy import Energy
 from conjugax.models.keypoints.blocks import Direction
 from conjugax.models.keypoints.dynamics import BandedChain
 from conjugax.models.keypoints.factors import Points, minus, overlaps, rotate, squared
+from conjugax.runtime.compiling import jit
 
 _PASSES = 6
 _LEEWAY = 0.25  # how far a point may stray from the shape before it counts for half, in body lengths
@@ -34,7 +35,7 @@ class Placement(NamedTuple):
     agreement: Float[Array, "P batch time"]  # 1 for a point that is where the shape has it, and 0 far from it
 
 
-@jax.jit
+@jit
 def place(points: Points, confidence: Float[Array, "P batch time"], shape: Float[Array, "P D"]) -> Placement:
     """Procrustes analysis, reweighted for Cauchy errors. Lengths are in body lengths."""
     rest = list(shape.T[..., None, None])

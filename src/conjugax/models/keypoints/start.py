@@ -6,7 +6,6 @@ their dynamics come from an AR-HMM of those poses.
 
 import warnings
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -28,12 +27,13 @@ from conjugax.models.init.guesses import by_piece, known_labels, numpy_rng, stat
 from conjugax.models.keypoints.dynamics import LaggedDynamics, as_frames
 from conjugax.models.keypoints.factors import Skeleton
 from conjugax.models.keypoints.placement import frozen, place
+from conjugax.runtime.compiling import jit
 
 _SAMPLE_FRAMES = 2**16
 _SWEEPS = 2  # More would give the states to levels of noise, which the poses still hold.
 _LEAST_STEP = 1e-3  # in body lengths
 
-_as_frames = eqx.filter_jit(as_frames)
+_as_frames = jit(as_frames)
 
 _PROCRUSTES_PASSES = 3
 _FILLINGS = 40

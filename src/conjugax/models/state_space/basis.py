@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from conjugax.energy.energy import Energy
 from conjugax.models.base import Values
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 
 _ROUNDS = 4  # each sets out from the last one's basis, in which the problem is better scaled
 _STEPS = 30
@@ -34,7 +34,7 @@ def in_best_basis(energy: Energy, values: Values) -> Values:
     return values
 
 
-@light_jit
+@jit
 def _loss(change: ArrayLike, energy: Energy, values: Values) -> tuple[tuple[Array, Values], Array]:
     """Minus the log prior in the changed basis, with the values there; and its gradient."""
 

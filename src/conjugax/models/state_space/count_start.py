@@ -6,7 +6,6 @@ grows with its rate. So an SLDS searches what the counts say about the latent of
 
 import dataclasses
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
@@ -31,6 +30,8 @@ from conjugax.models.init.guesses import (
     state_from_guess,
 )
 from conjugax.models.switching.start import sample_for_states
+from conjugax.runtime import keys
+from conjugax.runtime.compiling import jit
 
 # Of a typical column's deviation. Without it, a Gaussian model gains more from a column's only count than from
 # anything that the columns share.
@@ -45,7 +46,7 @@ def count_lds_start(
     energy: Energy, gaussian: AbstractEnergyModel, data: Dataset, key: PRNGKeyArray
 ) -> Values:
     """Starting values for an LDS of counts, given its energy and the same model of real values."""
-    sample_key, start_key = jax.random.split(key)
+    sample_key, start_key = keys.split(key)
     rng = numpy_rng(sample_key)
     sample = subsample(data, SAMPLE_FRAMES, rng)
     logs = np.log1p(stack_frames(sample), dtype=float)
@@ -60,7 +61,7 @@ def count_slds_start(
     energy: Energy, gaussian: AbstractEnergyModel, lds: AbstractEnergyModel, data: Dataset, key: PRNGKeyArray
 ) -> Values:
     """Starting values for an SLDS of counts, given its energy, the same model of real values, and an LDS of counts."""
-    sample_key, lds_key, start_key = jax.random.split(key, 3)
+    sample_key, lds_key, start_key = keys.split(key, 3)
     sample = sample_for_states(data, gaussian.needs.num_labels, numpy_rng(sample_key))
     unlabelled = sample.without("labels")
     single = lds.energy(data.schema)
@@ -89,7 +90,7 @@ def _readings(energy: Energy, state: State, sample: Dataset) -> tuple[np.ndarray
     return np.where(blank, np.nan, frames), noise
 
 
-@eqx.filter_jit
+@jit
 def _message(energy: Energy, shared: Beliefs, batch: Batch, found: Statistics) -> PyTree:
     """The latent's mean, and the message from the counts to its x and xx'."""
     (readout,) = (factor for factor in energy.factors if isinstance(factor, CountReadout))

@@ -91,12 +91,12 @@ class Reals(AbstractReadout):
 
     def parts(self, schema: Schema) -> tuple[Blocks, AbstractFactor]:
         shape = schema.features, self.size + schema.inputs + 1
-        readout = Global(Gaussian((jnp.asarray(np.zeros(shape)), jnp.asarray(-np.eye(shape[1]) / 2))))
+        readout = Global(Gaussian((np.zeros(shape), -np.eye(shape[1]) / 2)))
         if schema.noise:
             blocks: Blocks = {"readout": readout, "precision": Fixed(np.ones(schema.features))}
             return blocks, Readout(blocks=("latent", "readout"))
         rates = _PRIOR_FRAMES / 2 * schema.local_variance
-        precision = Gamma((jnp.asarray(np.float64(_PRIOR_FRAMES / 2 - 1)), jnp.asarray(-rates)))
+        precision = Gamma((np.float64(_PRIOR_FRAMES / 2 - 1), -rates))
         return {"readout": readout, "precision": Global(precision, np.ones(schema.features))}, Readout()
 
     def moments(self, values: Values, mean: Array, covariance: Array, known: Array) -> tuple[Cells, Cells]:

@@ -8,7 +8,6 @@ import functools
 import math
 from collections.abc import Iterator
 
-import equinox as eqx
 import numpy as np
 import scipy
 from jaxtyping import PRNGKeyArray
@@ -43,6 +42,7 @@ from conjugax.models.init.guesses import (
 from conjugax.models.state_space.basis import in_best_basis
 from conjugax.models.switching.emissions import Autoregressive
 from conjugax.models.switching.start import parameter_cost, sample_for_states, search_labels
+from conjugax.runtime.compiling import jit
 
 _LDS_SWEEPS = 15
 _CLIMB = 30  # iterations between changes of basis
@@ -61,7 +61,7 @@ _REVISION_ROUNDS = 4
 _RANDOM_GUESSES = 3
 _LONGEST_RANDOM_BOUT = 50  # frames
 
-_local_start = eqx.filter_jit(Energy.local_start)
+_local_start = jit(Energy.local_start)
 
 
 def lds_start(energy: Energy, sample: Dataset, rng: np.random.Generator, at_random: bool = False) -> State:
@@ -190,7 +190,7 @@ def slds_start(
     def penalized(candidate: Ascent) -> float:
         weights, precision = candidate.state.beliefs["dynamics"].value
         used = np.unique(likeliest_states(candidate.state, sample))
-        parameters = len(used) * (weights[0].size + precision[0].size / 2)
+        parameters = len(used) * (weights.size + precision.size / 2) / len(weights)
         return candidate.log_likelihood - parameter_cost(share) * parameters
 
     # The latent keeps the uncertainty of the single LDS, so a state starts with too much noise, never too little.

@@ -9,7 +9,7 @@ from scipy.special import xlogy
 
 from conjugax.energy.belief import add
 from conjugax.families import MNIW, AbstractFamily
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.linalg import log_det
 
 _Statistics = tuple[Any, ...]
@@ -55,7 +55,7 @@ def merge_states(
     return np.unique(forced, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
 
 
-@light_jit
+@jit
 def _pooling_gains(prior: AbstractFamily, each: _Statistics, one: _Statistics) -> Float[Array, " K"]:
     """For each state, the log Bayes factor for its frames and those of one state having the same parameters."""
 

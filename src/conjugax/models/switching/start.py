@@ -178,7 +178,7 @@ class StateSearch:
         self.conjugate = isinstance(family_block(emission.blocks(num_states, schema)["emission"]), Global)
         self.capacity = num_states + max(4, num_states // 2) if self.conjugate else num_states
         blocks = {**emission.blocks(self.capacity, schema), **transition.blocks(self.capacity, schema)}
-        allowed = _Allowed(jnp.ones(self.capacity, bool))
+        allowed = _Allowed(np.ones(self.capacity, bool))
         self.energy = Energy(blocks, [*emission.factors(schema), *transition.factors(schema), allowed])
 
     def run(self, share: float, rng: np.random.Generator, thorough: bool = False) -> _Solution:
@@ -337,7 +337,7 @@ class StateSearch:
 class _Allowed(AbstractEvidence):
     """Forbids some states, so that solutions of every size share one compiled program."""
 
-    allowed: Bool[Array, " K"]
+    allowed: Bool[np.ndarray | Array, " K"]
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states",))
 
     def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:

@@ -17,7 +17,7 @@ from conjugax.errors import ModelError
 from conjugax.models.parameters import Parameter
 from conjugax.models.switching.coordinates import Layout, declared
 from conjugax.models.switching.emissions.cells import Part
-from conjugax.runtime.compiling import light_jit
+from conjugax.runtime.compiling import jit
 
 _ROUNDS = 2
 _FEWEST_GAPS = 4  # between a column's values, from which to tell that they lie on a grid
@@ -96,7 +96,7 @@ def _options(domain: str, frames: np.ndarray) -> Float[np.ndarray, "8 D"]:
     return np.where(np.isfinite(options), options, 0)
 
 
-@light_jit
+@jit
 def _scores(
     part: Part, layout: Layout, candidates: Array, frames: Array, inputs: Array
 ) -> Float[Array, "8 rows"]:
