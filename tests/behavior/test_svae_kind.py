@@ -24,7 +24,6 @@ def pictures():
 @pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 @pytest.mark.parametrize("study", [poses, pictures])
 def test_it_finds_the_syllables_and_a_saved_run_labels_alike(study, monkeypatch, tmp_path):
-    monkeypatch.setattr("conjugax.models.autoencoders.svae._STRAIGHTENING", 0.05)
     monkeypatch.setattr("conjugax.behavior.kinds.svae._HELD", NaturalGradient(iterations=25, holdout=0))
     monkeypatch.setattr("conjugax.behavior.kinds.svae._FREE", NaturalGradient(iterations=50, holdout=0))
     recordings, truth = study()

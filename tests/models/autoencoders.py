@@ -11,19 +11,18 @@ LINEAR, SMALL = cx.nets.MLP(()), cx.nets.MLP(32)
 
 def linear_networks(model, noise):
     """Params under which y = x + N(0, noise²) in two dimensions, and each frame's potential is that likelihood."""
-    log_precision = 14 * np.arctanh(-2 * np.log(noise) / 14)  # the encoder squashes it
     known = {
         "summary.scale": 1.0,
         "link.weight": np.eye(2),
         "decoder.linear.weight": np.eye(2),
-        "log_deviation": np.full(2, np.log(noise - 1e-3)),  # the decoder adds a floor
+        "log_deviation": np.full(2, np.log(noise)),
         "reader.linear.weight": np.eye(2, 4),
-        "reader.linear.bias": np.array([0, 0, log_precision, log_precision]),
+        "reader.log_precision": np.full(2, -2 * np.log(noise)),
+        "gain": 1.0,
     }
     params = {}
     for path, like in jax.tree.leaves_with_path(model.blank(Schema.unscaled(2))):
         name = jax.tree_util.keystr(path, simple=True, separator=".")
-        params[name] = np.asarray(
-            next((known[end] for end in known if name.endswith(end)), np.zeros(like.shape))
-        )
+        value = next((known[end] for end in known if name.endswith(end)), 0.0)
+        params[name] = np.full(like.shape, value)
     return params

@@ -38,7 +38,7 @@ def disturbed(model, *parts):
     ("model", "part"),
     [
         (cx.FLDS(2, encoder=LINEAR, decoder=LINEAR, inference="tridiagonal"), "pairs"),
-        (cx.SVAE(cx.LDS(2), encoder=LINEAR, decoder=LINEAR, inference="recurrent"), "context"),
+        (cx.SVAE(cx.LDS(2), encoder=LINEAR, decoder=LINEAR, inference="recurrent", refinements=0), "context"),
         (cx.DeepMarkov(2, hidden=8, encoder=LINEAR, decoder=LINEAR), "future"),
     ],
     ids=["tridiagonal", "recurrent", "deep-markov"],
@@ -111,7 +111,7 @@ def test_the_likelihoods_agree_with_scipy():
             counts % 2,
             stats.bernoulli.logpmf(counts % 2, stats.logistic.cdf(np.float64(output))),
         ),
-        (decoder.Gaussian(np.zeros(1)), counts, stats.norm.logpdf(counts, output, 1.001)),
+        (decoder.Gaussian.of(np.full(1, 4.0)), counts, stats.norm.logpdf(counts, output, 2)),
     ]:
         with jax.enable_x64(True):
             np.testing.assert_allclose(

@@ -12,7 +12,6 @@ from conjugax import experimental as ex
 from conjugax.data.schema import Schema
 from conjugax.errors import ModelError
 from conjugax.families import Gaussian
-from conjugax.models.autoencoders.joining import Components, cycles, hills
 from tests.models.autoencoders import LINEAR, SMALL, linear_networks
 from tests.models.state_space_oracles import rotation
 
@@ -117,7 +116,10 @@ class Standard(ex.AbstractEnergyModel):
 
 def test_with_a_standard_normal_prior_it_is_a_vae():
     rng, plain = np.random.default_rng(0), cx.VAE(2, encoder=SMALL, decoder=SMALL)
-    structured, y = cx.SVAE(Standard(), 2, encoder=SMALL, decoder=SMALL), rng.normal(size=(40, 2))
+    structured, y = (
+        cx.SVAE(Standard(), 2, encoder=SMALL, decoder=SMALL, refinements=0),
+        rng.normal(size=(40, 2)),
+    )
     params = linear_networks(structured, NOISE)
     params |= {
         name: 0.2 * rng.normal(size=part.shape) for name, part in params.items() if ".network." in name
@@ -160,23 +162,6 @@ def test_a_users_own_energy_networks_and_optimiser_are_fitted(tmp_path):
     assert abs(fitted.params["drift"].item()) == pytest.approx(0.5, abs=0.2)
     fitted.save(tmp_path / "own.cjx")
     np.testing.assert_equal(dict(cx.load(tmp_path / "own.cjx", like=model).params), dict(fitted.params))
-
-
-@pytest.mark.parametrize(("distance", "count"), [(2.0, 2), (6.0, 3)])
-def test_components_are_joined_unless_a_valley_parts_them(distance, count):
-    means = np.array([[0, 0], [distance, 0], [0, 20]])
-    assert len(set(hills(Components(np.full(3, 100), means, np.tile(np.eye(2), (3, 1, 1)))))) == count
-
-
-def test_states_are_joined_if_they_are_phases_of_one_movement():
-    rng = np.random.default_rng(0)
-    visits = np.cumsum(rng.integers(1, 4, 60)) % 4
-    movements = [[0, 0, 1, 1, 2, 2], [3] * 6, [4] * 6, [5, 5, 5, 6, 6, 6]]
-    np.testing.assert_array_equal(
-        cycles([np.concatenate([movements[k] * 6 for k in visits])]), [0, 0, 0, 3, 4, 5, 5]
-    )
-    for path in (np.repeat(visits, 3), np.arange(400) // 2 % 4):  # quick switches alone are no reason
-        np.testing.assert_array_equal(cycles([path]), range(4))
 
 
 def test_a_fit_warns_of_states_that_collapse():

@@ -12,9 +12,6 @@ from conjugax import fit
 from tests.manual import pages
 from tests.models.autoencoders import SMALL
 
-# The stage with the first labels held has a length of its own, whatever the method's.
-BRIEF_START = "conjugax.models.autoencoders.svae._STRAIGHTENING", 0.15
-
 
 def brief_fit(prior, data, iterations, latent_dim=None, network=SMALL, rate=0.01, **options):
     model = cx.SVAE(prior, latent_dim, encoder=network, decoder=network, **options)
@@ -27,8 +24,7 @@ def page(tmp_path_factory):
 
     def briefly(model, data, seed):
         if isinstance(model.prior, cx.GMM):
-            return brief_fit(model.prior, data, 800, model.latent_dim, pretraining=0)
-        patch.setattr(*BRIEF_START)
+            return brief_fit(model.prior, data, 800, model.latent_dim)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*states are unused")
             return brief_fit(model.prior, data, 50)
@@ -65,8 +61,7 @@ def test_a_forecast_dot_keeps_bouncing():
 
 
 @pytest.mark.slow
-def test_the_speeds_of_a_dot_are_found(monkeypatch):
-    monkeypatch.setattr(*BRIEF_START)
+def test_the_speeds_of_a_dot_are_found():
     videos, speeds = cx.simulate.switching_dots(6)
     found = brief_fit(cx.SLDS(2, 5), videos, 50).states(videos)
     assert adjusted_rand_score(np.concatenate(speeds), np.concatenate(found)) > 0.8

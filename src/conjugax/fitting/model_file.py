@@ -179,6 +179,7 @@ def _contents(
     if not isinstance(model, AbstractModel):
         raise ValueError("it describes no model")
     check_size(model, schema)
+    model, params = model.upgraded(group("params"))
     population = None
     if "subjects" in fit:
         stacked = group("population/params")
@@ -189,7 +190,7 @@ def _contents(
         population = Population(subjects, group("population/spreads"), group("population/fixed"))
     contents = Contents(
         model,
-        _params(model, schema, group("params")),
+        _params(model, schema, params),
         schema,
         rebuild(fit["method"]),
         arrays["fit/history"],

@@ -15,7 +15,6 @@ from conjugax.energy.blocks.long_chains import Wanted
 from conjugax.errors import DataError, FitError, ModelError
 from conjugax.fitting.results import Forecast, LogLikelihood
 from conjugax.models.base import AbstractModel, Answers, Request, Values
-from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.runtime import keys
 from conjugax.runtime.compiling import jit
 from conjugax.runtime.settings import check_count, check_seed
@@ -47,8 +46,10 @@ def ask(
 
     With `block`, the answer is about that local block alone.
     """
-    if block is not None and not isinstance(model, AbstractEnergyModel):
-        raise ModelError(f"{type(model).__name__} has no blocks to choose from; leave out `block`.")
+    if block is not None and not hasattr(model, f"block_{query}"):
+        raise ModelError(
+            f"{type(model).__name__} has no blocks to choose from in `{query}`; leave out `block`."
+        )
     arguments = itertools.repeat(() if block is None else (block,))
     later: Wanted | None = "moments"
     if isinstance(query, str):

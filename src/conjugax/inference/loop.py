@@ -82,6 +82,10 @@ class AbstractTrainer(abc.ABC):
     def diagnostics(self, state: PyTree) -> Mapping[str, float]:
         return {}
 
+    def conclude(self, run: Run, state: PyTree, start: Values) -> Run:
+        """The outcome of a run from `start` that has ended in this state."""
+        return run
+
     def write(self, state: PyTree, checkpoint: Checkpoint) -> None:
         """Stores the state as `position/state`, and writes the checkpoint."""
         checkpoint.store("position/state", state)
@@ -132,6 +136,7 @@ def run(
     finished = Run(
         best, history, scores, trainer.converged(history, scores), draws, trainer.diagnostics(state)
     )
+    finished = trainer.conclude(finished, state, values)
     checkpoint.store("position", [])
     _store_run(checkpoint, "result", finished)
     checkpoint.write()

@@ -3,7 +3,7 @@
 import abc
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import ClassVar, Generic, Literal, NamedTuple, NoReturn, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, NoReturn, Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -158,6 +158,10 @@ class AbstractModel(eqx.Module, Generic[Found]):
     def schema_of(self, sizes: Mapping[str, int]) -> Schema:
         """That of the data which params with axes of these sizes describe, in the user's own units."""
         return Schema.unscaled(sizes["features"], sizes.get("inputs", 0), sizes.get("categories", 0))
+
+    def upgraded(self, params: Params) -> tuple[Self, Params]:
+        """The model and the params that now mean what these meant in the release that saved them."""
+        return self, params
 
     def to_params(self, values: Values, schema: Schema) -> Params:
         """By default a value goes by its key, and part i of a value by `key.i`."""

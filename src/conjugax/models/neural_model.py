@@ -1,9 +1,9 @@
 """A model that holds networks, and so learns from minibatches."""
 
 import abc
+import functools
 from typing import ClassVar, Protocol, TypeVar
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
@@ -19,6 +19,7 @@ from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel, Answers, Kind, Purpose, Query, Request, Values
 from conjugax.models.holding import Holding
 from conjugax.models.parameters import Params
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.settings import check_choice
 
 _BYTES = 128  # that a query's work takes for each cell of a frame, or each unit of a layer
@@ -154,13 +155,13 @@ class AbstractNeuralModel(AbstractModel[Found]):
         estimator = next(iter(self.estimators)) if estimator is None else estimator
         check_choice("estimator", estimator, self.estimators)
         kind = self.kind(estimator, data.schema)
-        log_likelihood = eqx.filter_jit(self.log_likelihood)
+        log_likelihood = functools.partial(jit(type(self).log_likelihood), self)
         total = 0.0
         for index, batch in enumerate(data):
             total += float(log_likelihood(values, batch, jax.random.fold_in(key, index), estimator, samples))
         return total, kind
 
-    @eqx.filter_jit
+    @jit
     def _answer(
         self, query: Query, values: Values, batch: Batch, key: PRNGKeyArray, samples: int, arguments: tuple
     ) -> tuple[PyTree, Scalar]:

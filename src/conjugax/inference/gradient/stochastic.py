@@ -20,6 +20,7 @@ from conjugax.inference.gradient import optimizers
 from conjugax.inference.loop import Values
 from conjugax.inference.method import Method
 from conjugax.registry import register
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.settings import check_choice, check_count, check_positive
 
 Scalar = Float[Array, ""]
@@ -127,13 +128,17 @@ class AbstractStochastic(Method):
 
     @abc.abstractmethod
     def step(
-        self, model: Any, state: PyTree, batch: Batch, scale: float, key: PRNGKeyArray
+        self, model: Any, state: PyTree, batch: Batch, scale: Scalar, key: PRNGKeyArray
     ) -> tuple[PyTree, Scalar]:
         """One update, and the batch's objective before it. `scale` times the batch stands for all the data."""
 
     @abc.abstractmethod
     def estimate(self, model: Any, state: PyTree) -> Values:
         """The model's values."""
+
+    def collapsed(self, state: PyTree) -> bool:
+        """Whether one of the model's states has taken over from all the others."""
+        return False
 
     def diagnostics(self, state: PyTree) -> dict[str, float]:
         """What the method has counted by the end of a run, for `Fitted.diagnostics`."""
@@ -160,13 +165,13 @@ class AbstractGradientAscent(AbstractStochastic):
     ) -> tuple[Scalar, tuple[Scalar, PyTree]]:
         """A sum over the batch whose gradient is the update's direction; then the objective and the new memory."""
 
-    @eqx.filter_jit
+    @jit
     def init(self, model: Trainable, values: Values, key: PRNGKeyArray, features: int) -> AscentState:
         helpers, memory = self.start(key, features)
         return AscentState(values, helpers, memory, self._optimizer(model, values).init((values, helpers)))
 
     def step(
-        self, model: Trainable, state: AscentState, batch: Batch, scale: float, key: PRNGKeyArray
+        self, model: Trainable, state: AscentState, batch: Batch, scale: Scalar, key: PRNGKeyArray
     ) -> tuple[AscentState, Scalar]:
         @functools.partial(jax.grad, has_aux=True)
         def gradient_of_loss(weights: tuple[Values, PyTree]) -> tuple[Scalar, tuple[Scalar, PyTree]]:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -19,10 +19,14 @@ from conjugax.data.minibatches import Stream, cut, hold_out, rows_of
 from conjugax.energy.blocks.parameters import AbstractGlobal
 from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.devices import divided, mesh_of, replicated, summed, undivided
-from conjugax.inference.gradient.stochastic import AbstractStochastic, Trainable
+from conjugax.inference.gradient.stochastic import AbstractStochastic, Scalar, Trainable
 from conjugax.inference.loop import AbstractTrainer, Run, Values, run
+from conjugax.runtime.compiling import jit
+from conjugax.runtime.effort import THOROUGH
 from conjugax.runtime.messages import called
 
+# An update is a large program that runs a few thousand times. These halve the time that it takes to compile.
+_EFFORT = THOROUGH | {"xla_backend_optimization_level": 1}
 _ROUNDS = 25
 _SHORTEST_ROUND = 10
 
@@ -92,7 +96,7 @@ class MinibatchTrainer(AbstractTrainer):
         given = (
             self.method,
             self.model,
-            self.stream.scale,
+            replicated(np.asarray(self.stream.scale), self.mesh),
             self.mesh,
             replicated(updates, self.mesh),
             self.held,
@@ -102,18 +106,25 @@ class MinibatchTrainer(AbstractTrainer):
 
     def estimate(self, state: PyTree) -> Values:
         # A copy, since the next update reuses the state's memory.
-        return jax.tree.map(np.array, jax.device_get(eqx.filter_jit(self.method.estimate)(self.model, state)))
+        return jax.tree.map(
+            np.array, jax.device_get(jit(type(self.method).estimate)(self.method, self.model, state))
+        )
 
     def validate(self, state: PyTree, done: int) -> float | None:
         """The objective a frame, in the user's units. Every round has the same noise, so that rounds compare well."""
         if self.validation is None or (done % self.round and done < self.iterations):
             return None
-        values = self.estimate(state)
-        keys = jax.random.split(self.validation_key, len(self.validation))
-        score = functools.partial(eqx.filter_jit(self.model.validation_score), values)
-        parts = (score(batch, key).astype(float) for batch, key in zip(self.validation, keys, strict=True))
-        total = float(summed(parts, self.validation))
-        return (total + self.validation.log_jacobian) / self.validation.total_weight
+        return self.score(self.estimate(state), self.validation)
+
+    def score(self, values: Values, data: Dataset) -> float:
+        """What `validate` gives, of any values and frames."""
+        return data.agreed((self.total(values, data, data) + data.log_jacobian) / data.total_weight)
+
+    def total(self, values: Values, batches: Iterable[Batch], data: Dataset) -> float:
+        """The summed objective of the batches of these data, in standardised units."""
+        keys = jax.random.split(self.validation_key, len(data))
+        score = functools.partial(jit(type(self.model).validation_score), self.model, jax.device_get(values))
+        return float(summed((score(*pair).astype(float) for pair in zip(batches, keys, strict=True)), data))
 
     def converged(self, history: Sequence[float], scores: Sequence[float]) -> bool:
         """Whether the last fifth of the rounds brought under 2% of the gain since the first."""
@@ -142,9 +153,9 @@ class _Updates(NamedTuple):
     chosen: Int[ArrayLike, "capacity rows"]
 
 
-@eqx.filter_jit(donate="all-except-first")
+@eqx.filter_jit(donate="all-except-first", compiler_options=_EFFORT)  # type: ignore[call-overload]
 def _advance(
-    given: tuple[AbstractStochastic, Trainable, float, Mesh | None, _Updates, HeldWeights | None],
+    given: tuple[AbstractStochastic, Trainable, Scalar, Mesh | None, _Updates, HeldWeights | None],
     state: PyTree,
 ) -> tuple[PyTree, Float[Array, " capacity"]]:
     method, model, scale, mesh, updates, held = given

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, final, get_args
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,16 +11,19 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
+from conjugax.data.schema import Needs
 from conjugax.energy.belief import Belief, Beliefs, add
 from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal, Global
+from conjugax.energy.blocks.states import AbstractStates
 from conjugax.energy.constraints.restrict import blocks_with_zeros, family_block, with_blocks
 from conjugax.energy.constraints.tables import HeldDirichlet
 from conjugax.energy.energy import Energy
-from conjugax.energy.factors.recognition import unseen
+from conjugax.energy.factors.recognition import Recognition, unseen
 from conjugax.errors import ModelError
 from conjugax.families import Dirichlet
 from conjugax.inference.conjugate.sweep import sharp_distributions
 from conjugax.inference.gradient.stochastic import AbstractStochastic, Scalar, Trainable, Values
+from conjugax.inference.svae.refinement import imitation, refine
 from conjugax.inference.svae.structured import (
     Differentiation,
     Gradients,
@@ -31,6 +33,7 @@ from conjugax.inference.svae.structured import (
     one_draw,
 )
 from conjugax.registry import register
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.settings import check_choice, check_count, check_positive
 
 _WARM_UP = 50  # updates
@@ -38,6 +41,10 @@ _SHARES = 0.25 ** np.arange(8)  # of a change, to try in turn
 _MOST_FALLBACKS = 0.25  # the share that passes without a warning
 _LEAST_LOG_SHARE = -60.0
 _LAST_STEP = 0.05  # of the first
+_RECENT = 20  # updates, over which the use of the states is averaged
+# A block of states has collapsed when all but its commonest hold under the second share, having held over the first.
+_SHARED = 0.1
+_DESERTED = 0.005
 _DIAGNOSTICS = "fallbacks", "residual", "shortened_steps"
 
 
@@ -47,7 +54,25 @@ class Structured(Trainable, Protocol):
     @property
     def latent_dim(self) -> int: ...
 
+    @property
+    def needs(self) -> Needs: ...
+
     def prior_energy(self, values: Values) -> Energy: ...
+
+    def refinements_in_training(self, values: Values) -> int: ...
+
+
+class Usage(NamedTuple):
+    """Of one block of states."""
+
+    shares: Float[Array, " K"]  # of the recent frames
+    spread: Scalar  # the most that all but the commonest state have held
+
+    def after(self, states: Float[Array, "batch time K"], batch: Batch, updates: Array) -> "Usage":
+        frames = jnp.einsum("bt,btk->k", batch.weights, states).astype(float)
+        news = jnp.where(frames.any(), frames / frames.sum(), self.shares)
+        shares = self.shares + (news - self.shares) / jnp.minimum(updates + 1, _RECENT)
+        return Usage(shares, jnp.maximum(self.spread, shares.sum() - shares.max()))
 
 
 class NaturalState(NamedTuple):
@@ -58,6 +83,7 @@ class NaturalState(NamedTuple):
     updates: Int[Array, ""]
     tallies: Mapping[str, Scalar]  # sums over the updates, for `diagnostics`
     restricted: Mapping[str, AbstractGlobal]  # in place of the prior's blocks that started with zeros
+    usage: Mapping[str, Usage]
 
 
 @final
@@ -85,7 +111,7 @@ class NaturalGradient(AbstractStochastic):
     differentiation: Differentiation = "implicit"
     sweeps: int = 5
     tolerance: float = 1e-4
-    masking: float = 0.2
+    masking: float = 0.0
     natural: bool = True
 
     def __check_init__(self) -> None:
@@ -116,7 +142,7 @@ class NaturalGradient(AbstractStochastic):
         zeros = blocks_with_zeros(with_blocks(model.prior_energy(values), blocks), values["prior"].blocks)
         return self.first_state(model, values, {**blocks, **zeros})
 
-    @eqx.filter_jit
+    @jit
     def first_state(
         self, model: Structured, values: Values, restricted: Mapping[str, AbstractGlobal]
     ) -> NaturalState:
@@ -127,27 +153,22 @@ class NaturalGradient(AbstractStochastic):
         messages = {name: optax.tree.zeros_like(beliefs[name].statistics) for name in conjugate}
         optimizer = self._optimizer(model, values).init(_weights(energy, values))
         tallies = dict.fromkeys(_DIAGNOSTICS, jnp.zeros(()))
-        return NaturalState(
-            values, optimizer, messages, beliefs, jnp.zeros((), jnp.int32), tallies, restricted
-        )
+        usage = {
+            name: Usage(jnp.zeros(block.num_states), jnp.zeros(()))
+            for name, block in energy.locals.items()
+            if isinstance(block, AbstractStates)
+        }
+        updates = jnp.zeros((), jnp.int32)
+        return NaturalState(values, optimizer, messages, beliefs, updates, tallies, restricted, usage)
 
     def step(
-        self, model: Structured, state: NaturalState, batch: Batch, scale: float, key: PRNGKeyArray
+        self, model: Structured, state: NaturalState, batch: Batch, scale: Scalar, key: PRNGKeyArray
     ) -> tuple[NaturalState, Scalar]:
         energy = with_blocks(model.prior_energy(state.values), state.restricted)
         mask_key, draw_key = jax.random.split(key)
         shown = self._masked(batch, state.updates, mask_key)
         potentials, to_encoder = jax.vjp(lambda encoder: encoder(shown), state.values["encoder"])
-        found = gradients(
-            energy,
-            {name: state.beliefs[name].statistics for name in (*state.messages, *energy.optimized)},
-            potentials,
-            lambda decoder, x: decoder.log_prob(x, batch),
-            state.values["decoder"],
-            unseen(batch, model.latent_dim),
-            one_draw(draw_key),
-            Solver(self.differentiation, self.sweeps, self.tolerance),
-        )
+        found = self._gradients(model, energy, state, potentials, batch, shown, draw_key)
         (gradient,) = to_encoder(found.potentials)
         values, optimizer = self._climb(model, energy, state, found, gradient, batch, scale)
         messages, beliefs, shortened = self._move(energy, state, found, scale)
@@ -159,9 +180,54 @@ class NaturalGradient(AbstractStochastic):
         tallies = dict(zip(_DIAGNOSTICS, news, strict=True))
         tallies = jax.tree.map(jnp.add, dict(state.tallies), tallies)
         objective = found.bound + energy.global_bound(state.beliefs) / scale
+        usage = {
+            name: own.after(found.statistics[name].states, batch, state.updates)
+            for name, own in state.usage.items()
+        }
+        updates = state.updates + 1
         return NaturalState(
-            values, optimizer, messages, beliefs, state.updates + 1, tallies, state.restricted
+            values, optimizer, messages, beliefs, updates, tallies, state.restricted, usage
         ), objective
+
+    def _gradients(
+        self,
+        model: Structured,
+        energy: Energy,
+        state: NaturalState,
+        potentials: Recognition,
+        batch: Batch,
+        shown: Batch,
+        key: PRNGKeyArray,
+    ) -> Gradients:
+        """Of the batch's bound, given the potentials that the encoder has read from the frames that it was shown."""
+        decoder = state.values["decoder"]
+        solver = Solver(self.differentiation, self.sweeps, self.tolerance)
+        refined = None
+        if steps := model.refinements_in_training(state.values):
+            refined = refine(
+                energy, state.beliefs, potentials, decoder, shown, steps, model.needs.independent
+            )
+            solver = solver._replace(
+                differentiation="dropped"
+            )  # the correction vanishes at the best potentials
+        found = gradients(
+            energy,
+            {name: state.beliefs[name].statistics for name in (*state.messages, *energy.optimized)},
+            potentials if refined is None else refined.potentials,
+            lambda decoder, x: decoder.log_prob(x, batch),
+            decoder,
+            unseen(batch, model.latent_dim),
+            one_draw(key),
+            solver,
+            refined and refined.statistics,
+        )
+        if refined is None:
+            return found
+        return found._replace(potentials=jax.grad(imitation)(potentials, refined, batch))
+
+    def collapsed(self, state: NaturalState) -> bool:
+        usages = jax.device_get(state.usage).values()
+        return any(spread > _SHARED and shares.sum() - shares.max() < _DESERTED for shares, spread in usages)
 
     def estimate(self, model: Structured, state: NaturalState) -> Values:
         energy = with_blocks(model.prior_energy(state.values), state.restricted)
@@ -195,7 +261,7 @@ class NaturalGradient(AbstractStochastic):
         found: Gradients,
         to_encoder: PyTree,
         batch: Batch,
-        scale: float,
+        scale: Scalar,
     ) -> tuple[Values, optax.OptState]:
         """The optimiser's step, for the networks and any of the prior's blocks that are `Optimized`."""
         weights = _weights(energy, state.values)
@@ -215,7 +281,7 @@ class NaturalGradient(AbstractStochastic):
         return _with_prior({**weights, "prior": state.values["prior"]}, weights["prior"]), optimizer
 
     def _move(
-        self, energy: Energy, state: NaturalState, found: Gradients, scale: float
+        self, energy: Energy, state: NaturalState, found: Gradients, scale: Scalar
     ) -> tuple[Statistics, dict[str, Belief], Scalar]:
         """The natural step, η ← η + ρ (η⁰ + scale × (message + correction) − η), and the share that was shortened.
 
@@ -251,6 +317,8 @@ class NaturalGradient(AbstractStochastic):
 
     def _masked(self, batch: Batch, count: Array, key: PRNGKeyArray) -> Batch:
         assert self.iterations is not None
+        if not self.masking:
+            return batch
         width = jnp.floor(self.masking * jnp.clip(2 - 4 * count / self.iterations, 0, 1) * batch.lengths)
         first = jnp.floor(jax.random.uniform(key, width.shape) * (batch.lengths - width + 1))
         place = jnp.arange(batch.shape[1]) - first[:, None]

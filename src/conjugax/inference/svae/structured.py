@@ -56,6 +56,7 @@ class Gradients(NamedTuple):
     potentials: Recognition
     decoder: PyTree
     solved: Solved
+    statistics: Statistics  # of the local blocks
 
 
 def with_potentials(prior: Energy, potentials: Recognition) -> Energy:
@@ -87,6 +88,7 @@ def gradients(
     batch: Batch,
     average: Average,
     solver: Solver,
+    start: Statistics | None = None,
 ) -> Gradients:
     """Differentiates L.
 
@@ -94,6 +96,7 @@ def gradients(
         prior: an energy whose first local block is the latent.
         statistics: those of its global blocks, but for any that are `Fixed`.
         likelihood: ℓ of each frame, given the decoder's weights and the latents.
+        start: statistics of the local blocks for mean field to carry on from.
     """
 
     def model(statistics: Statistics, potentials: Recognition) -> tuple[Energy, Beliefs]:
@@ -121,7 +124,7 @@ def gradients(
     given = statistics, potentials
     energy, beliefs = model(*given)
     mode = None if prior.exact else solver.differentiation
-    local = energy.local_start(beliefs, batch)
+    local = start or energy.local_start(beliefs, batch)
     if mode in ("implicit", "dropped"):
         local = energy.infer(beliefs, batch, local, solver.sweeps, tolerance=solver.tolerance).statistics
     (gap, local), (pull, direct, to_decoder) = jax.value_and_grad(error, (0, 1, 2), True)(
@@ -142,7 +145,7 @@ def gradients(
         corrections = jax.tree.map(jnp.zeros_like, corrections)
     message = functools.partial(energy.message, beliefs={**beliefs, **_believed(settled)}, batch=batch)
     messages = {name: message(name) for name in statistics}
-    return Gradients(surrogate + gap, messages, corrections, to_potentials, to_decoder, solved)
+    return Gradients(surrogate + gap, messages, corrections, to_potentials, to_decoder, solved, settled)
 
 
 def _believed(statistics: Statistics) -> dict[str, Belief]:

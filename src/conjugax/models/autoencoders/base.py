@@ -1,13 +1,15 @@
 """What the variational autoencoders share: the networks, and the queries that draws of the latent answer."""
 
 import abc
+import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
@@ -15,19 +17,20 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Needs, Schema
 from conjugax.energy.factors.recognition import Latents, PerFrame
 from conjugax.inference.gradient.stochastic import Recipe, Scalar
-from conjugax.models.autoencoders.decoder import LIKELIHOODS, AbstractLikelihood, Decoder
-from conjugax.models.autoencoders.encoder import FrameEncoder, FrameSummary
+from conjugax.models.autoencoders.decoder import LEAST_DEVIATION, LIKELIHOODS, AbstractLikelihood, Decoder
+from conjugax.models.autoencoders.encoder import Encoder, FrameEncoder, FrameSummary
 from conjugax.models.base import Frames, Kind, Values
 from conjugax.models.neural_model import AbstractNeuralModel
+from conjugax.models.parameters import Params
 from conjugax.nets import MLP
 from conjugax.nets.layers import Dense
-from conjugax.nets.network import AbstractNetwork, Wrapped, as_network
+from conjugax.nets.network import AbstractNetwork, AbstractWeights, Shape, Wrapped, as_network
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.settings import MAX_LATENTS, check_choice, check_count
 
 Observations = Literal["real", "binary", "count"]
 DEFAULT_NETWORK = MLP((128, 128))
 
-_FIRST_GAIN = 0.01
 _IMPORTANCE_SAMPLES = 200
 _WINDOW = 100
 BATCH_FRAMES = 600
@@ -35,11 +38,37 @@ _BATCH_ROWS = 128
 _LEARNING_RATE = 4e-3
 _FULL_RATE_INPUTS = 48
 _RATES = {Wrapped: 0.25, AbstractLikelihood: 5.0}
+_LINK_RATE = 0.25
 
 
 def network_argument(name: str) -> Any:
     """A field that takes one of `conjugax.nets` or any Equinox module."""
     return eqx.field(default=DEFAULT_NETWORK, kw_only=True, converter=lambda given: as_network(name, given))
+
+
+def relative_rates(weights: PyTree) -> PyTree:
+    """Each weight's learning rate, as a multiple of the method's.
+
+    Adam moves every weight about as far. So a layer with many inputs needs a lower rate, and so does a linear path
+    whose output must be right to within a small noise. The network beside such a path has a small gain.
+    """
+    parts = Encoder, FrameEncoder, Decoder, *_RATES
+
+    def inside(part: Any) -> Any:
+        return jax.tree.map(rate, part, is_leaf=lambda each: each is not part and isinstance(each, parts))
+
+    def rate(part: Any) -> Any:
+        if isinstance(part, Encoder):
+            unit = part.reader.unit[: len(part.link.bias)]
+            return dataclasses.replace(inside(part), link=_LINK_RATE * unit)
+        if isinstance(part, FrameEncoder | Decoder):
+            rates = inside(part)
+            linear = jax.tree.map(lambda own: own * part.unit, rates.linear)
+            return dataclasses.replace(rates, linear=linear, gain=part.unit)
+        own = (rate for kind, rate in _RATES.items() if isinstance(part, kind))
+        return next(own, None) or min(1.0, _FULL_RATE_INPUTS / math.prod(part.shape[:-1]))
+
+    return inside(weights)
 
 
 class Encoding(NamedTuple):
@@ -80,25 +109,48 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
     def build(self, schema: Schema, key: PRNGKeyArray) -> Values:
         """Random values of the right shapes."""
 
+    @jit
+    def _build_networks(self, frame: Shape, key: PRNGKeyArray) -> tuple[AbstractWeights, AbstractWeights]:
+        reader_key, decoder_key = jax.random.split(key)
+        size = self.latent_dim
+        reader = self.encoder.build(reader_key, frame, (2 * size,), 0.0)
+        return reader, self.decoder.build(decoder_key, (size,), frame, 0.0)
+
     def networks(self, schema: Schema, key: PRNGKeyArray) -> tuple[FrameEncoder, Decoder]:
-        """Networks that start near zero, beside linear paths that are yet to be set."""
+        """Networks that start at zero, beside linear paths that are yet to be set."""
         size = self.latent_dim
         features = schema.features
-        reader_key, decoder_key = jax.random.split(key)
-        frame = schema.image or (features,)
+        reading, decoding = self._build_networks(schema.image or (features,), key)
 
-        def zeros(*shape: int) -> Array:
-            return jnp.zeros(shape, jnp.float32)
+        def full(value: float, *shape: int) -> Array:
+            return jax.device_put(np.full(shape, value, np.float32))
 
         reader = FrameEncoder(
-            FrameSummary(zeros(features), 1 + zeros(), zeros(features, size)),
-            Dense(zeros(features, 2 * size), zeros(2 * size)),
-            self.encoder.build(reader_key, frame, (2 * size,), _FIRST_GAIN),
-            self.observations,
+            summary=FrameSummary(full(0, features), full(1), full(0, features, size)),
+            linear=Dense(full(0, features, 2 * size), full(0, 2 * size)),
+            network=reading,
+            gain=full(1, 2 * size),
+            log_precision=full(0, size),
+            observations=self.observations,
         )
-        network = self.decoder.build(decoder_key, (size,), frame, _FIRST_GAIN)
-        likelihood = LIKELIHOODS[self.observations].blank(schema)
-        return reader, Decoder(Dense(zeros(size, features), zeros(features)), network, likelihood)
+        linear = Dense(full(0, size, features), full(0, features))
+        return reader, Decoder(
+            linear, decoding, LIKELIHOODS[self.observations].blank(schema), full(1, features)
+        )
+
+    def upgraded(self, params: Params) -> tuple[Self, Params]:
+        """The first release's networks had no gain, and its noise and its precisions had fixed limits."""
+        if "decoder.gain" in params:
+            return self, params
+        reader = "encoder.reader" if "encoder.reader.linear.bias" in params else "encoder"
+        added = {
+            "decoder.gain": np.ones_like(params["decoder.linear.bias"]),
+            f"{reader}.gain": np.ones(2 * self.latent_dim, np.float32),
+            f"{reader}.log_precision": np.zeros(self.latent_dim, np.float32),
+        }
+        if self.observations == "real":
+            added["decoder.likelihood.least_deviation"] = np.array(LEAST_DEVIATION, np.float32)
+        return self, {**params, **added}
 
     def blank(self, schema: Schema) -> Values:
         return jax.eval_shape(lambda: self.build(schema, jax.random.key(0)))
@@ -110,13 +162,10 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
         return Recipe(4000, math.ceil(BATCH_FRAMES / window), window, _LEARNING_RATE)
 
     def relative_rates(self, values: Values) -> PyTree:
-        """Adam moves every weight about as far, so a layer with many inputs needs a lower rate."""
-
-        def rate(part: Any) -> float:
-            own = (rate for kind, rate in _RATES.items() if isinstance(part, kind))
-            return next(own, None) or min(1.0, _FULL_RATE_INPUTS / math.prod(part.shape[:-1]))
-
-        return jax.tree.map(rate, dict(values), is_leaf=lambda part: isinstance(part, tuple(_RATES)))
+        rates = relative_rates(dict(values))
+        if isinstance(rates["encoder"], Encoder):  # whose code the decoder shares
+            rates["decoder"] = dataclasses.replace(rates["decoder"], link=rates["encoder"].link)
+        return rates
 
     # The posterior q of the latent
 
@@ -140,6 +189,10 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
         """One unbiased estimate of the bound."""
         return encoding.batch.total(self._log_weights(encoding, key))
 
+    def infer_closely(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Encoding:
+        """`infer`, with any further work that tightens the bound."""
+        return self.infer(values, batch, key, samples)
+
     # Queries
 
     def objective(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
@@ -153,9 +206,9 @@ class AbstractAutoencoder(AbstractNeuralModel[Encoding]):
         self, values: Values, batch: Batch, key: PRNGKeyArray, estimator: str, samples: int | None
     ) -> Scalar:
         if estimator == "bound":
-            encoding = self.infer(values, batch, key, samples or self.default_samples)
+            encoding = self.infer_closely(values, batch, key, samples or self.default_samples)
             return encoding.average(lambda key: self.estimate_bound(encoding, key))
-        encoding = self.infer(values, batch, key, samples or _IMPORTANCE_SAMPLES)
+        encoding = self.infer_closely(values, batch, key, samples or _IMPORTANCE_SAMPLES)
 
         def add(total: Array, key: PRNGKeyArray) -> tuple[Array, None]:
             terms = jnp.where(batch.mask, self._log_weights(encoding, key), 0).astype(float)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.data.batch import Batch
 from conjugax.energy.factors.recognition import Latents, Recognition
-from conjugax.models.autoencoders.decoder import LIKELIHOODS
+from conjugax.models.autoencoders.decoder import LIKELIHOODS, unit_for
 from conjugax.nets import MLP
 from conjugax.nets.layers import GRU, Dense, dense, gru
 from conjugax.nets.network import AbstractWeights
@@ -24,14 +24,15 @@ class FramePotential(NamedTuple):
     """The Gaussian potential that the encoder puts on each frame's code: N(location; code, 1 / precision)."""
 
     location: Latents
-    log_precision: Latents
+    log_precision: Latents  # relative to `usual`
     share: Float[Array, "batch time 1"]  # of the frame's cells that are observed
+    usual: Float[Array, " M"]  # the log precision of the start
 
     @property
     def precision(self) -> Latents:
         """Exactly zero for a frame that is missing."""
         limit = _LOG_PRECISION_LIMIT
-        return self.share * jnp.exp(limit * jnp.tanh(self.log_precision / limit))
+        return self.share * jnp.exp(self.usual + limit * jnp.tanh(self.log_precision / limit))
 
     @property
     def features(self) -> Float[Array, "batch time M+1"]:
@@ -40,7 +41,9 @@ class FramePotential(NamedTuple):
 
     def shifted(self, change: Float[Array, "batch time 2*M"]) -> "FramePotential":
         location, log_precision = jnp.split(change, 2, -1)
-        return FramePotential(self.location + location, self.log_precision + log_precision, self.share)
+        return self._replace(
+            location=self.location + location, log_precision=self.log_precision + log_precision
+        )
 
 
 class FrameSummary(NamedTuple):
@@ -58,7 +61,16 @@ class FrameEncoder(eqx.Module):
     summary: FrameSummary
     linear: Dense
     network: AbstractWeights
+    gain: Float[Array, " 2*M"]  # of the network
+    log_precision: Float[Array, " M"]  # of the start; not trained
     observations: str = eqx.field(static=True)
+
+    @property
+    def unit(self) -> Float[Array, " 2*M"]:
+        """Of the steps of the weights that give each output."""
+        return jnp.pad(
+            unit_for(jnp.exp(-self.log_precision / 2)), (0, len(self.log_precision)), constant_values=1
+        )
 
     def __call__(self, batch: Batch) -> FramePotential:
         center, scale, loadings = jax.lax.stop_gradient(self.summary)
@@ -66,8 +78,9 @@ class FrameEncoder(eqx.Module):
         frames = jnp.where(batch.observed, frames, 0)
         if batch.gaps.partial:
             frames = jnp.where(batch.observed, frames, _expected(frames, batch.observed, loadings))
-        location, log_precision = jnp.split(self.linear(frames) + self.network(frames), 2, -1)
-        return FramePotential(location, log_precision, batch.observed.mean(-1, frames.dtype, keepdims=True))
+        location, log_precision = jnp.split(self.linear(frames) + self.gain * self.network(frames), 2, -1)
+        share = batch.observed.mean(-1, frames.dtype, keepdims=True)
+        return FramePotential(location, log_precision, share, jax.lax.stop_gradient(self.log_precision))
 
 
 @final
@@ -93,9 +106,10 @@ class Encoder(eqx.Module):
     """
 
     reader: FrameEncoder
-    link: Dense | None = None
+    link: Dense
     context: Context | None = None
     pairs: AbstractWeights | None = None
+    refinements: int = eqx.field(static=True, default=0)  # the most steps by which the decoder corrects it
 
     def __call__(self, batch: Batch) -> Recognition:
         potential = self.reader(batch)
@@ -103,10 +117,9 @@ class Encoder(eqx.Module):
             potential = self.context(potential, batch)
         size = potential.location.shape[-1]
         # The quadratics are expanded, so they take the widest type enabled.
-        link = Dense(jnp.eye(size), jnp.zeros(size)) if self.link is None else self.link
-        weight = link.weight.astype(float)
+        weight = self.link.weight.astype(float)
         precision = potential.precision.astype(float)
-        target = potential.location.astype(float) - link.bias
+        target = potential.location.astype(float) - self.link.bias
         constant = -jnp.sum(precision * target**2, -1) / 2
         linear = (precision * target) @ weight.T
         diagonal = jnp.tensordot(precision, weight.T[:, :, None] * weight.T[:, None], 1)
@@ -133,17 +146,20 @@ class Encoder(eqx.Module):
 
 
 def build_encoder(
-    reader: FrameEncoder, link: Dense | None, inference: Inference, key: PRNGKeyArray
+    reader: FrameEncoder, link: Dense, inference: Inference, refinements: int, key: PRNGKeyArray
 ) -> Encoder:
     """Adds to a frame's encoder the networks that this kind of inference needs, with outputs near zero."""
     size = len(reader.linear.bias) // 2
     if inference == "pairs":
-        return Encoder(reader, link, pairs=MLP(_WIDTH).build(key, (2 * size,), (2 * size**2,), 0.1))
+        # The potential is the square of this network, and so has no slope where that is exactly zero.
+        pairs = MLP(_WIDTH).build(key, (2 * size,), (2 * size**2,), 0.01)
+        return Encoder(reader, link, pairs=pairs, refinements=refinements)
     if inference == "recurrent":
         *keys, key = jax.random.split(key, 3)
         forward, backward = (gru(key, size + 1, _WIDTH) for key in keys)
-        return Encoder(reader, link, Context(forward, backward, dense(key, 2 * _WIDTH, 2 * size, 0.0)))
-    return Encoder(reader, link)
+        context = Context(forward, backward, dense(key, 2 * _WIDTH, 2 * size, 0.0))
+        return Encoder(reader, link, context, refinements=refinements)
+    return Encoder(reader, link, refinements=refinements)
 
 
 def _expected(frames: Array, observed: Array, loadings: Float[Array, "features M"]) -> Array:

@@ -9,17 +9,16 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from conjugax.data.batch import Batch
-from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
 from conjugax.energy.blocks.latent_chain import LatentStatistics
 from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.recognition import LATENT, unseen
+from conjugax.inference.svae.refinement import Refined
 from conjugax.inference.svae.structured import with_potentials
 from conjugax.models.autoencoders.base import Encoding, Observations, network_argument
-from conjugax.models.autoencoders.encoder import Encoder, FrameEncoder, build_encoder
-from conjugax.models.autoencoders.pretraining import PRETRAINING, pretrain, regress_steps
+from conjugax.models.autoencoders.encoder import Inference as Potentials
 from conjugax.models.autoencoders.priors import Dynamic
-from conjugax.models.autoencoders.structured import AbstractStructured
+from conjugax.models.autoencoders.structured import PRETRAINING, REFINEMENTS, AbstractStructured
 from conjugax.models.base import Values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.state_space.lds import LDS
@@ -65,6 +64,8 @@ class FLDS(AbstractStructured):
         inference: "frames" multiplies each frame's potential into the prior. "tridiagonal" is the inference network
             of Archer et al. (2016), which gives q's mean and its block-tridiagonal precision outright. Its mean
             sees one frame, so it cannot smooth, fill gaps or predict.
+        pretraining: as for `SVAE`.
+        refinements: likewise, with "frames".
     """
 
     latent_dim: int
@@ -72,6 +73,8 @@ class FLDS(AbstractStructured):
     decoder: AbstractNetwork = network_argument("decoder")
     observations: Observations = eqx.field(default="real", kw_only=True)
     inference: Inference = eqx.field(default="frames", kw_only=True)
+    pretraining: int = eqx.field(default=PRETRAINING, kw_only=True)
+    refinements: int = eqx.field(default=REFINEMENTS, kw_only=True)
 
     def __check_init__(self) -> None:
         check_choice("inference", self.inference, get_args(Inference))
@@ -87,21 +90,13 @@ class FLDS(AbstractStructured):
         weights, precision = values["dynamics"].value()
         return {"start": values["start"].value(), "dynamics": (weights[None], precision[None])}
 
-    def build(self, schema: Schema, key: PRNGKeyArray) -> Values:
-        """The networks alone."""
-        reader, decoder = self.networks(schema, key)
-        return {"encoder": self._build_encoder(reader, key), "decoder": decoder}
+    @property
+    def _potentials(self) -> Potentials:
+        return "pairs" if self.inference == "tridiagonal" else "frames"
 
-    def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
-        pretrained = pretrain(self, PRETRAINING, data, key)
-        size = self.latent_dim
-        weights, covariance = regress_steps(pretrained)
-        return {
-            "start": _Regression.of(np.zeros((size, 1)), np.eye(size)),
-            "dynamics": _Regression.of(weights, np.linalg.inv(covariance)),
-            "encoder": self._build_encoder(pretrained.reader, key),
-            "decoder": pretrained.decoder,
-        }
+    def prior_values(self, blocks: Values, schema: Schema) -> Values:
+        dynamics = _Regression.of(*(part[0] for part in blocks["dynamics"]))
+        return {"start": _Regression.of(*blocks["start"]), "dynamics": dynamics}
 
     def neutral(self, schema: Schema) -> Values:
         size = self.latent_dim
@@ -118,31 +113,32 @@ class FLDS(AbstractStructured):
 
     def from_params(self, params: Params, schema: Schema) -> Values:
         blocks = self._prior.from_params(params, schema.input_scaling)
-        start = _Regression.of(*blocks["start"])
-        dynamics = _Regression.of(*(part[0] for part in blocks["dynamics"]))
-        return {**super().from_params(params, schema), "start": start, "dynamics": dynamics}
+        return {**super().from_params(params, schema), **self.prior_values(blocks, schema)}
 
-    def infer(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Encoding:
+    def _infer(
+        self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int, refinements: int
+    ) -> tuple[Encoding, Refined | None]:
         if self.inference == "frames":
-            return super().infer(values, batch, key, samples)
+            return super()._infer(values, batch, key, samples, refinements)
         recognition = values["encoder"](batch)
         blind = unseen(batch, self.latent_dim)
         energy = with_potentials(self.prior_energy(values), recognition)
 
         # The potentials peak at the frames' own locations, and so does this addition, which makes q proper.
         potential = values["encoder"].reader(batch)
+        link = values["encoder"].link
         lower = recognition.lower
         if lower is None:  # a single frame has no pairs
             lower = recognition.precision[:, 1:]
         natural = LatentStatistics(
-            recognition.linear + jnp.where(potential.share > 0, potential.location, 0),
-            -(recognition.precision + jnp.eye(self.latent_dim)) / 2,
+            recognition.linear
+            + (jnp.where(potential.share > 0, potential.location, 0) - link.bias) @ link.weight.T,
+            -(recognition.precision + link.weight @ link.weight.T) / 2,
             -lower,
         )
         beliefs = energy.points(self.blocks(values)) | {LATENT: energy.locals[LATENT].expect(natural, blind)}
         terms = beliefs[LATENT].bound, *(factor.log_density(beliefs, blind) for factor in energy.factors)
         surrogate = jnp.asarray(sum(map(blind.total, terms)))
-        return Encoding(values, batch, Inferred(energy, beliefs, blind, surrogate), surrogate, key, samples)
-
-    def _build_encoder(self, reader: FrameEncoder, key: PRNGKeyArray) -> Encoder:
-        return build_encoder(reader, None, "pairs" if self.inference == "tridiagonal" else "frames", key)
+        return Encoding(
+            values, batch, Inferred(energy, beliefs, blind, surrogate), surrogate, key, samples
+        ), None

@@ -25,6 +25,7 @@ from conjugax.energy.terms import AbstractEvidence, AbstractFactor, flatten, map
 from conjugax.errors import ModelError
 from conjugax.families import Gaussian
 from conjugax.models.init.guesses import batch_statistics
+from conjugax.runtime.compiling import jit
 
 
 @final
@@ -118,7 +119,7 @@ def check_lifted(energy: Energy, codes: Dataset, name: str) -> None:
         )
 
 
-@eqx.filter_jit
+@jit
 def _agree(energy: Energy, lifted: list[Lifted], batch: Batch) -> Bool[Array, ""]:
     """Whether each factor's expectation under a random point equals its value there."""
     x = jnp.where(

@@ -1,11 +1,8 @@
-"""The first stage of a fit: a brief plain VAE, whose codes the rest of the model then starts from.
+"""The first stage of a deep Markov model's fit: a brief plain VAE, whose codes the dynamics then start from.
 
-States that are trained from scratch cluster noise, and those that empty never return. But a VAE that has converged
-has bent the latent space to suit N(0, I), so this one stops early.
+A VAE that has converged has bent the latent space to suit N(0, I), so this one stops early.
 """
 
-import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -15,10 +12,8 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from conjugax.data.batch import Batch
-from conjugax.data.batching import Piece
 from conjugax.data.dataset import Dataset
 from conjugax.data.minibatches import subsample
-from conjugax.data.sequences import Fragments, Sequences, numbers_of
 from conjugax.inference.gradient.stochastic import Backprop
 from conjugax.inference.gradient.training import train
 from conjugax.models.autoencoders.base import AbstractAutoencoder
@@ -73,25 +68,6 @@ def regress_steps(pretrained: Pretrained) -> tuple[np.ndarray, np.ndarray]:
     weights = np.linalg.solve(before.T @ before + np.eye(size + 1), before.T @ after)
     left = after - before @ weights
     return weights.T, (left.T @ left + np.eye(size)) / (len(left) + 1) + np.diag(pretrained.variances)
-
-
-def with_labels(data: Dataset, pieces: Sequence[Piece], labels: Sequence[np.ndarray]) -> Dataset:
-    """The data, with these labels on those pieces of them and none elsewhere."""
-    frames: list[list[np.ndarray]] = [[np.zeros((0, 2), int)] for _ in data.sequences.sources]
-    for piece, own in zip(pieces, labels, strict=True):
-        numbers = numbers_of(piece.rows, data.sequences.lengths[piece.sequence])
-        frames[piece.sequence].append(np.column_stack([numbers, own]))
-    known = [
-        Fragments(length, pairs[:, 0], pairs[:, 1:], -1)
-        for length, pairs in zip(data.sequences.lengths, map(np.concatenate, frames), strict=True)
-    ]
-    return dataclasses.replace(data, covariates={**data.covariates, "labels": Sequences.of(known, "labels")})
-
-
-def inflate_variance(reader: FrameEncoder, factors: np.ndarray) -> FrameEncoder:
-    """The encoder with the variances of its potentials this many times as large."""
-    change = np.concatenate([np.zeros_like(factors), np.log(factors)]).astype(np.float32)
-    return eqx.tree_at(lambda reader: reader.linear.bias, reader, reader.linear.bias - change)
 
 
 @eqx.filter_jit

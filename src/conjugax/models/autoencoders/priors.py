@@ -1,8 +1,9 @@
 """The three ways in which an energy model becomes a prior over the latent of an SVAE."""
 
 import abc
-from collections.abc import Mapping
-from typing import NamedTuple, final
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import final
 
 import equinox as eqx
 import jax
@@ -23,8 +24,9 @@ from conjugax.energy.factors.regression import Regression
 from conjugax.energy.terms import AbstractFactor, Factor, KnownLabels
 from conjugax.errors import ModelError
 from conjugax.families import Gaussian
-from conjugax.inference.conjugate.sweep import estimates
-from conjugax.models.autoencoders.joining import label_cycles, start_on_hills
+from conjugax.inference.conjugate.em import run_em
+from conjugax.inference.conjugate.sweep import State, Statistics, estimates, points
+from conjugax.inference.loop import run
 from conjugax.models.autoencoders.lifted import (
     LatentEmission,
     Lifted,
@@ -32,12 +34,22 @@ from conjugax.models.autoencoders.lifted import (
     guess_from_potentials,
     guess_with_latent_integrated,
 )
-from conjugax.models.autoencoders.pretraining import with_labels
+from conjugax.models.autoencoders.linear_start import Readout as Linear
+from conjugax.models.autoencoders.movements import find_movements
 from conjugax.models.base import Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.factor.base import AbstractFactorModel
 from conjugax.models.init.arrays import kmeans
-from conjugax.models.init.guesses import filled_frames, numpy_rng, state_from_guess
+from conjugax.models.init.guesses import (
+    by_piece,
+    default_values,
+    filled_frames,
+    known_labels,
+    latent_dataset,
+    numpy_rng,
+    stack_frames,
+    state_from_guess,
+)
 from conjugax.models.parameters import Params, checked
 from conjugax.models.priors import Blocks, Factors
 from conjugax.models.state_space.base import AbstractStateSpace
@@ -45,7 +57,6 @@ from conjugax.models.state_space.lds import LDS
 from conjugax.models.state_space.start import rough_lds_start
 from conjugax.models.state_space.switching_filter import filter_batch
 from conjugax.models.switching.base import AbstractSwitching
-from conjugax.models.switching.mixtures import GMM
 from conjugax.models.switching.transitions.independent import MixingWeights
 from conjugax.models.switching.transitions.visits import visit_durations
 from conjugax.runtime.linalg import cholesky
@@ -53,16 +64,7 @@ from conjugax.runtime.linalg import cholesky
 # The variance between neighbouring latents that the hyperparameters expect, as a share of the whole.
 _ROUGHNESS = 0.1
 _READOUT = "readout", "precision"
-
-
-class PriorStart(NamedTuple):
-    """Values of the global blocks, under which the standardised codes are x @ weight + bias + noise."""
-
-    blocks: Values
-    weight: np.ndarray
-    bias: np.ndarray
-    noise: np.ndarray
-    labels: list[np.ndarray] | None = None  # of each piece, if the networks must first learn to fit them
+_EMPTY_SHARE = 1e-30
 
 
 class AbstractPrior(eqx.Module):
@@ -93,8 +95,28 @@ class AbstractPrior(eqx.Module):
         roughness = np.full(self.size, 1.0 if self.model.needs.independent else _ROUGHNESS)
         return Schema(Scaling.identity(self.size), input_scaling, roughness, np.ones(self.size))
 
-    def start(self, codes: Dataset, key: PRNGKeyArray) -> PriorStart:
-        return self._codes_as_latents(self.model.initialize(codes, key))
+    def fit(
+        self, sample: Dataset, codes: np.ndarray, key: PRNGKeyArray, labels: np.ndarray | None = None
+    ) -> tuple[Values, Linear]:
+        """The global blocks that suit codes of the sample's frames, and how the latent gives those codes.
+
+        Args:
+            sample: the frames, of which only the lengths and the covariates count.
+            codes: for each frame, at most `size` numbers of about unit variance.
+            key: for the search.
+            labels: each frame's state, or −1, in place of a search.
+        """
+        shown = codes.shape[1]
+        spare = numpy_rng(key).standard_normal((len(codes), self.size - shown))
+        latents = latent_dataset(sample, by_piece(sample, np.hstack([codes, spare])), self.model.needs)
+        blocks = self._fit_to(latents, key) if labels is None else _from_labels(self.model, latents, labels)
+        center, scale = latents.schema.scaling
+        return blocks, Linear(
+            np.diag(scale)[:, :shown], center[:shown], np.zeros(shown), stack_frames(latents)
+        )
+
+    def _fit_to(self, latents: Dataset, key: PRNGKeyArray) -> Values:
+        return _default_fit(self.model, latents, key, {})
 
     def model_values(self, blocks: Values) -> Values:
         """The values as the model's own methods take them."""
@@ -123,9 +145,6 @@ class AbstractPrior(eqx.Module):
             f"An SVAE cannot filter or predict with this {type(self.model).__name__} as its prior."
         )
 
-    def _codes_as_latents(self, blocks: Values) -> PriorStart:
-        return PriorStart(blocks, np.eye(self.size), np.zeros(self.size), np.zeros(self.size))
-
 
 @final
 class Emitting(AbstractPrior):
@@ -137,12 +156,9 @@ class Emitting(AbstractPrior):
         guess = guess_with_latent_integrated if self._gaussian(factors) else guess_from_potentials
         return {**own.globals, **own.locals, LATENT: latent}, factors, guess
 
-    def start(self, codes: Dataset, key: PRNGKeyArray) -> PriorStart:
-        check_lifted(self.energy(codes.schema.inputs), codes, type(self.model).__name__)
-        if isinstance(self.model, GMM) and "labels" not in codes.covariates:
-            blocks, labels = start_on_hills(self.model, codes, key)
-            return self._codes_as_latents(blocks)._replace(labels=labels)
-        return super().start(codes, key)
+    def _fit_to(self, latents: Dataset, key: PRNGKeyArray) -> Values:
+        check_lifted(self.energy(latents.schema.inputs), latents, type(self.model).__name__)
+        return super()._fit_to(latents, key)
 
     def filter(self, inferred: Inferred) -> Mapping[str, Array]:
         potentials, states = self._filter_states(inferred)
@@ -182,18 +198,44 @@ class Dynamic(AbstractPrior):
         factors = [factor for factor in own.factors if not isinstance(factor, Readout)]
         return {**_without_readout(own.globals), **own.locals}, factors, own.guess
 
-    def start(self, codes: Dataset, key: PRNGKeyArray) -> PriorStart:
-        if labels := label_cycles(codes, self.model.needs.num_labels, key):
-            codes = with_labels(codes, codes.pieces, labels)
-        if isinstance(
-            self.model, LDS
-        ):  # the networks need a latent of about unit variance, and will move it anyway
-            values = jax.device_get(rough_lds_start(self.model.energy(codes.schema), codes, key))
+    def fit(
+        self, sample: Dataset, codes: np.ndarray, key: PRNGKeyArray, labels: np.ndarray | None = None
+    ) -> tuple[Values, Linear]:
+        """The codes are the model's own frames, so the latent can also hold what they do not show, such as speed."""
+        data = latent_dataset(sample, by_piece(sample, codes), self.model.needs)
+        known = known_labels(data)
+        if known is None and self.model.needs.num_labels > 1:
+            known = find_movements(data, codes, self.model.needs.num_labels, numpy_rng(key))
+        if isinstance(self.model, LDS):  # the networks will move the latent, so a rough fit is enough
+            values, found = _rough_lds(self.size, data, key)
+        elif known is not None and known.min() >= 0:
+            values, found = _rough_lds(self.size, data.without("labels"), key)
+            energy = self.model.energy(data.schema)
+            values = default_values(energy) | {"precision": values["precision"]}
+            state = state_from_guess(energy, data, {"states": known}, values=values, inferred=found)
+            values = estimates(energy, state.beliefs)
         else:
-            values = jax.device_get(self.model.initialize(codes, key))
-        readout, precision = (values[name] for name in _READOUT)
-        weight = readout[:, : self.size].T
-        return PriorStart(_without_readout(values), weight, readout[:, -1], 1 / precision, labels)
+            values = self.model.initialize(data, key)
+            found = _statistics(self.model.energy(data.schema), values, data)
+        blocks, (weights, bias, variances, latents) = self._parted(values, found, data)
+        center, scale = data.schema.scaling
+        return blocks, Linear(weights * scale, center + scale * bias, variances * scale**2, latents)
+
+    def fit_to_frames(self, sample: Dataset, observations: str, key: PRNGKeyArray) -> tuple[Values, Linear]:
+        """The model's own fit with its linear readout, which like the decoder takes no inputs."""
+        model = dataclasses.replace(self.model, observations=observations)  # type: ignore[call-arg]
+        schema = sample.schema
+        fixed = {"readout_input_weights": np.zeros((schema.features, schema.inputs))} if schema.inputs else {}
+        values = _default_fit(model, sample, key, fixed)
+        return self._parted(values, _statistics(model.energy(schema), values, sample), sample)
+
+    def _parted(self, values: Values, found: Sequence[Statistics], data: Dataset) -> tuple[Values, Linear]:
+        """The dynamics, and the readout."""
+        values = jax.device_get(values)
+        latents = np.concatenate(data.unpad(statistics[LATENT].mean for statistics in found))
+        readout = values["readout"]
+        variances = 1 / values["precision"] if "precision" in values else None
+        return _without_readout(values), Linear(readout[:, : self.size].T, readout[:, -1], variances, latents)
 
     def model_values(self, blocks: Values) -> Values:
         columns = blocks["dynamics"][0].shape[-1]
@@ -232,10 +274,10 @@ class Explicit(AbstractPrior):
             )
         return {**own.globals, **own.locals}, own.factors, own.guess or guess_from_potentials
 
-    def start(self, codes: Dataset, key: PRNGKeyArray) -> PriorStart:
+    def _fit_to(self, latents: Dataset, key: PRNGKeyArray) -> Values:
         if type(self.model).initialize is not AbstractEnergyModel.initialize:
-            return super().start(codes, key)
-        return self._codes_as_latents(_start_from_codes(self.energy(codes.schema.inputs), codes, key))
+            return self.model.initialize(latents, key)
+        return _start_from_codes(self.energy(latents.schema.inputs), latents, key)
 
 
 def as_prior(model: AbstractEnergyModel, size: int) -> AbstractPrior:
@@ -247,6 +289,42 @@ def as_prior(model: AbstractEnergyModel, size: int) -> AbstractPrior:
         return Emitting(model, size)
     schema = Schema.unscaled(size, 1 if "inputs" in model.needs.requires else 0)
     return (Explicit if LATENT in model.energy(schema).locals else Emitting)(model, size)
+
+
+def _default_fit(model: AbstractEnergyModel, data: Dataset, key: PRNGKeyArray, fixed: Params) -> Values:
+    """What `fit` would find, with these params held."""
+    start = model.initialize(data, key)
+    if fixed:
+        start = model.start_with(start, fixed, data, search=False)
+    method = model.default_method.planned(model, data)
+    return jax.device_get(run(model.trainer(method, data, None, key, None, fixed), start).values)
+
+
+def _rough_lds(size: int, data: Dataset, key: PRNGKeyArray) -> tuple[Values, Sequence[Statistics]]:
+    """The values of one LDS whose latent has about unit variance, and the statistics of each of its steps."""
+    plain = LDS(size).energy(data.schema)
+    energy = Energy({**plain.globals, LATENT: LatentChain(size)}, plain.factors)
+    values = rough_lds_start(energy, data, key)
+    return values, _statistics(energy, values, data)
+
+
+def _statistics(energy: Energy, values: Values, data: Dataset) -> Sequence[Statistics]:
+    """Of the local blocks, for each batch."""
+    found = run_em(energy, State(points(energy, values)), data, 1).state.locals
+    assert found is not None
+    return found
+
+
+def _from_labels(model: AbstractEnergyModel, latents: Dataset, labels: np.ndarray) -> Values:
+    """A mixture with a component for each label. Any other is empty, or it would gather the points between them."""
+    energy = model.energy(latents.schema)
+    values = jax.device_get(estimates(energy, state_from_guess(energy, latents, {"states": labels}).beliefs))
+    if "proportions" in values:
+        shares = np.where(
+            np.isin(np.arange(model.needs.num_labels), labels), values["proportions"], _EMPTY_SHARE
+        )
+        values["proportions"] = shares / shares.sum()
+    return values
 
 
 def _start_from_codes(energy: Energy, codes: Dataset, key: PRNGKeyArray) -> Values:

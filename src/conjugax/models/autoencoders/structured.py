@@ -1,40 +1,71 @@
-"""The queries of an autoencoder whose prior is an energy: the engine answers them, from the encoder's potentials."""
+"""An autoencoder whose prior is an energy. The engine answers its queries, from the encoder's potentials."""
 
 import abc
 import dataclasses
 from collections.abc import Mapping
+from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
+from conjugax.data.schema import Schema
 from conjugax.energy.belief import Belief
 from conjugax.energy.blocks.latent_chain import LatentChain
 from conjugax.energy.blocks.parameters import Fixed
 from conjugax.energy.blocks.states import AbstractStates
-from conjugax.energy.energy import Energy
+from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.quadratic import delayed
 from conjugax.energy.factors.recognition import LATENT, Latents, PerFrame, Recognition, latent_message, unseen
 from conjugax.errors import ModelError
 from conjugax.inference.gradient.stochastic import Scalar
 from conjugax.inference.svae import structured
-from conjugax.models.autoencoders.base import AbstractAutoencoder, Encoding
+from conjugax.inference.svae.refinement import Refined, imitation, refine
+from conjugax.models.autoencoders import starts
+from conjugax.models.autoencoders.base import Encoding
+from conjugax.models.autoencoders.encoder import Inference, build_encoder
 from conjugax.models.autoencoders.lifted import message_without_latent
+from conjugax.models.autoencoders.linear_start import Networks, Sample
 from conjugax.models.autoencoders.priors import AbstractPrior
+from conjugax.models.autoencoders.residual import AbstractResidual
 from conjugax.models.base import Values
+from conjugax.models.init.generic import states_of
+from conjugax.models.parameters import Params
 from conjugax.models.priors import Blocks
+from conjugax.nets.layers import Dense
+from conjugax.runtime.settings import check_count
 
+PRETRAINING = 1000
+REFINEMENTS = 12
+_TRAINING_REFINEMENTS = 3
 _SWEEPS = 20  # of mean field in a query
 _TOLERANCE = 1e-5
 _GIBBS_SWEEPS = 3
+_VALIDATION_SAMPLES = 4
 
 
-class AbstractStructured(AbstractAutoencoder):
+class AbstractStructured(AbstractResidual):
     """Its `encoder` gives a `Recognition`, and its `Encoding.posterior` is the surrogate model's `Inferred`."""
 
     inference: eqx.AbstractVar[str]
+    pretraining: eqx.AbstractVar[int]
+    refinements: eqx.AbstractVar[int]
+
+    def __check_init__(self) -> None:
+        check_count("pretraining", self.pretraining, least=0)
+        check_count("refinements", self.refinements, least=0)
+
+    @property
+    @abc.abstractmethod
+    def _potentials(self) -> Inference:
+        """What the encoder's potentials depend on."""
+
+    @abc.abstractmethod
+    def prior_values(self, blocks: Values, schema: Schema) -> Values:
+        """The model's values, other than its networks, that have these global blocks."""
 
     @property
     @abc.abstractmethod
@@ -48,14 +79,89 @@ class AbstractStructured(AbstractAutoencoder):
     def blocks(self, values: Values) -> Values:
         """The values of that energy's global blocks."""
 
+    # Values
+
+    def build(self, schema: Schema, key: PRNGKeyArray) -> Values:
+        """The networks alone."""
+        link = Dense(jnp.eye(self.latent_dim, dtype=jnp.float32), jnp.zeros(self.latent_dim, jnp.float32))
+        return self._joined(Networks(*self.networks(schema, key), link), schema, key)
+
+    def linear_start(self, sample: Sample, key: PRNGKeyArray) -> Values:
+        blank = self.networks(sample.data.schema, key)
+        return self.assembled(*starts.linear(self._prior, blank, sample, key), sample.data.schema, key)
+
+    def curved_start(self, sample: Sample, key: PRNGKeyArray) -> Values | None:
+        blank = self.networks(sample.data.schema, key)
+        found = starts.curved(self._prior, blank, sample, self.pretraining, key) if self.pretraining else None
+        return found and self.assembled(*found, sample.data.schema, key)
+
+    def assembled(self, blocks: Values, networks: Networks, schema: Schema, key: PRNGKeyArray) -> Values:
+        """The values with these global blocks and these networks."""
+        return {**self.prior_values(jax.device_put(blocks), schema), **self._joined(networks, schema, key)}
+
+    def _joined(self, networks: Networks, schema: Schema, key: PRNGKeyArray) -> Values:
+        reader, decoder, link = networks
+        # A picture has so many cells that its likelihood is nearly Gaussian in the latent, and is slow to decode.
+        refinements = 0 if schema.image else self.refinements
+        encoder = build_encoder(reader, link, self._potentials, refinements, key)
+        return {"encoder": encoder, "decoder": dataclasses.replace(decoder, link=link)}
+
+    def upgraded(self, params: Params) -> tuple[Self, Params]:
+        """The first release refined nothing, and its FLDS had no links."""
+        if "decoder.gain" in params:
+            return self, params
+        link = {
+            "weight": np.eye(self.latent_dim, dtype=np.float32),
+            "bias": np.zeros(self.latent_dim, np.float32),
+        }
+        links = {f"{owner}.link.{name}": link[name] for owner in ("encoder", "decoder") for name in link}
+        return dataclasses.replace(self, refinements=0), super().upgraded({**links, **params})[1]
+
     # Inference
 
+    def refinements_in_training(self, values: Values) -> int:
+        """An encoder of single frames can be exact for real values, but not for a sequence of counts or bits."""
+        exact = self.observations == "real" or self.needs.independent
+        return 0 if exact else min(values["encoder"].refinements, _TRAINING_REFINEMENTS)
+
     def infer(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Encoding:
-        energy = structured.with_potentials(self.prior_energy(values), values["encoder"](batch))
-        beliefs = energy.points(self.blocks(values))
-        blind = unseen(batch, self.latent_dim)
-        inferred = energy.infer(beliefs, blind, sweeps=_SWEEPS, tolerance=_TOLERANCE)
-        return Encoding(values, batch, inferred, inferred.bound, key, samples)
+        inexact = batch.gaps.partial or self.refinements_in_training(values)
+        return self._infer(values, batch, key, samples, values["encoder"].refinements if inexact else 0)[0]
+
+    def infer_closely(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Encoding:
+        return self._infer(values, batch, key, samples, values["encoder"].refinements)[0]
+
+    def _infer(
+        self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int, refinements: int
+    ) -> tuple[Encoding, Refined | None]:
+        prior = self.prior_energy(values)
+        beliefs = prior.points(self.blocks(values))
+        potentials = values["encoder"](batch)
+        refined = None
+        if refinements:
+            given = jax.lax.stop_gradient((beliefs, potentials, values["decoder"]))
+            refined = refine(prior, *given, batch, refinements, self.needs.independent)
+            potentials = refined.potentials
+        inferred = structured.with_potentials(prior, potentials).infer(
+            beliefs,
+            unseen(batch, self.latent_dim),
+            refined and refined.statistics,
+            _SWEEPS,
+            tolerance=_TOLERANCE,
+        )
+        return Encoding(values, batch, inferred, inferred.bound, key, samples), refined
+
+    def objective(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
+        encoding, refined = self._infer(values, batch, key, 1, self.refinements_in_training(values))
+        bound = self.estimate_bound(encoding, key)
+        if refined is None:
+            return bound
+        lesson = imitation(values["encoder"](batch), refined, batch)
+        return bound + (lesson - jax.lax.stop_gradient(lesson))
+
+    def validation_score(self, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
+        encoding = self.infer(values, batch, key, _VALIDATION_SAMPLES)
+        return encoding.average(lambda key: self.estimate_bound(encoding, key))
 
     def estimate_bound(self, encoding: Encoding, key: PRNGKeyArray) -> Scalar:
         decoder = encoding.values["decoder"]
@@ -113,12 +219,18 @@ class AbstractStructured(AbstractAutoencoder):
         return energy.infer(beliefs, batch, start, _GIBBS_SWEEPS, gibbs_key).beliefs[LATENT].value
 
     def draw_predicted(self, encoding: Encoding, key: PRNGKeyArray) -> Latents:
-        return self._causal_prior.draw_predicted(encoding.posterior, key)
+        return self._prior.draw_predicted(self._causal(encoding), key)
 
     def states(self, inferred: Encoding) -> Int[Array, "batch time"]:
-        if not self._prior.model.needs.num_labels:
+        if not states_of(inferred.posterior.energy):
             return super().states(inferred)
         return self._prior.model.states(inferred.posterior)
+
+    def block_states(self, inferred: Encoding, name: str) -> Int[Array, "batch time ..."]:
+        return self._prior.model.block_states(inferred.posterior, name)
+
+    def block_posterior(self, inferred: Encoding, name: str) -> Mapping[str, Array]:
+        return self._prior.model.block_posterior(inferred.posterior, name)
 
     def posterior(self, inferred: Encoding) -> Mapping[str, Array]:
         energy, beliefs, batch, _ = inferred.posterior
@@ -128,7 +240,7 @@ class AbstractStructured(AbstractAutoencoder):
         }
 
     def filter(self, inferred: Encoding) -> Mapping[str, Array]:
-        moments = self._causal_prior.filter(inferred.posterior)
+        moments = self._prior.filter(self._causal(inferred))
         return {name: part.astype(inferred.batch.dtype) for name, part in moments.items()}
 
     # Generation
@@ -147,11 +259,13 @@ class AbstractStructured(AbstractAutoencoder):
         carry, latent, label = self._prior.model.step(blocks, carry, inputs, state, latent_key)
         return carry, values["decoder"].sample(latent, frame_key), label
 
-    @property
-    def _causal_prior(self) -> AbstractPrior:
+    def _causal(self, encoding: Encoding) -> Inferred:
+        """The surrogate model with the encoder's own potentials, since refined ones have seen later frames."""
         if self.inference != "frames":
             raise ModelError(
                 f'With inference="{self.inference}" a potential has seen later frames, so the model cannot filter or '
                 'predict. Use `forecast`, or fit with inference="frames".'
             )
-        return self._prior
+        potentials = encoding.values["encoder"](encoding.batch)
+        energy = structured.with_potentials(self.prior_energy(encoding.values), potentials)
+        return encoding.posterior._replace(energy=energy)

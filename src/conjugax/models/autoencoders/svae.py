@@ -1,13 +1,10 @@
 """The structured variational autoencoder."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, final, get_args
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
@@ -17,30 +14,21 @@ from conjugax.energy.constraints.restrict import with_blocks
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
 from conjugax.inference.gradient.stochastic import Recipe
-from conjugax.inference.gradient.training import HeldWeights, train
+from conjugax.inference.gradient.training import HeldWeights
 from conjugax.inference.svae.natural_gradient import NaturalGradient
 from conjugax.models.autoencoders.base import DEFAULT_NETWORK, Observations
-from conjugax.models.autoencoders.encoder import Inference, build_encoder
-from conjugax.models.autoencoders.pretraining import PRETRAINING, inflate_variance, pretrain, with_labels
+from conjugax.models.autoencoders.encoder import Inference
 from conjugax.models.autoencoders.priors import AbstractPrior, as_prior
-from conjugax.models.autoencoders.structured import AbstractStructured
+from conjugax.models.autoencoders.structured import PRETRAINING, REFINEMENTS, AbstractStructured
 from conjugax.models.base import Values
 from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.holding import Holding, nearest_values
-from conjugax.models.init.guesses import default_values, latent_dataset
+from conjugax.models.init.guesses import default_values
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.state_space.base import AbstractStateSpace
-from conjugax.nets.layers import Dense
 from conjugax.nets.network import AbstractNetwork, as_network
 from conjugax.registry import register
-from conjugax.runtime.settings import check_choice, check_count
-
-_LINK_RATE = 0.25
-_EPOCHS = 450
-_MOST_UPDATES = 20_000
-_WORK = 1e6  # updates times columns
-# The share of the usual updates in which the networks bend each curved cluster or orbit to fit one state.
-_STRAIGHTENING = 0.6
+from conjugax.runtime.settings import check_choice
 
 
 @final
@@ -67,7 +55,9 @@ class SVAE(AbstractStructured):
         observations: "real" for a Gaussian likelihood, "binary" for Bernoulli or "count" for Poisson.
         inference: what a potential depends on. "frames" is its own frame; "pairs" adds a potential on each two
             neighbours; "recurrent" reads the whole sequence. Only "frames" can `filter` and `predict`.
-        pretraining: the updates of a plain VAE, to whose codes the prior is first fitted.
+        pretraining: if the frames lie on a curved surface or in curved clusters, the updates in which the networks
+            are first fitted to that shape. With 0, the fit always starts as the linear model.
+        refinements: the most steps in which the decoder corrects the encoder's potentials. Pictures get none.
     """
 
     prior: AbstractEnergyModel
@@ -77,6 +67,7 @@ class SVAE(AbstractStructured):
     observations: Observations
     inference: Inference
     pretraining: int
+    refinements: int
     obstacle: ClassVar[str] = "its prior's parameters are constrained, and take natural gradients"
 
     def __init__(
@@ -89,6 +80,7 @@ class SVAE(AbstractStructured):
         observations: Observations = "real",
         inference: Inference = "frames",
         pretraining: int = PRETRAINING,
+        refinements: int = REFINEMENTS,
     ) -> None:
         if not isinstance(prior, AbstractEnergyModel) or prior.needs.support != "real":
             raise ModelError(
@@ -103,7 +95,6 @@ class SVAE(AbstractStructured):
                 else f"An SVAE with a {type(prior).__name__} as its prior needs a latent_dim."
             )
         check_choice("inference", inference, get_args(Inference))
-        check_count("pretraining", pretraining, least=0)
         if inference != "frames" and prior.needs.independent:
             raise ModelError(
                 f'The rows of a {type(prior).__name__} have no order, so inference must be "frames".'
@@ -115,6 +106,7 @@ class SVAE(AbstractStructured):
         self.decoder = as_network("decoder", decoder)
         self.inference = inference
         self.pretraining = pretraining
+        self.refinements = refinements
 
     @property
     def needs(self) -> Needs:
@@ -139,6 +131,13 @@ class SVAE(AbstractStructured):
     def _prior(self) -> AbstractPrior:
         return as_prior(self.prior, self.latent_dim)
 
+    @property
+    def _potentials(self) -> Inference:
+        return self.inference
+
+    def prior_values(self, blocks: Values, schema: Schema) -> Values:
+        return {"prior": PriorValues(blocks, schema.inputs)}
+
     def blocks(self, values: Values) -> Values:
         return values["prior"].blocks
 
@@ -147,52 +146,22 @@ class SVAE(AbstractStructured):
 
     # Training
 
-    def build(self, schema: Schema, key: PRNGKeyArray) -> Values:
-        """The networks alone."""
-        reader, decoder = self.networks(schema, key)
-        link = Dense(jnp.eye(self.latent_dim, dtype=jnp.float32), jnp.zeros(self.latent_dim, jnp.float32))
-        encoder = build_encoder(reader, link, self.inference, key)
-        return {"encoder": encoder, "decoder": dataclasses.replace(decoder, link=link)}
-
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
-        """A brief VAE; then the prior's own initialisation, with that VAE's codes for data."""
         self._prior.energy(data.schema.inputs, self.inference == "pairs")  # a mistake in it should not wait
-        network_key, prior_key, encoder_key = jax.random.split(key, 3)
-        reader, decoder, sample, codes, variances = pretrain(self, self.pretraining, data, network_key)
-        dataset = latent_dataset(sample, codes, self.prior.needs)
-        start = self._prior.start(dataset, prior_key)
-        scaling = dataset.schema.scaling
-
-        link = Dense(*map(jnp.float32, (start.weight * scaling.scale, scaling.undo(start.bias))))
-        # What the prior leaves unexplained in the codes, the encoder must not insist on.
-        reader = inflate_variance(reader, np.maximum(start.noise * scaling.scale**2 / variances, 1))
-        values = {
-            "prior": PriorValues(jax.device_put(start.blocks), data.schema.inputs),
-            "encoder": build_encoder(reader, link, self.inference, encoder_key),
-            "decoder": dataclasses.replace(decoder, link=link),
-        }
-        if start.labels is None:
-            return values
-        updates = round(_STRAIGHTENING * self.recipe(data).iterations)
-        method = NaturalGradient(iterations=updates, holdout=0.0).planned(self, data)
-        return train(method, self, with_labels(data, sample.pieces, start.labels), values, key).values
+        return super().initialize(data, key)
 
     def recipe(self, data: Dataset) -> Recipe:
         recipe = super().recipe(data)
         if data.independent:
-            return recipe
-        if self.needs.num_labels:  # an update runs mean field over two chains, and is slow
-            return recipe._replace(iterations=1200)
-        # The noise of the dynamics shrinks slowly. A longer fit can also afford the rate that leaves poor optima.
-        wanted = _EPOCHS * data.num_frames / (recipe.batch_size * recipe.window)
-        updates = max(recipe.iterations, round(min(wanted, _MOST_UPDATES, _WORK / data.schema.features)))
-        rate = recipe.learning_rate * (updates / recipe.iterations) ** 0.5
-        return recipe._replace(iterations=updates, learning_rate=rate)
+            return recipe._replace(iterations=1500)
+        # With states, an update runs mean field over two chains, and is slow.
+        return recipe._replace(iterations=2000 if self._prior.energy(data.schema.inputs).exact else 600)
 
     def relative_rates(self, values: Values) -> PyTree:
-        rates = super().relative_rates({name: values[name] for name in ("encoder", "decoder")})
-        networks = {name: dataclasses.replace(part, link=_LINK_RATE) for name, part in rates.items()}
-        return {**networks, "prior": 1.0}
+        return {
+            **super().relative_rates({name: values[name] for name in ("encoder", "decoder")}),
+            "prior": 1.0,
+        }
 
     def neutral(self, schema: Schema) -> Values:
         blocks = default_values(self._prior.energy(schema.inputs))
