@@ -20,9 +20,12 @@ from conjugax.models.init.arrays import kmeans, principal_axes
 _MOST_POINTS = 2048  # in the graph
 _NEIGHBOURS = 30
 _DECAY = 5.5  # the log of an edge's weight falls by this much from the nearest neighbour to the last
-_FAINTEST = 1e-4  # of an edge's weight, so that an outlier is not a slow mode of its own
-_MODES = 3
-_DEPTH = 1.0  # of a bottleneck, where chance gives about 0.7
+_FAINTEST = 1e-4  # of an edge's weight, so that every point is tied to some others
+_MODES = 5
+# Depths that chance passes in about one in fifty clusters, as simulated on curves, strips and blobs. With bandwidths
+# of their own, points show deeper chance dips the thinner the cluster, so that depth is a + b / dimension.
+_DEPTH_SHARED = 1.85
+_DEPTH_OWN = 1.3, 2.0
 _ITERATIONS = 8  # of the search for slow modes, and of the neighbours' vote
 _APART = 10.0  # the least distance between two clusters' centres in the latent, in deviations
 
@@ -77,7 +80,8 @@ def neighbour_graphs(squares: Float[np.ndarray, "points points"]) -> tuple[Graph
     """Two graphs with Gaussian weights on the same edges. In both, a point's edges weigh 1 on average.
 
     In the first each point has its own bandwidth, so a sparse cluster counts as much as a dense one. In the second
-    all share one, so that a valley of density is a bottleneck even where it is not empty.
+    all share one, so that a valley of density is a bottleneck even where it is not empty. An edge is faint unless
+    each end is a neighbour of the other, so that neither a stray point nor a hub bridges two clusters.
     """
     count = len(squares)
     neighbours = np.argpartition(squares, _NEIGHBOURS - 1, 1)[:, :_NEIGHBOURS]
@@ -85,38 +89,71 @@ def neighbour_graphs(squares: Float[np.ndarray, "points points"]) -> tuple[Graph
     beyond_nearest = near - near.min(1, keepdims=True)
     tiny = np.finfo(float).eps
 
-    def graph(reach: Float[np.ndarray, "points neighbours"]) -> Graph:
-        weights = np.exp(-_DECAY * reach) + _FAINTEST
+    def directed(weights: Float[np.ndarray, "points neighbours"]) -> Graph:
         starts = _NEIGHBOURS * np.arange(count + 1)
-        directed = Graph((weights.ravel(), neighbours.ravel(), starts), (count, count))
-        return (directed + directed.T) * (count / 2 / weights.sum())
+        return Graph((weights.ravel(), neighbours.flatten(), starts), (count, count))
+
+    def graph(reach: Float[np.ndarray, "points neighbours"]) -> Graph:
+        halves = directed(np.exp(-_DECAY * reach / 2))
+        faint = directed(np.full(reach.shape, _FAINTEST))
+        edges = halves * halves.T + faint + faint.T
+        return edges * (count / edges.sum())
 
     own = beyond_nearest / (beyond_nearest.max(1, keepdims=True) + tiny)
     shared = near / (np.median(near.max(1)) + tiny)
     return graph(own), graph(shared)
 
 
-def slow_modes(graph: Graph, rng: np.random.Generator) -> Float[np.ndarray, "modes points"]:
-    """The slowest eigenvectors of a random walk, less the constant one, by inverse subspace iteration.
+def intrinsic_dimension(squares: Float[np.ndarray, "points points"]) -> float:
+    """From how much further the last neighbour is than the middle one, since a ball's count goes as r ** dimension."""
+    middle, last = np.sort(squares, 1)[:, [_NEIGHBOURS // 2 - 1, _NEIGHBOURS - 1]].sum(0)
+    return 2 * np.log(2) / np.log(max(last / middle, 1.01))
 
-    Lanczos's method would miss some, since a graph in several pieces has a repeated eigenvalue.
+
+class Diffusion:
+    """A random walk on a graph, with its Laplacian factorised."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.degrees = graph.sum(1)
+        self.laplacian = scipy.sparse.diags_array(self.degrees + _FAINTEST / 10) - graph
+        options = {"SymmetricMode": True}
+        self.factors = scipy.sparse.linalg.splu(self.laplacian.tocsc(), "MMD_AT_PLUS_A", options=options)
+
+    def steady(self, sources: Float[np.ndarray, "points count"]) -> Float[np.ndarray, "points count"]:
+        """The steady concentrations, if each column's points above its mean are sources and the rest are sinks."""
+        balanced = sources - self.degrees @ sources / self.degrees.sum()
+        return self.factors.solve(self.degrees[:, None] * balanced)
+
+    def slow_modes(self, rng: np.random.Generator) -> Float[np.ndarray, "points modes"]:
+        """The slowest eigenvectors but the constant one, by inverse subspace iteration.
+
+        Lanczos's method would miss some, since a graph in several pieces has a repeated eigenvalue.
+        """
+        basis = rng.standard_normal((len(self.degrees), 2 * _MODES))
+        for _ in range(_ITERATIONS):
+            basis = np.linalg.qr(self.steady(basis)).Q
+        _, mixtures = scipy.linalg.eigh(basis.T @ (self.laplacian @ basis), basis.T * self.degrees @ basis)
+        return basis @ mixtures[:, :_MODES]
+
+
+def narrowest(graph: Graph, total: int, rng: np.random.Generator) -> Bottleneck:
+    """The deepest cut that any of the slow modes leads to.
+
+    A mode that folds back on itself passes through a cluster several times, which makes a single crossing look like
+    a dip. So each mode's cut is judged afresh, in the order of the flow from its one side to its other.
     """
-    degrees = graph.sum(1)
-    laplacian = scipy.sparse.diags_array(degrees + _FAINTEST / 10) - graph
-    factors = scipy.sparse.linalg.splu(laplacian.tocsc(), "MMD_AT_PLUS_A", options={"SymmetricMode": True})
-    basis = rng.standard_normal((len(degrees), 2 * _MODES + 1))
-    for _ in range(_ITERATIONS):
-        basis = factors.solve(degrees[:, None] * basis)
-        basis = np.linalg.qr(basis - degrees @ basis / degrees.sum()).Q
-    _, mixtures = scipy.linalg.eigh(basis.T @ (laplacian @ basis), basis.T * degrees @ basis)
-    return (basis @ mixtures[:, :_MODES]).T
+    diffusion = Diffusion(graph)
+    sides = [deepest_cut(graph, mode, total).side for mode in diffusion.slow_modes(rng).T]
+    flows = diffusion.steady(np.column_stack(sides).astype(float))
+    return max((deepest_cut(graph, flow, total) for flow in flows.T), key=lambda cut: cut.depth)
 
 
 def deepest_cut(graph: Graph, mode: Float[np.ndarray, " points"], total: int) -> Bottleneck:
     """The place along a mode where the flux falls furthest below its mean on both sides.
 
-    Flux is like a count, so its square root has about the same noise at every level. The deepest of many dips
-    that are due to chance grows as the root of the log of their number, which is the `total` of points over the flux.
+    Flux is like a count, so its square root has about the same noise at every level. The deepest of many chance dips
+    grows as the root of the log of their number. So the depth is divided by that, for the number of cuts through
+    separate neighbourhoods that the `total` of points has room for.
     """
     count = len(mode)
     ranks = np.argsort(np.argsort(mode))
@@ -128,7 +165,8 @@ def deepest_cut(graph: Graph, mode: Float[np.ndarray, " points"], total: int) ->
     before = np.cumsum(flux) / cuts
     after = (np.cumsum(flux[::-1]) / cuts)[::-1]
     dips = 2 * (np.sqrt(np.minimum(before, after)) - np.sqrt(flux))
-    return Bottleneck(dips.max() / np.sqrt(np.log(total / flux.mean())), ranks <= dips.argmax())
+    chances = total / (_NEIGHBOURS * flux.mean())
+    return Bottleneck(dips.max() / np.sqrt(np.log(2 + chances)), ranks <= dips.argmax())
 
 
 def _divide(
@@ -137,12 +175,13 @@ def _divide(
     """These points, in parts that have no bottleneck."""
     if len(members) <= _NEIGHBOURS:
         return [members]
-    graphs = neighbour_graphs(squares[np.ix_(members, members)])
-    cuts = (deepest_cut(graph, mode, len(squares)) for graph in graphs for mode in slow_modes(graph, rng))
-    depth, side = max(cuts, key=lambda cut: cut.depth)
-    if depth < _DEPTH:
-        return [members]
-    return _divide(squares, members[side], rng) + _divide(squares, members[~side], rng)
+    within = squares[np.ix_(members, members)]
+    needed = _DEPTH_OWN[0] + _DEPTH_OWN[1] / intrinsic_dimension(within), _DEPTH_SHARED
+    for graph, least in zip(neighbour_graphs(within), needed, strict=True):
+        depth, side = narrowest(graph, len(squares), rng)
+        if depth > least:
+            return _divide(squares, members[side], rng) + _divide(squares, members[~side], rng)
+    return [members]
 
 
 def _vote(graph: Graph, labels: Int[np.ndarray, " points"], most: int) -> Int[np.ndarray, " points"]:
