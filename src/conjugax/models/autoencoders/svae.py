@@ -18,6 +18,7 @@ from conjugax.inference.gradient.training import HeldWeights
 from conjugax.inference.svae.natural_gradient import NaturalGradient
 from conjugax.models.autoencoders.base import DEFAULT_NETWORK, Observations
 from conjugax.models.autoencoders.encoder import Inference
+from conjugax.models.autoencoders.lifted import guess_from_potentials
 from conjugax.models.autoencoders.priors import AbstractPrior, as_prior
 from conjugax.models.autoencoders.structured import PRETRAINING, REFINEMENTS, AbstractStructured
 from conjugax.models.base import Values
@@ -58,6 +59,8 @@ class SVAE(AbstractStructured):
         pretraining: if the frames lie on a curved surface or in curved clusters, the updates in which the networks
             are first fitted to that shape. With 0, the fit always starts as the linear model.
         refinements: the most steps in which the decoder corrects the encoder's potentials. Pictures get none.
+        quick: take the states from the encoder's latents, and then make one sweep of mean field. It is several
+            times faster, and is right where each frame shows its latent with little noise.
     """
 
     prior: AbstractEnergyModel
@@ -68,6 +71,7 @@ class SVAE(AbstractStructured):
     inference: Inference
     pretraining: int
     refinements: int
+    quick: bool
     obstacle: ClassVar[str] = "its prior's parameters are constrained, and take natural gradients"
 
     def __init__(
@@ -81,6 +85,7 @@ class SVAE(AbstractStructured):
         inference: Inference = "frames",
         pretraining: int = PRETRAINING,
         refinements: int = REFINEMENTS,
+        quick: bool = False,
     ) -> None:
         if not isinstance(prior, AbstractEnergyModel) or prior.needs.support != "real":
             raise ModelError(
@@ -107,6 +112,7 @@ class SVAE(AbstractStructured):
         self.inference = inference
         self.pretraining = pretraining
         self.refinements = refinements
+        self.quick = bool(quick)
 
     @property
     def needs(self) -> Needs:
@@ -142,7 +148,12 @@ class SVAE(AbstractStructured):
         return values["prior"].blocks
 
     def prior_energy(self, values: Values) -> Energy:
-        return self._prior.energy(values["prior"].inputs, self.inference == "pairs")
+        energy = self._prior.energy(values["prior"].inputs, self.inference == "pairs")
+        if not self.quick:
+            return energy
+        blocks = {**energy.globals, **energy.locals}
+        ordered = {name: blocks[name] for name in energy.order}
+        return Energy(ordered, [*energy.factors, *energy.priors], guess_from_potentials, most_sweeps=1)
 
     # Training
 
