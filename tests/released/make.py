@@ -27,6 +27,7 @@ VARIANTS = {
         cx.HMM(2, transition=cx.transitions.Sticky([5, 50]), emission=cx.emissions.Gaussian(rank=1))
     ),
     "arhmm-shared": Case(cx.ARHMM(2, covariance="tied", shared="weights")),
+    "hmm-prior": Case(cx.HMM(2, emission=cx.emissions.Gaussian(prior={"means": 1}, prior_frames=[2, 5]))),
     "hmm-bernoulli": Case(cx.HMM(2, emission="bernoulli"), BITS),
     "hmm-categorical": Case(cx.HMM(2, emission="categorical"), BITS),
     "hmm-multinomial": Case(cx.HMM(2, emission="multinomial"), COUNTS),

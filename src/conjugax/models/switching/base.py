@@ -27,6 +27,7 @@ from conjugax.models.holding import best_start
 from conjugax.models.parameters import Parameter, Params
 from conjugax.models.switching import emissions, transitions
 from conjugax.models.switching.components import AbstractEmission, AbstractTransition, Probabilities
+from conjugax.models.switching.emissions.informed import AbstractInformed
 from conjugax.models.switching.mixture_start import mixture_start
 from conjugax.models.switching.stages import order_of_stages, staged_starts
 from conjugax.models.switching.start import switching_start
@@ -133,6 +134,8 @@ class AbstractSwitching(AbstractEnergyModel):
         transition, emission = self.parts
         if isinstance(emission, emissions.GaussianMixture):
             return mixture_start(self.energy, emission, self.num_states, data, key, at_random)
+        if isinstance(emission, AbstractInformed) and emission.prior:  # the search has states to spare
+            emission = dataclasses.replace(emission, prior=(), prior_frames=1.0)
         stickiness = 0.0
         if isinstance(transition, transitions.Sticky | transitions.StickyHDP):
             stickiness = float(np.mean(transition.stickiness))
@@ -152,7 +155,7 @@ class AbstractSwitching(AbstractEnergyModel):
         return {**transition.parameters(), **emission.parameters()}
 
     def leanings(self) -> Params:
-        return self.parts.transition.leanings(self.num_states)
+        return {name: part for own in self.parts for name, part in own.leanings(self.num_states).items()}
 
     def sizes(self) -> Mapping[str, int]:
         transition, emission = self.parts

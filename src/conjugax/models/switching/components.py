@@ -40,6 +40,10 @@ class AbstractComponent(eqx.Module):
     @abc.abstractmethod
     def parameters(self) -> Mapping[str, Parameter]: ...
 
+    def leanings(self, num_states: int) -> Params:
+        """What the prior expects of some params, if it tells the `num_states` states apart."""
+        return {}
+
     def sizes(self) -> Mapping[str, int]:
         return {}
 
@@ -62,10 +66,6 @@ class AbstractTransition(AbstractComponent):
     """The law of the states. Its blocks include the local block `states`."""
 
     independent: ClassVar[bool] = False  # whether frames are rows, with no order
-
-    def leanings(self, num_states: int) -> Params:
-        """What the prior expects of some params, if it tells the `num_states` states apart."""
-        return {}
 
     def filter(self, inferred: Inferred, evidence: Float[Array, "batch time K"]) -> Causal:
         """The states' probabilities under this `evidence`, in place of that which was inferred from."""

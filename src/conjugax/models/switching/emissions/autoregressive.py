@@ -58,6 +58,7 @@ class Autoregressive(AbstractLinear):
         covariance: "full", "tied" or "diagonal": the form of the noise. Its param is a matrix in each case.
         rank: make each covariance diagonal but for this many factors.
         shared: the names of params that are the same in every state, such as "weights".
+        prior, prior_frames: as in `Gaussian`.
     """
 
     lags: int = 1

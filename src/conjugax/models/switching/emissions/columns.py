@@ -16,6 +16,7 @@ from conjugax.models.switching.emissions.cells import Part
 from conjugax.models.switching.emissions.densities import Gamma, NegativeBinomial, VonMises
 from conjugax.models.switching.emissions.density import AbstractCellwise, Density
 from conjugax.models.switching.emissions.discrete import Bernoulli, Categorical, Poisson
+from conjugax.models.switching.emissions.informed import AbstractInformed
 from conjugax.models.switching.emissions.linear import Gaussian
 from conjugax.registry import register
 from conjugax.runtime.settings import check_choice
@@ -103,6 +104,8 @@ def _density_of(family: AbstractEmission) -> Density:
         )
     if isinstance(family, Gaussian) and family not in (Gaussian(), Gaussian("diagonal")):
         raise ModelError('The Gaussian of one column takes no settings; give it as "gaussian".')
+    if isinstance(family, AbstractInformed) and family.prior:
+        raise ModelError("The family of one column takes no prior.")
     return _STAND_INS[type(family)]()
 
 

@@ -18,8 +18,9 @@ from conjugax.energy.terms import AbstractEvidence
 from conjugax.families import Beta, Gamma
 from conjugax.models.base import Frames, Values
 from conjugax.models.parameters import Parameter, Params
-from conjugax.models.priors import Blocks, even_dirichlet_block
-from conjugax.models.switching.components import AbstractEmission, Probabilities
+from conjugax.models.priors import Blocks, dirichlet_block
+from conjugax.models.switching.components import Probabilities
+from conjugax.models.switching.emissions.informed import AbstractInformed
 from conjugax.registry import register
 from conjugax.runtime.settings import MAX_CATEGORIES, check_count
 
@@ -127,8 +128,21 @@ def _score(counts: Float[Array, "batch time D"], logs: Float[Array, "K D"]) -> F
     return jnp.where(counts @ impossible.T > 0, -jnp.inf, counts @ jnp.where(impossible, 0, logs).T)
 
 
-class AbstractTable(AbstractEmission):
+class AbstractTable(AbstractInformed):
     """An emission whose block is its first parameter, which has no units."""
+
+    def imagined_sums(self, num_states: int, schema: Schema) -> tuple[np.ndarray | float, np.ndarray | float]:
+        """The sum of each state's imaginary frames, and their number."""
+        if not self.prior:
+            return 0.0, 0.0
+        params, frames = self.imagined(num_states, schema)
+        (table,) = params.values()
+        frames = np.expand_dims(frames, tuple(range(1, table.ndim)))
+        return frames * table, frames
+
+    def dirichlet(self, schema: Schema, *shape: int) -> Global:
+        """One imaginary count spread over the last axis, and any of the user's."""
+        return dirichlet_block(np.full(shape, 1 / shape[-1]) + self.imagined_sums(shape[0], schema)[0])
 
     def to_params(self, values: Values, schema: Schema) -> Params:
         return {next(iter(self.parameters())): values["emission"]}
@@ -140,7 +154,12 @@ class AbstractTable(AbstractEmission):
 @final
 @register("bernoulli-emission")
 class Bernoulli(AbstractTable):
-    """Independent bits. Params: `probabilities` (K, D) of a 1."""
+    """Independent bits. Params: `probabilities` (K, D) of a 1.
+
+    Args:
+        prior: params, by name and in your units, with which imaginary frames are added to the prior.
+        prior_frames: how many of those each state has: a number, or (K,).
+    """
 
     support: ClassVar[Support] = "binary"
 
@@ -150,7 +169,8 @@ class Bernoulli(AbstractTable):
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
         half = np.full((num_states, schema.features), 0.5)
-        return {"emission": Global(Beta.from_standard(half, half))}
+        ones, frames = self.imagined_sums(num_states, schema)
+        return {"emission": Global(Beta.from_standard(half + ones, half + frames - ones))}
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {"probabilities": Parameter(("states", "features"), "probability")}
@@ -165,7 +185,12 @@ class Bernoulli(AbstractTable):
 @final
 @register("poisson-emission")
 class Poisson(AbstractTable):
-    """Independent counts. Params: `rates` (K, D). The prior's mean is each column's mean."""
+    """Independent counts. Params: `rates` (K, D). The prior's mean is each column's mean.
+
+    Args:
+        prior: params, by name and in your units, with which imaginary frames are added to the prior.
+        prior_frames: how many of those each state has: a number, or (K,).
+    """
 
     support: ClassVar[Support] = "count"
 
@@ -175,7 +200,10 @@ class Poisson(AbstractTable):
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
         concentration = np.full((num_states, schema.features), 0.5)
-        return {"emission": Global(Gamma.from_standard(concentration, 0.5 / schema.mean_count))}
+        counts, frames = self.imagined_sums(num_states, schema)
+        return {
+            "emission": Global(Gamma.from_standard(concentration + counts, 0.5 / schema.mean_count + frames))
+        }
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {"rates": Parameter(("states", "features"), "non-negative")}
@@ -199,6 +227,8 @@ class Categorical(AbstractTable):
 
     Args:
         num_categories: C; by default one more than the largest in the training data.
+        prior: params, by name and in your units, with which imaginary frames are added to the prior.
+        prior_frames: how many of those each state has: a number, or (K,).
     """
 
     num_categories: int | None = None
@@ -213,7 +243,7 @@ class Categorical(AbstractTable):
         return CategoricalEvidence()
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
-        return {"emission": even_dirichlet_block(num_states, schema.features, schema.categories)}
+        return {"emission": self.dirichlet(schema, num_states, schema.features, schema.categories)}
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {"probabilities": Parameter(("states", "features", "categories"), "simplex")}
@@ -246,6 +276,10 @@ class Multinomial(AbstractTable):
     """Counts given their total, which may differ between frames. Params: `probabilities` (K, D).
 
     The param `trials` is the total of a frame that is predicted or drawn: the training data's median.
+
+    Args:
+        prior: params, by name and in your units, with which imaginary frames are added to the prior.
+        prior_frames: how many of those, of one trial, each state has: a number, or (K,).
     """
 
     support: ClassVar[Support] = "count"
@@ -255,7 +289,7 @@ class Multinomial(AbstractTable):
         return MultinomialEvidence()
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
-        probabilities = even_dirichlet_block(num_states, schema.features)
+        probabilities = self.dirichlet(schema, num_states, schema.features)
         return {"emission": probabilities, "trials": Fixed(np.asarray(float(schema.trials)))}
 
     def parameters(self) -> Mapping[str, Parameter]:

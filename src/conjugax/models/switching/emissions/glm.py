@@ -19,11 +19,10 @@ from conjugax.energy.terms import AbstractEvidence
 from conjugax.inference.loop import Values
 from conjugax.models.base import Frames
 from conjugax.models.parameters import LogitWeights, Parameter, Params
-from conjugax.models.priors import Blocks
+from conjugax.models.priors import Blocks, Counts, as_counts, check_counts, counts_array
 from conjugax.models.switching.components import AbstractEmission, Probabilities, affine
 from conjugax.models.switching.emissions.discrete import Categorical, Poisson
 from conjugax.registry import register
-from conjugax.runtime.settings import check_positive
 
 _LARGEST_LOG_RATE = 60.0  # a line search may try weights whose rates would overflow
 
@@ -49,12 +48,12 @@ class GeneralizedLinear(AbstractEvidence):
 class AbstractGLM(AbstractEmission):
     """Independent cells with natural parameters input_weights[state] u + biases[state]."""
 
-    precision: eqx.AbstractVar[float]
+    precision: eqx.AbstractVar[Counts]
     inputs: ClassVar = "required"
     _weights: ClassVar[LogitWeights] = LogitWeights("input_weights", "biases", ("states", "features"))
 
     def __check_init__(self) -> None:
-        check_positive("precision", self.precision)
+        check_counts("precision", self.precision)
 
     @staticmethod
     @abc.abstractmethod
@@ -67,7 +66,8 @@ class AbstractGLM(AbstractEmission):
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
         sizes = {"states": num_states, **schema.sizes}
         shape = *(sizes[axis] for axis in self._weights.outputs), schema.inputs + 1
-        return {"emission": Optimized(np.zeros(shape), jnp.asarray(self.precision, float))}
+        precision = counts_array("precision", self.precision, shape[-1])
+        return {"emission": Optimized(np.zeros(shape), jnp.asarray(np.broadcast_to(precision, shape)))}
 
     def parameters(self) -> Mapping[str, Parameter]:
         return self._weights.parameters()
@@ -85,10 +85,11 @@ class LogisticRegression(AbstractGLM):
     """Bits, whose log odds are linear in the inputs. Params: `input_weights` (K, D, U) and `biases` (K, D).
 
     Args:
-        precision: that of the Gaussian prior on each weight and bias, for standardised inputs.
+        precision: that of the Gaussian prior on each weight and bias, for standardised inputs: a number, or
+            (U + 1,) with the bias last.
     """
 
-    precision: float = 0.1
+    precision: Counts = eqx.field(default=0.1, converter=as_counts)
     support: ClassVar[Support] = "binary"
 
     @staticmethod
@@ -109,10 +110,11 @@ class PoissonRegression(AbstractGLM):
     """Counts, whose log rates are linear in the inputs. Params: `input_weights` (K, D, U) and `biases` (K, D).
 
     Args:
-        precision: that of the Gaussian prior on each weight and bias, for standardised inputs.
+        precision: that of the Gaussian prior on each weight and bias, for standardised inputs: a number, or
+            (U + 1,) with the bias last.
     """
 
-    precision: float = 0.1
+    precision: Counts = eqx.field(default=0.1, converter=as_counts)
     support: ClassVar[Support] = "count"
 
     @staticmethod
@@ -140,11 +142,12 @@ class CategoricalRegression(AbstractGLM):
 
     Args:
         num_categories: C; by default one more than the largest in the training data.
-        precision: that of the Gaussian prior on each weight and bias, for standardised inputs.
+        precision: that of the Gaussian prior on each weight and bias, for standardised inputs: a number, or
+            (U + 1,) with the bias last.
     """
 
     num_categories: int | None = None
-    precision: float = 0.1
+    precision: Counts = eqx.field(default=0.1, converter=as_counts)
     support: ClassVar[Support] = "category"
     _weights: ClassVar[LogitWeights] = LogitWeights(
         "input_weights", "biases", ("states", "features", "categories")

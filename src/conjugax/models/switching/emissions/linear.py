@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, Literal, NamedTuple, final, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, final, get_args
 
 import equinox as eqx
 import jax
@@ -30,7 +30,7 @@ from conjugax.models.parameters import (
     rescale_weights,
 )
 from conjugax.models.priors import Blocks, mniw_prior
-from conjugax.models.switching.components import AbstractEmission
+from conjugax.models.switching.emissions.informed import AbstractInformed
 from conjugax.registry import register
 from conjugax.runtime.linalg import cholesky, inverse, solve_lower
 from conjugax.runtime.settings import check_choice, check_count, check_positive
@@ -59,7 +59,7 @@ def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(names) if isinstance(names, list | tuple | set) else (names,)  # type: ignore[return-value]
 
 
-class AbstractLinear(AbstractEmission):
+class AbstractLinear(AbstractInformed):
     """y = W[state] u + noise, with an MNIW prior on each state's W and noise.
 
     The prior is weak and follows the data: its scatter is a small share of the variance between neighbouring
@@ -78,7 +78,7 @@ class AbstractLinear(AbstractEmission):
         forms = get_args(Covariance)
         check_choice("covariance", covariance, forms[:-1] if self.design.lags or self.noise.dof else forms)
         for name in self.shared:
-            check_choice("Each name in shared", name, AbstractLinear.parameters(self))
+            check_choice("Each name in shared", name, self.learned)
         if self.noise.rank is not None:
             check_count("rank", self.noise.rank)
             if covariance not in ("full", "tied"):
@@ -115,8 +115,34 @@ class AbstractLinear(AbstractEmission):
             mean = mean[:, :, None]
             scatter = (_PRIOR_FRAMES * variances)[:, None, None]
             precision = np.ones((num_states, size, 1, 1))
-        prior = mniw_prior(mean, column_precision, scatter, np.float64(precision.shape[-1] + 2))
-        return {"emission": self._constrained(Global(prior, (mean, precision)), schema)}
+        standard = mean, column_precision, scatter, np.float64(precision.shape[-1] + 2)
+        if self.prior:
+            standard = self._informed(*standard, precision, schema)
+        return {"emission": self._constrained(Global(mniw_prior(*standard), (mean, precision)), schema)}
+
+    @property
+    def learned(self) -> list[str]:
+        return list(AbstractLinear.parameters(self))
+
+    def _informed(
+        self, mean: Any, column_precision: Any, scatter: Any, dof: Any, precision: np.ndarray, schema: Schema
+    ) -> tuple[Any, Any, Any, Any]:
+        """The prior's parameters with the imaginary frames, whose regressors are independent and standard."""
+        given, frames = self.imagined(len(mean), schema)
+        neutral = AbstractLinear.to_params(self, {"emission": (mean, precision)}, schema)
+        weights, precision = AbstractLinear.from_params(self, {**neutral, **given}, schema)["emission"]
+        frames = np.expand_dims(frames, tuple(range(1, mean.ndim)))
+        names = {name for name, array in neutral.items() if array.size} - {self.noise.name}
+        if missing := names - given.keys():
+            if missing != names:
+                raise ModelError(f"A prior on some of the weights needs them all; give {min(missing)!r} too.")
+        else:
+            mean = np.where(frames > 0, weights, mean)
+            column_precision = np.where(frames > 0, frames * np.eye(mean.shape[-1]), column_precision)
+        if self.noise.name in given:
+            scatter = scatter + frames * np.linalg.inv(precision)
+            dof = dof + frames[..., 0, 0]
+        return mean, column_precision, scatter, dof
 
     def _constrained(self, block: Global, schema: Schema) -> AbstractGlobal:
         covariance, _, rank, by_column = self.noise
@@ -238,6 +264,8 @@ class Gaussian(AbstractLinear):
             given the state; or "spherical", for those with one variance. The last two have `variances`.
         rank: make each covariance diagonal but for this many factors, as in factor analysis.
         shared: the names of params that are the same in every state.
+        prior: params, by name and in your units, with which imaginary frames are added to the prior.
+        prior_frames: how many of those each state has: a number, or (K,).
     """
 
     covariance: Covariance = "full"
@@ -257,7 +285,7 @@ class StudentT(AbstractLinear):
     Args:
         dof: the degrees of freedom, above 2. They are not learned, and fewer give heavier tails.
         covariance: "full", "tied" or "diagonal": the form of the `scales`.
-        rank, shared: as in `Gaussian`.
+        rank, shared, prior, prior_frames: as in `Gaussian`.
     """
 
     dof: float = 4.0
@@ -280,6 +308,7 @@ class LinearRegression(AbstractLinear):
     Args:
         covariance, rank: the form of the noise, as in `Gaussian`.
         shared: the names of params that are the same in every state, such as "input_weights".
+        prior, prior_frames: as in `Gaussian`.
     """
 
     covariance: Covariance = "full"

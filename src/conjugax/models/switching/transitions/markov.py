@@ -263,20 +263,23 @@ class InputDriven(AbstractFirstOrder):
     Params: `initial` (K,), `transition_weights` (K, K, U) and `transition_biases` (K, K), as [from, to].
 
     Args:
-        precision: that of the Gaussian prior on each weight and bias, for standardised inputs.
+        precision: that of the Gaussian prior on each weight and bias, for standardised inputs: a number,
+            (U + 1,) with the bias last, or (K, K, U + 1).
     """
 
-    precision: float = 0.1
+    precision: Counts = eqx.field(default=0.1, converter=as_counts)
     inputs: ClassVar = "required"
 
     def __check_init__(self) -> None:
-        check_positive("precision", self.precision)
+        check_counts("precision", self.precision)
 
     def blocks(self, num_states: int, schema: Schema) -> Blocks:
         weights = np.zeros((num_states, num_states, schema.inputs + 1))
         return {
             "initial": even_dirichlet_block(num_states),
-            "transition": Optimized(weights, jnp.asarray(self.precision, float)),
+            "transition": Optimized(
+                weights, jnp.asarray(counts_array("precision", self.precision, *weights.shape))
+            ),
             "states": MarkovStates(num_states, varying=True),
         }
 
