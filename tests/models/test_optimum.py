@@ -16,6 +16,7 @@ from conjugax.errors import ConvergenceWarning
 from conjugax.families import Dirichlet, Gaussian
 from conjugax.fitting.plan import double_precision, prepare
 from conjugax.fitting.queries import key_of
+from tests.compiling import quick_jit
 
 FRAMES = 135  # as in Hamilton's series, so that the fits share their programs
 
@@ -105,10 +106,38 @@ class TwoChains(ex.AbstractEnergyModel):
         return jnp.sum(batch.values * (first + second - batch.values / 2) - first * second, -1) - squares / 2
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_model_of_ones_own_finds_both_of_its_chains(seed):
+    """The chain that is updated first has the smaller effects, and must not take on the other's."""
     rng = np.random.default_rng(seed)
     a = np.repeat(rng.permutation(20) % 2, 15)
     b = np.repeat(rng.permutation(30) % 3, 10)
-    y = optimum.places(rng, 2, 3, 4)[a] + optimum.places(rng, 3, 3, 4)[b] + rng.normal(size=(300, 3))
-    assert adjusted_rand_score(b, cx.fit(TwoChains(), y, seed=seed).states(y)) > 0.9
+    y = np.array([-2.0, 2])[a] + np.array([-9.0, 0, 9])[b] + rng.normal(size=300)
+    fitted = cx.fit(TwoChains(), y, seed=seed)
+    assert adjusted_rand_score(a, fitted.states(y, block="a")) > 0.9
+    assert adjusted_rand_score(b, fitted.states(y, block="b")) > 0.9
+
+
+def test_several_chains_set_out_from_their_exact_posterior(x64):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(6, 1))
+    values = {}
+    for name, size in {"a": 2, "b": 3}.items():
+        values[f"{name}_initial"] = rng.dirichlet(np.ones(size))
+        values[f"{name}_rows"] = rng.dirichlet(np.ones(size), size)
+        values[f"{name}_effects"] = rng.normal(size=(size, 1))
+    joint = {
+        "initial": np.kron(values["a_initial"], values["b_initial"]),
+        "transition": np.kron(values["a_rows"], values["b_rows"]),
+        "means": (values["a_effects"][:, None] + values["b_effects"]).reshape(6, 1),
+        "covariances": np.ones((6, 1, 1)),
+    }
+    peer = GaussianHMM(6, "full")
+    peer.startprob_, peer.transmat_, peer.means_, peer.covars_ = joint.values()
+    wanted = peer.predict_proba(y).reshape(6, 2, 3)
+
+    data = prepare(TwoChains(), y, {}).training
+    energy = TwoChains().energy(data.schema)
+    found = quick_jit(lambda batch: energy.local_start(energy.points(values), batch))(data.batch(0))
+    np.testing.assert_allclose(found["a"].states[0, :6], wanted.sum(2))
+    np.testing.assert_allclose(found["b"].states[0, :6], wanted.sum(1))

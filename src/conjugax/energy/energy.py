@@ -14,6 +14,7 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Belief, Beliefs, add, filled
 from conjugax.energy.blocks.local import AbstractLocal
 from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal
+from conjugax.energy.joint_states import can_be_joined, guess_jointly
 from conjugax.energy.nonconjugate import AbstractNonconjugate, Approximation, conjugate_computation
 from conjugax.energy.terms import AbstractFactor, Factor, Prior
 from conjugax.errors import ModelError
@@ -36,7 +37,8 @@ class Energy(eqx.Module):
             because the bound takes the last one's log normaliser and so needs no entropy for it.
         factors: the terms that join them.
         guess: gives statistics for some local blocks to set out from, given the global ones. Mean field from
-            neutral statistics can stick in a poor optimum.
+            neutral statistics can stick in a poor optimum. By default, a few blocks of states set out from the
+            posterior of their joint states.
         most_sweeps: how many times mean field may update the local blocks in one call of `infer`.
         solver: gives the exact posterior of the local blocks in place of their messages, where the global blocks
             are points.
@@ -63,7 +65,7 @@ class Energy(eqx.Module):
         self.locals = {name: block for name, block in blocks.items() if isinstance(block, AbstractLocal)}
         self.factors = tuple(factor for factor in factors if not isinstance(factor, Prior))
         self.priors = tuple(factor for factor in factors if isinstance(factor, Prior))
-        self.guess = guess
+        self.guess = guess or (guess_jointly if can_be_joined(self.locals) else None)
         self.solver = solver
         self.most_sweeps = most_sweeps
         self.order = tuple(blocks)

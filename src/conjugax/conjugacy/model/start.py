@@ -14,9 +14,8 @@ from conjugax.energy.factors.recognition import LATENT, unseen
 from conjugax.families import Categorical, DiagonalGaussian, Gaussian
 from conjugax.inference.conjugate.sweep import estimates
 from conjugax.models.base import Values
-from conjugax.models.init import several_chains
 from conjugax.models.init.arrays import impose_labels, kmeans
-from conjugax.models.init.generic import states_of
+from conjugax.models.init.generic import start_from_states, states_of
 from conjugax.models.init.guesses import (
     SAMPLE_FRAMES,
     default_values,
@@ -32,13 +31,21 @@ _VARIANCE = 0.01  # of a latent about its guess, so that no noise is estimated a
 def start(energy: Energy, data: Dataset, key: PRNGKeyArray, states: str | None, as_prior: bool) -> Values:
     """The global blocks that best explain guessed local ones: k-means labels, and principal components.
 
-    Where the local blocks are all blocks of states, and there are several, their labels are searched for together.
+    Where the local blocks are all blocks of states, several guesses compete, as for any other energy.
 
     Args:
         states: the block that gets the k-means labels. Any other discrete block gets random ones.
         as_prior: whether the frames are themselves the latent, as an SVAE's codes are.
     """
     rng = numpy_rng(key)
+    values = default_values(energy)
+    for name, shared in energy.globals.items():
+        if isinstance(shared, Global) and isinstance(shared.prior, Gaussian | DiagonalGaussian):
+            values[name] = rng.normal(size=values[name].shape)
+    count = len(states_of(energy))
+    if 0 < count == len(energy.locals) and not as_prior and (count == 1 or "labels" not in data.covariates):
+        return start_from_states(energy, data, rng, values)
+
     sample = subsample(data, SAMPLE_FRAMES, rng)
     frames = filled_frames(sample)
     guesses = {}
@@ -52,14 +59,6 @@ def start(energy: Energy, data: Dataset, key: PRNGKeyArray, states: str | None, 
             guesses[name] = guess
 
     batches = [unseen(batch, frames.shape[1]) if as_prior else batch for batch in sample]
-    values = default_values(energy)
-    for name, shared in energy.globals.items():
-        if isinstance(shared, Global) and isinstance(shared.prior, Gaussian | DiagonalGaussian):
-            values[name] = rng.normal(size=values[name].shape)
-    sizes = states_of(energy)
-    if len(sizes) == len(energy.locals) > 1 and not as_prior and "labels" not in sample.covariates:
-        sample = subsample(data, several_chains.SAMPLE_FRAMES, rng)
-        return estimates(energy, several_chains.search_chains(energy, sizes, sample, rng, values).beliefs)
     state = state_from_guess(energy, sample, guesses, values=values, variance=_VARIANCE, batches=batches)
     return estimates(energy, state.beliefs)
 
