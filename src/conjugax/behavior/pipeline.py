@@ -171,7 +171,8 @@ def _by_frame(track: Track, parts: Sequence[tuple[Stretch, Decoded]], size: int)
         if decoded.denoised is not None:
             continuous = decoded.denoised._replace(heading=np.unwrap(decoded.denoised.heading))
             for name, values in continuous._asdict().items():
-                getattr(track, name)[stretch.span] = stretch.at_frames(values)
+                estimates = stretch.at_frames(values)
+                np.copyto(getattr(track, name)[stretch.span], estimates, where=~np.isnan(estimates))
     if denoises:
         track = track.reflected()
     if track.timeline.dropped is not None:  # No bout starts in a frame that nobody saw.

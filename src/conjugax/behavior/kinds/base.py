@@ -21,7 +21,10 @@ _PIECE = 1000
 
 
 class Denoised(NamedTuple):
-    """Keypoints (S, P, D), centre (S, D) and heading (S,) at a stretch's `frame_of`, in a `Track`'s units."""
+    """Keypoints (S, P, D), centre (S, D) and heading (S,) at a stretch's `frame_of`, in a `Track`'s units.
+
+    A keypoint that is NaN stays as the track has it.
+    """
 
     points: np.ndarray
     centre: np.ndarray
