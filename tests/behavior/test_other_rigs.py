@@ -229,6 +229,11 @@ def test_a_tongue_that_shows_only_in_licks_gives_their_syllable():
     assert np.mean(is_lick[syllables] == licking) > 0.9
     assert not is_lick[result.syllables["sated"][FPS:]].any()
 
+    later = face("later", licking)
+    live = result.segmenter.stream(like=later)
+    labels = list(map(live.update, later.positions[: 3 * FPS], later.confidence))[live.lag :]
+    assert np.mean([is_lick[each.syllable] == licking[each.frame] for each in labels]) > 0.8
+
 
 def test_one_roaming_point_is_still_told_from_its_arena():
     angle = np.arange(1200) / 40

@@ -125,7 +125,7 @@ class Pipeline:
             for name in names:
                 track = loaded(self.tracks[name].track)
                 parts = [(stretch, next(decoded)) for stretch in self._stretches(track)]
-                labelled = _by_frame(track, parts, self.kind.latent_size(fitted))
+                labelled = by_frame(track, parts, self.kind.latent_size(fitted))
                 if labelled.track is track:  # It was not denoised, so the store has it already.
                     labelled = labelled._replace(track=self.tracks[name].track)
                 found.append(self.resources.store.keep(labelled))
@@ -155,7 +155,7 @@ class Pipeline:
         return KeptTrack(kept, track.coverage()._replace(timeline=kept.timeline), steps)
 
 
-def _by_frame(track: Track, parts: Sequence[tuple[Stretch, Decoded]], size: int) -> Labelled:
+def by_frame(track: Track, parts: Sequence[tuple[Stretch, Decoded]], size: int) -> Labelled:
     """Lays each stretch's steps on the frames."""
     frames = len(track.points)
     states = np.full(frames, NO_ANIMAL, np.int16)

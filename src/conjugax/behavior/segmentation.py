@@ -15,12 +15,13 @@ import pandas as pd
 
 from conjugax.behavior.columns import AbstractLabeller, Animal, Columns
 from conjugax.behavior.kinds import kind_named
+from conjugax.behavior.live.stream import DELAY, SyllableStream
 from conjugax.behavior.measures.bouts import NO_ANIMAL, BoutCounts, bouts
 from conjugax.behavior.measures.descriptions import describe
 from conjugax.behavior.measures.traits import syllable_traits
 from conjugax.behavior.pipeline import Labelled, Pipeline
 from conjugax.behavior.prepare.landmarks import Landmarks, landmarks_of
-from conjugax.behavior.prepare.study import Inputs, open_study, split_names, split_renaming
+from conjugax.behavior.prepare.study import Inputs, Reading, open_study, split_names, split_renaming
 from conjugax.behavior.prepare.track import Coverage, Track
 from conjugax.behavior.quality.artefacts import Quality, tracking_quality
 from conjugax.behavior.quality.checks import check_order, check_rates, check_syllables, check_video_rate
@@ -33,7 +34,7 @@ from conjugax.errors import DataError
 from conjugax.io import Timeline
 from conjugax.io.video.crops import Crops
 from conjugax.runtime.memory import Memory
-from conjugax.runtime.messages import keeping
+from conjugax.runtime.messages import called, keeping
 from conjugax.runtime.progress import Progress, no_progress
 from conjugax.runtime.storage import loaded, mapped
 
@@ -88,11 +89,8 @@ class Segmenter(SyllableModel):
             labels: As for `segment`, like `label_shift`, `memory` and `scratch`.
             progress: Called with a stage's name, the work done and the total.
         """
-        reading = self.reading if fps is None else dataclasses.replace(self.reading, fps=fps, overrules=True)
-        if renaming := split_renaming(rename):
-            reading = dataclasses.replace(reading, rename=renaming)
-        if keypoints is not None:
-            reading = dataclasses.replace(reading, keypoints=split_names(keypoints))
+        renaming = split_renaming(rename)
+        reading = self._reading(fps, keypoints, renaming)
         notes: list[str] = []
         resources = Resources.of(memory, scratch, progress)
         span = self.preparation.appearance.span if self.preparation.appearance else None
@@ -109,6 +107,52 @@ class Segmenter(SyllableModel):
             check_likeness(result.tracks, self.preparation, applied=True, rate_ratio=rate_ratio)
             check_syllables(result.bout_counts, self.clock)
         return dataclasses.replace(result, labels=known, label_shift=label_shift, applied=True)
+
+    def stream(
+        self,
+        fps: float | None = None,
+        *,
+        delay: float = DELAY,
+        like: Inputs = None,
+        keypoints: str | Iterable[str] | None = None,
+        rename: str | Mapping[str, str] | None = None,
+        behaviors: bool = True,
+    ) -> SyllableStream:
+        """Labels one animal's keypoints as they arrive. See docs/reference/live.md.
+
+        Args:
+            fps: The camera's frame rate. By default that of `like`, or else the one that was given for the run.
+            delay: The seconds for which each frame waits for its label. With more, it agrees better with `apply`.
+            like: An earlier recording of this animal on this rig, as `apply` takes it. Without one, the stream
+                learns the animal's size as it goes, and its first minutes are less sure.
+            keypoints: The names of the points in each frame, in their order. By default those of `like`, or else
+                the run's.
+            rename: As for `apply`.
+            behaviors: Whether to label the behaviours too, if the run was taught any.
+        """
+        renaming = split_renaming(rename)
+        reading = self._reading(fps, keypoints, renaming)
+        if like is None:
+            return SyllableStream(self, reading, None, delay, behaviors)
+        with open_study(like, reading, Resources.of(None, None, no_progress), fps, named=renaming) as study:
+            if study.is_video or len(study.recordings) > 1:
+                raise DataError(f"{called('like')} takes the poses of one animal in one recording.")
+            earlier = loaded(study.recordings[0])
+        reading = dataclasses.replace(reading, fps=study.rates[0])
+        if keypoints is None:  # Its names are the run's already.
+            reading = dataclasses.replace(reading, keypoints=earlier.keypoints, rename={})
+        return SyllableStream(self, reading, earlier, delay, behaviors)
+
+    def _reading(
+        self, fps: float | None, keypoints: str | Iterable[str] | None, renaming: dict[str, str]
+    ) -> Reading:
+        """The run's way of reading files, with whatever the user says of the new ones."""
+        reading = self.reading if fps is None else dataclasses.replace(self.reading, fps=fps, overrules=True)
+        if renaming:
+            reading = dataclasses.replace(reading, rename=renaming)
+        if keypoints is not None:
+            reading = dataclasses.replace(reading, keypoints=split_names(keypoints))
+        return reading
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

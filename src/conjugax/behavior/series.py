@@ -57,7 +57,8 @@ def bridge_gaps(points: np.ndarray, longest: int | None = None) -> np.ndarray:
     With `longest`, fills only the gaps of at most that many frames that have a position on both sides.
     """
     filled = points.copy()
-    for keypoint, seen in enumerate(is_seen(points).T):
+    for keypoint in np.flatnonzero(~is_seen(points).all(0)):
+        seen = is_seen(points[:, keypoint])
         wanted = ~seen
         if longest is not None:
             starts, lengths = runs(seen)

@@ -26,6 +26,7 @@ from conjugax.cli.syllables.comparing import compare
 from conjugax.cli.syllables.figures import figures
 from conjugax.cli.syllables.finding import apply, demo, extract, segment
 from conjugax.cli.syllables.measuring import measure
+from conjugax.cli.syllables.streaming import stream
 from conjugax.cli.syllables.structure import structure
 from conjugax.cli.syllables.teaching import suggest, teach
 from conjugax.cli.syllables.using import export, movies, name
@@ -38,7 +39,7 @@ _SAME_NAME = (
     *("seed", "iterations", "restarts", "folds", "learning_rate", "keep_outliers", "memory", "overwrite"),
     *("estimator", "samples", "steps", "draws", "videos", "frames", "size", "seconds", "bpm", "shape"),
     *("fps", "median_duration", "kind", "ignore", "keypoints", "min_confidence", "social", "label_shift"),
-    *("port", "rename", "view", "scattered", "clips", "syllables", "colors"),
+    *("port", "rename", "view", "scattered", "clips", "syllables", "colors", "delay", "like"),
     *("bins", "epochs", "start", "stop", "clock", "zones", "arena_cm", "arena_points"),
     *("factors", "covariates", "cluster", "ignore_columns"),
     *("control", "order", "alpha", "permutations", "usage", "transitions", "examples", "overlay"),
@@ -65,6 +66,7 @@ FLAGS = {
     "folder": "-o",
     "depth=True": "--depth",
     "depth=False": "--grey",
+    "behaviors=False": "--no-behaviors",
     "classifier=False": "--no-classifier",
     "labels": "--labels",
     "num_states": "--states",
@@ -115,6 +117,7 @@ for command in (
     extract,
     segment,
     apply,
+    stream,
     view,
     name,
     figures,

@@ -73,13 +73,7 @@ def apply_into(
     Returns:
         The summary that the command prints, by heading.
     """
-    # Unlike Path's methods, those of os.path do not raise for a folder that may not be read.
-    model = Path(run, MODEL) if not os.path.isfile(run) else Path(run)  # noqa: PTH113
-    swap.settle(model.parent)
-    if not os.path.isfile(model):  # noqa: PTH113
-        raise FileError(
-            f"{run} is not a run: {model} cannot be found. Name the folder that `conjugax segment` wrote."
-        )
+    model = model_file_of(run)
     inputs = _paths_among(model, recordings, settings.get("labels"))
     with new_run(Path(folder), "apply", LABEL_ENTRIES, overwrite, inputs) as new:
         with Source(model).hashed() as digest:
@@ -87,6 +81,18 @@ def apply_into(
         result = segmenter.apply(recordings, scratch=new.scratch, progress=progress, **settings)
         new.write(result, progress, {"model": {"path": str(model.absolute()), "sha256": digest}})
         return summary(result)
+
+
+def model_file_of(run: str | os.PathLike[str]) -> Path:
+    """The model file of a run that is named by its folder, or by that file."""
+    # Unlike Path's methods, those of os.path do not raise for a folder that may not be read.
+    model = Path(run, MODEL) if not os.path.isfile(run) else Path(run)  # noqa: PTH113
+    swap.settle(model.parent)
+    if not os.path.isfile(model):  # noqa: PTH113
+        raise FileError(
+            f"{run} is not a run: {model} cannot be found. Name the folder that `conjugax segment` wrote."
+        )
+    return model
 
 
 def demo_into(

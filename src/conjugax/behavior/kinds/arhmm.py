@@ -38,6 +38,7 @@ class Autoregressive(AbstractProjected):
     description = "autoregressive hidden Markov model of the aligned animal"
     min_keypoints = 2
     min_steps = _LAGS + 1
+    streams = True
     reductions: ClassVar = {"pose": Reduction(10, variance=0.9), "picture": Reduction(10, least=0.001)}
 
     def features(self, stretch: Stretch) -> Blocks:

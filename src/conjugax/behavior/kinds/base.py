@@ -60,6 +60,7 @@ class AbstractKind(abc.ABC):
         denoises: Whether it models the tracker's own output, and so needs `Track.measured` and
             `Track.confidence`, and cannot take video.
         social: Whether it can describe a partner.
+        streams: Whether `decode` is the likeliest path of an HMM, so that a stream can decode its latest steps.
     """
 
     description: ClassVar[str]
@@ -68,6 +69,7 @@ class AbstractKind(abc.ABC):
     steps_per_state: ClassVar[int] = 200
     denoises: ClassVar[bool] = False
     social: ClassVar[bool] = False
+    streams: ClassVar[bool] = False
 
     def learn_projection(self, stretches: Callable[[], Iterable[Stretch]]) -> Projection | None:
         """What `observe` must know of the study, if anything. Each call of `stretches` reads a sample of it."""

@@ -43,6 +43,7 @@ class Kinematic(AbstractKind):
     min_steps = 2
     steps_per_state = 40
     social = True
+    streams = True
 
     def learn_projection(self, stretches: Callable[[], Iterable[Stretch]]) -> Projection:
         return learn_movement(stretches)

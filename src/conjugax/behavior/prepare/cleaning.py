@@ -41,10 +41,14 @@ def confident_points(
         if min_confidence is None:
             min_confidence = recording.min_confidence
         if min_confidence is None:
-            usual = quantile(confidence[is_seen(points)], good)
-            min_confidence = float(np.fmax(usual / 2, _LOWEST_CONFIDENCE))
+            min_confidence = usual_threshold(confidence[is_seen(points)], good)
         points[confidence < min_confidence] = np.nan
     return points
+
+
+def usual_threshold(scores: np.ndarray, good: float) -> float:
+    """Half of the `good` quantile of the `scores` (N,)."""
+    return float(np.fmax(quantile(scores, good) / 2, _LOWEST_CONFIDENCE))
 
 
 def scores_of(recording: Recording, keypoints: Sequence[str]) -> np.ndarray:
@@ -149,6 +153,14 @@ def _spikes(points: np.ndarray, fps: float) -> np.ndarray:
     for keypoint, seen in enumerate(is_seen(points).T):
         path = points[seen, keypoint]
         if len(path) >= window:
-            steady = np.stack([ndimage.median_filter(axis, window, mode="nearest") for axis in path.T], -1)
+            steady = _running_median(path, window)
             spikes[seen, keypoint] = np.linalg.norm(path - steady, axis=-1) > _SPIKE_BODY_LENGTHS
     return spikes
+
+
+def _running_median(path: np.ndarray, window: int) -> np.ndarray:
+    """Of each axis of a `path` (T, D), held at its ends. SciPy is quick only in 1-D, so the axes go end to end."""
+    reach = window // 2
+    padded = path.T.take(np.arange(-reach, len(path) + reach), axis=1, mode="clip")
+    medians = ndimage.median_filter(padded.ravel(), window).reshape(padded.shape)
+    return medians[:, reach : reach + len(path)].T

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from conjugax.behavior.prepare.presence import infer_presence
 from conjugax.behavior.prepare.selection import choose_keypoints
 from conjugax.behavior.prepare.study import AnyRecording, origin, own_order
 from conjugax.behavior.prepare.swaps import Swaps, undo_identity_swaps, undo_swaps
-from conjugax.behavior.prepare.tongue import is_tongue, with_tongue_at_rest
+from conjugax.behavior.prepare.tongue import resting_places, with_tongue_at_rest, without_resting_tongue
 from conjugax.behavior.prepare.track import Corrections, Track, complete, follow, with_dropped_frames
 from conjugax.behavior.series import is_seen, quantile, thinned, typical
 from conjugax.errors import DataError, ModelError
@@ -127,8 +127,7 @@ class Preparation:
             raise DataError(
                 f"{origin(recording)} holds {own}, but the run was fitted to {usual}. Give {usual}."
             )
-        self._require_keypoints(recording)
-        _require_dimensions(recording, len(self.axes), "the run's recordings")
+        self.check(recording)
         recording = _on_timeline(recording, timeline)
         if self.standard is not None:
             return self._calibrated_track(recording, timeline, self.standard, measurements)
@@ -146,14 +145,15 @@ class Preparation:
     ) -> Track:
         body = self.body
         fps = timeline.fps
-        points, absent = _believed(
+        points, absent = believed_points(
             recording, self.keypoints, self.min_confidence, fps, body.trunk, body.is_fixed
         )
-        points, length, orientation, swaps, outlying = self._cleaned(recording, points[..., self.axes], fps)
+        points, length, orientation, swaps, outlying = self.cleaned(
+            points[..., self.axes], fps, functools.partial(self._length, recording)
+        )
         missing = ~is_seen(points) & ~outlying
-        if body.is_fixed:  # The tongue of an animal that never licks rests where the others' do.
-            resting = is_tongue(self.keypoints) & np.isin(self.keypoints, recording.keypoints)
-            missing[np.ix_(~missing.all(1), resting)] = False
+        if body.is_fixed:
+            missing = without_resting_tongue(missing, self.keypoints, recording.keypoints)
         if calibration := calibrate(points, body, standard, fps):
             length *= calibration.scale
             points /= calibration.scale
@@ -184,21 +184,29 @@ class Preparation:
             track = dataclasses.replace(track, measured=measured, confidence=confidence[columns])
         return track.reflected()
 
-    def _cleaned(self, recording: Recording, points: np.ndarray, fps: float) -> _Cleaned:
+    def cleaned(
+        self,
+        points: np.ndarray,
+        fps: float,
+        length_in: Callable[[np.ndarray], float],
+        undoes_swaps: bool = True,
+    ) -> _Cleaned:
         """Undoes the camera's reflections and the tracker's swaps, and only then rejects the outliers."""
         body = self.body
         seen = is_seen(points)
         points = without_runaways(points, fps)
-        length = self._length(recording, points)
+        length = length_in(points)
         points = points / length
         orientation = Orientation()
         columns = np.broadcast_to(np.arange(points.shape[1]), seen.shape)
         swaps = Swaps(points, columns, *np.zeros((2, len(points)), bool))
         if not (body.is_fixed or body.is_side or self.fixed_length):
             orientation = orientation_of(points[:, body.trunk], body.without_tail())
-            # A tracker may take the tip of the tail for the nose, so here the tail needs some weight.
-            weights = np.maximum(body.weights, body.weights[body.trunk].min() / 4)
-            swaps = undo_swaps(orientation.undo(points), dataclasses.replace(body, weights=weights), fps)
+            swaps = swaps._replace(points=orientation.undo(points))
+            if undoes_swaps:
+                # A tracker may take the tip of the tail for the nose, so here the tail needs some weight.
+                weights = np.maximum(body.weights, body.weights[body.trunk].min() / 4)
+                swaps = undo_swaps(swaps.points, dataclasses.replace(body, weights=weights), fps)
         points = without_outliers(swaps.points, body, fps)
         outlying = np.take_along_axis(seen, swaps.order, 1) & ~is_seen(points)
         if self.fixed_length is None:  # The mistakes had stretched the body.
@@ -206,6 +214,11 @@ class Preparation:
             points /= stretch
             length *= stretch
         return _Cleaned(points, length, orientation, swaps, outlying)
+
+    def check(self, recording: Recording) -> None:
+        """Refuses a recording that has too few of the run's keypoints, or other dimensions."""
+        self._require_keypoints(recording)
+        _require_dimensions(recording, len(self.axes), "the run's recordings")
 
     def _require_keypoints(self, recording: Recording) -> None:
         """A recording may lack some keypoints, if it has half of the trunk's, or those that it has span half of it."""
@@ -277,7 +290,7 @@ def learn_preparation(
     most = max(_LEARNING_FRAMES // len(sample), _LEAST_LEARNING_FRAMES)
     judged = np.ones(len(keypoints), bool)
     excerpts = [
-        _excerpt(_believed(each, keypoints, min_confidence, fps, judged, is_fixed)[0], fps, most)
+        _excerpt(believed_points(each, keypoints, min_confidence, fps, judged, is_fixed)[0], fps, most)
         for each, fps in sample
     ]
     excerpts = [without_runaways(points, fps) for points, (_, fps) in zip(excerpts, sample, strict=True)]
@@ -300,13 +313,13 @@ def learn_preparation(
         body = Body(np.zeros((1, dimensions)), np.ones(1), np.zeros((1, 1)), is_fixed, is_handed=False)
         preparation = Preparation(keypoints, ignored, min_confidence, axes, body, False, length)
     cleaned = (
-        (preparation._cleaned(each, points, fps).points, fps)
+        (preparation.cleaned(points, fps, functools.partial(preparation._length, each)).points, fps)
         for (each, fps), points in zip(sample, excerpts, strict=True)
     )
     return dataclasses.replace(preparation, standard=learn_standard(cleaned, body))
 
 
-def _believed(
+def believed_points(
     recording: Recording,
     keypoints: Sequence[str],
     min_confidence: float | None,
@@ -321,7 +334,7 @@ def _believed(
     """
     points = confident_points(recording, keypoints, min_confidence, GOOD_SCORE)
     if is_fixed:
-        return with_tongue_at_rest(points, keypoints), 0
+        return with_tongue_at_rest(points, keypoints, resting_places(points, keypoints)), 0
     if recording.confidence is None or min_confidence is not None or recording.min_confidence is not None:
         return points, 0
     given = confident_points(recording, keypoints, -np.inf)[:, judged]

@@ -144,7 +144,8 @@ class Track:
         """Which points (frames, P) of a span are unknown: those filled in over a gap too long to bridge."""
         lost = self.missing[span] | self.outlying[span]
         for column in lost.T:
-            column &= _in_long_run(column, self.fps) | column.all()
+            if column.any():
+                column &= _in_long_run(column, self.fps) | column.all()
         return lost
 
     def coverage(self) -> Coverage:
