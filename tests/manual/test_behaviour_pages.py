@@ -1,6 +1,7 @@
 """The pages on behaviour, each in a copy of one small study. Other tests check the reports, so none is drawn."""
 
 import contextlib
+import io
 import json
 import shutil
 from pathlib import Path
@@ -77,6 +78,15 @@ def test_annotations():
     page = pages.python("docs/reference/annotations.md")
     assert json.loads(Path("run/run.json").read_text())["labels"]["frames"] == 4 * len(scene.SYLLABLES)
     assert page.scores.accuracy == page.same.accuracy
+
+
+def test_labelling_as_you_record(monkeypatch):
+    page = pages.python("docs/guide/live.md")
+    offline = pd.read_csv("run/syllables/mouse1.csv")["syllable"]
+    assert page.label.frame == 36 and page.label.syllable == offline[36]
+    monkeypatch.setattr("sys.stdin", io.StringIO(Path("recordings/mouse1.csv").read_text().splitlines()[1]))
+    (outcome,) = pages.shell("docs/guide/live.md")
+    assert outcome.json.keys() == json.loads(pages.blocks("docs/reference/live.md", "json")[0]).keys()
 
 
 def test_movies():
