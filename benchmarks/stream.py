@@ -1,15 +1,39 @@
 """How long a stream takes over one frame: python -m benchmarks.stream."""
 
 import time
-import warnings
 
 import numpy as np
 
 import conjugax as cx
-from benchmarks.timing import print_header, print_machine, print_row, timed
-from benchmarks.whole_jobs import gaussian_frames
+from benchmarks.timing import print_header, print_machine, print_row
 
-MODELS = cx.HMM(25), cx.ARHMM(25, lags=3), cx.LDS(4), cx.SLDS(25, 4), cx.SLDS(25, 4, observations="count")
+STATES, COLUMNS, LAGS, LATENT = 25, 10, 3, 4
+MODELS = (
+    cx.HMM(STATES),
+    cx.ARHMM(STATES, lags=LAGS),
+    cx.LDS(LATENT),
+    cx.SLDS(STATES, LATENT),
+    cx.SLDS(STATES, LATENT, observations="count"),
+)
+
+
+def with_random_params(model, rng):
+    """The time of a step does not depend on a fit."""
+    each = () if isinstance(model, cx.LDS) else (STATES,)
+    params = {
+        "initial": np.full(STATES, 1 / STATES),
+        "transition": 0.9 * np.eye(STATES) + 0.1 / STATES,
+        "means": rng.normal(size=(STATES, COLUMNS)),
+        "biases": rng.normal(size=(STATES, COLUMNS)),
+        "weights": rng.normal(0, 0.1, (STATES, LAGS, COLUMNS, COLUMNS)),
+        "covariances": np.eye(COLUMNS) + rng.random((STATES, 1, 1)),
+        "start_covariance": np.eye(LATENT),
+        "dynamics_weights": rng.normal(0, 0.3, (*each, LATENT, LATENT)),
+        "dynamics_covariance": np.eye(LATENT) + rng.random((*each, 1, 1)),
+        "readout_weights": rng.normal(0, 0.5, (COLUMNS, LATENT)),
+        "readout_variances": np.ones(COLUMNS),
+    }
+    return cx.Fitted.from_params(model, {name: params[name] for name in params if name in model.parameters()})
 
 
 def latencies(live, frames):
@@ -22,20 +46,17 @@ def latencies(live, frames):
 
 
 def main():
-    reals = gaussian_frames(25, 3000, 10).astype(float)
-    counts = np.random.default_rng(0).poisson(np.exp(reals / reals.std() / 2)).astype(float)
+    rng = np.random.default_rng(0)
+    frames = rng.poisson(1, (3000, COLUMNS)).astype(float)
+    lacking = np.where(np.arange(COLUMNS) == 3, np.nan, frames)
     print_machine()
-    print_header("Model", "Median, ms", "99th percentile", "With a cell missing", "`filter` of 100 frames")
+    print_header("Model", "Median, ms", "First frame", "With a cell missing")
     for model in MODELS:
-        y = counts if model.needs.support == "count" else reals
-        lacking = np.where(np.arange(10) == 3, np.nan, y)
-        fitted = cx.fit(model, y, method=cx.EM(1, tolerance=0))
-        live = fitted.stream()
-        complete = np.percentile(latencies(live, y), [50, 99])
-        times = *complete, np.median(latencies(live, lacking)), 1e3 * timed(fitted.filter, y[:100])[1]
+        live = with_random_params(model, rng).stream()
+        complete = latencies(live, frames)
+        times = np.median(complete), complete[0], np.median(latencies(live, lacking))
         print_row(f"`{model}`", *(f"{each:.2f}" for each in times))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", cx.errors.UnusedStatesWarning)
     main()
