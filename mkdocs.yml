@@ -32,6 +32,7 @@ nav:
       - guide/labels.md
       - guide/teaching.md
       - guide/video.md
+      - guide/live.md
   - Guide to models:
       - guide/first-model.md
       - guide/models.md
@@ -58,6 +59,7 @@ nav:
       - reference/kinds.md
       - reference/movies.md
       - reference/teaching.md
+      - reference/live.md
       - reference/measure.md
       - reference/compare.md
       - reference/align.md
