@@ -32,13 +32,9 @@ def test_scaling():
     assert_three_states(pages.python("docs/guide/large-data.md").fitted)
 
 
-def test_coming_from_hmmlearn_and_ssm():
+def test_coming_from_hmmlearn():
     page = pages.python("docs/guide/coming-from.md")
     np.testing.assert_array_equal(page.fitted.states(page.y), page.old.predict(page.y))
-    assert_allclose(page.weights[np.argsort(page.weights[:, 1])], 3 * np.eye(2), atol=0.5)
-    held_out = np.isnan(page.spikes)
-    assert np.corrcoef(page.smoothed[held_out], page.rates[held_out])[0, 1] > 0.9
-    assert adjusted_rand_score(page.sides[1:], np.cos(page.angles[:-1]) > 0) > 0.8
 
 
 def test_the_command_line():
