@@ -31,12 +31,11 @@ def rendered():
     videos, truth = simulate.depth_video(4, 900, 20)
     crops = crops_of(videos)
     crops[0].present[400:420] = False
-    return crops, truth, segment(crops, num_states=8, median_duration=0.45, check=False)
+    return crops, truth, segment(crops, kind="arhmm", num_states=8, median_duration=0.45, check=False)
 
 
 def test_a_rendered_animals_syllables_are_found(rendered):
     crops, truth, result = rendered
-    assert result.segmenter.kind == "arhmm"
     assert agreement(list(result.syllables.values()), truth)["accuracy"] > 0.75
     assert np.flatnonzero(result.syllables["v0"] < 0).tolist() == list(range(400, 420))
     np.testing.assert_allclose(result.frames("v1")["centroid_x"], crops[1].centroid[:, 0], rtol=1e-6)

@@ -24,7 +24,9 @@ def home(tmp_path_factory):
     frames = film(list(map(animal, PLACES[KEPT], HEADINGS[KEPT]))).clip(0, 255).astype(np.uint8)
     record(folder / "mouse.mp4", frames, times=KEPT / FPS, fps=FPS)
     behavior.extract(folder / "mouse.mp4", folder / "mouse.h5", preview=False)
-    report.write_run(behavior.segment(folder / "mouse.h5", num_states=2, check=False), folder / "run")
+    report.write_run(
+        behavior.segment(folder / "mouse.h5", kind="arhmm", num_states=2, check=False), folder / "run"
+    )
     return folder
 
 

@@ -190,7 +190,9 @@ def test_a_run_from_video_shows_that_video(run, tmp_path):
     with scene.video_writer(tmp_path / "mouse.mp4", 20) as write:
         for frame in np.uint8(filming.film(list(map(filming.animal, *filming.lap(steps))))):
             write(frame)
-    report.write_run(behavior.segment(tmp_path / "mouse.mp4", num_states=2, check=False), run, overwrite=True)
+    report.write_run(
+        behavior.segment(tmp_path / "mouse.mp4", kind="arhmm", num_states=2, check=False), run, overwrite=True
+    )
     with served(run) as client:
         assert client.get("scene", recording="mouse", flat=False)["video"]
         example = client.get("syllables")["syllables"][0]["example"]

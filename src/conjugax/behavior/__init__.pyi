@@ -1,5 +1,8 @@
 from .alignment.align import Alignment as Alignment
 from .alignment.align import align as align
+from .generation import VideoForecasts as VideoForecasts
+from .generation import draw_video as draw_video
+from .generation import forecast_video as forecast_video
 from .groups.compare import compare as compare
 from .groups.comparison import Comparison as Comparison
 from .groups.phenotype import Phenotype as Phenotype

@@ -76,7 +76,7 @@ def segment(
             the `movement` package. One, or a list.
         fps: Frames per second. By default, each file's own. It must agree with any timestamps.
         median_duration: The median bout to aim for, in seconds.
-        kind: "kinematic", "arhmm", "keypoint-slds" or "svae". By default the first, or for video the second.
+        kind: "kinematic", "arhmm", "keypoint-slds" or "svae". By default the first, or for video the last.
         num_states: The most syllables to find.
         ignore: Keypoints to leave out, as a list or joined by commas.
         keypoints: The names of the points in tables with no header, likewise.
@@ -100,7 +100,7 @@ def segment(
     notes: list[str] = []
     resources = Resources.of(memory, scratch, progress)
     with keeping(notes), open_study(recordings, reading, resources, fps, named=reading.rename) as study:
-        kind = kind or ("arhmm" if study.is_video else "kinematic")
+        kind = kind or ("svae" if study.is_video else "kinematic")
         recipe = kind_named(kind)
         reading = dataclasses.replace(reading, overrules=any(map(reading.contradicts, study.recordings)))
         clock = Clock.suiting(study.rates, median_duration)

@@ -53,13 +53,16 @@ class Norms:
 class Projection:
     """An affine map from the blocks, side by side, to components with mean 0 and these `deviations`.
 
-    Only the default kind has `norms`, and not in a run of format 1.
+    Attributes:
+        norms: Only the default kind and `svae` have them, and not in a run of format 1.
+        pictured: For `svae`, how many of the last components are those of a video's picture.
     """
 
     mean: np.ndarray
     matrix: np.ndarray
     deviations: np.ndarray
     norms: Norms | None = None
+    pictured: int = 0
 
     def __call__(self, blocks: Blocks) -> np.ndarray:
         """The components (S, N), clipped so that a tracking failure cannot claim a syllable of its own.

@@ -34,7 +34,7 @@ Kind = Annotated[
         metavar="NAME",
         autocompletion=lambda: ["kinematic", "arhmm", "keypoint-slds", "svae"],
         help="kinematic (posture and movement), arhmm (autoregression), keypoint-slds (denoises the keypoints) or "
-        "svae (a learned embedding).  [default: kinematic, or arhmm for video]",
+        "svae (a learned embedding).  [default: kinematic, or svae for video]",
     ),
 ]
 Labels = Annotated[

@@ -19,7 +19,7 @@ from conjugax.io.tables.write import write_table
 from conjugax.report.pages import data_uri, spoken, write_html
 from conjugax.report.plots.saving import Chart, save_charts
 from conjugax.report.plots.style import FigureStyle
-from conjugax.report.run import cards, charts
+from conjugax.report.run import cards, charts, generated
 from conjugax.report.run.movement import bones_of, typical_movements, typical_partners
 from conjugax.report.run.record import DESCRIPTIONS, notes_of
 from conjugax.report.run.relations import Relations
@@ -55,6 +55,7 @@ def write_page(segmentation: Segmentation, path: Path, record: Mapping[str, Any]
         methods=record["methods"],
         pictures=pictures,
         families=_families(segmentation),
+        animations=generated.animations(segmentation) if _generates(segmentation) else {},
         headline=_headline(segmentation),
         summary={**summary(segmentation), **record.get("remarks", {})},
         syllables=_syllables(segmentation, shown.colours, drawings, portraits),
@@ -88,6 +89,14 @@ def _charts(
         yield charts.recording_usage(segmentation, shown)
     if segmentation.segmenter.second_fit and not segmentation.applied:
         yield charts.second_fit(segmentation, shown)
+    if _generates(segmentation):
+        yield from generated.forecast_charts(
+            segmentation, charts.fullest_recording(segmentation), shown.style
+        )
+
+
+def _generates(segmentation: Segmentation) -> bool:
+    return segmentation.segmenter.kind == "svae" and segmentation.segmenter.preparation.appearance is not None
 
 
 def _descriptions(segmentation: Segmentation) -> pd.DataFrame:
