@@ -7,6 +7,8 @@ from .groups.compare import compare as compare
 from .groups.comparison import Comparison as Comparison
 from .groups.phenotype import Phenotype as Phenotype
 from .groups.phenotype import phenotype as phenotype
+from .live.stream import Label as Label
+from .live.stream import SyllableStream as SyllableStream
 from .measurement import Measurement as Measurement
 from .measurement import measure as measure
 from .quality.scores import LabelScores as LabelScores
