@@ -61,7 +61,10 @@ def together(sequences):
 
 
 def compared(model, training, held_out, seed=0):
-    """Held-out nats a frame. Both sets are dicts from a subject to its list of sequences."""
+    """Held-out nats a frame, and two of the fits. Both sets are dicts from a subject to its list of sequences.
+
+    The other fits start from the pooled one, as that with subjects would in any case.
+    """
 
     def everyone(study):
         return together([each for own in study.values() for each in own])
@@ -69,15 +72,16 @@ def compared(model, training, held_out, seed=0):
     def names(study):
         return [name for name, own in study.items() for _ in own]
 
-    pooled = cx.fit(model, **everyone(training), seed=seed).log_likelihood(**everyone(held_out))
+    pooled = cx.fit(model, **everyone(training), seed=seed)
+    alike = pooled.log_likelihood(**everyone(held_out))
     separate = sum(
-        cx.fit(model, **together(own), seed=seed).log_likelihood(**together(held_out[name])).total
+        cx.fit(model, **together(own), init=pooled).log_likelihood(**together(held_out[name])).total
         for name, own in training.items()
     )
-    fitted = cx.fit(model, **everyone(training), subjects=names(training), seed=seed)
+    fitted = cx.fit(model, **everyone(training), subjects=names(training), init=pooled)
     own = fitted.log_likelihood(**everyone(held_out), subjects=names(held_out))
-    scores = {"Pooled": pooled.per_frame, "Separate": separate / pooled.frames, "Subjects": own.per_frame}
-    return scores, fitted
+    scores = {"Pooled": alike.per_frame, "Separate": separate / alike.frames, "Subjects": own.per_frame}
+    return scores, fitted, pooled
 
 
 def show(title, rows):
@@ -94,22 +98,21 @@ def show(title, rows):
 
 def simulated(arguments):
     """Each subject has one training sequence. As many new subjects are scored too."""
-    studies = {"HMM(3)": (cx.HMM(3), gaussian_subject), "GLMHMM(2)": (cx.GLMHMM(2), choosing_subject)}
-    for (title, (model, subject)), size in itertools.product(studies.items(), (0, 0.3, 0.6)):
+    studies = [(cx.HMM(3), gaussian_subject, size) for size in (0, 0.3, 0.6)]
+    for model, subject, size in [*studies, (cx.GLMHMM(2), choosing_subject, 0.3)]:
         rows = []
         for seed in range(arguments.seeds):
             rng = np.random.default_rng(seed)
             draws = [subject(rng, size) for _ in range(2 * SUBJECTS)]
             training = {name: [draws[name]()] for name in range(SUBJECTS)}
             held_out = {name: [draws[name]() for _ in range(HELD_OUT)] for name in range(SUBJECTS)}
-            scores, fitted = compared(model, training, held_out, seed)
+            scores, fitted, pooled = compared(model, training, held_out, seed)
             new = together([draw() for draw in draws[SUBJECTS:]])
             score = fitted.log_likelihood(**new, subjects=range(SUBJECTS, 2 * SUBJECTS)).per_frame
-            pooled = cx.fit(model, **together([own for (own,) in training.values()]), seed=seed)
             rows.append(
                 scores | {"New subjects, above pooled": score - pooled.log_likelihood(**new).per_frame}
             )
-        show(f"{title}, size {size}", rows)
+        show(f"{model!r}, size {size}", rows)
 
 
 def mice(arguments):
@@ -151,7 +154,7 @@ def rat(arguments):
     print(
         f"statsmodels' Logit: {score:.4f}\n{pd.DataFrame({'weight': peer.params, 'error': peer.bse}).round(3).T}"
     )
-    for count in (1, 2, 3):
+    for count in (1, 2):
         fitted = cx.fit(cx.GLMHMM(count), **training)
         staged = cx.fit(cx.GLMHMM(count), **training, subjects=stages[~scored])
         print(
@@ -165,12 +168,15 @@ def rat(arguments):
 def coverage(arguments):
     """How often the true weight lies within 1.96 standard errors, with and without allowing for the unknown states."""
     truth = np.array([[4.0, 0, 0], [0.5, 1, 1]])
+    start = {"input_weights": truth[:, None, :2], "biases": truth[:, 2:]}
+    start |= {"initial": [0.5, 0.5], "transition": [[0.97, 0.03], [0.03, 0.97]]}
     covered = []
+    ratios = []
     for seed in range(arguments.studies):
         rng = np.random.default_rng(seed)
         draw = choosing_subject(rng, 0)
         study = together([draw() for _ in range(SUBJECTS)])
-        fitted = cx.fit(cx.GLMHMM(2), **study)
+        fitted = cx.fit(cx.GLMHMM(2), **study, init=start)
         weights, errors = (
             np.c_[arrays["input_weights"][:, 0], arrays["biases"]]
             for arrays in (fitted.params, fitted.standard_errors(**study).params)
@@ -180,8 +186,9 @@ def coverage(arguments):
         shares = np.concatenate([each.probabilities for each in fitted.posterior(**study)])
         variances = shares * expit(inputs @ weights.T) * expit(-inputs @ weights.T)
         known = np.linalg.inv(np.einsum("tk,ti,tj->kij", variances, inputs, inputs)).diagonal(0, 1, 2) ** 0.5
-        order = np.argsort(-weights[:, 0])
-        covered.append(np.abs(weights[order] - truth) < 1.96 * np.array([errors[order], known[order]]))
+        covered.append(np.abs(weights - truth) < 1.96 * np.array([errors, known]))
+        ratios.append(errors / known)
+    print(f"Median ratio of the errors, for each weight:\n{np.median(ratios, 0).round(2)}")
     ours, naive = np.mean(covered, (0, 2, 3))
     print(f"Covered: {ours:.3f}; with the states taken as known: {naive:.3f}; of {truth.size * len(covered)}")
 
@@ -192,7 +199,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--studies", type=int, default=60)
+    parser.add_argument("--studies", type=int, default=50)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", cx.errors.UnusedStatesWarning)
     print_machine()

@@ -6,7 +6,9 @@ from scipy import special
 
 import conjugax as cx
 from benchmarks.subjects import choosing_subject, together
-from conjugax.errors import DataError, ModelError
+from conjugax.errors import DataError, FitError, ModelError
+
+ONE_STATE = {"initial": [1], "transition": [[1]]}
 
 
 def log_posterior(entries, y, inputs, scaling):
@@ -29,7 +31,9 @@ def test_those_of_a_glm_hmm_are_those_of_finite_differences():
     draw = choosing_subject(np.random.default_rng(0), 0)
     study = together([draw() for _ in range(4)])
     study["inputs"] = [[3, 0.5] * inputs + [1, -2] for inputs in study["inputs"]]
-    fitted = cx.fit(cx.GLMHMM(2), **study, method=cx.EM(tolerance=1e-9))
+    start = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    start |= {"input_weights": [[[1, 0]], [[0, 2]]], "biases": [[-1], [5]]}
+    fitted = cx.fit(cx.GLMHMM(2), **study, init=start, method=cx.EM(tolerance=1e-9))
     params, errors = fitted.params, fitted.standard_errors(**study).params
 
     chances = np.r_[params["initial"][0], np.diag(params["transition"])]
@@ -51,10 +55,26 @@ def test_those_of_a_glm_hmm_are_those_of_finite_differences():
     )
 
 
+def test_two_categories_are_measured_from_their_mean_so_each_has_half_the_error_of_a_logistic_regression():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(2000, 1))
+    y = (rng.random(2000) < special.expit(inputs[:, 0] - 0.5)).astype(float)
+    peer = pytest.importorskip("statsmodels.api").Logit(y, np.c_[inputs, np.ones(2000)]).fit(disp=False)
+    start = ONE_STATE | {"input_weights": np.zeros((1, 1, 2, 1)), "biases": np.zeros((1, 1, 2))}
+    fitted = cx.fit(cx.GLMHMM(1, "category"), y, inputs=inputs, init=start)
+    errors = fitted.standard_errors(y, inputs=inputs).params
+    np.testing.assert_allclose(
+        np.c_[errors["input_weights"][0, 0], errors["biases"][0, 0]], [peer.bse / 2] * 2, 2e-3
+    )
+    with pytest.raises(FitError, match="not at a maximum"):
+        fitted.standard_errors(1 - y, inputs=inputs)
+
+
 def test_a_shared_mean_is_as_uncertain_as_its_subjects_are_few_and_an_own_one_as_its_frames():
     rng = np.random.default_rng(0)
     y = list(rng.normal(5, 2, (12, 1, 1)) + rng.normal(0, 3, (12, 400, 1)))
-    fitted = cx.fit(cx.HMM(1), y, subjects=range(12), varying="means")
+    start = ONE_STATE | {"means": [[0]], "covariances": [[[1]]]}
+    fitted = cx.fit(cx.HMM(1), y, subjects=range(12), varying="means", init=start)
     errors = fitted.standard_errors(y, subjects=range(12))
     assert errors.params["means"].item() == pytest.approx(np.mean(y, 1).std() / 12**0.5, rel=0.1)
     assert errors.subjects["4"]["means"].item() == pytest.approx(y[4].std() / 20, rel=0.1)

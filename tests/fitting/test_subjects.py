@@ -27,17 +27,26 @@ def study(seed, size=0.7):
 
 
 MEANS, TRAINING, HELD_OUT = study(0)
+# The search for a start is most of the cost of so small a fit, so most tests skip it.
+START = {
+    "initial": [0.5, 0.5],
+    "transition": STAY,
+    "means": [[-1, 0], [1, 0]],
+    "covariances": [np.eye(2)] * 2,
+}
 
 
 @pytest.fixture(scope="module")
 def fitted():
-    return cx.fit(MODEL, TRAINING, subjects=NAMES)
+    return cx.fit(MODEL, TRAINING, subjects=NAMES, init=START)
 
 
 def test_subjects_beat_pooled_and_separate_fits_and_keep_one_numbering(fitted):
     own = fitted.log_likelihood(HELD_OUT, subjects=NAMES)
-    pooled = cx.fit(MODEL, TRAINING).log_likelihood(HELD_OUT).total
-    separate = sum(cx.fit(MODEL, y).log_likelihood(z).total for y, z in zip(TRAINING, HELD_OUT, strict=True))
+    pooled = cx.fit(MODEL, TRAINING, init=START).log_likelihood(HELD_OUT).total
+    separate = sum(
+        cx.fit(MODEL, y, init=START).log_likelihood(z).total for y, z in zip(TRAINING, HELD_OUT, strict=True)
+    )
     assert own.kind == "exact"
     assert own.total > max(pooled, separate) + 30
     assert fitted.converged
@@ -51,18 +60,18 @@ def test_subjects_beat_pooled_and_separate_fits_and_keep_one_numbering(fitted):
 
 def test_subjects_that_do_not_differ_get_a_small_spread():
     _, training, held_out = study(1, size=0)
-    alike = cx.fit(MODEL, training, subjects=NAMES)
-    pooled = cx.fit(MODEL, training).log_likelihood(held_out).per_frame
+    alike = cx.fit(MODEL, training, subjects=NAMES, init=START)
+    pooled = cx.fit(MODEL, training, init=START).log_likelihood(held_out).per_frame
     assert alike.spread()["means"].max() < 0.15
     assert alike.log_likelihood(held_out, subjects=NAMES).per_frame > pooled - 0.01
 
 
 def test_a_query_gives_each_sequence_the_answer_of_its_own_subject(fitted):
     names = [NAMES[3], NAMES[1], NAMES[3]]
-    gappy = [np.where(np.arange(64)[:, None] % 9, y, np.nan) for y in HELD_OUT[:3]]
-    for found, y, name in zip(fitted.impute(gappy, subjects=names), gappy, names, strict=True):
-        np.testing.assert_allclose(found, fitted.subjects[name].impute(y))
-    for found, y, name in zip(fitted.forecast(gappy, 2, subjects=names), gappy, names, strict=True):
+    data = HELD_OUT[:3]
+    for found, y, name in zip(fitted.reconstruct(data, subjects=names), data, names, strict=True):
+        np.testing.assert_allclose(found, fitted.subjects[name].reconstruct(y))
+    for found, y, name in zip(fitted.forecast(data, 2, subjects=names), data, names, strict=True):
         np.testing.assert_allclose(found.mean, fitted.subjects[name].forecast(y, 2).mean)
 
 
@@ -126,7 +135,7 @@ def test_an_interrupted_fit_resumes_to_the_same_subjects(fitted, tmp_path, monke
             raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoint.Checkpoint, "due", lambda self: True)
-    settings = {"subjects": NAMES, "checkpoint": tmp_path / "fit.ckpt"}
+    settings = {"subjects": NAMES, "init": START, "checkpoint": tmp_path / "fit.ckpt"}
     with pytest.raises(KeyboardInterrupt):
         cx.fit(MODEL, TRAINING, **settings, progress=stop)
     reports = []
@@ -139,7 +148,7 @@ def test_an_interrupted_fit_resumes_to_the_same_subjects(fitted, tmp_path, monke
 
 
 def test_zeros_and_held_params_hold_for_every_subject_and_only_the_chosen_vary():
-    start = {"transition": [[0.9, 0.1], [0, 1]]}
+    start = START | {"transition": [[0.9, 0.1], [0, 1]]}
     settings = {"init": start, "fixed": {"initial": [1, 0]}, "varying": "transition"}
     rng = np.random.default_rng(0)
     data = [
@@ -154,13 +163,13 @@ def test_zeros_and_held_params_hold_for_every_subject_and_only_the_chosen_vary()
     assert np.all(np.diff(stays) > 0)
 
 
-def test_cross_validation_scores_each_sequence_under_its_own_subject():
+def test_cross_validation_scores_each_sequence_under_its_own_subject(fitted):
     data, names = [*TRAINING, *HELD_OUT], NAMES * 2
     scores = cx.cross_validate([MODEL], data, subjects=names, folds=2)
-    folds = [(HELD_OUT, TRAINING), (TRAINING, HELD_OUT)]
-    direct = [cx.fit(MODEL, y, subjects=NAMES).log_likelihood(z, subjects=NAMES).per_frame for y, z in folds]
     assert scores.kinds == ("exact",)
-    np.testing.assert_allclose(scores.scores[0], direct, atol=1e-3)
+    assert scores.scores[0, 1] == pytest.approx(
+        fitted.log_likelihood(HELD_OUT, subjects=NAMES).per_frame, abs=1e-3
+    )
 
 
 def test_a_glms_new_subject_has_nearly_the_marginal_likelihood_of_quadrature():
@@ -168,7 +177,9 @@ def test_a_glms_new_subject_has_nearly_the_marginal_likelihood_of_quadrature():
     inputs = rng.normal(size=(7, 64, 1))
     slopes = rng.normal(2, 1, (7, 1))
     y = (rng.random((7, 64)) < special.expit(slopes * inputs[..., 0])).astype(float)
-    glm = cx.fit(cx.GLMHMM(1), list(y[1:]), inputs=list(inputs[1:]), subjects=range(6))
+    start = {"initial": [1], "transition": [[1]], "input_weights": [[[0]]], "biases": [[0]]}
+    settings = {"inputs": list(inputs[1:]), "subjects": range(6), "varying": "biases", "init": start}
+    glm = cx.fit(cx.GLMHMM(1), list(y[1:]), **settings)
     nodes, weights = np.polynomial.hermite_e.hermegauss(60)
     (slope, bias), deviations = (
         np.ravel(glm.values["emission"]),

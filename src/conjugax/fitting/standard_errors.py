@@ -6,7 +6,7 @@ which the states are summed out. The curvature of the expected energy alone woul
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -24,7 +24,7 @@ from conjugax.energy.spreads.gaussian import LaplaceSpread
 from conjugax.errors import DataError, FitError, ModelError
 from conjugax.fitting.model_file import Contents
 from conjugax.fitting.results import StandardErrors
-from conjugax.inference.conjugate.sweep import State, Statistics, points, update_locals
+from conjugax.inference.conjugate.sweep import State, Statistics, evaluate, points, update_locals
 from conjugax.inference.subjects import laplace
 from conjugax.inference.subjects.trainer import Laws, Spreads
 from conjugax.models.base import Values
@@ -37,6 +37,11 @@ _MOST_NUMBERS = 2000  # each costs two passes over the data
 _NO_SPREAD = -12.0  # a log spread so far below its unit that the data pass on all that they say
 _STEP = 0.01  # in standard errors, were the states known
 _FLAT = 1e-6  # a curvature, in the same units, below which a direction changes nothing
+_MOST_GAIN = 2, 1e-3  # nats, and nats a frame, that Newton's step may promise at a maximum
+_NO_MAXIMUM = (
+    "The params are not at a maximum for these data, so they have no standard errors. Give the data that were "
+    "fitted, with any `fixed`. If those are they, fit with a smaller tolerance or fewer states."
+)
 
 
 class Chart(NamedTuple):
@@ -82,33 +87,58 @@ def standard_errors(
             f"Standard errors are found for at most {_MOST_NUMBERS:,} numbers, and this has {size:,}."
         )
 
-    def errors(values: Values, covariance: np.ndarray) -> dict[str, np.ndarray]:
-        return _in_users_units(fitted, chart, values, covariance, fixed)
-
-    precision = -_differences(functools.partial(_prior_gradient, chart, shared), size)
+    prior_gradient = functools.partial(_prior_gradient, chart, shared)
+    precision = -_differences(prior_gradient, size)
     if fitted.population is None:
-        return StandardErrors(errors(shared, _inverse(precision + _observed(chart, shared, data, size))), {})
+        gradient = functools.partial(_gradient, chart, shared, data)
+        covariance = _inverse(precision - _differences(gradient, size))
+        slope = np.asarray(gradient(np.zeros(size))) + np.asarray(prior_gradient(np.zeros(size)))
+        if slope @ covariance @ slope / 2 > _MOST_GAIN[0] + _MOST_GAIN[1] * data.total_weight:
+            raise FitError(_NO_MAXIMUM)
+        covariances = {}
+    else:
+        spreads = fitted.population.spreads
+        varies = np.repeat([name in spreads for name in sizes], list(sizes.values()))
+        covariance, covariances = _with_subjects(chart, shared, spreads, own, data, precision, varies)
 
-    # Each subject's values are the shared ones plus an offset, in the blocks that vary, which is integrated out.
-    spreads = fitted.population.spreads
-    varies = np.repeat([name in spreads for name in sizes], list(sizes.values()))
+    relative = _softmax_axes(fitted, energy, data, fixed)
+    errors = functools.partial(_in_users_units, fitted, chart, fixed, relative)
+    return StandardErrors(
+        errors(shared, covariance), {name: errors(own[name], covariances[name]) for name in own}
+    )
+
+
+def _with_subjects(
+    chart: Chart,
+    shared: Values,
+    spreads: Spreads,
+    own: Mapping[str, Values],
+    data: Dataset,
+    precision: np.ndarray,
+    varies: np.ndarray,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The covariance of the shared values, whose prior has this `precision`, and that of each subject's own.
+
+    Those are the shared ones plus an offset in the coordinates that vary, which is integrated out.
+    """
+    size = len(varies)
+    offsets = np.ix_(varies, varies)
     conditionals = {}
     for name, part in by_subject(data).items():
-        observed = _without_negative(_observed(chart, own[name], part, size))
-        around = -_differences(functools.partial(_spread_gradient, chart, shared, spreads, own[name]), size)
-        offset = np.zeros((size, size))
-        offset[np.ix_(varies, varies)] = _inverse(
-            (_without_negative(around) + observed)[np.ix_(varies, varies)]
+        observed = _without_negative(
+            -_differences(functools.partial(_gradient, chart, own[name], part), size)
         )
-        following = np.eye(size) - offset @ observed
-        precision += observed @ following
-        conditionals[name] = following, offset
+        around = -_differences(functools.partial(_spread_gradient, chart, shared, spreads, own[name]), size)
+        given_shared = np.zeros((size, size))
+        given_shared[offsets] = _inverse((_without_negative(around) + observed)[offsets])
+        following = np.eye(size) - given_shared @ observed
+        precision = precision + observed @ following
+        conditionals[name] = following, given_shared
     covariance = _inverse(precision)
-    subjects = {
-        name: errors(own[name], following @ covariance @ following.T + offset)
-        for name, (following, offset) in conditionals.items()
+    return covariance, {
+        name: following @ covariance @ following.T + given_shared
+        for name, (following, given_shared) in conditionals.items()
     }
-    return StandardErrors(errors(shared, covariance), subjects)
 
 
 def _chart(energy: Energy, values: Values, data: Dataset) -> Chart:
@@ -131,15 +161,11 @@ def _chart(energy: Energy, values: Values, data: Dataset) -> Chart:
     return Chart(energy, laws, information)
 
 
-def _observed(chart: Chart, values: Values, data: Dataset, size: int) -> np.ndarray:
-    """The observed information: minus the Hessian of the log likelihood."""
-
-    def gradient(step: np.ndarray) -> Array:
-        state = State(_beliefs(chart, values, step))
-        _, _, messages = update_locals(chart.energy, state, data, fitted_blocks(chart.energy), True)
-        return _pulled_back(chart, values, step, messages)
-
-    return -_differences(gradient, size)
+def _gradient(chart: Chart, values: Values, data: Dataset, step: np.ndarray) -> Array:
+    """That of the log likelihood."""
+    state = State(_beliefs(chart, values, step))
+    _, _, messages = update_locals(chart.energy, state, data, fitted_blocks(chart.energy), True)
+    return _pulled_back(chart, values, step, messages)
 
 
 def _differences(function: Callable[[np.ndarray], Array], size: int) -> np.ndarray:
@@ -154,10 +180,7 @@ def _inverse(precision: np.ndarray) -> np.ndarray:
     """A flat direction gets a vast variance. Most change no param, as the scale of a row of probabilities does not."""
     sizes, axes = np.linalg.eigh(precision + precision.T)
     if not sizes.min() > -100 * _FLAT:
-        raise FitError(
-            "The params are not at a maximum for these data, so they have no standard errors. Give the data that were "
-            "fitted, with any `fixed`. If those are they, fit with a smaller tolerance or fewer states."
-        )
+        raise FitError(_NO_MAXIMUM)
     return 2 * axes / np.maximum(sizes, _FLAT) @ axes.T
 
 
@@ -166,14 +189,45 @@ def _without_negative(curvature: np.ndarray) -> np.ndarray:
     return axes * np.maximum(sizes, 0) @ axes.T / 2
 
 
+def _softmax_axes(fitted: Contents, energy: Energy, data: Dataset, fixed: Params) -> dict[str, int]:
+    """For each param of logits, the axis along which adding one number to them all changes no probability."""
+
+    def log_likelihood(params: Params) -> float:
+        return float(evaluate(energy, points(energy, fitted.model.from_params(params, fitted.schema)), data))
+
+    unmoved = log_likelihood(fitted.params)
+    axes = {}
+    for name, parameter in fitted.model.known_parameters().items():
+        array = fitted.params[name]
+        if parameter.domain != "real" or name in fixed:
+            continue
+        for axis in np.flatnonzero(np.array(array.shape) > 1).tolist():
+            shift = (
+                np.random.default_rng(0).normal(size=array.sum(axis, keepdims=True).shape)
+                * np.abs(array).max()
+            )
+            if np.isclose(
+                log_likelihood({**fitted.params, name: array + shift}), unmoved, rtol=1e-11, atol=0
+            ):
+                axes[name] = axis
+    return axes
+
+
 def _in_users_units(
-    fitted: Contents, chart: Chart, values: Values, covariance: np.ndarray, fixed: Params
+    fitted: Contents,
+    chart: Chart,
+    fixed: Params,
+    relative: Mapping[str, int],
+    values: Values,
+    covariance: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    """The delta method."""
-    names: Sequence[str] = list(fitted.params)
+    """The delta method. A param that is `relative` is measured from its mean along that axis."""
+    names = list(fitted.params)
 
     def entries(step: np.ndarray) -> np.ndarray:
-        params = fitted.model.to_params(jax.device_get(_moved(chart, values, step)), fitted.schema)
+        params = dict(fitted.model.to_params(jax.device_get(_moved(chart, values, step)), fitted.schema))
+        for name, axis in relative.items():
+            params[name] = params[name] - params[name].mean(axis, keepdims=True)
         return np.concatenate([np.ravel(params[name]) for name in names])
 
     jacobian = _differences(entries, len(covariance))
