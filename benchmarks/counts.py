@@ -9,8 +9,7 @@ import numpy as np
 from scipy.stats import poisson
 
 import conjugax as cx
-from benchmarks.svae import report
-from benchmarks.timing import print_machine
+from benchmarks.timing import print_machine, report
 from tests.models.state_space_oracles import accuracy, rotation
 
 NEURONS, BINS = 40, 3000

@@ -1,172 +1,198 @@
-"""Structured VAEs on simulated data, at their defaults: python -m benchmarks.svae RESULT... [--seeds N].
+"""Structured VAEs beside their cheap rivals: python -m benchmarks.svae RESULTS [PROBLEM...] [--data FOLDER].
 
-A seed sets both the data and the fit. With --figures FOLDER, the first seed's result is drawn there.
+Each fit adds a line to the file RESULTS, and one that is there already is not made again. The tables are of the whole
+file, so with no problems this only prints them.
 """
 
 import argparse
-import statistics
+import collections
+import contextlib
+import dataclasses
+import json
+import multiprocessing
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
+import jax
 import numpy as np
-from matplotlib.figure import Figure
-from sklearn.decomposition import PCA
-from sklearn.metrics import adjusted_rand_score
 
 import conjugax as cx
+from benchmarks.svae_problems import GROUPS, PROBLEMS
 from benchmarks.timing import print_header, print_machine, print_row
+from conjugax.models.autoencoders import priors, starts
+from conjugax.models.autoencoders.floor import FlooredTrainer
+from conjugax.models.autoencoders.linear_start import linear_networks, principal_codes, regressed_readout
+from conjugax.models.init.guesses import numpy_rng
+
+DEFAULT = "svae"
+UNTRAINED = "no-training"
+RIVALS = "rivals"
 
 
-def pinwheel(seed, draw, arms=5, twist=0.25, scale=10.0):
-    points, truth = cx.simulate.pinwheel(arms, 500 // arms, twist=twist, scale=scale, seed=seed)
-    fitted = cx.fit(cx.SVAE(cx.GMM(15), latent_dim=2), points, seed=seed)
-    states, plain = fitted.states(points), cx.fit(cx.GMM(15), points, seed=seed)
-    if draw:
-        vae = cx.fit(cx.VAE(2), points, seed=seed)
-        panels = {
-            "GMM": (points, plain.states(points)),
-            "VAE: samples": (vae.sample(500), 0 * truth + 7),
-            "VAE: latent, by true arm": (vae.encode(points), truth),
-            "SVAE": (points, states),
-            "SVAE: latent": (fitted.encode(points), states),
-        }
-        figure = Figure((13, 2.9), layout="constrained")
-        for axes, (title, (places, colours)) in zip(figure.subplots(1, 5), panels.items(), strict=True):
-            axes.scatter(*places.T, 6, colours % 10, cmap="tab10", vmin=0, vmax=9)
-            axes.set(title=title, xticks=[], yticks=[])
-        draw(figure)
-    return {
-        "Adjusted Rand index": adjusted_rand_score(truth, states),
-        "Components in use": np.count_nonzero(fitted.usage),
-        "Negative bound, nats a point": -fitted.history[-200:].mean() / len(points),
-        "Adjusted Rand index of the plain GMM": adjusted_rand_score(truth, plain.states(points)),
-    }
+def principal_start(prior, blank, sample, key):
+    """The prior fitted to principal components, in place of the linear model's own fit."""
+    blocks, components = prior.fit(sample.data, principal_codes(sample, prior.size, numpy_rng(key)), key)
+    return blocks, linear_networks(*blank, sample, regressed_readout(sample, components.latents))
 
 
-def other_pinwheels(seed, draw):
-    shapes = {
-        "3 arms, scale 0.1": (3, 0.25, 0.1),
-        "7 arms, scale 1000": (7, 0.25, 1e3),
-        "twist 0.5": (5, 0.5, 10),
-    }
-    return {name: pinwheel(seed, None, *shape)["Adjusted Rand index"] for name, shape in shapes.items()}
+def plain_gradients(step_size):
+    return mock.patch.object(cx.SVAE, "default_method", cx.NaturalGradient(step_size, natural=False))
 
 
-def bouncing_dot(seed, draw):
-    videos = cx.simulate.bouncing_dot(seed=seed)
-    fitted = cx.fit(cx.SVAE(cx.LDS(4)), videos, seed=seed)
-    clean, new = (
-        np.array(cx.simulate.bouncing_dot(32, 75, noise=noise, seed=seed + 100)) for noise in (0, 0.06)
-    )
-    ahead = np.array([each.mean for each in fitted.forecast(list(new[:, :25]), 50, draws=100)])
-    if draw:
-        hidden = np.where(np.arange(75)[:, None] < 25, new[0], np.nan)
-        figure = Figure((9, 4.5), layout="constrained")
-        data, predictions, latents = figure.subplots(3, sharex=True)
-        for axes, frames in ((data, new[0]), (predictions, fitted.reconstruct(hidden))):
-            axes.imshow(frames.T, "gray", aspect="auto", vmin=0, vmax=1)
-        latents.plot(fitted.encode(hidden))
-        for axes, name in ((data, "data"), (predictions, "predictions"), (latents, "latent")):
-            axes.axvline(24.5, color="tab:red")
-            axes.set(ylabel=name, yticks=[])
-        latents.set_xlabel("frame; the model sees those left of the line")
-        draw(figure)
-    return {
-        "Bound, nats a sequence": fitted.history[-200:].mean() / len(videos),
-        "Share of the variance forecast, 41 to 50 frames ahead": 1
-        - np.var((ahead - clean[:, 25:])[:, 40:]) / clean.var(),
-    }
-
-
-def gradients(seed, draw):
-    videos, curves = cx.simulate.bouncing_dot(seed=seed), {}
-    methods = {
-        "Natural, step 0.05": cx.NaturalGradient(iterations=1000),
-        "Plain, step 0.05": cx.NaturalGradient(iterations=1000, natural=False),
-        "Plain, step 50": cx.NaturalGradient(50.0, iterations=1000, natural=False),
-    }
-    for name, method in methods.items():
-        history = cx.fit(cx.SVAE(cx.LDS(4)), videos, method=method, seed=seed).history
-        curves[name] = history.reshape(-1, 20).mean(1) / len(videos)
-    if draw:
-        figure = Figure((6, 3.2), layout="constrained")
-        axes = figure.subplots()
-        for name, curve in curves.items():
-            axes.plot(20 * np.arange(1, len(curve) + 1), curve, label=name)
-        axes.set(xlabel="update", ylabel="bound, nats a sequence", ylim=(0, 700))
-        axes.legend(frameon=False)
-        draw(figure)
-    return {name: curve[-5:].mean() for name, curve in curves.items()}
-
-
-def segmentation(videos, truth, num_states, latent_dim, seed, draw):
-    fitted = cx.fit(cx.SVAE(cx.SLDS(num_states, latent_dim)), videos, seed=seed)
-    rows = [video.reshape(len(video), -1) for video in videos]
-    scores = list(map(PCA(latent_dim, random_state=0).fit(np.concatenate(rows)).transform, rows))
-    found = {"SLDS-SVAE": fitted.states(videos)}
-    for lags in (1, 3):
-        linear = cx.fit(cx.ARHMM(num_states, lags, transition="sticky"), scores, seed=seed)
-        found[f"PCA and AR-HMM, lags={lags}"] = linear.states(scores)
-    if draw:
-        figure = Figure((10, 4), layout="constrained")
-        top, *strips = figure.subplots(2 + len(found), sharex=True, height_ratios=[4, 1, *[1] * len(found)])
-        shown = videos[0][:500]
-        top.imshow((shown if shown.ndim == 2 else shown.max(1)).T, "gray", aspect="auto")
-        top.set(yticks=[], ylabel="pixel")
-        for axes, (name, paths) in zip(strips, {"Truth": truth, **found}.items(), strict=True):
-            axes.imshow(paths[0][None, :500], "tab10", aspect="auto", vmin=0, vmax=9, interpolation="nearest")
-            axes.set_yticks([0], [name])
-        strips[-1].set_xlabel("frame")
-        draw(figure)
-    return {
-        name: adjusted_rand_score(np.concatenate(truth), np.concatenate(paths))
-        for name, paths in found.items()
-    }
-
-
-def switching_dots(seed, draw):
-    return segmentation(*cx.simulate.switching_dots(seed=seed), 2, 5, seed, draw)
-
-
-def animal(seed, draw):
-    return segmentation(*cx.simulate.depth_video(seed=seed), 10, 10, seed, draw)
-
-
-RESULTS = {
-    result.__name__.replace("_", "-"): result
-    for result in (pinwheel, other_pinwheels, bouncing_dot, gradients, switching_dots, animal)
+ABLATIONS = {
+    "no-clusters": mock.patch.object(starts, "propose_clusters", return_value=None),
+    "no-surface": mock.patch.object(starts, "unrolled", return_value=None),
+    "no-movements": mock.patch.object(priors, "find_movements", return_value=None),
+    "no-linear-fit": mock.patch.object(starts, "linear", principal_start),
+    "plain-gradients": plain_gradients(0.05),
+    "long-plain-gradients": plain_gradients(50.0),
 }
+# Other models with networks. They have no states, so they suit only the problems that are scored by likelihood.
+BASELINES = {"flds": cx.FLDS, "deep-markov": cx.DeepMarkov, "vae": cx.VAE}
 
 
-def report(title, rows):
-    """Prints each figure's median over the seeds, and the seeds' own."""
-    print_header(title, "Median", "Each seed")
-    for name in rows[0]:
-        figures = [row[name] for row in rows]
-        print_row(name, f"{statistics.median(figures):.4g}", ", ".join(f"{figure:.4g}" for figure in figures))
-    print()
+# Measuring
+
+
+def measured(fit, score):
+    """The fit's scores, processor seconds and warnings. One that raises is a result too."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", cx.errors.ConjugaxWarning)
+        began = time.process_time()
+        try:
+            fitted = fit()
+        except cx.errors.FitError as error:
+            return None, {"error": str(error)}
+        seconds = time.process_time() - began
+    said = [str(warning.message) for warning in caught]
+    return fitted, {"scores": score(fitted), "seconds": seconds, "warnings": said}
+
+
+def svae_results(problem, name, seed):
+    """By name. The default's start is scored too, as the ablation of training."""
+    model = problem.model
+    if name in BASELINES:
+        model = BASELINES[name](model.latent_dim, observations=model.observations)
+
+    def fit():
+        return cx.fit(model, problem.data, validation=problem.validation, seed=seed)
+
+    watched = mock.patch.object(
+        FlooredTrainer, "conclude", autospec=True, side_effect=FlooredTrainer.conclude
+    )
+    with ABLATIONS.get(name, contextlib.nullcontext()), watched as conclude:
+        fitted, result = measured(fit, problem.score)
+    if fitted is None:
+        return {name: result}
+    result |= {"converged": fitted.converged, "diagnostics": dict(fitted.diagnostics)}
+    if name != DEFAULT:
+        return {name: result}
+    *_, start = conclude.call_args.args
+    with jax.enable_x64(True):
+        params = jax.device_get(model.to_params(start, fitted.schema))
+    return {name: result, UNTRAINED: {"scores": problem.score(dataclasses.replace(fitted, params=params))}}
+
+
+def run(path, name, methods, seeds, folder):
+    """Makes those of one problem's fits that the file lacks."""
+    done = {(row["seed"], row["method"]) for row in read(path) if row["problem"] == name}
+
+    def save(seed, method, result):
+        line = json.dumps({"problem": name, "seed": seed, "method": method, **result})
+        with path.open("a") as file:
+            print(line, file=file)
+        print(line, flush=True)
+
+    for seed in seeds:
+        problem = PROBLEMS[name](seed, folder)
+        for rival, fit in problem.rivals.items():
+            if RIVALS in methods and (seed, rival) not in done:
+                save(seed, rival, measured(fit, dict)[1] | {"rival": True})
+        for method in methods:
+            if method != RIVALS and (seed, method) not in done:
+                for own, result in svae_results(problem, method, seed).items():
+                    save(seed, own, result)
+
+
+def read(path):
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+# Tables
+
+
+def figures(rows, score=None):
+    """Of the fits that did not raise. The score is by default the first."""
+    scored = [row["scores"] for row in rows if "scores" in row]
+    return [scores[score or next(iter(scores))] for scores in scored if score in (None, *scores)]
+
+
+def summary(rows, score=None):
+    """The median, the range and the number of seeds."""
+    found = figures(rows, score)
+    raised = sum("error" in row for row in rows)
+    text = f"{np.median(found):.3f} ({min(found):.3f} to {max(found):.3f}), n = {len(found)}" if found else ""
+    return f"{text}; {raised} raised" if raised else text
+
+
+def print_results(table):
+    print_header("Problem", "Score", "SVAE", "Best rival", "Its score", "First fit, s", "Later fits, s")
+    for problem, methods in table.items():
+        own = [row for row in methods[DEFAULT] if "scores" in row]
+        rivals = [name for name, rows in methods.items() if rows and "rival" in rows[0] and figures(rows)]
+        if not methods[DEFAULT] or not rivals:
+            continue
+        if not own:
+            print_row(problem, "", summary(methods[DEFAULT]))
+            continue
+        best = max(rivals, key=lambda name: np.median(figures(methods[name])))
+        first, *later = (row["seconds"] for row in own)
+        seconds = f"{first:.0f}", f"{np.median(later):.0f}" if later else ""
+        for score in own[0]["scores"]:
+            scores = summary(methods[DEFAULT], score), best, summary(methods[best], score)
+            print_row(problem, score, *scores, *seconds)
+
+
+def print_ablations(table):
+    print_header("Method", "Problem", "Its score", "The default's, on the same seeds")
+    for ablation in (*ABLATIONS, UNTRAINED, *BASELINES):
+        for problem, methods in table.items():
+            if seeds := {row["seed"] for row in methods[ablation]}:
+                paired = [row for row in methods[DEFAULT] if row["seed"] in seeds]
+                print_row(ablation, problem, summary(methods[ablation]), summary(paired))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", nargs="+", choices=RESULTS)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--figures", type=Path)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("problems", nargs="*", help=f"any of {', '.join([*GROUPS, *PROBLEMS])}")
+    parser.add_argument("--data", type=Path, help="the folder of real data")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument(
+        "--methods", nargs="+", choices=[DEFAULT, RIVALS, *ABLATIONS, *BASELINES], default=[DEFAULT, RIVALS]
+    )
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", category=cx.errors.ConjugaxWarning)
+    names = [name for given in arguments.problems for name in GROUPS.get(given, [given])]
+    if unknown := set(names) - set(PROBLEMS):
+        parser.error(f"no such problem: {', '.join(sorted(unknown))}")
+
     print_machine()
-    for name in arguments.results:
+    # A problem's seeds share one process and so its compiled programs, which are freed with it.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for name in names:
+            pool.submit(
+                run, arguments.results, name, arguments.methods, arguments.seeds, arguments.data
+            ).result()
 
-        def draw(figure, name=name):
-            figure.savefig(arguments.figures / f"svae-{name}.png", dpi=80)
-
-        rows = []
-        for seed in range(arguments.seeds):
-            start = time.process_time()
-            figures = RESULTS[name](seed, draw if arguments.figures and not seed else None)
-            rows.append(figures | {"Processor seconds, of all the fits": round(time.process_time() - start)})
-        report(name, rows)
+    table = {name: collections.defaultdict(list) for name in PROBLEMS}
+    for row in read(arguments.results):
+        table[row["problem"]][row["method"]].append(row)
+    print_results(table)
+    print()
+    print_ablations(table)
 
 
 if __name__ == "__main__":

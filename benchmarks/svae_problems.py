@@ -282,8 +282,47 @@ def spikes(seed, folder):
     def score(fitted):
         return {NATS: fitted.log_likelihood(list(blocks[turn == 5])).per_frame}
 
-    model = cx.SVAE(cx.SLDS(4, 8), observations="count")
-    return density(model, {"Poisson HMM of 40 states": cx.HMM(40, emission="poisson")}, splits, seed, score)
+    rivals = {
+        "Poisson HMM of 40 states": cx.HMM(40, emission="poisson"),
+        "Poisson LDS": cx.LDS(8, observations="count"),
+    }
+    return density(cx.SVAE(cx.SLDS(4, 8), observations="count"), rivals, splits, seed, score)
+
+
+# Problems with published bounds, which are of the training data
+
+
+def training_bound(fitted):
+    return fitted.history[-200:].mean()
+
+
+def pinwheel(seed, folder):
+    points, truth = cx.simulate.pinwheel(seed=seed)
+    problem = clustering(points, truth, cx.SVAE(cx.GMM(15), 2), seed)
+
+    def score(fitted):
+        return problem.score(fitted) | {"Bound, nats a point": training_bound(fitted) / len(points)}
+
+    return problem._replace(score=score)
+
+
+def bouncing_dot(seed, folder):
+    """New videos are forecast from their first 25 frames. The score is of the frames from 41 to 50 ahead."""
+    videos = cx.simulate.bouncing_dot(seed=seed)
+    clean, new = (
+        np.array(cx.simulate.bouncing_dot(32, 75, noise=noise, seed=seed + 100)) for noise in (0, 0.06)
+    )
+
+    def forecast(fitted):
+        ahead = np.array([each.mean for each in fitted.forecast(list(new[:, :25]), 50, draws=100)])
+        return {"Share of variance forecast": 1 - np.var(ahead[:, 40:] - clean[:, 65:]) / clean.var()}
+
+    def score(fitted):
+        return forecast(fitted) | {"Bound, nats a sequence": training_bound(fitted) / len(videos)}
+
+    return density(cx.SVAE(cx.LDS(4)), {"LDS": cx.LDS(4)}, (videos, None), seed, forecast)._replace(
+        score=score
+    )
 
 
 def by_name(*problems):
@@ -294,4 +333,6 @@ DEVELOPMENT = by_name(
     moons, twisted_pinwheel, warped_slds, spare_states, switching_dots, two_levels, digits, cmu35, spikes
 )
 SET_ASIDE = by_name(spirals, letters, mocap6, cmu86, mit)
-PROBLEMS = DEVELOPMENT | SET_ASIDE
+PUBLISHED = by_name(pinwheel, bouncing_dot)
+GROUPS = {"development": DEVELOPMENT, "set-aside": SET_ASIDE, "published": PUBLISHED}
+PROBLEMS = DEVELOPMENT | SET_ASIDE | PUBLISHED

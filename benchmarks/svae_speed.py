@@ -13,7 +13,9 @@ import conjugax as cx
 from benchmarks.timing import milliseconds, print_header, print_machine, print_row, timed
 from conjugax.data.batch import Batch
 from conjugax.data.schema import Schema
+from conjugax.fitting.plan import prepare
 from conjugax.models.autoencoders.svae import PriorValues
+from conjugax.runtime.compiling import jit
 
 SIZE, FEATURES = 10, 20
 SMALL = cx.nets.MLP((32, 32), "tanh")
@@ -126,16 +128,20 @@ def memory():
 
 @jax.enable_x64(True)
 def compiling():
+    """A fit's own first call, with one update in it, and with nothing read from disk."""
     jax.config.update("jax_enable_compilation_cache", False)
-    print_header("Tracing and compiling the update", "Seconds")
+    sequences = list(np.random.default_rng(0).normal(size=(8, 400, FEATURES)))
+    print_header("Tracing and compiling the update", "Seconds", "Processor seconds")
     for prior in (cx.GMM(10), cx.HMM(10), cx.HSMM(10), cx.LDS(SIZE), cx.SLDS(10, SIZE)):
         model = cx.SVAE(prior, SIZE)
-        update, first = update_of(model, model.default_method, lambda model=model: untrained(model))
-        state, start = jax.eval_shape(first), time.perf_counter()
-        update.lower(
-            state, random_batch(128, 1) if model.needs.independent else random_batch(6, 100)
-        ).compile()
-        print_row(f"{type(prior).__name__}-SVAE", f"{time.perf_counter() - start:.1f}")
+        data = prepare(model, sequences, {}).training
+        method = model.default_method.planned(model, data)
+        trainer = model.trainer(method, data, None, KEY, None, {})
+        state = trainer.init(jit(untrained)(model))
+        began = np.array([time.perf_counter(), time.process_time()])
+        trainer.step(state, method.iterations - 1)
+        seconds = [time.perf_counter(), time.process_time()] - began
+        print_row(f"{type(prior).__name__}-SVAE", *seconds.round(1))
 
 
 def main():

@@ -132,3 +132,12 @@ def print_header(*columns):
 
 def print_row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def report(title, rows):
+    """Prints each figure's median over the seeds, and the seeds' own."""
+    print_header(title, "Median", "Each seed")
+    for name in rows[0]:
+        figures = [row[name] for row in rows]
+        print_row(name, f"{statistics.median(figures):.4g}", ", ".join(f"{figure:.4g}" for figure in figures))
+    print()
