@@ -1,6 +1,7 @@
-"""Names for the classes that a model file may mention, so that loading one never imports anything."""
+"""Names for the classes that a model file may mention, so that a file never chooses what is imported."""
 
 import dataclasses
+import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -20,6 +21,8 @@ def register(name: str) -> Callable[[_Class], _Class]:
     """Class decorator that lets model files refer to a model, or a part of one, by `name`."""
 
     def decorate(cls: _Class) -> _Class:
+        if not cls.__module__.startswith("conjugax."):
+            _register_built_in()
         earlier = _CLASSES.get(name, cls)
         # Running a notebook cell again defines the same class anew, which is no clash.
         if (earlier.__module__, earlier.__qualname__) != (cls.__module__, cls.__qualname__):
@@ -33,6 +36,7 @@ def register(name: str) -> Callable[[_Class], _Class]:
 
 def registered(base: _Class) -> list[_Class]:
     """The registered subclasses of `base`."""
+    _register_built_in()
     return [cast(_Class, cls) for cls in _CLASSES.values() if issubclass(cls, base)]
 
 
@@ -64,9 +68,18 @@ def rebuild(description: Any) -> Any:
     if not isinstance(description, dict):
         return description
     name = description.get("name", description.get("unregistered"))
+    if name not in _CLASSES:
+        _register_built_in()
     if "unregistered" in description or name not in _CLASSES:
         raise UnregisteredError(
             f"Its model uses {name!r}, which is not registered. Upgrade conjugax or, if the model is your own, "
             "import it first or pass it as `like=`."
         )
     return _CLASSES[name](**{key: rebuild(field) for key, field in description["fields"].items()})
+
+
+def _register_built_in() -> None:
+    """The package's own models and methods are otherwise imported, and so registered, on first use."""
+    for package in map(importlib.import_module, ("conjugax.models", "conjugax.inference")):
+        for name in package.__all__:
+            getattr(package, name)

@@ -29,18 +29,20 @@ def jit(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result
     On one CPU device it runs a `Program`. Anything else is left to JAX: a call within a transformation, an accelerator,
     several devices, debugging, and a function that calls back into Python.
     """
-    optimized = eqx.filter_jit(function)
-    quick = eqx.filter_jit(function, compiler_options=QUICK)  # type: ignore[call-overload]
+
+    @functools.cache
+    def of_jax(is_quick: bool) -> Callable[..., Any]:
+        return eqx.filter_jit(function, compiler_options=QUICK if is_quick else None)  # type: ignore[call-overload]
 
     @functools.wraps(function)
     def run(*positional: Any, **named: Any) -> Any:
         arguments, arrays = Form.split((positional, named))
         if _is_nested(arrays) or jax.default_backend() != "cpu":  # only the outermost jit has options
-            return optimized(*positional, **named)
+            return of_jax(False)(*positional, **named)
         if _can_run_programs() and (program := _program(function, arguments, *jax.config.values.values())):
             return program(arrays)
         is_small = sum(array.size for array in arrays) <= _FEW_CELLS
-        return (quick if is_small else optimized)(*positional, **named)
+        return of_jax(is_small)(*positional, **named)
 
     return run
 

@@ -1,0 +1,11 @@
+from .conjugate.em import EM as EM
+from .conjugate.gibbs import Gibbs as Gibbs
+from .conjugate.mean_field import MeanField as MeanField
+from .conjugate.svi import SVI as SVI
+from .gradient.nvil import NVIL as NVIL
+from .gradient.score_function import VIMCO as VIMCO
+from .gradient.score_function import LeaveOneOut as LeaveOneOut
+from .gradient.score_function import StraightThrough as StraightThrough
+from .gradient.score_function import WakeSleep as WakeSleep
+from .gradient.stochastic import Backprop as Backprop
+from .svae.natural_gradient import NaturalGradient as NaturalGradient
