@@ -83,6 +83,8 @@ class Plan(NamedTuple):
         cut: how to cut a sequence that is too long. None leaves every sequence whole.
         coarse: whether to pad more, so that data which are read only once share compiled programs.
         mesh: the devices among which each batch's rows are divided, if there are several.
+        free_frames: how much padding costs next to nothing, so that a batch may take one of a few fixed lengths.
+        is_default: whether the user has left the budget to us.
     """
 
     memory: int = memory.DEFAULT
@@ -90,6 +92,8 @@ class Plan(NamedTuple):
     cut: Cut | None = None
     coarse: bool = False
     mesh: Mesh | None = None
+    free_frames: int = 0
+    is_default: bool = False
 
     @property
     def most_frames(self) -> int:

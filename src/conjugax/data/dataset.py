@@ -187,9 +187,7 @@ class Dataset:
     def _specs_of(self, bucket: list[Piece]) -> list[BatchSpec]:
         longest = bucket[0].size
         devices = self.plan.devices
-        time = padded_length(longest)
-        if self.plan.coarse and (coarse := coarse_length(longest, _SHORTEST_COARSE)) <= self.longest_piece:
-            time = coarse if len(bucket) * coarse <= max(CHEAP_FRAMES, coarse) else time
+        time = self._padded_length(longest, len(bucket))
         most = max(1, self._batch_frames // time, min(devices, self.plan.most_frames // time))
         rows = math.ceil(len(bucket) / math.ceil(len(bucket) / most))
         if rows > 1:
@@ -200,6 +198,15 @@ class Dataset:
             BatchSpec(bucket[at : at + rows], (rows, time), gaps, windowed)
             for at in range(0, len(bucket), rows)
         ]
+
+    def _padded_length(self, longest: int, rows: int) -> int:
+        coarse = coarse_length(longest, _SHORTEST_COARSE)
+        if self.plan.coarse and coarse <= self.longest_piece and rows * coarse <= max(CHEAP_FRAMES, coarse):
+            return coarse
+        for length in (coarse, 2 ** (longest - 1).bit_length()):
+            if rows * (length - longest) < self.plan.free_frames and length <= self.longest_piece:
+                return max(length, padded_length(longest))
+        return padded_length(longest)
 
     @functools.cached_property
     def _resident(self) -> "_Resident":

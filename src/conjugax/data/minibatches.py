@@ -59,7 +59,8 @@ class _Subset(Sequence[Piece]):
 
 def subsample(data: Dataset, frames: int, rng: np.random.Generator) -> Dataset:
     """About `frames` frames, spread evenly over the data: the same whatever the budget and the processes."""
-    return _sampled(dataclasses.replace(data, plan=Plan(data.plan.memory)), frames, rng).replicated()
+    plan = Plan(data.plan.memory, free_frames=data.plan.free_frames)
+    return _sampled(dataclasses.replace(data, plan=plan), frames, rng).replicated()
 
 
 def _sampled(data: Dataset, frames: int, rng: np.random.Generator) -> Dataset:
@@ -105,6 +106,27 @@ def minibatches(
         spec = BatchSpec(list(filter(data.reads, group)), shape, gaps, windowed)
         # Every piece is in one group, so scaling by their number is unbiased whatever their sizes.
         yield dataclasses.replace(data, given_specs=[spec]), float(len(numbers))
+
+
+def pooled(parts: Sequence[Dataset]) -> Iterator[tuple[Batch, Int[np.ndarray, "capacity rows"], int]]:
+    """Several `minibatches` at a time: a pool of their pieces, the rows of it that make each, and how many there are.
+
+    Every pool has the same shape. Its last row is empty, and stands in for the rows that a minibatch lacks.
+    """
+    data = parts[0]
+    (spec,) = data.specs
+    rows, time = spec.shape
+    cells = min(_LOAD_CELLS, data.plan.resident_bytes // (2 * _CELL_BYTES))
+    most = max(1, cells // (rows * time * (data.schema.features + data.schema.inputs)))
+    capacity = math.ceil(len(parts) / math.ceil(len(parts) / most))
+    for start in range(0, len(parts), capacity):
+        groups = [part.specs[0].pieces for part in parts[start : start + capacity]]
+        pieces: list[Piece] = []
+        chosen = np.full((capacity, rows), capacity * rows)
+        for numbers, group in zip(chosen, groups, strict=False):
+            numbers[: len(group)] = len(pieces) + np.arange(len(group))
+            pieces += group
+        yield data.load(spec._replace(pieces=pieces, shape=(capacity * rows + 1, time))), chosen, len(groups)
 
 
 def cut(data: Dataset, window: int, before: int, after: int) -> Dataset:
@@ -189,7 +211,7 @@ class Stream:
 
 
 def rows_of(pool: Batch, rows: Int[jax.Array, " rows"]) -> Batch:
-    """One minibatch, from what `Stream.take` returns."""
+    """One minibatch, from what `pooled` or `Stream.take` gives."""
     return jax.tree.map(lambda array: array[rows], pool)
 
 

@@ -47,7 +47,7 @@ def for_training(
 ) -> Dataset:
     """Checks and repairs the data, and settles their schema. The arguments are those of `fit`."""
     distributed = distributed and hosts.count() > 1
-    plan = Plan(budget(memory))
+    plan = Plan(budget(memory), is_default=memory is None)
     sequences = Sequences.of(data, columns=needs.columns, images=needs.images)
     check_columns(sequences.width)
     if needs.num_columns not in (None, sequences.width):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.ndimage
+import scipy
 
 from conjugax.data.batch import Gaps
 from conjugax.data.schema import Needs, Schema, Support

@@ -89,7 +89,8 @@ def fit(
         restarts: how many starts to try, of which every second is a random guess. The best by validation, or else by
             the objective, is kept.
         keep_outliers: fit gross outliers too, rather than treat them as missing with a warning.
-        memory: the budget for data and the work on them, in bytes or as "500M" or "4G"; by default 1G.
+        memory: the budget for data and the work on them, in bytes or as "500M" or "4G". By default it is 1G, but an
+            exact fit takes up to a quarter of the machine's memory if that keeps a long sequence whole.
         checkpoint: a file in which to keep the progress. After an interruption, the same call carries on from
             there, to the same result. The file is removed when the fit is done.
         distributed: every process of a `jax.distributed` job makes this call with its own sequences, and gets the

@@ -21,13 +21,14 @@ from conjugax.inference.conjugate.batching import linked, plan_batches
 from conjugax.inference.conjugate.em import EM
 from conjugax.inference.conjugate.method import AbstractAscent, AbstractConjugateMethod, SweepTrainer
 from conjugax.inference.conjugate.sweep import evaluate, points, settle
+from conjugax.inference.devices import is_shared
 from conjugax.inference.method import Method
 from conjugax.models.base import AbstractModel, Answers, Frames, Kind, Purpose, Query, Request, Values
 from conjugax.models.holding import Holding, best_start, nearest_values, optimized_with_zeros
 from conjugax.models.init.generic import generic_start
 from conjugax.models.init.guesses import default_values
 from conjugax.models.parameters import Params
-from conjugax.runtime import keys
+from conjugax.runtime import keys, memory
 from conjugax.runtime.compiling import jit
 from conjugax.runtime.messages import called
 
@@ -109,7 +110,16 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
     ) -> SweepTrainer:
         assert isinstance(method, AbstractConjugateMethod)
         check_affine(self.energy(data.schema), data)
+        if isinstance(method, AbstractAscent):
+            data = self._uncut(data)
         return SweepTrainer(method, self.restricted_energy(data.schema, init, fixed), data, held_out, key)
+
+    def _uncut(self, data: Dataset) -> Dataset:
+        """Long sequences whole, if the budget is ours to choose and the machine has room. Exact cuts change no result."""
+        if not data.plan.is_default or is_shared(data) or not any(spec.linked for spec in data.specs):
+            return data
+        roomy = self.batched(data.planned(memory=max(memory.spare(), data.plan.memory), cut=None), "training")
+        return data if any(spec.linked for spec in roomy.specs) else roomy
 
     def restricted_energy(self, schema: Schema, init: Values | None, fixed: Params) -> Energy:
         """The energy, restricted to the values that have the `fixed` entries and the exact zeros of `init`."""

@@ -30,6 +30,7 @@ _CONTEXT = 128  # frames on each side, where a cut is not exact
 _COPIES_OF_STATISTICS = 8
 _COPIES_IF_POOLED = 2
 _COPIES_OF_FRAMES = 6
+_FREE_BYTES = 2**22  # of work on padding, which takes less time than a call's own overhead
 
 
 def plan_batches(energy: Energy, reach: int | None, data: Dataset, per_frame: bool) -> Dataset:
@@ -48,6 +49,7 @@ def plan_batches(energy: Energy, reach: int | None, data: Dataset, per_frame: bo
     width = 0 if data.sparse else data.schema.features
     frames = _COPIES_OF_FRAMES * (width * ((reach or 0) + 2) + data.schema.inputs + 1) * data.dtype.itemsize
     longest = max(data.sequences.lengths)
+    data = data.planned(free_frames=_FREE_BYTES // (_COPIES_OF_STATISTICS * statistics + frames))
     if not per_frame and _pools(energy, data):
         whole = data.planned(frame_bytes=_COPIES_IF_POOLED * statistics + frames)
         if longest <= whole.longest_piece:

@@ -9,10 +9,9 @@ from conjugax.data.dataset import Dataset
 from conjugax.energy.energy import Energy
 from conjugax.inference.conjugate.acceleration import accelerated_sweep
 from conjugax.inference.conjugate.method import AbstractAscent, climb, has_levelled
-from conjugax.inference.conjugate.sweep import State, sweep
+from conjugax.inference.conjugate.sweep import State, global_bound, sweep
 from conjugax.inference.devices import Batches
 from conjugax.registry import register
-from conjugax.runtime.compiling import jit
 
 
 @final
@@ -60,7 +59,7 @@ def run_em(energy: Energy, state: State, batches: Batches, iterations: int, warm
     for _ in range(iterations):
         before = state if warm else state._replace(locals=None)
         state, objective = sweep(energy, before, batches, "maximize", keep_locals=True)
-    log_likelihood = float(objective) - float(_log_prior(energy, before.beliefs))
+    log_likelihood = float(objective) - float(global_bound(energy, before.beliefs))
     if not math.isfinite(log_likelihood):
         return Ascent(state, -math.inf, -math.inf)
     return Ascent(state, float(objective), log_likelihood)
@@ -77,6 +76,3 @@ def converge_em(energy: Energy, state: State, sample: Dataset, iterations: int) 
         history.append(objective)
     last = run_em(energy, state._replace(trail=None), sample, 1)
     return last._replace(levelled=has_levelled(history, least_gain))
-
-
-_log_prior = jit(Energy.global_bound)

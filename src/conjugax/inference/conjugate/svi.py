@@ -4,17 +4,28 @@ from collections.abc import Sequence
 from typing import final
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
-from conjugax.data.minibatches import minibatches
+from conjugax.data.minibatches import minibatches, pooled, rows_of
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
 from conjugax.inference.conjugate.method import AbstractAscent
-from conjugax.inference.conjugate.sweep import Blend, State, evaluate, sharp_distributions, sweep
+from conjugax.inference.conjugate.sweep import (
+    Blend,
+    State,
+    evaluate,
+    global_bound,
+    sharp_distributions,
+    sweep,
+)
+from conjugax.inference.devices import Batches, is_shared
 from conjugax.inference.loop import Values
 from conjugax.registry import register
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.settings import check_count
 
 _WINDOW = 256
@@ -65,26 +76,56 @@ class SVI(AbstractAscent):
 
     def step(
         self, energy: Energy, state: State, data: Dataset, iteration: int, key: PRNGKeyArray
-    ) -> tuple[State, Array]:
+    ) -> tuple[State, Array | float]:
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         if iteration == 0:  # a first minibatch alone would forget the states that it happens to lack
             state, _ = sweep(energy, state, data, "expect")
         if self.batch_size >= data.num_frames and self.window is None:
-            return sweep(energy, state, data, "expect", blend=Blend(self._step_size(iteration + 1), 1.0))
+            return sweep(
+                energy, state, data, "expect", blend=Blend(self._step_size(iteration + 1), np.float64(1))
+            )
 
-        bound = evaluate(energy, state.beliefs, data) + energy.global_bound(state.beliefs)
+        bound = float(evaluate(energy, state.beliefs, data)) + float(global_bound(energy, state.beliefs))
         window = (self.window or min(_WINDOW, self.batch_size)) if _cuttable(energy) else None
-        epoch = minibatches(data, self.batch_size, window, self.buffer, rng)
-        for index, (batches, count) in enumerate(epoch):
-            blend = Blend(self._step_size(iteration * count + index + 1), count)
-            state, _ = sweep(energy, state._replace(locals=None), batches, "expect", blend=blend)
-        return state._replace(locals=None), bound
+        parts = [part for part, _ in minibatches(data, self.batch_size, window, self.buffer, rng)]
+        steps = np.array([self._step_size(iteration * len(parts) + done + 1) for done in range(len(parts))])
+        return _epoch(energy, state._replace(locals=None), parts, steps), bound
 
     def has_levelled(self, history: Sequence[float], frames: float) -> bool:
         return len(history) > 2 and abs(history[-1] - history[-2]) < self.tolerance * frames
 
-    def _step_size(self, step: float) -> float:
-        return float(self.step_size or (step + 1) ** -self.forgetting)
+    def _step_size(self, step: float) -> np.float64:
+        return np.float64(self.step_size or (step + 1) ** -self.forgetting)
+
+
+def _epoch(energy: Energy, state: State, parts: Sequence[Dataset], steps: np.ndarray) -> State:
+    scale = np.float64(len(parts))
+    data = parts[0]
+    if (
+        data.sparse or is_shared(data) or data.plan.mesh or energy.optimized
+    ):  # the host has a part in each step
+        for part, step in zip(parts, steps, strict=True):
+            state = _step(energy, state, part, Blend(step, scale))
+        return state
+    for pool, rows, count in pooled(parts):
+        state = _steps(energy, state, pool, rows, np.int32(count), Blend(np.resize(steps, len(rows)), scale))
+        steps = steps[count:]
+    return state
+
+
+def _step(energy: Energy, state: State, minibatch: Batches, blend: Blend) -> State:
+    return sweep(energy, state, minibatch, "expect", blend=blend)[0]._replace(locals=None)
+
+
+@jit
+def _steps(energy: Energy, state: State, pool: Batch, rows: Array, count: Array, blends: Blend) -> State:
+    """Many steps in one call, whose overhead is more than the work on a minibatch."""
+
+    def step(index: Array, state: State) -> State:
+        blend = Blend(jnp.asarray(blends.step)[index], blends.scale)
+        return _step(energy, state, [rows_of(pool, rows[index])], blend)
+
+    return jax.lax.fori_loop(0, count, step, state)
 
 
 def _cuttable(energy: Energy) -> bool:

@@ -30,6 +30,7 @@ _BURN_IN = 9  # draws of the local blocks, before the first that the global ones
 
 points = jit(Energy.points)
 estimates = jit(Energy.estimates)
+global_bound = jit(Energy.global_bound)
 
 
 class State(NamedTuple):
@@ -51,8 +52,8 @@ class State(NamedTuple):
 class Blend(NamedTuple):
     """A stochastic step: message ← (1 − step) × the last message + step × scale × this minibatch's."""
 
-    step: float
-    scale: float
+    step: Any  # NumPy's numbers, since Python's would be compiled into the program
+    scale: Any
 
 
 def sweep(
@@ -260,9 +261,7 @@ def receive(
 ) -> tuple[State, Array]:
     """Updates the conjugate blocks that these messages are for. Also returns the global bound before that."""
     if blend is not None and state.messages is not None:
-        messages = _blend(
-            {name: state.messages[name] for name in messages}, messages, *np.array(blend, float)
-        )
+        messages = _blend({name: state.messages[name] for name in messages}, messages, *blend)
     beliefs, prior = _apply(energy, state.beliefs, messages, update, key)
     return state._replace(beliefs=beliefs, messages={**(state.messages or {}), **messages}), prior
 
