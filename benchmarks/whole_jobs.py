@@ -31,6 +31,8 @@ def run(*arguments, cache=None):
     settings = {
         "JAX_ENABLE_COMPILATION_CACHE": str(cache is not None),
         "JAX_COMPILATION_CACHE_DIR": str(cache or ""),
+        "CONJUGAX_CACHE": str(cache or 0),
+        "CONJUGAX_CACHE_CALLS": "1",
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "PYTHONDONTWRITEBYTECODE": "",  # pip leaves a package's bytecode compiled
     }

@@ -10,6 +10,7 @@ import conjugax as cx
 from conjugax import experimental as ex
 from conjugax.errors import ModelError
 from conjugax.families import Dirichlet, Gamma
+from conjugax.inference.conjugate import svi
 from tests.models.oracles import MEANS, sticky_states
 
 STATES = sticky_states(1000)
@@ -88,6 +89,20 @@ def test_buffered_windows_stand_in_for_the_whole_sequence():
     exact = means(cx.MeanField(3, tolerance=0))
     buffered, bare = (means(cx.SVI(3, 0, 1000, window=4, buffer=buffer, step_size=1)) for buffer in (30, 0))
     assert np.abs(buffered - exact).max() < 1e-3 < 10e-3 < np.abs(bare - exact).max()
+
+
+@pytest.mark.parametrize("model", [cx.HMM(3), cx.ARHMM(2, lags=2)], ids=type)
+def test_steps_on_linked_pieces_in_one_call_are_the_steps_on_weighted_windows(model, monkeypatch):
+    def fit():
+        method = cx.SVI(2, 0, batch_size=110, window=40, buffer=6)
+        return cx.fit(model, sequences, weights=[1, 2, 0.5], method=method, init=start, memory="256K").params
+
+    sequences = np.split(OVERLAPPING, [30, 600])
+    start = cx.fit(model, sequences, method=cx.EM(3))
+    together = fit()
+    monkeypatch.setattr(svi, "is_shared", lambda data: True)  # which takes each step from the host
+    for name, array in fit().items():
+        assert_allclose(together[name], array, rtol=1e-8)
 
 
 def test_svi_on_minibatches_reaches_the_mean_field_optimum():

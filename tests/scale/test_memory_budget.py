@@ -7,6 +7,7 @@ import pytest
 import conjugax as cx
 from conjugax.data import dataset
 from conjugax.data.prepare import for_training
+from conjugax.runtime import memory
 from tests.scale import long_sequences
 
 TINY = "64K"
@@ -103,6 +104,42 @@ def test_a_long_sequence_is_smoothed_in_float32_and_in_pieces(case, times):
     assert {part.dtype.name for part in posterior if part is not None} == {"float32"}
     latent, likelihood = errors(posterior, fitted.log_likelihood(y, memory="16M").total)
     assert latent < 1e-4 and likelihood < 1e-6
+
+
+def test_the_default_budget_grows_to_keep_a_sequence_whole_if_the_machine_has_room(times, monkeypatch):
+    def fit(spare, **settings):
+        monkeypatch.setattr(memory, "spare", lambda: spare)
+        times.clear()
+        return cx.fit(start.model, y, init=start, method=cx.EM(2, 0), **settings).history, max(times) >= len(
+            y
+        )
+
+    start, y = KNOWN["arhmm"](), switching(1000)
+    monkeypatch.setattr(memory, "DEFAULT", memory.budget(TINY))
+    histories, whole = zip(fit(2**30), fit(2**17), fit(2**30, memory=TINY), strict=True)
+    assert whole == (True, False, False)
+    assert_same(histories[:2], histories[1:])
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
+)
+def test_spare_memory_heeds_the_limit_of_a_job(line, file, tmp_path, monkeypatch):
+    (tmp_path / "groups").write_text(f"1:cpu:/\n{line}\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("4000\n")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path / "groups")
+    monkeypatch.setattr(memory, "_LIMITS", tmp_path)
+    assert memory.spare() == 1000
+
+
+def test_small_fits_of_other_lengths_have_the_same_shape(times):
+    start, *_ = long_sequences.hmm(1000)
+    for length in (1100, 2000, 4000):
+        cx.fit(start.model, switching(length)[:, :1], init=start, method=cx.EM(1))
+    assert set(times) == {4096}
 
 
 def test_many_lengths_share_few_programs():

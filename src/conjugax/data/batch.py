@@ -30,6 +30,7 @@ class Link(NamedTuple):
     """What joins a batch of one row, which is a piece of a long sequence, to the rest of that sequence.
 
     The piece's chain runs from the last frame of the piece before, which it does not count, to its own last frame.
+    A batch of a discrete chain's windows has a link for each row, along a leading axis.
     """
 
     start: Int[Array, ""]  # the frame at which the chain starts

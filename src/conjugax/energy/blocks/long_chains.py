@@ -11,7 +11,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from conjugax.chains import DiscreteChain, GaussianChain
 from conjugax.chains.discrete.logspace import finite_or_zero, logsumexp
@@ -54,8 +54,27 @@ def discrete_piece(initial: Array, transition: Array, evidence: Array, link: Lin
 
 
 def in_place(frames: Array, link: Link | None) -> Array:
-    """From (1, time, ...) along the piece's chain to the same along the batch."""
-    return frames if link is None else jnp.roll(frames, link.start, 1)
+    """From (batch, time, ...) along the piece's chain to the same along the batch."""
+    return frames if link is None else jax.vmap(jnp.roll, (0, 0, None))(frames, by_row(link).start, 0)
+
+
+def by_row(link: Link) -> Link:
+    """With a leading axis of rows, which the link of a long sequence's piece does not have."""
+    return link if link.start.ndim else jax.tree.map(lambda part: jnp.asarray(part)[None], link)
+
+
+def discrete_window(chain: DiscreteChain, core: Bool[Array, " T"], buffer: int) -> Link:
+    """The `core` of a window as a piece, to which the buffers on its two sides send their messages."""
+    initial, transition, evidence = chain.natural
+    first = core.argmax()
+    last = first + jnp.maximum(core.sum(), 1) - 1
+    earlier = DiscreteChain(initial, transition, evidence[:buffer], jnp.maximum(first, 1))
+    coming = evidence.at[last + jnp.arange(buffer + 1)].get(mode="clip").at[0].set(0)
+    later = DiscreteChain(initial, transition, coming, jnp.maximum(chain.length - last, 1))
+    start = jnp.maximum(first - 1, 0)
+    before = discrete_forward(earlier, "moments")[0]
+    after = discrete_backward(later, "moments", None)
+    return Link(start, last + 1 - start, first == 0, before, after, jnp.zeros(()))
 
 
 def discrete_forward(chain: DiscreteChain, wanted: Wanted) -> tuple[Float[Array, " K"], Float[Array, ""]]:

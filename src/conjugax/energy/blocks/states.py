@@ -17,6 +17,7 @@ from conjugax.energy.blocks.local import AbstractLocal
 from conjugax.energy.blocks.long_chains import (
     AbstractLinked,
     Wanted,
+    by_row,
     discrete_backward,
     discrete_forward,
     discrete_piece,
@@ -171,7 +172,7 @@ class MarkovStates(AbstractStateChain, AbstractLinked):
 
     def _chains(self, natural: MarkovStatistics, batch: Batch) -> DiscreteChain:
         if batch.link is not None:
-            return jax.vmap(discrete_piece, (0, 0, 0, None))(*natural, batch.link)
+            return jax.vmap(discrete_piece)(*natural, by_row(batch.link))
         return jax.vmap(DiscreteChain)(*natural, batch.lengths)
 
     def _independent(self, states: Float[Array, "batch time K"], batch: Batch) -> MarkovStatistics:
@@ -185,6 +186,5 @@ def _counted(statistics: MarkovStatistics, batch: Batch) -> MarkovStatistics:
         return statistics
     initial, transitions, states = statistics
     transitions = in_place(transitions, link) if transitions.ndim == 4 else transitions
-    return MarkovStatistics(
-        initial * link.opens, transitions, in_place(states.at[:, 0].multiply(link.opens), link)
-    )
+    opens = by_row(link).opens[:, None]
+    return MarkovStatistics(initial * opens, transitions, in_place(states.at[:, 0].multiply(opens), link))

@@ -13,12 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from conjugax.chains import DiscreteChain
 from conjugax.data.batch import Batch, Gaps, Link
 from conjugax.data.batching import Cut, size_of
 from conjugax.data.dataset import Dataset
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.blocks.latent_chain import LatentChain
-from conjugax.energy.blocks.long_chains import AbstractLinked, Wanted
+from conjugax.energy.blocks.long_chains import AbstractLinked, Wanted, discrete_window
+from conjugax.energy.blocks.states import MarkovStates
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
 from conjugax.runtime import keys
@@ -126,6 +128,23 @@ def linked(
         if wanted is not None:
             _backward_pass(energy, beliefs, data, links, wanted, key)
         yield from (dataclasses.replace(data.batch(index), link=link) for index, link in links.items())
+
+
+def without_buffers(energy: Energy, beliefs: Beliefs, windows: Batch, buffer: int) -> Batch:
+    """Windows of a Markov chain as linked pieces, with the same messages to the global blocks. Others stay as they are.
+
+    A window weighs its steps differently, and so holds K × K numbers for each. A piece holds only their sum.
+    """
+    block = next(iter(energy.locals.values()), None)
+    is_markov = can_link(energy) and isinstance(block, MarkovStates) and not block.varying
+    if not (is_markov and windows.windowed and buffer):
+        return windows
+    initial, transitions, evidence = _natural(energy, beliefs, windows)[1]
+    chains = jax.vmap(DiscreteChain)(initial, transitions[:, 0], evidence, windows.lengths)
+    # Under `vmap`, both ways of passing a message would be taken.
+    link = jax.lax.map(lambda row: discrete_window(*row, buffer), (chains, windows.weights > 0))
+    weights = windows.weights.max(1, keepdims=True) * windows.mask
+    return dataclasses.replace(windows, weights=weights, windowed=False, link=link)
 
 
 def can_link(energy: Energy) -> bool:

@@ -13,6 +13,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.minibatches import minibatches, pooled, rows_of
 from conjugax.energy.energy import Energy
 from conjugax.errors import ModelError
+from conjugax.inference.conjugate.batching import without_buffers
 from conjugax.inference.conjugate.method import AbstractAscent
 from conjugax.inference.conjugate.sweep import (
     Blend,
@@ -89,7 +90,7 @@ class SVI(AbstractAscent):
         window = (self.window or min(_WINDOW, self.batch_size)) if _cuttable(energy) else None
         parts = [part for part, _ in minibatches(data, self.batch_size, window, self.buffer, rng)]
         steps = np.array([self._step_size(iteration * len(parts) + done + 1) for done in range(len(parts))])
-        return _epoch(energy, state._replace(locals=None), parts, steps), bound
+        return _epoch(energy, state._replace(locals=None), parts, steps, self.buffer), bound
 
     def has_levelled(self, history: Sequence[float], frames: float) -> bool:
         return len(history) > 2 and abs(history[-1] - history[-2]) < self.tolerance * frames
@@ -98,7 +99,7 @@ class SVI(AbstractAscent):
         return np.float64(self.step_size or (step + 1) ** -self.forgetting)
 
 
-def _epoch(energy: Energy, state: State, parts: Sequence[Dataset], steps: np.ndarray) -> State:
+def _epoch(energy: Energy, state: State, parts: Sequence[Dataset], steps: np.ndarray, buffer: int) -> State:
     scale = np.float64(len(parts))
     data = parts[0]
     if (
@@ -108,7 +109,9 @@ def _epoch(energy: Energy, state: State, parts: Sequence[Dataset], steps: np.nda
             state = _step(energy, state, part, Blend(step, scale))
         return state
     for pool, rows, count in pooled(parts):
-        state = _steps(energy, state, pool, rows, np.int32(count), Blend(np.resize(steps, len(rows)), scale))
+        state = _steps(
+            energy, state, pool, rows, np.int32(count), Blend(np.resize(steps, len(rows)), scale), buffer
+        )
         steps = steps[count:]
     return state
 
@@ -118,12 +121,15 @@ def _step(energy: Energy, state: State, minibatch: Batches, blend: Blend) -> Sta
 
 
 @jit
-def _steps(energy: Energy, state: State, pool: Batch, rows: Array, count: Array, blends: Blend) -> State:
+def _steps(
+    energy: Energy, state: State, pool: Batch, rows: Array, count: Array, blends: Blend, buffer: int
+) -> State:
     """Many steps in one call, whose overhead is more than the work on a minibatch."""
 
     def step(index: Array, state: State) -> State:
         blend = Blend(jnp.asarray(blends.step)[index], blends.scale)
-        return _step(energy, state, [rows_of(pool, rows[index])], blend)
+        minibatch = without_buffers(energy, state.beliefs, rows_of(pool, rows[index]), buffer)
+        return _step(energy, state, [minibatch], blend)
 
     return jax.lax.fori_loop(0, count, step, state)
 
