@@ -70,7 +70,7 @@ Memory = Annotated[
     typer.Option(
         metavar="SIZE",
         callback=_checked_size,
-        help="For data and work on them, such as 500M or 4G.  [default: 1G]",
+        help="For data and work on them, such as 500M or 4G.  [default: 1G, or more for one long sequence]",
     ),
 ]
 Coordinator = Annotated[

@@ -62,4 +62,3 @@ def _program(function: Callable[..., Any], arguments: Form, *settings: Any) -> p
 
 
 register_backend_cache(_program, "conjugax's programs")  # so that `jax.clear_caches` frees them
-light_jit = jit
