@@ -203,9 +203,9 @@ class Dataset:
         coarse = coarse_length(longest, _SHORTEST_COARSE)
         if self.plan.coarse and coarse <= self.longest_piece and rows * coarse <= max(CHEAP_FRAMES, coarse):
             return coarse
-        for length in (coarse, 2 ** (longest - 1).bit_length()):
-            if rows * (length - longest) < self.plan.free_frames and length <= self.longest_piece:
-                return max(length, padded_length(longest))
+        for fixed in (coarse, 2 ** (longest - 1).bit_length()):
+            if rows * (fixed - longest) < self.plan.free_frames and fixed <= self.longest_piece:
+                return max(fixed, padded_length(longest))
         return padded_length(longest)
 
     @functools.cached_property

@@ -115,7 +115,7 @@ class AbstractEnergyModel(AbstractModel[Inferred]):
         return SweepTrainer(method, self.restricted_energy(data.schema, init, fixed), data, held_out, key)
 
     def _uncut(self, data: Dataset) -> Dataset:
-        """Long sequences whole, if the budget is ours to choose and the machine has room. Exact cuts change no result."""
+        """Long sequences whole, if the budget is ours to choose and there is room. Exact cuts change no result."""
         if not data.plan.is_default or is_shared(data) or not any(spec.linked for spec in data.specs):
             return data
         roomy = self.batched(data.planned(memory=max(memory.spare(), data.plan.memory), cut=None), "training")
