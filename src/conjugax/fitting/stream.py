@@ -53,7 +53,7 @@ class Stream:
             _, answer = jax.eval_shape(
                 lambda row: streaming.step(streaming.first, _batch(schema, row)), blank
             )
-            nothing = {name: np.zeros(part.shape) for name, part in answer.items()}
+            nothing: dict[str, Any] = {name: np.zeros(part.shape) for name, part in answer.items()}
             first, unravel = ravel_pytree(_State(jnp.array(False), nothing, streaming.first))
             self._first = np.asarray(first)
             numbered = unravel(jnp.arange(len(first), dtype=float))
@@ -163,5 +163,5 @@ def _batch(schema: Schema, row: Any) -> Batch:
         observed[None, None],
         lengths=jnp.ones(1, jnp.int32),
         weights=jnp.ones((1, 1)),
-        inputs=inputs[None, None] if schema.inputs else None,
+        inputs=jnp.asarray(inputs)[None, None] if schema.inputs else None,
     )

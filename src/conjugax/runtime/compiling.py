@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -13,7 +13,6 @@ from conjugax.runtime import programs
 from conjugax.runtime.effort import QUICK
 from conjugax.runtime.forms import Form
 
-_Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 _FEW_CELLS = 2**15
@@ -23,8 +22,10 @@ with jax.ensure_compile_time_eval():
     _OUTERMOST = get_opaque_trace_state()
 
 
-def jit(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def jit(function: Callable[..., _Result]) -> Callable[..., _Result]:
     """As `eqx.filter_jit`: arrays are traced, and all else is static, Python's own numbers too.
+
+    A caller may give NumPy's arrays where the function sees JAX's, so the result's arguments are untyped.
 
     On one CPU device it runs a `Program`. Anything else is left to JAX: a call within a transformation, an accelerator,
     several devices, debugging, and a function that calls back into Python.

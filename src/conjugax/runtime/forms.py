@@ -17,7 +17,7 @@ import numpy as np
 from jax.tree_util import PyTreeDef
 
 _PACKAGES = ("conjugax", "equinox", "jax")
-_CONTAINERS = {kind.__name__: kind for kind in (tuple, list, dict, types.NoneType)}
+_CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, list, dict, types.NoneType)}
 
 
 class Form(NamedTuple):
@@ -73,7 +73,8 @@ class _Unset(eqx.Module):
     """Equinox marks an absent attribute with an object of its own, which this shows to us."""
 
 
-_MISSING = jax.tree.structure(_Unset()).node_data()[1]  # type: ignore[index]
+_UNSET: Any = jax.tree.structure(_Unset())
+_MISSING = _UNSET.node_data()[1]
 _MISSING = _MISSING[0] if isinstance(_MISSING, tuple) else _MISSING
 
 

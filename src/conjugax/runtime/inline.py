@@ -33,4 +33,5 @@ def compile_inline(function: Callable[..., Any], *examples: Any) -> Callable[...
 
 @functools.cache
 def _device() -> jax.Device:
-    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.local_devices()[0]

@@ -73,7 +73,7 @@ class Program:
 
 def program_for(function: Callable[..., Any], arguments: Form) -> Program | None:
     """From the cache, or else compiled and put there. None if the function needs JAX's own way of calling."""
-    kept = cache.at(cache.folder() if jax.config.jax_enable_compilation_cache else None)
+    kept = cache.at(cache.folder() if jax.config.values["jax_enable_compilation_cache"] else None)
     call = _call_key(function, arguments)
     if call and (program := _recalled(kept, call, arguments)):
         return program
@@ -91,9 +91,8 @@ def program_for(function: Callable[..., Any], arguments: Form) -> Program | None
     else:
         executable = _compiled(lowered, options)
         kept.write(code, lambda: executable.client.serialize_executable(executable))
-    if call and call == _call_key(
-        function, arguments
-    ):  # Tracing may have imported files that were edited since.
+    # Tracing may have imported files that were edited since.
+    if call and call == _call_key(function, arguments):
         with contextlib.suppress(NotPlainError):
             kept.write(call, json.dumps([code, kernels, result.description()]).encode)
     return Program(executable, arguments, result)

@@ -142,7 +142,7 @@ def without_buffers(energy: Energy, beliefs: Beliefs, windows: Batch, buffer: in
     initial, transitions, evidence = _natural(energy, beliefs, windows)[1]
     chains = jax.vmap(DiscreteChain)(initial, transitions[:, 0], evidence, windows.lengths)
     # Under `vmap`, both ways of passing a message would be taken.
-    link = jax.lax.map(lambda row: discrete_window(*row, buffer), (chains, windows.weights > 0))
+    link = jax.lax.map(lambda row: discrete_window(row[0], row[1], buffer), (chains, windows.weights > 0))
     weights = windows.weights.max(1, keepdims=True) * windows.mask
     return dataclasses.replace(windows, weights=weights, windowed=False, link=link)
 

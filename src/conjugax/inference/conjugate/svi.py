@@ -102,9 +102,8 @@ class SVI(AbstractAscent):
 def _epoch(energy: Energy, state: State, parts: Sequence[Dataset], steps: np.ndarray, buffer: int) -> State:
     scale = np.float64(len(parts))
     data = parts[0]
-    if (
-        data.sparse or is_shared(data) or data.plan.mesh or energy.optimized
-    ):  # the host has a part in each step
+    needs_host = data.sparse or is_shared(data) or data.plan.mesh or energy.optimized
+    if needs_host:
         for part, step in zip(parts, steps, strict=True):
             state = _step(energy, state, part, Blend(step, scale))
         return state
