@@ -53,7 +53,7 @@ class FlooredTrainer(MinibatchTrainer):
             best = first
         total = best * frames.total_weight - frames.log_jacobian
         linear = None if self.linear is None else self.linear(start, frames, total)
-        if linear is not None and (own := score(linear)) > best and self._surely_better(linear, kept, frames):
+        if linear is not None and (own := score(linear)) > best + self._margin(linear, frames):
             kept = linear
             best = own
 
@@ -82,14 +82,15 @@ class FlooredTrainer(MinibatchTrainer):
         step = math.ceil(self.data.num_frames / _SCORED_FRAMES)
         return self.data.select([pieces[index] for index in range(0, len(pieces), step)]).replicated()
 
-    def _surely_better(self, linear: Values, curved: Values, frames: Dataset) -> bool:
-        """Many Gaussians tile a curved cluster about as well as one bent one fits it, so a tie goes to the bent one."""
+    def _margin(self, linear: Values, frames: Dataset) -> float:
+        """What chance could add to the linear model's score of independent rows.
+
+        Many Gaussians tile a curved cluster about as well as one bent one fits it, so a tie goes to the bent one.
+        """
         if not frames.independent:
-            return True
-        gains = [
-            self.total(linear, group, frames) - self.total(curved, group, frames) for group in _groups(frames)
-        ]
-        return bool(frames.agreed(np.mean(gains) > _SURE * np.std(gains, ddof=1) / math.sqrt(_GROUPS)))
+            return 0.0
+        totals = [self.total(linear, group, frames) for group in _groups(frames)]
+        return frames.agreed(_SURE * np.std(totals, ddof=1) * math.sqrt(_GROUPS) / frames.total_weight)
 
 
 def _groups(frames: Dataset) -> list[Sequence[Batch]]:

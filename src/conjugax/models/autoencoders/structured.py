@@ -31,7 +31,7 @@ from conjugax.models.autoencoders.lifted import message_without_latent
 from conjugax.models.autoencoders.linear_start import Networks, Sample
 from conjugax.models.autoencoders.priors import AbstractPrior
 from conjugax.models.autoencoders.residual import AbstractResidual
-from conjugax.models.base import Values
+from conjugax.models.base import Frames, Values
 from conjugax.models.init.generic import states_of
 from conjugax.models.parameters import Params
 from conjugax.models.priors import Blocks
@@ -217,6 +217,18 @@ class AbstractStructured(AbstractResidual):
                 natural = natural._replace(states=jnp.where(seen[..., None], natural.states, blind.states))
                 start[name] = block.sample(natural, batch, own_key).statistics
         return energy.infer(beliefs, batch, start, _GIBBS_SWEEPS, gibbs_key).beliefs[LATENT].value
+
+    def impute(self, inferred: Encoding) -> Frames:
+        """Where q is one Gaussian, each draw is paired with its mirror image, so a linear decoder adds no noise."""
+        if not (inferred.posterior.energy.exact and self.refinements):
+            return super().impute(inferred)
+        mean = inferred.posterior.beliefs[LATENT].statistics[0]
+
+        def decoded(key: PRNGKeyArray) -> Frames:
+            x = self.draw(inferred, key)
+            return inferred.values["decoder"].mean(jnp.stack([x, 2 * mean - x])).mean(0)
+
+        return inferred.average(decoded)
 
     def draw_predicted(self, encoding: Encoding, key: PRNGKeyArray) -> Latents:
         return self._prior.draw_predicted(self._causal(encoding), key)
