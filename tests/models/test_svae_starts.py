@@ -39,15 +39,21 @@ def test_a_fit_that_goes_wrong_returns_the_lds_even_with_sharp_columns_and_missi
         fitted = cx.fit(cx.SVAE(cx.LDS(2), encoder=TINY, decoder=TINY), y, method=ruinous)
     assert (fitted.converged, fitted.diagnostics["repaired"]) == (False, 1)
     linear = cx.fit(cx.LDS(2), y)
-    assert fitted.log_likelihood(new).per_frame == pytest.approx(linear.log_likelihood(new).per_frame, abs=0.02)
+    assert fitted.log_likelihood(new).per_frame == pytest.approx(
+        linear.log_likelihood(new).per_frame, abs=0.02
+    )
 
 
 def test_a_vae_starts_as_factor_analysis():
     rng = np.random.default_rng(0)
-    y = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 6)) + rng.normal(size=(300, 6)) * np.geomspace(0.1, 1, 6)
+    y = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 6)) + rng.normal(size=(300, 6)) * np.geomspace(
+        0.1, 1, 6
+    )
     still = cx.Backprop(iterations=1, learning_rate=1e-9, holdout=0.0)
     found = cx.fit(cx.VAE(2, encoder=TINY, decoder=TINY), y, method=still).log_likelihood(y, samples=500)
-    assert found.per_frame == pytest.approx(cx.fit(cx.FactorAnalysis(2), y).log_likelihood(y).per_frame, abs=0.02)
+    assert found.per_frame == pytest.approx(
+        cx.fit(cx.FactorAnalysis(2), y).log_likelihood(y).per_frame, abs=0.02
+    )
 
 
 def test_refinement_reaches_the_best_gaussian_posterior_of_counts():
@@ -104,7 +110,9 @@ def test_states_are_found_for_each_chain_of_a_prior():
         fitted.states(y, block="middle")
 
 
-@pytest.mark.parametrize(("first", "later", "collapsed"), [(0.5, 0.0, True), (0.5, 0.1, False), (0.0, 0.0, False)])
+@pytest.mark.parametrize(
+    ("first", "later", "collapsed"), [(0.5, 0.0, True), (0.5, 0.1, False), (0.0, 0.0, False)]
+)
 def test_a_collapse_is_one_state_taking_over(first, later, collapsed):
     batch = ex.Batch(*(np.ones((1, 1)),) * 4)
     after = jax.jit(Usage.after)
@@ -117,7 +125,9 @@ def test_a_collapse_is_one_state_taking_over(first, later, collapsed):
 
 def test_a_fit_that_collapses_is_not_converged_and_keeps_none_of_those_weights(monkeypatch):
     monkeypatch.setattr(cx.NaturalGradient, "collapsed", lambda method, state: int(state.updates) > 10)
-    truth = cx.Fitted.from_params(cx.LDS(2), TURNING | {"readout_weights": np.eye(5, 2), "readout_variances": np.ones(5)})
+    truth = cx.Fitted.from_params(
+        cx.LDS(2), TURNING | {"readout_weights": np.eye(5, 2), "readout_variances": np.ones(5)}
+    )
     method = cx.NaturalGradient(iterations=30, holdout=0.25)
     with pytest.warns(ConvergenceWarning, match="One state took over"):
         y = [truth.sample(64, seed=seed) for seed in range(4)]

@@ -72,8 +72,7 @@ class MinibatchTrainer(AbstractTrainer):
         all_frames = self.data.total_weight
         self.data = cut(self.data, method.window, *self.model.context)
         if self.validation is None:
-            # The same frames in every restart, so that their scores can be compared.
-            self.data, self.validation = hold_out(self.data, method.holdout, np.random.default_rng(0))
+            self.data, self.validation = self.set_aside(self.data)
         self.start_key, self.update_key, self.validation_key = jax.random.split(self.key, 3)
         rows = min(method.batch_size, len(self.data.pieces))
         self.stream = Stream(self.data, rows, jax.random.key_data(self.key).tolist())
@@ -83,6 +82,10 @@ class MinibatchTrainer(AbstractTrainer):
         self.round = max(math.ceil(self.iterations / _ROUNDS), _SHORTEST_ROUND)
         self.patience = math.ceil(method.patience * self.iterations / self.round)
         self.advice = f"Lower the {called('learning_rate')}."
+
+    def set_aside(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
+        """The windows to train on, and those to validate on: the same in every restart, so that scores compare."""
+        return hold_out(data, self.method.holdout, np.random.default_rng(0))
 
     def init(self, values: Values) -> PyTree:
         blocks = {} if self.held is None else self.held.blocks

@@ -3,20 +3,29 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
 from conjugax.data.dataset import Dataset
 from conjugax.errors import ConvergenceWarning
+from conjugax.inference.devices import summed
+from conjugax.inference.gradient.stochastic import Trainable
 from conjugax.inference.gradient.training import MinibatchTrainer
 from conjugax.inference.loop import Run, Values
+from conjugax.models.autoencoders.decoder import Gaussian
+from conjugax.runtime import keys
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.messages import note
 
 _SCORED_FRAMES = 4096  # of the training data, where none are held out
+_FEWEST_SEQUENCES = 10  # of which one can be spared
+_MOST_HELD_OUT = 10_000  # frames
 _GROUPS = 8  # of rows, whose scores give a standard error
 _SURE = 2.365  # standard errors: the 97.5% point of Student's t for that many groups
 
@@ -31,6 +40,54 @@ class FlooredTrainer(MinibatchTrainer):
     """
 
     linear: Callable[[Values, Dataset, float], Values | None] | None = None
+
+    def set_aside(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
+        """Whole sequences if they can be spared. A network can learn a sequence by heart, which its windows hide."""
+        lengths = np.array(data.sequences.lengths)
+        typical = np.argsort(abs(lengths - np.median(lengths)), kind="stable")
+        held = set(typical[: max(1, int(self.method.holdout * len(lengths)))].tolist())
+        spared = self.method.holdout and len(lengths) >= _FEWEST_SEQUENCES and not data.independent
+        if not spared or lengths[list(held)].sum() > _MOST_HELD_OUT:
+            return super().set_aside(data)
+        kept = data.select([piece for piece in data.pieces if piece.sequence not in held])
+        left = data.select([piece for piece in data.pieces if piece.sequence in held]).replicated()
+        if not (kept.total_weight and any(np.any(batch.observed.any(-1) * batch.weights) for batch in left)):
+            return super().set_aside(data)
+        return kept, left
+
+    def init(self, values: Values) -> PyTree:
+        self.first_noise = jax.device_get(values["decoder"].likelihood)
+        return super().init(values)
+
+    def estimate(self, state: PyTree) -> Values:
+        """With noise that has shrunk from the start's only as far as the held-out frames bear out.
+
+        A network fits its training frames more closely than new ones, so the noise that it learns is too small.
+        """
+        values = super().estimate(state)
+        noise = values["decoder"].likelihood
+        if self.validation is None or not isinstance(noise, Gaussian):
+            return values
+        _, slopes, counts = self._sums(values, self.validation, self.validation)
+        learned = np.exp(noise.log_deviation)
+        deviation = learned + noise.least_deviation
+        excess = (
+            slopes * deviation / learned / np.maximum(counts, 1)
+        )  # of the squared errors over the variance
+        wanted = deviation * np.sqrt(1 + np.maximum(excess, 0)) - noise.least_deviation
+        raised = np.maximum(noise.log_deviation, np.minimum(np.log(wanted), self.first_noise.log_deviation))
+        return _with_noise(values, self.validation.agreed(raised.astype(np.float32)))
+
+    def total(self, values: Values, batches: Iterable[Batch], data: Dataset) -> float:
+        if not isinstance(values["decoder"].likelihood, Gaussian):
+            return super().total(values, batches, data)
+        return float(self._sums(values, batches, data)[0])
+
+    def _sums(self, values: Values, batches: Iterable[Batch], data: Dataset) -> tuple[np.ndarray, ...]:
+        pairs = zip(batches, keys.split(self.validation_key, len(data)), strict=True)
+        return jax.device_get(
+            summed((_score(self.model, jax.device_get(values), *pair) for pair in pairs), data)
+        )
 
     def validate(self, state: PyTree, done: int) -> float | None:
         """Collapsed weights are never scored, so they are never kept."""
@@ -91,6 +148,22 @@ class FlooredTrainer(MinibatchTrainer):
             return 0.0
         totals = [self.total(linear, group, frames) for group in _groups(frames)]
         return frames.agreed(_SURE * np.std(totals, ddof=1) * math.sqrt(_GROUPS) / frames.total_weight)
+
+
+@jit
+def _score(model: Trainable, values: Values, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Array, Array]:
+    """The batch's score, its slope in each log deviation of the noise, and the cells that have that deviation."""
+
+    def score(log_deviation: Array) -> Array:
+        return model.validation_score(_with_noise(values, log_deviation), batch, key).astype(float)
+
+    total, slopes = jax.value_and_grad(score)(values["decoder"].likelihood.log_deviation)
+    counts = jnp.einsum("bt,btd->d", batch.weights, batch.observed)
+    return total, slopes, counts.reshape(len(slopes), -1).sum(1)
+
+
+def _with_noise(values: Values, log_deviation: Array) -> Values:
+    return eqx.tree_at(lambda values: values["decoder"].likelihood.log_deviation, dict(values), log_deviation)
 
 
 def _groups(frames: Dataset) -> list[Sequence[Batch]]:
