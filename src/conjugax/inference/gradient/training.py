@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,12 +20,10 @@ from conjugax.inference.checkpoint import Checkpoint
 from conjugax.inference.devices import divided, mesh_of, replicated, summed, undivided
 from conjugax.inference.gradient.stochastic import AbstractStochastic, Scalar, Trainable
 from conjugax.inference.loop import AbstractTrainer, Run, Values, run
+from conjugax.runtime import keys
 from conjugax.runtime.compiling import jit
-from conjugax.runtime.effort import THOROUGH
 from conjugax.runtime.messages import called
 
-# An update is a large program that runs a few thousand times. These halve the time that it takes to compile.
-_EFFORT = THOROUGH | {"xla_backend_optimization_level": 1}
 _ROUNDS = 25
 _SHORTEST_ROUND = 10
 
@@ -73,7 +70,7 @@ class MinibatchTrainer(AbstractTrainer):
         self.data = cut(self.data, method.window, *self.model.context)
         if self.validation is None:
             self.data, self.validation = self.set_aside(self.data)
-        self.start_key, self.update_key, self.validation_key = jax.random.split(self.key, 3)
+        self.start_key, self.update_key, self.validation_key = keys.split(self.key, 3)
         rows = min(method.batch_size, len(self.data.pieces))
         self.stream = Stream(self.data, rows, jax.random.key_data(self.key).tolist())
         self.to_all_frames = self.stream.scale * all_frames / self.data.total_weight
@@ -93,25 +90,18 @@ class MinibatchTrainer(AbstractTrainer):
         return self._on_devices(state)
 
     def step(self, state: PyTree, done: int) -> tuple[PyTree, list[float]]:
-        count = min(self.stream.capacity, self.round - done % self.round, self.iterations - done)
+        most = min(self.stream.capacity, self.round, self.iterations)
+        count = min(most, self.round - done % self.round, self.iterations - done)
+        pool, chosen = self.stream.take(done, count)
         key_data = jax.random.key_data(self.update_key)
-        updates = _Updates(key_data, np.int32(done), np.int32(count), *self.stream.take(done, count))
-        given = (
-            self.method,
-            self.model,
-            replicated(np.asarray(self.stream.scale), self.mesh),
-            self.mesh,
-            replicated(updates, self.mesh),
-            self.held,
-        )
-        state, objectives = _advance(given, state)
+        scale = np.asarray(self.stream.scale)
+        updates = _Updates(key_data, np.int32(done), np.int32(count), pool, chosen[:most], scale)
+        updates = replicated(updates, self.mesh)
+        state, objectives = _advance(self.method, self.model, state, updates, self.held, self.mesh)
         return state, (np.asarray(objectives, float)[:count] * self.to_all_frames).tolist()
 
     def estimate(self, state: PyTree) -> Values:
-        # A copy, since the next update reuses the state's memory.
-        return jax.tree.map(
-            np.array, jax.device_get(jit(type(self.method).estimate)(self.method, self.model, state))
-        )
+        return jax.device_get(jit(type(self.method).estimate)(self.method, self.model, state))
 
     def validate(self, state: PyTree, done: int) -> float | None:
         """The objective a frame, in the user's units. Every round has the same noise, so that rounds compare well."""
@@ -125,9 +115,9 @@ class MinibatchTrainer(AbstractTrainer):
 
     def total(self, values: Values, batches: Iterable[Batch], data: Dataset) -> float:
         """The summed objective of the batches of these data, in standardised units."""
-        keys = jax.random.split(self.validation_key, len(data))
-        score = functools.partial(jit(type(self.model).validation_score), self.model, jax.device_get(values))
-        return float(summed((score(*pair).astype(float) for pair in zip(batches, keys, strict=True)), data))
+        pairs = zip(batches, keys.split(self.validation_key, len(data)), strict=True)
+        score = functools.partial(_score, self.model, jax.device_get(values))
+        return float(summed((score(*pair) for pair in pairs), data))
 
     def converged(self, history: Sequence[float], scores: Sequence[float]) -> bool:
         """Whether the last fifth of the rounds brought under 2% of the gain since the first."""
@@ -143,7 +133,7 @@ class MinibatchTrainer(AbstractTrainer):
         return self._on_devices(super().restore(first, checkpoint))
 
     def _on_devices(self, state: PyTree) -> PyTree:
-        return replicated(jax.tree.map(jnp.array, state), self.mesh)
+        return replicated(jax.device_put(state), self.mesh)
 
 
 class _Updates(NamedTuple):
@@ -153,25 +143,37 @@ class _Updates(NamedTuple):
     done: Int[ArrayLike, ""]
     number: Int[ArrayLike, ""]
     pool: Batch
-    chosen: Int[ArrayLike, "capacity rows"]
+    chosen: Int[ArrayLike, "most rows"]
+    scale: Float[ArrayLike, ""]
 
 
-@eqx.filter_jit(donate="all-except-first", compiler_options=_EFFORT)  # type: ignore[call-overload]
+@jit
 def _advance(
-    given: tuple[AbstractStochastic, Trainable, Scalar, Mesh | None, _Updates, HeldWeights | None],
+    method: AbstractStochastic,
+    model: Trainable,
     state: PyTree,
-) -> tuple[PyTree, Float[Array, " capacity"]]:
-    method, model, scale, mesh, updates, held = given
+    updates: _Updates,
+    held: HeldWeights | None,
+    mesh: Mesh | None,
+) -> tuple[PyTree, Float[Array, " most"]]:
+    """The loop has a fixed length, by which `jit` tells a short run from one that is worth optimising."""
     rows = jnp.asarray(updates.chosen)
     key = jax.random.wrap_key_data(updates.key_data)
 
-    def update(index: Array, carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
-        state, objectives = carry
+    def update(state: PyTree, index: Array) -> tuple[PyTree, Scalar]:
         batch = divided(rows_of(updates.pool, rows[index]), mesh)
         own_key = jax.random.fold_in(key, updates.done + index)
-        state, objective = method.step(model, state, batch, scale, own_key)
+        state, objective = method.step(model, state, batch, jnp.asarray(updates.scale), own_key)
         if held is not None:
             state = state._replace(values=held.restore(state.values))
-        return undivided((state, objectives.at[index].set(objective)), mesh)
+        return undivided((state, objective.astype(float)), mesh)
 
-    return undivided(jax.lax.fori_loop(0, updates.number, update, (state, jnp.zeros(len(rows)))), mesh)
+    def update_if_due(state: PyTree, index: Array) -> tuple[PyTree, Scalar]:
+        return jax.lax.cond(index < updates.number, update, lambda *_: (state, jnp.zeros(())), state, index)
+
+    return undivided(jax.lax.scan(update_if_due, state, jnp.arange(len(rows))), mesh)
+
+
+@jit
+def _score(model: Trainable, values: Values, batch: Batch, key: PRNGKeyArray) -> Scalar:
+    return model.validation_score(values, batch, key).astype(float)
