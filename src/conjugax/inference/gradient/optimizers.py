@@ -1,11 +1,15 @@
 """The optimisers that a method can name."""
 
 from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import PyTree
+from jaxtyping import Array, Float, PyTree
+
+from conjugax.nets.layers import Dense
+from conjugax.nets.network import AbstractWeights
 
 UNSAVED = "optax"  # what a model file records for an optimiser of the user's own
 _WARM_UP = 30
@@ -18,9 +22,32 @@ def adam(rate: float, decay: float, iterations: int, rates: PyTree) -> optax.Gra
     return optax.chain(
         optax.scale_by_adam(b2=0.99),
         optax.add_decayed_weights(decay, lambda weights: jax.tree.map(lambda w: w.ndim > 1, weights)),
+        _restrained(),
         optax.stateless(lambda steps, _: jax.tree.map(optax.tree.scale, rates, steps)),
         optax.scale_by_learning_rate(schedule),
     )
+
+
+class _Restraint(NamedTuple):
+    restraint: Float[Array, ""]
+
+
+def _restrained() -> optax.GradientTransformation:
+    """Further decay of whole networks' matrices, and not of single layers. A trainer may raise it from zero."""
+
+    def is_network(part: Any) -> bool:
+        return isinstance(part, AbstractWeights) and not isinstance(part, Dense)
+
+    def update(steps: PyTree, state: _Restraint, weights: PyTree) -> tuple[PyTree, _Restraint]:
+        def decayed(step: Array, weight: Array) -> Array:
+            return step + state.restraint * weight if weight.ndim > 1 else step
+
+        def of_part(step: PyTree, part: PyTree) -> PyTree:
+            return jax.tree.map(decayed, step, part) if is_network(part) else step
+
+        return jax.tree.map(of_part, steps, weights, is_leaf=is_network), state
+
+    return optax.GradientTransformation(lambda _: _Restraint(jnp.zeros((), jnp.float32)), update)
 
 
 def rmsprop(rate: float, decay: float, iterations: int, rates: PyTree) -> optax.GradientTransformation:

@@ -105,9 +105,13 @@ class MinibatchTrainer(AbstractTrainer):
 
     def validate(self, state: PyTree, done: int) -> float | None:
         """The objective a frame, in the user's units. Every round has the same noise, so that rounds compare well."""
-        if self.validation is None or (done % self.round and done < self.iterations):
+        if self.validation is None or not self.is_due(done):
             return None
         return self.score(self.estimate(state), self.validation)
+
+    def is_due(self, done: int) -> bool:
+        """Whether there are frames to validate on, and a round has ended."""
+        return self.validation is not None and (done % self.round == 0 or done >= self.iterations)
 
     def score(self, values: Values, data: Dataset) -> float:
         """What `validate` gives, of any values and frames."""

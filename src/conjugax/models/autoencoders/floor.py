@@ -4,11 +4,13 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
@@ -28,6 +30,15 @@ _FEWEST_SEQUENCES = 10  # of which one can be spared
 _MOST_HELD_OUT = 10_000  # frames
 _GROUPS = 8  # of rows, whose scores give a standard error
 _SURE = 2.365  # standard errors: the 97.5% point of Student's t for that many groups
+_RESTRAINTS = [3.0, 10.0, 30.0]  # weight decay, of which Adam's steps can balance no weight above the inverse
+
+
+class _Judged(NamedTuple):
+    """A state's weights, the model's values that they give, and those values' score on the held-out frames."""
+
+    weights: Values
+    values: Values
+    score: float
 
 
 @dataclasses.dataclass
@@ -57,26 +68,52 @@ class FlooredTrainer(MinibatchTrainer):
 
     def init(self, values: Values) -> PyTree:
         self.first_noise = jax.device_get(values["decoder"].likelihood)
+        self.judged: _Judged | None = None
+        self.floor = -math.inf
+        if self.validation is not None and self.method.optimizer == "adam" and values["decoder"].is_linear():
+            self.floor = self.score(values, self.validation)
         return super().init(values)
 
+    def step(self, state: PyTree, done: int) -> tuple[PyTree, list[float]]:
+        """After a round that ends below a linear start, the networks decay faster towards it."""
+        state, objectives = super().step(state, done)
+        if self.is_due(done + len(objectives)) and self._judge(state).score < self.floor:
+            before = float(optax.tree.get(state.optimizer, "restraint"))
+            after = np.float32(min(_RESTRAINTS[-1:] + [each for each in _RESTRAINTS if each > before]))
+            optimizer = optax.tree.set(state.optimizer, restraint=self._on_devices(after))
+            state = state._replace(optimizer=optimizer)
+        return state, objectives
+
+    def validate(self, state: PyTree, done: int) -> float | None:
+        """Collapsed weights are never scored, so they are never kept."""
+        return self._judge(state).score if self.is_due(done) and not self.method.collapsed(state) else None
+
     def estimate(self, state: PyTree) -> Values:
+        return super().estimate(state) if self.validation is None else self._judge(state).values
+
+    def _judge(self, state: PyTree) -> _Judged:
+        assert self.validation is not None
+        if self.judged is None or self.judged.weights is not state.values:
+            values = self._with_held_out_noise(super().estimate(state), self.validation)
+            self.judged = _Judged(state.values, values, self.score(values, self.validation))
+        return self.judged
+
+    def _with_held_out_noise(self, values: Values, frames: Dataset) -> Values:
         """With noise that has shrunk from the start's only as far as the held-out frames bear out.
 
         A network fits its training frames more closely than new ones, so the noise that it learns is too small.
         """
-        values = super().estimate(state)
         noise = values["decoder"].likelihood
-        if self.validation is None or not isinstance(noise, Gaussian):
+        if not isinstance(noise, Gaussian):
             return values
-        _, slopes, counts = self._sums(values, self.validation, self.validation)
+        _, slopes, counts = self._sums(values, frames, frames)
         learned = np.exp(noise.log_deviation)
         deviation = learned + noise.least_deviation
-        excess = (
-            slopes * deviation / learned / np.maximum(counts, 1)
-        )  # of the squared errors over the variance
+        # By how much the mean squared error exceeds the variance, as a share of that
+        excess = slopes * deviation / learned / np.maximum(counts, 1)
         wanted = deviation * np.sqrt(1 + np.maximum(excess, 0)) - noise.least_deviation
-        raised = np.maximum(noise.log_deviation, np.minimum(np.log(wanted), self.first_noise.log_deviation))
-        return _with_noise(values, self.validation.agreed(raised.astype(np.float32)))
+        raised = np.maximum(noise.log_deviation, np.minimum(np.log(np.maximum(wanted, learned)), self.first_noise.log_deviation))
+        return _with_noise(values, frames.agreed(raised.astype(np.float32)))
 
     def total(self, values: Values, batches: Iterable[Batch], data: Dataset) -> float:
         if not isinstance(values["decoder"].likelihood, Gaussian):
@@ -88,10 +125,6 @@ class FlooredTrainer(MinibatchTrainer):
         return jax.device_get(
             summed((_score(self.model, jax.device_get(values), *pair) for pair in pairs), data)
         )
-
-    def validate(self, state: PyTree, done: int) -> float | None:
-        """Collapsed weights are never scored, so they are never kept."""
-        return None if self.method.collapsed(state) else super().validate(state, done)
 
     def conclude(self, run: Run, state: PyTree, start: Values) -> Run:
         collapsed = self.method.collapsed(state)
