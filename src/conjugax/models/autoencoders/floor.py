@@ -112,7 +112,10 @@ class FlooredTrainer(MinibatchTrainer):
         # By how much the mean squared error exceeds the variance, as a share of that
         excess = slopes * deviation / learned / np.maximum(counts, 1)
         wanted = deviation * np.sqrt(1 + np.maximum(excess, 0)) - noise.least_deviation
-        raised = np.maximum(noise.log_deviation, np.minimum(np.log(np.maximum(wanted, learned)), self.first_noise.log_deviation))
+        raised = np.maximum(
+            noise.log_deviation,
+            np.minimum(np.log(np.maximum(wanted, learned)), self.first_noise.log_deviation),
+        )
         return _with_noise(values, frames.agreed(raised.astype(np.float32)))
 
     def total(self, values: Values, batches: Iterable[Batch], data: Dataset) -> float:
