@@ -93,7 +93,8 @@ class NaturalGradient(AbstractStochastic):
 
     The objective is a lower bound on the log evidence. `Fitted.diagnostics` has three means over the updates:
     `fallbacks`, the share of items whose implicit solve diverged; `residual`, the relative error of the other solves;
-    and `shortened_steps`. It also has `gain` and `repaired`; see docs/reference/models/svae.md. The other settings are those of minibatch training. See docs/reference/fitting.md.
+    and `shortened_steps`. It also has `gain` and `repaired`; see docs/reference/models/svae.md. The other settings
+    are those of minibatch training. See docs/reference/fitting.md.
 
     Args:
         step_size: the first natural step, where 1 would forget all earlier minibatches. It decays to a twentieth.

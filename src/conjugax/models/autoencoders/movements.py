@@ -132,7 +132,7 @@ class _Autoregression:
             ]
         )
         shares = np.concatenate(self.sample.unpad(each.marginals for each in found))
-        switches = sum(each.transitions.sum(0) for each in found)
+        switches = np.sum([each.transitions.sum(0) for each in found], 0)
         return _Fit(
             sum(each.log_normalizer.sum() for each in found), shares[:, :used], switches[:used, :used]
         )

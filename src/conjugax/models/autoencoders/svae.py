@@ -26,6 +26,7 @@ from conjugax.models.energy_model import AbstractEnergyModel
 from conjugax.models.holding import Holding, nearest_values
 from conjugax.models.init.guesses import default_values
 from conjugax.models.parameters import Parameter, Params
+from conjugax.models.priors import Blocks
 from conjugax.models.state_space.base import AbstractStateSpace
 from conjugax.nets.network import AbstractNetwork, as_network
 from conjugax.registry import register
@@ -151,7 +152,7 @@ class SVAE(AbstractStructured):
         energy = self._prior.energy(values["prior"].inputs, self.inference == "pairs")
         if not self.quick:
             return energy
-        blocks = {**energy.globals, **energy.locals}
+        blocks: Blocks = {**energy.globals, **energy.locals}
         ordered = {name: blocks[name] for name in energy.order}
         return Energy(ordered, [*energy.factors, *energy.priors], guess_from_potentials, most_sweeps=1)
 
