@@ -1,12 +1,16 @@
 """The form in which data reach blocks and factors."""
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, PyTree
+
+_Result = TypeVar("_Result")
 
 
 class Gaps(NamedTuple):
@@ -86,6 +90,15 @@ class Batch(eqx.Module):
     def mask(self) -> Bool[Array, "batch time"]:
         """False in the padding."""
         return jnp.arange(self.shape[1]) < self.lengths[:, None]
+
+    def vmap(self, function: Callable[..., _Result]) -> Callable[..., _Result]:
+        """`jax.vmap` over the rows, in which each device takes its own. XLA cannot divide a call of a kernel."""
+        if self.mesh is None or self.shape[0] % self.mesh.size:
+            return jax.vmap(function)
+        rows = PartitionSpec(self.mesh.axis_names)
+        return jax.shard_map(
+            jax.vmap(function), mesh=self.mesh, in_specs=rows, out_specs=rows, check_vma=False
+        )
 
     def unweighted(self) -> "Batch":
         """The same batch, in which every frame but the padding counts once."""

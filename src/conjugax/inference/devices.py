@@ -1,5 +1,6 @@
 """Dividing the rows of a batch among devices, and adding up what batches give over devices and processes."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -38,7 +39,7 @@ def over_rows(
 
     def on_one(batch: Batch, rows: PyTree, key: PRNGKeyArray | None) -> tuple[PyTree, PyTree]:
         key = None if key is None else jax.random.fold_in(key, jax.lax.axis_index("rows"))
-        rows, sums = function(batch, rows, key)
+        rows, sums = function(dataclasses.replace(batch, mesh=None), rows, key)
         return rows, jax.lax.psum(sums, "rows")
 
     mapped = jax.shard_map(
@@ -49,7 +50,9 @@ def over_rows(
 
 def divided(batch: Batch, mesh: Mesh | None) -> Batch:
     """Inside a compiled function, has XLA divide the work on the batch by its rows, and sum the gradients."""
-    return batch if mesh is None else jax.lax.with_sharding_constraint(batch, NamedSharding(mesh, _ROWS))
+    if mesh is None:
+        return batch
+    return dataclasses.replace(jax.lax.with_sharding_constraint(batch, NamedSharding(mesh, _ROWS)), mesh=mesh)
 
 
 def undivided(tree: PyTree, mesh: Mesh | None) -> PyTree:

@@ -82,21 +82,21 @@ class LatentChain(AbstractLinked):
         )
 
     def expect(self, message: Statistics, batch: Batch) -> Belief:
-        moments = jax.vmap(GaussianChain.moments)(self.chains(message, batch))
+        moments = batch.vmap(GaussianChain.moments)(self.chains(message, batch))
         statistics = self.statistics(moments.mean, batch, moments.covariance, moments.cross_covariance)
         return Belief(statistics, None, message, moments.entropy, moments.log_normalizer)
 
     def sample(self, message: Statistics, batch: Batch, key: PRNGKeyArray) -> Belief:
         chains = self.chains(message, batch)
-        path = jax.vmap(GaussianChain.sample)(chains, jax.random.split(key, batch.shape[0]))
-        log_normalizer = jax.vmap(GaussianChain.log_normalizer)(chains)
+        path = batch.vmap(GaussianChain.sample)(chains, jax.random.split(key, batch.shape[0]))
+        log_normalizer = batch.vmap(GaussianChain.log_normalizer)(chains)
         return Belief.of_draw(self.statistics(path, batch), path, message, log_normalizer)
 
     def summary(self, belief: Belief, batch: Batch) -> dict[str, Array]:
         # Taken afresh, because the covariance is lost from `second` when the mean is large.
         moments = belief.natural  # a solver leaves these
         if not isinstance(moments, GaussianMoments):
-            moments = jax.vmap(GaussianChain.moments)(self.chains(belief.natural, batch))
+            moments = batch.vmap(GaussianChain.moments)(self.chains(belief.natural, batch))
         return {
             "mean": moments.mean.astype(batch.dtype),
             "covariance": moments.covariance.astype(batch.dtype),

@@ -138,15 +138,15 @@ class MarkovStates(AbstractStateChain, AbstractLinked):
         return MarkovStatistics(states[:, 0], counts, states)
 
     def expect(self, message: MarkovStatistics, batch: Batch) -> Belief:
-        moments = jax.vmap(DiscreteChain.moments)(self._chains(message, batch))
+        moments = batch.vmap(DiscreteChain.moments)(self._chains(message, batch))
         statistics = MarkovStatistics(moments.marginals[:, 0], moments.transitions, moments.marginals)
         belief = Belief.of_moments(statistics, message, moments.log_normalizer)
         return dataclasses.replace(belief, statistics=_counted(statistics, batch))
 
     def sample(self, message: MarkovStatistics, batch: Batch, key: PRNGKeyArray) -> Belief:
         chains = self._chains(message, batch)
-        labels = jax.vmap(DiscreteChain.sample)(chains, jax.random.split(key, batch.shape[0]))
-        log_normalizer = jax.vmap(DiscreteChain.log_normalizer)(chains)
+        labels = batch.vmap(DiscreteChain.sample)(chains, jax.random.split(key, batch.shape[0]))
+        log_normalizer = batch.vmap(DiscreteChain.log_normalizer)(chains)
         statistics = self.statistics(labels, dataclasses.replace(batch, lengths=chains.length))
         # Labels cannot say that a piece's margins do not count.
         value = labels if batch.link is None else None

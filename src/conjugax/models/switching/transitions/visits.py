@@ -196,17 +196,17 @@ class SemiMarkovStates(AbstractStateChain):
             (statistics,) = gather((found.marginals[0], found.transitions, found.durations, found.marginals))
             return statistics, found.log_normalizer
 
-        statistics, log_normalizer = jax.vmap(moments)(message, batch.lengths)
+        statistics, log_normalizer = batch.vmap(moments)(message, batch.lengths)
         return Belief.of_moments(statistics, message, log_normalizer)
 
     def sample(self, message: VisitStatistics, batch: Batch, key: PRNGKeyArray) -> Belief:
         chains = self._chains(message, batch.lengths)
         (path_keys, ending_keys) = jax.random.split(key, (2, batch.shape[0]))
-        labels = jax.vmap(SemiMarkovChain.sample)(chains, path_keys) % self.num_states
+        labels = batch.vmap(SemiMarkovChain.sample)(chains, path_keys) % self.num_states
         statistics = jax.vmap(self._count)(
             jnp.where(batch.mask, labels, -1), self.one_hot(labels, batch), message, ending_keys
         )
-        log_normalizer = jax.vmap(SemiMarkovChain.log_normalizer)(chains)
+        log_normalizer = batch.vmap(SemiMarkovChain.log_normalizer)(chains)
         return Belief.of_draw(statistics, labels, message, log_normalizer)
 
     def mode(self, natural: VisitStatistics, batch: Batch) -> Int[Array, "batch time"]:
