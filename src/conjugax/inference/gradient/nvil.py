@@ -13,7 +13,6 @@ from conjugax.inference.gradient.score_function import (
     Drawing,
     check_discount,
     discounted,
-    frame_mean,
     scored,
 )
 from conjugax.inference.gradient.stochastic import Scalar, Values
@@ -104,12 +103,14 @@ class NVIL(AbstractScoreFunction):
 
 
 def _updated(moments: Moments, signal: Float[Array, "1 batch time"], batch: Batch) -> Moments:
-    frames = jnp.sum(batch.weights > 0, dtype=signal.dtype)
-    mean = frame_mean(signal, batch)
-    variance = frame_mean((signal - mean) ** 2, batch) * frames / jnp.maximum(frames - 1, 1)
-    kept = jnp.where(moments.started, _SMOOTHING, 0).astype(signal.dtype)
+    # As one sum, these cost several processes one exchange.
+    powers = jnp.concatenate([signal.astype(float) ** power for power in range(3)])
+    frames, total, squares = scored(powers, batch).sum((1, 2))
+    mean = total / jnp.maximum(frames, 1)
+    variance = jnp.maximum(squares - total * mean, 0) / jnp.maximum(frames - 1, 1)
+    kept = jnp.where(moments.started, _SMOOTHING, 0)
     return Moments(
         jnp.array(True),
-        kept * moments.mean + (1 - kept) * mean,
-        kept * moments.variance + (1 - kept) * variance,
+        (kept * moments.mean + (1 - kept) * mean).astype(signal.dtype),
+        (kept * moments.variance + (1 - kept) * variance).astype(signal.dtype),
     )

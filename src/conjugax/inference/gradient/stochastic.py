@@ -174,12 +174,14 @@ class AbstractGradientAscent(AbstractStochastic):
         self, model: Trainable, state: AscentState, batch: Batch, scale: Scalar, key: PRNGKeyArray
     ) -> tuple[AscentState, Scalar]:
         @functools.partial(jax.grad, has_aux=True)
-        def gradient_of_loss(weights: tuple[Values, PyTree]) -> tuple[Scalar, tuple[Scalar, PyTree]]:
-            surrogate, rest = self.surrogate(model, *weights, state.memory, batch, key)
-            return -surrogate / jnp.maximum(batch.weights.sum(), 1), rest
+        def gradient_of_surrogate(weights: tuple[Values, PyTree]) -> tuple[Scalar, tuple[Scalar, PyTree]]:
+            values, helpers = weights
+            return self.surrogate(model, values, helpers, state.memory, batch, key)
 
         weights = state.values, state.helpers
-        gradient, (objective, memory) = gradient_of_loss(weights)
+        ascent, (objective, memory) = gradient_of_surrogate(weights)
+        frames = jnp.maximum(batch.weights.sum(), 1)
+        gradient = jax.tree.map(lambda part: -part / frames.astype(part.dtype), ascent)
         change, optimizer = self._optimizer(model, state.values).update(gradient, state.optimizer, weights)
         values, helpers = optax.apply_updates(weights, change)
         return AscentState(values, helpers, memory, optimizer), objective
