@@ -4,24 +4,38 @@ python -m benchmarks.video_syllables DATA [rendered] [aside] [real]
 """
 
 import argparse
+import dataclasses
 import functools
+import itertools
 import tempfile
 import time
 import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from scipy import ndimage
 
 from benchmarks.cohorts import crops_of
+from benchmarks.syllables import BEHAVIOURS, FPS, KEYPOINTS, LABEL_LAG, SET_ASIDE_MICE
 from benchmarks.timing import print_header, print_machine, print_row
 from benchmarks.video import VIDEO
 from conjugax import behavior, simulate
+from conjugax.behavior.features.footage import footage, learn_footage
+from conjugax.behavior.kinds import KINDS
+from conjugax.behavior.kinds.arhmm import Autoregressive
+from conjugax.behavior.kinds.svae import Embedded
+from conjugax.behavior.kinds.svae_start import footage_start
 from conjugax.behavior.prepare.body import egocentric, rotate
 from conjugax.errors import ConjugaxWarning
+from conjugax.fitting import Fitted
+from conjugax.io import read_poses
 from conjugax.io.video.crops import Crops
 from conjugax.io.video.frames import write_depth
+from conjugax.models import ARHMM
 
 FOLDS = 5
+SUBTLE_LENGTH = 6  # from nose to anus, in its units
 
 
 def filmed(depth=True, **settings):
@@ -65,6 +79,50 @@ def extracted(seeds, noise):
     return crops, truth
 
 
+def embodied(recording, random):
+    """Depth crops of a body of overlapping balls that follows a real mouse's spine, with noise."""
+    points = ndimage.gaussian_filter1d(recording.positions, 1, axis=0)
+    points[..., 2] -= np.quantile(points[..., 2], 0.02)
+    nose, neck, anus, chest = points.transpose(1, 0, 2)[:4] / SUBTLE_LENGTH
+    spine = [np.linspace(*ends, 4)[1:] for ends in itertools.pairwise([anus, chest, neck, nose])]
+    balls = np.concatenate(spine).swapaxes(0, 1)
+    radii = np.array([0.2, 0.22, 0.2, 0.18, 0.16, 0.14, 0.12, 0.1, 0.06]) * random.lognormal(0, 0.05, 9)
+    centre = np.average(balls[..., :2], 1, radii**2)
+    heading = np.arctan2(*(neck + nose - 2 * anus)[:, 1::-1].T)
+    places = np.float32(rotate(balls[..., :2] - centre[:, None], -heading))
+    axis = np.linspace(-0.8, 0.8, 32, dtype=np.float32)
+    heights = np.zeros((len(points), 32, 32), np.float32)
+    for (x, y), z, radius in zip(places.transpose(1, 2, 0), balls[..., 2].T, radii.tolist(), strict=True):
+        dome = radius**2 - (axis - x[:, None, None]) ** 2 - (axis[:, None] - y[:, None, None]) ** 2
+        np.maximum(heights, np.float32(z)[:, None, None] + np.sqrt(dome.clip(0)), out=heights, where=dome > 0)
+    is_body = heights > 0
+    heights += 0.02 * is_body * random.standard_normal(heights.shape, np.float32)
+    return Crops(
+        name=recording.name,
+        pictures=(100 * heights).clip(0, 255).astype(np.uint8),
+        present=np.ones(len(points), bool),
+        centroid=20 * centre,
+        heading=heading,
+        scalars={"length": 1.0 + is_body.any(1).sum(1), "width": 1.0 + is_body.any(2).sum(1)},
+        fps=FPS,
+        depth=True,
+    )
+
+
+def real_motion(data, aside):
+    """Three of SUBTLE's labelled mice as depth video, and the labels that people gave them."""
+    crops = []
+    truth = []
+    for seed, path in enumerate(sorted((data / "pose/subtle/labels").glob("*.csv"))):
+        if (path.stem in SET_ASIDE_MICE) == aside:
+            (recording,) = read_poses(data / "pose/subtle/coords" / path.name, keypoints=KEYPOINTS)
+            crops.append(embodied(recording, np.random.default_rng(seed)))
+            codes = pd.Index(BEHAVIOURS).get_indexer(pd.read_csv(path).iloc[LABEL_LAG:, 1])
+            frames = len(recording.positions)
+            truth.append(np.pad(codes, (0, frames), constant_values=-1)[:frames])
+    return crops, truth
+
+
 # Each study, and its median bout in seconds. The kind's design was chosen on the first set alone.
 RENDERED = {
     "Exploring": (functools.partial(filmed, seed=0), 0.4),
@@ -86,6 +144,43 @@ ASIDE = {
     "On the spot, noisy": (functools.partial(on_the_spot, noise=0.15, seed=13), 1.3),
     "Whole frames, extracted": (functools.partial(extracted, (14, 15, 16), 3), 0.67),
 }
+
+
+class WithMotion(Autoregressive):
+    """The `arhmm` kind, given the travel, turning and motion energy that the `svae` kind sees."""
+
+    def learn_projection(self, stretches):
+        own = learn_footage(stretches)
+        size = len(own.deviations) - own.pictured + super().learn_projection(stretches).matrix.shape[1]
+        return dataclasses.replace(own, matrix=own.matrix[:, :size], deviations=np.ones(size))
+
+    def observe(self, stretch, projection):
+        return projection(footage(stretch, projection.norms))
+
+
+class LinearStart(Embedded):
+    """The `svae` kind's features and start, with no networks: an AR-HMM of the leading components."""
+
+    def train(self, sequences, training, progress):
+        prior, search = footage_start(sequences, training, progress)
+        units = np.diag(search.fit["readout_weights"])
+        params = {
+            "initial": search.fit["initial"],
+            "transition": search.fit["transition"],
+            "weights": (units[:, None] * search.fit["dynamics_weights"] / units)[:, None],
+            "biases": search.fit["dynamics_biases"] * units,
+            "covariances": search.fit["dynamics_covariance"] * np.outer(units, units),
+        }
+        return dataclasses.replace(search, fit=Fitted.from_params(ARHMM(prior.num_states, 1), params))
+
+    def latent_size(self, fitted):
+        return fitted.schema.features
+
+    def decode(self, fitted, sequences):
+        return Autoregressive().decode(fitted, [each[:, : fitted.schema.features] for each in sequences])
+
+
+RIVALS = {"with-motion": WithMotion(), "linear-start": LinearStart()}
 
 
 def explained(syllables, values):
@@ -174,6 +269,7 @@ if __name__ == "__main__":
     parser.add_argument("--states", type=int, default=25)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConjugaxWarning)
+    KINDS.update(RIVALS)
     print_machine()
     for name in options.parts:
         parts[name](options.data, options)
