@@ -21,7 +21,7 @@ from benchmarks.syllables import BEHAVIOURS, FPS, KEYPOINTS, LABEL_LAG, SET_ASID
 from benchmarks.timing import print_header, print_machine, print_row
 from benchmarks.video import VIDEO
 from conjugax import behavior, simulate
-from conjugax.behavior.features.footage import footage, learn_footage
+from conjugax.behavior.features.footage import LEADING, footage, learn_footage
 from conjugax.behavior.kinds import KINDS
 from conjugax.behavior.kinds.arhmm import Autoregressive
 from conjugax.behavior.kinds.svae import Embedded
@@ -147,12 +147,14 @@ ASIDE = {
 
 
 class WithMotion(Autoregressive):
-    """The `arhmm` kind, given the travel, turning and motion energy that the `svae` kind sees."""
+    """The `arhmm` kind, given the measures of activity that the `svae` kind sees."""
 
     def learn_projection(self, stretches):
         own = learn_footage(stretches)
-        size = len(own.deviations) - own.pictured + super().learn_projection(stretches).matrix.shape[1]
-        return dataclasses.replace(own, matrix=own.matrix[:, :size], deviations=np.ones(size))
+        first = len(own.deviations) - own.pictured
+        pictured = super().learn_projection(stretches).matrix.shape[1]
+        kept = np.r_[: first - min(LEADING, own.pictured), first : first + pictured]
+        return dataclasses.replace(own, matrix=own.matrix[:, kept], deviations=np.ones(len(kept)))
 
     def observe(self, stretch, projection):
         return projection(footage(stretch, projection.norms))

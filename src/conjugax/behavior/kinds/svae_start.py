@@ -1,10 +1,12 @@
 """The linear models from which the `svae` kind starts. Both have the syllables of the default kind's halving."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # Its slow parts load on first use.
 
+from conjugax.behavior.features.footage import LEADING, step_before
 from conjugax.behavior.halving import divide, squared_distances
 from conjugax.behavior.kinds.base import Training, search_sample
 from conjugax.behavior.kinds.kinematic import Kinematic, even_transition, search_penalty
@@ -14,10 +16,8 @@ from conjugax.models.parameters import Params
 from conjugax.runtime.progress import Progress
 from conjugax.runtime.storage import AnyArray
 
-_HALVED_COMPONENTS = 6
 _SMOOTHING = 1 / 8  # bouts
-_LATENT_COMPONENTS = 10  # The rest are mostly harmonics of these, which the decoder's network makes.
-_REGRESSIONS = 3
+_REGRESSIONS = 5
 _POOLED_STEPS = 200  # The weight of all the syllables' noise in each one's own.
 _LEAST_VARIANCE = 1e-4
 _READOUT_NOISE = 0.1  # of what the syllables leave unexplained
@@ -40,41 +40,53 @@ def posture_start(
 def footage_start(
     sequences: Sequence[AnyArray], training: Training, progress: Progress
 ) -> tuple[SLDS, Search[Params]]:
-    """A switching LDS whose latent is the body's motion, and then the leading components of the picture.
+    """A switching LDS whose latent is the activity, and the picture's leading components a step before and now.
 
-    The motion is smoothed, so its past would predict it in any syllable. It is therefore given no dynamics, and a
-    syllable keeps its own speed.
+    The measures of activity are smoothed, so their past would predict them in any syllable. They are therefore given
+    no dynamics, and a syllable keeps its own speed.
     """
     assert training.projection is not None
+    deviations = training.projection.deviations
     pieces = [piece[:] for piece in search_sample(sequences)]
     frames = np.concatenate(pieces)
     edges = np.cumsum([len(piece) for piece in pieces])[:-1]
-    columns = frames.shape[1]
-    moving = columns - training.projection.pictured
-    size = min(moving + _LATENT_COMPONENTS, columns)
+    leading = min(LEADING, training.projection.pictured)
+    size = len(deviations) - training.projection.pictured + leading
+    activity, before, now = np.split(np.arange(size), [size - 2 * leading, size - leading])
 
-    pictures = (piece[:, moving : moving + _HALVED_COMPONENTS] for piece in pieces)
-    smooth = np.concatenate([training.clock.average(each, _SMOOTHING) for each in pictures])
-    path = _halved(np.hstack([frames[:, :moving], smooth]), edges, training)
+    smooth = np.concatenate([training.clock.average(piece[:, now], _SMOOTHING) for piece in pieces])
+    path = _halved(np.hstack([frames[:, activity], smooth]), edges, training)
 
     count = training.states
-    units = training.projection.deviations[:size]
+    units = deviations[:size]
     latents = frames[:, :size] / units
-    before = np.concatenate([np.vstack([each[:1], each[:-1]]) for each in np.split(latents, edges)])
+    fresh = np.r_[activity, now]
+    pictured = np.r_[before, now]
+    past = np.concatenate([step_before(each[:, pictured]) for each in np.split(latents, edges)])
     for _ in range(_REGRESSIONS):
-        dynamics, evidence = _switching_regression(latents, before, path, count, moving)
-        search = search_penalty(evidence, edges, training.clock)
+        regression = _switching_regression(latents[:, fresh], past, path, count, len(activity))
+        search = search_penalty(regression.evidence, edges, training.clock)
         path = search.fit
 
-    unexplained = np.diag(dynamics["dynamics_covariance"].mean(0)) * units**2
+    weights = np.zeros((count, size, size))
+    weights[:, fresh[:, None], pictured] = regression.weights
+    weights[:, before, now] = 1
+    biases = np.zeros((count, size))
+    biases[:, fresh] = regression.biases
+    covariances = np.tile(_LEAST_VARIANCE * np.eye(size), (count, 1, 1))
+    covariances[:, fresh[:, None], fresh] = regression.covariances
+    unexplained = np.diag(covariances.mean(0)) * units**2
+    unexplained[before] = unexplained[now]
     params = {
-        **dynamics,
         "initial": np.full(count, 1 / count),
         "transition": even_transition(count, search.rounds[search.chosen].stickiness),
         "start_mean": np.zeros(size),
-        "start_covariance": np.eye(size),
-        "readout_weights": np.eye(columns, size) * units,
-        "readout_variances": np.r_[_READOUT_NOISE * unexplained, training.projection.deviations[size:] ** 2],
+        "start_covariance": np.cov(latents.T) + _LEAST_VARIANCE * np.eye(size),
+        "dynamics_weights": weights,
+        "dynamics_biases": biases,
+        "dynamics_covariance": covariances,
+        "readout_weights": np.eye(len(deviations), size) * units,
+        "readout_variances": np.r_[_READOUT_NOISE * unexplained, deviations[size:] ** 2],
     }
     return SLDS(count, size), Search(search.rounds, search.chosen, params, search.limit)
 
@@ -86,34 +98,35 @@ def _halved(points: np.ndarray, edges: np.ndarray, training: Training) -> np.nda
     return search_penalty(-distances / (2 * variance), edges, training.clock).fit
 
 
-def _switching_regression(
-    latents: np.ndarray, before: np.ndarray, path: np.ndarray, count: int, moving: int
-) -> tuple[Params, np.ndarray]:
-    """The dynamics of each state on the `path`, and every step's log likelihood (S, K) under each.
+class _Regression(NamedTuple):
+    """Each of K states' regression of N values on P others, and every step's log likelihood under each."""
 
-    The first `moving` latents neither depend on the step before, nor affect the next.
-    """
-    size = latents.shape[1]
-    past = np.column_stack([before[:, moving:], np.ones(len(path))])
-    weights = np.zeros((count, size, size))
-    biases = np.zeros((count, size))
+    weights: np.ndarray  # (K, N, P)
+    biases: np.ndarray  # (K, N)
+    covariances: np.ndarray  # (K, N, N)
+    evidence: np.ndarray  # (S, K)
+
+
+def _switching_regression(
+    values: np.ndarray, past: np.ndarray, path: np.ndarray, count: int, steady: int
+) -> _Regression:
+    """Fits each state to its steps on the `path`. The first `steady` values have a mean, and ignore the past."""
+    size = values.shape[1]
+    past = np.column_stack([past, np.ones(len(path))])
+    solutions = np.zeros((count, past.shape[1], size))
     scatters = np.zeros((count, size, size))
-    for state in range(count):
-        own = path == state
-        solution = np.linalg.solve(
-            past[own].T @ past[own] + np.eye(past.shape[1]), past[own].T @ latents[own]
-        )
-        weights[state, moving:, moving:] = solution[:-1, moving:].T
-        biases[state, moving:] = solution[-1, moving:]
-        biases[state, :moving] = latents[own, :moving].sum(0) / max(own.sum(), 1)
-        errors = latents[own] - before[own] @ weights[state].T - biases[state]
+    for state, solution in enumerate(solutions):
+        given, own = past[path == state], values[path == state]
+        gram = given.T @ given + np.eye(past.shape[1])
+        solution[:, steady:] = np.linalg.solve(gram, given.T @ own[:, steady:])
+        solution[-1, :steady] = own[:, :steady].sum(0) / max(len(own), 1)
+        errors = own - given @ solution
         scatters[state] = errors.T @ errors
     steps = np.bincount(path, minlength=count)[:, None, None]
     covariances = (scatters + _POOLED_STEPS * scatters.sum(0) / len(path)) / (steps + _POOLED_STEPS)
     covariances += _LEAST_VARIANCE * np.eye(size)
     evidence = [
-        scipy.stats.multivariate_normal(bias, covariance).logpdf(latents - before @ weight.T)
-        for weight, bias, covariance in zip(weights, biases, covariances, strict=True)
+        scipy.stats.multivariate_normal(cov=covariance).logpdf(values - past @ solution)
+        for solution, covariance in zip(solutions, covariances, strict=True)
     ]
-    dynamics = {"dynamics_weights": weights, "dynamics_biases": biases, "dynamics_covariance": covariances}
-    return dynamics, np.stack(evidence, 1)
+    return _Regression(solutions[:, :-1].mT, solutions[:, -1], covariances, np.stack(evidence, 1))
