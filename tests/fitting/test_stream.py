@@ -95,11 +95,21 @@ def test_a_stream_of_named_rows_agrees_with_hmmlearn_and_starts_again(hmm):
 
 
 @pytest.mark.parametrize(
+    "frame", [np.ma.array([101, 500], mask=[0, 1]), pd.Series({"a": 101, "b": None}, dtype="Float64")]
+)
+def test_a_cell_is_missing_wherever_it_is_for_fit(hmm, frame):
+    fitted, _, live = hmm
+    live.reset()
+    wanted = fitted.filter(np.array([[101, np.nan]])).probabilities[0]
+    np.testing.assert_allclose(live.update(frame).probabilities, wanted)
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (([1, 2, 3],), "takes 2 numbers as its frame, but was given 3"),
         (({"a": 1},), "no column 'b'"),
-        (([1, np.inf],), "Column 1 of frame 1 is inf"),
+        (([1, np.inf],), "Column 'b' of frame 1 is inf"),
         ((["one", 2],), "must be numbers"),
         (([1, 2], [3]), "takes no numbers as its inputs"),
     ],

@@ -6,6 +6,7 @@ So the compiled step checks and standardises the frame too, and all that it give
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
@@ -98,7 +99,8 @@ class Stream:
         return Posterior(**{name: found[places] for name, places in self._places.items()})
 
     def _check(self, values: np.ndarray) -> None:
-        check_values(values, self._needs.support, lambda column: f"Column {column} of frame {self.frames}")
+        names = self._schema.columns or range(len(values))
+        check_values(values, self._needs.support, lambda at: f"Column {names[at]!r} of frame {self.frames}")
 
     def _refuse(self, row: np.ndarray) -> NoReturn:
         """Says why the step did not accept this frame and its inputs."""
@@ -120,8 +122,10 @@ def _row(given: Any, name: str, columns: tuple[str, ...] | None, width: int) -> 
         by_name = {str(key): value for key, value in given.items()}
         if absent := [column for column in columns if column not in by_name]:
             raise DataError(f"There is no column {absent[0]!r} in the {name}.")
-        given = [by_name[column] for column in columns]
+        missing = getattr(sys.modules.get("pandas"), "NA", None)  # whoever has one has imported it
+        given = [np.nan if by_name[column] is missing else by_name[column] for column in columns]
     try:
+        given = given.astype(float).filled(np.nan) if np.ma.isMaskedArray(given) else given
         row = np.asarray(given, float).ravel()
     except (TypeError, ValueError) as error:
         raise DataError(f"The {name} must be numbers: {error}") from None
