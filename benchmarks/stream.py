@@ -37,12 +37,12 @@ def with_random_params(model, rng):
 
 
 def latencies(live, frames):
-    """The milliseconds of each update."""
-    stamps = [time.perf_counter()]
+    """The milliseconds of each update, on the clock and of the processor."""
+    stamps = [(time.perf_counter(), time.process_time())]
     for frame in frames:
         live.update(frame)
-        stamps.append(time.perf_counter())
-    return 1e3 * np.diff(stamps)
+        stamps.append((time.perf_counter(), time.process_time()))
+    return 1e3 * np.diff(stamps, axis=0).T
 
 
 def main():
@@ -50,11 +50,12 @@ def main():
     frames = rng.poisson(1, (3000, COLUMNS)).astype(float)
     lacking = np.where(np.arange(COLUMNS) == 3, np.nan, frames)
     print_machine()
-    print_header("Model", "Median, ms", "First frame", "With a cell missing")
+    print_header("Model", "Median, ms", "First frame", "With a cell missing", "Processor, ms")
     for model in MODELS:
         live = with_random_params(model, rng).stream()
-        complete = latencies(live, frames)
-        times = np.median(complete), complete[0], np.median(latencies(live, lacking))
+        complete, processor = latencies(live, frames)
+        gapped, _ = latencies(live, lacking)
+        times = np.median(complete), complete[0], np.median(gapped), np.median(processor)
         print_row(f"`{model}`", *(f"{each:.2f}" for each in times))
 
 

@@ -66,6 +66,7 @@ def conjugate_computation(
     statistics: PyTree,
     last: Approximation,
     frames: ArrayLike,
+    tolerance: float = _TOLERANCE,
 ) -> tuple[Belief, Approximation]:
     """One step that does not lower the bound or, in a row that has had no update yet, as many as it takes to settle.
 
@@ -76,6 +77,7 @@ def conjugate_computation(
         statistics: the block's, so far.
         last: what the last update left.
         frames: how many each row has.
+        tolerance: the least gain, in nats a frame, that is worth another step.
     """
     fresh = jnp.isneginf(last.bound)
 
@@ -95,7 +97,7 @@ def conjugate_computation(
         objective, rounding, target = assess(belief.statistics, belief.bound)
         gain = objective - search.objective
         kept = (gain >= -rounding) | (search.step == 0) | jnp.isneginf(search.objective)
-        going = search.going & (~kept | (fresh & (gain > rounding + _TOLERANCE * frames)))
+        going = search.going & (~kept | (fresh & (gain > rounding + tolerance * frames)))
         step = jnp.where(kept, jnp.minimum(2 * search.step, _LONGEST_STEP), search.step / 4)
         # A row that gives up tries a step of zero, so the last belief is always that of the best message.
         step = jnp.where(going & (step > _SHORTEST_STEP) & (search.tries < _MOST_STEPS), step, 0)

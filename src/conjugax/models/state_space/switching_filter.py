@@ -29,6 +29,7 @@ from conjugax.runtime.linalg import cholesky, inverse, log_det_from_factor, solv
 Condition = Callable[[Array, Array, PyTree], tuple[Array, Array, Array]]
 
 _NEVER = -1e30  # for −inf, so that a state with no way into it still holds a Gaussian
+_TOLERANCE = 1e-3  # nats, in fitting a Gaussian to a frame of counts, which loses far more by being Gaussian
 
 
 class SwitchingFilter(NamedTuple):
@@ -139,7 +140,7 @@ def _condition_on_counts(
     term = functools.partial(readout.term, weights, frames=frame)
     nothing = jnp.zeros_like(means), jnp.zeros_like(covariances)
     first = Approximation.first(add([nothing, readout.rough_message(weights, frame)]))
-    belief, _ = conjugate_computation(expect, term, nothing, nothing, first, frames=1)
+    belief, _ = conjugate_computation(expect, term, nothing, nothing, first, 1, _TOLERANCE)
     evidence = belief.bound + term(belief.statistics) + readout.link.log_base_measure(frame[0]).sum()
     return evidence, belief.statistics[0], belief.value
 
