@@ -1,6 +1,5 @@
 """The switching linear dynamical system, and the transitions of its recurrent form, which depend on the latent."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple, final
 
@@ -103,15 +102,15 @@ class SLDS(AbstractStateSpace):
         )
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
+        markov = SLDS(self.num_states, self.latent_dim, transition=self.transition)
         if self.observations != "real":
-            gaussian = dataclasses.replace(self, observations="real")
             lds = LDS(self.latent_dim, observations=self.observations)
-            return count_slds_start(self.energy(data.schema), gaussian, lds, data, key)
+            return count_slds_start(self.energy(data.schema), markov, lds, data, key)
         plain = LDS(self.latent_dim).energy(data.schema)
         latent = LatentChain(self.latent_dim, varying=True)
         single = Energy({**plain.globals, "latent": latent}, plain.factors)
-        markov = SLDS(self.num_states, self.latent_dim, transition=self.transition).energy(data.schema)
-        return slds_start(self.energy(data.schema), markov, single, self.num_states, data, key)
+        energies = self.energy(data.schema), markov.energy(data.schema), single
+        return slds_start(*energies, self.num_states, data, key)
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {**self._transition.parameters(), **super().parameters()}

@@ -56,7 +56,7 @@ _STAGES = (3, 2), (4, 1)  # the rounds that every remaining guess gets, and how 
 _REGRESSION_WINDOWS = 15, 40  # frames
 _RIDGE = 0.02  # of the latent's variance, so that a window near the origin says little
 _RARE_SHARE = 0.1  # of the frames
-_MOST_SPLITS = 3
+_MOST_REVISIONS = 3  # merges, and then splits
 _REVISION_ROUNDS = 4
 _RANDOM_GUESSES = 3
 _LONGEST_RANDOM_BOUT = 50  # frames
@@ -243,11 +243,11 @@ def _guess_labels(
 
 
 def _merges(labels: np.ndarray, num_states: int) -> Iterator[np.ndarray]:
-    """The guess in which the largest state takes over the next largest, which is often just a part of it."""
+    """Guesses in which the largest state takes over one of the next largest, which may be just a part of it."""
     sizes = np.bincount(labels, minlength=num_states)
-    second, first = np.argsort(sizes, kind="stable")[-2:]
-    if sizes[second]:
-        yield np.where(labels == second, first, labels)
+    largest, *others = np.argsort(-sizes, kind="stable")
+    for state in [state for state in others if sizes[state]][:_MOST_REVISIONS]:
+        yield np.where(labels == state, largest, labels)
 
 
 def _splits(
@@ -264,7 +264,7 @@ def _splits(
     features = np.concatenate([_running_regression(path, _REGRESSION_WINDOWS[0]) for path in paths])
     bouts = np.cumsum(np.diff(labels, prepend=labels[0]) != 0)
     means = np.stack([np.bincount(bouts, column) / np.bincount(bouts) for column in features.T], 1)
-    for state in [state for state in others if sizes[state]][:_MOST_SPLITS]:
+    for state in [state for state in others if sizes[state]][:_MOST_REVISIONS]:
         members = labels == state
         guess = np.where(labels == spare, -1, labels)
         guess[members] = np.where(kmeans(means[bouts[members]], 2, rng), spare, state)
