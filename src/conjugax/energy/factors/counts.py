@@ -137,15 +137,17 @@ def _expected_softplus(mean: Cells, deviation: Cells) -> Cells:
 
 @_expected_softplus.defjvp
 def _expected_softplus_jvp(primals: tuple[Cells, Cells], changes: tuple[Cells, Cells]) -> tuple[Cells, Cells]:
-    """Sums the slopes as it goes, where autodiff would keep every node's."""
+    """Sums the slopes as it goes, where autodiff would keep every node's. They share the value's exponential."""
     mean, deviation = primals
 
-    def slopes(node: Array) -> tuple[Cells, Cells]:
-        chance = jax.nn.sigmoid(mean + deviation * node)
-        return chance, chance * node
+    def at_node(node: Array) -> tuple[Cells, Cells, Cells]:
+        natural = mean + deviation * node
+        lesser_odds = jnp.exp(-jnp.abs(natural))
+        chance = jnp.where(natural > 0, 1, lesser_odds) / (1 + lesser_odds)
+        return jnp.maximum(natural, 0) + jnp.log1p(lesser_odds), chance, chance * node
 
-    in_mean, in_deviation = _gauss_hermite(slopes, _NODES)
-    return _expected_softplus(mean, deviation), in_mean * changes[0] + in_deviation * changes[1]
+    value, in_mean, in_deviation = _gauss_hermite(at_node, _NODES)
+    return value, in_mean * changes[0] + in_deviation * changes[1]
 
 
 def project(
