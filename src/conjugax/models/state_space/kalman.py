@@ -9,6 +9,7 @@ from typing import NamedTuple, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from conjugax.chains.gaussian.chain import GaussianMoments
@@ -44,8 +45,8 @@ class KalmanSmoother(eqx.Module):
     take their place, but for entries that are NaN.
     """
 
-    start_covariance: Float[Array, "M M"]
-    dynamics_covariance: Float[Array, "M M"]
+    start_covariance: Float[np.ndarray | Array, "M M"]
+    dynamics_covariance: Float[np.ndarray | Array, "M M"]
 
     def __call__(self, energy: Energy, beliefs: Beliefs, batch: Batch) -> Inferred:
         block = energy.locals["latent"]

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from conjugax.data.schema import Scaling, Schema
 from conjugax.energy.blocks.parameters import Fixed, Global, Optimized
@@ -91,13 +91,14 @@ class Reals(AbstractReadout):
 
     def parts(self, schema: Schema) -> tuple[Blocks, AbstractFactor]:
         shape = schema.features, self.size + schema.inputs + 1
-        readout = Global(Gaussian((np.zeros(shape), -np.eye(shape[1]) / 2)))
+        natural: PyTree = np.zeros(shape), -np.eye(shape[1]) / 2
+        readout = Global(Gaussian(natural))
         if schema.noise:
             blocks: Blocks = {"readout": readout, "precision": Fixed(np.ones(schema.features))}
             return blocks, Readout(blocks=("latent", "readout"))
-        rates = _PRIOR_FRAMES / 2 * schema.local_variance
-        precision = Gamma((np.float64(_PRIOR_FRAMES / 2 - 1), -rates))
-        return {"readout": readout, "precision": Global(precision, np.ones(schema.features))}, Readout()
+        natural = np.float64(_PRIOR_FRAMES / 2 - 1), -_PRIOR_FRAMES / 2 * schema.local_variance
+        precision = Global(Gamma(natural), np.ones(schema.features))
+        return {"readout": readout, "precision": precision}, Readout()
 
     def moments(self, values: Values, mean: Array, covariance: Array, known: Array) -> tuple[Cells, Cells]:
         mean, variance = project(values["readout"], mean, covariance, known)
