@@ -1,6 +1,7 @@
 """Syllables against human labels, and the time and memory that they take. See docs/benchmarks/syllables.md.
 
 python -m benchmarks.syllables DATA [speed] [scores] [variants] [others] [steadiness] [large] [scale]
+python -m benchmarks.syllables DATA versus --other SRC
 """
 
 import argparse
@@ -70,11 +71,17 @@ def print_spread(name, rows):
     print_row(name, len(rows), *cells)
 
 
-def command(*arguments):
-    """The wall and CPU seconds and the peak GiB of a command, in a new process with an empty compilation cache."""
+def command(*arguments, source=None):
+    """The wall and CPU seconds and the peak GiB of a command, in a new process with an empty compilation cache.
+
+    `source` is a folder from which to import another version of the package.
+    """
     with tempfile.TemporaryDirectory() as cache:
         line = [sys.executable, "-m", "conjugax", *map(str, arguments)]
-        start, environment = time.perf_counter(), os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache, "CONJUGAX_CACHE": cache}
+        if source:
+            environment["PYTHONPATH"] = str(source.absolute())
+        start = time.perf_counter()
         with subprocess.Popen(line, env=environment, stdout=subprocess.DEVNULL) as process:
             _, status, usage = os.wait4(process.pid, 0)
         wall = time.perf_counter() - start
@@ -98,6 +105,22 @@ def speed(data, options):
         with tempfile.TemporaryDirectory() as run:
             flags = "-o", run, "--fps", FPS, "--keypoints", KEYPOINTS, "--kind", kind
             print_cost(kind, recorded, *command("segment", data / "pose/subtle/coords", *flags))
+
+
+def versus(data, options):
+    """`segment` beside the version in `--other`: the quicker of two runs of each, taken in turn."""
+    recorded = pd.read_csv(data / "pose/subtle/index.csv")["frames"].sum() / FPS
+    sources = {"this version": None, "the other": options.other}
+    costs = {name: [] for name in sources}
+    for _, (name, source) in itertools.product(range(2), sources.items()):
+        with tempfile.TemporaryDirectory() as run:
+            flags = "-o", run, "--fps", FPS, "--keypoints", KEYPOINTS
+            costs[name].append(command("segment", data / "pose/subtle/coords", *flags, source=source))
+    print_header("Version", *COSTS)
+    for name, own in costs.items():
+        print_cost(name, recorded, *min(own))
+    wall, cpu, peak = np.divide(*map(min, costs.values()))
+    print_row("ratio", f"{wall:.2f}", f"{cpu:.2f}", "", f"{peak:.2f}")
 
 
 def scale(data, options):
@@ -280,7 +303,14 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--hours", type=int, nargs="+", default=[2, 20], help="for scale")
     parser.add_argument("--apply", action="store_true", help="for scale: time `apply` too")
+    parser.add_argument(
+        "--other", type=Path, help="for versus: the src/ of another version, with its kernels built"
+    )
     options = parser.parse_args()
+    if options.other:
+        parts["versus"] = versus
+    elif "versus" in options.parts:
+        parser.error("versus needs --other")
     warnings.simplefilter("ignore", ConjugaxWarning)
     print_machine()
     for name in options.parts:

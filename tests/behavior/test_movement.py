@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from conjugax import HMM, Fitted
 from conjugax.behavior.features.moments import Moments
 from conjugax.behavior.features.movement import learn_movement, movement
 from conjugax.behavior.features.stretch import Clock, stretches_of
@@ -124,6 +125,23 @@ def test_a_movement_that_happens_once_is_no_syllable():
     states = fitted.states(steps)
     assert np.bincount(states[runs(states)[0]]).min() >= 5
     assert adjusted_rand(states[720:], truth[720:]) > 0.95
+
+
+def test_the_kind_decodes_and_scores_as_its_model_does():
+    random = np.random.default_rng(0)
+    params = {
+        "initial": [0.0, 0.3, 0.7],
+        "transition": random.dirichlet(np.ones(3), 3),
+        "means": random.normal(size=(3, 2)),
+        "variances": random.uniform(0.3, 2, (3, 2)),
+    }
+    fitted = Fitted.from_params(HMM(3, emission="diagonal"), params)
+    sequences = [random.normal(size=(length, 2)) for length in (1000, 1100)]
+    for steps in sequences:
+        steps[random.random(steps.shape) < 0.2] = np.nan
+    for found, expected in zip(Kinematic().decode(fitted, sequences), fitted.states(sequences), strict=True):
+        np.testing.assert_array_equal(found.states, expected)
+    assert Kinematic().score(fitted, sequences) == pytest.approx(fitted.log_likelihood(sequences).per_frame)
 
 
 def test_a_quick_exact_rhythm_is_not_cut_into_its_phases():

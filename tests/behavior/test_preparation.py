@@ -4,11 +4,12 @@ import dataclasses
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from conjugax import simulate
 from conjugax.behavior.prepare.preparation import learn_preparation
-from conjugax.behavior.series import bridge_gaps, quantile
+from conjugax.behavior.series import bridge_gaps, gaussian_mean, quantile
 from conjugax.errors import ConjugaxWarning, DataError
 from conjugax.io import Recording, Timeline
 from conjugax.models.keypoints.placement import frozen
@@ -233,6 +234,25 @@ def test_quantiles_and_interpolation_agree_with_numpy(seed):
     series = values[:, 3, 1]
     known = np.flatnonzero(~np.isnan(series))
     np.testing.assert_allclose(bridge_gaps(values)[:, 3, 1], np.interp(np.arange(40), known, series[known]))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_quantiles_of_whole_partial_and_empty_slices(axis, order):
+    values = np.random.default_rng(0).normal(size=(9, 6, 3)).copy(order)
+    values[2], values[4, 1:3], values[:, 5, 0] = np.nan, np.nan, np.nan
+    with pytest.warns(RuntimeWarning, match="All-NaN"):
+        expected = np.nanquantile(values, 0.3, axis=axis)
+    np.testing.assert_allclose(quantile(values, 0.3, axis), expected)
+
+
+@pytest.mark.parametrize("shape, deviation", [((700,), 4), ((1024, 3), 17.3), ((513, 2, 3), 200)])
+def test_wide_running_means_agree_with_scipy(shape, deviation):
+    values = np.random.default_rng(0).normal(size=shape)
+    for cell in (0, np.nan):
+        values[300] = cell
+        expected = ndimage.gaussian_filter1d(values, deviation, axis=0)
+        np.testing.assert_allclose(gaussian_mean(values, deviation), expected, atol=1e-12)
 
 
 def test_a_point_is_frozen_only_if_the_body_goes_on_without_it():

@@ -39,5 +39,8 @@ def _best_cut(points: np.ndarray) -> tuple[float, np.ndarray]:
 def squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Of each point (N, D) from each centre (K, D), over the cells that are known."""
     known = ~np.isnan(points)
-    points = np.nan_to_num(points)
-    return np.sum(points**2, 1, keepdims=True) - 2 * points @ centres.T + known @ (centres**2).T
+    points = np.where(known, points, 0)
+    squares = np.einsum("nd,nd->n", points, points)
+    # As one product, since each pass over an (N, K) array takes as long as the whole of that.
+    weights = np.column_stack([np.ones(len(centres)), -2 * centres, centres**2])
+    return np.column_stack([squares, points, known]) @ weights.T

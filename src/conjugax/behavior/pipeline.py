@@ -22,8 +22,14 @@ from conjugax.behavior.resources import Resources
 from conjugax.behavior.series import typical
 from conjugax.errors import DataError
 from conjugax.fitting import Fitted
+from conjugax.io import Timeline
 from conjugax.runtime.messages import called, note, some_of
 from conjugax.runtime.storage import AnyArray, loaded
+
+
+class _Timed(NamedTuple):
+    recording: AnyRecording
+    timeline: Timeline
 
 
 class KeptTrack(NamedTuple):
@@ -63,11 +69,15 @@ class Pipeline:
 
     @functools.cached_property
     def tracks(self) -> dict[str, KeptTrack]:
-        """Every recording's track. They are made once, an arena at a time."""
-        arenas: dict[Hashable, list[AnyRecording]] = {}
+        """Every recording's track. They are made once, arena by arena."""
+        arenas: dict[Hashable, list[_Timed]] = {}
         for each in self.study.recordings:
-            arenas.setdefault(self.study.arenas[each.name], []).append(each)
-        outcomes = self.resources.map(self._tracks_of_arena, list(arenas.values()), "Preparing")
+            arenas.setdefault(self.study.arenas[each.name], []).append(
+                _Timed(each, self.study.timelines[each.name])
+            )
+        outcomes = self.resources.map_in_threads(
+            self._tracks_of_arena, self._keep, list(arenas.values()), "Preparing", self.study.working_bytes
+        )
         found = {name: each for own, _ in outcomes for name, each in own.items()}
         tracks = {each.name: found[each.name] for each in self.study.recordings}
         lacking = check_keypoints(self.study, self.preparation)
@@ -97,16 +107,19 @@ class Pipeline:
     def observe(self, projection: Projection | None) -> dict[str, Observed]:
         """What the model sees of each track, through the run's `projection`."""
 
-        def observed(kept: KeptTrack) -> Observed:
-            sequences = [self.kind.observe(each, projection) for each in self._stretches(loaded(kept.track))]
+        def observed(track: Track) -> Observed:
+            sequences = [self.kind.observe(each, projection) for each in self._stretches(track)]
             summary = repr([(len(each), zlib.crc32(each.tobytes())) for each in sequences])
             oddness = 0.0
             if projection and sequences:
                 squares = (np.vstack(sequences) / projection.deviations) ** 2
                 oddness = float(np.nansum(squares) / max(np.isfinite(squares).sum(), 1))
-            return Observed(self.resources.store.keep([*sequences]), zlib.crc32(summary.encode()), oddness)
+            return Observed([*sequences], zlib.crc32(summary.encode()), oddness)
 
-        found = self.resources.map(observed, list(self.tracks.values()), "Measuring")
+        tracks = [each.track for each in self.tracks.values()]
+        found = self.resources.map_in_threads(
+            observed, self.resources.store.keep, tracks, "Measuring", self.study.working_bytes
+        )
         return dict(zip(self.tracks, found, strict=True))
 
     def label(self, fitted: Fitted, observed: Mapping[str, Observed]) -> dict[str, Labelled]:
@@ -138,21 +151,21 @@ class Pipeline:
     def _stretches(self, track: Track) -> list[Stretch]:
         return stretches_of(track.reflected(), self.preparation.body, self.clock, self.kind.min_steps)
 
-    def _tracks_of_arena(self, recordings: list[AnyRecording]) -> tuple[dict[str, KeptTrack], list[str]]:
+    def _tracks_of_arena(self, arena: list[_Timed]) -> tuple[dict[str, Track], list[str]]:
         """Their tracks, and the names of those whose partner is mostly out of sight."""
-        names = [each.name for each in recordings]
-        timelines = [loaded(self.study.timelines[name]) for name in names]
-        found = self.preparation.tracks([loaded(each) for each in recordings], timelines, self.kind.denoises)
-        tracks = dict(zip(names, found, strict=True))
-        lonely: list[str] = []
-        if self.preparation.social:
-            tracks, lonely = with_partners(tracks)
-        return {name: self._keep(track) for name, track in tracks.items()}, lonely
+        recordings, timelines = zip(*arena, strict=True)
+        found = self.preparation.tracks(recordings, timelines, self.kind.denoises)
+        tracks = {each.name: track for each, track in zip(recordings, found, strict=True)}
+        return with_partners(tracks) if self.preparation.social else (tracks, [])
 
-    def _keep(self, track: Track) -> KeptTrack:
-        kept = self.resources.store.keep(track)
-        steps = sum(each.steps for each in self._stretches(track))
-        return KeptTrack(kept, track.coverage()._replace(timeline=kept.timeline), steps)
+    def _keep(self, outcome: tuple[dict[str, Track], list[str]]) -> tuple[dict[str, KeptTrack], list[str]]:
+        tracks, lonely = outcome
+        found = {}
+        for name, track in tracks.items():
+            kept = self.resources.store.keep(track)
+            steps = sum(each.steps for each in self._stretches(track))
+            found[name] = KeptTrack(kept, track.coverage()._replace(timeline=kept.timeline), steps)
+        return found, lonely
 
 
 def by_frame(track: Track, parts: Sequence[tuple[Stretch, Decoded]], size: int) -> Labelled:

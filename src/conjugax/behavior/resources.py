@@ -22,15 +22,18 @@ from conjugax.models.base import AbstractModel
 from conjugax.runtime import hosts
 from conjugax.runtime.memory import Memory, budget
 from conjugax.runtime.progress import Progress, no_progress
-from conjugax.runtime.storage import AnyArray, SpillStore
+from conjugax.runtime.storage import AnyArray, SpillStore, loaded
+from conjugax.runtime.threads import cores, in_threads
 
 Item = TypeVar("Item")
+Work = TypeVar("Work")
 Result = TypeVar("Result")
 
 # Shares of the memory budget: for arrays that wait to be used, and for a fit. The rest is for one recording's work.
 _KEPT = 1 / 4
 _FITTING = 1 / 2
 _BYTES_PER_STEP = 2048  # while it is being labelled
+_MOST_THREADS = 4  # More would only wait for Python's lock.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +65,24 @@ class Resources:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item], stage: str = "") -> list[Result]:
         """Divides the items among the processes, and gives each all the results. A `stage` shows its progress."""
         return hosts.map_all(function, items, self.progress if stage else no_progress, stage)
+
+    def map_in_threads(
+        self,
+        work: Callable[[Item], Work],
+        keep: Callable[[Work], Result],
+        items: Sequence[Item],
+        stage: str,
+        size: float,
+    ) -> list[Result]:
+        """`map` of `keep(work(item))`, on several cores if there is room for several works of `size` bytes.
+
+        `work` gets its item with the arrays loaded. Only `keep` may use the store.
+        """
+        # No fit is under way, so its share of the memory is free. In a job, the processes have the cores.
+        room = self.fitting_memory // size if hosts.count() == 1 else 1
+        threads = int(max(1, min(room, cores(), _MOST_THREADS, len(items))))
+        with contextlib.closing(in_threads(work, map(loaded, hosts.share(items)), threads)) as results:
+            return self.map(lambda _: keep(next(results)), items, stage)
 
     def batches(self, items: Sequence[Item], steps: Sequence[int]) -> list[list[Item]]:
         """Consecutive items that have few enough `steps` to be labelled at once, and enough batches to share."""

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from conjugax import behavior, simulate
-from conjugax.behavior import Comparison, Segmentation, Segmenter
+from conjugax.behavior import Segmentation, Segmenter
 from conjugax.behavior.cohort import COHORT_ENTRIES, require_no_recordings, write_cohort
 from conjugax.behavior.prepare.study import Inputs
 from conjugax.errors import FileError
 from conjugax.io.labels.groups import read_names
 from conjugax.io.source import Source
-from conjugax.report.compare.folder import new_comparison, write_new
 from conjugax.report.plots.style import DEFAULT_STYLE, FigureStyle
 from conjugax.report.revision import revising
 from conjugax.report.run.folder import LABEL_ENTRIES, RUN_ENTRIES, new_run, run_output
@@ -144,7 +143,7 @@ def compare_into(
     style: FigureStyle = DEFAULT_STYLE,
     progress: Progress = no_progress,
     **settings: Any,
-) -> Comparison:
+) -> "behavior.Comparison":
     """Compares groups and writes the results, as `conjugax compare` does. The run is locked meanwhile.
 
     Args:
@@ -156,6 +155,8 @@ def compare_into(
         progress: Called with a stage's name, the work done and the total.
         **settings: Any others of `behavior.compare`.
     """
+    from conjugax.report.compare.folder import new_comparison, write_new  # Its statistics are slow to import.
+
     with new_comparison(Path(folder), overwrite, Path(run), Path(groups)) as staging:
         comparison = behavior.compare(run, groups, progress=progress, **settings)
         progress("Writing", 0, 1)

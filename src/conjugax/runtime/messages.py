@@ -12,7 +12,7 @@ from conjugax.errors import ConjugaxWarning
 
 _MOST_NAMES = 5
 _NAMES = contextvars.ContextVar[Mapping[str, str]]("names", default=types.MappingProxyType({}))
-_DIVERTED = contextvars.ContextVar[list[str] | None]("diverted", default=None)
+_DIVERTED = contextvars.ContextVar[list["Note"] | list[str] | None]("diverted", default=None)
 
 
 class Note(str):
@@ -40,11 +40,11 @@ def note(message: str, category: type[ConjugaxWarning] = ConjugaxWarning) -> Non
     if (notes := _DIVERTED.get()) is None:
         warnings.warn(message, category, stacklevel=2)
     else:
-        notes.append(message)
+        notes.append(Note(message, category))
 
 
 @contextlib.contextmanager
-def diverting(notes: list[str]) -> Iterator[None]:
+def diverting(notes: list[Note] | list[str]) -> Iterator[None]:
     """Adds this thread's notes to `notes`, and gives no warning, which another thread's `keeping` would catch."""
     token = _DIVERTED.set(notes)
     try:

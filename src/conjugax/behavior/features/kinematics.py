@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 import numpy as np
-import scipy  # Its slow parts load on first use.
 from scipy import ndimage
 
 from conjugax.behavior.features.stretch import Clock, Stretch
 from conjugax.behavior.prepare.body import egocentric, facing_right, rotate
 from conjugax.behavior.prepare.track import Partner
+from conjugax.behavior.series import runs
 
 Blocks = dict[str, np.ndarray]
 
@@ -124,13 +124,17 @@ def _changepoints(stretch: Stretch) -> np.ndarray:
     span = stretch.span
     if track.appearance is None:
         pose = egocentric(track.points[span], track.centre[span], track.heading[span])
-        values = (pose * np.sqrt(stretch.body.weights)[:, None]).reshape(len(pose), -1)
+        values = (pose * np.sqrt(stretch.body.weights)[:, None]).reshape(len(pose), -1, order="F")
     else:
         values = track.appearance[span]
-    smooth = ndimage.gaussian_filter1d(values, _SMOOTHING_SECONDS * track.fps, axis=0, mode="nearest")
+    smooth = ndimage.gaussian_filter1d(values.T, _SMOOTHING_SECONDS * track.fps, mode="nearest").T
     lag = max(1, round(_LAG_SECONDS * track.fps))
     # The paper averages over random projections, and this sum is the limit of many.
     change = np.sum((smooth[lag:] - smooth[:-lag]) ** 2, 1)
     if len(change) == 0:
         return np.zeros(0, int)
-    return scipy.signal.find_peaks(change, height=max(np.median(change), 1e-12))[0]
+    # As `scipy.signal.find_peaks`, which takes half a second to import. A flat peak is at its middle.
+    starts, lengths = runs(change)
+    heights = change[starts]
+    is_peak = (np.diff(heights, prepend=np.inf) > 0) & (np.diff(heights, append=np.inf) < 0)
+    return (starts + (lengths - 1) // 2)[is_peak & (heights >= max(np.median(change), 1e-12))]

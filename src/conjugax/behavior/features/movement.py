@@ -142,8 +142,8 @@ def _shape(steps: _Steps, rows: slice) -> np.ndarray:
     if steps.appearance is not None:
         return steps.appearance[rows].astype(float)
     first, second = np.triu_indices(len(steps.weights), 1)
-    points = np.where(steps.known[rows, :, None], steps.points[rows], np.nan)
-    distances = np.linalg.norm(points[:, first] - points[:, second], axis=-1)
+    axes = np.where(steps.known[rows, :, None], steps.points[rows], np.nan).T
+    distances = np.sqrt(sum((axis[first] - axis[second]) ** 2 for axis in axes)).T
     return np.log(distances + _NEAR) * np.sqrt(steps.weights[first] * steps.weights[second])
 
 

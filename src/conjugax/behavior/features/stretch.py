@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from conjugax.behavior.prepare.body import Body
 from conjugax.behavior.prepare.track import Track
-from conjugax.behavior.series import interpolate, spans
+from conjugax.behavior.series import gaussian_mean, interpolate, spans
 from conjugax.errors import DataError
 from conjugax.runtime.messages import called
 
@@ -44,7 +44,7 @@ class Clock:
 
     def average(self, values: np.ndarray, bouts: float) -> np.ndarray:
         """A Gaussian running mean of values at each step, with a deviation of so many bouts."""
-        return ndimage.gaussian_filter1d(values, bouts * self.bout * self.rate, axis=0, mode="reflect")
+        return gaussian_mean(values, bouts * self.bout * self.rate)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,7 +95,7 @@ class Stretch:
         """`sample`, of values at this stretch's frames alone."""
         deviation = self._deviation(smoothing)
         if deviation > 0.1:
-            values = ndimage.gaussian_filter1d(values, deviation, axis=0, mode="nearest")
+            values = ndimage.gaussian_filter1d(values.T, deviation, mode="nearest").T
         return interpolate(values, self.middles - 0.5, (np.arange(self.steps) + 0.5) * self.stride - 0.5)
 
     def noise_gain(self, smoothing: float) -> float:

@@ -1,17 +1,15 @@
-"""The kinds of syllable, by name."""
+"""The kinds of syllable, by name. Each is imported when it is asked for, with the models that it needs."""
 
-from conjugax.behavior.kinds.arhmm import Autoregressive
+import pkgutil
+
 from conjugax.behavior.kinds.base import AbstractKind
-from conjugax.behavior.kinds.keypoint_slds import Keypoints
-from conjugax.behavior.kinds.kinematic import Kinematic
-from conjugax.behavior.kinds.svae import Embedded
 from conjugax.errors import ModelError
 
-KINDS: dict[str, AbstractKind] = {
-    "kinematic": Kinematic(),
-    "arhmm": Autoregressive(),
-    "keypoint-slds": Keypoints(),
-    "svae": Embedded(),
+KINDS = {
+    "kinematic": "kinematic:Kinematic",
+    "arhmm": "arhmm:Autoregressive",
+    "keypoint-slds": "keypoint_slds:Keypoints",
+    "svae": "svae:Embedded",
 }
 
 
@@ -19,4 +17,4 @@ def kind_named(name: str) -> AbstractKind:
     """The kind of syllable that `segment` knows by this name."""
     if name not in KINDS:
         raise ModelError(f"There is no kind of syllable called {name!r}. Choose from {', '.join(KINDS)}.")
-    return KINDS[name]
+    return pkgutil.resolve_name(f"{__name__}.{KINDS[name]}")()

@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import final
 
-import jax
 import numpy as np
 
+from conjugax.behavior.decoding import decoder
 from conjugax.behavior.features.kinematics import kinematics
 from conjugax.behavior.features.movement import learn_movement, movement
 from conjugax.behavior.features.projection import Projection
@@ -20,7 +20,7 @@ from conjugax.behavior.halving import divide, squared_distances
 from conjugax.behavior.kinds.base import AbstractKind, Decoded, Training, search_sample
 from conjugax.behavior.kinds.stickiness import Round, Search
 from conjugax.behavior.series import run_lengths, runs, smooth_median
-from conjugax.chains import DiscreteChain
+from conjugax.errors import DataError
 from conjugax.fitting import Fitted
 from conjugax.inference.loop import STAGE
 from conjugax.models import HMM
@@ -63,12 +63,10 @@ class Kinematic(AbstractKind):
         means = divide(whole, training.states)
         spread = np.mean(np.min(squared_distances(whole, means), 1)) / steps.shape[1]
         variance = max(float(spread), _LEAST_VARIANCE)
-        dimensions = np.sum(~np.isnan(steps), 1, keepdims=True)
         progress(STAGE, 1, 2)
 
         while True:
-            log_volumes = dimensions * np.log(2 * np.pi * variance)
-            evidence = -(squared_distances(steps, means) / variance + log_volumes) / 2
+            evidence = _log_densities(steps, means, np.full(means.shape, variance))
             search = search_penalty(evidence, edges, training.clock)
             in_phases = search.limit == 1 and search.rounds[search.chosen].median < training.clock.bout / 2
             if in_phases and variance < whole.var(0).mean():
@@ -95,7 +93,30 @@ class Kinematic(AbstractKind):
         return Search(search.rounds, search.chosen, fitted, search.limit)
 
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
-        return list(map(Decoded, fitted.states(list(sequences)), sequences))
+        return [Decoded(_infer(fitted, steps)[0], steps) for steps in sequences]
+
+    def score(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> float:
+        known = sum(int(np.count_nonzero(~np.isnan(steps).all(1))) for steps in sequences)
+        if not known:
+            raise DataError("Too few keypoints are tracked to score the syllables. Check the tracking.")
+        return sum(_infer(fitted, steps)[1] for steps in sequences) / known
+
+
+def _infer(fitted: Fitted, steps: np.ndarray) -> tuple[np.ndarray, float]:
+    """`fitted.states` and `fitted.log_likelihood`, whose programs take longer to compile than a study to decode."""
+    params = {name: np.asarray(each, float) for name, each in fitted.params.items()}
+    decode = decoder(_log_densities(steps, params["means"], params["variances"]))
+    with np.errstate(divide="ignore"):
+        return decode(np.log(params["initial"]), np.log(params["transition"]))
+
+
+def _log_densities(steps: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Of the known cells of each step (S, N) under each diagonal Gaussian (K, N), as (S, K)."""
+    known = ~np.isnan(steps)
+    values = np.where(known, steps, 0)
+    log_normalizers = (means**2 / variances + np.log(2 * np.pi * variances)) / 2
+    natural = np.hstack([means / variances, -0.5 / variances, -log_normalizers])
+    return np.hstack([values, values**2, known]) @ natural.T
 
 
 def _best_known(steps: np.ndarray) -> np.ndarray:
@@ -119,22 +140,20 @@ def search_penalty(evidence: np.ndarray, edges: np.ndarray, clock: Clock) -> Sea
     rounds = []
     paths = []
     low, high = math.log(_LEAST_PENALTY), math.log(_MOST_PENALTY)
-    with jax.enable_x64(True):
-        potentials = jax.device_put(evidence)
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            stickiness = math.expm1(math.exp(middle))
-            chain = DiscreteChain(
-                np.full(count, -np.log(count)), np.log(even_transition(count, stickiness)), potentials
-            )
-            path = np.asarray(chain.mode())
-            median = smooth_median(run_lengths(np.split(path, edges))) / clock.rate
-            rounds.append(Round(stickiness, median, float(chain.log_normalizer()) / len(path)))
-            paths.append(path)
-            if median < clock.bout:
-                low = middle
-            else:
-                high = middle
+    decode = decoder(evidence)
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        stickiness = math.expm1(math.exp(middle))
+        path, log_likelihood = decode(
+            np.full(count, -np.log(count)), np.log(even_transition(count, stickiness))
+        )
+        median = smooth_median(run_lengths(np.split(path, edges))) / clock.rate
+        rounds.append(Round(stickiness, median, log_likelihood / len(path)))
+        paths.append(path)
+        if median < clock.bout:
+            low = middle
+        else:
+            high = middle
     chosen = int(np.argmin([abs(math.log(each.median / clock.bout)) for each in rounds]))
     limit = int(high == math.log(_MOST_PENALTY)) - int(low == math.log(_LEAST_PENALTY))
     return Search(rounds, chosen, paths[chosen], limit)

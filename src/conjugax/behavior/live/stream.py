@@ -167,7 +167,7 @@ class SyllableStream:
 
 def _check_streams(model: SyllableModel, paired: bool) -> None:
     if not kind_named(model.kind).streams:
-        able = " or ".join(name for name, kind in KINDS.items() if kind.streams)
+        able = " or ".join(name for name in KINDS if kind_named(name).streams)
         raise ModelError(
             f"A run of the kind {model.kind} cannot stream: it labels a recording by many passes over all of it. "
             f"Segment with {called('kind')} {able}."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from conjugax.behavior.series import is_seen, quantile, thinned
+from conjugax.behavior.series import is_seen, quantile, sample_frames, take_frames, thinned
 from conjugax.errors import DataError
 
 _SAMPLE = 2000  # Frames of each recording, which are plenty for a median.
@@ -59,13 +59,13 @@ class Body:
         shape = self.shape * [1, 0] if self.is_side else self.shape
         weights = np.where(is_seen(points), self.weights, 0.0)
         weights /= np.maximum(weights.sum(1, keepdims=True), np.finfo(float).tiny)
-        points = np.nan_to_num(points)
+        points = np.where(np.isnan(points), 0, points)
         middle = np.einsum("tp,tpd->td", weights, points)
         shape_middle = weights @ shape
-        overlap = planar(points - middle[:, None]) * planar(shape - shape_middle[:, None]).conj()
-        heading = np.angle(np.sum(weights * overlap, 1))
+        overlap = (weights * planar(points - middle[:, None])) @ planar(shape).conj()
+        heading = np.angle(overlap)
         if self.is_fixed:  # One place serves for all the frames.
-            heading[:] = np.angle(np.sum(weights * overlap))
+            heading[:] = np.angle(overlap.sum())
             centre = middle - rotate(shape_middle, heading)
             centre[:] = np.average(centre, 0, weights.any(1) + np.finfo(float).tiny)
             return centre, heading
@@ -75,13 +75,16 @@ class Body:
 def rotate(vectors: np.ndarray, angle: np.ndarray | float) -> np.ndarray:
     """Turns `vectors` (..., D) anticlockwise about the vertical. `angle` matches their leading axes."""
     angle = np.reshape(angle, np.shape(angle) + (1,) * (vectors.ndim - 1 - np.ndim(angle)))
-    turned = planar(vectors) * np.exp(1j * angle)
-    return np.concatenate([turned.real[..., None], turned.imag[..., None], vectors[..., 2:]], -1)
+    cos, sin = np.cos(angle), np.sin(angle)
+    turned = vectors.astype(np.result_type(vectors, cos))
+    turned[..., 0] = cos * vectors[..., 0] - sin * vectors[..., 1]
+    turned[..., 1] = sin * vectors[..., 0] + cos * vectors[..., 1]
+    return turned
 
 
 def egocentric(points: np.ndarray, centre: np.ndarray, heading: np.ndarray) -> np.ndarray:
     """The points (T, P, D) as seen from the animal."""
-    return rotate(points - centre[:, None], -heading)
+    return rotate(np.subtract(points, centre[:, None], order="F"), -heading)
 
 
 def facing_right(points: np.ndarray, heading: np.ndarray) -> np.ndarray:
@@ -124,14 +127,19 @@ def learn_body(recordings: Callable[[], Iterable[np.ndarray]], rates: Sequence[f
 
 def planar(vectors: np.ndarray) -> np.ndarray:
     """The x and y of `vectors` (..., D), as complex numbers."""
-    return vectors[..., 0] + 1j * vectors[..., 1]
+    numbers = vectors[..., 0].astype(np.result_type(vectors, 1j))
+    numbers.imag = vectors[..., 1]
+    return numbers
 
 
 def usual_distances(points: np.ndarray, share: float = 0.75) -> np.ndarray:
     """Between each two keypoints, (P, P). By default the upper quartile, as an animal that rears looks short."""
-    sample = thinned(points[is_seen(points).any(1)], _SAMPLE)
-    rows = [np.linalg.norm(sample - sample[:, [one]], axis=-1) for one in range(points.shape[1])]
-    return np.stack([quantile(row, share) for row in rows])
+    sample = sample_frames(points, is_seen(points).any(1), _SAMPLE)
+    distances = np.empty((points.shape[1], points.shape[1]))
+    for one in range(points.shape[1]):
+        to_later = np.linalg.norm(sample[:, one:] - sample[:, one, None], axis=-1)
+        distances[one, one:] = distances[one:, one] = quantile(to_later, share)
+    return distances
 
 
 def _scale(distances: np.ndarray, reference: np.ndarray) -> float:
@@ -143,7 +151,7 @@ def _usual_shape(points: np.ndarray, distances: np.ndarray) -> Body:
     """Generalised Procrustes analysis with medians, started from a long and often seen pair of keypoints."""
     seen = is_seen(points).astype(float)
     front, back = np.unravel_index(np.argmax(np.nan_to_num(distances) * (seen.T @ seen)), distances.shape)
-    points = points[seen.sum(1) >= 2]
+    points = take_frames(points, np.flatnonzero(seen.sum(1) >= 2))
     middle = (
         points[:, front] + points[:, back]
     ) / 2  # So that it does not matter which of the two is listed first.

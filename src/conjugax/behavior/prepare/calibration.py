@@ -13,7 +13,7 @@ from scipy import special
 
 from conjugax.behavior.prepare.body import Body, egocentric, planar, rotate
 from conjugax.behavior.prepare.handedness import side_pairs
-from conjugax.behavior.series import is_seen, quantile, thinned
+from conjugax.behavior.series import is_seen, quantile, take_frames, thinned
 
 _SPEEDS = (0.5, 1, 2, 4)  # The lower edges of the bins, in body lengths a second.
 _STRAIGHT = 1.5  # radians a second
@@ -116,7 +116,8 @@ def marker_shifts(points: np.ndarray, body: Body, calibration: Calibration) -> n
     axis *= np.sqrt(np.linalg.norm(usual) / np.linalg.norm(axis, axis=1, keepdims=True).clip(1e-9))
     along = offsets @ usual / (usual @ usual)
     across = np.broadcast_to(offsets - along[:, None] * usual, points.shape)
-    return along[:, None] * axis[:, None] + rotate(across, np.angle(planar(axis) * planar(usual).conj()))
+    turned = rotate(np.asfortranarray(across), np.angle(planar(axis) * planar(usual).conj()))
+    return turned + np.multiply(along[:, None], axis[:, None], order="F")
 
 
 def jitter(points: np.ndarray, body: Body) -> np.ndarray:
@@ -128,7 +129,8 @@ def jitter(points: np.ndarray, body: Body) -> np.ndarray:
     speeds = quantile(np.linalg.norm(trunk[6:] - trunk[:-6], axis=-1), axis=1)
     slow = thinned(np.flatnonzero(speeds <= quantile(speeds, _SLOWEST)), _SAMPLE)
     # These frames lie between the two that measured the speed, so choosing them does not favour small noise.
-    differences = points[slow + 4] - 3 * points[slow + 3] + 3 * points[slow + 2] - points[slow + 1]
+    first, second, third, fourth = (take_frames(points, slow + lag) for lag in (1, 2, 3, 4))
+    differences = fourth - 3 * third + 3 * second - first
     squares = np.mean(differences**2, -1) / 20
     capped = np.minimum(
         squares, 6 * quantile(squares)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from conjugax.behavior.prepare.body import Body, rotate, usual_distances
-from conjugax.behavior.series import interpolate, is_seen, quantile
+from conjugax.behavior.prepare.body import Body, planar, rotate, usual_distances
+from conjugax.behavior.series import interpolate, is_seen, quantile, take_frames
 from conjugax.io import Recording
 from conjugax.models.keypoints.placement import frozen
 
@@ -34,7 +34,7 @@ def confident_points(
     # A body that loses all its size is a tracker's code for no animal, such as -1 in every cell.
     own = points[:, np.isin(keypoints, recording.keypoints)]
     collapsed = (own == own[:, :1]).all((1, 2))
-    if is_seen(points[~collapsed]).any():
+    if (is_seen(points).any(1) & ~collapsed).any():
         points[collapsed] = np.nan
     if recording.confidence is not None:
         confidence = scores_of(recording, keypoints)
@@ -77,9 +77,8 @@ def measurements_of(
 def _columns(recording: Recording, values: np.ndarray, keypoints: Sequence[str]) -> np.ndarray:
     """A copy of the `values` (T, the recording's keypoints, ...) for these `keypoints`; NaN for any that it lacks."""
     known = np.isin(keypoints, recording.keypoints)
-    taken = values[
-        :, [recording.keypoints.index(name) if name in recording.keypoints else 0 for name in keypoints]
-    ]
+    columns = [recording.keypoints.index(name) if name in recording.keypoints else 0 for name in keypoints]
+    taken = np.asfortranarray(values[:, columns])
     return taken if known.all() else np.where(known.reshape(-1, *[1] * (values.ndim - 2)), taken, np.nan)
 
 
@@ -100,58 +99,62 @@ def without_outliers(points: np.ndarray, body: Body, fps: float) -> np.ndarray:
     if body.is_fixed:  # A lick is as quick as a glitch, and a still point is no fault.
         return np.where(outliers(points, fps, spikes=False)[..., None], np.nan, points)
     points = np.where(frozen(points)[..., None], np.nan, points)
-    rejected = np.zeros(points.shape[:2], bool)
+    rejected = np.zeros(points.shape[:2], bool, "F")
     if not body.trunk.all():  # The tail is judged by the whole length, and has no say about the trunk.
         rejected = outliers(points / np.nanmax(body.distances), fps)
     rejected[:, body.trunk] = outliers(points[:, body.trunk], fps)
     points[rejected] = np.nan
     # Where a point is often wrong, its mistakes pass for usual. But none can be further off than the animal is long.
     middle = quantile(points[:, body.trunk], axis=1)
-    points[
-        np.linalg.norm(points - middle[:, None], axis=-1) > np.nanmax(body.distances) + _STRAY_BODY_LENGTHS
-    ] = np.nan
+    points[_reach(points, middle) > np.nanmax(body.distances) + _STRAY_BODY_LENGTHS] = np.nan
     return points
 
 
 def outliers(points: np.ndarray, fps: float, *, spikes: bool = True) -> np.ndarray:
     """Which of the points (T, P, D), in body lengths, are far from the body or, with `spikes`, from their own path."""
     # Medians are taken axis by axis. Along the recording's own principal axes, the camera's angle drops out.
-    seen = points[is_seen(points)]
-    planar = seen[:, 0] + 1j * seen[:, 1]
-    if len(planar):
-        points = rotate(points, -np.angle(np.sum((planar - planar.mean()) ** 2)) / 2)
+    points = np.asfortranarray(points)
+    places = planar(points).T[is_seen(points).T]
+    if len(places):
+        points = rotate(points, -np.angle(np.sum((places - places.mean()) ** 2)) / 2)
     strays = _strays(points, fps)
     return strays | _spikes(np.where(strays[..., None], np.nan, points), fps) if spikes else strays
 
 
 def _strays(points: np.ndarray, fps: float) -> np.ndarray:
     # The rule of Weinreb et al. (2024), with a floor.
-    reach = _reach(points)
+    middle = quantile(points, axis=1)
+    reach = _reach(points, middle)
     usual = quantile(reach)
     limit = usual + np.maximum(_STRAY_DEVIATIONS * quantile(np.abs(reach - usual)), _STRAY_BODY_LENGTHS)
+    strays = reach > limit
 
     # Where half the points are wrong their median is too, so the sound frames on either side place the body.
-    sound = np.flatnonzero(~(reach > limit).any(1) & (is_seen(points).mean(1) > 0.5))
-    if len(sound) == 0:
-        return reach > limit
-    frames = np.arange(len(points))
-    path = interpolate(quantile(points[sound], axis=1), sound, frames)
+    is_sound = ~strays.any(1) & (is_seen(points).mean(1) > 0.5)
+    if is_sound.all() or not is_sound.any():
+        return strays
+    sound = np.flatnonzero(is_sound)
+    frames = np.flatnonzero(~is_sound)
+    doubted = take_frames(points, frames)
+    path = interpolate(take_frames(middle, sound), sound, frames)
     nearest = sound[np.interp(frames, sound, np.arange(len(sound))).round().astype(int)]
     leeway = _UNSEEN_SPEED * np.abs(frames - nearest)[:, None] / fps
-    far = np.linalg.norm(points - path[:, None], axis=-1) > limit + leeway
-    return far | (_reach(np.where(far[..., None], np.nan, points)) > limit)
+    far = _reach(doubted, path) > limit + leeway
+    doubted[far] = np.nan
+    strays[frames] = far | (_reach(doubted, quantile(doubted, axis=1)) > limit)
+    return strays
 
 
-def _reach(points: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(points - quantile(points, axis=1)[:, None], axis=-1)
+def _reach(points: np.ndarray, middle: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(points - middle[:, None], axis=-1)
 
 
 def _spikes(points: np.ndarray, fps: float) -> np.ndarray:
     # A running median leaves steady movement alone, however fast it is, and removes brief excursions.
     window = 2 * round(_SPIKE_SECONDS * fps) + 1
-    spikes = np.zeros(points.shape[:2], bool)
+    spikes = np.zeros(points.shape[:2], bool, "F")
     for keypoint, seen in enumerate(is_seen(points).T):
-        path = points[seen, keypoint]
+        path = take_frames(points[:, keypoint], np.flatnonzero(seen))
         if len(path) >= window:
             steady = _running_median(path, window)
             spikes[seen, keypoint] = np.linalg.norm(path - steady, axis=-1) > _SPIKE_BODY_LENGTHS

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conjugax.behavior.prepare.body import Body, egocentric, learn_body
-from conjugax.behavior.series import is_seen, quantile, thinned
+from conjugax.behavior.series import is_seen, quantile, sample_frames, thinned
 
 _SAMPLE = 4000
 _NARROWEST = 0.04  # body lengths between the two points of a pair
@@ -50,7 +50,7 @@ def side_pairs(shape: np.ndarray) -> list[tuple[int, int]]:
 
 def orientation_of(points: np.ndarray, body: Body) -> Orientation:
     """Compares a recording's `points` (T, P, D), in body lengths and with the vertical last, with the `body`."""
-    points = thinned(points[is_seen(points).sum(1) > 2], _SAMPLE)
+    points = sample_frames(points, is_seen(points).sum(1) > 2, _SAMPLE)
     if len(points) == 0:
         return Orientation()
     return Orientation(_is_mirrored(points, body), points.shape[-1] == 3 and _is_inverted(points, body))
@@ -79,7 +79,9 @@ def learn_oriented_body(
 def _agree(recordings: Iterable[np.ndarray], keypoints: Sequence[str]) -> list[Orientation]:
     """Orientations that make the recordings alike, before their body is known."""
     by_name = np.argsort(keypoints)
-    samples = [thinned(points[is_seen(points).sum(1) > 2], _SAMPLE)[:, by_name] for points in recordings]
+    samples = [
+        sample_frames(points, is_seen(points).sum(1) > 2, _SAMPLE)[:, by_name] for points in recordings
+    ]
     if not any(map(len, samples)):
         return [Orientation()] * len(samples)
     sides = _shared_signs(np.stack([_sidedness(points) for points in samples]))

@@ -168,10 +168,8 @@ class Preparation:
         track = Track(
             timeline,
             length,
-            points,
-            *follow(points, body, fps),
-            missing,
-            outlying,
+            # In the order in which a store's file gives them back, so that the memory budget changes no rounding.
+            *map(np.ascontiguousarray, (points, *follow(points, body, fps), missing, outlying)),
             noise=noise,
             corrections=corrections,
             swapped=np.column_stack([swaps.head_tail, swaps.left_right, np.zeros(len(points), bool)]),
@@ -352,7 +350,8 @@ def _excerpt(points: np.ndarray, fps: float, most: int) -> np.ndarray:
         return points[:most]
     gap = np.full((math.ceil(fps / 2), *points.shape[1:]), np.nan)
     starts = size * thinned(pieces, math.ceil(most / size))
-    return np.concatenate([part for start in starts for part in (points[start : start + size], gap)])
+    parts = [part for start in starts for part in (points[start : start + size], gap)]
+    return np.asfortranarray(np.concatenate(parts))
 
 
 def _gathered(arena: Sequence[Recording], number: int, holders: np.ndarray) -> Recording:

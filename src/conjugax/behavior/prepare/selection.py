@@ -10,7 +10,7 @@ import numpy as np
 from conjugax.behavior.prepare.cleaning import GOOD_SCORE, confident_points
 from conjugax.behavior.prepare.study import origin
 from conjugax.behavior.prepare.tongue import FEWEST_SIGHTINGS, is_tongue
-from conjugax.behavior.series import is_seen, quantile, thinned
+from conjugax.behavior.series import is_seen, quantile, take_frames, thinned
 from conjugax.errors import DataError
 from conjugax.io import Recording
 from conjugax.runtime.messages import called, note, some_of
@@ -104,8 +104,10 @@ def is_held(points: np.ndarray, fps: float) -> bool:
 
 def _sample(points: np.ndarray, fps: float) -> _Sample:
     frames = thinned(np.arange(len(points)), _SAMPLE)
-    starts = points[frames]
-    later = (points[np.minimum(frames + max(1, round(lag * fps)), len(points) - 1)] for lag in _LAGS)
+    starts = take_frames(points, frames)
+    later = (
+        take_frames(points, np.minimum(frames + max(1, round(lag * fps)), len(points) - 1)) for lag in _LAGS
+    )
     *soon, late = (quantile(np.linalg.norm(each - starts, axis=-1), 0.95) for each in later)
     return _Sample(starts, late > _ROAMING * np.max(soon, 0))
 
@@ -166,7 +168,7 @@ def _landmarks(samples: Sequence[_Sample], *, arena: bool = False) -> np.ndarray
         ranges = _ranges(points, share)
         limit = stillness * np.nan_to_num(ranges).max()
         # Only frames that show the others count: a nose may be seen only when the animal leaves its nest.
-        shown = points[is_seen(points[:, ranges >= limit]).any(1)]
+        shown = take_frames(points, np.flatnonzero(is_seen(points[:, ranges >= limit]).any(1)))
         ranges = _ranges(shown, share)
         fixed = ranges < limit
         moving = ranges >= limit

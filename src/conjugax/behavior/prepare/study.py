@@ -168,6 +168,16 @@ class Study:
         """Each recording's frames per second."""
         return [timeline.fps for timeline in self.timelines.values()]
 
+    @property
+    def working_bytes(self) -> float:
+        """The most memory that preparing one arena takes. A video's crops may take all that there is."""
+        if self.is_video:
+            return math.inf
+        sizes: collections.Counter[Hashable] = collections.Counter()
+        for each in self.recordings:
+            sizes[self.arenas[each.name]] += math.prod(_size(each))
+        return _BYTES_PER_COORDINATE * max(1, *sizes.values())
+
     @functools.cached_property
     def order(self) -> list[str]:
         """The names in their `own_order`. Whatever is learned from the recordings takes them so."""

@@ -16,7 +16,7 @@ from scipy import ndimage, special
 from conjugax.behavior.decoding import most_probable
 from conjugax.behavior.prepare.body import Body
 from conjugax.behavior.prepare.handedness import side_pairs
-from conjugax.behavior.series import is_seen, quantile, runs, thinned
+from conjugax.behavior.series import is_seen, quantile, runs, take_frames, thinned
 
 _SAMPLE, _BLOCK = 4000, 4096  # frames
 # In body lengths: the least that a tracker jitters, and a step that is surely the body's own travel.
@@ -67,7 +67,7 @@ class _Confusion(NamedTuple):
 
 def undo_swaps(points: np.ndarray, body: Body, fps: float) -> Swaps:
     """Corrects `points` (T, P, D), in body lengths and NaN where lost, whose handedness is that of the `body`."""
-    points = points.copy()
+    points = points.copy("F")
     order = np.tile(np.arange(points.shape[1], dtype=np.int16), (len(points), 1))
     swaps = Swaps(points, order, np.zeros(len(points), bool), np.zeros(len(points), bool))
     frames = np.flatnonzero(is_seen(points).any(1))
@@ -76,7 +76,7 @@ def undo_swaps(points: np.ndarray, body: Body, fps: float) -> Swaps:
     for _ in range(2):
         if not confusions or len(frames) < 2:
             break
-        shown = points[frames].astype(np.float32)
+        shown = take_frames(points.astype(np.float32), frames)
         jumps = _jump_evidence(shown, frames, confusions)
         # However odd a posture is, and however long it is held, it is no swap if the points moved smoothly into it.
         switch = np.where(jumps > -_SMOOTH, jumps - _SWITCH, -np.inf)
@@ -124,7 +124,7 @@ def _exchanged(pair: np.ndarray, fps: float) -> np.ndarray:
     if len(frames) < 2:
         return frames[:0]
     exchange = _Confusion(tuple(np.roll(np.arange(2 * count), count)), lengthwise=False)
-    jumps = _jump_evidence(points[frames], frames, [exchange])
+    jumps = _jump_evidence(take_frames(points, frames), frames, [exchange])
     # The points of one animal move together, so many say no more than a few.
     jumps *= min(1, 4 / count)
     # A swap is brief; or it is for good, which nothing but a very clear jump shows. After that the
@@ -177,7 +177,7 @@ def _jump_evidence(points: np.ndarray, frames: np.ndarray, confusions: Sequence[
     usual = np.fmax(quantile(thinned(squares, _SAMPLE)), _JITTER**2)
     # Steps are longer while the animal is busy. The running median ignores a swap's two jumps.
     busy = ndimage.median_filter(np.fmax(quantile(squares / usual, axis=1), 1), 7)
-    variance = np.minimum(usual * (busy * np.diff(frames) ** 2)[:, None], 0.25).astype(np.float32)
+    variance = np.minimum(np.outer(usual, busy * np.diff(frames) ** 2).T, 0.25).astype(np.float32)
 
     @functools.cache
     def of_pair(*pair: int) -> np.ndarray:
@@ -185,7 +185,7 @@ def _jump_evidence(points: np.ndarray, frames: np.ndarray, confusions: Sequence[
         crossed = _squares(after[:, pair[::-1]] - before[:, pair])
         return np.sum(_closeness(crossed, shared) - _closeness(squares[:, pair], shared), 1)
 
-    evidence = np.zeros((len(points), len(confusions)), np.float32)
+    evidence = np.zeros((len(points), len(confusions)), np.float32, "F")
     for number, confusion in enumerate(confusions):
         if confusion.turned:
             turned = confusion.undo(after)
@@ -203,7 +203,7 @@ def _carried(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     weights = np.nan_to_num(1 / (_squares(steps) + _STRIDE**2))
     # If all of them jump, as in a reversal, the prior that the body stays put prevails.
     weights /= weights.sum(1, keepdims=True) + _STAY
-    return before + weights[:, None] @ np.nan_to_num(steps)
+    return before + np.nansum(weights[..., None] * steps, 1, keepdims=True)
 
 
 def _closeness(squares: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from conjugax.behavior.prepare.cleaning import GOOD_SCORE, confident_points
 from conjugax.behavior.prepare.study import AnyRecording, Study, origin
 from conjugax.behavior.prepare.track import Coverage
 from conjugax.behavior.resources import Resources
-from conjugax.behavior.series import is_seen, thinned
+from conjugax.behavior.series import is_seen, take_frames, thinned
 from conjugax.errors import DataError, FileError, ShuffledFramesWarning
 from conjugax.io import Recording
 from conjugax.io.video.crops import Crops, holds_video
@@ -44,7 +44,7 @@ def _is_shuffled(recording: AnyRecording) -> bool:
         points = confident_points(loaded(recording), recording.keypoints, None, GOOD_SCORE)
 
     def apart(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        distances = np.linalg.norm(points[first] - points[second], axis=-1)
+        distances = np.linalg.norm(take_frames(points, first) - take_frames(points, second), axis=-1)
         counts = np.isfinite(distances).sum(0)
         return np.nansum(distances, 0) / np.where(counts >= _FEWEST_STEPS, counts, np.nan)
 

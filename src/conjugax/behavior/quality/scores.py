@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import cast
 
 import numpy as np
-import scipy  # Its slow parts load on first use.
-from scipy import ndimage
+from scipy import ndimage, special
 
 from conjugax.behavior.quality.labels import LabelInputs, read_labels
 from conjugax.errors import DataError
@@ -67,8 +66,12 @@ def _held_out_hits(each: np.ndarray) -> np.ndarray:
 
 def _shared_information(counts: np.ndarray) -> float:
     """The mutual information of a table of counts, over the mean of its two entropies."""
-    entropies = scipy.stats.entropy(counts.sum(1)) + scipy.stats.entropy(counts.sum(0))
-    return float(2 * (entropies - scipy.stats.entropy(counts.ravel())) / entropies) if entropies else 1.0
+    entropies = _entropy(counts.sum(1)) + _entropy(counts.sum(0))
+    return float(2 * (entropies - _entropy(counts)) / entropies) if entropies else 1.0
+
+
+def _entropy(counts: np.ndarray) -> float:
+    return special.entr(counts / counts.sum()).sum()
 
 
 def mutual_information(a: np.ndarray, b: np.ndarray) -> float:

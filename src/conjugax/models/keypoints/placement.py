@@ -1,6 +1,5 @@
 """Rough answers that need no fit: where the animal is in each frame, and which of its points are frozen."""
 
-import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
-from scipy import ndimage
 
 from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs
@@ -25,7 +23,6 @@ _BELIEVED = 0.2  # the agreement of a point that strays twice as far
 
 _LEAST_FROZEN_FRAMES = 10
 _LEAST_TRAVEL = 0.15  # of the body from its mean place meanwhile, in body lengths
-_ALONG_TIME = [[0, 1, 0]] * 3
 
 
 class Placement(NamedTuple):
@@ -93,16 +90,23 @@ def frozen(points: np.ndarray) -> np.ndarray:
     A tracker, or the filling of its gaps, has held them in place. Such a point stays near the body for long, so no
     test of its distance tells it from a posture.
     """
-    repeats = np.zeros(points.shape[:2], bool)
+    repeats = np.zeros_like(points[..., 0], bool)
     repeats[1:] = np.all(points[1:] == points[:-1], -1)
     held = np.zeros_like(repeats)
     if not repeats.any():
         return held
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A keypoint may never be seen.
-        for span, keypoint in ndimage.find_objects(ndimage.label(repeats, _ALONG_TIME)[0]):
-            if span.stop - span.start >= _LEAST_FROZEN_FRAMES:
-                away = np.linalg.norm(points[span] - np.nanmean(points[span], 0), axis=-1)
-                # The median is slow, and can be far only where half of the points are.
-                far = np.sum(away > _LEAST_TRAVEL, 1) >= np.sum(away <= _LEAST_TRAVEL, 1)
-                held[span, keypoint] = far.any() and np.nanmedian(away[far], 1).max() > _LEAST_TRAVEL
+    for keypoint, own in enumerate(repeats.T):
+        edges = np.flatnonzero(np.diff(own, prepend=False, append=False)).reshape(-1, 2)
+        for start, stop in edges[edges[:, 1] - edges[:, 0] >= _LEAST_FROZEN_FRAMES]:
+            held[start:stop, keypoint] = _travels(points[start:stop])
     return held
+
+
+def _travels(points: np.ndarray) -> bool:
+    """Whether in some frame of the points (T, P, D), their median distance from their mean places is far."""
+    seen = ~np.isnan(points)
+    means = points.sum(0, where=seen) / np.maximum(seen.sum(0), 1)
+    away = np.linalg.norm(points - means, axis=-1)
+    # The median is slow, and matters only where exactly half of the points are far.
+    lead = np.sum(away > _LEAST_TRAVEL, 1) - np.sum(away <= _LEAST_TRAVEL, 1)
+    return bool(lead.max() > 0 or any(np.nanmedian(each) > _LEAST_TRAVEL for each in away[lead == 0]))

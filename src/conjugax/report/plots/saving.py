@@ -16,7 +16,7 @@ from conjugax.report.plots.fonts import fonts_for
 from conjugax.report.plots.marks import refit_labels
 from conjugax.report.plots.style import MM_PER_INCH, house_style
 
-_DENSE = 5000  # A layer with more points than this is slow to open as shapes, and is saved as pixels.
+_DENSE = 10_000  # A layer with more points than this is slow to open as shapes, and is saved as pixels.
 _DPI = 300
 
 
