@@ -135,9 +135,10 @@ class Segmenter(SyllableModel):
         if like is None:
             return SyllableStream(self, reading, None, delay, behaviors)
         with open_study(like, reading, Resources.of(None, None, no_progress), fps, named=renaming) as study:
-            if study.is_video or len(study.recordings) > 1:
+            first, *others = study.recordings
+            if isinstance(first, Crops) or others:
                 raise DataError(f"{called('like')} takes the poses of one animal in one recording.")
-            earlier = loaded(study.recordings[0])
+            earlier = loaded(first)
         reading = dataclasses.replace(reading, fps=study.rates[0])
         if keypoints is None:  # Its names are the run's already.
             reading = dataclasses.replace(reading, keypoints=earlier.keypoints, rename={})

@@ -53,8 +53,8 @@ def _configure_process() -> None:
             # Redirected output would otherwise take the system's code page, which cannot hold every name.
             encoding = stream.encoding if stream.isatty() else "utf-8"
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
-    # Importing and tracing make a million objects that stay, and each search for garbage visits them again.
-    gc.set_threshold(50_000, 20, 20)
+    # Importing and tracing make a million objects that stay, and each full search for garbage visits them all.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
     # glibc hands large blocks back to the system at once, so NumPy's temporaries fault their pages in afresh each
     # time. Once it has freed a block of this size, it keeps smaller ones for reuse (see M_MMAP_THRESHOLD in mallopt).
     bytes(30 * 2**20)

@@ -29,7 +29,7 @@ def compile_decoder(model: SyllableModel, most: int) -> Callable[[np.ndarray], D
     def states(steps: jax.Array, length: jax.Array) -> jax.Array:
         observed = ~jnp.isnan(steps)
         batch = Batch(
-            jnp.where(observed, schema.scaling.apply(steps), 0)[None],
+            jnp.where(observed, (steps - schema.scaling.center) / schema.scaling.scale, 0)[None],
             observed[None],
             lengths=length[None],
             weights=jnp.ones((1, most)),
