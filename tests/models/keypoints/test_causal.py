@@ -89,3 +89,24 @@ def test_the_filter_and_what_comes_next_are_those_of_the_poses(case):
     expected = plain.forecast(poses, 3)
     assert_allclose(coming.mean(0), expected.mean, atol=0.06)
     assert_allclose(coming.var(0), expected.variance, rtol=0.25)
+
+
+def test_states_that_differ_in_travel_alone_are_those_of_an_hmm_of_the_steps(case):
+    deviations = np.array([STEP, 3 * STEP])
+    alike = {
+        "dynamics_weights": np.zeros((2, 1, 2, 2)),
+        "dynamics_biases": np.zeros((2, 2)),
+        "dynamics_covariance": COVARIANCES[[0, 0]],
+        "step_variance": deviations**2,
+    }
+    model = cx.KeypointSLDS(2, 2, lags=1, transition="plain", switching_travel=True, sweeps=4)
+    fitted = cx.Fitted.from_params(model, case[0].params | alike)
+    points, states = fitted.sample(2000, return_states=True)
+    steps = np.diff(points.mean(1), axis=0, prepend=np.nan)
+    assert_allclose([np.nanstd(steps[states == state]) for state in range(2)], deviations, rtol=0.08)
+
+    emission = {"means": np.zeros((2, 2)), "variances": np.outer(deviations**2, [1, 1])}
+    plain = cx.Fitted.from_params(cx.HMM(2, emission="diagonal"), CHAIN | emission)
+    assert_allclose(
+        fitted.filter(points[:40]).probabilities, plain.filter(steps[:40]).probabilities, atol=0.03
+    )

@@ -18,7 +18,8 @@ LENGTHS, POINTS, SIZE, LAGS, STATES = (8, 6), 4, 2, 2, 3
 
 def case(dims):
     """An energy, a ragged batch with gaps, the global blocks' values, and two values of each local block."""
-    rng, model = np.random.default_rng(dims), cx.KeypointSLDS(STATES, SIZE, LAGS, transition="plain")
+    rng = np.random.default_rng(dims)
+    model = cx.KeypointSLDS(STATES, SIZE, LAGS, transition="plain", switching_travel=dims == 3)
     points = [rng.normal(3, 2, (length, POINTS, dims)) for length in LENGTHS]
     confidence = [rng.uniform(0.1, 2, (length, POINTS)) for length in LENGTHS]
     points[0][2, 1, 0] = points[1][3] = confidence[1][3] = np.nan
@@ -31,7 +32,7 @@ def case(dims):
             *map(rng.normal, [0] * 3, [1] * 3, [(POINTS, dims), (POINTS, dims, SIZE), dims]), np.array(2.0)
         ),
         "precision": rng.uniform(0.5, 2, POINTS),
-        "travel": np.array(1.7),
+        "travel": np.array([1.7, 0.4, 3] if model.switching_travel else 1.7),
         "dynamics": (rng.normal(size=(STATES, SIZE, LAGS * SIZE + 1)), roots @ roots.mT + np.eye(SIZE)),
         "initial": np.full(STATES, 1 / STATES),
         "transition": np.full((STATES, STATES), 1 / STATES),
@@ -77,7 +78,8 @@ def log_joint(batch, values, drawn):
         seen = observed.all(1) & (confidence > 0)
         deviations = length * (values["precision"] * confidence * scale[time])[seen, None] ** -0.5
         term = stats.norm.logpdf(given[seen], expected[seen], deviations).sum()
-        step = (centroid[time - 1], values["travel"] ** -0.5) if time else (0, 1000)
+        travel = np.broadcast_to(values["travel"], STATES)[states[time]]
+        step = (centroid[time - 1], travel**-0.5) if time else (0, 1000)
         term += stats.norm.logpdf(centroid[time], *step).sum()
         if time < LAGS:
             term += stats.norm.logpdf(pose[time], 0, 10**0.5).sum()

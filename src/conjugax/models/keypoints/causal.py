@@ -56,6 +56,7 @@ def filter_keypoints(inferred: Inferred, lags: int, first_variance: float) -> Fi
     noise = inverse(precisions)
     size = noise.shape[-1]
     dims = len(values["skeleton"].origin)
+    step_variances = jnp.broadcast_to(1 / values["travel"], len(noise))
     log_initial, log_transition = (beliefs[name].statistics[0] for name in ("initial", "transition"))
 
     def ahead(last: Known, time: Array) -> Mixture:
@@ -79,7 +80,7 @@ def filter_keypoints(inferred: Inferred, lags: int, first_variance: float) -> Fi
         poses = ahead(last, time)
         log_weights = jnp.maximum(poses.log_weights + allowed, NEVER)
         priors = jax.vmap(Quadratic.of_gaussian)(poses.means[:, :size], poses.covariances[:, :size, :size])
-        variance = jnp.where(time > 0, last.variance + 1 / values["travel"], ARENA**2)
+        variances = jnp.where(time > 0, last.variance + step_variances, ARENA**2)
         expected = jnp.exp(poses.log_weights) @ poses.means[:, :size]
 
         def message(name: str, now: Known, scale: PyTree) -> PyTree:
@@ -88,18 +89,27 @@ def filter_keypoints(inferred: Inferred, lags: int, first_variance: float) -> Fi
             return found if name == "scale" else jax.tree.map(lambda part: part[0, 0], found)
 
         def sweep(_: int, loop: tuple[Known, Mixture]) -> tuple[Known, Mixture]:
-            now = loop[0]
+            now, each = loop
             scales = energy.locals["scale"]
             scale = scales.expect(message("scale", now, scales.start(frame)), frame).statistics
             pull = jnp.stack(message("heading", now, scale))
             length = jnp.linalg.norm(pull)
             now = now._replace(heading=jnp.where(shown & (length > 0), pull / length, last.heading))
             linear, quadratic, _ = message("centroid", now, scale)
-            spread = 1 / (1 / variance - 2 * quadratic[0, 0])
-            now = now._replace(centroid=spread * (last.centroid / variance + linear), variance=spread)
+            # The step in each state, and how likely each state makes what the points say of it.
+            pull = linear + 2 * quadratic[0, 0] * last.centroid
+            spreads = 1 / (1 / variances - 2 * quadratic[0, 0])
+            evidence = (dims * jnp.log(spreads / variances) + spreads * (pull @ pull)) / 2
+            evidence -= evidence.max()
+            shares = jax.nn.softmax(each.log_weights)
+            spread = shares @ spreads
+            between = shares @ (spreads - spread) ** 2 * (pull @ pull) / dims
+            now = now._replace(centroid=last.centroid + spread * pull, variance=spread + between)
             linear, quadratic, _ = message("latent", now, scale)
             joint = Quadratic(
-                priors.constant + log_weights, priors.linear + linear, priors.precision - 2 * quadratic
+                priors.constant + log_weights + evidence,
+                priors.linear + linear,
+                priors.precision - 2 * quadratic,
             )
             each = Mixture(*jax.vmap(Quadratic.moments)(joint))
             mean, covariance = each.merged(0)[1:]

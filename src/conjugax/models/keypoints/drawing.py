@@ -55,9 +55,8 @@ class Body(NamedTuple):
         mean = jnp.where(moving, weights @ jnp.append(self.poses, 1), 0)
         covariance = jnp.where(moving, inverse(precision), first_variance * jnp.eye(len(mean)))
         poses = jnp.concatenate([draw_gaussian(mean, covariance, pose_key)[None], self.poses[:-1]])
-        centroid = self.centroid + jax.random.normal(centroid_key, self.centroid.shape) / jnp.sqrt(
-            values["travel"]
-        )
+        travel = jnp.broadcast_to(values["travel"], len(values["initial"]))[state]
+        centroid = self.centroid + jax.random.normal(centroid_key, self.centroid.shape) / jnp.sqrt(travel)
         return Body(poses, centroid, self.heading, self.frames + 1)
 
     def tracked(self, values: Values, dof: int, key: PRNGKeyArray) -> Float[Array, " P*D"]:

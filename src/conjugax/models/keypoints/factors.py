@@ -17,7 +17,7 @@ from conjugax.data.batch import Batch
 from conjugax.energy.belief import Beliefs, only
 from conjugax.energy.blocks.latent_chain import LatentStatistics
 from conjugax.energy.factors.quadratic import LOG_TWO_PI
-from conjugax.energy.terms import AbstractFactor
+from conjugax.energy.terms import AbstractEvidence, AbstractFactor
 from conjugax.models.keypoints.blocks import Direction
 from conjugax.models.keypoints.dynamics import BandedStatistics
 
@@ -214,9 +214,26 @@ class CentroidWalk(AbstractFactor):
     blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("centroid", "travel"))
 
     def log_density(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time"]:
-        centroid, (log_precision, precision) = (beliefs[name].statistics for name in self.blocks)
-        dims = centroid.mean.shape[-1]
-        square, cross = _trace(centroid.second), _trace(centroid.cross)
-        first = -2 * dims * math.log(ARENA) - square[:, :1] / ARENA**2
-        steps = dims * log_precision - precision * (square[:, 1:] - 2 * cross + square[:, :-1])
-        return (jnp.concatenate([first, steps], 1) - dims * LOG_TWO_PI) / 2
+        centroid, travel = (beliefs[name].statistics for name in self.blocks)
+        return _walk(centroid, *travel)[..., 0]
+
+
+@final
+class SwitchingWalk(AbstractEvidence):
+    """`CentroidWalk`, with the precision of a step chosen by the state that it ends in."""
+
+    blocks: tuple[str, ...] = eqx.field(static=True, kw_only=True, default=("states", "centroid", "travel"))
+
+    def evidence(self, beliefs: Beliefs, batch: Batch) -> Float[Array, "batch time K"]:
+        centroid, travel = (beliefs[name].statistics for name in self.blocks[1:])
+        return _walk(centroid, *travel).astype(batch.dtype)
+
+
+def _walk(centroid: LatentStatistics, log_precision: Array, precision: Array) -> Float[Array, "batch time K"]:
+    """The expected log density of each centroid given the one before, for each of K precisions."""
+    dims = centroid.mean.shape[-1]
+    square = _trace(centroid.second)[..., None]
+    cross = _trace(centroid.cross)[..., None]
+    first = -2 * dims * math.log(ARENA) - square[:, :1] / ARENA**2
+    steps = dims * log_precision - precision * (square[:, 1:] - 2 * cross + square[:, :-1])
+    return (jnp.concatenate([first + jnp.zeros_like(precision), steps], 1) - dims * LOG_TWO_PI) / 2

@@ -24,7 +24,7 @@ from conjugax.models.keypoints.blocks import Headings, PrecisionScales
 from conjugax.models.keypoints.causal import filter_keypoints
 from conjugax.models.keypoints.drawing import Body
 from conjugax.models.keypoints.dynamics import BandedChain, FirstLatents, LaggedDynamics
-from conjugax.models.keypoints.factors import CentroidWalk, Keypoints, Skeleton
+from conjugax.models.keypoints.factors import CentroidWalk, Keypoints, Skeleton, SwitchingWalk
 from conjugax.models.keypoints.placement import guess_placement
 from conjugax.models.keypoints.start import keypoint_start
 from conjugax.models.parameters import Parameter, Params, covariance_of, precision_of
@@ -33,13 +33,15 @@ from conjugax.models.switching.base import as_transition
 from conjugax.models.switching.components import AbstractTransition
 from conjugax.models.switching.transitions.markov import AbstractMarkov, StickyHDP
 from conjugax.registry import register
-from conjugax.runtime.settings import MAX_LATENTS, MAX_STATES, check_count
+from conjugax.runtime.messages import called
+from conjugax.runtime.settings import MAX_LATENTS, MAX_STATES, check_count, check_positive
 
 # The paper's priors, for poses that are white.
 _TRANSITION = StickyHDP(stickiness=1e4, concentration=5.7, top_concentration=1000.0)
 _FIRST_VARIANCE = 10.0
 _SCATTER = 0.01
 _COLUMN_PRECISION = 0.1
+_HELD_PRECISION = 1e9  # of weights that no data are to move
 # The noise and the centroid's steps each have a prior worth two numbers of this size, in body lengths.
 _DEVIATION = 0.01
 
@@ -49,7 +51,7 @@ _DEVIATION = 0.01
 class KeypointSLDS(AbstractEnergyModel):
     """A switching autoregression of an animal's pose, seen through a tracker that makes mistakes.
 
-    A frame is (P, D): P keypoints in 2-D, or in 3-D with the vertical last. They are the pose, rotate by a heading
+    A frame is (P, D): P keypoints in 2-D, or in 3-D with the vertical last. They are the pose, rotated by a heading
     and moved to a centroid, plus Student-t noise whose variance is inversely proportional to any `confidence`.
     Queries use structured mean field, so the likelihood is a bound. `reconstruct` gives the denoised keypoints.
     A heading has no dynamics, so `predict` and `forecast` keep the last one, and `sample` faces along the first axis.
@@ -60,6 +62,9 @@ class KeypointSLDS(AbstractEnergyModel):
         lags: how many earlier poses each pose depends on.
         transition: one of `conjugax.transitions`, or "plain", "sticky" or "sticky-hdp". By default
             `StickyHDP(10_000, 5.7, 1000)`.
+        persistence: if given, the weights are not learned. Each state has a pose of its own, and this share of the
+            distance from it, from 0 up to 1, remains after a frame. States then differ in posture.
+        switching_travel: whether each state has its own variance for the centroid's steps, and so its own speed.
         dof: the noise's degrees of freedom, a whole number. Fewer give heavier tails.
         sweeps: the most rounds of mean field in a query.
     """
@@ -68,6 +73,8 @@ class KeypointSLDS(AbstractEnergyModel):
     latent_dim: int
     lags: int
     transition: AbstractTransition
+    persistence: float | None
+    switching_travel: bool
     dof: int
     sweeps: int
     warns_of_unused_states: ClassVar[bool] = False
@@ -79,6 +86,8 @@ class KeypointSLDS(AbstractEnergyModel):
         lags: int = 3,
         *,
         transition: AbstractTransition | str = _TRANSITION,
+        persistence: float | None = None,
+        switching_travel: bool = False,
         dof: int = 5,
         sweeps: int = 20,
     ) -> None:
@@ -87,10 +96,18 @@ class KeypointSLDS(AbstractEnergyModel):
         check_count("lags", lags, most=20)
         check_count("dof", dof, least=2, most=30)
         check_count("sweeps", sweeps)
+        if persistence is not None:
+            check_positive("persistence", persistence, or_zero=True)
+            if persistence >= 1:
+                raise ModelError(
+                    f"{called('persistence')} must be at least 0 and less than 1, not {persistence}."
+                )
         self.num_states = num_states
         self.latent_dim = latent_dim
         self.lags = lags
         self.transition = as_transition(transition)
+        self.persistence = persistence
+        self.switching_travel = bool(switching_travel)
         self.dof = dof
         self.sweeps = sweeps
         if not isinstance(self.transition, AbstractMarkov):
@@ -111,8 +128,8 @@ class KeypointSLDS(AbstractEnergyModel):
         blocks = {
             "skeleton": Fixed(Skeleton._make(blank)),
             "precision": _precisions(points),
-            "travel": _precisions(),
-            "dynamics": _autoregressions(self.num_states, size, self.lags),
+            "travel": _precisions(self.num_states) if self.switching_travel else _precisions(),
+            "dynamics": _autoregressions(self.num_states, size, self.lags, self.persistence),
             "scale": PrecisionScales(points, dims, self.dof),
             "heading": Headings(),
             "centroid": LatentChain(dims),
@@ -120,11 +137,14 @@ class KeypointSLDS(AbstractEnergyModel):
             **self.transition.blocks(self.num_states, schema),
         }
         pose = FirstLatents(self.lags, _FIRST_VARIANCE), LaggedDynamics(self.lags)
-        factors = [Keypoints(), CentroidWalk(), *pose, *self.transition.factors(schema), KnownLabels()]
+        walk = SwitchingWalk() if self.switching_travel else CentroidWalk()
+        factors = [Keypoints(), walk, *pose, *self.transition.factors(schema), KnownLabels()]
         return Energy(blocks, factors, guess_placement, self.sweeps)
 
     def initialize(self, data: Dataset, key: PRNGKeyArray) -> Values:
-        return keypoint_start(self.energy(data.schema), self.latent_dim, self.lags, data, key)
+        return keypoint_start(
+            self.energy(data.schema), self.latent_dim, self.lags, self.switching_travel, data, key
+        )
 
     def parameters(self) -> Mapping[str, Parameter]:
         return {
@@ -135,7 +155,7 @@ class KeypointSLDS(AbstractEnergyModel):
             "shape": Parameter(("keypoints", "coordinates")),
             "loadings": Parameter(("keypoints", "coordinates", "latent")),
             "noise_variances": Parameter(("keypoints",), "positive"),
-            "step_variance": Parameter((), "positive"),
+            "step_variance": Parameter(("states",) if self.switching_travel else (), "positive"),
             "origin": Parameter(("coordinates",), default=0.0),
             "body_length": Parameter((), "positive"),
         }
@@ -234,9 +254,12 @@ def _precisions(*shape: int) -> Global:
     return Global(Gamma((jnp.asarray(np.zeros(shape)), jnp.asarray(np.full(shape, -(_DEVIATION**2))))))
 
 
-def _autoregressions(count: int, size: int, lags: int) -> Global:
-    """Each state expects the pose to stay as it is."""
+def _autoregressions(count: int, size: int, lags: int, persistence: float | None) -> Global:
+    """Each state expects the pose to stay as it is or, with a `persistence`, is sure that it returns."""
     mean = np.tile(np.eye(size, lags * size + 1), (count, 1, 1))
     columns = _COLUMN_PRECISION * np.eye(mean.shape[-1])
+    if persistence is not None:
+        mean *= persistence
+        columns[:-1, :-1] = _HELD_PRECISION * np.eye(lags * size)
     scatter = _SCATTER * np.eye(size)
     return Global(mniw_prior(mean, columns, scatter, np.float64(size + 2)))

@@ -60,7 +60,7 @@ def guess_placement(energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[s
     """Each frame's heading, centroid and pose, since no method would recover from a heading that is wrong.
 
     No state is chosen yet: it would explain the tracker's mistakes as movement, and keep to that. Each counts by
-    its variance instead, or the stiffest would smooth the first poses flat.
+    its variances instead, or the stiffest would smooth the first poses and centroids flat.
     """
     skeleton = beliefs["skeleton"].value
     centroids = energy.locals["centroid"]
@@ -74,6 +74,7 @@ def guess_placement(energy: Energy, beliefs: Beliefs, batch: Batch) -> Mapping[s
     inverse = jnp.linalg.pinv(skeleton.loadings.reshape(-1, poses.size)).reshape(-1, *skeleton.shape.shape)
     pose = jnp.einsum("mpd,dpbt->btm", inverse, change)
     variances = jnp.exp(-2 * beliefs["dynamics"].statistics[3] / poses.size)
+    variances /= beliefs["travel"].statistics[1]
     states = energy.locals["states"].start(batch)
     shares = (variances / variances.mean()).astype(batch.dtype)
     return {

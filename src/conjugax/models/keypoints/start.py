@@ -44,17 +44,45 @@ _LEAST_STRAY = 0.5  # in body lengths
 _LEAST_VARIANCE = 1e-8
 
 
-def keypoint_start(energy: Energy, size: int, lags: int, data: Dataset, key: PRNGKeyArray) -> Values:
+def keypoint_start(
+    energy: Energy, size: int, lags: int, switching_travel: bool, data: Dataset, key: PRNGKeyArray
+) -> Values:
     rng = numpy_rng(key)
     sample = subsample(data, _SAMPLE_FRAMES, rng)
     points = np.concatenate([_points(sample, piece) for piece in sample.pieces])
     skeleton, poses, variances = _learn_skeleton(points, size)
 
-    steps = np.diff(points, axis=0) / skeleton.length
+    states = energy.locals["states"]
+    assert isinstance(states, AbstractStates)
+    steps = np.diff(points, axis=0, prepend=np.nan) / skeleton.length
+    features = poses
+    if switching_travel:
+        spreads = np.linalg.norm(skeleton.loadings, axis=(0, 1))
+        features = np.column_stack([poses * spreads / spreads[0], _log_speeds(steps)])
+    labels = kmeans(features, states.num_states, rng)
+    if (known := known_labels(sample)) is not None:
+        labels = np.where(known < 0, labels, known)
+
+    step = np.asarray(_typical_step(steps))
+    if switching_travel:
+        step = np.array([_typical_step(steps[labels == state]) for state in range(states.num_states)])
+    dynamics = _autoregressions(energy, lags, sample, poses, labels)
+    return {**dynamics, "skeleton": skeleton, "precision": 1 / variances, "travel": np.asarray(step**-2)}
+
+
+def _typical_step(steps: np.ndarray) -> float:
+    """Of the points, in each coordinate."""
     steps = steps[~np.isnan(steps)]
-    step = _LEAST_STEP + (np.quantile(np.abs(steps), 0.75) if len(steps) else 0)
-    known = {"skeleton": skeleton, "precision": 1 / variances, "travel": np.asarray(step**-2)}
-    return {**_autoregressions(energy, lags, sample, poses, rng), **known}
+    return _LEAST_STEP + (np.quantile(np.abs(steps), 0.75) if len(steps) else 0)
+
+
+def _log_speeds(steps: np.ndarray) -> np.ndarray:
+    """The body's standardised log speed (T,), from its points' steps (T, P, D). Medians leave the mistakes out."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A frame may have no point.
+        velocity = fill_forward(np.nanmedian(steps, 1))
+    velocity = ndimage.median_filter(velocity, (5, 1), mode="nearest")
+    speeds = np.log(_LEAST_STEP + np.linalg.norm(velocity, axis=-1))
+    return (speeds - speeds.mean()) / np.sqrt(speeds.var() + _LEAST_VARIANCE)
 
 
 def _points(data: Dataset, piece: Piece) -> np.ndarray:
@@ -67,18 +95,12 @@ def _points(data: Dataset, piece: Piece) -> np.ndarray:
 
 
 def _autoregressions(
-    energy: Energy, lags: int, data: Dataset, poses: np.ndarray, rng: np.random.Generator
+    energy: Energy, lags: int, data: Dataset, poses: np.ndarray, labels: np.ndarray
 ) -> Values:
-    """EM from k-means, with the poses taken as known."""
-    states = energy.locals["states"]
-    assert isinstance(states, AbstractStates)
+    """EM from these labels, with the poses taken as known."""
     blocks = {name: energy.globals[name] for name in ("initial", "transition", "dynamics")}
     factors = [InitialState(), Transitions(), LaggedDynamics(lags).regression, KnownLabels()]
-    arhmm = Energy({**blocks, "states": states}, factors)
-
-    labels = kmeans(poses, states.num_states, rng)
-    if (known := known_labels(data)) is not None:
-        labels = np.where(known < 0, labels, known)
+    arhmm = Energy({**blocks, "states": energy.locals["states"]}, factors)
     batches = list(map(_as_frames, jax.device_put(data.pad(by_piece(data, poses))), data))
     state = state_from_guess(arhmm, data, {"states": labels}, batches=batches)
     return estimates(arhmm, run_em(arhmm, state, batches, _SWEEPS).state.beliefs)
