@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import conjugax as cx
 from benchmarks.tracked import animal, boundary_agreement, jittered, principal_poses
 from conjugax import behavior, simulate
+from conjugax.behavior.kinds import kind_named
 from conjugax.errors import DataError, ModelError
 from conjugax.io import Recording
 from tests.manual import pages
@@ -108,6 +109,12 @@ def test_mistakes_are_named(shape, confidence, error, message):
         cx.fit(MODEL, np.random.default_rng(0).normal(size=shape), confidence=confidence)
 
 
+@pytest.mark.parametrize("persistence", [-0.1, 1, np.nan])
+def test_a_persistence_is_a_share(persistence):
+    with pytest.raises(ModelError, match="persistence"):
+        cx.KeypointSLDS(2, 2, persistence=persistence)
+
+
 @pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning")
 def test_the_pipeline_finds_syllables_denoises_and_labels_alike_again(tmp_path):
     mice = simulate.mice(per_group=SEQUENCES // 2, seconds=FRAMES / 30)
@@ -122,7 +129,15 @@ def test_the_pipeline_finds_syllables_denoises_and_labels_alike_again(tmp_path):
     assert result.bouts()["duration"].median() == pytest.approx(0.4, rel=0.15)
     assert behavior.agreement(found, [mouse.syllables for mouse in mice])["nmi"] > 0.45
 
+    params = result.segmenter.fitted.params
+    assert_allclose(
+        params["dynamics_weights"][:, 0], np.tile(0.5 ** (8 / 12) * np.eye(4), (STATES, 1, 1)), atol=1e-3
+    )
+    assert params["step_variance"].max() > 4 * params["step_variance"].min()
+    assert result.usage().min() > 0.005
+
     track = result.tracks[mice[1].name]
+    assert np.isfinite(track.points[track.present]).all()
     assert np.nanmedian(np.abs(track.points * track.body_length - mice[1].positions)[200:230, 6]) < 5
     nose = (track.points[:, 0] - track.centre) @ [1, 1j]
     assert np.abs(np.angle(np.mean(nose * np.exp(-1j * track.heading)))) < 0.1
@@ -130,6 +145,23 @@ def test_the_pipeline_finds_syllables_denoises_and_labels_alike_again(tmp_path):
     result.segmenter.save(tmp_path / "model.cjx")
     again = behavior.Segmenter.load(tmp_path / "model.cjx").apply(recordings[::-1], fps=30)
     assert_array_equal([again.syllables[mouse.name] for mouse in mice], found)
+
+
+def test_the_tail_is_left_out_unless_the_run_modelled_it(case):
+    _, points, confidence, fitted = case
+
+    def decoded(points, confidence):
+        is_trunk = np.arange(points.shape[1]) < points.shape[1] - 1
+        steps = np.dstack([points, confidence, 0 * confidence, np.broadcast_to(is_trunk, confidence.shape)])
+        return kind_named("keypoint-slds").decode(fitted, apart(steps))[0]
+
+    whole = decoded(points, confidence)  # as in a run of format 1
+    swinging = np.random.default_rng(0).normal(0, 100, points[:, :1].shape)
+    trunk = decoded(np.hstack([points, swinging]), np.hstack([confidence, confidence[:, :1]]))
+    assert np.isfinite(whole.denoised.points).all()
+    assert np.isnan(trunk.denoised.points[:, -1]).all()
+    assert_array_equal(trunk.denoised.points[:, :-1], whole.denoised.points)
+    assert_array_equal(trunk.states, whole.states)
 
 
 def test_the_manuals_example():

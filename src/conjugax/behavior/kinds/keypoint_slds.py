@@ -1,4 +1,8 @@
-"""The kind that models the tracker's own output with a `KeypointSLDS`, and so denoises it."""
+"""The kind that models the tracker's own output with a `KeypointSLDS`, and so denoises it.
+
+With the paper's free autoregressions, a pose mostly predicts itself, so states differ in the size of their noise and
+hardly at all in posture. Here each state draws the pose towards one of its own, and has its own speed of travel.
+"""
 
 import dataclasses
 import functools
@@ -19,7 +23,7 @@ from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query
 from conjugax.energy.energy import Inferred
 from conjugax.fitting import Fitted
-from conjugax.fitting.fit import fit_prepared, with_usage
+from conjugax.fitting.fit import fit_prepared
 from conjugax.fitting.plan import double_precision
 from conjugax.fitting.queries import ask
 from conjugax.inference import Gibbs
@@ -30,9 +34,10 @@ from conjugax.runtime.progress import Progress, as_part
 from conjugax.runtime.storage import AnyArray
 
 _LATENT_DIM = 4
-_LAGS = 3
+_HALF_LIFE = 1 / 8  # of the distance from a syllable's own pose, in median bouts
+_STICKINESS = 0.2  # while sampling, for each real transition
 _SWEEPS = 6
-_METHOD = Gibbs(iterations=20, draws=0)
+_METHOD = Gibbs(iterations=10, draws=0)
 # The model is fitted to windows of this many steps.
 _WINDOW = 640
 _WINDOWS_PER_STATE = 4
@@ -42,11 +47,14 @@ _GUESSED = 1e-3  # The confidence in the points of a frame that was filled in.
 
 @final
 class Keypoints(AbstractKind):
-    """A step is (P, D + 2): each keypoint's position, its confidence, and how far forward on the body it is."""
+    """A step is (P, D + 3): each keypoint's position, its confidence, how far forward it is, and whether it is trunk.
 
-    description = "switching autoregression of pose, seen through the tracker's noise"
+    The tail is not modelled, since its swings would take the pose's components.
+    """
+
+    description = "switching autoregression of pose behind the tracker's noise, adapted from keypoint-MoSeq"
     min_keypoints = 2
-    min_steps = _LAGS + 1
+    min_steps = 4
     denoises = True
 
     def observe(self, stretch: Stretch, projection: Projection | None) -> np.ndarray:
@@ -68,25 +76,33 @@ class Keypoints(AbstractKind):
         points = interpolate(points, np.arange(len(points)), times)
         confidence = np.minimum(confidence[before], confidence[after])
         forward = np.broadcast_to(stretch.body.shape[:, 0], confidence.shape)
-        return np.dstack([points, confidence, forward]).astype(np.float32)
+        trunk = np.broadcast_to(stretch.body.trunk, confidence.shape)
+        return np.dstack([points, confidence, forward, trunk]).astype(np.float32)
 
     def train(self, sequences: Sequence[AnyArray], training: Training, progress: Progress) -> Search[Fitted]:
         """Gibbs sampling at one stickiness. Labels come from mean field, so the search tunes it for that alone."""
         states, clock, seed, fitter, _ = training
         windows = _windows(sequences, max(_LEAST_WINDOWS, _WINDOWS_PER_STATE * states))
-        points, confidence = _split(windows)
+        trunk = _trunk(windows[0])
+        points, confidence = _split(windows, trunk)
         steps = sum(map(len, windows))
         count, dims = points[0].shape[1:]
-        size = min(_LATENT_DIM, (count - 1) * dims - 1)
-        transition = StickyHDP(5 * steps / states, 5.7, 1000.0)
-        model = KeypointSLDS(states, size, _LAGS, transition=transition, sweeps=_SWEEPS)
+        model = KeypointSLDS(
+            states,
+            min(_LATENT_DIM, (count - 1) * dims - 1),
+            lags=1,
+            transition=StickyHDP(_STICKINESS * steps / states, 5.7, 1000.0),
+            persistence=0.5 ** (1 / (_HALF_LIFE * clock.bout * clock.rate)),
+            switching_travel=True,
+            sweeps=_SWEEPS,
+        )
 
         progress(STAGE, 0, 1)
         prepared = fitter.prepare(model, points, keep_outliers=False, confidence=confidence)
         sampled = fit_prepared(
             model, prepared, _METHOD, seed, checkpoint=fitter.checkpoint, progress=as_part(progress, 0, 2)
         )
-        sampled = _facing(with_usage(sampled, prepared), windows[0][0, :, -1])
+        sampled = _widened(_facing(sampled, windows[0][0, trunk, -2]))
         data = _dataset(sampled, windows)
 
         @functools.cache
@@ -94,7 +110,8 @@ class Keypoints(AbstractKind):
             fitted = _stickier(sampled, stickiness * states / steps)
             decoded, bound = _infer(fitted, data)
             median = smooth_median(run_lengths(each.states for each in decoded)) / clock.rate
-            return fitted, Round(stickiness, median, bound)
+            usage = np.bincount(np.concatenate([each.states for each in decoded]), minlength=states) / steps
+            return dataclasses.replace(fitted, usage=usage), Round(stickiness, median, bound)
 
         def advance(stickiness: float, previous: Fitted | None, progress: Progress) -> tuple[Fitted, Round]:
             outcome = at(stickiness)
@@ -104,24 +121,48 @@ class Keypoints(AbstractKind):
         return search_stickiness(advance, clock.bout, steps / states, as_part(progress, 1, 2))
 
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
-        return _infer(fitted, _dataset(fitted, sequences))[0]
+        decoded, _ = _infer(fitted, _dataset(fitted, sequences))
+        modelled = _modelled(fitted, sequences[0])
+        return [each._replace(denoised=_among_all(each.denoised, modelled)) for each in decoded]
 
     def latent_size(self, fitted: Fitted) -> int:
         return fitted.model.sizes()["latent"]
 
     def score(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> float:
-        points, confidence = _split(sequences)
+        points, confidence = _split(sequences, _modelled(fitted, sequences[0]))
         return fitted.log_likelihood(points, confidence=confidence).per_frame
 
 
-def _split(sequences: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """The points and their confidence."""
-    return [each[..., :-2] for each in sequences], [each[..., -2] for each in sequences]
+def _trunk(sequence: np.ndarray) -> np.ndarray:
+    return sequence[0, :, -1] > 0
+
+
+def _modelled(fitted: Fitted, sequence: np.ndarray) -> np.ndarray:
+    """Which keypoints the model describes. That of a run of format 1 has the tail too."""
+    return _trunk(sequence) | (len(fitted.params["shape"]) == sequence.shape[1])
+
+
+def _split(sequences: Sequence[np.ndarray], chosen: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The chosen points and their confidence."""
+    return [each[:, chosen, :-3] for each in sequences], [each[:, chosen, -3] for each in sequences]
+
+
+def _among_all(denoised: Denoised | None, modelled: np.ndarray) -> Denoised:
+    """With NaN for each keypoint that the model leaves out."""
+    assert denoised is not None
+    steps, _, dims = denoised.points.shape
+    points = np.full((steps, len(modelled), dims), np.nan)
+    points[:, modelled] = denoised.points
+    return denoised._replace(points=points)
 
 
 def _windows(sequences: Sequence[AnyArray], most: int) -> list[np.ndarray]:
     """An even sample of pieces of about one length, so that neither time nor compilation grows with the study."""
     pieces = pieces_of(sequences, _WINDOW)
+    # Each range of lengths has its own programs, so the short pieces are left out if the long ones are enough.
+    lengths = np.sort([len(piece) for piece in pieces])[::-1]
+    least = lengths[min(np.searchsorted(np.cumsum(lengths), most * _WINDOW), len(lengths) - 1)]
+    pieces = [piece for piece in pieces if len(piece) >= min(least, _WINDOW // 2)]
     count = round(len(pieces) * min(1, most * _WINDOW / sum(map(len, pieces))))
     return [pieces[index][:] for index in np.linspace(0, len(pieces) - 1, count).round().astype(int)]
 
@@ -135,6 +176,17 @@ def _facing(fitted: Fitted, forward: np.ndarray) -> Fitted:
     return dataclasses.replace(fitted, params={**fitted.params, **turned})
 
 
+def _widened(fitted: Fitted) -> Fitted:
+    """The model with each state's steps blurred by the error with which one frame places the centroid.
+
+    The points say little about smaller steps. Mean field then finds those that it expected, and keeps to whichever
+    state it started nearest, so that the other slow states label nothing.
+    """
+    blur = 1 / np.sum(1 / fitted.params["noise_variances"])
+    step_variance = fitted.params["step_variance"] + blur
+    return dataclasses.replace(fitted, params={**fitted.params, "step_variance": step_variance})
+
+
 def _stickier(fitted: Fitted, share: float) -> Fitted:
     """With `share` imaginary transitions for each real one: to the same state or, if negative, to any."""
     rows = fitted.params["transition"]
@@ -144,7 +196,7 @@ def _stickier(fitted: Fitted, share: float) -> Fitted:
 
 
 def _dataset(fitted: Fitted, sequences: Sequence[np.ndarray]) -> Dataset:
-    points, confidence = _split(sequences)
+    points, confidence = _split(sequences, _modelled(fitted, sequences[0]))
     return for_query(fitted.model.needs, fitted.schema, points, {"confidence": confidence})
 
 
