@@ -13,6 +13,7 @@ from conjugax.models.autoencoders.neighbours import (
     graph_clusters,
     intrinsic_dimension,
     neighbour_graphs,
+    place_strays,
     propose_clusters,
 )
 
@@ -72,6 +73,20 @@ def test_clusters_and_their_number_are_found(name):
 )
 def test_points_without_clusters_get_no_proposal(points):
     assert propose_clusters(points, 2, 10, random()) is None
+
+
+@pytest.mark.parametrize("seed", range(200, 204))
+def test_the_sparse_tail_of_a_twisted_arm_stays_with_it(seed):
+    points, truth = cx.simulate.pinwheel(twist=0.5, seed=seed)
+    assert adjusted_rand_score(truth, graph_clusters(points, 10, random())) > 0.95
+
+
+def test_strays_join_the_line_that_points_at_them_and_not_the_nearer_one():
+    along = np.linspace(0, 1, 100)
+    short, long = np.column_stack([along, 0 * along]), np.column_stack([2 * along, 0 * along + 0.3])
+    points = np.vstack([short, long, [[1.25, 0], [1.6, 0], [2, 0]]])
+    given = np.repeat([0, 1], [100, 103])
+    assert list(place_strays(points, squares_of(points), given)) == [*given[:200], 0, 0, 0]
 
 
 def test_the_units_of_a_column_and_a_constant_one_do_not_matter():

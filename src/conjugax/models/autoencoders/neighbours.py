@@ -6,10 +6,11 @@ start settles which frames belong together, and lays the clusters too far apart 
 The points are put in order along a slow mode of diffusion on the graph, as in spectral clustering. Each place in that
 order is a cut, and its flux is the weight of the edges that cross it. Along one cluster the flux is level, or highest
 in the middle, however the cluster is bent. Between two it dips. A dip that is too deep for chance divides the points,
-and each side is searched in turn.
+and each side is searched in turn. The graph cannot place a cluster's sparse tail, whose nearest neighbours may be in
+another cluster. So such points go last, to the cluster that points at them.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
@@ -27,9 +28,12 @@ _MODES = 5
 _DEPTH_SHARED = 1.85
 _DEPTH_OWN = 1.3, 2.0
 _ITERATIONS = 8  # of the search for slow modes, and of the neighbours' vote
+_PATCH = 10  # neighbours that show a cluster's direction at a point
+_SPARSE = 3.0  # a stray's patch is this many times as wide as is typical of its cluster
+_THINNEST = 0.1  # of a patch's width, in any direction
 _APART = 10.0  # the least distance between two clusters' centres in the latent, in deviations
 
-Graph = scipy.sparse.csr_array
+Graph: TypeAlias = scipy.sparse.csr_array
 
 
 class Proposal(NamedTuple):
@@ -70,6 +74,7 @@ def graph_clusters(
     for label, members in enumerate(_divide(squares, np.arange(len(points)), rng)):
         labels[members] = label
     labels = _vote(neighbour_graphs(squares)[0], labels, most)
+    labels = place_strays(points, squares, labels)
 
     blocks = np.array_split(frames, len(frames) // _MOST_POINTS + 1)
     nearest = np.concatenate([_squared_distances(block, points).argmin(1) for block in blocks])
@@ -196,6 +201,45 @@ def _vote(graph: Graph, labels: Int[np.ndarray, " points"], most: int) -> Int[np
         ties = np.bincount(labels, graph @ smallest.astype(float))
         ties[sizes.argmin()] = -1
         labels[smallest] = ties.argmax()
+
+
+def place_strays(
+    points: Float[np.ndarray, "points features"],
+    squares: Float[np.ndarray, "points points"],
+    labels: Int[np.ndarray, " points"],
+) -> Int[np.ndarray, " points"]:
+    """The labels, after the clusters have lost their sparsest points and grown back along their own directions.
+
+    The strays that fit a cluster best join it first, so a tail is followed outwards around its bend.
+    """
+    reach = np.partition(squares, _PATCH - 1, 1)[:, _PATCH - 1]
+    typical = np.array([np.median(reach[labels == label]) for label in range(labels.max() + 1)])
+    labels = np.where(reach > _SPARSE**2 * typical[labels], -1, labels)
+    while len(strays := np.flatnonzero(labels < 0)):
+        ridges = _THINNEST**2 * reach[strays]
+        costs = np.empty((len(strays), len(typical)))
+        for label in range(len(typical)):
+            members = np.flatnonzero(labels == label)
+            patches = members[np.argsort(squares[np.ix_(strays, members)], 1)[:, :_PATCH]]
+            costs[:, label] = ridges * _misfit(points[strays], points[patches], ridges)
+        surest = np.argsort(costs.min(1))[: 1 + len(strays) // 4]
+        labels[strays[surest]] = costs[surest].argmin(1)
+    return labels
+
+
+def _misfit(
+    points: Float[np.ndarray, "points features"],
+    patches: Float[np.ndarray, "points neighbours features"],
+    ridges: Float[np.ndarray, " points"],
+) -> Float[np.ndarray, " points"]:
+    """Each point's squared Mahalanobis distance from its patch, whose covariance has this ridge added."""
+    centres = patches.mean(1)
+    offsets = points - centres
+    _, lengths, axes = np.linalg.svd(patches - centres[:, None], full_matrices=False)
+    variances = lengths**2 / patches.shape[1]
+    along = (axes @ offsets[..., None])[..., 0]
+    explained = np.sum(along**2 * variances / (variances + ridges[:, None]), 1)
+    return (np.sum(offsets**2, 1) - explained) / ridges
 
 
 def laid_apart(
