@@ -82,11 +82,11 @@ def test_the_sparse_tail_of_a_twisted_arm_stays_with_it(seed):
 
 
 def test_strays_join_the_line_that_points_at_them_and_not_the_nearer_one():
-    along = np.linspace(0, 1, 100)
+    along = np.linspace(0, 1, 200)
     short, long = np.column_stack([along, 0 * along]), np.column_stack([2 * along, 0 * along + 0.3])
     points = np.vstack([short, long, [[1.25, 0], [1.6, 0], [2, 0]]])
-    given = np.repeat([0, 1], [100, 103])
-    assert list(place_strays(points, squares_of(points), given)) == [*given[:200], 0, 0, 0]
+    given = np.repeat([0, 1], [200, 203])
+    assert list(place_strays(points, squares_of(points), given)) == [*given[:400], 0, 0, 0]
 
 
 def test_the_units_of_a_column_and_a_constant_one_do_not_matter():
