@@ -57,6 +57,20 @@ def test_a_table_names_the_subject_of_each_file(folder):
     assert "gives day2 no subject" in run(line).err
 
 
+def test_params_lists_each_entry_under_its_names(folder):
+    fitted = cx.load(folder / "model.cjx")
+    table = run(f"params {folder}/model.cjx").table
+    assert len(table) == (1 + len(NAMES)) * sum(array.size for array in fitted.params.values())
+    row = table.query("subject == 'mouse 3' and param == 'means' and states == 1 and features == 'x'")
+    assert row["value"].item() == pytest.approx(fitted.subjects["mouse 3"].params["means"][1, 0])
+    assert table["spread"].notna().equals(table["subject"].isna())
+    assert "Name the files" in run(f"params {folder}/model.cjx --subjects mouse").err
+    assert (
+        "--varying goes with --subjects"
+        in run(f"fit hmm {folder}/long.csv --varying means -o {folder}/m.cjx").err
+    )
+
+
 def test_a_row_without_a_subject_and_an_unknown_subject_are_refused(folder):
     long_table(TRAINING[:2], ["a", None]).to_csv(folder / "blank.csv")
     assert "line 3 has no subject" in run(f"states {folder}/model.cjx {folder}/blank.csv").err

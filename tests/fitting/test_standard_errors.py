@@ -77,9 +77,21 @@ def test_a_shared_mean_is_as_uncertain_as_its_subjects_are_few_and_an_own_one_as
     fitted = cx.fit(cx.HMM(1), y, subjects=range(12), varying="means", init=start)
     errors = fitted.standard_errors(y, subjects=range(12))
     assert errors.params["means"].item() == pytest.approx(np.mean(y, 1).std() / 12**0.5, rel=0.1)
-    assert errors.subjects["4"]["means"].item() == pytest.approx(y[4].std() / 20, rel=0.1)
+    assert errors.subjects[4]["means"].item() == pytest.approx(y[4].std() / 20, rel=0.1)
     with pytest.raises(DataError, match="the data that were fitted"):
         fitted.standard_errors(y)
+    with pytest.raises(FitError, match="not at a maximum"):
+        fitted.standard_errors(y[::-1], subjects=range(12))
+
+
+def test_a_saved_fit_knows_what_it_held(tmp_path):
+    y = np.random.default_rng(0).normal(0, 3, 400)
+    start = ONE_STATE | {"means": [[0]], "covariances": [[[1]]]}
+    cx.fit(cx.HMM(1), y, init=start, fixed={"covariances": 10}).save(tmp_path / "held.cjx")
+    fitted = cx.load(tmp_path / "held.cjx")
+    errors = fitted.to_pandas(fitted.standard_errors(y)).set_index("param")["standard_error"]
+    assert errors["covariances"] == 0
+    assert errors["means"] == pytest.approx((10 / 400) ** 0.5, rel=2e-3)
 
 
 def test_a_model_with_only_a_bound_has_none():

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -125,6 +126,7 @@ def test_the_model_file_keeps_the_subjects(fitted, tmp_path):
     fitted.save(tmp_path / "model.cjx")
     loaded = cx.load(tmp_path / "model.cjx")
     assert list(loaded.subjects) == NAMES
+    assert loaded.to_pandas().equals(fitted.to_pandas())
     names = ["new", *NAMES[1:]]
     assert loaded.log_likelihood(HELD_OUT, subjects=names) == fitted.log_likelihood(HELD_OUT, subjects=names)
 
@@ -195,6 +197,20 @@ def test_a_glms_new_subject_has_nearly_the_marginal_likelihood_of_quadrature():
     assert score.total == pytest.approx(exact, abs=0.03)
 
 
+@pytest.mark.parametrize(
+    ("given", "names"),
+    [
+        (np.array("a"), ("a", "a")),
+        (b"ab", ("ab", "ab")),
+        (np.array([b"a", b"b"]), ("a", "b")),
+        (pd.Series([7.0, 3], index=[1, 0], dtype="category"), ("7", "3")),
+        ({"a": 0, "b": 1}.keys(), ("a", "b")),
+    ],
+)
+def test_names_come_as_other_libraries_hold_them(given, names):
+    assert with_subjects(for_training(MODEL.needs, TRAINING[:2], {}), given).subjects == names
+
+
 def test_subjects_with_any_numbers_of_sequences_share_their_shapes():
     rng = np.random.default_rng(0)
     names = np.repeat(np.arange(9), np.arange(1, 10))
@@ -210,6 +226,7 @@ def test_subjects_with_any_numbers_of_sequences_share_their_shapes():
     [
         (MODEL, {"subjects": NAMES[1:]}, DataError, "11 names, but .* 12"),
         (MODEL, {"subjects": [np.nan, *NAMES[1:]]}, DataError, "a name or a whole number; got nan"),
+        (MODEL, {"subjects": pd.DataFrame(columns=NAMES, index=[0])}, DataError, "a name or a whole number"),
         (MODEL, {"subjects": [7, 7.0, "7"] * 4}, DataError, "needs at least two"),
         (MODEL, {"subjects": None, "varying": "means"}, ModelError, "goes with subjects"),
         (MODEL, {"varying": ["mean"]}, ModelError, "must list some of .*means"),

@@ -47,13 +47,14 @@ class Case(NamedTuple):
     covariates: dict | None = None
     lacks: tuple = ()
     method: Method = cx.EM(3)
+    fixed: dict | None = None
 
     @property
     def known(self):
         return self.covariates or {}
 
     def fit(self):
-        return cx.fit(self.model, self.data, method=self.method, seed=1, **self.known)
+        return cx.fit(self.model, self.data, method=self.method, seed=1, fixed=self.fixed, **self.known)
 
 
 CASES = {

@@ -20,7 +20,8 @@ from tests.released.scoring import save_case, score
 HERE = Path(__file__).absolute().parent
 _NETWORKS = {"encoder": cx.nets.MLP(4), "decoder": cx.nets.MLP(4), "pretraining": 0}
 _BRIEFLY = cx.NaturalGradient(iterations=25, holdout=0.0)
-# Between them and `CASES`, every emission and transition, and each way to store an autoencoder's prior.
+_SUBJECTS = {"subjects": ["first", "second", "second"]}
+# Between them and `CASES`, every emission and transition, subjects, and each way to store an autoencoder's prior.
 VARIANTS = {
     "hmm-student-t": Case(cx.HMM(2, transition="sticky-hdp", emission="student-t")),
     "hmm-low-rank": Case(
@@ -40,6 +41,8 @@ VARIANTS = {
     "glm-hmm-category": Case(cx.GLMHMM(2, observations="category"), BITS, INPUTS),
     "lds-binary": Case(cx.LDS(2, observations="binary"), BITS, INPUTS),
     "rslds-count": Case(cx.SLDS(2, 2, recurrent=True, observations="count"), COUNTS),
+    "hmm-subjects": Case(cx.HMM(2), covariates=_SUBJECTS),
+    "glm-hmm-subjects": Case(cx.GLMHMM(2), BITS, INPUTS | _SUBJECTS, fixed={"initial": [0.5, 0.5]}),
     "svae-slds": Case(cx.SVAE(cx.SLDS(2, 2), **_NETWORKS), REAL, method=_BRIEFLY),
 }
 

@@ -18,8 +18,13 @@ def save_case(path, data, covariates):
 def score(path):
     fitted = cx.load(path)
     with np.load(path.with_suffix(".npz")) as file:
-        samples = {"samples": 200} if isinstance(fitted.model, AbstractNeuralModel) else {}
-        found = fitted.log_likelihood(**file, **samples)
+        arguments = dict(file)
+    if isinstance(fitted.model, AbstractNeuralModel):
+        arguments["samples"] = 200
+    if fitted.subjects:  # The data are scored as those of their own subject, and again as those of a new one.
+        arguments = {name: [array, array] for name, array in arguments.items()}
+        arguments["subjects"] = [arguments["subjects"][0].item(), "new"]
+    found = fitted.log_likelihood(**arguments)
     return {"total": found.total, "kind": found.kind, "frames": found.frames}
 
 

@@ -14,6 +14,7 @@ from conjugax.cli.models.queries import (
     evaluate,
     filters,
     impute,
+    params,
     predict,
     reconstruct,
     states,
@@ -41,7 +42,7 @@ _SAME_NAME = (
     *("fps", "median_duration", "kind", "ignore", "keypoints", "min_confidence", "social", "label_shift"),
     *("port", "rename", "view", "scattered", "clips", "syllables", "colors", "delay", "like"),
     *("bins", "epochs", "start", "stop", "clock", "zones", "arena_cm", "arena_points"),
-    *("factors", "covariates", "cluster", "ignore_columns"),
+    *("factors", "covariates", "cluster", "ignore_columns", "subjects", "varying"),
     *("control", "order", "alpha", "permutations", "usage", "transitions", "examples", "overlay"),
     *(
         "label_column",
@@ -133,6 +134,7 @@ app.command(context_settings={"allow_extra_args": True})(align)
 app.command()(structure)
 app.command(epilog=KINDS_HELP)(fit)
 for query in (
+    params,
     evaluate,
     states,
     predict,

@@ -3,14 +3,36 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
 
 from conjugax.data.batching import BatchSpec, Piece
 from conjugax.data.dataset import Dataset
 from conjugax.errors import DataError
 
 _FRAMES_A_CALL = 4096  # whose work takes about as long as calling a program at all
+_Entry = TypeVar("_Entry")
+
+
+class BySubject(Mapping[str, _Entry]):
+    """Something for each subject. One that was named by a whole number is found by that too."""
+
+    def __init__(self, entries: Mapping[str, _Entry]) -> None:
+        self._entries = entries
+
+    def __getitem__(self, name: str | int) -> _Entry:
+        return self._entries[_digits(name)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr(self._entries)
 
 
 def with_subjects(data: Dataset, subjects: Any) -> Dataset:
@@ -20,7 +42,9 @@ def with_subjects(data: Dataset, subjects: Any) -> Dataset:
     count = len(data.sequences.sources)
     if isinstance(subjects, Mapping | set | frozenset):
         raise DataError("subjects must be a list of names, in the order of the sequences.")
-    one = isinstance(subjects, str) or not isinstance(subjects, Iterable)
+    if hasattr(subjects, "shape"):  # a data frame would give its headings
+        subjects = np.asarray(subjects).tolist()
+    one = isinstance(subjects, str | bytes) or not isinstance(subjects, Iterable)
     names = (subject_name(subjects),) * count if one else tuple(map(subject_name, subjects))
     if len(names) != count:
         raise DataError(
@@ -32,11 +56,15 @@ def with_subjects(data: Dataset, subjects: Any) -> Dataset:
 
 def subject_name(name: Any) -> str:
     """Text as it is, and a whole number as its digits, so that 7, 7.0 and "7" are one subject."""
-    if isinstance(name, numbers.Real) and float(name).is_integer():
-        return str(int(name))  # type: ignore[call-overload]
+    name = name.decode() if isinstance(name, bytes) else _digits(name)
     if not isinstance(name, str) or not name.strip():
         raise DataError(f"Each of subjects must be a name or a whole number; got {name!r}.")
     return str(name)
+
+
+def _digits(name: Any) -> Any:
+    is_whole = isinstance(name, numbers.Real) and float(name).is_integer()
+    return str(int(name)) if is_whole else name
 
 
 def by_subject(data: Dataset) -> dict[str, Dataset]:

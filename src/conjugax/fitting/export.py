@@ -172,6 +172,41 @@ def to_xarray(params: Params, declared: Mapping[str, Parameter], schema: Schema)
     )
 
 
+def to_pandas(
+    shared: Mapping[str, Params],
+    own: Mapping[str, Mapping[str, Params]],
+    declared: Mapping[str, Parameter],
+    schema: Schema,
+) -> "pd.DataFrame":
+    """See `Fitted.to_pandas`. The columns of numbers are given by heading, and those in `own` by subject first."""
+    import pandas as pd
+
+    params = shared["value"]
+    axes = _dimensions(declared)
+    labels = _coordinates(schema)
+    places = []
+    for name, array in params.items():
+        place = pd.DataFrame({"param": [name] * array.size})
+        names = axes.get(name, [f"axis_{index}" for index in range(array.ndim)])
+        for axis, indices in zip(names, np.indices(array.shape), strict=True):
+            numbers = indices.ravel()
+            place[axis] = np.take(labels[axis], numbers) if axis in labels else pd.array(numbers, "Int64")
+        places += [place] if array.size else []
+    entries = pd.concat(places, ignore_index=True)
+
+    def rows(columns: Mapping[str, Params]) -> "pd.DataFrame":
+        numbers = {
+            heading: np.concatenate([np.ravel(arrays[name]) for name in params])
+            for heading, arrays in columns.items()
+        }
+        return entries.assign(**numbers)
+
+    table = pd.concat(map(rows, [shared, *own.values()]), ignore_index=True)
+    if own:
+        table.insert(0, "subject", np.repeat(np.array([None, *own]), len(entries)))
+    return table
+
+
 def to_arviz(draws: Params, declared: Mapping[str, Parameter], schema: Schema) -> Any:
     arviz = _imported("arviz")
     names = {"dims": _dimensions(declared), "coords": _coordinates(schema)}

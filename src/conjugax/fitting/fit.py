@@ -204,6 +204,7 @@ def fit_prepared(
         draws=_draws(model, method, chains, best, data, given.fixed),
         diagnostics=best.diagnostics,
         population=population_of(model, best.values, data, given.fixed) if blocks else None,
+        fixed=given.fixed,
     )
 
 

@@ -5,14 +5,14 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import jax
 import numpy as np
 
 from conjugax.data.dataset import Dataset
 from conjugax.data.prepare import for_query
-from conjugax.data.subjects import in_order, with_subjects
+from conjugax.data.subjects import BySubject, in_order, with_subjects
 from conjugax.data.validate import future_inputs_of
 from conjugax.errors import ModelError
 from conjugax.fitting import export, model_file, queries, sampling, subjects
@@ -26,10 +26,11 @@ from conjugax.fitting.stream import Stream
 from conjugax.inference.conjugate.gibbs import split_r_hat
 from conjugax.models.base import AbstractModel, Purpose, Values
 from conjugax.models.derived.derivation import Derivation, undeclared_params
-from conjugax.models.given import checked_parts
-from conjugax.models.holding import declared_of
 from conjugax.models.parameters import checked
 from conjugax.runtime.settings import check_count, check_output
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _SHARED_ARGUMENTS = {
@@ -74,6 +75,7 @@ class Fitted(model_file.Contents):
         diagnostics: what the method counted, by name; each method documents its own.
         sections: what else its file holds, by name, such as a `Segmenter`.
         population: what a fit with subjects keeps of them. Read it through `subjects` and `spread`.
+        fixed: the params that the fit held, with NaN for an entry that was free.
     """
 
     @classmethod
@@ -129,13 +131,11 @@ class Fitted(model_file.Contents):
         return [] if self.usage is None else np.flatnonzero(self.usage == 0).tolist()
 
     @functools.cached_property
-    def subjects(self) -> Mapping[str, Self]:
+    def subjects(self) -> BySubject[Self]:
         """For a fit with subjects, the model of each one alone, by its name. `params` are then the shared ones."""
         own = {} if self.population is None else self.population.subjects
-        return {
-            name: dataclasses.replace(self, params=params, usage=None, population=None)
-            for name, params in own.items()
-        }
+        alone = dataclasses.replace(self, usage=None, population=None)
+        return BySubject({name: dataclasses.replace(alone, params=params) for name, params in own.items()})
 
     @double_precision()
     def spread(self) -> dict[str, np.ndarray]:
@@ -158,30 +158,20 @@ class Fitted(model_file.Contents):
                 f"The fit already has the subject {min(old)!r}. Give the data of new subjects alone."
             )
         found = subjects.newcomers(self, self.values, dataset, list(new.values()))
-        added = subjects.params_by_name(self.model, new, found.values, self.schema, population.fixed)
+        added = subjects.params_by_name(self.model, new, found.values, self.schema, self.fixed)
         return dataclasses.replace(
             self, population=population._replace(subjects={**population.subjects, **added})
         )
 
     @_query
-    def standard_errors(
-        self, data: Any, *, fixed: Mapping[str, Any] | None = None, **known: Any
-    ) -> StandardErrors:
+    def standard_errors(self, data: Any, **known: Any) -> StandardErrors:
         """The uncertainty of the params, given the data that they were fitted to, for a model with an exact likelihood.
 
         It comes from the curvature of the log likelihood and the log prior, so it allows for the unknown states. The
         result has `params` and, for a fit with subjects, `subjects`.
-
-        Args:
-            fixed: the params that the fit held, if any. A fit with subjects remembers them.
         """
-        dataset = self.prepare(data, "training", **known)
-        held = self.population.fixed if self.population else {}
-        if fixed is not None:
-            declared, sizes = declared_of(self.model, self.schema)
-            held = checked_parts(declared, fixed, sizes, "fixed")
         own = {name: each.values for name, each in self.subjects.items()}
-        return standard_errors(self, self.values, own, dataset, held)
+        return standard_errors(self, self.values, own, self.prepare(data, "training", **known))
 
     @_query
     def states(
@@ -401,6 +391,26 @@ class Fitted(model_file.Contents):
     def to_xarray(self) -> Any:
         """`params` as an xarray Dataset, with named axes and the names of the columns. It needs `conjugax[xarray]`."""
         return export.to_xarray(self.params, self.model.parameters() or {}, self.schema)
+
+    def to_pandas(self, errors: StandardErrors | None = None) -> "pd.DataFrame":
+        """`params` as a table, with a row for each entry: its `param`, its place along each axis, and its `value`.
+
+        With subjects, the shared entries come first, with their `spread` and no `subject`. Each one's own follow.
+
+        Args:
+            errors: the result of `standard_errors`, for the column `standard_error`.
+        """
+        shared = {"value": self.params}
+        own = {name: {"value": each.params} for name, each in self.subjects.items()}
+        if errors is not None:
+            if errors.subjects.keys() != own.keys():
+                raise ModelError("These standard errors are of other subjects. Give those of this fit.")
+            shared["standard_error"] = errors.params
+            for name, columns in own.items():
+                columns["standard_error"] = errors.subjects[name]
+        if own:
+            shared["spread"] = self.spread()
+        return export.to_pandas(shared, own, self.model.parameters() or {}, self.schema)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a model file, whole or not at all.

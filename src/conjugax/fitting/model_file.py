@@ -47,12 +47,14 @@ class Contents:
     sections: Mapping[str, Section] = dataclasses.field(default_factory=dict)
     diagnostics: Mapping[str, float] = dataclasses.field(default_factory=dict)
     population: Population | None = None
+    fixed: Params = dataclasses.field(default_factory=dict)
 
 
 def write(contents: Contents, path: str | os.PathLike[str]) -> None:
     schema = contents.schema
     groups: dict[str, Mapping[str, Any]] = {
         "params": contents.params,
+        "fixed": contents.fixed,
         "draws": contents.draws,
         "data": {
             **schema.scaling._asdict(),
@@ -68,7 +70,7 @@ def write(contents: Contents, path: str | os.PathLike[str]) -> None:
         **{f"sections/{name}": section.arrays for name, section in contents.sections.items()},
     }
     if population := contents.population:
-        groups |= {"population/spreads": population.spreads, "population/fixed": population.fixed}
+        groups["population/spreads"] = population.spreads
         groups["population/params"] = {
             name: np.stack([own[name] for own in population.subjects.values()]) for name in contents.params
         }
@@ -187,7 +189,7 @@ def _contents(
             str(subject): _params(model, schema, {name: each[row, ...] for name, each in stacked.items()})
             for row, subject in enumerate(fit["subjects"])
         }
-        population = Population(subjects, group("population/spreads"), group("population/fixed"))
+        population = Population(subjects, group("population/spreads"))
     contents = Contents(
         model,
         _params(model, schema, params),
@@ -204,6 +206,7 @@ def _contents(
         },
         {name: float(figure) for name, figure in fit["diagnostics"].items()},
         population,
+        group("fixed"),
     )
     _check_fit(contents)
     return contents
@@ -226,6 +229,8 @@ def _check_fit(contents: Contents) -> None:
         raise ValueError("the history is not a list")
     if contents.usage is not None and contents.usage.shape != (contents.model.needs.num_labels,):
         raise ValueError("the usage does not suit the states")
+    if any(held.shape != contents.params[name].shape for name, held in contents.fixed.items()):
+        raise ValueError("the held entries do not suit the params")
     for name, (version, settings, _) in contents.sections.items():
         if not isinstance(version, int) or not isinstance(settings, Mapping):
             raise ValueError(f"the section {name!r} has no version or no settings")

@@ -57,7 +57,7 @@ class StandardErrors(NamedTuple):
     """
 
     params: dict[str, np.ndarray]
-    subjects: dict[str, dict[str, np.ndarray]]
+    subjects: Mapping[str, dict[str, np.ndarray]]
 
 
 class Population(NamedTuple):
@@ -66,12 +66,10 @@ class Population(NamedTuple):
     Attributes:
         subjects: each one's own params, by its name.
         spreads: for each block that varies, its log spreads, in standardised units.
-        fixed: the entries that were held, which are held for a new subject too.
     """
 
     subjects: Mapping[str, Mapping[str, np.ndarray]]
     spreads: Mapping[str, np.ndarray]
-    fixed: Mapping[str, np.ndarray]
 
 
 class Section(NamedTuple):

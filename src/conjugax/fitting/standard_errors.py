@@ -16,7 +16,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from conjugax.data.dataset import Dataset
-from conjugax.data.subjects import by_subject
+from conjugax.data.subjects import BySubject, by_subject
 from conjugax.energy.belief import Belief, Beliefs
 from conjugax.energy.energy import Energy
 from conjugax.energy.spreads.choice import fitted_blocks, spread_in
@@ -33,6 +33,8 @@ from conjugax.models.parameters import Params
 from conjugax.runtime.compiling import jit
 from conjugax.runtime.messages import called, some_of
 
+Function = Callable[[np.ndarray], Array | np.ndarray]
+
 _MOST_NUMBERS = 2000  # each costs two passes over the data
 _NO_SPREAD = -12.0  # a log spread so far below its unit that the data pass on all that they say
 _STEP = 0.01  # in standard errors, were the states known
@@ -40,7 +42,7 @@ _FLAT = 1e-6  # a curvature, in the same units, below which a direction changes 
 _MOST_GAIN = 2, 1e-3  # nats, and nats a frame, that Newton's step may promise at a maximum
 _NO_MAXIMUM = (
     "The params are not at a maximum for these data, so they have no standard errors. Give the data that were "
-    "fitted, with any `fixed`. If those are they, fit with a smaller tolerance or fewer states."
+    "fitted, without any outliers that the fit left out. If you did, fit for longer or with fewer states."
 )
 
 
@@ -64,7 +66,7 @@ class Chart(NamedTuple):
 
 
 def standard_errors(
-    fitted: Contents, shared: Values, own: Mapping[str, Values], data: Dataset, fixed: Params
+    fitted: Contents, shared: Values, own: Mapping[str, Values], data: Dataset
 ) -> StandardErrors:
     """See `Fitted.standard_errors`. `own` has the values of each subject, if the fit has any."""
     model = fitted.model
@@ -77,7 +79,7 @@ def standard_errors(
             f"Give the data that were fitted, with {called('subjects')} for each of {some_of(list(own))} and no other."
         )
     shared = jax.device_get(shared)
-    energy = model.restricted_energy(data.schema, shared, fixed)
+    energy = model.restricted_energy(data.schema, shared, fitted.fixed)
     data = dataclasses.replace(data, sequences=dataclasses.replace(data.sequences, dtype=np.dtype(float)))
     chart = _chart(energy, shared, data)
     sizes = {name: ravel_pytree(step)[0].size for name, step in sorted(chart.no_step(shared).items())}
@@ -92,19 +94,17 @@ def standard_errors(
     if fitted.population is None:
         gradient = functools.partial(_gradient, chart, shared, data)
         covariance = _inverse(precision - _differences(gradient, size))
-        slope = np.asarray(gradient(np.zeros(size))) + np.asarray(prior_gradient(np.zeros(size)))
-        if slope @ covariance @ slope / 2 > _MOST_GAIN[0] + _MOST_GAIN[1] * data.total_weight:
-            raise FitError(_NO_MAXIMUM)
-        covariances = {}
+        _check_maximum(gradient, prior_gradient, covariance, data)
+        covariances: dict[str, np.ndarray] = {}
     else:
         spreads = fitted.population.spreads
         varies = np.repeat([name in spreads for name in sizes], list(sizes.values()))
         covariance, covariances = _with_subjects(chart, shared, spreads, own, data, precision, varies)
 
-    relative = _softmax_axes(fitted, energy, data, fixed)
-    errors = functools.partial(_in_users_units, fitted, chart, fixed, relative)
+    relative = _softmax_axes(fitted, energy, data)
+    errors = functools.partial(_in_users_units, fitted, chart, relative)
     return StandardErrors(
-        errors(shared, covariance), {name: errors(own[name], covariances[name]) for name in own}
+        errors(shared, covariance), BySubject({name: errors(own[name], covariances[name]) for name in own})
     )
 
 
@@ -125,12 +125,13 @@ def _with_subjects(
     offsets = np.ix_(varies, varies)
     conditionals = {}
     for name, part in by_subject(data).items():
-        observed = _without_negative(
-            -_differences(functools.partial(_gradient, chart, own[name], part), size)
-        )
-        around = -_differences(functools.partial(_spread_gradient, chart, shared, spreads, own[name]), size)
+        gradient = functools.partial(_gradient, chart, own[name], part)
+        prior_gradient = functools.partial(_spread_gradient, chart, shared, spreads, own[name])
+        observed = _without_negative(-_differences(gradient, size))
+        around = _without_negative(-_differences(prior_gradient, size))
         given_shared = np.zeros((size, size))
-        given_shared[offsets] = _inverse((_without_negative(around) + observed)[offsets])
+        given_shared[offsets] = _inverse((around + observed)[offsets])
+        _check_maximum(gradient, prior_gradient, given_shared, part)
         following = np.eye(size) - given_shared @ observed
         precision = precision + observed @ following
         conditionals[name] = following, given_shared
@@ -168,7 +169,17 @@ def _gradient(chart: Chart, values: Values, data: Dataset, step: np.ndarray) -> 
     return _pulled_back(chart, values, step, messages)
 
 
-def _differences(function: Callable[[np.ndarray], Array], size: int) -> np.ndarray:
+def _check_maximum(
+    gradient: Function, prior_gradient: Function, covariance: np.ndarray, data: Dataset
+) -> None:
+    """Other data than were fitted, or a fit that stopped early, leave much for Newton's step to gain."""
+    no_step = np.zeros(len(covariance))
+    slope = np.asarray(gradient(no_step)) + np.asarray(prior_gradient(no_step))
+    if slope @ covariance @ slope / 2 > _MOST_GAIN[0] + _MOST_GAIN[1] * data.total_weight:
+        raise FitError(_NO_MAXIMUM)
+
+
+def _differences(function: Function, size: int) -> np.ndarray:
     """The Jacobian at zero, transposed."""
     steps = _STEP * np.eye(size)
     return np.array([np.asarray(function(step)) - np.asarray(function(-step)) for step in steps]) / (
@@ -189,7 +200,7 @@ def _without_negative(curvature: np.ndarray) -> np.ndarray:
     return axes * np.maximum(sizes, 0) @ axes.T / 2
 
 
-def _softmax_axes(fitted: Contents, energy: Energy, data: Dataset, fixed: Params) -> dict[str, int]:
+def _softmax_axes(fitted: Contents, energy: Energy, data: Dataset) -> dict[str, int]:
     """For each param of logits, the axis along which adding one number to them all changes no probability."""
 
     def log_likelihood(params: Params) -> float:
@@ -199,7 +210,7 @@ def _softmax_axes(fitted: Contents, energy: Energy, data: Dataset, fixed: Params
     axes = {}
     for name, parameter in fitted.model.known_parameters().items():
         array = fitted.params[name]
-        if parameter.domain != "real" or name in fixed:
+        if parameter.domain != "real" or name in fitted.fixed:
             continue
         for axis in np.flatnonzero(np.array(array.shape) > 1).tolist():
             shift = (
@@ -216,7 +227,6 @@ def _softmax_axes(fitted: Contents, energy: Energy, data: Dataset, fixed: Params
 def _in_users_units(
     fitted: Contents,
     chart: Chart,
-    fixed: Params,
     relative: Mapping[str, int],
     values: Values,
     covariance: np.ndarray,
@@ -234,7 +244,7 @@ def _in_users_units(
     deviations = np.sqrt(np.maximum(np.sum(jacobian * (covariance @ jacobian), 0), 0))
     parts = np.split(deviations, np.cumsum([fitted.params[name].size for name in names])[:-1])
     return {
-        name: np.where(np.isnan(fixed.get(name, np.nan)), part.reshape(fitted.params[name].shape), 0)
+        name: np.where(np.isnan(fitted.fixed.get(name, np.nan)), part.reshape(fitted.params[name].shape), 0)
         for name, part in zip(names, parts, strict=True)
     }
 

@@ -123,7 +123,7 @@ def population_of(model: AbstractModel, values: Values, data: Dataset, fixed: Pa
     """What is kept of the values that a `SubjectTrainer` found."""
     assert data.subjects is not None
     own = params_by_name(model, dict.fromkeys(data.subjects), values["own"], data.schema, fixed)
-    return Population(own, jax.tree.map(np.array, dict(values["spreads"])), fixed)
+    return Population(own, jax.tree.map(np.array, dict(values["spreads"])))
 
 
 def params_by_name(
@@ -145,7 +145,7 @@ def hierarchy(fitted: Contents, shared: Values) -> tuple[Energy, Laws]:
     """The energy of a fit with subjects, with its constraints, and the laws of the blocks that vary."""
     population = population_in(fitted)
     assert isinstance(fitted.model, AbstractEnergyModel)
-    energy = fitted.model.restricted_energy(fitted.schema, jax.device_get(shared), population.fixed)
+    energy = fitted.model.restricted_energy(fitted.schema, jax.device_get(shared), fitted.fixed)
     return energy, {name: spread_in(energy, name) for name in population.spreads}
 
 
@@ -207,7 +207,7 @@ def spread_of_params(fitted: Contents, shared: Values) -> dict[str, np.ndarray]:
         if name in declared and declared[name].domain == "angle":
             offsets = np.angle(np.exp(1j * offsets))
         low, high = np.quantile(offsets, _ONE_DEVIATION, axis=0)
-        held = ~np.isnan(population_in(fitted).fixed.get(name, np.nan))
+        held = ~np.isnan(fitted.fixed.get(name, np.nan))
         spread[name] = np.where(held, 0, (high - low) / 2)
     return spread
 

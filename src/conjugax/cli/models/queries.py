@@ -33,6 +33,47 @@ from conjugax.runtime.messages import note
 from conjugax.runtime.settings import check_output
 
 
+def params(
+    model: Model,
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILES...]", help="The data that were fitted, for standard errors."),
+    ] = None,
+    output: Annotated[
+        Path | None, output_option(TABLE_ENDINGS, "A .csv or .tsv file.  [default: CSV on standard output]")
+    ] = None,
+    variable: Variable = None,
+    columns: Columns = None,
+    inputs: Inputs = None,
+    noise: Noise = None,
+    subjects: Subjects = None,
+    memory: Memory = None,
+    quiet: Quiet = False,
+) -> None:
+    """List the params of a model and of each of its subjects. Given its data, add their standard errors."""
+    from conjugax.cli.models.saved import Saved
+    from conjugax.io.tables.write import write_csv, write_table
+
+    saved = Saved.load(model)
+    data = None
+    if files:
+        data = saved.read(files, variable, columns, inputs, noise, memory=memory, subjects=subjects)
+    elif any((variable, columns, inputs, noise, subjects)):
+        raise ModelError(
+            "These flags say how to read data. Name the files that were fitted, or leave them out."
+        )
+    with writing([output], [model, *(data.read_from if data else [])]):
+        errors = None
+        if data:
+            with data.naming_files():
+                errors = saved.fitted.standard_errors(**data.arguments(), memory=memory)
+        table = saved.fitted.to_pandas(errors)
+        if output is None:
+            write_csv(sys.stdout, table)
+        else:
+            write_table(output, table)
+
+
 def evaluate(
     model: Model,
     files: Files,

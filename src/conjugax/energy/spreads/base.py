@@ -10,6 +10,7 @@ import dataclasses
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from conjugax.energy.belief import Belief, weigh
@@ -17,7 +18,7 @@ from conjugax.energy.blocks.parameters import AbstractConjugate, AbstractGlobal,
 from conjugax.families import AbstractFamily
 from conjugax.runtime.linalg import Square, inverse
 
-LogSpread = Float[Array, "*copies kinds"]
+LogSpread = Float[Array | np.ndarray, "*copies kinds"]
 
 _BETWEEN_COPIES = 0.5  # the deviation of a copy's log spread from the mean of them all
 

@@ -1,6 +1,7 @@
 """Which spread a block has."""
 
 import functools
+from collections.abc import Callable
 
 from conjugax.energy.blocks.hdp import HierarchicalTransitions
 from conjugax.energy.blocks.parameters import AbstractGlobal, Global
@@ -22,7 +23,7 @@ from conjugax.energy.spreads.gaussian import GaussianSpread, LaplaceSpread
 from conjugax.errors import ModelError
 from conjugax.families import MNIW, NIW, Beta, DiagonalGaussian, Dirichlet, Gamma, Gaussian
 
-_OF_FAMILY = {
+_OF_FAMILY: dict[type, Callable[..., AbstractSpread]] = {
     Dirichlet: DirichletSpread,
     Beta: BetaSpread,
     Gamma: GammaSpread,

@@ -42,7 +42,7 @@ def improve(
     def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
         (total, _), gradient = at(step)
         if not np.isfinite(total) or not np.isfinite(gradient).all():
-            return np.finfo(np.float32).max, np.zeros_like(step)
+            return float(np.finfo(np.float32).max), np.zeros_like(step)
         return float(total), np.asarray(gradient)
 
     bounds = scipy.optimize.Bounds(-longest, longest)

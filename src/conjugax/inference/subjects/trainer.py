@@ -131,7 +131,7 @@ class SubjectTrainer(AbstractTrainer):
         """Each subject's local statistics, the sum of their bounds, and each one's messages to the first stage."""
         results = []
         for index, part in enumerate(self.parts):
-            start = State(self._beliefs(state, index), state.locals and state.locals[index])
+            start = State(self._beliefs(state, index), state.locals[index] if state.locals else None)
             results.append(update_locals(self.energy, start, part, self.energy.stages[0], True))
         found, bounds, messages = zip(*results, strict=True)
         return list(found), sum(map(float, bounds)), list(messages)
