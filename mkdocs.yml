@@ -40,6 +40,7 @@ nav:
       - guide/networks.md
       - guide/fitting.md
       - guide/constraints.md
+      - guide/subjects.md
       - guide/log-joint.md
       - guide/commands.md
       - guide/uses.md
@@ -80,6 +81,7 @@ nav:
       - reference/models/index.md
       - reference/fitting.md
       - reference/constraints.md
+      - reference/subjects.md
       - reference/models/hmms.md
       - reference/models/structured-hmms.md
       - reference/models/linear-dynamics.md
@@ -112,6 +114,7 @@ nav:
       - benchmarks/optimum.md
       - benchmarks/real-data.md
       - benchmarks/counts.md
+      - benchmarks/subjects.md
       - benchmarks/svae.md
       - benchmarks/deep-markov.md
       - benchmarks/sbn.md
