@@ -242,5 +242,7 @@ def test_refusals_name_their_cause(model, settings, error, message):
 
 
 def test_a_fit_without_subjects_refuses_them(fitted):
-    with pytest.raises(ModelError, match="fitted without subjects"):
-        fitted.subjects[NAMES[0]].states(HELD_OUT[0], subjects=NAMES[0])
+    alone = fitted.subjects[NAMES[0]]
+    for query in alone.states, alone.standard_errors:
+        with pytest.raises(ModelError, match="fitted without subjects"):
+            query(HELD_OUT[0], subjects=NAMES[0])

@@ -24,6 +24,7 @@ from conjugax.energy.spreads.gaussian import LaplaceSpread
 from conjugax.errors import DataError, FitError, ModelError
 from conjugax.fitting.model_file import Contents
 from conjugax.fitting.results import StandardErrors
+from conjugax.fitting.subjects import population_in
 from conjugax.inference.conjugate.sweep import State, Statistics, evaluate, points, update_locals
 from conjugax.inference.subjects import laplace
 from conjugax.inference.subjects.trainer import Laws, Spreads
@@ -74,6 +75,8 @@ def standard_errors(
         raise ModelError(
             f"This {type(model).__name__} has no exact likelihood, so it has no standard errors."
         )
+    if data.subjects is not None:
+        population_in(fitted)  # refuses a fit that has none
     if set(data.subjects or ()) != set(own):
         raise DataError(
             f"Give the data that were fitted, with {called('subjects')} for each of {some_of(list(own))} and no other."

@@ -98,7 +98,8 @@ def _named_blocks(varying: Any, params: dict[str, list[str]], fitted: Sequence[s
     names = [varying] if isinstance(varying, str) or not isinstance(varying, Iterable) else list(varying)
     free = list(dict.fromkeys(name for block in fitted for name in params[block]))
     if not names or not all(name in free for name in names):
-        raise ModelError(f"{called('varying')} is {varying!r}, but must list some of {', '.join(free)}.")
+        given = ", ".join(map(repr, names)) or "nothing"
+        raise ModelError(f"{called('varying')} names {given}, but must list some of {', '.join(free)}.")
     return [block for block in fitted if not set(names).isdisjoint(params[block])]
 
 

@@ -37,7 +37,7 @@ def params(
     model: Model,
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILES...]", help="The data that were fitted, for standard errors."),
+        typer.Argument(metavar="FILES", help="The data that were fitted, for standard errors."),
     ] = None,
     output: Annotated[
         Path | None, output_option(TABLE_ENDINGS, "A .csv or .tsv file.  [default: CSV on standard output]")
