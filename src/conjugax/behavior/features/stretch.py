@@ -96,7 +96,11 @@ class Stretch:
         deviation = self._deviation(smoothing)
         if deviation > 0.1:
             values = ndimage.gaussian_filter1d(values.T, deviation, mode="nearest").T
-        return interpolate(values, self.middles - 0.5, (np.arange(self.steps) + 0.5) * self.stride - 0.5)
+        frames = self.middles - 0.5
+        steps = (np.arange(self.steps) + 0.5) * self.stride - 0.5
+        if np.array_equal(frames, steps):
+            return values.astype(float, "F")
+        return interpolate(values, frames, steps)
 
     def noise_gain(self, smoothing: float) -> float:
         """The variance of the rate of change of a `sample` of white noise whose own variance is 1."""

@@ -5,6 +5,7 @@ weight for each column, so what is computed here is a file format: see `behavior
 """
 
 import dataclasses
+import threading
 import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -57,6 +58,7 @@ class Description(NamedTuple):
 _described: weakref.WeakKeyDictionary[Track, tuple[np.ndarray, bool, Description]] = (
     weakref.WeakKeyDictionary()
 )
+_adding = threading.Lock()
 
 
 def describe(animal: Animal, num_syllables: int, paired: bool) -> Description:
@@ -64,8 +66,9 @@ def describe(animal: Animal, num_syllables: int, paired: bool) -> Description:
     syllables, was_paired, description = _described.get(animal.track, (None, None, None))
     if description is None or syllables is not animal.syllables or was_paired != paired:
         description = _describe(animal, num_syllables, paired)
-        if sum(each.values.nbytes for *_, each in list(_described.values())) < _KEPT_BYTES:
-            _described[animal.track] = animal.syllables, paired, description
+        with _adding:
+            if sum(each.values.nbytes for *_, each in list(_described.values())) < _KEPT_BYTES:
+                _described[animal.track] = animal.syllables, paired, description
     return description
 
 

@@ -1,13 +1,17 @@
 """The recordings that stand for a run, and their features."""
 
+import functools
+
 import numpy as np
 
 from conjugax.behavior.segmentation import Segmentation
 from conjugax.behavior.series import thinned, typical
 from conjugax.behavior.taught.features import Description, describe
 from conjugax.behavior.taught.network import Standard
+from conjugax.runtime.threads import cores, in_threads
 
 _SAMPLED_STEPS = 6000
+_MOST_THREADS = 2  # Each holds a whole recording, and no budget says how many would fit.
 
 
 def is_paired(run: Segmentation) -> bool:
@@ -31,8 +35,8 @@ def sample_of(run: Segmentation) -> tuple[Standard, np.ndarray]:
     """The standard of the run's features, and the sample (N, F) of its typical recordings that gave it."""
     names = typical_recordings(run)
     rows = []
-    for name in names:
-        description = description_of(run, name)
+    work = functools.partial(describe, num_syllables=len(run.names), paired=is_paired(run))
+    for description in in_threads(work, map(run.animal, names), min(cores(), _MOST_THREADS)):
         steps = thinned(np.flatnonzero(description.present), max(1, _SAMPLED_STEPS // len(names)))
         rows.append(description.values[steps])
     sample = np.vstack(rows)
