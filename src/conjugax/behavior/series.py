@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg, ndimage
 
 from conjugax.runtime.storage import AnyArray, row_view
@@ -146,7 +147,7 @@ def thinned(values: np.ndarray, most: int) -> np.ndarray:
     return values[:: max(1, math.ceil(len(values) / most))]
 
 
-def sample_frames(values: np.ndarray, eligible: np.ndarray, most: int) -> np.ndarray:
+def sample_frames(values: np.ndarray, eligible: ArrayLike, most: int) -> np.ndarray:
     """At most `most` of the `eligible` (T,) frames, evenly spaced among them."""
     return take_frames(values, thinned(np.flatnonzero(eligible), most))
 

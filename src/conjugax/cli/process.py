@@ -62,6 +62,15 @@ def job(coordinator: str | None, num_processes: int | None, process_id: int | No
         _leave(1)
 
 
+def use_one_blas_thread() -> None:
+    """For a command whose matrices are all thin. It must come before NumPy's import, and does nothing after it.
+
+    OpenBLAS's other threads would gain nothing, and spin on the cores that the recordings are prepared on.
+    """
+    if "numpy" not in sys.modules:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
     """The whole life of a process that runs one command.

@@ -165,11 +165,17 @@ class Preparation:
         corrections = Corrections(
             *orientation, absent, int(swaps.head_tail.sum()), int(swaps.left_right.sum()), offsets=offsets
         )
+        centre, heading = follow(points, body, fps)
+        # In the order in which a store's file gives them back, so that the memory budget changes no rounding.
+        points, centre, missing, outlying = map(np.ascontiguousarray, (points, centre, missing, outlying))
         track = Track(
             timeline,
             length,
-            # In the order in which a store's file gives them back, so that the memory budget changes no rounding.
-            *map(np.ascontiguousarray, (points, *follow(points, body, fps), missing, outlying)),
+            points,
+            centre,
+            heading,
+            missing,
+            outlying,
             noise=noise,
             corrections=corrections,
             swapped=np.column_stack([swaps.head_tail, swaps.left_right, np.zeros(len(points), bool)]),

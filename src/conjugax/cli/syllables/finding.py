@@ -20,7 +20,7 @@ from conjugax.cli.options import (
     fps_option,
     picture_shape,
 )
-from conjugax.cli.process import job
+from conjugax.cli.process import job, use_one_blas_thread
 from conjugax.cli.terminal import progress, show
 
 Files = Annotated[
@@ -61,6 +61,7 @@ def demo(
     quiet: Quiet = False,
 ) -> None:
     """Simulate two groups of mice with known syllables, segment them, and score the result."""
+    use_one_blas_thread()
     with progress(quiet) as advance:
         summary = report.demo_into(output, kind=kind, seed=seed, overwrite=overwrite, progress=advance)
     show(summary | {"Report": output / "report.html"})
@@ -172,6 +173,7 @@ def segment(
     quiet: Quiet = False,
 ) -> None:
     """Find behavioural syllables in poses or videos, and write a report."""
+    use_one_blas_thread()
     with job(coordinator, num_processes, process_id) as process, progress(quiet) as advance:
         summary = report.segment_into(
             output,
@@ -217,6 +219,7 @@ def apply(
     quiet: Quiet = False,
 ) -> None:
     """Label new recordings with the syllables of a saved run."""
+    use_one_blas_thread()
     with job(coordinator, num_processes, process_id) as process, progress(quiet) as advance:
         summary = report.apply_into(
             output,

@@ -8,6 +8,7 @@ import typer
 from conjugax import report
 from conjugax.cli.options import Quiet, Seed, output_option
 from conjugax.cli.outputs import writing
+from conjugax.cli.process import use_one_blas_thread
 from conjugax.cli.syllables.finding import LabelShift
 from conjugax.cli.syllables.using import Run
 from conjugax.cli.terminal import progress, show
@@ -27,6 +28,7 @@ def suggest(
     quiet: Quiet = False,
 ) -> None:
     """Pick the clips, of about a second, that are most worth labelling for `teach`."""
+    use_one_blas_thread()
     from conjugax.io.tables.write import write_table
     from conjugax.report.methods import counted
 
@@ -66,6 +68,7 @@ def teach(
     quiet: Quiet = False,
 ) -> None:
     """Learn your behaviours from labels, and give every frame one. All the run's results follow."""
+    use_one_blas_thread()
     from conjugax.report.teach.page import summary
 
     with progress(quiet) as advance:
