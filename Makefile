@@ -24,8 +24,8 @@ test-quick: .venv/tools
 test-slow: .venv/tools
 	$(TESTING) $(BIN)/pytest -n 2 --dist worksteal -m slow
 
-# The readers, commands and figures, which lean most on other libraries.
-LOWEST_TESTS := tests/io tests/test_sklearn.py tests/fitting/test_names.py tests/nets tests/report/test_plots.py \
+# The cache of programs, readers, commands and figures, which lean most on other libraries.
+LOWEST_TESTS := tests/runtime/test_programs.py tests/io tests/test_sklearn.py tests/fitting/test_names.py tests/nets tests/report/test_plots.py \
   tests/graphs/test_sources.py tests/viewer/test_server.py \
   $(addprefix tests/cli/test_,flags.py syllable_commands.py extract_command.py)
 test-lowest: .venv-lowest/installed
@@ -38,14 +38,16 @@ test-lowest: .venv-lowest/installed
 	  --config-settings cmake.define.CONJUGAX_SETS=baseline --editable '.[test]'
 	touch $@
 
-# Automatic conjugacy reads jaxprs, which change between releases. The newest JAX needs a later Python than 3.11.
+# Automatic conjugacy reads jaxprs, and the cache of programs runs XLA's executables. Both change between releases.
+# The newest JAX needs a later Python than 3.11.
 NEWEST_PYTHON ?= $(PYTHON)
-NEWEST_TESTS := $(addprefix tests/conjugacy/test_,properties.py refusals.py rules.py)
+NEWEST_TESTS := $(addprefix tests/conjugacy/test_,properties.py refusals.py rules.py) tests/runtime/test_programs.py
 test-newest:
 	@$(NEWEST_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 13))' || \
 	  { echo "This needs Python 3.13 or later. Name one: make test-newest NEWEST_PYTHON=python3.13" >&2; exit 1; }
 	test -x .venv-newest/bin/pip || $(NEWEST_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/python -m pip install --no-compile --upgrade 'jax>=0.12' scipy equinox optax lazy-loader pytest-xdist
+	.venv-newest/bin/python -m pip install --no-compile --upgrade 'jax>=0.12' scipy equinox optax lazy-loader filelock \
+	  psutil safetensors pytest-xdist
 	PYTHONPATH=src CONJUGAX_NATIVE=0 CONJUGAX_SEEDS=4 OPENBLAS_NUM_THREADS=1 .venv-newest/bin/pytest -n 2 $(NEWEST_TESTS)
 
 KERNEL_TESTS := $(addprefix tests/chains/test_,native.py discrete_kernels.py gaussian_kernels.py) \

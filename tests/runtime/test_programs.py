@@ -95,13 +95,16 @@ def test_equal_numbers_of_other_types_and_other_settings_get_other_programs():
         assert scaled(np.ones(2), 2).dtype == np.float64
 
 
-def test_a_users_code_is_traced_every_time_and_compiled_when_it_has_changed(folder, steps):
-    table = np.arange(5000.0)
+@pytest.mark.parametrize("size", [5, 5000])
+def test_a_users_code_is_traced_every_time_and_compiled_when_it_has_changed(folder, steps, size):
+    table = np.arange(float(size))
+    # Later JAX makes an argument of a large constant, and such a program is left to its own `jit`.
+    is_ours = size < 100 or not jax.config.values.get("jax_use_simplified_jaxpr_constants", True)
     for last, compiles in [(1.0, True), (1.0, False), (2.0, True)]:
         steps.clear()
         table[-1] = last
-        assert afresh(lambda x: (x * table.copy())[-1], np.ones(5000)) == last
-        assert steps == ["_traced", "_compiled"][: 1 + compiles]
+        assert jit(lambda x: (x * table.copy())[-1])(np.ones(size)) == last
+        assert steps == ["_traced", "_compiled"][: 1 + (compiles and is_ours)]
 
 
 def test_a_users_subclass_is_not_taken_for_ours(folder, steps):

@@ -40,7 +40,7 @@ def jit(function: Callable[..., _Result]) -> Callable[..., _Result]:
         arguments, arrays = Form.split((positional, named))
         if _is_nested(arrays) or jax.default_backend() != "cpu":  # only the outermost jit has options
             return of_jax(False)(*positional, **named)
-        if _can_run_programs() and (program := _program(function, arguments, *jax.config.values.values())):
+        if _can_run_programs() and (program := _program(function, arguments, programs.settings())):
             return program(arrays)
         is_small = sum(array.size for array in arrays) <= _FEW_CELLS
         return of_jax(is_small)(*positional, **named)
@@ -58,7 +58,9 @@ def _can_run_programs() -> bool:
 
 
 @functools.lru_cache(maxsize=2048)
-def _program(function: Callable[..., Any], arguments: Form, *settings: Any) -> programs.Program | None:
+def _program(
+    function: Callable[..., Any], arguments: Form, settings: tuple[Any, ...]
+) -> programs.Program | None:
     return programs.program_for(function, arguments)
 
 

@@ -25,7 +25,7 @@ def compile_inline(function: Callable[..., Any], *examples: Any) -> Callable[...
 
     Whatever does not depend on the arguments is computed once, here. XLA would repeat a factorisation in every call.
     """
-    sharding = jax.sharding.SingleDeviceSharding(_device())
+    sharding = jax.sharding.make_single_device_sharding(_device())
     folded = jax.ensure_compile_time_eval()(function)
     jitted = jax.jit(folded, in_shardings=sharding, out_shardings=sharding, compiler_options=_ONE_THREAD)
     return jitted.lower(*examples).compile()

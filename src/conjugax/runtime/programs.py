@@ -31,6 +31,9 @@ from conjugax.runtime.forms import Form, NotPlainError, describe, name_of
 SUPPORTED = jax.__version_info__ < (0, 13)
 
 _CUSTOM_CALL = re.compile(r'custom_call @"?([\w.$]+)')
+_SETTINGS = sorted(
+    name for name in jax.config.values if not re.search("cache|log|traceback|no_tracing", name)
+)
 _MAIN = re.compile(r"func\.func public @main\(.*")
 
 
@@ -40,7 +43,12 @@ def _load_lapack() -> None:
 
 
 # Lowering is what makes a kernel ready. For a call that skips it, these do so, by the start of the kernel's name.
-KERNEL_LOADERS: dict[str, Callable[[str], None]] = {"lapack_": lambda kernel: _load_lapack()}
+KERNEL_LOADERS: dict[str, Callable[[str], None]] = {
+    "lapack_": lambda kernel: _load_lapack(),
+    # Importing JAX has made these ready.
+    "cpu_lgamma_": lambda kernel: None,
+    "cpu_digamma_": lambda kernel: None,
+}
 
 
 class Program:
@@ -51,10 +59,9 @@ class Program:
         self._types = arguments.types
         self._result = result
         self._device = jax.devices()[0]
-        self._sharding = jax.sharding.SingleDeviceSharding(self._device)
+        self._sharding = jax.sharding.make_single_device_sharding(self._device)
         self._handlers = [
-            xla_client.array_result_handler(each, self._sharding, committed=False, _skip_checks=True)
-            for each in result.types
+            xla_client.array_result_handler(each, self._sharding, committed=False) for each in result.types
         ]
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
@@ -158,6 +165,11 @@ def _loaded(compiled: bytes) -> Any:
     return device.client.deserialize_executable(compiled, xla_client.DeviceList((device,)))
 
 
+def settings() -> tuple[Any, ...]:
+    """The values of those of JAX's settings that may change a program."""
+    return tuple(map(jax.config.values.get, _SETTINGS))
+
+
 def _key(kind: str, *parts: Any) -> str:
     return f"{kind}-{hashlib.sha256(json.dumps(parts).encode()).hexdigest()}"
 
@@ -172,11 +184,8 @@ def _machine() -> list[Any]:
 
 def _context() -> list[Any]:
     """The machine, and the settings of JAX and of this package that may change a program."""
-    ignored = "cache", "log", "traceback"
-    of_jax = [
-        f"{name}={value}" for name, value in jax.config.values.items() if not any(map(name.count, ignored))
-    ]
-    return [_machine(), sorted(of_jax), os.environ.get("CONJUGAX_NATIVE")]
+    of_jax = [f"{name}={value}" for name, value in zip(_SETTINGS, settings(), strict=True)]
+    return [_machine(), of_jax, os.environ.get("CONJUGAX_NATIVE")]
 
 
 @functools.lru_cache(maxsize=1)
