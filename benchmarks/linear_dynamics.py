@@ -60,21 +60,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[4, 10, 16])
     parser.add_argument("--frames", type=int, default=100_000)
-    parser.add_argument(
-        "--memory", default="8G", help="the fit's budget; the default keeps the sequence whole"
-    )
     options = parser.parse_args()
     print_machine()
-    print_header("Latent size", "Engine, ms", "Kernels, ms", "Ratio")
+    print_header("Latent size", "Engine, ms", "Kernels, ms", "Ratio", "Engine with 8G, ms")
     for size in options.sizes:
         known, y = problem(size, options.frames)
         with jax.enable_x64(True):
             iterate = partial(on_the_kernels, *(known.params[name] for name in NAMES), jnp.asarray(y))
-            updated, (ours, direct) = iterate(), iteration_seconds(known, y, iterate, memory=options.memory)
-        once = cx.fit(known.model, y, method=cx.EM(1), init=known, memory=options.memory)
+            updated, (ours, direct) = iterate(), iteration_seconds(known, y, iterate)
+            roomy, _ = iteration_seconds(known, y, iterate, memory="8G")
+        once = cx.fit(known.model, y, method=cx.EM(1), init=known)
         for name, expected in zip(NAMES, updated, strict=True):
             np.testing.assert_allclose(once.params[name], expected, atol=5e-3)
-        print_row(size, milliseconds(ours), milliseconds(direct), f"{ours / direct:.2f}")
+        print_row(size, milliseconds(ours), milliseconds(direct), f"{ours / direct:.2f}", milliseconds(roomy))
 
 
 if __name__ == "__main__":
