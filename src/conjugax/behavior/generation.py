@@ -54,7 +54,7 @@ def draw_video(segmentation: Segmentation, syllable: int, *, seed: int = 0) -> n
         )
     bout = round(segmenter.clock.bout * segmenter.clock.rate)
     before = segmentation.transitions()[:, syllable].argmax()
-    states = np.argsort(segmenter.numbering)[[before, syllable]]
+    states = np.argsort(segmenter.numbering)[np.array([before, syllable])]
     drawn = segmenter.fitted.sample(states=np.repeat(states, [bout, bout + bout // 2]), seed=seed)
     return _pictures(segmenter, drawn[bout:])
 

@@ -38,6 +38,7 @@ _TRAINED_STEPS = 100
 _READ_WINDOWS = 16
 _READ_STEPS = 400
 _MARGIN = 40  # steps at a window's edge, whose labels are taken from its neighbour
+_AVERAGED_UPDATES = 20  # The bound of one minibatch is noisy.
 _TUNINGS = 4
 _CLOSE = 0.04  # a miss of the median bout, as a logarithm, that is left uncorrected
 _MOST_PENALTY = 300.0
@@ -54,7 +55,6 @@ class Embedded(AbstractKind):
     description = "structured variational autoencoder of posture and motion"
     min_keypoints = Kinematic.min_keypoints
     min_steps = 4
-    steps_per_state = 100
     social = True
 
     def learn_projection(self, stretches: Callable[[], Iterable[Stretch]]) -> Projection:
@@ -92,7 +92,7 @@ class Embedded(AbstractKind):
             fixed={name: start[name] for name in search.fit if not name.startswith("readout")},
         )
         sample = _drawn(search_sample(sequences), 2 * _READ_WINDOWS, _READ_STEPS, random)
-        log_likelihood = float(fitted.history[-1]) / sum(map(len, windows))
+        log_likelihood = float(fitted.history[-_AVERAGED_UPDATES:].mean()) / sum(map(len, windows))
         return self._tuned(fitted, sample, search, training.clock, log_likelihood)
 
     def latent_size(self, fitted: Fitted) -> int:
