@@ -1,6 +1,6 @@
 """Each kind of syllable on video, against the truth or against the tracked pose. See docs/benchmarks/video.md.
 
-python -m benchmarks.video_syllables DATA [rendered] [aside] [real]
+python -m benchmarks.video_syllables DATA [rendered] [aside] [real] [networks]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from benchmarks.timing import print_header, print_machine, print_row
 from benchmarks.video import VIDEO
 from conjugax import behavior, simulate
 from conjugax.behavior.features.footage import LEADING, footage, learn_footage
-from conjugax.behavior.kinds import KINDS
+from conjugax.behavior.features.stretch import stretches_of
 from conjugax.behavior.kinds.arhmm import Autoregressive
 from conjugax.behavior.kinds.svae import Embedded
 from conjugax.behavior.kinds.svae_start import footage_start
@@ -166,12 +167,13 @@ class LinearStart(Embedded):
     def train(self, sequences, training, progress):
         prior, search = footage_start(sequences, training, progress)
         units = np.diag(search.fit["readout_weights"])
+        blur = search.fit["readout_variances"][: len(units)]
         params = {
             "initial": search.fit["initial"],
             "transition": search.fit["transition"],
             "weights": (units[:, None] * search.fit["dynamics_weights"] / units)[:, None],
             "biases": search.fit["dynamics_biases"] * units,
-            "covariances": search.fit["dynamics_covariance"] * np.outer(units, units),
+            "covariances": search.fit["dynamics_covariance"] * np.outer(units, units) + np.diag(blur),
         }
         return dataclasses.replace(search, fit=Fitted.from_params(ARHMM(prior.num_states, 1), params))
 
@@ -182,7 +184,13 @@ class LinearStart(Embedded):
         return Autoregressive().decode(fitted, [each[:, : fitted.schema.features] for each in sequences])
 
 
-RIVALS = {"with-motion": WithMotion(), "linear-start": LinearStart()}
+RIVALS = {"linear-start": LinearStart, "with-motion": WithMotion}
+
+
+def segmented(crops, kind, **settings):
+    """A rival runs in the place of the `svae` kind."""
+    with mock.patch("conjugax.behavior.kinds.svae.Embedded", RIVALS.get(kind, Embedded)):
+        return behavior.segment(crops, kind="svae" if kind in RIVALS else kind, check=False, **settings)
 
 
 def explained(syllables, values):
@@ -229,15 +237,17 @@ def compare(name, crops, score, options, **settings):
     """Prints a row for each kind: its mean scores over the seeds, and the CPU seconds of its last fit."""
     for kind in options.kinds:
         rows = []
-        for seed in range(1 if kind == "kinematic" else options.seeds):
+        for seed in range(1 if kind in ("kinematic", "linear-start") else options.seeds):
             start = time.process_time()
-            result = behavior.segment(crops, kind=kind, seed=seed, check=False, **settings)
+            result = segmented(crops, kind, seed=seed, **settings)
             seconds = time.process_time() - start
             rows.append(score(list(result.syllables.values())))
         print_row(name, kind, *(f"{value:.2f}" for value in np.mean(rows, 0)), f"{seconds:.0f}")
 
 
-def simulated(studies, data, options):
+def simulated(data, options, aside):
+    studies = {"Real motion": (functools.partial(real_motion, data, aside), 0.4)}
+    studies |= ASIDE if aside else RENDERED
     print_header("Study", "Kind", "Accuracy", "NMI", "CPU (s)")
     for name, (make, bout) in studies.items():
         crops, truth = make()
@@ -250,28 +260,42 @@ def real(data, options):
     print_header("Video", "Kind", "Pose", "Motion", "Kinematic syllables", "AR-HMM syllables", "CPU (s)")
     with tempfile.TemporaryDirectory() as folder:
         crops = behavior.extract(data / VIDEO, Path(folder, "crops.h5"), preview=False)
-        # The AR-HMM can afford 11 states on these 78 s, so no kind gets more.
+        # The AR-HMM and the SVAE can afford 11 states on these 78 s, so no kind gets more.
         states = min(options.states, 11)
         compare(
             "Open field", crops, lambda found: against_tracks(found[0], truth), options, num_states=states
         )
 
 
+def networks(data, options):
+    """The share of a new animal's pictures that the latent misses, through a linear readout and through the decoder."""
+    (new, *crops), _ = ASIDE["Exploring, clean"][0]()
+    segmenter = behavior.segment(crops, num_states=options.states, check=False).segmenter
+    (track,) = segmenter.apply(new).tracks.values()
+    (stretch,) = stretches_of(track, segmenter.preparation.body, segmenter.clock, 1)
+    observed = Embedded().observe(stretch, segmenter.projection)
+    rebuilt = segmenter.fitted.reconstruct(observed, samples=1)
+    pictures, decoded = (each[:, -segmenter.projection.pictured :] for each in (observed, rebuilt))
+    missed = np.sum(pictures[:, LEADING:] ** 2), np.sum((pictures - decoded) ** 2)
+    print_header("Linear", "Decoder")
+    print_row(*(f"{each / np.sum(pictures**2):.3f}" for each in missed))
+
+
 if __name__ == "__main__":
     parts = {
-        "rendered": functools.partial(simulated, RENDERED),
-        "aside": functools.partial(simulated, ASIDE),
+        "rendered": functools.partial(simulated, aside=False),
+        "aside": functools.partial(simulated, aside=True),
         "real": real,
+        "networks": networks,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds video/")
     parser.add_argument("parts", nargs="*", default=list(parts), help=f"any of {', '.join(parts)}")
-    parser.add_argument("--kinds", nargs="+", default=["svae", "arhmm", "kinematic"])
+    parser.add_argument("--kinds", nargs="+", default=["svae", *RIVALS, "arhmm", "kinematic"])
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--states", type=int, default=25)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConjugaxWarning)
-    KINDS.update(RIVALS)
     print_machine()
     for name in options.parts:
         parts[name](options.data, options)

@@ -13,6 +13,8 @@ from PIL import Image
 from benchmarks.video_syllables import filmed
 from conjugax import report, simulate
 from conjugax.behavior import Segmenter, agreement, draw_video, forecast_video, segment
+from conjugax.behavior.features.stretch import stretches_of
+from conjugax.behavior.kinds.svae import Embedded
 from conjugax.errors import DataError, ModelError
 from tests.behavior.test_segment import recordings_of
 from tests.report import browser
@@ -23,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::conjugax.errors.ConjugaxWarning
 @pytest.fixture(scope="module")
 def study():
     crops, truth = filmed(animals=3, seconds=20, seed=5)
-    return crops, truth, segment(crops, num_states=10, check=False)
+    return crops, truth, segment(crops, num_states=9, check=False)
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +41,14 @@ def test_it_is_the_default_for_video_and_its_syllables_carry_over_between_animal
     assert agreement(list(result.syllables.values()), truth)["accuracy"] > 0.75
 
 
-def test_its_labels_are_the_posteriors_and_its_networks_matter(study, run):
+def test_its_labels_are_nearly_those_of_mean_field(study):
+    segmenter = study[2].segmenter
+    (stretch,) = stretches_of(study[2].tracks["mouse_0"], segmenter.preparation.body, segmenter.clock, 1)
+    states = segmenter.fitted.states(Embedded().observe(stretch, segmenter.projection))
+    assert np.mean(segmenter.numbering[states] == study[2].syllables["mouse_0"]) > 0.9
+
+
+def test_a_saved_run_labels_alike_and_its_latents_pass_through_the_network(study, run):
     crops, _, result = study
     segmenter = report.read_run(run).segmenter
     np.testing.assert_equal(dict(segmenter.apply(crops).syllables), dict(result.syllables))
@@ -65,8 +74,8 @@ def test_a_drawn_syllable_looks_like_its_own_frames(study):
     drawn = np.mean([[draw_video(result, k, seed=seed) for k in common] for seed in range(8)], (0, 2))
     distances = np.sum((drawn[:, None] - real) ** 2, (2, 3))
     assert np.diag(distances).mean() < distances.mean() / 4
-    with pytest.raises(DataError, match="no syllable 10"):
-        draw_video(result, 10)
+    with pytest.raises(DataError, match="no syllable 9"):
+        draw_video(result, 9)
 
 
 def test_a_forecast_beats_guessing_and_has_not_seen_the_future(study):
@@ -75,6 +84,8 @@ def test_a_forecast_beats_guessing_and_has_not_seen_the_future(study):
     guesses = found.expected, found.last[:, None], found.real.mean((0, 1))
     model, *others = (np.mean((found.real - guess) ** 2) for guess in guesses)
     assert model < min(others)
+    model, last = (np.mean((found.real - guess)[:, 0] ** 2) for guess in guesses[:2])
+    assert model < last
 
     track = result.tracks["mouse_0"]
     first = round(30 * found.times[0])

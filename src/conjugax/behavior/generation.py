@@ -94,6 +94,10 @@ def forecast_video(
     ]
     states = np.argsort(segmenter.numbering)[segmentation.unmerged[recording][stretch.frame_of]]
     forecasts = _switching_as(segmenter.fitted, states).forecast(shown, bout, draws=_FUTURES, seed=seed)
+    details = np.zeros((len(shown), bout, shown[0].shape[1]))
+    if segmenter.kind == "svae":
+        rebuilt = segmenter.fitted.reconstruct(shown, samples=1, seed=seed)
+        details = np.stack([_fading(past - own, bout) for past, own in zip(shown, rebuilt, strict=True)])
     return VideoForecasts(
         times=track.timeline.time_at(np.array([past.span.stop for past in pasts])),
         ahead=np.arange(1, bout + 1) / clock.rate,
@@ -102,8 +106,8 @@ def forecast_video(
             segmenter,
             np.stack([whole[len(past) :][:bout] for whole, past in zip(wholes, shown, strict=True)]),
         ),
-        expected=_pictures(segmenter, np.stack([each.mean for each in forecasts])),
-        drawn=_pictures(segmenter, np.stack([each.draws[0] for each in forecasts])),
+        expected=_pictures(segmenter, details + [each.mean for each in forecasts]),
+        drawn=_pictures(segmenter, details + [each.draws[0] for each in forecasts]),
     )
 
 
@@ -115,6 +119,16 @@ def _switching_as(fitted: Fitted, states: np.ndarray) -> Fitted:
     return dataclasses.replace(
         fitted, params={**fitted.params, "transition": counts / counts.sum(1, keepdims=True)}
     )
+
+
+def _fading(errors: np.ndarray, steps: int) -> np.ndarray:
+    """What the latent missed of the last step, carried forward (steps, N) as a first-order autoregression.
+
+    The model takes these `errors` (S, N) for noise, but they are details of the body's shape, which last a while.
+    """
+    power = np.sum(errors**2, 0)
+    persistence = np.sum(errors[1:] * errors[:-1], 0) / np.maximum(power, np.finfo(power.dtype).tiny)
+    return errors[-1] * persistence ** np.arange(1, steps + 1)[:, None]
 
 
 def _part(stretch: Stretch, start: int, steps: int) -> Stretch:

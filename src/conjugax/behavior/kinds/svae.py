@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import final
 
 import numpy as np
@@ -18,26 +18,26 @@ from conjugax.behavior.kinds.kinematic import Kinematic, even_transition
 from conjugax.behavior.kinds.stickiness import Round, Search
 from conjugax.behavior.kinds.svae_start import footage_start, posture_start
 from conjugax.behavior.series import run_lengths, smooth_median
+from conjugax.data.batch import Batch
 from conjugax.fitting import Fitted
 from conjugax.fitting.fit import fit_prepared
 from conjugax.fitting.plan import double_precision
-from conjugax.fitting.queries import ask, finite, key_of
+from conjugax.fitting.queries import finite, key_of
 from conjugax.inference import NaturalGradient
-from conjugax.models import SVAE
-from conjugax.models.autoencoders.base import Encoding
+from conjugax.models import ARHMM, HMM, SVAE
+from conjugax.models.autoencoders.encoder import Encoder
 from conjugax.models.autoencoders.given_start import params_from_linear
 from conjugax.nets import MLP
+from conjugax.runtime.compiling import jit
 from conjugax.runtime.progress import Progress, as_part
 from conjugax.runtime.storage import AnyArray
 
 _NETWORK = MLP(64)
 _METHOD = NaturalGradient(iterations=100, holdout=0, sweeps=1, differentiation="dropped")
-# Compiling takes longer than running, so every study is trained on, and read in, windows of the same shapes.
+# Compiling takes longer than training, so every study is trained on windows of the same shape.
 _TRAINED_WINDOWS = 600
 _TRAINED_STEPS = 100
-_READ_WINDOWS = 16
-_READ_STEPS = 400
-_MARGIN = 40  # steps at a window's edge, whose labels are taken from its neighbour
+_READ_STEPS = 4096
 _AVERAGED_UPDATES = 20  # The bound of one minibatch is noisy.
 _TUNINGS = 4
 _CLOSE = 0.04  # a miss of the median bout, as a logarithm, that is left uncorrected
@@ -91,9 +91,9 @@ class Embedded(AbstractKind):
             progress=as_part(progress, 1, 2),
             fixed={name: start[name] for name in search.fit if not name.startswith("readout")},
         )
-        sample = _drawn(search_sample(sequences), 2 * _READ_WINDOWS, _READ_STEPS, random)
+        sample = [piece[:] for piece in search_sample(sequences)]
         log_likelihood = float(fitted.history[-_AVERAGED_UPDATES:].mean()) / sum(map(len, windows))
-        return self._tuned(fitted, sample, search, training.clock, log_likelihood)
+        return _tuned(fitted, sample, search, training.clock, log_likelihood)
 
     def latent_size(self, fitted: Fitted) -> int:
         assert isinstance(fitted.model, SVAE)
@@ -101,40 +101,39 @@ class Embedded(AbstractKind):
 
     def decode(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
         assert isinstance(fitted.model, SVAE)
+        if not sequences:
+            return []
         if not fitted.model.quick:  # A run of format 1
-            return _posteriors(fitted, sequences)
-        long = [each for each in sequences if len(each) >= _READ_STEPS]
-        windows = [each[start : start + _READ_STEPS] for each in long for start in _starts(len(each))]
-        windows += windows[-1:] * (-len(windows) % _READ_WINDOWS)
-        groups = (windows[at : at + _READ_WINDOWS] for at in range(0, len(windows), _READ_WINDOWS))
-        parts = (part for group in groups for part in _posteriors(fitted, group))
-        wholes = iter(_posteriors(fitted, [each for each in sequences if len(each) < _READ_STEPS]))
-        return [_joined(parts, len(each)) if len(each) >= _READ_STEPS else next(wholes) for each in sequences]
+            return list(map(Decoded, fitted.states(list(sequences)), fitted.encode(list(sequences))))
+        latents = _read(fitted, sequences)
+        return list(map(Decoded, _prior_of_readings(fitted).states(latents), latents))
 
     def score(self, fitted: Fitted, sequences: Sequence[np.ndarray]) -> float:
-        sample = _drawn(sequences, 4 * _READ_WINDOWS, _TRAINED_STEPS, np.random.default_rng(0))
-        return fitted.log_likelihood(sample, samples=1).per_frame
+        """Of the latents alone, since the syllables describe those and not the rest of a picture."""
+        return _prior_of_readings(fitted).log_likelihood(_read(fitted, sequences)).per_frame
 
-    def _tuned(
-        self, fitted: Fitted, sample: list[np.ndarray], start: Search, clock: Clock, log_likelihood: float
-    ) -> Search[Fitted]:
-        """Corrects the penalty on a change of state for what training did to the bouts."""
-        count = len(fitted.params["initial"])
-        penalty = math.log1p(start.rounds[start.chosen].stickiness)
-        tried = []
-        for _ in range(_TUNINGS):
-            stickiness = math.expm1(penalty)
-            params = {**fitted.params, "transition": even_transition(count, stickiness)}
-            fit = dataclasses.replace(fitted, params=params)
-            median = smooth_median(run_lengths(each.states for each in self.decode(fit, sample))) / clock.rate
-            miss = math.log(clock.bout / median)
-            tried.append((abs(miss), Round(stickiness, median, log_likelihood), fit))
-            if abs(miss) < _CLOSE:
-                break
-            penalty = min(penalty * math.exp(2 * miss), _MOST_PENALTY)
-        best = int(np.argmin([miss for miss, _, _ in tried]))
-        rounds = [*start.rounds, *(outcome for _, outcome, _ in tried)]
-        return Search(rounds, len(start.rounds) + best, tried[best][2], start.limit)
+
+def _tuned(
+    fitted: Fitted, sample: list[np.ndarray], start: Search, clock: Clock, score: float
+) -> Search[Fitted]:
+    """Corrects the penalty on a change of state for what training did to the bouts."""
+    latents = _read(fitted, sample)
+    count = len(fitted.params["initial"])
+    penalty = math.log1p(start.rounds[start.chosen].stickiness)
+    tried = []
+    for _ in range(_TUNINGS):
+        stickiness = math.expm1(penalty)
+        params = {**fitted.params, "transition": even_transition(count, stickiness)}
+        fit = dataclasses.replace(fitted, params=params)
+        median = smooth_median(run_lengths(_prior_of_readings(fit).states(latents))) / clock.rate
+        miss = math.log(clock.bout / median)
+        tried.append((abs(miss), Round(stickiness, median, score), fit))
+        if abs(miss) < _CLOSE:
+            break
+        penalty = min(penalty * math.exp(2 * miss), _MOST_PENALTY)
+    best = int(np.argmin([miss for miss, _, _ in tried]))
+    rounds = [*start.rounds, *(outcome for _, outcome, _ in tried)]
+    return Search(rounds, len(start.rounds) + best, tried[best][2], start.limit)
 
 
 def _drawn(
@@ -148,32 +147,45 @@ def _drawn(
     return [sequences[index][start : start + steps] for index, start in zip(chosen, starts, strict=True)]
 
 
-def _starts(steps: int) -> np.ndarray:
-    """Of the fewest windows that cover a long sequence, and overlap by two margins."""
-    count = math.ceil((steps - 2 * _MARGIN) / (_READ_STEPS - 2 * _MARGIN))
-    return np.linspace(0, steps - _READ_STEPS, count).astype(int)
-
-
-def _joined(parts: Iterator[Decoded], steps: int) -> Decoded:
-    """A long sequence from the next of these windows. Each gives way in the middle of its overlap with the next."""
-    starts = _starts(steps)
-    edges = np.r_[0, (starts[:-1] + _READ_STEPS + starts[1:]) // 2, steps]
-    kept = [(next(parts), slice(*own)) for own in zip(edges[:-1] - starts, edges[1:] - starts, strict=True)]
-    return Decoded(
-        np.concatenate([part.states[own] for part, own in kept]),
-        np.concatenate([part.latent[own] for part, own in kept]),
-    )
-
-
 @double_precision()
-def _posteriors(fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[Decoded]:
-    if not sequences:
-        return []
-    data = fitted.prepare(list(sequences), "frames")
-    found = data.join(ask(_states_and_latents, fitted.model, fitted.values, data))
-    return [Decoded(states, finite(latents)) for states, latents in found]
+def _read(fitted: Fitted, sequences: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The latent at the peak of each step's potential. It is unknown where its own feature is."""
+    frames = np.concatenate(sequences)
+    # The encoder reads each step alone, so all are cut into rows of one shape, which is compiled once.
+    rows = np.resize(frames, (math.ceil(len(frames) / _READ_STEPS), _READ_STEPS, frames.shape[1]))
+    encoder = fitted.values["encoder"]
+    codes = []
+    for row in rows:
+        data = fitted.prepare([row], "frames")
+        codes += data.join(np.asarray(_code(encoder, batch)) for batch in data)
+    weight, bias = (fitted.params[f"encoder.link.{name}"].astype(float) for name in ("weight", "bias"))
+    latents = finite(np.concatenate(codes)[: len(frames)] - bias) @ np.linalg.inv(weight)
+    latents[np.isnan(frames[:, : len(weight)])] = np.nan
+    return np.split(latents, np.cumsum([len(each) for each in sequences])[:-1])
 
 
-def _states_and_latents(model: SVAE, inferred: Encoding) -> tuple[Array, Array]:
-    """Both from one posterior, which is most of the work."""
-    return model.states(inferred), model.encode(inferred)
+@jit
+def _code(encoder: Encoder, batch: Batch) -> Array:
+    return encoder.reader(batch).location
+
+
+def _prior_of_readings(fitted: Fitted) -> Fitted:
+    """The prior as a model of what the encoder reads, so with the variance of a potential added to its noise.
+
+    That variance is small, so this gives nearly the states of mean field, with no Gaussian inference to run.
+    """
+    params = fitted.params
+    weight = params["encoder.link.weight"].astype(float)
+    blur = np.linalg.inv(weight * np.exp(params["encoder.reader.log_precision"]) @ weight.T)
+    chain = {name: params[name] for name in ("initial", "transition")}
+    count = len(params["initial"])
+    if "means" in params:
+        variances = np.diagonal(params["covariances"] + blur, axis1=1, axis2=2)
+        emission = {"means": params["means"], "variances": variances}
+        return Fitted.from_params(HMM(count, emission="diagonal"), chain | emission)
+    dynamics = {
+        "weights": params["dynamics_weights"][:, None],
+        "biases": params["dynamics_biases"],
+        "covariances": params["dynamics_covariance"] + blur,
+    }
+    return Fitted.from_params(ARHMM(count, 1), chain | dynamics)
