@@ -30,6 +30,8 @@ from conjugax.runtime.forms import Form, NotPlainError, describe, name_of
 # Running XLA's executables directly is no part of JAX's stable interface, so a later JAX is left to its own `jit`.
 SUPPORTED = jax.__version_info__ < (0, 13)
 
+# Where jaxlib still has this argument, its checks refuse the results of a program that JAX did not load.
+_UNCHECKED = {"_skip_checks": True} if "_skip_checks" in str(xla_client.array_result_handler.__doc__) else {}
 _CUSTOM_CALL = re.compile(r'custom_call @"?([\w.$]+)')
 _SETTINGS = sorted(
     name for name in jax.config.values if not re.search("cache|log|traceback|no_tracing", name)
@@ -61,7 +63,8 @@ class Program:
         self._device = jax.devices()[0]
         self._sharding = jax.sharding.make_single_device_sharding(self._device)
         self._handlers = [
-            xla_client.array_result_handler(each, self._sharding, committed=False) for each in result.types
+            xla_client.array_result_handler(each, self._sharding, committed=False, **_UNCHECKED)
+            for each in result.types
         ]
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
