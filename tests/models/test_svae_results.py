@@ -39,6 +39,7 @@ def page(tmp_path_factory):
 @pytest.mark.slow
 def test_the_pinwheel_gets_one_component_for_each_arm(page):
     assert np.count_nonzero(page.clusters.usage) == 5
+    assert np.count_nonzero(page.clusters.params["proportions"]) == 5
     assert adjusted_rand_score(page.arms, page.found_arms) > 0.95
     assert -6.59 < page.clusters.history[-50:].mean() / len(page.points) < -4.85
     assert page.clusters.diagnostics["fallbacks"] < 0.01

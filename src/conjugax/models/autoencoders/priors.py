@@ -64,7 +64,6 @@ from conjugax.runtime.linalg import cholesky
 # The variance between neighbouring latents that the hyperparameters expect, as a share of the whole.
 _ROUGHNESS = 0.1
 _READOUT = "readout", "precision"
-_EMPTY_SHARE = 1e-30
 
 
 class AbstractPrior(eqx.Module):
@@ -316,13 +315,11 @@ def _statistics(energy: Energy, values: Values, data: Dataset) -> Sequence[Stati
 
 
 def _from_labels(model: AbstractEnergyModel, latents: Dataset, labels: np.ndarray) -> Values:
-    """A mixture with a component for each label. Any other is empty, or it would gather the points between them."""
+    """A mixture with a component for each label. Any other stays empty, or it would gather the points between them."""
     energy = model.energy(latents.schema)
     values = jax.device_get(estimates(energy, state_from_guess(energy, latents, {"states": labels}).beliefs))
     if "proportions" in values:
-        shares = np.where(
-            np.isin(np.arange(model.needs.num_labels), labels), values["proportions"], _EMPTY_SHARE
-        )
+        shares = values["proportions"] * np.isin(np.arange(model.needs.num_labels), labels)
         values["proportions"] = shares / shares.sum()
     return values
 

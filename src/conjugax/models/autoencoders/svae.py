@@ -1,10 +1,12 @@
 """The structured variational autoencoder."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, final, get_args
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
@@ -31,6 +33,9 @@ from conjugax.models.state_space.base import AbstractStateSpace
 from conjugax.nets.network import AbstractNetwork, as_network
 from conjugax.registry import register
 from conjugax.runtime.settings import check_choice
+
+# At the full rate, the encoder's steps throw sparse points into another cluster, and the decoder keeps them there.
+_MIXTURE_ENCODER_RATE = 0.1
 
 
 @final
@@ -170,10 +175,11 @@ class SVAE(AbstractStructured):
         return recipe._replace(iterations=2000 if self._prior.energy(data.schema.inputs).exact else 600)
 
     def relative_rates(self, values: Values) -> PyTree:
-        return {
-            **super().relative_rates({name: values[name] for name in ("encoder", "decoder")}),
-            "prior": 1.0,
-        }
+        rates = super().relative_rates({name: values[name] for name in ("encoder", "decoder")})
+        if self.needs.independent:
+            slowed = jax.tree.map(lambda rate: _MIXTURE_ENCODER_RATE * rate, rates["encoder"].reader)
+            rates["encoder"] = dataclasses.replace(rates["encoder"], reader=slowed)
+        return {**rates, "prior": 1.0}
 
     def neutral(self, schema: Schema) -> Values:
         blocks = default_values(self._prior.energy(schema.inputs))
