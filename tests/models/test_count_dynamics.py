@@ -234,6 +234,8 @@ def test_the_manuals_example():
     page = pages.python("docs/reference/models/counts.md")
     assert accuracy(page.states, np.arange(500) // 50 % 2) > 0.95
     assert np.corrcoef(page.smoothed.ravel(), page.rates.ravel())[0, 1] > 0.95
+    seen = page.spikes[:, :3]
+    assert page.held_out > np.nansum(poisson.logpmf(seen, np.nanmean(seen, 0)))
 
 
 class CountFactors(AbstractEnergyModel):

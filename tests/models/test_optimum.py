@@ -67,6 +67,17 @@ def test_the_noise_of_constant_velocity_tracking_is_found(seed):
     np.testing.assert_allclose(fitted.params["readout_variances"], 1, atol=0.2)
 
 
+@pytest.mark.slow
+def test_spare_states_leave_a_dominant_one_whole():
+    model, params, _ = optimum.lopsided_slds(np.random.default_rng(500), optimum.SEPARATIONS["apart"])
+    truth = cx.Fitted.from_params(model, params)
+    y, states = truth.sample(1500, return_states=True)
+    with pytest.warns(cx.errors.ConjugaxWarning, match="unused"):
+        fitted = cx.fit(cx.SLDS(4, 2), y)
+    assert len(fitted.unused_states) == 2
+    assert adjusted_rand_score(states, fitted.states(y)) > adjusted_rand_score(states, truth.states(y)) - 0.1
+
+
 def test_a_fit_that_is_cut_short_says_so():
     truth, y = draw(optimum.tracking, 500, 0)
     with pytest.warns(ConvergenceWarning, match="not converged after 5 iterations"):
