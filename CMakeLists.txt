@@ -39,10 +39,6 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
   OUTPUT_VARIABLE jaxlib OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
-set(flags_baseline "")
-set(flags_avx2 -mavx2 -mfma -mbmi -mbmi2)
-set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
-
 if(MINGW)
   add_link_options(-static)  # Users have none of MinGW's own libraries.
 endif()
@@ -70,6 +66,33 @@ if(NOT CONJUGAX_LIBRARIES)
   list(REMOVE_ITEM CONJUGAX_LIBRARIES common)
 endif()
 
+# The kernels are vectorised by hand, so all that they need of GCC's slow -O3 is the unrolling of short loops.
+# Few x86 processors lack AVX2, and their baseline is optimised less still.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options($<$<CONFIG:Release>:-O2> -fno-tree-vectorize)
+  set(unrolling -fpeel-loops)
+endif()
+set(flags_baseline ${unrolling})
+if(CONJUGAX_X86)
+  set(flags_baseline $<$<CONFIG:Release>:-O1>)
+endif()
+set(flags_avx2 ${unrolling} -mavx2 -mfma -mbmi -mbmi2)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+# Never -ffast-math: the kernels rely on infinities and NaN.
+add_compile_options(-ffp-contract=fast -fno-math-errno -Wall -Wextra)
+include_directories(cpp)
+# A library's files are compiled as one, so that its headers are read once.
+set(CMAKE_UNITY_BUILD ON)
+
+# What needs no vectors, the binding to XLA above all, is compiled once for every library.
+file(GLOB sources CONFIGURE_DEPENDS cpp/common/*.cc)
+list(FILTER sources EXCLUDE REGEX "/cpu.cc$")
+add_library(common OBJECT ${sources})
+set_target_properties(common PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(common SYSTEM PRIVATE "${jaxlib}/include")
+target_compile_options(common PRIVATE $<$<CONFIG:Release>:-O1>)
+target_link_libraries(common PUBLIC Threads::Threads)
+
 add_library(cpu MODULE cpp/common/cpu.cc)
 install(TARGETS cpu DESTINATION conjugax/chains)
 
@@ -81,11 +104,8 @@ foreach(name IN LISTS CONJUGAX_LIBRARIES)
   foreach(set IN LISTS CONJUGAX_SETS)
     set(target ${name}_${set})
     add_library(${target} MODULE ${sources})
-    target_include_directories(${target} PRIVATE cpp)
-    target_include_directories(${target} SYSTEM PRIVATE "${jaxlib}/include")
-    # Never -ffast-math: the kernels rely on infinities and NaN.
-    target_compile_options(${target} PRIVATE ${flags_${set}} -ffp-contract=fast -fno-math-errno -Wall -Wextra)
-    target_link_libraries(${target} PRIVATE Threads::Threads)
+    target_compile_options(${target} PRIVATE ${flags_${set}})
+    target_link_libraries(${target} PRIVATE common)
     install(TARGETS ${target} DESTINATION conjugax/chains)
   endforeach()
 endforeach()

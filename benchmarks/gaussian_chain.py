@@ -76,7 +76,7 @@ def timed_dynamax(function, *args):
     return timed(function, *args)
 
 
-def statsmodels_smoother(model, loading, y):
+def statsmodels_smoother(model, loading, covariance, y):
     from statsmodels.tsa.statespace import kalman_smoother as kalman
 
     dim = len(model.noise)
@@ -84,7 +84,7 @@ def statsmodels_smoother(model, loading, y):
     smoother = kalman.KalmanSmoother(dim, dim, smoother_output=wanted)
     smoother.bind(y)
     smoother["transition"], smoother["state_cov"], smoother["selection"] = *model, np.eye(dim)
-    smoother["design"], smoother["obs_cov"] = loading, np.eye(dim)
+    smoother["design"], smoother["obs_cov"] = loading, covariance
     smoother.initialize_known(np.zeros(dim), np.eye(dim))
 
     def smooth():
@@ -125,7 +125,7 @@ def smoothing(dim, steps=100_000):
     theirs, peers["dynamax"] = timed_dynamax(jax.jit(dynamax_smoother), *problem)
     disagreement((*moments[:2], pair_moment(moments[0], moments[2])), theirs, 1e-7)
     if on_cpu():
-        theirs, peers["statsmodels"] = timed(statsmodels_smoother(model, loading, y))
+        theirs, peers["statsmodels"] = timed(statsmodels_smoother(model, loading, np.eye(dim), y))
         disagreement(moments, theirs, 1e-7)
     else:
         theirs, peers["dynamax, parallel"] = timed(
@@ -138,8 +138,12 @@ def smoothing(dim, steps=100_000):
     return Comparison(ours, peers, work)
 
 
+def central_moments(model, y, variance):
+    return as_chain(model, jax.vmap(jnp.diag)(1 / variance), y / variance).moments()[:3]
+
+
 def conjugax_moments(model, y, variance):
-    mean, covariance, cross = as_chain(model, jax.vmap(jnp.diag)(1 / variance), y / variance).moments()[:3]
+    mean, covariance, cross = central_moments(model, y, variance)
     return mean, covariance, pair_moment(mean, cross)
 
 
@@ -165,9 +169,34 @@ def gradient_problem(dim, steps=250):
     return jax.device_put((model.dynamics, rng.normal(size=shape), rng.uniform(0.5, 2, shape), model.noise))
 
 
-def gradient(dim):
-    """The gradient through the moments of 32 sequences of 250 steps, each step with its own evidence."""
-    problem = gradient_problem(dim)
+def batch_smoothing(dim, steps):
+    """The moments of 32 sequences in float32. Each step has its own evidence, so they share no covariances."""
+
+    def batched(moments):
+        return jax.jit(jax.default_matmul_precision("highest")(jax.vmap(moments, (None, 0, 0))))
+
+    dynamics, y, variance, noise = gradient_problem(dim, steps)
+    problem = Model(dynamics, noise), y, variance
+    moments, ours = measured(batched(central_moments), *problem)
+    peers = {}
+    theirs, peers["dynamax"] = timed_dynamax(batched(dynamax_moments), *problem)
+    disagreement((*moments[:2], jax.vmap(pair_moment)(moments[0], moments[2])), theirs, 1e-3)
+    if on_cpu():
+        model, y, variance = jax.tree.map(lambda x: np.array(x, float), problem)
+        identity = np.eye(dim)
+        peers["statsmodels"] = 0
+        for index, variances in enumerate(variance):
+            smooth = statsmodels_smoother(model, identity, identity[..., None] * variances.T, y[index])
+            theirs, seconds = timed(smooth, repeats=1)
+            disagreement([np.asarray(x)[index] for x in moments], theirs, 1e-3)
+            peers["statsmodels"] += seconds
+    work = Work(SMOOTHING_OPERATIONS * y.size * dim**2, size_of(problem, moments), "float64")
+    return Comparison(ours, peers, work)
+
+
+def gradient(dim, steps=250):
+    """The gradient through the moments of 32 sequences, each step with its own evidence."""
+    problem = gradient_problem(dim, steps)
     slopes, ours = measured(gradient_of(conjugax_moments), *problem)
     theirs, dynamax = timed_dynamax(gradient_of(dynamax_moments), *problem)
     disagreement(slopes, theirs, 1e-3)

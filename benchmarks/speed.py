@@ -45,6 +45,14 @@ WORKLOADS = {
         f"Smoother's gradient, D = {dim}": partial(gaussian_chain.gradient, dim)
         for dim in gaussian_chain.DIMS
     },
+    **{
+        f"{name} on a batch, D = {dim}": partial(workload, dim, 3000)
+        for name, workload in [
+            ("Gaussian smoothing", gaussian_chain.batch_smoothing),
+            ("Smoother's gradient", gaussian_chain.gradient),
+        ]
+        for dim in gaussian_chain.DIMS
+    },
     **{f"AR-HMM EM iteration, K = {states}": partial(em.autoregression, states) for states in (50, 100)},
     "Gaussian mixture EM iteration, K = 20": partial(em.mixture, 20),
     "Whole HMM fit, empty cache": partial(whole_jobs.whole_fit, cached=False),

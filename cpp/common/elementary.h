@@ -33,6 +33,12 @@ CONJUGAX_INLINE Ints<T> exponent_field(Vec<T> x) {
 template <class T>
 inline constexpr T kRounder = 3 * power_of_two<T>(kFractionBits<T> - 1);
 
+// Small integers as floats. Most instruction sets have no such conversion for 64 bits.
+template <class T>
+CONJUGAX_INLINE Vec<T> to_float(Ints<T> n) {
+  return Vec<T>(n + Ints<T>(splat(kRounder<T>))) - kRounder<T>;
+}
+
 // 1 / k!
 template <class T>
 inline constexpr auto kTaylor = [] {
@@ -93,11 +99,11 @@ CONJUGAX_INLINE Vec<T> exp(Vec<T> x, int shift = 0) {
 
 // log(x · 2^shift) for finite x ≥ 0.
 template <class T>
-CONJUGAX_INLINE Vec<T> log(Vec<T> x, int shift = 0) {
+inline Vec<T> log(Vec<T> x, int shift = 0) {
   // x = m · 2^n, with m between √½ and √2.
   const Ints<T> n = (Ints<T>(x) - Ints<T>(splat(T(0.70710678118654752)))) >> kFractionBits<T>;
   const Vec<T> m = Vec<T>(Ints<T>(x) - (n << kFractionBits<T>));
-  const Vec<T> exponent = Vec<T>(n + shift + Ints<T>(splat(kRounder<T>))) - kRounder<T>;
+  const Vec<T> exponent = to_float<T>(n + shift);
 
   // log m = 2 atanh(s), by its series.
   constexpr int kDegree = sizeof(T) == 4 ? 9 : 21;

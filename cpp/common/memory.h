@@ -1,46 +1,36 @@
 // Working memory for the kernels.
 #pragma once
 
-#if defined(__linux__)
-#include <sys/mman.h>
-#endif
-
 #include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <new>
+#include <utility>
 
 namespace conjugax {
 
-inline constexpr std::size_t kHugePage = 2 << 20;
-
 // Asks for huge pages behind a buffer that is about to be written for the first time. Faulting in a large
 // output 4 kB at a time can take longer than computing it.
-inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std::size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  const auto begin = (reinterpret_cast<std::uintptr_t>(data) + kHugePage - 1) & ~(kHugePage - 1);
-  const auto end = (reinterpret_cast<std::uintptr_t>(data) + bytes) & ~(kHugePage - 1);
-  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
-}
+void prefer_huge_pages(void* data, std::size_t bytes);
+
+__attribute__((malloc)) void* allocate(std::size_t bytes);
+void release(void* data) noexcept;
 
 // An uninitialised array that starts on a cache line.
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(std::size_t count) : data_(static_cast<T*>(operator new(count * sizeof(T), kAlignment))) {
-    prefer_huge_pages(data(), count * sizeof(T));
+  explicit Scratch(std::size_t count) : data_(static_cast<T*>(allocate(count * sizeof(T)))) {}
+  Scratch(Scratch&& other) noexcept : data_(std::exchange(other.data_, nullptr)) {}
+  ~Scratch() { release(data_); }
+
+  Scratch& operator=(Scratch&& other) noexcept {
+    std::swap(data_, other.data_);
+    return *this;
   }
 
-  T* data() const { return data_.get(); }
-  T& operator[](std::size_t index) const { return data()[index]; }
+  T* data() const { return data_; }
+  T& operator[](std::size_t index) const { return data_[index]; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(T* data) const { operator delete(data, kAlignment); }
-  };
-  std::unique_ptr<T, Free> data_;
+  T* data_;
 };
 
 }  // namespace conjugax

@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <utility>
 
-#if defined(__x86_64__)
+#if defined(__AVX2__)
 // GCC 12 takes the deliberately undefined operands inside its own intrinsics for mistakes.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wuninitialized"
@@ -17,6 +17,8 @@
 #endif
 #include <immintrin.h>
 #pragma GCC diagnostic pop
+#elif defined(__SSE2__)
+#include <emmintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
@@ -46,9 +48,9 @@ inline constexpr bool kLastResort = true;
 inline constexpr bool kLastResort = false;
 #endif
 
-template <class T>
+template <class T, int Count = kBytes / sizeof(T)>
 struct VectorOf {
-  typedef T type __attribute__((vector_size(kBytes)));
+  typedef T type __attribute__((vector_size(Count * sizeof(T))));
 };
 
 template <class T>
@@ -65,6 +67,10 @@ using Ints = decltype(Vec<T>{} < Vec<T>{});
 template <class T>
 inline constexpr int kLanes = kBytes / sizeof(T);
 
+// A bit for each lane.
+template <class T>
+inline constexpr unsigned kAllLanes = (1u << kLanes<T>) - 1;
+
 template <class T>
 inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
@@ -79,13 +85,17 @@ CONJUGAX_INLINE Vec<T> splat(T x) {
   return x - Vec<T>{};
 }
 
+template <class Body, int... Below>
+CONJUGAX_INLINE void with_constant([[maybe_unused]] int count, [[maybe_unused]] Body body,
+                                   std::integer_sequence<int, Below...>) {
+  void(((count == Below + 1 && (body(std::integral_constant<int, Below + 1>()), true)) || ...));
+}
+
 // Calls body(count as a constant), for a count from 1 to Most, so that loops over it unroll into registers.
+// Forcing a large `body` inline slows the build, as GCC optimises all its copies again at each level of the calls.
 template <int Most, class Body>
 CONJUGAX_INLINE void with_constant(int count, Body body) {
-  if constexpr (Most > 1) {
-    if (count < Most) return with_constant<Most - 1>(count, body);
-  }
-  body(std::integral_constant<int, Most>());
+  with_constant(count, body, std::make_integer_sequence<int, Most>());
 }
 
 // 0, 1, 2, ...
@@ -102,6 +112,20 @@ CONJUGAX_INLINE Vec<T> load(const T* from) {
   Vec<T> v;
   std::memcpy(&v, from, sizeof v);
   return v;
+}
+
+// A vector of T from as many numbers of another type.
+template <class T, class U>
+CONJUGAX_INLINE Vec<T> load_as(const U* from) {
+  // GCC 12 widens a vector in two halves, through the stack.
+#if defined(__AVX512F__)
+  if constexpr (sizeof(U) < sizeof(T)) return _mm512_cvtps_pd(_mm256_loadu_ps(from));
+#elif defined(__AVX2__)
+  if constexpr (sizeof(U) < sizeof(T)) return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#endif
+  typename VectorOf<U, kLanes<T>>::type v;
+  std::memcpy(&v, from, sizeof v);
+  return __builtin_convertvector(v, Vec<T>);
 }
 
 template <class T>
@@ -121,7 +145,7 @@ CONJUGAX_INLINE Vec<T> load_first(const T* from, int count, T rest) {
   if constexpr (sizeof(T) == 4) return mask ? Vec<T>(_mm256_maskload_ps(from, __m256i(mask))) : splat(rest);
   else return mask ? Vec<T>(_mm256_maskload_pd(from, __m256i(mask))) : splat(rest);
 #else
-  Vec<T> v;
+  Vec<T> v{};
   for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = lane < count ? from[lane] : rest;
   return v;
 #endif
@@ -200,6 +224,17 @@ CONJUGAX_INLINE V max(V a, V b) {
   return a > b ? a : b;
 }
 
+CONJUGAX_INLINE Vec<double> sqrt(Vec<double> x) {
+#if defined(__AVX512F__)
+  return _mm512_sqrt_pd(x);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_pd(x);
+#else
+  for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = __builtin_sqrt(x[lane]);
+  return x;
+#endif
+}
+
 // Bit i is set where lane i of `a` is at least that of `b`.
 template <class V>
 CONJUGAX_INLINE unsigned at_least(V a, V b) {
@@ -223,14 +258,45 @@ CONJUGAX_INLINE unsigned at_least(V a, V b) {
 #endif
 }
 
+// Lanes of `a` and `b` by their number, in which those of `b` follow those of `a`.
+template <int... Index, class V>
+CONJUGAX_INLINE V shuffle(V a, V b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, Index...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){Index...});
+#endif
+}
+
 // Lane i trades places with lane i xor Distance.
 template <int Distance, class V, int... Lanes>
 CONJUGAX_INLINE V exchange(V v, std::integer_sequence<int, Lanes...>) {
-#if defined(__clang__)
-  return __builtin_shufflevector(v, v, (Lanes ^ Distance)...);
-#else
-  return __builtin_shuffle(v, decltype(v < v){(Lanes ^ Distance)...});
-#endif
+  return shuffle<(Lanes ^ Distance)...>(v, v);
+}
+
+// One stage of a transposition. Within 16 bytes it zips the two vectors, and beyond that it swaps whole blocks:
+// each is one quick instruction.
+template <int Distance, class V, int... Lanes>
+CONJUGAX_INLINE void interleave(V& a, V& b, std::integer_sequence<int, Lanes...>) {
+  constexpr int kCount = sizeof...(Lanes), kNear = 16 / sizeof(Lane<V>);
+  const V first = a;
+  if constexpr (Distance < kNear) {
+    a = shuffle<(Lanes / kNear * kNear + Lanes % kNear / 2 + Lanes % 2 * kCount)...>(first, b);
+    b = shuffle<(Lanes / kNear * kNear + (Lanes % kNear + kNear) / 2 + Lanes % 2 * kCount)...>(first, b);
+  } else {
+    a = shuffle<(Lanes & Distance ? kCount + Lanes - Distance : Lanes)...>(first, b);
+    b = shuffle<(Lanes & Distance ? kCount + Lanes : Lanes + Distance)...>(first, b);
+  }
+}
+
+// Transposes as many vectors as each has lanes.
+template <class V, int Distance = sizeof(V) / sizeof(Lane<V>) / 2>
+CONJUGAX_INLINE void transpose(V* tile) {
+  constexpr int kCount = sizeof(V) / sizeof(Lane<V>);
+#pragma GCC unroll 16
+  for (int i = 0; i < kCount; ++i)
+    if (!(i & Distance)) interleave<Distance>(tile[i], tile[i + Distance], std::make_integer_sequence<int, kCount>());
+  if constexpr (Distance > 1) transpose<V, Distance / 2>(tile);
 }
 
 // The sum, and the maximum, of all lanes, in every lane.

@@ -9,16 +9,16 @@
 
 namespace conjugax::discrete {
 
-template <class S>
+template <class T>
 class Counts {
  public:
-  using T = typename S::T;
+  using S = States<T>;
   using V = Vec<T>;
 
   // Steps whose outer products are summed in T before they join the totals in double.
   static constexpr int kBlock = 128;
 
-  explicit Counts(S states)
+  __attribute__((noinline)) explicit Counts(S states)
       : states_(states), left_(states, kBlock), right_(states, kBlock), visited_(states.count()),
         totals_(states.count() * width()) {}
 
@@ -26,7 +26,7 @@ class Counts {
   V* left(int step = 0) const { return left_[waiting_ + step]; }
   V* right(int step = 0) const { return right_[waiting_ + step]; }
 
-  CONJUGAX_INLINE void add_steps(const Table<S>& table, int steps, bool last) {
+  CONJUGAX_INLINE void add_steps(const Table<T>& table, int steps, bool last) {
     if ((waiting_ += steps) == kBlock || last) add_block(table);
   }
 
@@ -37,7 +37,7 @@ class Counts {
  private:
   std::size_t width() const { return states_.vectors() * kLanes<T>; }
 
-  __attribute__((noinline)) void add_block(const Table<S>& table) {
+  __attribute__((noinline)) void add_block(const Table<T>& table) {
     const S states = states_;
     const auto is_visited = [&](int v) {
       V largest{};
@@ -52,7 +52,7 @@ class Counts {
   }
 
   const S states_;
-  Rows<S> left_, right_;
+  Rows<T> left_, right_;
   Scratch<int> visited_;
   int waiting_ = 0;
   std::vector<double> totals_;

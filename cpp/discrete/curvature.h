@@ -18,7 +18,7 @@ namespace conjugax::discrete {
 template <class T>
 class Curvature {
  public:
-  using S = States<T, 0>;
+  using S = States<T>;
   using V = Vec<T>;
 
   Curvature(S states, const Chain<T>& chain, const Chain<T>& direction)
@@ -40,8 +40,8 @@ class Curvature {
  private:
   void forward(T* history) {
     const S states = states_;
-    filter_.run(history);
-    if (filter_.alive()) filter_.observe(sweep_.steps);
+    states.sized([&](auto states) { filter_.run(states, history); });
+    if (filter_.alive()) filter_.observe(states, sweep_.steps);
     if (!filter_.alive()) return;
     for (int v = 0; v < states.vectors(); ++v) states.store(sweep_.row(history, sweep_.steps), v, filter_.prior[v]);
 
@@ -53,7 +53,7 @@ class Curvature {
         scores[states.vectors() - 1] = V{};
         for (int j = 0; j < states.count(); ++j) scalars(scores)[j] = arrive(t - 1, j)[0];
       }
-      filter_.recall(history, t);
+      filter_.recall(states, history, t);
       const V scale = 1 / states.sum([&](int v) { return filter_.filtered[v]; });
       // Only differences between states matter, and taking out the mean keeps their digits.
       const V mean = states.sum([&](int v) {
@@ -67,7 +67,7 @@ class Curvature {
   void backward(T* changes, T* counts) {
     const S states = states_;
     const Row<S> marginal(states), change(states), earlier(states), earlier_change(states);
-    Tally<S> pairs(states, states.count());
+    Tally<T> pairs(states, states.count());
     const V scale = 1 / states.sum([&](int v) { return filter_.filtered[v]; });
     for (int v = 0; v < states.vectors(); ++v) {
       earlier[v] = filter_.filtered[v] * scale;
@@ -86,7 +86,7 @@ class Curvature {
       }
       if (t == 0) break;
 
-      filter_.recall(changes, t - 1);
+      filter_.recall(states, changes, t - 1);
       const auto possible = [&](int v) { return ~simd::at_least(V{}, marginal[v]); };
       states.for_each(possible, [&](int j) {
         const V mean = arrive(t - 1, j);
@@ -129,10 +129,10 @@ class Curvature {
 
   const S states_;
   const Chain<T> direction_;
-  Filter<S> filter_;
-  Sweep<S>& sweep_;
-  Rows<S> scores_;       // by frame: the expected score up to it, its evidence included, given its state
-  Rows<S> step_scores_;  // the direction's transitions, as [to, from]
+  Filter<T> filter_;
+  Sweep<T>& sweep_;
+  Rows<T> scores_;       // by frame: the expected score up to it, its evidence included, given its state
+  Rows<T> step_scores_;  // the direction's transitions, as [to, from]
   const T* source_ = nullptr;
   const V* log_filtered_ = nullptr;
   Row<S> later_prior_, origins_, arrivals_;

@@ -14,67 +14,70 @@
 
 namespace conjugax::discrete {
 
-template <class S>
+template <class T>
 class Filter {
  public:
-  using T = typename S::T;
+  using S = States<T>;
   using V = Vec<T>;
 
   // A positive entry of `prior` is a weight times kUnit. Any other is the log of a faint weight.
   static constexpr T kUnit = simd::power_of_two<T>(2 * kHeadroom<T>);
   static constexpr T kFaint = simd::power_of_two<T>(sizeof(T) == 4 ? -44 : -480);
 
-  Filter(S states, const Chain<T>& chain, bool reversed, int64_t steps)
+  __attribute__((noinline)) Filter(S states, const Chain<T>& chain, bool reversed, int64_t steps)
       : sweep(states, chain, reversed, steps), states(states), prior(states), filtered(states),
         likelihoods_(sweep), weights_(states.vectors()), sums_(states), log_filtered_(states) {
     log_scale_ = sweep.start(prior);
   }
 
   // Runs to the end of the sweep. Each earlier prior is kept in `history`, (frames, states), if there is one.
-  void run(T* history) {
-    const S states = this->states;
+  template <class Sized>
+  void run(Sized states, T* history) {
     for (int64_t s = 0; s < sweep.steps && alive(); ++s) {
-      sweep.prefetch(sweep.chain.evidence, s + kLookAhead);
+      sweep.prefetch(states, sweep.chain.evidence, s + kLookAhead);
       if (history) {
-        sweep.prefetch(history, s + kLookAhead);
+        sweep.prefetch(states, history, s + kLookAhead);
         for (int v = 0; v < states.vectors(); ++v) states.store(sweep.row(history, s), v, prior[v]);
       }
-      observe(s);
-      predict(s);
+      observe(states, s);
+      predict(states, s);
     }
   }
 
   // Returns to a position that `run` has passed.
-  CONJUGAX_INLINE void recall(const T* history, int64_t position) {
-    sweep.prefetch(sweep.chain.evidence, position - kLookAhead);
-    sweep.prefetch(history, position - kLookAhead);
+  template <class Sized>
+  CONJUGAX_INLINE void recall(Sized states, const T* history, int64_t position) {
+    sweep.prefetch(states, sweep.chain.evidence, position - kLookAhead);
+    sweep.prefetch(states, history, position - kLookAhead);
     unsigned faint = 0;
     for (int v = 0; v < states.vectors(); ++v) {
       prior[v] = states.load(sweep.row(history, position), v, kUnit);
       faint |= simd::at_least(V{}, prior[v]);
     }
     faint_ = faint;
-    observe(position);
+    observe(states, position);
   }
 
   // filtered ∝ prior · exp(evidence), with its largest entry between one and two times 2^kHeadroom.
-  CONJUGAX_INLINE void observe(int64_t position) {
+  template <class Sized>
+  CONJUGAX_INLINE void observe(Sized states, int64_t position) {
     position_ = position;
     if (faint_) return observe_faint();
-    const auto likelihoods = likelihoods_[position];
+    const auto likelihoods = likelihoods_.at(states, position);
     const V* const prior = this->prior;
-    normalize(likelihoods.peak, [&](int v) {
+    normalize(states, likelihoods.peak, [&](int v) {
       return simd::Wide<T>{likelihoods.relative[v].mantissa * prior[v], likelihoods.relative[v].exponent};
     });
   }
 
   // prior = filtered · transition.
-  CONJUGAX_INLINE void predict(int64_t step) {
-    const Table<S>& table = sweep.from(step);
+  template <class Sized>
+  CONJUGAX_INLINE void predict(Sized states, int64_t step) {
+    const Table<T>& table = sweep.from(step);
     log_scale_ += table.shift;
     product<SumProduct<T>>(states, table.linear, filtered, std::numeric_limits<T>::min(), step, sums_);
     unsigned faint = 0;
-    for (int v = 0; v < states.vectors(); ++v) faint |= faint_lanes(v);
+    for (int v = 0; v < states.vectors(); ++v) faint |= faint_lanes(states, v);
     if (faint) sum_faint_states(table);
     else std::swap(prior, sums_);
     faint_ = faint;
@@ -85,14 +88,14 @@ class Filter {
   }
 
   // The log of `filtered`, exact even where that has underflowed.
-  const V* log_filtered() {
+  __attribute__((noinline)) const V* log_filtered() {
     for (int v = 0; v < states.vectors(); ++v)
       log_filtered_[v] = log_prior(v) + (evidence(v) - peak_) - T(last_doublings_ * simd::kLog2);
     return log_filtered_;
   }
 
   // p(state before the step | state `later` after it), in log space: for a state that was faint.
-  void origins(int64_t step, int later, const V* log_filtered, V* out) {
+  __attribute__((noinline)) void origins(int64_t step, int later, const V* log_filtered, V* out) {
     const V* column = sweep.into(step).log[later];
     for (int v = 0; v < states.vectors(); ++v) out[v] = log_filtered[v] + column[v];
     softmax(states, out);
@@ -103,7 +106,7 @@ class Filter {
   bool alive() const { return log_scale_ > -kInfinity<double>; }
   bool any_faint() const { return faint_; }
 
-  Sweep<S> sweep;
+  Sweep<T> sweep;
   const S states;
   Row<S> prior, filtered;
 
@@ -112,15 +115,15 @@ class Filter {
     return states.load(sweep.row(sweep.chain.evidence, position_), v, -kInfinity<T>);
   }
 
-  CONJUGAX_INLINE unsigned faint_lanes(int v) const {
+  template <class Sized>
+  CONJUGAX_INLINE unsigned faint_lanes(Sized states, int v) const {
     return simd::at_least(splat(kFaint), sums_[v]) & states.real_lanes(v);
   }
 
   // filtered ∝ weight(v) · exp(peak). Exponents stay apart from mantissas until the largest is known, so
   // nothing underflows on the way.
-  template <class Weight>
-  CONJUGAX_INLINE void normalize(T peak, Weight weight) {
-    const S states = this->states;
+  template <class Sized, class Weight>
+  CONJUGAX_INLINE void normalize(Sized states, T peak, Weight weight) {
     V* const filtered = this->filtered;
     const auto shift = simd::kExponentBias<T> + kHeadroom<T> - states.max([&](int v) { return weight(v).magnitude(); });
     for (int v = 0; v < states.vectors(); ++v) filtered[v] = weight(v).narrow(shift);
@@ -140,19 +143,19 @@ class Filter {
       weights_[v] = simd::wide_exp<T>(evidence(v) - peak + depth(v));
       weights_[v].mantissa *= prior[v] > 0 ? prior[v] : splat(kUnit);
     }
-    normalize(invalid ? kNaN<T> : peak[0], [&](int v) { return weights_[v]; });
+    normalize(states, invalid ? kNaN<T> : peak[0], [&](int v) { return weights_[v]; });
   }
 
-  __attribute__((noinline)) void sum_faint_states(const Table<S>& table) {
+  __attribute__((noinline)) void sum_faint_states(const Table<T>& table) {
     const T* const before = scalars(log_filtered());
     for (int v = 0; v < states.vectors(); ++v) {
-      const unsigned faint = faint_lanes(v);
+      const unsigned faint = faint_lanes(states, v);
       const auto term = [&](int i) { return table.log[i][v] + before[i]; };
       prior[v] = faint ? (sums_[v] > kFaint ? sums_[v] : log_sum_of<T>(states.count(), term, faint)) : sums_[v];
     }
   }
 
-  Likelihoods<S, simd::Wide<T>> likelihoods_;
+  Likelihoods<T, simd::Wide<T>> likelihoods_;
   Scratch<simd::Wide<T>> weights_;
   Row<S> sums_, log_filtered_;
   int64_t position_ = 0;
@@ -163,9 +166,9 @@ class Filter {
 };
 
 // Writes the middle frame's posterior, given both ends' sweeps up to it, and returns the log normaliser.
-template <class S, class T = typename S::T>
-double join(Filter<S>& first, Filter<S>& second, Vec<typename S::T>* posterior) {
-  if (first.alive()) first.observe(first.sweep.steps);
+template <class T>
+double join(Filter<T>& first, Filter<T>& second, Vec<T>* posterior) {
+  if (first.alive()) first.observe(first.states, first.sweep.steps);
   if (!first.alive() || !second.alive()) return first.log_scale() + second.log_scale();
   const Vec<T>* log_filtered = first.log_filtered();
   for (int v = 0; v < first.states.vectors(); ++v) posterior[v] = log_filtered[v] + second.log_prior(v);
@@ -173,35 +176,39 @@ double join(Filter<S>& first, Filter<S>& second, Vec<typename S::T>* posterior) 
 }
 
 // Writes every frame's state probabilities after and before its evidence, and returns the log normaliser.
-template <class S, class T>
-double filter_frames(S states, const Chain<T>& chain, T* filtered, T* predicted) {
-  Filter<S> filter(states, chain, false, chain.length - 1);
-  Row<S> weights(states);
-  Vec<T> total{};
-  const auto write = [&](T* out, const Vec<T>* row) {
-    total = states.sum([&](int v) { return row[v]; });
-    const Vec<T> scale = total > 0 ? 1 / total : Vec<T>{};
-    for (int v = 0; v < states.vectors(); ++v) states.store(out, v, row[v] * scale);
+template <class T>
+double filter_frames(States<T> states, const Chain<T>& chain, T* filtered, T* predicted) {
+  Filter<T> filter(states, chain, false, chain.length - 1);
+  const Row<States<T>> weights(states);
+  const auto faint_prior = [&]() __attribute__((noinline)) {
+    for (int v = 0; v < states.vectors(); ++v) {
+      const auto real = simd::lane_numbers<T>() < states.count() - v * kLanes<T>;
+      weights[v] = real ? filter.log_prior(v) : splat(-kInfinity<T>);
+    }
+    softmax(states, weights);
+    return &weights[0];
   };
-  for (int64_t t = 0; t < chain.length; ++t) {
-    if (t > 0) filter.predict(t - 1);
-    if (filter.any_faint()) {
-      for (int v = 0; v < states.vectors(); ++v)
-        weights[v] = simd::lane_numbers<T>() < states.count() - v * kLanes<T> ? filter.log_prior(v)
-                                                                              : splat(-kInfinity<T>);
-      softmax(states, weights);
+  Vec<T> total{};
+  int64_t t = 0;
+  states.sized([&](auto states) {
+    const auto write = [&](T* out, const Vec<T>* row) __attribute__((always_inline)) {
+      total = states.sum([&](int v) { return row[v]; });
+      const Vec<T> scale = total > 0 ? 1 / total : Vec<T>{};
+      for (int v = 0; v < states.vectors(); ++v) states.store(out, v, row[v] * scale);
+    };
+    for (; t < chain.length; ++t) {
+      if (t > 0) filter.predict(states, t - 1);
+      write(filter.sweep.row(predicted, t), filter.any_faint() ? faint_prior() : &filter.prior[0]);
+      filter.observe(states, t);
+      if (!filter.alive()) break;
+      write(filter.sweep.row(filtered, t), filter.filtered);
     }
-    write(filter.sweep.row(predicted, t), filter.any_faint() ? weights : filter.prior);
-    filter.observe(t);
-    if (!filter.alive()) {
-      const T rest = std::isnan(filter.log_scale()) ? kNaN<T> : 0;
-      std::fill(filter.sweep.row(filtered, t), filter.sweep.row(filtered, chain.length), rest);
-      std::fill(filter.sweep.row(predicted, t + 1), filter.sweep.row(predicted, chain.length), rest);
-      return filter.log_scale();
-    }
-    write(filter.sweep.row(filtered, t), filter.filtered);
-  }
-  return filter.log_scale() + simd::log<T>(total, -kHeadroom<T>)[0];
+  });
+  if (filter.alive()) return filter.log_scale() + simd::log<T>(total, -kHeadroom<T>)[0];
+  const T rest = std::isnan(filter.log_scale()) ? kNaN<T> : 0;
+  std::fill(filter.sweep.row(filtered, t), filter.sweep.row(filtered, chain.length), rest);
+  std::fill(filter.sweep.row(predicted, t + 1), filter.sweep.row(predicted, chain.length), rest);
+  return filter.log_scale();
 }
 
 }  // namespace conjugax::discrete

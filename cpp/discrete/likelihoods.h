@@ -7,31 +7,32 @@
 namespace conjugax::discrete {
 
 // An Entry is a `simd::Wide`, or a plain vector in which small likelihoods underflow.
-template <class S, class Entry>
+template <class T, class Entry>
 class Likelihoods {
  public:
-  using T = typename S::T;
-
   // One frame's likelihoods, relative to exp(peak). The peak is NaN if the evidence is invalid.
   struct Frame {
     const Entry* relative;
     T peak;
   };
 
-  explicit Likelihoods(const Sweep<S>& sweep)
-      : sweep_(sweep), logs_(sweep.states, kBlock), relative_(kBlock * sweep.states.vectors()) {}
+  explicit Likelihoods(const Sweep<T>& sweep)
+      : sweep_(sweep), size_(sweep.states.vectors() == 1 ? kLongest : sweep.states.vectors() <= 4 ? 16 : 4),
+        logs_(sweep.states, size_), relative_(size_ * sweep.states.vectors()) {}
 
-  CONJUGAX_INLINE Frame operator[](uint64_t position) {
-    if (position / kBlock != block_) read(position / kBlock);
-    return {&relative_[position % kBlock * sweep_.states.vectors()], peaks_[position % kBlock]};
+  template <class Sized>
+  CONJUGAX_INLINE Frame at(Sized states, int64_t position) {
+    const int64_t first = position & -size_;
+    if (first != first_) read(states, first);
+    return {&relative_[(position - first) * states.vectors()], peaks_[position - first]};
   }
 
  private:
-  static constexpr int kBlock = S::kVectors == 1 ? 32 : S::kVectors ? 16 : 4;
+  static constexpr int kLongest = 32;
 
-  __attribute__((noinline)) void read(uint64_t block) {
-    const S states = sweep_.states;
-    const int64_t first = block * kBlock, count = std::min<int64_t>(kBlock, sweep_.steps + 1 - first);
+  template <class Sized>
+  __attribute__((noinline)) void read(Sized states, int64_t first) {
+    const int64_t count = std::min(size_, sweep_.steps + 1 - first);
     Vec<T>* const logs = logs_[0];
     for (int s = 0; s < count; ++s) {
       const T* row = sweep_.row(sweep_.chain.evidence, first + s);
@@ -50,14 +51,15 @@ class Likelihoods {
       if constexpr (std::is_same_v<Entry, Vec<T>>) relative[v] = simd::exp_of_negative<T>(logs[v]);
       else relative[v] = simd::wide_exp<T>(logs[v]);
     }
-    block_ = block;
+    first_ = first;
   }
 
-  const Sweep<S>& sweep_;
-  Rows<S> logs_;
+  const Sweep<T>& sweep_;
+  const int64_t size_;  // of a block, a power of two
+  Rows<T> logs_;
   Scratch<Entry> relative_;
-  T peaks_[kBlock];
-  uint64_t block_ = -1;
+  T peaks_[kLongest];
+  int64_t first_ = -1;
 };
 
 }  // namespace conjugax::discrete

@@ -4,8 +4,6 @@
 #include <algorithm>
 
 #include "common/binding.h"
-#include "common/memory.h"
-#include "common/threads.h"
 
 namespace conjugax::discrete {
 
@@ -14,15 +12,15 @@ struct Member {
   using T = T_;
 
   template <class U = T>
-  const U* operator()(const Argument& argument) const {
+  const U* operator()(const Buffer& argument) const {
     return batch.member<U>(argument, index);
   }
 
   // A result, zeroed from element `used` on: the part that belongs to padding.
   template <class U = T>
-  U* output(Result& result, int64_t used) const {
-    U* data = batch.member<U>(*result, index);
-    std::fill(data + used, data + result->element_count() / batch.size(), U{});
+  __attribute__((noinline)) U* output(const Buffer& result, int64_t used) const {
+    U* data = batch.member<U>(result, index);
+    std::fill(data + used, data + result.size / batch.size(), U{});
     return data;
   }
 
@@ -31,19 +29,31 @@ struct Member {
   int64_t index, length;
 };
 
-// Calls query(member) for every sequence, in parallel. `cost` is the arithmetic for one entry of evidence.
+// The sequences of a call, and its threads. `cost` is the arithmetic for one entry of evidence.
+template <class T>
+class Members {
+ public:
+  Members(Pool& pool, const Buffer& evidence, const Buffer& length, double cost, const Buffer& result)
+      : batch(result, length.rank), threads(pool, cost * batch.size() * evidence.extent(-2) * evidence.extent(-1)),
+        length_(length), frames_(evidence.extent(-2)) {}
+
+  Member<T> operator[](int64_t index) const { return {batch, threads, index, batch.length(length_, index, frames_)}; }
+
+  const Batch batch;
+  const Threads threads;
+
+ private:
+  const Buffer& length_;
+  const int64_t frames_;
+};
+
+// Calls query(member) for every sequence, in parallel.
 template <class Query>
-ffi::Error for_each_member(ffi::ThreadPool& pool, const Argument& evidence, const Argument& length, double cost,
-                           std::initializer_list<Result> results, Query query) {
-  for (Result result : results) prefer_huge_pages(result->untyped_data(), result->size_bytes());
-  const Batch batch(*Result(*results.begin()), length.dimensions().size());
-  const int64_t frames = extent(evidence, -2);
-  const Threads threads(pool, cost * batch.size() * frames * extent(evidence, -1));
-  return with_float_type(evidence, [&](auto zero) {
-    threads.for_each(batch.size(), [&](int64_t index) {
-      const int64_t used = std::clamp<int64_t>(*batch.member<int32_t>(length, index), 0, frames);
-      query(Member<decltype(zero)>{batch, threads, index, used});
-    });
+void for_each_member(Pool& pool, const Buffer& evidence, const Buffer& length, double cost, const Buffer& result,
+                     Query query) {
+  with_float_type(evidence, [&](auto zero) {
+    const Members<decltype(zero)> members(pool, evidence, length, cost, result);
+    members.threads.for_each(members.batch.size(), [&](int64_t index) { query(members[index]); });
   });
 }
 

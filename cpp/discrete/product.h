@@ -40,28 +40,37 @@ struct Panel {
   }
 };
 
+// Each width of a panel has code of its own.
+inline constexpr int kWidestPanel = simd::kLastResort ? 3 : simd::kBytes == 64 ? 8 : 14;
+
 // Calls body(first vector, width as a constant) on nearly equal panels, at most Widest wide, that cover a row.
-template <int Widest, class S, class Body>
+// A row whose size is not a constant has at least Fewest vectors.
+template <int Widest, int Fewest, class S, class Body>
 CONJUGAX_INLINE void for_each_panel(S states, bool backwards, Body body) {
   if constexpr (S::kVectors > 0) {
     body(0, std::integral_constant<int, S::kVectors>());
   } else {
-    const int vectors = states.vectors(), panels = (vectors + Widest - 1) / Widest;
+    constexpr int kWidest = std::min(Widest, kWidestPanel);
+    constexpr int kNarrowest = std::min(Fewest, (kWidest + 1) / 2);
+    const int vectors = states.vectors(), panels = (vectors + kWidest - 1) / kWidest;
     for (int done = 0; done < panels; ++done) {
       const int panel = backwards ? panels - 1 - done : done;
       const int first = panels == 1 ? 0 : vectors * panel / panels;
       const int width = panels == 1 ? vectors : vectors * (panel + 1) / panels - first;
-      simd::with_constant<Widest>(width, [&](auto width) __attribute__((always_inline)) { body(first, width); });
+      simd::with_constant<kWidest>(width, [&](auto width) {
+        if constexpr (decltype(width)::value >= kNarrowest) body(first, width);
+      });
     }
   }
 }
 
 // out = Σ weights[i] · rows[i].
 template <class Ring, class S, class T = typename S::T>
-CONJUGAX_INLINE void dense_product(S states, const Rows<S>& rows, const T* weights, bool backwards,
+CONJUGAX_INLINE void dense_product(S states, const Rows<T>& rows, const T* weights, bool backwards,
                                    Vec<typename S::T>* out) {
   const int count = states.count(), direction = backwards ? -1 : 1;
-  for_each_panel<14>(states, backwards, [&](int first, auto width) __attribute__((always_inline)) {
+  constexpr int kFewest = kMostSized<T> + 1;
+  for_each_panel<kWidestPanel, kFewest>(states, backwards, [&](int first, auto width) __attribute__((always_inline)) {
     // A narrow panel keeps several sums, so that each addition need not wait for the last.
     constexpr int kWidth = decltype(width)::value, kSums = kWidth <= Ring::kNarrow ? 4 : kWidth <= 7 ? 2 : 1;
     Panel<Ring, kWidth> panels[kSums];
@@ -95,9 +104,9 @@ CONJUGAX_INLINE void dense_product(S states, const Rows<S>& rows, const T* weigh
 
 // The same over the states whose weight is at least `cutoff`. Sharp evidence leaves few.
 template <class Ring, class S, class T = typename S::T>
-CONJUGAX_INLINE void sparse_product(S states, const Rows<S>& rows, const Vec<typename S::T>* weights, T cutoff,
+CONJUGAX_INLINE void sparse_product(S states, const Rows<T>& rows, const Vec<typename S::T>* weights, T cutoff,
                                     Vec<typename S::T>* out) {
-  for_each_panel<8>(states, false, [&](int first, auto width) __attribute__((always_inline)) {
+  for_each_panel<8, kMostSized<T> + 1>(states, false, [&](int first, auto width) __attribute__((always_inline)) {
     constexpr int kWidth = decltype(width)::value;
     Panel<Ring, kWidth> panel;
     for (int v = 0; v < states.vectors(); ++v) {
@@ -115,7 +124,7 @@ CONJUGAX_INLINE void sparse_product(S states, const Rows<S>& rows, const Vec<typ
 
 // Odd steps take a dense matrix backwards, so that one too large for the cache finds its latest part there.
 template <class Ring, class S, class T = typename S::T>
-__attribute__((noinline)) void long_product(S states, const Rows<S>& matrix, const Vec<typename S::T>* weights,
+__attribute__((noinline)) void long_product(S states, const Rows<T>& matrix, const Vec<typename S::T>* weights,
                                             T cutoff, int64_t step, Vec<typename S::T>* out) {
   int skipped = 0;
   for (int v = 0; v < states.vectors(); ++v) skipped += __builtin_popcount(simd::at_least(splat(cutoff), weights[v]));
@@ -123,20 +132,21 @@ __attribute__((noinline)) void long_product(S states, const Rows<S>& matrix, con
   else dense_product<Ring>(states, matrix, scalars(weights), step % 2, out);
 }
 
-// out = weights · matrix. Weights below `cutoff` make no difference, and may be skipped.
+// out = weights · matrix. Weights below `cutoff` make no difference, and may be skipped. `states` come from
+// `States::sized`.
 template <class Ring, class S, class T = typename S::T>
-CONJUGAX_INLINE void product(S states, const Rows<S>& matrix, const Vec<typename S::T>* weights, T cutoff,
+CONJUGAX_INLINE void product(S states, const Rows<T>& matrix, const Vec<typename S::T>* weights, T cutoff,
                              int64_t step, Vec<typename S::T>* out) {
-  if constexpr (S::kVectors > 0) dense_product<Ring>(states, matrix, scalars(weights), false, out);
-  else long_product<Ring>(states, matrix, weights, cutoff, step, out);
+  if constexpr (S::kVectors == 0) long_product<Ring>(states, matrix, weights, cutoff, step, out);
+  else dense_product<Ring>(states, matrix, scalars(weights), false, out);
 }
 
 // Calls emit(j, v, Σ left[s][j] · right[s][v]), summed over the first `steps` rows, for each of the `count`
 // states j that are `chosen`. As many states as the registers allow share each load from `right`.
 template <class S, class Emit, class T = typename S::T>
-CONJUGAX_INLINE void outer_products(S states, const Rows<S>& left, const Rows<S>& right, int steps, const int* chosen,
+CONJUGAX_INLINE void outer_products(S states, const Rows<T>& left, const Rows<T>& right, int steps, const int* chosen,
                                     int count, Emit emit) {
-  for_each_panel<simd::kRegisters / 4 - 1>(states, false, [&](int first, auto width) __attribute__((always_inline)) {
+  for_each_panel<simd::kRegisters == 32 ? 4 : 3, 1>(states, false, [&](int first, auto width) __attribute__((always_inline)) {
     constexpr int kWidth = decltype(width)::value, kGroup = std::min(6, (simd::kRegisters - 1) / kWidth - 1);
     for (int begin = 0; begin < count; begin += kGroup) {
       Panel<SumProduct<T>, kWidth> panels[kGroup];

@@ -15,23 +15,25 @@ CONJUGAX_INLINE int draw_origin(int count, const T* filtered, const T* column, i
 }
 
 // Given the middle frame's state, draws the rest of the filter's sweep with one uniform number a frame.
-template <class S, class T>
-void draw_path(Filter<S>& filter, const T* history, const T* uniforms, int state, int32_t* path) {
-  Sweep<S>& sweep = filter.sweep;
+template <class T>
+void draw_path(Filter<T>& filter, const T* history, const T* uniforms, int state, int32_t* path) {
+  Sweep<T>& sweep = filter.sweep;
   const int count = filter.states.count();
-  Row<S> origins(filter.states);
-  for (int64_t s = sweep.steps - 1; s >= 0; --s) {
-    const T total = scalars(filter.prior)[state], uniform = uniforms[sweep.frame(s)];
-    filter.recall(history, s);
-    if (total > 0) {
-      const T* column = scalars(sweep.into(s).linear[state]);
-      state = draw_origin(count, scalars(filter.filtered), column, state, uniform * total);
-    } else {
-      filter.origins(s, state, filter.log_filtered(), origins);
-      state = invert_cumulative(count, uniform, [&](int i) { return scalars(origins)[i]; });
+  const Row<States<T>> origins(filter.states);
+  filter.states.sized([&](auto states) {
+    for (int64_t s = sweep.steps - 1; s >= 0; --s) {
+      const T total = scalars(filter.prior)[state], uniform = uniforms[sweep.frame(s)];
+      filter.recall(states, history, s);
+      if (total > 0) {
+        const T* column = scalars(sweep.into(s).linear[state]);
+        state = draw_origin(count, scalars(filter.filtered), column, state, uniform * total);
+      } else {
+        filter.origins(s, state, filter.log_filtered(), origins);
+        state = invert_cumulative(count, uniform, [&](int i) { return scalars(origins)[i]; });
+      }
+      path[sweep.frame(s)] = state;
     }
-    path[sweep.frame(s)] = state;
-  }
+  });
 }
 
 }  // namespace conjugax::discrete

@@ -3,18 +3,18 @@
 #include "discrete/member.h"
 #include "discrete/visit_curvature.h"
 
-namespace conjugax::discrete {
+namespace conjugax::discrete::semi_markov {
 namespace {
 
 struct Inputs {
-  ffi::ThreadPool& pool;
-  Argument initial, transition, duration, survival, evidence, length;
+  Pool& pool;
+  Buffer initial, transition, duration, survival, evidence, length;
 
   // Calls query(member, visits) for every sequence, before its forward pass.
   template <class Query>
-  ffi::Error for_each(std::initializer_list<Result> results, bool maximize, Query query) const {
-    const int states = extent(evidence, -1), longest = extent(duration, -1);
-    return for_each_member(pool, evidence, length, 8.0 * (states + longest), results, [&](auto member) {
+  void for_each(const Buffer& result, bool maximize, Query query) const {
+    const int states = evidence.extent(-1), longest = duration.extent(-1);
+    for_each_member(pool, evidence, length, 8.0 * (states + longest), result, [&](auto member) {
       Visits<typename decltype(member)::T> visits(
           {member(initial), member(transition), member(duration), member(survival), member(evidence), states, longest,
            member.length},
@@ -25,7 +25,7 @@ struct Inputs {
 };
 
 template <class T, class Choose>
-void write_path(const Member<T>& member, Visits<T>& visits, Result& path, Choose choose) {
+void write_path(const Member<T>& member, Visits<T>& visits, Buffer& path, Choose choose) {
   int32_t* labels = member.template output<int32_t>(path, member.length);
   if (std::isfinite(visits.run())) trace_visits(visits, choose, labels);
   else std::fill_n(labels, member.length, -1);
@@ -48,27 +48,26 @@ int draw(int count, LogWeight log_weight, T uniform) {
   return invert_cumulative(count, uniform * total, weight);
 }
 
-ffi::Error log_normalizer_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument duration,
-                                  Argument survival, Argument evidence, Argument length, Result total) {
+void log_normalizer_handler(Pool& pool, Buffer initial, Buffer transition, Buffer duration, Buffer survival,
+                            Buffer evidence, Buffer length, Buffer total) {
   const Inputs inputs{pool, initial, transition, duration, survival, evidence, length};
-  return inputs.for_each({total}, false, [&](auto member, auto& visits) { *member.output(total, 1) = visits.run(); });
+  inputs.for_each(total, false, [&](auto member, auto& visits) { *member.output(total, 1) = visits.run(); });
 }
 
-ffi::Error filter_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument duration,
-                          Argument survival, Argument evidence, Argument length, Result filtered, Result predicted,
-                          Result total) {
+void filter_handler(Pool& pool, Buffer initial, Buffer transition, Buffer duration, Buffer survival, Buffer evidence,
+                    Buffer length, Buffer filtered, Buffer predicted, Buffer total) {
   const Inputs inputs{pool, initial, transition, duration, survival, evidence, length};
-  return inputs.for_each({filtered, predicted}, false, [&](auto member, auto& visits) {
+  inputs.for_each(filtered, false, [&](auto member, auto& visits) {
     const int64_t used = member.length * visits.states.count();
     *member.output(total, 1) = visits.run(member.output(filtered, used), member.output(predicted, used));
   });
 }
 
-ffi::Error moments_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument duration,
-                           Argument survival, Argument evidence, Argument length, Result marginals,
-                           Result transitions, Result complete, Result censored, Result total) {
+void moments_handler(Pool& pool, Buffer initial, Buffer transition, Buffer duration, Buffer survival, Buffer evidence,
+                     Buffer length, Buffer marginals, Buffer transitions, Buffer complete, Buffer censored,
+                     Buffer total) {
   const Inputs inputs{pool, initial, transition, duration, survival, evidence, length};
-  return inputs.for_each({marginals}, false, [&](auto member, auto& visits) {
+  inputs.for_each(marginals, false, [&](auto member, auto& visits) {
     const double log_normalizer = visits.run();
     const bool possible = std::isfinite(log_normalizer);
     const int64_t used = member.length * visits.states.count();
@@ -86,13 +85,12 @@ ffi::Error moments_handler(ffi::ThreadPool pool, Argument initial, Argument tran
   });
 }
 
-ffi::Error curvature_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument duration,
-                             Argument survival, Argument evidence, Argument length, Argument along_initial,
-                             Argument along_transition, Argument along_duration, Argument along_survival,
-                             Argument along_evidence, Result marginals, Result transitions, Result complete,
-                             Result censored) {
+void curvature_handler(Pool& pool, Buffer initial, Buffer transition, Buffer duration, Buffer survival, Buffer evidence,
+                       Buffer length, Buffer along_initial, Buffer along_transition, Buffer along_duration,
+                       Buffer along_survival, Buffer along_evidence, Buffer marginals, Buffer transitions,
+                       Buffer complete, Buffer censored) {
   const Inputs inputs{pool, initial, transition, duration, survival, evidence, length};
-  return inputs.for_each({marginals}, false, [&](auto member, auto& visits) {
+  inputs.for_each(marginals, false, [&](auto member, auto& visits) {
     using T = typename decltype(member)::T;
     const double log_normalizer = visits.run();
     const int states = visits.states.count(), longest = visits.chain.longest;
@@ -111,18 +109,19 @@ ffi::Error curvature_handler(ffi::ThreadPool pool, Argument initial, Argument tr
   });
 }
 
-ffi::Error mode_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument duration,
-                        Argument survival, Argument evidence, Argument length, Result path) {
+void mode_handler(Pool& pool, Buffer initial, Buffer transition, Buffer duration, Buffer survival, Buffer evidence,
+                  Buffer length, Buffer path) {
   const Inputs inputs{pool, initial, transition, duration, survival, evidence, length};
-  return inputs.for_each({path}, true, [&](auto member, auto& visits) {
-    write_path(member, visits, path, [](int count, auto log_weight, int64_t, int) { return heaviest(count, log_weight); });
+  inputs.for_each(path, true, [&](auto member, auto& visits) {
+    write_path(member, visits, path,
+               [](int count, auto log_weight, int64_t, int) { return heaviest(count, log_weight); });
   });
 }
 
-ffi::Error sample_handler(ffi::ThreadPool pool, Argument initial, Argument transition, Argument duration,
-                          Argument survival, Argument evidence, Argument length, Argument uniforms, Result path) {
+void sample_handler(Pool& pool, Buffer initial, Buffer transition, Buffer duration, Buffer survival, Buffer evidence,
+                    Buffer length, Buffer uniforms, Buffer path) {
   const Inputs inputs{pool, initial, transition, duration, survival, evidence, length};
-  return inputs.for_each({path}, false, [&](auto member, auto& visits) {
+  inputs.for_each(path, false, [&](auto member, auto& visits) {
     const auto* pairs = member(uniforms);
     write_path(member, visits, path, [pairs](int count, auto log_weight, int64_t t, int which) {
       return draw(count, log_weight, pairs[2 * t + which]);
@@ -130,22 +129,13 @@ ffi::Error sample_handler(ffi::ThreadPool pool, Argument initial, Argument trans
   });
 }
 
-auto bind() {
-  return ffi::Ffi::Bind()
-      .Ctx<ffi::ThreadPool>()
-      .Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>();
-}
-
 }  // namespace
 
-CONJUGAX_HANDLER(semi_markov_log_normalizer, log_normalizer_handler, bind().Ret<Argument>());
-CONJUGAX_HANDLER(semi_markov_filter, filter_handler, bind().Ret<Argument>().Ret<Argument>().Ret<Argument>());
-CONJUGAX_HANDLER(semi_markov_moments, moments_handler,
-                 bind().Ret<Argument>().Ret<Argument>().Ret<Argument>().Ret<Argument>().Ret<Argument>());
-CONJUGAX_HANDLER(semi_markov_curvature, curvature_handler,
-                 bind().Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>()
-                     .Ret<Argument>().Ret<Argument>().Ret<Argument>().Ret<Argument>());
-CONJUGAX_HANDLER(semi_markov_mode, mode_handler, bind().Ret<Argument>());
-CONJUGAX_HANDLER(semi_markov_sample, sample_handler, bind().Arg<Argument>().Ret<Argument>());
+CONJUGAX_HANDLER(semi_markov_log_normalizer, log_normalizer_handler)
+CONJUGAX_HANDLER(semi_markov_filter, filter_handler)
+CONJUGAX_HANDLER(semi_markov_moments, moments_handler)
+CONJUGAX_HANDLER(semi_markov_curvature, curvature_handler)
+CONJUGAX_HANDLER(semi_markov_mode, mode_handler)
+CONJUGAX_HANDLER(semi_markov_sample, sample_handler)
 
-}  // namespace conjugax::discrete
+}  // namespace conjugax::discrete::semi_markov

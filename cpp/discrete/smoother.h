@@ -10,21 +10,34 @@
 
 namespace conjugax::discrete {
 
-template <class S>
+template <class T>
 class Smoother {
  public:
-  using T = typename S::T;
+  using S = States<T>;
   using V = Vec<T>;
 
   // `marginals` holds the filter's history, and is overwritten. If the transitions vary, each step's counts
   // go straight to `counts`.
-  Smoother(Filter<S>& filter, T* marginals, T* counts)
+  Smoother(Filter<T>& filter, T* marginals, T* counts)
       : filter_(filter), sweep_(filter.sweep), states_(filter.states), marginals_(marginals), counts_(counts),
         marginal_(states_), later_(states_), later_prior_(states_), pairs_(states_), totals_(states_) {}
 
   void run(const V* middle) {
+    states_.sized([&](auto states) { walk(states, middle); });
+  }
+
+  // With fixed transitions, this half's expected count.
+  double count(int from, int to) const {
+    return (sweep_.reversed ? totals_(from, to) : totals_(to, from)) / kCount;
+  }
+
+ private:
+  // Probability one, among marginals and among counts: as large as the sums that they enter allow.
+  static constexpr T kMass = simd::power_of_two<T>(30), kCount = simd::power_of_two<T>(20);
+
+  template <class Sized>
+  void walk(Sized states, const V* middle) {
     constexpr T kTiniest = std::numeric_limits<T>::min();
-    const S states = states_;
     V *const marginal = marginal_, *const later = later_, *const later_prior = later_prior_;
     for (int v = 0; v < states.vectors(); ++v) marginal[v] = middle[v] * kMass;
     V scale = splat(1 / kMass);
@@ -40,7 +53,7 @@ class Smoother {
         ratio[v] = marginal[v] * (prior > 0 ? 1 / prior : V{});
         if (faint) later[v] = marginal[v] * scale, later_prior[v] = prior;
       }
-      filter_.recall(marginals_, s);
+      filter_.recall(states, marginals_, s);
       // Written only now, because the load above spans this row too and would have had to wait for it.
       if (s + 1 < sweep_.steps) write(s + 1);
       product<SumProduct<T>>(states, sweep_.into(s).linear, ratio, kTiniest, s, marginal);
@@ -59,15 +72,6 @@ class Smoother {
     if (sweep_.steps > 0) write(0);
   }
 
-  // With fixed transitions, this half's expected count.
-  double count(int from, int to) const {
-    return (sweep_.reversed ? totals_(from, to) : totals_(to, from)) / kCount;
-  }
-
- private:
-  // Probability one, among marginals and among counts: as large as the sums that they enter allow.
-  static constexpr T kMass = simd::power_of_two<T>(30), kCount = simd::power_of_two<T>(20);
-
   // Adds `pairs_`, the counts into state j times kCount.
   CONJUGAX_INLINE void record(int64_t step, int j) {
     const T* pairs = scalars(pairs_);
@@ -81,10 +85,12 @@ class Smoother {
   }
 
   __attribute__((noinline)) void count_step(int64_t step) {
-    const Table<S>& table = sweep_.into(step);
-    for (int j = 0; j < states_.count(); ++j) {
-      for (int v = 0; v < states_.vectors(); ++v)
-        pairs_[v] = table.linear[j][v] * scalars(totals_.left())[j] * totals_.right()[v];
+    const S states = states_;
+    const Table<T>& table = sweep_.into(step);
+    const T* const ratio = scalars(totals_.left());
+    const V* const filtered = totals_.right();
+    for (int j = 0; j < states.count(); ++j) {
+      for (int v = 0; v < states.vectors(); ++v) pairs_[v] = table.linear[j][v] * ratio[j] * filtered[v];
       record(step, j);
     }
   }
@@ -107,12 +113,12 @@ class Smoother {
     });
   }
 
-  Filter<S>& filter_;
-  Sweep<S>& sweep_;
+  Filter<T>& filter_;
+  Sweep<T>& sweep_;
   const S states_;
   T *const marginals_, *const counts_;
   Row<S> marginal_, later_, later_prior_, pairs_;
-  Counts<S> totals_;
+  Counts<T> totals_;
 };
 
 }  // namespace conjugax::discrete

@@ -17,14 +17,25 @@ using simd::Vec;
 template <class T>
 inline constexpr T kNaN = std::numeric_limits<T>::quiet_NaN();
 
+// The most vectors of states that have code of their own. Each size adds a second or two to the build.
+template <class T>
+inline constexpr int kMostSized = simd::kLastResort ? 0 : simd::kBytes < 64 && sizeof(T) == 4 ? 4 : 3;
+
 // The state space. With Vectors = 0, the number of vectors that it fills is known only at run time.
-template <class T_, int Vectors>
+template <class T_, int Vectors = 0>
 class States {
  public:
   using T = T_;
   static constexpr int kVectors = Vectors;
 
   explicit States(int count) : count_(count), vectors_(simd::vectors_for<T>(count)) {}
+
+  // Calls body(states), with their size as a constant if they are few. Only the loops over frames are worth it.
+  template <class Body>
+  CONJUGAX_INLINE void sized(Body body) const {
+    if (vectors_ > kMostSized<T>) return body(*this);
+    simd::with_constant<kMostSized<T>>(vectors_, [&](auto size) { body(States<T, decltype(size)::value>(count_)); });
+  }
 
   int count() const { return count_; }
   int vectors() const { return Vectors ? Vectors : vectors_; }
@@ -78,18 +89,18 @@ CONJUGAX_INLINE auto* scalars(V* row) {
 }
 
 // Uninitialised padded rows. `rows[r][v]` is a vector, and `scalars(rows[r])[k]` is state k's number.
-template <class S>
+template <class T>
 class Rows {
  public:
-  using V = Vec<typename S::T>;
+  using S = States<T>;
+  using V = Vec<T>;
 
   Rows(S states, int64_t count) : states_(states), data_(count * states.vectors()) {}
 
   V* operator[](int64_t row) const { return data_.data() + row * states_.vectors(); }
 
   // Fills the first rows from an array of (rows, states), or of (states, rows) if it is `transposed`.
-  __attribute__((noinline)) void read(const typename S::T* source, int64_t rows, bool transposed,
-                                      typename S::T padding) const {
+  __attribute__((noinline)) void read(const T* source, int64_t rows, bool transposed, T padding) const {
     const S states = states_;
     for (int64_t r = 0; r < rows; ++r) {
       V* const row = (*this)[r];
@@ -140,7 +151,7 @@ CONJUGAX_INLINE typename S::T* scalars(const Row<S>& row) {
 // A bit for each lane that is NaN or +inf, which no log potential may be.
 template <class T>
 CONJUGAX_INLINE unsigned invalid_lanes(Vec<T> x) {
-  return simd::at_least(splat(std::numeric_limits<T>::max()), x) ^ ((1u << kLanes<T>) - 1);
+  return simd::at_least(splat(std::numeric_limits<T>::max()), x) ^ simd::kAllLanes<T>;
 }
 
 // What to subtract for a maximum, so that a row of −inf stays as it is.
@@ -156,8 +167,8 @@ CONJUGAX_INLINE Vec<T> weighted(Vec<T> probability, Vec<T> x) {
 }
 
 // Turns log weights into probabilities, in place, and returns the log of their total.
-template <class S, class T = typename S::T>
-CONJUGAX_INLINE T softmax(S states, Vec<typename S::T>* row) {
+template <class T>
+__attribute__((noinline)) T softmax(States<T> states, Vec<T>* row) {
   const Vec<T> peak = states.max([&](int v) { return row[v]; });
   const Vec<T> total = states.sum([&](int v) { return row[v] = simd::exp<T>(row[v] - peak); });
   const Vec<T> scale = 1 / simd::max(total, splat(T(1)));
@@ -168,7 +179,7 @@ CONJUGAX_INLINE T softmax(S states, Vec<typename S::T>* row) {
 // The index at which the running sum of weight(index) passes `target`. Should rounding leave the sum short
 // of it, the heaviest index.
 template <class T, class Weight>
-CONJUGAX_INLINE int invert_cumulative(int count, T target, Weight weight) {
+int invert_cumulative(int count, T target, Weight weight) {
   for (int index = 0; index < count; ++index)
     if ((target -= weight(index)) < 0) return index;
   int heaviest = 0;

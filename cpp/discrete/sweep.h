@@ -25,12 +25,13 @@ struct Chain {
 };
 
 // A matrix of potentials with one column for each state, relative to its largest entry.
-template <class S>
+template <class T>
 class Table {
  public:
-  using T = typename S::T;
+  using S = States<T>;
 
-  Table(S states, int rows) : log(states, rows), linear(states, rows), states_(states), rows_(rows) {}
+  __attribute__((noinline)) Table(S states, int rows)
+      : log(states, rows), linear(states, rows), states_(states), rows_(rows) {}
 
   // Takes log potentials from `source`, unless it holds them already.
   CONJUGAX_INLINE const Table& read(const T* source, bool transposed) {
@@ -38,7 +39,7 @@ class Table {
     return *this;
   }
 
-  Rows<S> log, linear;
+  Rows<T> log, linear;
   T shift = 0;   // the largest entry, or NaN if any is invalid
   T lowest = 0;  // the smallest entry of `log`
 
@@ -68,10 +69,10 @@ class Table {
 };
 
 // The frames from one end of a chain to the frame `steps` further in. Step s leads from position s to s + 1.
-template <class S>
+template <class T>
 class Sweep {
  public:
-  using T = typename S::T;
+  using S = States<T>;
 
   Sweep(S states, const Chain<T>& chain, bool reversed, int64_t steps)
       : states(states), chain(chain), reversed(reversed), steps(steps),
@@ -87,8 +88,9 @@ class Sweep {
 
   // Starts to load a position's row, if the sweep has one. Long rows outrun the processor's own prefetching,
   // above all on the way back.
-  CONJUGAX_INLINE void prefetch(const T* array, int64_t position) const {
-    if (S::kVectors > 0 || position < 0 || position > steps) return;
+  template <class Sized>
+  CONJUGAX_INLINE void prefetch(Sized states, const T* array, int64_t position) const {
+    if (Sized::kVectors > 0 || position < 0 || position > steps) return;
     for (int k = 0; k < states.count(); k += 64 / sizeof(T)) __builtin_prefetch(row(array, position) + k, 0, 2);
   }
 
@@ -99,11 +101,11 @@ class Sweep {
   }
 
   // The step's potentials, with a row for each state before it, or for each state after it.
-  const Table<S>& from(int64_t step) { return onward_.read(matrix(chain.transition, step), reversed); }
-  const Table<S>& into(int64_t step) { return return_.read(matrix(chain.transition, step), !reversed); }
+  const Table<T>& from(int64_t step) { return onward_.read(matrix(chain.transition, step), reversed); }
+  const Table<T>& into(int64_t step) { return return_.read(matrix(chain.transition, step), !reversed); }
 
   // Writes the log weights before any evidence, less the shift that it returns.
-  T start(Vec<T>* out) const {
+  __attribute__((noinline)) T start(Vec<T>* out) const {
     unsigned invalid = 0;
     const Vec<T> shift = finite_or_zero<T>(states.max([&](int v) {
       out[v] = reversed ? Vec<T>{} : states.load(chain.initial, v, -kInfinity<T>);
@@ -120,7 +122,7 @@ class Sweep {
   const int64_t steps;
 
  private:
-  Table<S> onward_, return_;
+  Table<T> onward_, return_;
 };
 
 }  // namespace conjugax::discrete

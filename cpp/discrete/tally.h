@@ -7,10 +7,10 @@
 
 namespace conjugax::discrete {
 
-template <class S>
+template <class T>
 class Tally {
  public:
-  using T = typename S::T;
+  using S = States<T>;
 
   // How many frames may pass between calls of `flush`.
   static constexpr int kFrames = 64;
@@ -22,8 +22,9 @@ class Tally {
   }
 
   void flush() {
-    T* values = scalars(recent[0]);
-    for (std::size_t i = 0; i < totals_.size(); ++i) totals_[i] += std::exchange(values[i], T{});
+    Vec<T>* values = recent[0];
+    for (std::size_t i = 0; i < totals_.size(); i += kLanes<T>)
+      simd::accumulate(&totals_[i], std::exchange(*values++, Vec<T>{}));
   }
 
   // Writes the totals as [row, state], or as [state, row] if `transposed`, and starts again from zero.
@@ -34,7 +35,7 @@ class Tally {
         out[transposed ? k * rows_ + r : r * count_ + k] = std::exchange(totals_[r * width_ + k], 0);
   }
 
-  Rows<S> recent;
+  Rows<T> recent;
 
  private:
   const int rows_, count_;

@@ -9,7 +9,7 @@ namespace conjugax::discrete {
 template <class T>
 class VisitCurvature {
  public:
-  using S = States<T, 0>;
+  using S = States<T>;
   using V = Vec<T>;
 
   // `visits` has run, and has found a path.
@@ -30,10 +30,10 @@ class VisitCurvature {
   void backward(T* marginals, T* transitions, T* complete, T* censored) {
     const S states = states_;
     const int count = states.count(), longest = visits_.chain.longest;
-    Tally<S> switches(states, count), finished(states, longest), unfinished(states, longest);
+    Tally<T> switches(states, count), finished(states, longest), unfinished(states, longest);
     const Row<S> ending(states), ending_change(states), marginal(states), change(states);
-    const Rows<S> by_age(states, longest + 1), by_age_change(states, longest + 1);
-    const Rows<S> flows(states, count), flow_changes(states, count);
+    const Rows<T> by_age(states, longest + 1), by_age_change(states, longest + 1);
+    const Rows<T> flows(states, count), flow_changes(states, count);
     std::fill(by_age[0], by_age[longest + 1], V{});
     std::fill(by_age_change[0], by_age_change[longest + 1], V{});
     std::fill(flows[0], flows[count], V{});
@@ -43,7 +43,7 @@ class VisitCurvature {
     V scale = splat(T(1)), drift{};  // undo the rounding of the frame before
 
     for (int64_t t = last_;; --t) {
-      const Rows<S>& durations = (t == last_ ? unfinished : finished).recent;
+      const Rows<T>& durations = (t == last_ ? unfinished : finished).recent;
       for (int v = 0; v < states.vectors(); ++v) {
         const V mean = choose_age(t, v);
         marginal[v] = change[v] = V{};
@@ -104,7 +104,7 @@ class VisitCurvature {
   // For the states of vector v, the share and the score of each age of a visit that ends at frame t.
   __attribute__((noinline)) V choose_age(int64_t t, int v) {
     const V* ages = visits_.weigh_ages(t, v);
-    const Rows<S>& law = t == last_ ? survival_ : duration_;
+    const Rows<T>& law = t == last_ ? survival_ : duration_;
     V since{};
     for (int d = 0; d < visits_.oldest(t); ++d) {
       if (d > 0) since += evidence_[t - d][v];
@@ -137,10 +137,10 @@ class VisitCurvature {
   Visits<T>& visits_;
   const S states_;
   const int64_t last_;
-  Rows<S> transition_, duration_, survival_;  // the direction's, laid out as in `Visits`
+  Rows<T> transition_, duration_, survival_;  // the direction's, laid out as in `Visits`
   // By frame: the expected score of the paths on which a visit begins there, before the frame's evidence, and of
   // those on which one ends there, after it; and the direction's evidence.
-  Rows<S> begins_, ends_, evidence_;
+  Rows<T> begins_, ends_, evidence_;
   Scratch<V> shares_, scores_;
 };
 

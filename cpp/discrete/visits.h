@@ -21,7 +21,7 @@ struct SemiMarkovChain {
 template <class T>
 class Visits {
  public:
-  using S = States<T, 0>;
+  using S = States<T>;
   using V = Vec<T>;
 
   // With `maximize`, each sum over paths is the largest term.
@@ -47,9 +47,10 @@ class Visits {
     }
     for (int64_t t = 0; t < chain.length; ++t) {
       if (t > 0) begin_visits(t);
+      const Rows<T>& by_age = law(t).log;
       const V peak = states.max([&](int v) {
         const V* ages = weigh_ages(t, v);
-        const auto end = [&](int d) { return ages[d] + law(t).log[d][v]; };
+        const auto end = [&](int d) { return ages[d] + by_age[d][v]; };
         const auto last = [&](int d) { return ages[d] + survival.log[d][v]; };
         ends[t][v] = reduce(oldest(t), end);
         if (predicted) lasting[v] = reduce(oldest(t), last);
@@ -71,15 +72,18 @@ class Visits {
   }
 
   // The potentials for the age of a visit whose last frame is t, and how many ages it may have.
-  const Table<S>& law(int64_t t) const { return t == chain.length - 1 ? survival : duration; }
+  const Table<T>& law(int64_t t) const { return t == chain.length - 1 ? survival : duration; }
   int oldest(int64_t t) const { return std::min<int64_t>(t + 1, chain.longest); }
 
   // For the states of vector v, the log weight of the visit that began d frames before t, for each d.
   const V* weigh_ages(int64_t t, int v) {
-    V since{};
-    ages_[0] = begins[t][v];
-    for (int d = 1; d < oldest(t); ++d) ages_[d] = begins[t - d][v] + (since += evidence[t - d][v]);
-    return ages_.data();
+    const int count = oldest(t);
+    const int64_t stride = states.vectors();
+    const V *const begun = begins[t] + v, *const seen = evidence[t] + v;
+    V *const ages = ages_.data(), since{};
+    ages[0] = *begun;
+    for (int d = 1; d < count; ++d) ages[d] = begun[-d * stride] + (since += seen[-d * stride]);
+    return ages;
   }
 
   // For each state, the log weight of a visit that ends at frame t, ready to add to `transition.log`.
@@ -97,10 +101,10 @@ class Visits {
 
   const SemiMarkovChain<T> chain;
   const S states;
-  Table<S> transition, duration, survival;
+  Table<T> transition, duration, survival;
   // By frame: log weights of a visit that begins there and of one that ends there, both before the frame's
   // evidence; and that evidence, shifted to keep them near zero.
-  Rows<S> begins, ends, evidence;
+  Rows<T> begins, ends, evidence;
 
  private:
   template <class Term>
@@ -153,20 +157,22 @@ void smooth_visits(Visits<T>& visits, T* marginals, T* transitions, T* complete,
   const int count = states.count(), longest = visits.chain.longest;
   const int64_t last = visits.chain.length - 1;
 
-  Tally<S> switches(states, count), finished(states, longest), unfinished(states, longest);
+  Tally<T> switches(states, count), finished(states, longest), unfinished(states, longest);
   const Row<S> ending(states), marginal(states);
-  const Rows<S> by_age(states, longest + 1);
+  const Rows<T> by_age(states, longest + 1);
   std::fill(by_age[0], by_age[longest + 1], V{});
   visits.last_states(ending);
   V scale = splat(T(1));  // undoes the rounding of the frame before
 
   for (int64_t t = last; t >= 0; --t) {
-    const Rows<S>& durations = (t == last ? unfinished : finished).recent;
+    const Rows<T>& durations = (t == last ? unfinished : finished).recent;
+    const Rows<T>& law = visits.law(t).log;
+    const int oldest = visits.oldest(t);
     scale = 1 / states.sum([&](int v) {
       const V *ages = visits.weigh_ages(t, v), total = visits.ends[t][v], mass = ending[v];
       V sum{};
-      for (int d = 0; d < visits.oldest(t); ++d) {
-        const V ends_here = mass * share_of<T>(ages[d] + visits.law(t).log[d][v] - total);
+      for (int d = 0; d < oldest; ++d) {
+        const V ends_here = mass * share_of<T>(ages[d] + law[d][v] - total);
         durations[d][v] += ends_here;
         sum += by_age[d][v] = by_age[d + 1][v] * scale + ends_here;
       }

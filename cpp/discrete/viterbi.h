@@ -16,10 +16,10 @@ CONJUGAX_INLINE int argmax(S states, Term term) {
   return 0;
 }
 
-template <class S>
+template <class T>
 class Viterbi {
  public:
-  using T = typename S::T;
+  using S = States<T>;
   using V = Vec<T>;
 
   Viterbi(S states, const Chain<T>& chain, bool reversed, int64_t steps)
@@ -28,18 +28,18 @@ class Viterbi {
   }
 
   // Runs to the end of the sweep, keeping each earlier frame's scores in `history`, (frames, states).
-  void run(T* history) {
-    const S states = sweep_.states;
-    Row<S> prior(states), scores(states);
+  template <class Sized>
+  void run(Sized states, T* history) {
+    Row<Sized> prior(states), scores(states);
     for (int v = 0; v < states.vectors(); ++v) prior[v] = prior_[v];
     double shifts = shifts_;
     V best{};
     for (int64_t s = 0;; ++s) {
-      shifts += observe(s, prior, scores, best);
+      shifts += observe(states, s, prior, scores, best);
       if (s == sweep_.steps) break;
       for (int v = 0; v < states.vectors(); ++v) states.store(sweep_.row(history, s), v, scores[v]);
       // A state that trails the best by more than the transitions' whole range leads nowhere.
-      const Table<S>& table = sweep_.from(s);
+      const Table<T>& table = sweep_.from(s);
       product<MaxSum<T>>(states, table.log, scores, best[0] + table.lowest, s, prior);
       shifts += table.shift;
     }
@@ -53,25 +53,25 @@ class Viterbi {
     return shifts_ + other.shifts_ + sweep_.states.max(score)[0] > -kInfinity<T> ? argmax(sweep_.states, score) : -1;
   }
 
-  void trace(const T* history, int state, int32_t* path) {
-    const S states = sweep_.states;
+  template <class Sized>
+  void trace(Sized states, const T* history, int state, int32_t* path) {
     for (int64_t s = sweep_.steps - 1; s >= 0; --s) {
       const T* scores = sweep_.row(history, s);
       const V* column = sweep_.into(s).log[state];
       const auto score = [&](int v) { return states.load(scores, v, -kInfinity<T>) + column[v]; };
       // Staying is usually best. As a branch, that lets the next frame start before this one is checked.
       const V stay = splat(scores[state] + scalars(column)[state]);
-      unsigned stays = (1u << kLanes<T>) - 1;
+      unsigned stays = simd::kAllLanes<T>;
       for (int v = 0; v < states.vectors(); ++v) stays &= simd::at_least(stay, score(v));
-      if (stays != (1u << kLanes<T>) - 1) state = argmax(states, score);
+      if (stays != simd::kAllLanes<T>) state = argmax(states, score);
       path[sweep_.frame(s)] = state;
     }
   }
 
  private:
   // Adds the evidence less a shift, which it returns, that leaves the `best` score near zero.
-  CONJUGAX_INLINE T observe(int64_t position, const V* prior, V* scores, V& best) const {
-    const S states = sweep_.states;
+  template <class Sized>
+  CONJUGAX_INLINE T observe(Sized states, int64_t position, const V* prior, V* scores, V& best) const {
     const T* row = sweep_.row(sweep_.chain.evidence, position);
     const auto evidence = [&](int v) { return states.load(row, v, -kInfinity<T>); };
     const auto add = [&](V shift) __attribute__((always_inline)) {
@@ -91,7 +91,7 @@ class Viterbi {
 
   static constexpr T kNearZero = 16;
 
-  Sweep<S> sweep_;
+  Sweep<T> sweep_;
   Row<S> prior_, scores_;
   double shifts_;  // −inf once no path is left, NaN after bad input
 };

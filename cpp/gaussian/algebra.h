@@ -4,21 +4,22 @@
 // tangent is differentiated on the way, so each recursion is also its own Jacobian-vector product.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <cstring>
-#include <limits>
 
 #include "common/memory.h"
-#include "gaussian/blocks.h"
+#include "gaussian/place.h"
 
 namespace conjugax::gaussian {
 
 struct Dual {
   double *value, *tangent;
+  bool lower = false;  // whether it is known to be zero above the diagonal
 };
 struct Transposed : Dual {};
 struct Matrix : Dual {
   Transposed t() const { return {*this}; }
+  Matrix triangular() const { return {{value, tangent, true}}; }
 };
 struct Row : Dual {};
 struct Vector : Dual {
@@ -44,27 +45,6 @@ template <class A, class B>
 Difference<A, B> operator-(Dual base, Product<A, B> product) {
   return {base, product};
 }
-
-// A place in the caller's arrays, which hold floats or doubles. A null part reads as zero and is not written.
-struct Place {
-  char *value = nullptr, *tangent = nullptr;
-  int bytes = sizeof(double);
-
-  Place operator+(int64_t count) const {
-    return {value ? value + count * bytes : nullptr, tangent ? tangent + count * bytes : nullptr, bytes};
-  }
-
-  void prefetch(int64_t count) const {
-    for (const char* part : {value, tangent})
-      for (int64_t at = 0; part && at < count * bytes; at += 64) __builtin_prefetch(part + at, 0, 2);
-    asm volatile("");  // GCC deletes a call of a function that only prefetches.
-  }
-
-  void clear(int64_t count) const {
-    for (char* part : {value, tangent})
-      if (part && count > 0) std::memset(part, 0, count * bytes);
-  }
-};
 
 // An owned array of matrices or vectors.
 template <class Element>
@@ -95,41 +75,43 @@ class Algebra {
 
   int dim() const { return blocks_.dim; }
   int64_t matrix_bytes() const { return int64_t(dim()) * blocks_.width * (1 + dual_) * sizeof(double); }
-  double entry(Matrix a, int i, int j) const { return a.value[i * blocks_.width + j]; }
+  int lanes() const { return blocks_.lanes; }
+  double& diagonal(Matrix a, int i, int lane) const { return a.value[i * (blocks_.width + lanes()) + lane]; }
+  double entry(Vector a, int i, int lane) const { return a.value[i * lanes() + lane]; }
 
   Stack<Matrix> matrices(int64_t count) const { return {count, int64_t(dim()) * blocks_.width, dual_}; }
   Stack<Vector> vectors(int64_t count) const { return {count, blocks_.width, dual_}; }
   Dual zero() const { return space_[0]; }
 
   template <class Element>
-  void load(Element out, Place from) const {
-    load_part(out.value, from.value, from.bytes, rows(out));
-    if (dual_) load_part(out.tangent, from.tangent, from.bytes, rows(out));
+  CONJUGAX_INLINE void load(Element out, Place from) const {
+    load_part(out.value, from, from.array->value, rows(out));
+    if (dual_) load_part(out.tangent, from, from.array->tangent, rows(out));
   }
 
   template <class Element>
-  void store(Place to, Element a) const {
-    if (to.value) store_part(to.value, to.bytes, a.value, rows(a));
-    if (to.tangent) store_part(to.tangent, to.bytes, a.tangent, rows(a));
+  CONJUGAX_INLINE void store(Place to, Element a) const {
+    if (to.has_value()) store_part(to, to.array->value, a.value, rows(a));
+    if (to.has_tangent()) store_part(to, to.array->tangent, a.tangent, rows(a));
   }
 
   template <class A, class B>
-  void set(Dual out, Product<A, B> product) const {
-    add_product(out, zero(), 1, product.a, product.b);
+  CONJUGAX_INLINE void set(Dual out, Product<A, B> product) const {
+    add_product(out, zero(), 1, product);
   }
 
   template <class A, class B>
-  void set(Dual out, Difference<A, B> difference) const {
-    add_product(out, difference.base, -1, difference.product.a, difference.product.b);
+  CONJUGAX_INLINE void set(Dual out, Difference<A, B> difference) const {
+    add_product(out, difference.base, -1, difference.product);
   }
 
-  void set(Matrix out, Transposed a) const { mix_with_transpose(out, 0, 1, a); }
-  void set(Matrix out, Matrix a) const { add(out, zero(), a); }
-  void set(Vector out, Vector a) const { add(out, zero(), a); }
+  CONJUGAX_INLINE void set(Matrix out, Transposed a) const { mix_with_transpose(out, 0, 1, a); }
+  CONJUGAX_INLINE void set(Matrix out, Matrix a) const { add(out, zero(), a); }
+  CONJUGAX_INLINE void set(Vector out, Vector a) const { add(out, zero(), a); }
 
   // out = base + scale · a.
   template <class Element>
-  void add(Element out, Dual base, Element a, double scale = 1) const {
+  CONJUGAX_INLINE void add(Element out, Dual base, Element a, double scale = 1) const {
     blocks_.add(out.value, base.value, scale, a.value, rows(a));
     if (dual_) blocks_.add(out.tangent, base.tangent, scale, a.tangent, rows(a));
   }
@@ -150,15 +132,15 @@ class Algebra {
     // dZ = −Φ(Z dS Z') Z, where Φ is `lower_half`.
     double *half = space_[1].value, *whole = space_[2].value;
     const double* nothing = zero().value;
-    blocks_.add_product(half, nothing, 1, a.value, a.tangent);
+    blocks_.add_product(half, nothing, 1, a.value, a.tangent, kLowerA);
     blocks_.mix_with_transpose(half, 0, 1, half);
-    blocks_.add_product(whole, nothing, 1, a.value, half);
+    blocks_.add_product(whole, nothing, 1, a.value, half, kLowerA);
     blocks_.lower_half(whole);
-    blocks_.add_product(a.tangent, nothing, -1, whole, a.value);
+    blocks_.add_product(a.tangent, nothing, -1, whole, a.value, kLowerA | kLowerB);
   }
 
-  void poison(Matrix a) const {
-    std::fill_n(a.value, dim() * blocks_.width, std::numeric_limits<double>::quiet_NaN());
+  void poison(Matrix a, int lane) const {
+    for (int n = lane; n < dim() * blocks_.width; n += lanes()) a.value[n] = __builtin_nan("");
   }
 
  private:
@@ -172,12 +154,14 @@ class Algebra {
   static constexpr auto routine(Vector, Row) { return &Blocks::add_outer; }
 
   template <class A, class B>
-  void add_product(Dual out, Dual base, double scale, A a, B b) const {
+  CONJUGAX_INLINE void add_product(Dual out, Dual base, double scale, Product<A, B> product) const {
     constexpr auto update = routine(A{}, B{});
-    (blocks_.*update)(out.value, base.value, scale, a.value, b.value);
+    const Dual a = product.a, b = product.b;
+    const Triangles known = (a.lower ? kLowerA : 0) | (b.lower ? kLowerB : 0);
+    (blocks_.*update)(out.value, base.value, scale, a.value, b.value, known);
     if (!dual_) return;
-    (blocks_.*update)(out.tangent, base.tangent, scale, a.tangent, b.value);
-    (blocks_.*update)(out.tangent, out.tangent, scale, a.value, b.tangent);
+    (blocks_.*update)(out.tangent, base.tangent, scale, a.tangent, b.value, known);
+    (blocks_.*update)(out.tangent, out.tangent, scale, a.value, b.tangent, known);
   }
 
   void mix_with_transpose(Dual out, double keep, double flip, Dual a) const {
@@ -185,15 +169,29 @@ class Algebra {
     if (dual_) blocks_.mix_with_transpose(out.tangent, keep, flip, a.tangent);
   }
 
-  void load_part(double* out, const char* from, int bytes, int rows) const {
-    if (!from) std::fill_n(out, rows * blocks_.width, 0.0);
-    else if (bytes == sizeof(float)) blocks_.load(out, reinterpret_cast<const float*>(from), rows);
-    else blocks_.load(out, reinterpret_cast<const double*>(from), rows);
+  // Calls use(each lane's address), in the array's own type. A lane that is not live gets `spare`.
+  template <class Use>
+  CONJUGAX_INLINE void with_addresses(Place place, char* const* part, double* spare, Use use) const {
+    const auto as = [&](auto zero) __attribute__((always_inline)) {
+      using T = decltype(zero);
+      T* addresses[kMostLanes];
+      addresses[0] = reinterpret_cast<T*>(part[0] + place.offset);  // The longest sequence is always live.
+      for (int lane = 1; lane < lanes(); ++lane) {
+        const bool live = place.live >> lane & 1;
+        addresses[lane] = live ? reinterpret_cast<T*>(part[lane] + place.offset) : reinterpret_cast<T*>(spare);
+      }
+      use(addresses);
+    };
+    place.array->bytes == sizeof(float) ? as(float{}) : as(double{});
   }
 
-  void store_part(char* to, int bytes, const double* a, int rows) const {
-    if (bytes == sizeof(float)) blocks_.store(reinterpret_cast<float*>(to), a, rows);
-    else blocks_.store(reinterpret_cast<double*>(to), a, rows);
+  CONJUGAX_INLINE void load_part(double* out, Place place, char* const* part, int rows) const {
+    if (!part[0]) std::fill_n(out, rows * blocks_.width, 0.0);
+    else with_addresses(place, part, zero().value, [&](auto from) { blocks_.load(out, from, rows); });
+  }
+
+  CONJUGAX_INLINE void store_part(Place to, char* const* part, const double* a, int rows) const {
+    with_addresses(to, part, space_[1].value, [&](auto addresses) { blocks_.store(addresses, a, rows); });
   }
 
   const Blocks& blocks_;

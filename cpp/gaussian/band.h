@@ -7,6 +7,8 @@ namespace conjugax::gaussian {
 
 struct Band {
   Place diagonals, lowers, vectors;
+  // A group's view is as long as its longest sequence. The others' steps read as zero past their end.
+  const Lengths* lengths;
   int64_t dim, lags, length;
   // Whether `lowers` holds one step's blocks, which serve for all.
   bool shared = false;
@@ -14,40 +16,52 @@ struct Band {
   int64_t origin = 0, direction = 1;
 
   Band window(int64_t first, int64_t count, int64_t turn = 1) const {
-    return {diagonals, lowers, vectors, dim, lags, count, shared, step(first), direction * turn};
+    return {diagonals, lowers, vectors, lengths, dim, lags, count, shared, step(first), direction * turn};
   }
 
-  bool holds_doubles() const { return diagonals.value && diagonals.bytes == sizeof(double); }
+  bool holds_doubles() const { return diagonals.has_value() && diagonals.array->bytes == sizeof(double); }
 
   // How many later steps are coupled to step t.
   int reach(int64_t t) const { return std::min(lags, length - 1 - t); }
 
-  Place vector(int64_t t) const { return vectors + step(t) * dim; }
-  Place diagonal(int64_t t) const { return diagonals + step(t) * dim * dim; }
+  unsigned live(int64_t t) const { return lengths->live(step(t)); }
+
+  // Step t of an array shaped like the vectors.
+  CONJUGAX_INLINE Place row(Place path, int64_t t) const { return path.only(live(t)) + step(t) * dim; }
+  CONJUGAX_INLINE Place vector(int64_t t) const { return row(vectors, t); }
+  CONJUGAX_INLINE Place diagonal(int64_t t) const { return diagonals.only(live(t)) + step(t) * dim * dim; }
   // M[t + lag, t], or its transpose if the view runs backward.
-  Place between(int64_t t, int lag) const {
-    const int64_t row = shared ? 0 : std::max(step(t), step(t + lag)) - 1;
-    return lowers + (row * lags + lag - 1) * dim * dim;
+  CONJUGAX_INLINE Place between(int64_t t, int lag) const {
+    const int64_t later = std::max(step(t), step(t + lag)), row = shared ? 0 : later - 1;
+    return lowers.only(lengths->live(later)) + (row * lags + lag - 1) * dim * dim;
   }
 
   // Starts to fetch step t's vector and column, if there is such a step.
   void prefetch(int64_t t) const {
-    if (t < 0 || t >= length) return;
+    if (t < 0 || t >= length || dim <= kSmallest) return;
     vector(t).prefetch(dim);
     diagonal(t).prefetch(dim * dim);
     for (int lag = 1; !shared && lag <= reach(t); ++lag) between(t, lag).prefetch(dim * dim);
   }
 
-  // Zeroes the entries that touch a step before 0 or from `length` on, in arrays of `steps` steps.
+  // Zeroes the entries that touch a step before 0 or past a sequence's end, in arrays of `steps` steps.
   void trim(int64_t steps) const {
-    const int64_t block = dim * dim, first = std::max<int64_t>(length, 1);
-    vector(length).clear((steps - length) * dim);
-    diagonal(length).clear((steps - length) * block);
-    (lowers + (first - 1) * lags * block).clear((steps - first) * lags * block);
-    for (int64_t t = 1; t < std::min(lags, length); ++t) (lowers + ((t - 1) * lags + t) * block).clear((lags - t) * block);
+    for (int lane = 0; lane < lengths->sequences; ++lane) {
+      const auto clear = [&](Place array, int64_t first, int64_t end) {
+        (array.only(1u << lane) + first).clear(end - first);
+      };
+      const int64_t own = lengths->of[lane], block = dim * dim, column = lags * block;
+      clear(vectors, own * dim, steps * dim);
+      clear(diagonals, own * block, steps * block);
+      clear(lowers, std::max<int64_t>(own - 1, 0) * column, (steps - 1) * column);
+      for (int64_t t = 1; t < std::min(lags, own); ++t) clear(lowers, (t - 1) * column + t * block, t * column);
+    }
   }
 
  private:
+  // Up to this size a step is a line or two of the cache, and the processor's own prefetching keeps up.
+  static constexpr int kSmallest = 4;
+
   int64_t step(int64_t t) const { return origin + direction * t; }
 };
 

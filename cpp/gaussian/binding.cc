@@ -4,127 +4,140 @@
 
 #include <vector>
 
-#include "common/memory.h"
-#include "common/threads.h"
+#include "common/groups.h"
 #include "gaussian/moments.h"
 #include "gaussian/sample.h"
 
 namespace conjugax::gaussian {
 namespace {
 
-// One sequence's share of a call.
-struct Sequence {
+// The share of a call that belongs to one sequence, or to a group of them.
+struct Share {
   const Blocks& blocks;
   const Threads& threads;
-  int64_t steps;
-  Band chain;
-  std::vector<Place> extras, results;
+  int64_t steps, lags;
+  bool shared;
+  Lengths lengths;
+  std::vector<Array> arguments, results;
+
+  Place argument(int index) const { return {&arguments[index], lengths.all()}; }
+  Place result(int index) const { return {&results[index], lengths.all()}; }
+
+  Band chain() const {
+    return {argument(0), argument(1), argument(2), &lengths, blocks.dim, lags, lengths.of[0], shared};
+  }
 
   // The first three results, with zeros where the chain has no entry.
   Band result_band() const {
-    const Band out{results[0], results[1], results[2], chain.dim, chain.lags, chain.length};
+    const Band out{result(0), result(1), result(2), &lengths, blocks.dim, lags, lengths.of[0]};
     out.trim(steps);
     return out;
   }
 
   Place result_path() const {
-    (results[0] + chain.length * chain.dim).clear((steps - chain.length) * chain.dim);
-    return results[0];
+    for (int lane = 0; lane < lengths.sequences; ++lane)
+      (result(0).only(1u << lane) + lengths.of[lane] * blocks.dim).clear((steps - lengths.of[lane]) * blocks.dim);
+    return result(0);
   }
 
-  Summary smooth(const Band* out) const {
-    return gaussian::smooth(blocks, chain, out, [&](auto task) { threads.for_each(2, task); });
-  }
+  Summary smooth(const Band* out) const { return gaussian::smooth(threads, blocks, chain(), out); }
 
   void store(const Summary& summary) const {
-    store(results.end()[-2], summary.log_determinant());
-    store(results.end()[-1], summary.quadratic());
+    for (int lane = 0; lane < lengths.sequences; ++lane) {
+      store(results.end()[-2], lane, summary.log_determinant(lane));
+      store(results.end()[-1], lane, summary.quadratic(lane));
+    }
   }
 
-  static void store(Place to, double x) {
-    if (to.bytes == sizeof(float)) *reinterpret_cast<float*>(to.value) = x;
-    else *reinterpret_cast<double*>(to.value) = x;
+  static void store(const Array& to, int lane, double x) {
+    if (to.bytes == sizeof(float)) *reinterpret_cast<float*>(to.value[lane]) = x;
+    else *reinterpret_cast<double*>(to.value[lane]) = x;
   }
 
-  // Takes the last three extras as the chain's tangent, and has the results receive tangents, not values.
+  // Takes the last three arguments as the chain's tangent, and has the results receive tangents, not values.
   void differentiate() {
-    chain.diagonals.tangent = extras.end()[-3].value;
-    chain.lowers.tangent = extras.end()[-2].value;
-    chain.vectors.tangent = extras.end()[-1].value;
-    for (Place& result : results) std::swap(result.value, result.tangent);
+    for (int part = 0; part < 3; ++part)
+      std::copy_n(arguments.end()[part - 3].value, kMostLanes, arguments[part].tangent);
+    for (Array& result : results) std::swap(result.value, result.tangent);
   }
 };
 
-void summary(Sequence& s) { s.store(s.smooth(nullptr)); }
+void summary(Share& s) { s.store(s.smooth(nullptr)); }
 
-void moments(Sequence& s) {
+void moments(Share& s) {
   const Band out = s.result_band();
   s.store(s.smooth(&out));
 }
 
-void moments_tangent(Sequence& s) {
+void moments_tangent(Share& s) {
   s.differentiate();
   const Band out = s.result_band();
   s.smooth(&out);
 }
 
-void forward_messages(Sequence& s) {
-  const int64_t window = s.chain.lags * s.chain.dim;
-  s.results[0].clear(s.steps * window * window);
-  s.results[1].clear(s.steps * window);
-  messages(s.blocks, s.chain, s.results[0], s.results[1]);
+void forward_messages(Share& s) {
+  const int64_t window = s.lags * s.blocks.dim;
+  s.result(0).clear(s.steps * window * window);
+  s.result(1).clear(s.steps * window);
+  messages(s.blocks, s.chain(), s.result(0), s.result(1));
 }
 
-void draw(Sequence& s) { sample(s.blocks, s.chain, s.extras[0], s.result_path()); }
+void draw(Share& s) { sample(s.blocks, s.chain(), s.argument(3), s.result_path()); }
 
-void draw_tangent(Sequence& s) {
+void draw_tangent(Share& s) {
   s.differentiate();
   draw(s);
 }
 
-void draw_cotangent(Sequence& s) { sample_cotangent(s.blocks, s.chain, s.extras[0], s.extras[1], s.result_band()); }
+void draw_cotangent(Share& s) { sample_cotangent(s.blocks, s.chain(), s.argument(3), s.argument(4), s.result_band()); }
 
-template <void (*Kernel)(Sequence&)>
-ffi::Error for_each_sequence(ffi::ThreadPool pool, Argument length, Argument diagonal, Argument lower, Argument linear,
-                             ffi::RemainingArgs extras, ffi::RemainingRets results) {
-  const auto result = [&](std::size_t i) { return **results.get<Argument>(i); };
-  for (std::size_t i = 0; i < results.size(); ++i) prefer_huge_pages(result(i).untyped_data(), result(i).size_bytes());
-
-  const Batch batch(result(0), length.dimensions().size());
-  const int64_t steps = extent(linear, -2), dim = extent(linear, -1), lags = extent(lower, -3);
+void share_out(const Call& call, void (*kernel)(Share&)) {
+  const Buffer &length = call.arguments[0], &lower = call.arguments[2], &linear = call.arguments[3];
+  const Batch batch(call.results[0], length.rank);
+  const int64_t steps = linear.extent(-2), dim = linear.extent(-1), lags = lower.extent(-3);
+  const int bytes = linear.holds_doubles() ? sizeof(double) : sizeof(float);
   // The constant stands for the calls and waits that outweigh the arithmetic on small blocks.
-  const Threads threads(pool, (2.0 * dim * dim * dim + 500) * (lags + 1) * (lags + 1) * steps * batch.size());
-  const auto blocks = Blocks::of_size(dim);
+  const Threads threads(call.pool, (2.0 * dim * dim * dim + 500) * (lags + 1) * (lags + 1) * steps * batch.size());
+  const auto for_one = Blocks::for_one(dim), for_group = Blocks::for_group(dim);
 
-  return with_float_type(linear, [&](auto number) {
-    using T = decltype(number);
-    threads.for_each(batch.size(), [&](int64_t index) {
-      const auto place = [&](const Argument& buffer) {
-        return Place{reinterpret_cast<char*>(batch.member<T>(buffer, index)), nullptr, sizeof(T)};
-      };
-      const int64_t real = std::clamp<int64_t>(*batch.member<int32_t>(length, index), 0, steps);
-      const Band chain{place(diagonal), place(lower), place(linear), dim, lags, real, extent(lower, -4) == 1};
-      Sequence s{*blocks, threads, steps, chain, {}, {}};
-      for (std::size_t i = 0; i < extras.size(); ++i) s.extras.push_back(place(*extras.get<Argument>(i)));
-      for (std::size_t i = 0; i < results.size(); ++i) s.results.push_back(place(result(i)));
-      Kernel(s);
-    });
+  const int64_t kind = for_group ? 0 : -1;
+  std::vector<Candidate> sequences(batch.size());
+  for (int64_t index = 0; index < batch.size(); ++index)
+    sequences[index] = {index, batch.length(length, index, steps), kind};
+  // The larger the blocks, the less a group gains, and the more groups it takes to be worth leaving cores idle.
+  const std::vector<Group> groups = form_groups(sequences, kMostLanes, (dim <= 4 ? 2 : 4) * kMostLanes);
+
+  threads.for_each(groups.size(), [&](int64_t task) {
+    const Group group = groups[task];
+    const auto arrays = [&](const std::vector<Buffer>& buffers, std::size_t first) {
+      std::vector<Array> arrays(buffers.size() - first, {{}, {}, bytes});
+      for (std::size_t i = first; i < buffers.size(); ++i)
+        for (int lane = 0; lane < group.size; ++lane)
+          arrays[i - first].value[lane] =
+              static_cast<char*>(buffers[i].data) + batch.offset(buffers[i], group.members[lane].index) * bytes;
+      return arrays;
+    };
+    Lengths lengths{{}, group.size};
+    for (int lane = 0; lane < group.size; ++lane) lengths.of[lane] = group.members[lane].length;
+    Share share{group.size > 1 ? *for_group : *for_one, threads, steps, lags, lower.extent(-4) == 1, lengths,
+                arrays(call.arguments, 1), arrays(call.results, 0)};
+    kernel(share);
   });
 }
 
-auto signature() {
-  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Argument>().Arg<Argument>().Arg<Argument>().Arg<Argument>()
-      .RemainingArgs().RemainingRets();
+template <void (*Kernel)(Share&)>
+void for_each_share(const Call& call) {
+  share_out(call, Kernel);
 }
 
 }  // namespace
 
-CONJUGAX_HANDLER(gaussian_summary, for_each_sequence<summary>, signature());
-CONJUGAX_HANDLER(gaussian_moments, for_each_sequence<moments>, signature());
-CONJUGAX_HANDLER(gaussian_moments_tangent, for_each_sequence<moments_tangent>, signature());
-CONJUGAX_HANDLER(gaussian_messages, for_each_sequence<forward_messages>, signature());
-CONJUGAX_HANDLER(gaussian_sample, for_each_sequence<draw>, signature());
-CONJUGAX_HANDLER(gaussian_sample_tangent, for_each_sequence<draw_tangent>, signature());
-CONJUGAX_HANDLER(gaussian_sample_cotangent, for_each_sequence<draw_cotangent>, signature());
+CONJUGAX_HANDLER(gaussian_summary, for_each_share<summary>)
+CONJUGAX_HANDLER(gaussian_moments, for_each_share<moments>)
+CONJUGAX_HANDLER(gaussian_moments_tangent, for_each_share<moments_tangent>)
+CONJUGAX_HANDLER(gaussian_messages, for_each_share<forward_messages>)
+CONJUGAX_HANDLER(gaussian_sample, for_each_share<draw>)
+CONJUGAX_HANDLER(gaussian_sample_tangent, for_each_share<draw_tangent>)
+CONJUGAX_HANDLER(gaussian_sample_cotangent, for_each_share<draw_cotangent>)
 
 }  // namespace conjugax::gaussian

@@ -1,22 +1,36 @@
 // Instantiates the block routines.
 
-#include "gaussian/blocks.h"
+#include "gaussian/lane_blocks.h"
+#include "gaussian/sized_blocks.h"
 
 namespace conjugax::gaussian {
 namespace {
 
 // Beyond this the loops are long enough to need no help.
-constexpr int kLargestSpecialised = simd::kLastResort ? 4 : 16;
+constexpr int kLargestSized = simd::kLastResort ? 4 : 16;
+// Blocks up to this size gain from the lanes of any vectors.
+constexpr int kLargestInLanes = simd::kLastResort ? 0 : 5;
 
-template <int D = kLargestSpecialised>
+// Kind<dim>, or null if dim is above Largest.
+template <template <int> class Kind, int Largest>
 std::unique_ptr<const Blocks> specialise(int dim) {
-  if constexpr (D > 0)
-    if (dim != D) return specialise<D - 1>(dim);
-  return std::make_unique<SizedBlocks<D>>(dim);
+  const Blocks* blocks = nullptr;
+  simd::with_constant<Largest>(dim, [&](auto size) { blocks = new Kind<decltype(size)::value>(dim); });
+  return std::unique_ptr<const Blocks>(blocks);
 }
 
 }  // namespace
 
-std::unique_ptr<const Blocks> Blocks::of_size(int dim) { return specialise(dim); }
+std::unique_ptr<const Blocks> Blocks::for_one(int dim) {
+  if (dim > kLargestSized) return std::unique_ptr<const Blocks>(new SizedBlocks<0>(dim));
+  return specialise<SizedBlocks, kLargestSized>(dim);
+}
+
+std::unique_ptr<const Blocks> Blocks::for_group(int dim) {
+  // Eight lanes also pay where one sequence's rows would be much padded, until a group's blocks crowd the cache.
+  if constexpr (kMostLanes == 8)
+    if (dim == 6 || dim == 9 || dim == 10) return std::unique_ptr<const Blocks>(new LaneBlocks<0>(dim));
+  return specialise<LaneBlocks, kLargestInLanes>(dim);
+}
 
 }  // namespace conjugax::gaussian

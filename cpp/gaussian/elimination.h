@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <utility>
 
 #include "gaussian/band.h"
 
@@ -14,7 +15,7 @@ struct Factor {
   Vector u;
   int reach;
 
-  Matrix Z() const { return blocks[first]; }
+  Matrix Z() const { return blocks[first].triangular(); }
   Matrix V(int lag) const { return blocks[first + lag]; }
 };
 
@@ -45,7 +46,7 @@ class Elimination {
 
   Elimination(const Blocks& blocks, const Band& chain, int64_t count, Passes passes = Passes::kBoth,
               const Band* results = nullptr)
-      : algebra(blocks, chain.diagonals.tangent != nullptr),
+      : algebra(blocks, chain.diagonals.has_tangent()),
         chain(chain),
         message(algebra, chain.lags),
         count_(count),
@@ -57,7 +58,11 @@ class Elimination {
         saved_precision_(algebra.matrices(saved_messages() * chain.lags * chain.lags)),
         saved_linear_(algebra.vectors(saved_messages() * chain.lags)),
         matrices_(algebra.matrices(2)),
-        vectors_(algebra.vectors(1)) {}
+        vectors_(algebra.vectors(1)),
+        couplings_(algebra.matrices(chain.lags)),
+        coupled_(chain.lags) {
+    std::fill_n(coupled_.data(), chain.lags, 0);
+  }
 
   const Algebra algebra;
   const Band chain;
@@ -93,7 +98,7 @@ class Elimination {
 
  private:
   // All the factors are kept if they fit in the first size; otherwise a segment fits in a core's own cache.
-  static constexpr int64_t kKeepAllBytes = 4 << 20, kSegmentBytes = 128 << 10, kShortestSegment = 32;
+  static constexpr int64_t kKeepAllBytes = 4 << 20, kSegmentBytes = 128 << 10, kShortestSegment = 16;
   // As in chains/gaussian/elimination.py: a pivot within this many roundings of zero is noise.
   static constexpr double kNoiseFloor = 16 * std::numeric_limits<double>::epsilon();
 
@@ -130,21 +135,24 @@ class Elimination {
 
   Factor eliminate(int64_t t, const Factor& f) const {
     const Algebra& a = algebra;
-    const Matrix own = matrices_[0], coupling = matrices_[1], Z = f.Z();
+    const Matrix own = matrices_[0], joined = matrices_[1], Z = f.Z();
     const Vector linear = vectors_[0];
 
     a.load(own, chain.diagonal(t));
     a.symmetrize(own);
+    // Past its end, a sequence in a group is standard normals, which are tied to nothing and add nothing.
+    for_each_lane(~chain.live(t) & ((1u << a.lanes()) - 1), [&](int lane) {
+      for (int i = 0; i < a.dim(); ++i) a.diagonal(own, i, lane) = 1;
+    });
     a.add(Z, message.precision(0, 0), own);
     chain.prefetch(t + 2);
     a.whiten(Z);
-    if (!pivots_are_positive(Z, own)) a.poison(Z);
+    check_pivots(Z, own);
 
     for (int lag = 1; lag <= f.reach; ++lag) {
-      a.load(coupling, chain.between(t, lag));
-      if (chain.direction > 0) a.set(coupling, coupling.t());
-      if (lag < chain.lags) a.add(coupling, message.precision(0, lag), coupling);
-      a.set(f.V(lag), Z * coupling);
+      const Matrix given = coupling(t, lag);
+      if (lag < chain.lags) a.add(joined, message.precision(0, lag), given);
+      a.set(f.V(lag), Z * (lag < chain.lags ? joined : given));
     }
     a.load(linear, chain.vector(t));
     a.add(linear, message.linear(0), linear);
@@ -158,14 +166,26 @@ class Elimination {
     return f;
   }
 
-  // The pivots are the inverse squares of Z's diagonal. NaN fails the test too.
-  bool pivots_are_positive(Matrix Z, Matrix own) const {
-    bool positive = true;
-    for (int i = 0; i < algebra.dim(); ++i) {
-      const double scale = algebra.entry(Z, i, i);
-      positive &= kNoiseFloor * algebra.entry(own, i, i) * scale * scale < 1;
+  // J[t, t + lag]. Where the steps share it, it is read again only when a sequence of the group ends.
+  CONJUGAX_INLINE Matrix coupling(int64_t t, int lag) const {
+    const Matrix block = couplings_[lag - 1];
+    const Place place = chain.between(t, lag);
+    if (chain.shared && std::exchange(coupled_[lag - 1], place.live) == place.live) return block;
+    algebra.load(block, place);
+    if (chain.direction > 0) algebra.set(block, block.t());
+    return block;
+  }
+
+  // Spoils a factor unless its pivots, the inverse squares of Z's diagonal, are positive. NaN fails the test too.
+  void check_pivots(Matrix Z, Matrix own) const {
+    for (int lane = 0; lane < algebra.lanes(); ++lane) {
+      bool positive = true;
+      for (int i = 0; i < algebra.dim(); ++i) {
+        const double scale = algebra.diagonal(Z, i, lane);
+        positive &= kNoiseFloor * algebra.diagonal(own, i, lane) * scale * scale < 1;
+      }
+      if (!positive) algebra.poison(Z, lane);
     }
-    return positive;
   }
 
   const int64_t count_;
@@ -178,6 +198,8 @@ class Elimination {
   const Stack<Vector> saved_linear_;
   const Stack<Matrix> matrices_;
   const Stack<Vector> vectors_;
+  const Stack<Matrix> couplings_;
+  const Scratch<unsigned> coupled_;  // the lanes that were live when each of those was read
 };
 
 }  // namespace conjugax::gaussian

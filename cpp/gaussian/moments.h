@@ -4,41 +4,52 @@
 #include <cmath>
 #include <optional>
 
+#include "common/threads.h"
 #include "gaussian/substitution.h"
 
 namespace conjugax::gaussian {
 
-// log det J and h'J⁻¹h.
+// log det J and h'J⁻¹h, for each lane.
 class Summary {
  public:
-  double log_determinant() const { return -2 * (log_ + std::log(product_)); }
-  double quadratic() const { return quadratic_; }
+  double log_determinant(int lane) const { return -2 * (lanes_[lane].log + std::log(lanes_[lane].product)); }
+  double quadratic(int lane) const { return lanes_[lane].quadratic; }
 
   void add(const Algebra& algebra, const Factor& f) {
-    double squares = 0;
-    for (int i = 0; i < algebra.dim(); ++i) {
-      multiply(algebra.entry(f.Z(), i, i));
-      squares += f.u.value[i] * f.u.value[i];
+    for (int lane = 0; lane < algebra.lanes(); ++lane) {
+      Sums sums = lanes_[lane];
+      double squares = 0;
+      for (int i = 0; i < algebra.dim(); ++i) {
+        sums.multiply(algebra.diagonal(f.Z(), i, lane));
+        squares += algebra.entry(f.u, i, lane) * algebra.entry(f.u, i, lane);
+      }
+      sums.quadratic += squares;
+      lanes_[lane] = sums;
     }
-    quadratic_ += squares;
   }
 
   void add(const Summary& other) {
-    log_ += other.log_;
-    multiply(other.product_);
-    quadratic_ += other.quadratic_;
+    for (int lane = 0; lane < kMostLanes; ++lane) {
+      lanes_[lane].log += other.lanes_[lane].log;
+      lanes_[lane].multiply(other.lanes_[lane].product);
+      lanes_[lane].quadratic += other.lanes_[lane].quadratic;
+    }
   }
 
  private:
-  // Takes a logarithm only when the product nears the end of its range.
-  void multiply(double scale) {
-    product_ *= scale;
-    if (product_ > 1e-100 && product_ < 1e100) return;
-    log_ += std::log(product_);
-    product_ = 1;
-  }
+  struct Sums {
+    double product = 1, log = 0, quadratic = 0;
 
-  double product_ = 1, log_ = 0, quadratic_ = 0;
+    // Takes a logarithm only when the product nears the end of its range.
+    CONJUGAX_INLINE void multiply(double scale) {
+      product *= scale;
+      if (__builtin_expect(product > 1e-100 && product < 1e100, true)) return;
+      log += std::log(product);
+      product = 1;
+    }
+  };
+
+  Sums lanes_[kMostLanes];
 };
 
 // Both passes over the first steps of a chain.
@@ -89,9 +100,8 @@ class Smoother {
 inline constexpr int64_t kLongChain = 256;
 
 // Returns the summary, and writes the moments to `out` unless that is null. The two halves meet in the L
-// middle steps, which separate them. both(task) runs task(0) and task(1), in parallel if it can.
-template <class Both>
-Summary smooth(const Blocks& blocks, const Band& chain, const Band* out, Both both) {
+// middle steps, which separate them.
+inline Summary smooth(const Threads& threads, const Blocks& blocks, const Band& chain, const Band* out) {
   const int lags = chain.lags;
   // Eliminates the first `count` steps of a window on the chain.
   const auto part = [&](int64_t count, int64_t first, int64_t steps, int64_t turn = 1) {
@@ -108,7 +118,7 @@ Summary smooth(const Blocks& blocks, const Band& chain, const Band* out, Both bo
   const int64_t before = (chain.length - lags) / 2, after = chain.length - lags - before;
   Smoother left = part(before, 0, chain.length), right = part(after, chain.length - 1, chain.length, -1);
   Smoother middle = part(lags, before, lags);
-  both([&](int64_t side) { (side ? right : left).forward(); });
+  threads.for_each(2, [&](int64_t side) { (side ? right : left).forward(); });
 
   const Algebra& a = middle.pass.algebra;
   const Message &joint = middle.pass.message, &from_left = left.pass.message, &from_right = right.pass.message;
@@ -134,7 +144,7 @@ Summary smooth(const Blocks& blocks, const Band& chain, const Band* out, Both bo
       a.set(right.window.block(after + mirror(i), after + mirror(j)), middle.window.block(j, i).t());
     }
   }
-  both([&](int64_t side) { (side ? right : left).backward(); });
+  threads.for_each(2, [&](int64_t side) { (side ? right : left).backward(); });
   return middle.summary;
 }
 
@@ -145,9 +155,12 @@ inline void messages(const Blocks& blocks, const Band& chain, Place precision, P
   const Stack<Matrix> spare = a.matrices(1);
   const int64_t lags = chain.lags, dim = chain.dim;
   pass.forward([&](int64_t t, const Factor& f) {
-    const auto block = [&](int i, int j) { return precision + (((t + 1) * lags + i) * lags + j) * dim * dim; };
+    // A block is there only if the later of its two steps is.
+    const auto block = [&](int i, int j) {
+      return precision.only(chain.live(t + 1 + std::max(i, j))) + (((t + 1) * lags + i) * lags + j) * dim * dim;
+    };
     for (int i = 0; i < f.reach; ++i) {
-      a.store(linear + ((t + 1) * lags + i) * dim, pass.message.linear(i));
+      a.store(linear.only(chain.live(t + 1 + i)) + ((t + 1) * lags + i) * dim, pass.message.linear(i));
       a.store(block(i, i), pass.message.precision(i, i));
       for (int j = i + 1; j < f.reach; ++j) {
         a.set(spare[0], pass.message.precision(i, j).t());

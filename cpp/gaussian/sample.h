@@ -16,10 +16,10 @@ inline void sample(const Blocks& blocks, const Band& chain, Place noise, Place o
 
   pass.forward([](int64_t, const Factor&) {});
   pass.backward([&](int64_t t, const Factor& f) {
-    a.load(target[0], noise + t * chain.dim);
+    a.load(target[0], chain.row(noise, t));
     a.add(target[0], f.u, target[0]);
     path.substitute(t, f, target[0]);
-    a.store(out + t * chain.dim, path.x(t));
+    a.store(chain.row(out, t), path.x(t));
   });
 }
 
@@ -37,7 +37,7 @@ inline void sample_cotangent(const Blocks& blocks, const Band& chain, Place nois
   const Vector target = vectors[0];
   const Message pending(a, chain.lags);
   pass.forward([&](int64_t t, const Factor& f) {
-    a.load(target, cotangent + t * chain.dim);
+    a.load(target, chain.row(cotangent, t));
     a.add(target, pending.linear(0), target);
     a.set(w[t], f.Z() * target);
     for (int lag = 1; lag <= f.reach; ++lag) a.set(pending.linear(lag - 1), pending.linear(lag) - f.V(lag).t() * w[t]);
@@ -51,7 +51,7 @@ inline void sample_cotangent(const Blocks& blocks, const Band& chain, Place nois
       a.set(block, a.zero() - x * w[t].t());
       a.set(block, block - b * f.u.t());
     };
-    a.load(target, noise + t * chain.dim);
+    a.load(target, chain.row(noise, t));
     a.add(target, f.u, target);
     // `own` gathers Z⁻ᵀ N[t, t] Z⁻¹, of which the equations give the lower triangle.
     set_cotangent_of_root(own, path.substitute(t, f, target), result.substitute(t, f, w[t]));

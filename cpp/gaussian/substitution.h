@@ -22,7 +22,7 @@ class Window {
   Matrix block(int64_t s, int64_t t) const { return columns_[(t & mask_) * size_ + s - t]; }
 
   // Solves Z⁻ᵀ x[t] + Σ V[l] x[t + l] = target for x[t], and returns the first term.
-  Vector substitute(int64_t t, const Factor& f, Vector target) const {
+  CONJUGAX_INLINE Vector substitute(int64_t t, const Factor& f, Vector target) const {
     for (int lag = 1; lag <= f.reach; ++lag) {
       algebra_.set(residual_[0], target - f.V(lag) * x(t + lag));
       target = residual_[0];
@@ -32,7 +32,8 @@ class Window {
   }
 
   // out = base − Σ M[t + i, t + j] right[j], for j = 1 … reach.
-  void subtract_row(Matrix out, Dual base, int64_t t, int i, int reach, const Stack<Matrix>& right) const {
+  CONJUGAX_INLINE void subtract_row(Matrix out, Dual base, int64_t t, int i, int reach,
+                                    const Stack<Matrix>& right) const {
     for (int j = 1; j <= reach; ++j, base = out) {
       if (i >= j) algebra_.set(out, base - block(t + i, t + j) * right[j]);
       else algebra_.set(out, base - block(t + j, t + i).t() * right[j]);

@@ -3,7 +3,9 @@
 
 #include "common/binding.h"
 
-#include "common/threads.h"
+#include <functional>
+#include <memory>
+
 #include "regression/distances.h"
 #include "regression/gram.h"
 
@@ -18,19 +20,18 @@ void for_each_block(int64_t frames, int block, int64_t part, int64_t parts, Take
     take(index * block, std::min<int64_t>(block, frames - index * block));
 }
 
-ffi::Error distances_handler(ffi::ThreadPool pool, Argument projector, Argument rows, Result result) {
-  const Batch batch(*result, result->dimensions().size() - 2);
-  const int states = extent(projector, -3), outputs = extent(projector, -2), size = extent(projector, -1);
-  const int64_t frames = extent(rows, -2), parts = frames / 512 + 1;
-  const Threads threads(pool, 0.5 * result->element_count() * outputs * size);
-  prefer_huge_pages(result->untyped_data(), result->size_bytes());
-  return with_float_type(rows, [&](auto zero) {
+void distances_handler(Pool& pool, Buffer projector, Buffer rows, Buffer result) {
+  const Batch batch(result, result.rank - 2);
+  const int states = projector.extent(-3), outputs = projector.extent(-2), size = projector.extent(-1);
+  const int64_t frames = rows.extent(-2), parts = frames / 512 + 1;
+  const Threads threads(pool, 0.5 * result.size * outputs * size);
+  with_float_type(rows, [&](auto zero) {
     using T = decltype(zero);
     threads.for_each(batch.size() * parts, [&](int64_t task) {
       const int64_t member = task / parts;
       Distances<T> distances({batch.member<T>(projector, member), states, outputs, size});
       const T* const from = batch.member<T>(rows, member);
-      T* const to = batch.member<T>(*result, member);
+      T* const to = batch.member<T>(result, member);
       for_each_block(frames, distances.kFrames, task % parts, parts,
                      [&](int64_t first, int count) { distances(from + first * size, count, to + first * states); });
     });
@@ -65,17 +66,17 @@ std::vector<T> negligible_weights(const Threads& threads, Frames<T> frames, int6
 }
 
 // The result may be wider than the rows.
-ffi::Error gram_handler(ffi::ThreadPool pool, Argument rows, Argument shares, Argument weights, Result result) {
-  const Batch batch(*result, result->dimensions().size() - 3);
-  const int states = extent(shares, -1), size = extent(rows, -1);
+void gram_handler(Pool& pool, Buffer rows, Buffer shares, Buffer weights, Buffer result) {
+  const Batch batch(result, result.rank - 3);
+  const int states = shares.extent(-1), size = rows.extent(-1);
   // Each part has totals of its own, so large totals get few parts.
-  const int64_t count = extent(rows, -2), entries = std::max<int64_t>(1, int64_t{states} * size * size);
+  const int64_t count = rows.extent(-2), entries = std::max<int64_t>(1, int64_t{states} * size * size);
   const int64_t parts = std::min(count / 1024 + 1, 2 * std::clamp<int64_t>((1 << 20) / entries, 1, 32));
-  const Threads threads(pool, 0.5 * result->element_count() * count);
-  return with_float_type(rows, [&](auto zero) {
+  const Threads threads(pool, 0.5 * result.size * count);
+  with_float_type(rows, [&](auto zero) {
     using T = decltype(zero);
     threads.for_each(batch.size(), [&](int64_t member) {
-      const auto of = [&](const Argument& argument) { return batch.member<T>(argument, member); };
+      const auto of = [&](const Buffer& argument) { return batch.member<T>(argument, member); };
       const Frames<T> frames{of(rows), of(shares), of(weights), states, size};
       const std::vector<T> negligible = negligible_weights(threads, frames, count, parts);
       std::vector<std::unique_ptr<Gram<T>>> grams(parts);
@@ -84,17 +85,15 @@ ffi::Error gram_handler(ffi::ThreadPool pool, Argument rows, Argument shares, Ar
         for_each_block(count, Gram<T>::kFrames, part, parts,
                        [&](int64_t first, int taken) { grams[part]->add(frames.from(first), taken); });
       });
-      if (result->element_type() == ffi::F64) unpack(grams, states, size, batch.member<double>(*result, member));
-      else unpack(grams, states, size, batch.member<float>(*result, member));
+      if (result.holds_doubles()) unpack(grams, states, size, batch.member<double>(result, member));
+      else unpack(grams, states, size, batch.member<float>(result, member));
     });
   });
 }
 
-auto bind() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Argument>().Arg<Argument>(); }
-
 }  // namespace
 
-CONJUGAX_HANDLER(regression_distances, distances_handler, bind().Ret<Argument>());
-CONJUGAX_HANDLER(regression_gram, gram_handler, bind().Arg<Argument>().Ret<Argument>());
+CONJUGAX_HANDLER(regression_distances, distances_handler)
+CONJUGAX_HANDLER(regression_gram, gram_handler)
 
 }  // namespace conjugax::regression

@@ -94,8 +94,9 @@ def _moments(algorithm: Algorithm, potentials: tuple[Array, ...], length: Array)
 
 @_moments.defjvp
 def _moments_jvp(algorithm: Algorithm, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
-    moments = _moments(algorithm, *primals)
-    _, *counts, marginals = algorithm.curvature(*primals, tangents[0])
+    potentials, length = primals
+    moments = _moments(algorithm, potentials, length)
+    _, *counts, marginals = algorithm.curvature(potentials, length, tangents[0])
     return moments, type(moments)(marginals, *counts, inner(moments.statistics(), tangents[0]))
 
 
