@@ -20,6 +20,9 @@ from conjugax.energy.factors.recognition import LATENT, Latents, PerFrame, Recog
 from conjugax.inference.svae.structured import Statistics, with_potentials
 
 _TOLERANCE = 1e-3  # nats a frame
+# The steps at which the states are guessed afresh. Mean field would keep those that the roughest potentials gave.
+_FRESH = 3, 6
+_FRESH_LOSS = 0.05  # nats a frame that such a guess may lose, since mean field has yet to settle from it
 
 
 class Linearizable(Protocol):
@@ -55,8 +58,11 @@ def refine(
     steps: int,
     independent: bool,
 ) -> Refined:
-    """Potentials whose bound is no lower, after at most so many steps. No gradient passes through them."""
+    """Better potentials, after at most so many steps. No gradient passes through them."""
     blind = unseen(batch, potentials.linear.shape[-1])
+
+    def guess(potentials: Recognition) -> Statistics:
+        return with_potentials(prior, potentials).local_start(beliefs, blind)
 
     def assess(potentials: Recognition, start: Statistics) -> _Point:
         energy = with_potentials(prior, potentials)
@@ -77,9 +83,10 @@ def refine(
     def attempt(loop: tuple) -> tuple:
         count, best, step, before = loop
         moved = jax.tree.map(lambda a, b: a + _along(step, a) * (b - a), best.potentials, best.target)
-        point = assess(moved, best.statistics)
+        afresh = jnp.isin(count, jnp.array(_FRESH)) & (count < steps) & (not prior.exact)
+        point = assess(moved, jax.lax.cond((count == 0) | afresh, guess, lambda _: best.statistics, moved))
         gain = point.bound - best.bound
-        kept = (count == 0) | (gain > 0)
+        kept = (count == 0) | (gain > -_FRESH_LOSS * frames * afresh)
         best = jax.tree.map(lambda new, old: jnp.where(_along(kept, new), new, old), point, best)
         step = jnp.where(kept, jnp.minimum(2 * step, decoder.longest_step), step / 4)
         step = jnp.where(jnp.abs(gain) <= _TOLERANCE * frames, 0, step)
@@ -90,9 +97,9 @@ def refine(
         count, _, step, _ = loop
         return (count == 0) | ((count <= steps) & step.any())
 
-    # The first attempt is a step of zero, so that the loop holds the only copy of `assess`.
+    # The first attempt is a step of zero, so that the loop holds the only copy of `guess` and `assess`.
     frames = batch.mask if independent else batch.lengths
-    start = with_potentials(prior, potentials).local_start(beliefs, blind)
+    start = jax.tree.map(jnp.zeros_like, jax.eval_shape(guess, potentials))
     first = _Point(jnp.zeros(frames.shape, float), potentials, start, potentials)
     _, best, _, before = jax.lax.while_loop(unsettled, attempt, (0, first, first.bound, start[LATENT]))
     return Refined(best.potentials, best.statistics, before)

@@ -70,7 +70,9 @@ class FlooredTrainer(MinibatchTrainer):
         self.first_noise = jax.device_get(values["decoder"].likelihood)
         self.judged: _Judged | None = None
         self.floor = -math.inf
-        if self.validation is not None and self.method.optimizer == "adam" and values["decoder"].is_linear():
+        # An encoder of counts or bits needs its network even for a linear decoder, so it is never restrained.
+        restrainable = isinstance(self.first_noise, Gaussian) and self.method.optimizer == "adam"
+        if restrainable and self.validation is not None and values["decoder"].is_linear():
             self.floor = self.score(values, self.validation)
         return super().init(values)
 

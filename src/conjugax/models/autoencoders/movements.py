@@ -12,19 +12,18 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import scipy
-from jaxtyping import Float
+from jaxtyping import Array, Float, PyTree
 
 from conjugax.chains import DiscreteChain
 from conjugax.data.dataset import Dataset
 from conjugax.models.init.arrays import kmeans, random_bouts, rank_by_size
 from conjugax.models.init.guesses import by_piece
+from conjugax.runtime.compiling import jit
 
 _LAGS = 3  # position, velocity and acceleration
 _WINDOW = 16  # frames, over which a first guess is the same
 _ITERATIONS = 10  # of EM, from each guess and after each merge
 _RIDGE = 1e-2  # frames' worth
-
-_moments = jax.jit(jax.vmap(lambda *chain: DiscreteChain(*chain).moments(), (None, None, 0, 0)))
 
 
 class _Fit(NamedTuple):
@@ -40,12 +39,11 @@ def find_movements(
     model = _Autoregression(sample, codes, most)
     if model.count <= most * model.rows.shape[1]:
         return None
-    fit = max((model.fit(np.eye(most)[guess]) for guess in _guesses(codes, most, rng)), key=model.score)
-    best = fit
-    while fit.shares.shape[1] > 1:
-        fit = model.fit(model.merged(fit))
-        best = max(fit, best, key=model.score)
-    labels = best.shares.argmax(1)
+    fits = [max((model.fit(np.eye(most)[guess]) for guess in _guesses(codes, most, rng)), key=model.score)]
+    while fits[-1].shares.shape[1] > 1:
+        fits.append(model.fit(model.merged(fits[-1])))
+    best = max(fits, key=model.score)
+    labels = next(fit for fit in reversed(fits) if model.ties(fit, best)).shares.argmax(1)
     return rank_by_size(np.bincount(labels))[labels] if np.ptp(labels) else None
 
 
@@ -81,6 +79,11 @@ class _Autoregression:
         regressors = self.rows.shape[1] - self.size
         weights = fit.shares.shape[1] * regressors * self.size
         return fit.log_likelihood - weights * math.log(self.count / regressors) / 2
+
+    def ties(self, fit: _Fit, best: _Fit) -> bool:
+        """Whether they score within two standard errors. The variance of a log likelihood ratio is twice its mean."""
+        error = math.sqrt(2 * abs(best.log_likelihood - fit.log_likelihood))
+        return self.score(best) - self.score(fit) <= 2 * error
 
     def fit(self, shares: np.ndarray) -> _Fit:
         for _ in range(_ITERATIONS):
@@ -136,3 +139,8 @@ class _Autoregression:
         return _Fit(
             sum(each.log_normalizer.sum() for each in found), shares[:, :used], switches[:used, :used]
         )
+
+
+@jit
+def _moments(initial: Array, transition: Array, evidence: Array, lengths: Array) -> PyTree:
+    return jax.vmap(lambda *own: DiscreteChain(initial, transition, *own).moments())(evidence, lengths)

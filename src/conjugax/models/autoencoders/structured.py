@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from conjugax.data.batch import Batch
+from conjugax.data.dataset import Dataset
 from conjugax.data.schema import Schema
 from conjugax.energy.belief import Belief
 from conjugax.energy.blocks.latent_chain import LatentChain
@@ -21,7 +22,7 @@ from conjugax.energy.energy import Energy, Inferred
 from conjugax.energy.factors.quadratic import delayed
 from conjugax.energy.factors.recognition import LATENT, Latents, PerFrame, Recognition, latent_message, unseen
 from conjugax.errors import ModelError
-from conjugax.inference.gradient.stochastic import Scalar
+from conjugax.inference.gradient.stochastic import Recipe, Scalar
 from conjugax.inference.svae import structured
 from conjugax.inference.svae.refinement import Refined, imitation, refine
 from conjugax.models.autoencoders import starts
@@ -41,6 +42,7 @@ from conjugax.runtime.settings import check_count
 PRETRAINING = 1000
 REFINEMENTS = 12
 _TRAINING_REFINEMENTS = 3
+_REFINED_UPDATES = 1000
 _SWEEPS = 20  # of mean field in a query
 _TOLERANCE = 1e-5
 _GIBBS_SWEEPS = 3
@@ -116,6 +118,14 @@ class AbstractStructured(AbstractResidual):
         }
         links = {f"{owner}.link.{name}": link[name] for owner in ("encoder", "decoder") for name in link}
         return dataclasses.replace(self, refinements=0), super().upgraded({**links, **params})[1]
+
+    def recipe(self, data: Dataset) -> Recipe:
+        """An update that refines its potentials is several times slower, so there are fewer."""
+        recipe = super().recipe(data)
+        refines = self.refinements and not (
+            self.observations == "real" or data.independent or data.schema.image
+        )
+        return recipe._replace(iterations=_REFINED_UPDATES) if refines else recipe
 
     # Inference
 

@@ -172,7 +172,8 @@ class SVAE(AbstractStructured):
         if data.independent:
             return recipe._replace(iterations=1500)
         # With states, an update runs mean field over two chains, and is slow.
-        return recipe._replace(iterations=2000 if self._prior.energy(data.schema.inputs).exact else 600)
+        most = 2000 if self._prior.energy(data.schema.inputs).exact else 600
+        return recipe._replace(iterations=min(recipe.iterations, most))
 
     def relative_rates(self, values: Values) -> PyTree:
         rates = super().relative_rates({name: values[name] for name in ("encoder", "decoder")})
