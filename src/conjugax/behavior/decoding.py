@@ -13,6 +13,8 @@ from conjugax.runtime.compiling import jit
 # Chains are padded to one of these lengths, or to a multiple of the second, so that they share compiled programs.
 _BRIEF = 2**10
 _USUAL = 2**14
+# Nats a frame. Without them, rounding would decide between tied paths, and so the kernels and JAX would differ.
+_TIE_BREAK = 1e-4
 
 
 def most_probable(initial: np.ndarray, transition: np.ndarray, evidence: np.ndarray) -> np.ndarray:
@@ -45,10 +47,13 @@ def expected_transitions(initial: np.ndarray, transition: np.ndarray, evidence: 
 
 
 def bouts_of(log_odds: np.ndarray, cost: float) -> np.ndarray:
-    """Where a two-state chain is on, given each frame's `log_odds` (T,) for that and the `cost` of a switch."""
+    """Where a two-state chain is on, given each frame's `log_odds` (T,) for that and the `cost` of a switch.
+
+    Of equally good paths, it takes the one that is on least.
+    """
     if not (log_odds > 0).any():
         return np.zeros(len(log_odds), bool)
-    evidence = np.stack([np.zeros_like(log_odds), log_odds], 1)
+    evidence = np.stack([np.zeros_like(log_odds), log_odds - _TIE_BREAK], 1)
     return most_probable(np.array([0, -cost]), cost * (np.eye(2) - 1), evidence) == 1
 
 
