@@ -120,7 +120,7 @@ def test_a_collapse_is_one_state_taking_over(first, later, collapsed):
     for update in range(200):
         share = first if update < 20 else later
         usage = after(usage, np.array([[[1 - share, share]]]), batch, update)
-    assert cx.NaturalGradient().collapsed(NaturalState(*[None] * 7, {"states": usage})) == collapsed
+    assert cx.NaturalGradient().collapsed(NaturalState(*[None] * 7, {"states": usage}, 1.0)) == collapsed
 
 
 def test_a_fit_that_collapses_is_not_converged_and_keeps_none_of_those_weights(monkeypatch):

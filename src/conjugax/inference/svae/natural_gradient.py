@@ -61,6 +61,8 @@ class Structured(Trainable, Protocol):
 
     def refinements_in_training(self, values: Values) -> int: ...
 
+    def encoder_pace(self, start: Values) -> float: ...
+
 
 class Usage(NamedTuple):
     """Of one block of states."""
@@ -84,6 +86,7 @@ class NaturalState(NamedTuple):
     tallies: Mapping[str, Scalar]  # sums over the updates, for `diagnostics`
     restricted: Mapping[str, AbstractGlobal]  # in place of the prior's blocks that started with zeros
     usage: Mapping[str, Usage]
+    encoder_pace: Scalar  # the share of the optimiser's steps that the encoder of single frames takes
 
 
 @final
@@ -141,7 +144,8 @@ class NaturalGradient(AbstractStochastic):
         blocks: Mapping[str, AbstractGlobal],
     ) -> NaturalState:
         zeros = blocks_with_zeros(with_blocks(model.prior_energy(values), blocks), values["prior"].blocks)
-        return self.first_state(model, values, {**blocks, **zeros})
+        state = self.first_state(model, values, {**blocks, **zeros})
+        return state._replace(encoder_pace=jax.device_put(np.float32(model.encoder_pace(values))))
 
     @jit
     def first_state(
@@ -160,7 +164,8 @@ class NaturalGradient(AbstractStochastic):
             if isinstance(block, AbstractStates)
         }
         updates = jnp.zeros((), jnp.int32)
-        return NaturalState(values, optimizer, messages, beliefs, updates, tallies, restricted, usage)
+        pace = jnp.ones((), jnp.float32)
+        return NaturalState(values, optimizer, messages, beliefs, updates, tallies, restricted, usage, pace)
 
     def step(
         self, model: Structured, state: NaturalState, batch: Batch, scale: Scalar, key: PRNGKeyArray
@@ -187,7 +192,15 @@ class NaturalGradient(AbstractStochastic):
         }
         updates = state.updates + 1
         return NaturalState(
-            values, optimizer, messages, beliefs, updates, tallies, state.restricted, usage
+            values,
+            optimizer,
+            messages,
+            beliefs,
+            updates,
+            tallies,
+            state.restricted,
+            usage,
+            state.encoder_pace,
         ), objective
 
     def _gradients(
@@ -278,6 +291,8 @@ class NaturalGradient(AbstractStochastic):
             -1 / frames, {"encoder": to_encoder, "decoder": found.decoder, "prior": points}
         )
         change, optimizer = self._optimizer(model, state.values).update(gradient, state.optimizer, weights)
+        paced = optax.tree.scale(state.encoder_pace, change["encoder"].reader)
+        change["encoder"] = dataclasses.replace(change["encoder"], reader=paced)
         weights = optax.apply_updates(weights, change)
         return _with_prior({**weights, "prior": state.values["prior"]}, weights["prior"]), optimizer
 

@@ -1,12 +1,10 @@
 """The structured variational autoencoder."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, final, get_args
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
@@ -34,8 +32,7 @@ from conjugax.nets.network import AbstractNetwork, as_network
 from conjugax.registry import register
 from conjugax.runtime.settings import check_choice
 
-# At the full rate, the encoder's steps throw sparse points into another cluster, and the decoder keeps them there.
-_MIXTURE_ENCODER_RATE = 0.1
+_SETTLED_PACE = 0.01
 
 
 @final
@@ -177,10 +174,14 @@ class SVAE(AbstractStructured):
 
     def relative_rates(self, values: Values) -> PyTree:
         rates = super().relative_rates({name: values[name] for name in ("encoder", "decoder")})
-        if self.needs.independent:
-            slowed = jax.tree.map(lambda rate: _MIXTURE_ENCODER_RATE * rate, rates["encoder"].reader)
-            rates["encoder"] = dataclasses.replace(rates["encoder"], reader=slowed)
         return {**rates, "prior": 1.0}
+
+    def encoder_pace(self, start: Values) -> float:
+        """The share of its steps that the frames' encoder takes. One that has already laid clusters out keeps them.
+
+        The bound hardly cares which cluster has a sparse point, so at full pace many drift into the wrong one.
+        """
+        return _SETTLED_PACE if self.needs.independent and not start["decoder"].is_linear() else 1.0
 
     def neutral(self, schema: Schema) -> Values:
         blocks = default_values(self._prior.energy(schema.inputs))
