@@ -1,5 +1,7 @@
 """The amortised baselines, the likelihoods, the inference networks, and frames that are pictures."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -60,6 +62,9 @@ def test_each_inference_network_bounds_the_exact_likelihood_and_importance_sampl
         exact, abs=0.1
     )
     if isinstance(model, cx.DeepMarkov):
+        unrefined = cx.Fitted(dataclasses.replace(model, refinements=0), params, Schema.unscaled(2))
+        gaps = [exact - each.log_likelihood(y, samples=2000).total for each in (fitted, unrefined)]
+        assert gaps[0] < gaps[1] / 2
         np.testing.assert_allclose(fitted.predict(y, samples=2000)[0], kalman.predict(y)[0], atol=0.08)
         found, truth = fitted.filter(y, samples=2000)[0], kalman.filter(y)[0]
         np.testing.assert_allclose(found.mean, truth.mean, atol=0.04)
@@ -82,6 +87,23 @@ def test_a_fit_to_counts_forecasts_their_rates(kind, tmp_path):
     fitted.save(tmp_path / "model.cjx")
     means = np.array([each.mean for each in cx.load(tmp_path / "model.cjx").forecast(y, 4, draws=50)])
     assert np.mean((means - rates[:, 16:]) ** 2) < 0.2 * rates.var()
+
+
+def test_decay_shrinks_a_deep_markov_models_weights_but_not_its_summary_of_the_frames():
+    model = cx.DeepMarkov(2, hidden=4, encoder=LINEAR, decoder=LINEAR, observations="binary")
+    ones = jax.tree.map(lambda part: np.ones(part.shape, part.dtype), model.blank(Schema.unscaled(3)))
+    method = cx.Backprop(iterations=10, learning_rate=0.1, weight_decay=0.4)
+
+    @jax.jit
+    def change(values):
+        optimizer = method.transformation(model.relative_rates(values))
+        return optimizer.update(jax.tree.map(lambda part: 0 * part, values), optimizer.init(values), values)[
+            0
+        ]
+
+    encoder = change(ones)["encoder"]
+    assert np.all(encoder.linear.weight < 0)
+    assert not np.any(encoder.summary.loadings)
 
 
 def test_pictures_keep_their_shape(tmp_path):

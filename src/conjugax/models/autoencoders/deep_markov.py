@@ -1,8 +1,9 @@
 """The deep Markov model."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
-from typing import NamedTuple, final
+from typing import NamedTuple, Self, final
 
 import equinox as eqx
 import jax
@@ -25,6 +26,7 @@ from conjugax.models.autoencoders.base import (
 )
 from conjugax.models.autoencoders.pretraining import PRETRAINING, pretrain, regress_steps
 from conjugax.models.base import Frames, Values
+from conjugax.models.parameters import Params
 from conjugax.nets import MLP
 from conjugax.nets.layers import GRU, Dense, Layers, dense, gru
 from conjugax.nets.network import AbstractNetwork
@@ -33,6 +35,11 @@ from conjugax.runtime.settings import check_count
 
 _LEAST_VARIANCE = 1e-6
 _WINDOW = 50
+_DECAY_FRAMES = 6000
+_MOST_DECAY = 0.4
+_DELAY = 8  # The nth step of refinement has the size 1 / (n + this).
+_STEEPEST = 3.0  # the largest slope that a step follows, in nats for each of q's deviations
+_TRIALS = 4  # draws that decide whether a sequence keeps its refinement
 
 
 class _Normal(NamedTuple):
@@ -45,6 +52,11 @@ class _Normal(NamedTuple):
         variance = self.variance / (1 + self.variance * precision)
         return _Normal(self.mean + variance * precision * (location - self.mean), variance)
 
+    def corrected(self, correction: Float[Array, "*batch 2*M"]) -> "_Normal":
+        """Moved and stretched, in units in which the Fisher information is the identity."""
+        shift, stretch = jnp.split(correction, 2, -1)
+        return _Normal(self.at(shift), self.variance * jnp.exp(math.sqrt(2) * stretch))
+
     def at(self, noise: Array) -> Array:
         return self.mean + jnp.sqrt(self.variance) * noise
 
@@ -52,6 +64,15 @@ class _Normal(NamedTuple):
         """log self(x) − log other(x), or its expectation if x has the variance `spread` about that."""
         own, others = (((x - part.mean) ** 2 + spread) / part.variance for part in (self, other))
         return jnp.sum(others - own + jnp.log(other.variance / self.variance), -1) / 2
+
+
+class _Posterior(NamedTuple):
+    """What q takes from the frames."""
+
+    location: Latents
+    precision: Latents
+    summary: Float[Array, "batch time width"]  # of this frame and the later ones
+    correction: Float[Array, "batch time 2*M"] | None = None
 
 
 @final
@@ -100,6 +121,8 @@ class DeepMarkov(AbstractAutoencoder):
         encoder: one of `conjugax.nets`, or an Equinox module from a frame to 2 × `latent_dim` numbers.
         decoder: the same, from `latent_dim` numbers to a frame.
         observations: "real" for a Gaussian likelihood, "binary" for Bernoulli or "count" for Poisson.
+        refinements: the gradient steps by which `log_likelihood` first fits q to each sequence, which tightens the
+            bound. With 0, q is the networks' alone, as in the paper.
     """
 
     latent_dim: int
@@ -107,9 +130,17 @@ class DeepMarkov(AbstractAutoencoder):
     encoder: AbstractNetwork = network_argument("encoder")
     decoder: AbstractNetwork = network_argument("decoder")
     observations: Observations = eqx.field(default="real", kw_only=True)
+    refinements: int = eqx.field(default=50, kw_only=True)
 
     def __check_init__(self) -> None:
         check_count("hidden", self.hidden)
+        check_count("refinements", self.refinements, least=0)
+
+    def upgraded(self, params: Params) -> tuple[Self, Params]:
+        """The first release refined nothing."""
+        if "decoder.gain" in params:
+            return self, params
+        return dataclasses.replace(self, refinements=0), super().upgraded(params)[1]
 
     def build(self, schema: Schema, key: PRNGKeyArray) -> Values:
         size = self.latent_dim
@@ -141,26 +172,37 @@ class DeepMarkov(AbstractAutoencoder):
 
     def recipe(self, data: Dataset) -> Recipe:
         window = min(_WINDOW, max(data.sequences.lengths))
-        return super().recipe(data)._replace(window=window, batch_size=math.ceil(BATCH_FRAMES / window))
+        recipe = super().recipe(data)._replace(window=window, batch_size=math.ceil(BATCH_FRAMES / window))
+        if self.observations != "binary":
+            return recipe
+        # The networks learn a small set of bits by heart, so fewer frames get more decay.
+        return recipe._replace(weight_decay=min(_DECAY_FRAMES / data.num_frames, _MOST_DECAY))
+
+    def relative_rates(self, values: Values) -> PyTree:
+        rates = super().relative_rates(values)
+        # The summary of the frames is not trained, so it must not decay either.
+        still = jax.tree.map(lambda _: 0.0, rates["encoder"].summary)
+        return {**rates, "encoder": dataclasses.replace(rates["encoder"], summary=still)}
 
     def infer(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Encoding:
         potential = values["encoder"](batch)
         summaries = values["future"].backward(potential.features, batch.mask, reverse=True)
-        posterior = potential.location, potential.precision, summaries
+        posterior = _Posterior(potential.location, potential.precision, summaries)
         return Encoding(values, batch, posterior, batch.total(summaries.sum(-1)), key, samples)
 
+    def infer_closely(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Encoding:
+        encoding = self.infer(values, batch, key, samples)
+        return _refined(encoding, self.refinements, key) if self.refinements else encoding
+
     def draw(self, encoding: Encoding, key: PRNGKeyArray) -> Latents:
-        return self._draw_path(encoding, key)[0]
+        return _path(encoding, _noise(encoding, key))[0]
 
     def draw_with_log_ratio(self, encoding: Encoding, key: PRNGKeyArray) -> tuple[Latents, PerFrame]:
-        x, prior, q = self._draw_path(encoding, key)
+        x, prior, q = _path(encoding, _noise(encoding, key))
         return x, prior.log_ratio(q, x)
 
     def estimate_bound(self, encoding: Encoding, key: PRNGKeyArray) -> Scalar:
-        x, prior, q = self._draw_path(encoding, key)
-        return encoding.batch.total(
-            encoding.values["decoder"].log_prob(x, encoding.batch) + prior.log_ratio(q, *q)
-        )
+        return encoding.batch.total(_bound_terms(encoding, _noise(encoding, key)))
 
     def posterior(self, inferred: Encoding) -> Mapping[str, Array]:
         mean = inferred.average(lambda key: self.draw(inferred, key))
@@ -216,16 +258,61 @@ class DeepMarkov(AbstractAutoencoder):
         x = values["transition"](*carry).at(jax.random.normal(latent_key, (self.latent_dim,), jnp.float32))
         return (x, jnp.asarray(False)), values["decoder"].sample(x, frame_key), None
 
-    def _draw_path(self, encoding: Encoding, key: PRNGKeyArray) -> tuple[Latents, _Normal, _Normal]:
-        """A draw from q, with each step's distribution under the prior and under q."""
 
-        def step(x: Array, frame: tuple) -> tuple[Array, tuple]:
-            time, location, precision, summary, noise = frame
-            prior = encoding.values["transition"](x, time == 0)
-            q = prior.times(location, precision).times(*encoding.values["future"](x, summary))
-            return q.at(noise), (q.at(noise), prior, q)
+def _noise(encoding: Encoding, key: PRNGKeyArray) -> Latents:
+    return jax.random.normal(key, encoding.posterior.location.shape, encoding.batch.dtype)
 
-        noise = jax.random.normal(key, encoding.posterior[0].shape, encoding.batch.dtype)
-        frames = [array.swapaxes(0, 1) for array in (*encoding.posterior, noise)]
-        _, steps = jax.lax.scan(step, jnp.zeros_like(noise[:, 0]), (jnp.arange(noise.shape[1]), *frames))
-        return jax.tree.map(lambda array: array.swapaxes(0, 1), steps)
+
+def _path(encoding: Encoding, noise: Latents) -> tuple[Latents, _Normal, _Normal]:
+    """The draw from q that this noise gives, with each step's distribution under the prior and under q."""
+
+    def step(x: Array, frame: tuple[Array, _Posterior, Array]) -> tuple[Array, tuple]:
+        time, own, noise = frame
+        prior = encoding.values["transition"](x, time == 0)
+        q = prior.times(own.location, own.precision).times(*encoding.values["future"](x, own.summary))
+        if own.correction is not None:
+            q = q.corrected(own.correction)
+        return q.at(noise), (q.at(noise), prior, q)
+
+    frames = jax.tree.map(lambda array: array.swapaxes(0, 1), (encoding.posterior, noise))
+    _, steps = jax.lax.scan(step, jnp.zeros_like(noise[:, 0]), (jnp.arange(noise.shape[1]), *frames))
+    return jax.tree.map(lambda array: array.swapaxes(0, 1), steps)
+
+
+def _bound_terms(encoding: Encoding, noise: Latents) -> PerFrame:
+    """Each frame's term in the bound, along one path, with its KL in closed form."""
+    x, prior, q = _path(encoding, noise)
+    return encoding.values["decoder"].log_prob(x, encoding.batch) + prior.log_ratio(q, *q)
+
+
+def _refined(encoding: Encoding, steps: int, key: PRNGKeyArray) -> Encoding:
+    """Corrects q in every frame, by stochastic natural gradients of the bound. The model stays as it is.
+
+    Networks give a looser bound on sequences that they were not trained on (Cremer, Li and Duvenaud 2018).
+    """
+    location = encoding.posterior.location
+    step_key, trial_key = jax.random.split(key)
+
+    def with_correction(correction: Array) -> Encoding:
+        return encoding._replace(posterior=encoding.posterior._replace(correction=correction))
+
+    def bounds(correction: Array, noise: Latents) -> Float[Array, " batch"]:
+        return jnp.where(encoding.batch.mask, _bound_terms(with_correction(correction), noise), 0).sum(1)
+
+    def ascend(step: Array, correction: Array) -> Array:
+        # Each second draw mirrors the one before, which cancels most of the noise in the shift.
+        noise = _noise(encoding, jax.random.fold_in(step_key, step // 2))
+        noise = jnp.where(step % 2 == 0, noise, -noise)
+        slope = jax.grad(lambda correction: bounds(correction, noise).sum())(correction)
+        return correction + jnp.clip(slope, -_STEEPEST, _STEEPEST) / (step + _DELAY).astype(slope.dtype)
+
+    nothing = jnp.zeros_like(jnp.concatenate([location, location], -1))
+    correction = jax.lax.fori_loop(0, steps, ascend, nothing)
+
+    def gain(key: PRNGKeyArray) -> Float[Array, " batch"]:
+        noise = _noise(encoding, key)
+        after, before = jax.lax.map(lambda own: bounds(own, noise), jnp.stack([correction, nothing]))
+        return after - before
+
+    is_better = jax.lax.map(gain, jax.random.split(trial_key, _TRIALS)).sum(0) > 0
+    return with_correction(jnp.where(is_better[:, None, None], correction, 0))
