@@ -156,5 +156,7 @@ def recipe(structure: Structure, weights: int, frames: int) -> Recipe:
     windows = min(_EPOCHS * frames, float(np.clip(_WORK / weights, *_FRAMES))) / _WINDOW
     rows = min(max(8, round(windows / 5000)), 32)
     fewest = 2000 if weights < 1e6 else 600
+    if structure.observations == "real" and not structure.lagged_frames:
+        fewest *= 4  # There is no regression to start from, so the bits must learn all of the dynamics.
     decay = 200 / frames * (4 if structure.within_frame or structure.rectified else 1)
     return Recipe(max(round(windows / rows), fewest), rows, _WINDOW, 0.01, min(decay, 0.1))
