@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
@@ -10,9 +11,11 @@ from conjugax import experimental as ex
 from conjugax.data.prepare import for_training
 from conjugax.data.schema import Needs, Schema
 from conjugax.errors import ConvergenceWarning, ModelError
+from conjugax.inference.gradient.optimizers import adam
 from conjugax.inference.svae.natural_gradient import NaturalState, Usage
 from conjugax.models.autoencoders.movements import find_movements
 from conjugax.models.autoencoders.unrolling import unrolled
+from conjugax.nets.layers import Dense, Layers
 from conjugax.simulate.dots import bouts
 from tests.models.autoencoders import LINEAR, linear_networks
 from tests.models.state_space_oracles import rotation
@@ -26,6 +29,7 @@ TURNING = {
 }
 
 
+@pytest.mark.slow
 def test_a_fit_that_goes_wrong_returns_the_lds_even_with_sharp_columns_and_missing_cells():
     readout = {
         "readout_weights": np.random.default_rng(0).normal(size=(5, 2)),
@@ -42,6 +46,33 @@ def test_a_fit_that_goes_wrong_returns_the_lds_even_with_sharp_columns_and_missi
     assert fitted.log_likelihood(new).per_frame == pytest.approx(
         linear.log_likelihood(new).per_frame, abs=0.02
     )
+
+
+def test_restraint_decays_the_matrices_of_networks_and_no_linear_path():
+    layer = Dense(np.ones((2, 2), np.float32), np.ones(2, np.float32))
+    weights = {"linear": layer, "network": Layers((layer,), "tanh")}
+    optimizer = adam(0.01, 0.0, 5, 1.0)
+
+    @jax.jit
+    def moved(restraint):
+        state = optax.tree.set(optimizer.init(weights), restraint=restraint)
+        return optax.apply_updates(
+            weights, optimizer.update(optax.tree.zeros_like(weights), state, weights)[0]
+        )
+
+    for restraint, expected in ((0.0, 1.0), (10.0, 0.9)):
+        means = [leaf.mean() for leaf in jax.tree.leaves(jax.device_get(moved(restraint)))]
+        np.testing.assert_allclose(means, [1, 1, expected, 1], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_on_a_few_real_walks_the_networks_add_to_the_lds(shared_data):
+    file = np.load(shared_data / "mocap" / "cmu35" / "mocap35.npz")
+    training, validation, test = (list(file[part]) for part in ("train", "validation", "test"))
+    fitted = cx.fit(cx.SVAE(cx.LDS(10)), training, validation=validation)
+    assert not fitted.diagnostics["repaired"]
+    linear = cx.fit(cx.LDS(10), training)
+    assert fitted.log_likelihood(test).per_frame > linear.log_likelihood(test).per_frame + 1
 
 
 def test_a_vae_starts_as_factor_analysis():

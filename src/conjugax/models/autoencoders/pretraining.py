@@ -5,7 +5,6 @@ A VAE that has converged has bent the latent space to suit N(0, I), so this one 
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +21,7 @@ from conjugax.models.autoencoders.encoder import FrameEncoder
 from conjugax.models.autoencoders.vae import VAE
 from conjugax.models.base import Values
 from conjugax.models.init.guesses import SAMPLE_FRAMES, numpy_rng
+from conjugax.runtime.compiling import jit
 
 PRETRAINING = 300  # updates
 _FRAMES = 256  # in one update
@@ -70,7 +70,7 @@ def regress_steps(pretrained: Pretrained) -> tuple[np.ndarray, np.ndarray]:
     return weights.T, (left.T @ left + np.eye(size)) / (len(left) + 1) + np.diag(pretrained.variances)
 
 
-@eqx.filter_jit
+@jit
 def _codes(vae: VAE, values: Values, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Array]:
     encoding = vae.infer(values, batch, key, 1)
     seen = batch.observed.any(-1, keepdims=True)
