@@ -1,6 +1,7 @@
 """The tables of Gan et al. (2015): bouncing balls, motion capture, polyphonic music and the State of the Union.
 
-Every model is fitted at its defaults, and sees the test data only to be scored. See docs/benchmarks/sbn.md.
+Every model is fitted at its defaults, unless its row names a setting, and sees the test data only to be scored.
+See docs/benchmarks/sbn.md.
 """
 
 import argparse
@@ -28,6 +29,7 @@ class Row(NamedTuple):
     error: str = ""
     bound: str = ""
     headline: bool = False
+    method: object = None
 
 
 BALLS = [
@@ -45,7 +47,8 @@ MOTION = [
     Row("DTSBN-S", cx.TSBN(DEEP, 1, "real"), "3.71", headline=True),
     Row("DTSBN-D", cx.TSBN(DEEP, 1, "real", middle="deterministic"), "4.19"),
     Row("TSBN", cx.TSBN(100, 1, "real"), "3.86", headline=True),
-    Row("HMSBN", cx.HMSBN(100, 1, "real"), "17.49"),
+    Row("HMSBN", cx.HMSBN(100, 1, "real"), "17.49", headline=True),
+    Row("HMSBN, holdout=0", cx.HMSBN(100, 1, "real"), "17.49", "", True, cx.StraightThrough(holdout=0.0)),
     Row("AR, order 2", cx.TSBN((), 2, "real")),
     Row("AR, order 1", cx.TSBN((), 1, "real")),
 ]
@@ -101,7 +104,7 @@ def scores(row, seeds, train, test, measures, **options):
     for seed in range(seeds if row.headline else 1):
         jax.clear_caches()  # so that every fit pays for its compilation
         start = time.perf_counter()
-        fitted = cx.fit(row.model, train, seed=seed, **options)
+        fitted = cx.fit(row.model, train, seed=seed, **{"method": row.method} | options)
         minutes.append((time.perf_counter() - start) / 60)
         found.append([measure(fitted, test) for measure in measures])
     spreads = [f" ({min(own):.2f}–{max(own):.2f})" * (len(own) > 1) for own in zip(*found, strict=True)]

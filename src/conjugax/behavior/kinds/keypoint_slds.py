@@ -161,7 +161,7 @@ def _windows(sequences: Sequence[AnyArray], most: int) -> list[np.ndarray]:
     pieces = pieces_of(sequences, _WINDOW)
     # Each range of lengths has its own programs, so the short pieces are left out if the long ones are enough.
     lengths = np.sort([len(piece) for piece in pieces])[::-1]
-    least = lengths[min(np.searchsorted(np.cumsum(lengths), most * _WINDOW), len(lengths) - 1)]
+    least = lengths[min(int(np.searchsorted(np.cumsum(lengths), most * _WINDOW)), len(lengths) - 1)]
     pieces = [piece for piece in pieces if len(piece) >= min(least, _WINDOW // 2)]
     count = round(len(pieces) * min(1, most * _WINDOW / sum(map(len, pieces))))
     return [pieces[index][:] for index in np.linspace(0, len(pieces) - 1, count).round().astype(int)]

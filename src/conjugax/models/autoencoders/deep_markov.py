@@ -266,7 +266,7 @@ def _noise(encoding: Encoding, key: PRNGKeyArray) -> Latents:
 def _path(encoding: Encoding, noise: Latents) -> tuple[Latents, _Normal, _Normal]:
     """The draw from q that this noise gives, with each step's distribution under the prior and under q."""
 
-    def step(x: Array, frame: tuple[Array, _Posterior, Array]) -> tuple[Array, tuple]:
+    def step(x: Array, frame: tuple) -> tuple[Array, tuple]:
         time, own, noise = frame
         prior = encoding.values["transition"](x, time == 0)
         q = prior.times(own.location, own.precision).times(*encoding.values["future"](x, own.summary))
