@@ -28,6 +28,12 @@ def footage(stretch: Stretch, norms: Norms) -> Blocks:
     return activity | {"before": step_before(picture), "picture": picture}
 
 
+def lasting_components(projection: Projection) -> np.ndarray:
+    """Which of a projection's components are the lasting measures."""
+    rows = [row for row, name in enumerate(_ACTIVITY) if name.startswith("lasting")]
+    return np.flatnonzero(projection.matrix[rows].any(0))
+
+
 def step_before(values: np.ndarray) -> np.ndarray:
     """Each row's predecessor. The first row stands in for its own."""
     return np.vstack([values[:1], values[:-1]])

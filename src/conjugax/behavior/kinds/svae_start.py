@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # Its slow parts load on first use.
 
-from conjugax.behavior.features.footage import LEADING, step_before
+from conjugax.behavior.features.footage import LEADING, lasting_components, step_before
 from conjugax.behavior.halving import divide, squared_distances
 from conjugax.behavior.kinds.base import Training, search_sample
 from conjugax.behavior.kinds.kinematic import Kinematic, even_transition, search_penalty
@@ -20,6 +20,9 @@ _SMOOTHING = 1 / 8  # bouts
 _REGRESSIONS = 5
 _POOLED_STEPS = 200  # The weight of all the syllables' noise in each one's own.
 _LEAST_VARIANCE = 1e-4
+# A lasting measure changes so slowly that a state could claim one value of it. With this much noise, in units of the
+# brief form, it counts only as far as the animals keep up an activity.
+_LASTING_NOISE = 0.4
 _READOUT_NOISE = 0.1  # of what the syllables leave unexplained
 
 
@@ -63,8 +66,10 @@ def footage_start(
     fresh = np.r_[activity, now]
     pictured = np.r_[before, now]
     past = np.concatenate([step_before(each[:, pictured]) for each in np.split(latents, edges)])
+    floor = np.full(len(fresh), _LEAST_VARIANCE)
+    floor[lasting_components(training.projection)] = _LASTING_NOISE**2
     for _ in range(_REGRESSIONS):
-        regression = _switching_regression(latents[:, fresh], past, path, count, len(activity))
+        regression = _switching_regression(latents[:, fresh], past, path, count, len(activity), floor)
         search = search_penalty(regression.evidence, edges, training.clock)
         path = search.fit
 
@@ -108,9 +113,12 @@ class _Regression(NamedTuple):
 
 
 def _switching_regression(
-    values: np.ndarray, past: np.ndarray, path: np.ndarray, count: int, steady: int
+    values: np.ndarray, past: np.ndarray, path: np.ndarray, count: int, steady: int, floor: np.ndarray
 ) -> _Regression:
-    """Fits each state to its steps on the `path`. The first `steady` values have a mean, and ignore the past."""
+    """Fits each state to its steps on the `path`. The first `steady` values have a mean, and ignore the past.
+
+    The `floor` (N,) is added to each state's variances.
+    """
     size = values.shape[1]
     past = np.column_stack([past, np.ones(len(path))])
     solutions = np.zeros((count, past.shape[1], size))
@@ -124,7 +132,7 @@ def _switching_regression(
         scatters[state] = errors.T @ errors
     steps = np.bincount(path, minlength=count)[:, None, None]
     covariances = (scatters + _POOLED_STEPS * scatters.sum(0) / len(path)) / (steps + _POOLED_STEPS)
-    covariances += _LEAST_VARIANCE * np.eye(size)
+    covariances += np.diag(floor)
     evidence = [
         scipy.stats.multivariate_normal(cov=covariance).logpdf(values - past @ solution)
         for solution, covariance in zip(solutions, covariances, strict=True)
