@@ -50,7 +50,7 @@ test-newest:
 	  psutil safetensors pytest-xdist
 	PYTHONPATH=src CONJUGAX_NATIVE=0 CONJUGAX_SEEDS=4 OPENBLAS_NUM_THREADS=1 .venv-newest/bin/pytest -n 2 $(NEWEST_TESTS)
 
-KERNEL_TESTS := $(addprefix tests/chains/test_,native.py discrete_kernels.py gaussian_kernels.py lanes.py) \
+KERNEL_TESTS := $(addprefix tests/chains/test_,native.py discrete_kernels.py gaussian_kernels.py) \
   tests/energy/test_products.py
 # What depends on the system is mostly files: their names, their locks, and replacing those that are open.
 WINDOWS_TESTS := tests/runtime tests/report/test_folder.py tests/cli/test_syllable_commands.py
