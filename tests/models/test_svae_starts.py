@@ -48,6 +48,16 @@ def test_a_fit_that_goes_wrong_returns_the_lds_even_with_sharp_columns_and_missi
     )
 
 
+def test_weight_decay_spares_the_summary_of_the_frames():
+    y = np.random.default_rng(0).normal(size=(40, 3))
+    method = cx.Backprop(iterations=3, learning_rate=0.1, weight_decay=1.0, holdout=0.0)
+    model = cx.VAE(1, encoder=TINY, decoder=TINY)
+    first = cx.fit(model, y, method=cx.Backprop(iterations=1, learning_rate=1e-9, holdout=0.0))
+    later = cx.fit(model, y, method=method, init=first).params
+    np.testing.assert_array_equal(later["encoder.summary.loadings"], first.params["encoder.summary.loadings"])
+    assert np.all(later["decoder.linear.weight"] != first.params["decoder.linear.weight"])
+
+
 def test_restraint_decays_the_matrices_of_networks_and_no_linear_path():
     layer = Dense(np.ones((2, 2), np.float32), np.ones(2, np.float32))
     weights = {"linear": layer, "network": Layers((layer,), "tanh")}

@@ -37,7 +37,11 @@ BATCH_FRAMES = 600
 _BATCH_ROWS = 128
 _LEARNING_RATE = 4e-3
 _FULL_RATE_INPUTS = 48
-_RATES = {Wrapped: 0.25, AbstractLikelihood: 5.0}
+_RATES = {
+    Wrapped: 0.25,
+    AbstractLikelihood: 5.0,
+    FrameSummary: 0.0,
+}  # what is not trained must not decay either
 _LINK_RATE = 0.25
 
 
@@ -65,8 +69,9 @@ def relative_rates(weights: PyTree) -> PyTree:
             rates = inside(part)
             linear = jax.tree.map(lambda own: own * part.unit, rates.linear)
             return dataclasses.replace(rates, linear=linear, gain=part.unit)
-        own = (rate for kind, rate in _RATES.items() if isinstance(part, kind))
-        return next(own, None) or min(1.0, _FULL_RATE_INPUTS / math.prod(part.shape[:-1]))
+        if isinstance(part, tuple(_RATES)):
+            return next(rate for kind, rate in _RATES.items() if isinstance(part, kind))
+        return min(1.0, _FULL_RATE_INPUTS / math.prod(part.shape[:-1]))
 
     return inside(weights)
 

@@ -178,12 +178,6 @@ class DeepMarkov(AbstractAutoencoder):
         # The networks learn a small set of bits by heart, so fewer frames get more decay.
         return recipe._replace(weight_decay=min(_DECAY_FRAMES / data.num_frames, _MOST_DECAY))
 
-    def relative_rates(self, values: Values) -> PyTree:
-        rates = super().relative_rates(values)
-        # The summary of the frames is not trained, so it must not decay either.
-        still = jax.tree.map(lambda _: 0.0, rates["encoder"].summary)
-        return {**rates, "encoder": dataclasses.replace(rates["encoder"], summary=still)}
-
     def infer(self, values: Values, batch: Batch, key: PRNGKeyArray, samples: int) -> Encoding:
         potential = values["encoder"](batch)
         summaries = values["future"].backward(potential.features, batch.mask, reverse=True)
