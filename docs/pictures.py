@@ -275,6 +275,24 @@ def turns():
     return figure
 
 
+def pinwheel():
+    points, _ = simulate.pinwheel()
+    fitted = cx.fit(cx.SVAE(cx.GMM(15), 2), points)
+    states = fitted.states(points)
+    shown = {
+        "A Gaussian mixture": (points, cx.fit(cx.GMM(15), points).states(points)),
+        "An SVAE": (points, states),
+        "The SVAE's latent": (fitted.encode(points), states),
+    }
+    figure, row = panels(1, 3)
+    for axes, (title, (places, labels)) in zip(row, shown.items(), strict=True):
+        _, used = np.unique(labels, return_inverse=True)
+        axes.scatter(*places.T, 6, used, cmap="tab20", vmin=0, vmax=19)
+        axes.set(title=title, aspect="equal")
+        axes.axis("off")
+    return figure
+
+
 def save(figure, name):
     """With a palette, which makes the file a third of the size."""
     drawn = io.BytesIO()
@@ -302,6 +320,7 @@ if __name__ == "__main__":
             blocks,
             queries,
             turns,
+            pinwheel,
         ]:
             if draw.__name__ in sys.argv or len(sys.argv) == 1:
                 save(draw(), draw.__name__)
