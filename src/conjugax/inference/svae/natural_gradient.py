@@ -176,6 +176,8 @@ class NaturalGradient(AbstractStochastic):
         potentials, to_encoder = jax.vjp(lambda encoder: encoder(shown), state.values["encoder"])
         found = self._gradients(model, energy, state, potentials, batch, shown, draw_key)
         (gradient,) = to_encoder(found.potentials)
+        # An encoder that starts exact has only rounding for its first gradient, which Adam would scale to a full step.
+        gradient = jax.tree.map(lambda part: jnp.where(state.updates > 0, part, 0), gradient)
         values, optimizer = self._climb(model, energy, state, found, gradient, batch, scale)
         messages, beliefs, shortened = self._move(energy, state, found, scale)
         beliefs |= {
