@@ -37,6 +37,9 @@ def assert_holds(new, old):
                 assert new[name] >= part
             else:
                 assert_holds(new[name], part)
+    elif isinstance(old, list):
+        for pair in zip(new, old, strict=True):
+            assert_holds(*pair)
     else:
         np.testing.assert_equal(new, old)
 

@@ -125,7 +125,7 @@ def _row(given: Any, name: str, columns: tuple[str, ...] | None, width: int) -> 
         missing = getattr(sys.modules.get("pandas"), "NA", None)  # whoever has one has imported it
         given = [np.nan if by_name[column] is missing else by_name[column] for column in columns]
     try:
-        given = given.astype(float).filled(np.nan) if np.ma.isMaskedArray(given) else given
+        given = np.ma.filled(given.astype(float), np.nan) if np.ma.isMaskedArray(given) else given
         row = np.asarray(given, float).ravel()
     except (TypeError, ValueError) as error:
         raise DataError(f"The {name} must be numbers: {error}") from None

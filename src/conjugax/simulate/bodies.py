@@ -103,7 +103,8 @@ def filmed_mice(
     for random in each:
         motion = move(max(1, round(seconds * _FPS)), random)
         size = random.lognormal(0, variety)
-        own = _Build(*(size * part * random.lognormal(0, variety, 3) for part in usual[:3]), usual.squareness)
+        widths, lengths, heights = (size * part * random.lognormal(0, variety, 3) for part in usual[:3])
+        own = _Build(widths, lengths, heights, usual.squareness)
         motion = motion._replace(path=size * motion.path, parts=size * motion.parts)
         recordings.append(_film(motion, own, lighting, noise, names, random))
     return recordings
@@ -193,9 +194,8 @@ def _heights(motion: _Motion, build: _Build, places: np.ndarray) -> np.ndarray:
     along = np.gradient(motion.parts, axis=1)
     highest = np.zeros(places.shape, np.float32)
     for part, (width, length, height) in enumerate(zip(*build[:3], strict=True)):
-        centre, turn = np.complex64([motion.parts[:, part], np.exp(-1j * np.angle(along[:, part]))])[
-            ..., None, None
-        ]
+        centre = motion.parts[:, part, None, None].astype(np.complex64)
+        turn = np.exp(-1j * np.angle(along[:, part, None, None])).astype(np.complex64)
         own = (places - centre) * turn
         distance = (own.real / np.float32(length)) ** 2 + (own.imag / np.float32(width)) ** 2
         top = np.float32(height * motion.heights[:, part, None, None])

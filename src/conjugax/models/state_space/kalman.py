@@ -89,7 +89,7 @@ class KalmanSmoother(eqx.Module):
         return jax.vmap(lambda sequence: jax.lax.scan(step, first, sequence)[1])(frames)
 
 
-def _known_or(covariance: Array, precision: Array) -> Array:
+def _known_or(covariance: Array | np.ndarray, precision: Array) -> Array:
     return jnp.where(jnp.isnan(covariance), inverse(precision), covariance)
 
 
