@@ -34,11 +34,13 @@ def fits(memory):
     minibatches = {"iterations": 10, "batch_size": 4, "window": 10, "holdout": 0.2}
     svae = cx.SVAE(cx.GMM(2), 1, encoder=cx.nets.MLP(()), decoder=cx.nets.MLP(()), pretraining=0)
     natural = cx.NaturalGradient(**minibatches | {"batch_size": 16, "differentiation": "dropped"})
+    # The linear start's encoder is exact, so its first gradient is only rounding, which Adam would magnify.
+    noisier = {"decoder.likelihood.log_deviation": np.array([0.5])}
     tsbn, bits = cx.TSBN(hidden=(3,)), [1.0 * (y > 0) for y in own]
     return {
         "em": cx.fit(cx.HMM(2), own, method=cx.EM(6), distributed=True),
         "svi": cx.fit(cx.HMM(2), own, method=cx.SVI(2, batch_size=80, window=20, buffer=4), distributed=True),
-        "svae": cx.fit(svae, videos, method=natural, memory=memory, distributed=True),
+        "svae": cx.fit(svae, videos, method=natural, init=noisier, memory=memory, distributed=True),
         "tsbn": cx.fit(tsbn, bits, method=cx.NVIL(**minibatches), distributed=True),
     }
 
