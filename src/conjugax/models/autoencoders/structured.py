@@ -229,8 +229,11 @@ class AbstractStructured(AbstractResidual):
         return energy.infer(beliefs, batch, start, _GIBBS_SWEEPS, gibbs_key).beliefs[LATENT].value
 
     def impute(self, inferred: Encoding) -> Frames:
-        """Where q is one Gaussian, each draw is paired with its mirror image, so a linear decoder adds no noise."""
-        if not (inferred.posterior.energy.exact and self.refinements):
+        """Where q is one Gaussian, each draw is paired with its mirror image, so a linear decoder adds no noise.
+
+        A single draw is one of the `completions`, and must keep its noise.
+        """
+        if inferred.samples == 1 or not (inferred.posterior.energy.exact and self.refinements):
             return super().impute(inferred)
         mean = inferred.posterior.beliefs[LATENT].statistics[0]
 
