@@ -69,7 +69,7 @@ def main():
             iterate = partial(on_the_kernels, *(known.params[name] for name in NAMES), jnp.asarray(y))
             updated, (ours, direct) = iterate(), iteration_seconds(known, y, iterate)
             roomy, _ = iteration_seconds(known, y, iterate, memory="8G")
-        once = cx.fit(known.model, y, method=cx.EM(1), init=known)
+        once = cx.fit(known.model, y, method=cx.EM(1, tolerance=0), init=known)
         for name, expected in zip(NAMES, updated, strict=True):
             np.testing.assert_allclose(once.params[name], expected, atol=5e-3)
         print_row(size, milliseconds(ours), milliseconds(direct), f"{ours / direct:.2f}", milliseconds(roomy))

@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import itertools
 import os
+import site
 import subprocess
 import sys
 import tempfile
@@ -80,7 +81,8 @@ def command(*arguments, source=None):
         line = [sys.executable, "-m", "conjugax", *map(str, arguments)]
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache, "CONJUGAX_CACHE": cache}
         if source:
-            environment["PYTHONPATH"] = str(source.absolute())
+            line.insert(1, "-S")  # or the hook of an editable install would import this version
+            environment["PYTHONPATH"] = os.pathsep.join([str(source.absolute()), *site.getsitepackages()])
         start = time.perf_counter()
         with subprocess.Popen(line, env=environment, stdout=subprocess.DEVNULL) as process:
             _, status, usage = os.wait4(process.pid, 0)
