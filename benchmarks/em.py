@@ -61,7 +61,7 @@ def iteration_cost(known, y):
     """(the params after one iteration from `known`, cost). The first call and the memory are a whole such fit's."""
 
     def once():
-        return cx.fit(known.model, y, method=cx.EM(1), init=known).params
+        return cx.fit(known.model, y, method=cx.EM(1, tolerance=0), init=known).params
 
     start, params = time.perf_counter(), once()
     first, megabytes = time.perf_counter() - start, peak_megabytes(once)

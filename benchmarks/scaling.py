@@ -62,7 +62,9 @@ def budgets(folder):
     for model in (cx.ARHMM(20, lags=3), cx.LDS(8)):
 
         def fit(memory, model=model):
-            return cx.fit(model, data, method=cx.EM(1), init=start_of(model), memory=memory).params
+            return cx.fit(
+                model, data, method=cx.EM(1, tolerance=0), init=start_of(model), memory=memory
+            ).params
 
         rises = (fit(memory) and peak_megabytes(fit, memory) * 1e6 / 2**20 for memory in ("128M", "512M"))
         print_row(model, *(f"{rise:.0f}" for rise in rises))
