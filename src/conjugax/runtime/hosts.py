@@ -33,6 +33,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SILENT_SECONDS = 60  # after which a process counts as lost
+_FEWEST_BYTES = 2**12  # of an exchange of values
 _STORES = itertools.count()  # Arrays outlive their store, so a later one must not write over its file.
 
 
@@ -154,16 +155,22 @@ def gather(value: Any) -> list[Any]:
         return [value]
     own = _encoded(value)
     edges = np.cumsum([0, *total(np.where(np.arange(count()) == index(), len(own), 0))])
-    # Few sizes, so that few programs are compiled. Each byte comes from one process, so the sum carries nothing.
-    joined = np.zeros(max(2**12, 2 ** int(edges[-1]).bit_length()), np.uint8)
+    # Few sizes, so that few programs are compiled.
+    joined = np.zeros(max(_FEWEST_BYTES, 2 ** int(edges[-1]).bit_length()), np.uint8)
     joined[edges[index()] : edges[index() + 1]] = np.frombuffer(own, np.uint8)
-    joined = np.asarray(_summed(jnp.asarray(joined.view(np.int32)))).view(np.uint8)
-    return [_decoded(part.tobytes()) for part in np.split(joined, edges[1:])[:-1]]
+    return [_decoded(part.tobytes()) for part in np.split(_joined(joined), edges[1:])[:-1]]
 
 
 def from_first(value: Any) -> Any:
     """The first process's value, of the kind that `gather` takes."""
-    return gather(value if is_first() else None)[0]
+    if count() == 1:
+        return value
+    # An iteration agrees on several small values, so each of those takes one exchange, where `gather` takes two.
+    message = np.zeros(_FEWEST_BYTES, np.uint8)
+    if is_first() and len(own := _encoded(value)) <= len(message):
+        message[: len(own)] = np.frombuffer(own, np.uint8)
+    message = _joined(message)
+    return _decoded(message.tobytes()) if message.any() else gather(value if is_first() else None)[0]
 
 
 def barrier() -> None:
@@ -246,6 +253,11 @@ def exchanging() -> Iterator[None]:
             f"Process {index()} of {count()} lost contact with another, which has failed or was killed; see that "
             "one's messages. Start the whole job again, and it carries on from its checkpoint."
         ) from error
+
+
+def _joined(own: np.ndarray) -> np.ndarray:
+    """The bytes of all processes. Each is zero in all but one of them, so their sum carries nothing."""
+    return np.asarray(_summed(jnp.asarray(own.view(np.int32)))).view(np.uint8)
 
 
 def _summed(vector: Array) -> Array:
