@@ -9,7 +9,7 @@ from hmmlearn.hmm import CategoricalHMM
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import entr, rel_entr
 
-from conjugax.chains import DiscreteChain, native
+from conjugax.chains import DiscreteChain
 from conjugax.chains.discrete import kernels
 from conjugax.chains.semi_markov import kernels as visits
 from conjugax.chains.semi_markov import scan
@@ -20,15 +20,6 @@ from tests.compiling import quick_jit
 # The first two take the scaled recursion, the second near its limit.
 REGIMES = [(1, 1, 0), (60, 3.2, 0), (200, 30, 0), (300, 600, 0), (3, 1, 0.8), (300, 1, 0.8)]
 DRAWS = 100
-
-
-@pytest.fixture(params=native.INSTRUCTION_SETS)
-def instruction_set(request, monkeypatch):
-    if not native.available():
-        pytest.skip("the C++ kernels are not in use")
-    monkeypatch.setenv("CONJUGAX_NATIVE", request.param)
-    if native.instruction_set() != request.param:
-        pytest.skip(f"no {request.param} kernels on this machine")
 
 
 @cache

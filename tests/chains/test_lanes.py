@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from conjugax.chains import DiscreteChain, native
+from conjugax.chains import DiscreteChain
 from conjugax.chains.discrete import kernels
 from conjugax.chains.gaussian.band import Band
 from conjugax.chains.gaussian.elimination import Elimination
@@ -18,16 +18,7 @@ from conjugax.chains.gaussian.kernels import Kernels
 from tests.chains.gaussian_oracles import dense_moments, random_potentials, spoil_padding
 from tests.compiling import quick_jit
 
-pytestmark = pytest.mark.usefixtures("x64")
-
-
-@pytest.fixture(params=native.INSTRUCTION_SETS, autouse=True)
-def instruction_set(request, monkeypatch):
-    if not native.available():
-        pytest.skip("the C++ kernels are not in use")
-    monkeypatch.setenv("CONJUGAX_NATIVE", request.param)
-    if native.instruction_set() != request.param:
-        pytest.skip(f"no {request.param} kernels on this machine")
+pytestmark = pytest.mark.usefixtures("x64", "instruction_set")
 
 
 def one_at_a_time(function):

@@ -37,11 +37,8 @@ BATCH_FRAMES = 600
 _BATCH_ROWS = 128
 _LEARNING_RATE = 4e-3
 _FULL_RATE_INPUTS = 48
-_RATES = {
-    Wrapped: 0.25,
-    AbstractLikelihood: 5.0,
-    FrameSummary: 0.0,
-}  # what is not trained must not decay either
+# The summary of the frames is not trained, and its rate of zero keeps weight decay from shrinking it.
+_RATES = {Wrapped: 0.25, AbstractLikelihood: 5.0, FrameSummary: 0.0}
 _LINK_RATE = 0.25
 
 
